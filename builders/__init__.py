@@ -1,0 +1,23 @@
+"""Building datasets, and the interface for writing a recipe."""
+
+from shardkit._errors import InputError
+from shardkit._format.fields import Field, Window, narrowest
+from shardkit.builders._recipe import Job, Piece, Recipe, Row
+from shardkit.builders._settings import Settings, setting
+from shardkit.builders._sources.input import Accepts, File, Input
+
+__all__ = [
+    "Accepts",
+    "Field",
+    "File",
+    "Input",
+    "InputError",
+    "Job",
+    "Piece",
+    "Recipe",
+    "Row",
+    "Settings",
+    "Window",
+    "narrowest",
+    "setting",
+]

@@ -1,0 +1,1 @@
+"""Planning and running builds. Nothing here knows a particular recipe."""

@@ -1,0 +1,1 @@
+"""Computations that recipes share: pictures, spectrograms, tokenizers."""

@@ -1,0 +1,1 @@
+"""Finding inputs, and reading media, transcripts, tables and text. Nothing here knows a recipe."""

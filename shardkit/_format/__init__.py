@@ -1,0 +1,1 @@
+"""The stored format, shared by builders and readers. docs/format.md specifies it."""

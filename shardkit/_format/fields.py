@@ -1,0 +1,146 @@
+"""What a dataset declares about its values."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import Any, Literal
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from shardkit._errors import ShardkitError
+
+Array = NDArray[Any]
+Per = Literal["row", "view", "basis"]
+
+RESERVED_KEYS = ("row", "view", "valid", "dataset")
+_DTYPES: dict[str, np.dtype[Any]] = {
+    name: np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+    for name in (
+        *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+        *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
+    )
+}
+
+
+def narrowest(low: int, high: int) -> np.dtype[Any]:
+    """The smallest integer type that holds low..high, among those that JAX keeps unchanged if any will do."""
+    for name in ("uint8", "int8", "uint16", "int16", "int32", "uint32", "int64"):
+        if np.iinfo(name).min <= low and high <= np.iinfo(name).max:
+            return _DTYPES[name]
+    raise ShardkitError(f"no integer type holds {low}..{high}")
+
+
+@dataclass(frozen=True, init=False)
+class Field:
+    """One named array of every row or view.
+
+    shape: of one value. `None` as the first axis makes the field ragged; batches then hold it padded with zeros,
+        beside `<name>/length`. Shards sort their rows by the first ragged row field that batches hold.
+    per: "row" is stored once and "view" once for each view. "basis" is stored once, compressed, and left out of
+        batches: it is what views are drawn from.
+    max_length: the longest ragged value allowed.
+    encoding: a name for how the stored numbers stand for the real ones, such as "block".
+    via: for a row field, a scalar view field that holds a row's index within the shard. Batches hold that row's value.
+    """
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | None, ...]
+    per: Per
+    max_length: int | None
+    encoding: str | None
+    via: str | None
+
+    def __init__(
+        self,
+        name: str,
+        dtype: DTypeLike,
+        shape: Iterable[int | None] = (),
+        *,
+        per: Per = "row",
+        max_length: int | None = None,
+        encoding: str | None = None,
+        via: str | None = None,
+    ) -> None:
+        if not isinstance(name, str) or not name or name in RESERVED_KEYS:
+            raise ShardkitError(f"{name!r} cannot name a field: use text other than {', '.join(RESERVED_KEYS)}")
+        try:
+            known = _DTYPES[np.dtype(dtype).name]
+        except (TypeError, KeyError):
+            raise ShardkitError(f"field {name!r} has type {dtype}; use one of {', '.join(_DTYPES)}") from None
+        given = tuple(shape) if isinstance(shape, Iterable) else (0,)
+        fixed = given[1:] if given[:1] == (None,) else given
+        if not all(isinstance(n, int | np.integer) and n > 0 for n in fixed):
+            raise ShardkitError(f"field {name!r} has shape {shape}; give positive sizes, or None for the first axis")
+        if per not in ("row", "view", "basis"):
+            raise ShardkitError(f"field {name!r} has per={per!r}; use 'row', 'view' or 'basis'")
+        if max_length is not None and (len(fixed) == len(given) or max_length < 1):
+            raise ShardkitError(f"field {name!r}: max_length must be positive, on a shape that starts with None")
+        self.__dict__.update(
+            name=name,
+            dtype=known,
+            shape=tuple(None if n is None else int(n) for n in given),
+            per=per,
+            max_length=None if max_length is None else int(max_length),
+            encoding=encoding,
+            via=via,
+        )
+
+    @cached_property
+    def ragged(self) -> bool:
+        return self.shape[:1] == (None,)
+
+    @cached_property
+    def item_shape(self) -> tuple[int, ...]:
+        """The shape without its ragged axis."""
+        return tuple(n for n in self.shape if n is not None)
+
+    @cached_property
+    def item_bytes(self) -> int:
+        return prod(self.item_shape) * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Window:
+    """A batch key that holds `length` items of the ragged row field `source`, from where the view field `start` says.
+
+    `start` may be a scalar or hold several starts. Items past the source's end are zero. Batches hold a source's
+    windows and `<source>/length`, never the whole of it.
+    """
+
+    name: str
+    source: str
+    start: str
+    length: int
+
+
+def conform(field: Field, value: object, lead: tuple[int, ...] = ()) -> Array:
+    """Give a value the field's type, refusing another shape or any loss beyond the rounding of floats."""
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ShardkitError(f"field {field.name!r} is not an array: {error}") from None
+    if field.ragged:
+        if array.shape == (0,):
+            return np.zeros((0, *field.item_shape), field.dtype)
+        fits = array.ndim > 0 and array.shape[1:] == field.item_shape
+        if fits and field.max_length is not None and len(array) > field.max_length:
+            raise ShardkitError(f"field {field.name!r} has length {len(array)}, over its max_length {field.max_length}")
+    else:
+        fits = array.shape == lead + field.shape
+    if not fits:
+        raise ShardkitError(f"field {field.name!r} has shape {array.shape}, but {lead + field.shape} was declared")
+    return array if array.dtype == field.dtype else _cast(field, array)
+
+
+def _cast(field: Field, array: Array) -> Array:
+    if array.dtype.name in _DTYPES and (array.dtype.kind != "c" or field.dtype.kind == "c"):
+        with np.errstate(all="ignore"):
+            cast = array.astype(field.dtype)
+            kept = cast == array if field.dtype.kind in "biu" else np.isfinite(cast) == np.isfinite(array)
+        if kept.all():
+            return cast
+    raise ShardkitError(f"field {field.name!r} has {array.dtype} values that its type {field.dtype} cannot hold")

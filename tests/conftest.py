@@ -1,0 +1,31 @@
+import os
+from pathlib import Path
+
+import pytest
+
+# Tests share two cores, and talk to nothing but their own servers and the model hub.
+os.environ.update(
+    OMP_NUM_THREADS="1",
+    TOKENIZERS_PARALLELISM="false",
+    JAX_PLATFORMS="cpu",
+    XLA_FLAGS="--xla_force_host_platform_device_count=8",
+    AWS_EC2_METADATA_DISABLED="true",
+    RAY_USAGE_STATS_ENABLED="0",
+    HF_HUB_DISABLE_TELEMETRY="1",
+)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real media and reference files. Tests that download a model ask for it too."""
+    folder = os.environ.get("SHARDKIT_TEST_DATA")
+    if not folder:
+        pytest.skip("SHARDKIT_TEST_DATA is not set")
+    return Path(folder).resolve()
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("SHARDKIT_FORBID_SKIPS") and reporter and reporter.stats.get("skipped"):
+        reporter.write_line("Skipped tests fail this run, because SHARDKIT_FORBID_SKIPS is set.")
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
