@@ -21,3 +21,9 @@ def scramble(x: U64) -> U64:
     x *= np.uint64(0x94D049BB133111EB)
     x ^= x >> np.uint64(31)
     return x
+
+
+def record_hashes(records: NDArray[np.uint8]) -> U64:
+    """XXH3 of each row of a contiguous matrix, leaving out its last 8 bytes, where the checksum goes."""
+    bodies = records[:, :-8].view(f"V{records.shape[1] - 8}")[:, 0].tolist()  # bytes hash faster than array views
+    return np.fromiter(map(xxh3_64_intdigest, bodies), np.uint64, len(bodies))

@@ -1,0 +1,166 @@
+"""Reads the one file of an array, from a map where the process has one to spare."""
+
+import ctypes
+import mmap
+import os
+import struct
+import weakref
+
+import numpy as np
+
+from shardkit._format.compression import decompress
+from shardkit._format.fields import Array
+from shardkit._format.schema import ArraySpec
+
+MAX_MAPS = 30_000  # a process, of the 65,530 that Linux allows; other files are read with pread
+_HOLD_GIL_BYTES = 65536  # shorter copies are cheaper through a memoryview; longer ones let other threads run
+
+# Python's own mmap keeps a descriptor for each map.
+_libc = ctypes.CDLL(None)
+_libc.mmap.restype = ctypes.c_ssize_t
+_libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64)
+_libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
+_libc.madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+_maps: set[int] = set()
+
+
+class _Memory:
+    """Shows memory to NumPy, which then keeps this object alive as the array's base."""
+
+    def __init__(self, address: int, shape: tuple[int, ...]) -> None:
+        self.__array_interface__ = {
+            "version": 3, "typestr": "|u1", "data": (address, True), "shape": shape, "strides": (1,) * len(shape)
+        }  # fmt: skip
+
+
+def gather_bytes(addresses: Array, size: int) -> Array:
+    """Copy `size` bytes from each address, in one call however many maps they lie in. The caller holds the maps."""
+    low = int(addresses.min())
+    everywhere = np.asarray(_Memory(low, (int(addresses.max()) - low + 1, size)))
+    return np.asarray(everywhere[addresses - low])
+
+
+def _unmap(address: int, size: int) -> None:
+    _maps.discard(address)
+    _libc.munmap(address, size)
+
+
+class ArrayFile:
+    """Bytes of an array by offset, whether it is raw or compressed. Damage raises ValueError or OSError.
+
+    `address` is where a raw, mapped array starts, and otherwise 0. `recent` keeps each array's last decoded chunk, and
+    is shared among shards so that it stays small.
+    """
+
+    __slots__ = ("_data", "_index_at", "_path", "_recent", "_spec", "_view", "address", "size")
+
+    def __init__(self, path: str, spec: ArraySpec, recent: dict[str, tuple[str, int, Array]]) -> None:
+        self._path, self._spec, self._recent = path, spec, recent
+        self._data: Array | None = None
+        self._view = memoryview(b"")
+        self.address = 0
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            length = os.fstat(descriptor).st_size
+            self._measure(descriptor, length)
+            if len(_maps) < MAX_MAPS:
+                self._map(descriptor, length)
+        finally:
+            os.close(descriptor)
+
+    def _measure(self, descriptor: int, length: int) -> None:
+        """The index ends the file and its last entry says where it starts, so a cut shows before any mapping."""
+        offset, size = struct.unpack("<QQ", os.pread(descriptor, 16, length - 16)) if length > 16 else (0, 0)
+        self._index_at = offset + size
+        chunks, rest = divmod(length - self._index_at, 16)
+        whole = size > 0 and chunks > 0 and not rest
+        if self._spec.compressor:
+            whole = whole and os.pread(descriptor, 8, self._index_at) == bytes(8)
+            self.size = chunks * self._spec.chunk_items * self._spec.item_bytes
+        else:
+            whole = whole and chunks * size == self._index_at
+            self.size = self._index_at
+        if not whole:
+            raise ValueError("its file is cut short or damaged")
+
+    def _map(self, descriptor: int, length: int) -> None:
+        address = _libc.mmap(None, length, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
+        if address != -1:  # some file systems cannot map
+            memory = _Memory(address, (length,))
+            _maps.add(address)
+            weakref.finalize(memory, _unmap, address, length).atexit = False
+            self._data = np.asarray(memory)
+            if not self._spec.compressor:
+                self.address, self._view = address, self._data.data[: self.size]
+
+    def span(self, offset: int, size: int) -> memoryview:
+        """The bytes, without a copy where they are mapped."""
+        if offset + size <= len(self._view):
+            return self._view[offset : offset + size]
+        out = np.empty(size, np.uint8).data
+        self.copy(out, offset)
+        return out
+
+    def copy(self, out: memoryview, offset: int) -> None:
+        end = offset + len(out)
+        if end > self.size:
+            raise ValueError("its file is too short for it")
+        if self.address:
+            copy_bytes(out, self._view[offset:end])
+        elif self._spec.compressor:
+            self._decode(np.asarray(out), offset)
+        else:
+            self._pread(out, offset)
+
+    def will_need(self, offset: int, size: int) -> None:
+        """Start reading from disk, and return at once."""
+        if self.address and offset + size <= self.size:
+            into_page = offset % mmap.PAGESIZE
+            _libc.madvise(self.address + offset - into_page, size + into_page, mmap.MADV_WILLNEED)
+
+    def _pread(self, out: memoryview, offset: int) -> None:
+        descriptor = os.open(self._path, os.O_RDONLY)
+        try:
+            while len(out):
+                count = os.preadv(descriptor, [out], offset)
+                if not count:
+                    raise ValueError("its file is cut short")
+                out, offset = out[count:], offset + count
+        finally:
+            os.close(descriptor)
+
+    def _stored(self, offset: int, size: int) -> Array:
+        if self._data is not None:
+            return self._data[offset : offset + size]
+        data = np.empty(size, np.uint8)
+        self._pread(data.data, offset)
+        return data
+
+    def _decode(self, out: Array, offset: int) -> None:
+        chunk_bytes = self._spec.chunk_items * self._spec.item_bytes
+        while len(out):
+            chunk, start = divmod(offset, chunk_bytes)
+            count = min(len(out), chunk_bytes - start)
+            if count == chunk_bytes:
+                self._decode_chunk(chunk, out[:count])
+            else:
+                recent = self._recent.get(self._spec.name)
+                if not recent or recent[:2] != (self._path, chunk):
+                    recent = self._path, chunk, np.empty(chunk_bytes, np.uint8)
+                    self._decode_chunk(chunk, recent[2])
+                    self._recent[self._spec.name] = recent
+                out[:count] = recent[2][start : start + count]
+            out, offset = out[count:], offset + count
+
+    def _decode_chunk(self, chunk: int, out: Array) -> None:
+        offset, size = struct.unpack("<QQ", self._stored(self._index_at + 16 * chunk, 16).data)
+        if offset + size > self._index_at:
+            raise ValueError("its file lacks a chunk")
+        decompress(self._spec.compressor or "", self._stored(offset, size), out)
+
+
+def copy_bytes(out: memoryview, source: memoryview) -> None:
+    if len(out) < _HOLD_GIL_BYTES:
+        out[:] = source
+    else:
+        np.copyto(np.asarray(out), np.asarray(source))

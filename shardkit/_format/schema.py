@@ -1,0 +1,145 @@
+"""Where each field lies in a shard. The layout follows from the fields alone, so a reader opens no metadata."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from shardkit._errors import ShardkitError, UsageError
+from shardkit._format.fields import Array, Field, Per, Window
+
+TABLES: tuple[Per, ...] = ("row", "view", "basis")
+COMPRESSORS = ("auto", "none", "lz4", "zstd")
+ORIGIN = Field("#origin", "uint8", (None,), per="basis")
+OWN_ARRAY_BYTES = 16384  # a fixed value of this size or more has an array to itself; smaller ones share a record
+BLOCK_BYTES = 65536  # a windowed field has a checksum for each block of this size
+MAX_VIEWS = 65535
+
+
+def encode_origin(origin: Mapping[str, Any]) -> Array:
+    return np.frombuffer(json.dumps(origin, separators=(",", ":")).encode(), np.uint8)
+
+
+@dataclass(frozen=True)
+class ArraySpec:
+    """One Zarr array of a shard: items of one shape along its first axis."""
+
+    name: str
+    dtype: np.dtype[Any]
+    item_shape: tuple[int, ...]
+    item_bytes: int
+    compressor: str | None
+    chunk_items: int  # of a compressed array; a raw one is read by offset, whatever its chunks
+
+    @property
+    def file(self) -> str:
+        return f"{self.name}/c" + "/0" * (1 + len(self.item_shape))
+
+
+@dataclass(frozen=True)
+class Column:
+    """A field's bytes in its table's record: the value itself or, if `array` holds that, little-endian uint64s.
+
+    Those are (checksum) for a fixed field, (checksum, start, length) for a ragged one, and (checksum, start, length,
+    first block) for a windowed one, whose block checksums are in `sums`.
+    """
+
+    field: Field
+    offset: int
+    size: int
+    array: ArraySpec | None = None
+    sums: ArraySpec | None = None
+
+
+class Table:
+    """The fields that share a `per`: one record for each row (or view), closed by its checksum."""
+
+    def __init__(self, per: Per, fields: list[Field], windowed: set[str], compressor: str) -> None:
+        self.per = per
+        self._compressor = "zstd" if per == "basis" else None if compressor in ("auto", "none") else compressor
+        self.columns: dict[str, Column] = {}
+        offset = 0
+        for index, field in enumerate(fields):
+            size, array, sums = field.item_bytes, None, None
+            if field.ragged or size >= OWN_ARRAY_BYTES:
+                name = field.name if re.fullmatch(r"[a-z][a-z0-9_]{0,63}", field.name) else f"{per}-field-{index}"
+                size, array = 24 if field.ragged else 8, self._spec(name, field.dtype, field.item_shape)
+                if field.name in windowed:
+                    size, sums = 32, ArraySpec(f"{name}-sums", np.dtype("uint64"), (), 8, None, 1)
+            self.columns[field.name] = Column(field, offset, size, array, sums)
+            offset += size
+        self.records = self._spec(f"{per}-records", np.dtype("uint8"), (offset + 8,))
+        self.arrays = [self.records, *(a for c in self.columns.values() for a in (c.array, c.sums) if a)]
+        own = (c.field.item_bytes for c in self.columns.values() if c.array and not c.field.ragged)
+        self.fixed_bytes = self.records.item_bytes + sum(own)
+
+    def _spec(self, name: str, dtype: np.dtype[Any], item_shape: tuple[int, ...]) -> ArraySpec:
+        item_bytes = int(np.prod(item_shape, dtype=np.int64)) * dtype.itemsize
+        chunk_bytes = 65536 if self.per == "basis" else 8192
+        return ArraySpec(name, dtype, item_shape, item_bytes, self._compressor, max(1, chunk_bytes // item_bytes))
+
+
+class Schema:
+    """A dataset's fields and windows, checked against each other. Without view fields, there is one view."""
+
+    def __init__(self, declared: Iterable[Field | Window], views: int = 1, compressor: str = "auto") -> None:
+        declared = list(declared)
+        if not all(isinstance(item, Field | Window) for item in declared):
+            raise UsageError("fields must be a list of shardkit.Field and shardkit.Window")
+        if compressor not in COMPRESSORS:
+            raise UsageError(f"compressor is {compressor!r}; use one of {', '.join(COMPRESSORS)}")
+        if not 1 <= views <= MAX_VIEWS:
+            raise UsageError(f"views is {views}; use 1 to {MAX_VIEWS}")
+        self.fields = {item.name: item for item in declared if isinstance(item, Field)}
+        self.windows = [item for item in declared if isinstance(item, Window)]
+        self.compressor = compressor
+        self._check(declared)
+        windowed = {window.source for window in self.windows}
+        by_table = {per: [field for field in self.fields.values() if field.per == per] for per in TABLES}
+        self.tables = {per: Table(per, fields, windowed, compressor) for per, fields in by_table.items() if fields}
+        self.views = views if "view" in self.tables else 1
+        self.padded = [f for f in self.fields.values() if f.ragged and f.per != "basis" and f.name not in windowed]
+        self.sort_field = next((f for f in self.padded if f.per == "row"), None)
+        self.ragged_by_row = [f.name for f in self.fields.values() if f.ragged and f.per != "view"]
+        self.fixed_bytes = sum(t.fixed_bytes * (self.views if per == "view" else 1) for per, t in self.tables.items())
+
+    def _check(self, declared: list[Field | Window]) -> None:
+        fields = self.fields.values()
+        names = [item.name for item in declared] + [f"{f.name}/length" for f in fields if f.ragged]
+        if len(set(names)) < len(names):
+            raise UsageError(f"the name {next(n for n in names if names.count(n) > 1)!r} is declared twice")
+        if all(field.per == "basis" for field in fields):
+            raise UsageError("a dataset needs at least one row or view field")
+        for field in fields:
+            if field.via and (field.per != "row" or field.ragged or self._pointer(field.via).shape):
+                raise UsageError(f"field {field.name!r}: via needs a fixed row field and a scalar view field")
+        for window in self.windows:
+            Field(window.name, "uint8", (window.length,))  # refuses what no key may be named, or shaped
+            source = self.fields.get(window.source)
+            if not (source and source.ragged and source.per == "row"):
+                raise UsageError(f"window {window.name!r}: its source must be a ragged row field")
+            self._pointer(window.start)
+
+    def _pointer(self, name: str) -> Field:
+        field = self.fields.get(name)
+        if not (field and field.per == "view" and field.dtype.kind in "iu" and not field.ragged):
+            raise UsageError(f"{name!r} must be declared as a fixed view field of integers")
+        return field
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "fields": [asdict(f) | {"dtype": f.dtype.name, "shape": list(f.shape)} for f in self.fields.values()],
+            "windows": [asdict(window) for window in self.windows],
+            "views": self.views,
+            "compressor": self.compressor,
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Schema":
+        if not all(isinstance(field["dtype"], str) for field in data["fields"]):
+            raise ShardkitError("a field's type is not a name")
+        declared = [*(Field(**field) for field in data["fields"]), *(Window(**window) for window in data["windows"])]
+        return cls(declared, data["views"], data["compressor"])

@@ -1,0 +1,199 @@
+"""Writes one shard: under a temporary name, synced, then renamed."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
+
+from shardkit._errors import ShardkitError
+from shardkit._format import ladder
+from shardkit._format.disk import sync, temporary_name
+from shardkit._format.fields import Array, Field, conform
+from shardkit._format.hashing import name_hash, record_hashes
+from shardkit._format.schema import BLOCK_BYTES, TABLES, Column, Schema, Table
+from shardkit._format.zarr_array import FileList, as_bytes, group_json, write_array
+
+Values = Mapping[str, Sequence[Array] | Array]  # for each field, its value in each record
+
+
+@dataclass(frozen=True)
+class ShardInfo:
+    """A shard's own account of itself: the attributes of its zarr.json, and the digest and size of that file.
+
+    salts: 16 hex digits for each of TABLES. lengths: rows on the ladder. widths: for each padded field, its longest
+    value among the rows of each rung in use.
+    """
+
+    name: str
+    split: str
+    rows: int
+    salts: str
+    lengths: str
+    widths: dict[str, dict[str, int]]
+    files: FileList
+    digest: str = ""
+    bytes: int = 0
+
+
+def parse_shard_info(data: bytes, where: str, digest: str | None = None) -> ShardInfo:
+    """Read a shard's zarr.json, which must have the manifest's `digest` if that is given."""
+    found = xxh3_128_hexdigest(data)
+    try:
+        if digest not in (None, found):
+            raise ValueError
+        info = ShardInfo(**json.loads(data)["attributes"])
+        files = {name: (size, hashed) for name, (size, hashed) in info.files.items()}
+        if any(name.startswith("/") or ".." in name.split("/") for name in files):
+            raise ValueError
+        return replace(info, files=files, digest=found, bytes=len(data) + sum(size for size, _ in files.values()))
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        raise ShardkitError(f"{where}/zarr.json is damaged, or belongs to another shard; copy it again") from None
+
+
+def row_bytes(schema: Schema, values: Mapping[str, Array]) -> int:
+    """About what a row adds to a shard before compression. Ragged view fields are left out."""
+    return schema.fixed_bytes + sum(values[name].nbytes for name in schema.ragged_by_row)
+
+
+def sorted_order(schema: Schema, rows: Sequence[Mapping[str, Array]]) -> Sequence[int]:
+    """The order in which a shard must hold these rows. Draw views after sorting, as they may point at rows."""
+    field = schema.sort_field
+    return sorted(range(len(rows)), key=lambda i: len(rows[i][field.name])) if field else range(len(rows))
+
+
+def write_shard(
+    folder: Path, split: str, schema: Schema, rows: Sequence[Mapping[str, Array]], views: Mapping[str, Any]
+) -> ShardInfo:
+    """Write sorted, conformed `rows` with their `views`, which hold values indexed [row][view], to a new folder."""
+    values: dict[str, Sequence[Array] | Array] = {
+        name: [row[name] for row in rows] for name, field in schema.fields.items() if field.per != "view"
+    }
+    values |= _flatten_views(schema, views, len(rows))
+    rungs = ladder.rung_of([len(v) for v in values[schema.sort_field.name]] if schema.sort_field else [0] * len(rows))
+    widths = {field.name: _widths(values[field.name], rungs) for field in schema.padded}
+    files: FileList = {}
+    with _staged(folder) as staging:
+        salts = [_write_table(staging, folder.name, schema.tables.get(per), values, files) for per in TABLES]
+        info = ShardInfo(folder.name, split, len(rows), "".join(salts), ladder.encode_counts(rungs), widths, files)
+        return _write_info(staging, info)
+
+
+def write_views(folder: Path, old_folder: Path, old: ShardInfo, schema: Schema, views: Mapping[str, Any]) -> ShardInfo:
+    """Write a shard that shares another's rows, through hard links where it can, and has new views."""
+    values = _flatten_views(schema, views, old.rows)
+    rungs = np.repeat(np.arange(len(ladder.TOPS)), ladder.decode_counts(old.lengths))
+    widths = {f.name: old.widths[f.name] if f.per == "row" else _widths(values[f.name], rungs) for f in schema.padded}
+    files: FileList = {}
+    salts = []
+    with _staged(folder) as staging:
+        for index, per in enumerate(TABLES):
+            if per == "view" or per not in schema.tables:
+                salts.append(_write_table(staging, folder.name, schema.tables.get(per), values, files))
+                continue
+            salts.append(old.salts[16 * index : 16 * index + 16])
+            for spec in schema.tables[per].arrays:
+                for name in (spec.file, f"{spec.name}/zarr.json"):
+                    _share(old_folder / name, staging / name)
+                    files[name] = old.files[name]
+        return _write_info(staging, replace(old, name=folder.name, salts="".join(salts), widths=widths, files=files))
+
+
+def _share(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
+
+
+@contextmanager
+def _staged(folder: Path) -> Iterator[Path]:
+    staging = temporary_name(folder)
+    staging.mkdir(parents=True)
+    try:
+        yield staging
+        for path in (*staging.rglob("*"), staging):
+            sync(path)
+        staging.rename(folder)
+        sync(folder.parent)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _write_info(folder: Path, info: ShardInfo) -> ShardInfo:
+    attributes = {key: value for key, value in vars(info).items() if key not in ("digest", "bytes")}
+    data = group_json(attributes | {"files": dict(sorted(info.files.items()))})
+    (folder / "zarr.json").write_bytes(data)
+    return parse_shard_info(data, info.name)
+
+
+def _widths(values: Sequence[Array] | Array, rungs: Array) -> dict[str, int]:
+    longest = np.array([len(value) for value in values]).reshape(len(rungs), -1).max(axis=1)
+    return {str(rung): int(longest[rungs == rung].max()) for rung in np.unique(rungs)}
+
+
+def _flatten_views(schema: Schema, views: Mapping[str, Any], rows: int) -> dict[str, Sequence[Array] | Array]:
+    fields = [field for field in schema.fields.values() if field.per == "view"]
+    if set(views) != {field.name for field in fields}:
+        raise ShardkitError(f"views have the fields {sorted(views)}, but {[f.name for f in fields]} were declared")
+    flat = {field.name: _flatten(field, views[field.name], rows, schema.views) for field in fields}
+    for name in {field.via for field in schema.fields.values() if field.via}:
+        if not 0 <= np.min(flat[name]) <= np.max(flat[name]) < rows:
+            raise ShardkitError(f"view field {name!r} points outside its shard of {rows} rows")
+    for window in schema.windows:
+        if np.min(flat[window.start]) < 0:
+            raise ShardkitError(f"view field {window.start!r} starts a window below 0")
+    return flat
+
+
+def _flatten(field: Field, values: Any, rows: int, views: int) -> Sequence[Array] | Array:
+    if not field.ragged:
+        return conform(field, values, (rows, views)).reshape(rows * views, *field.item_shape)
+    if len(values) != rows or any(len(row) != views for row in values):
+        raise ShardkitError(f"view field {field.name!r} needs {views} values for each of {rows} rows")
+    return [conform(field, value) for row in values for value in row]
+
+
+def _write_table(folder: Path, shard: str, table: Table | None, values: Values, files: FileList) -> str:
+    """Write a table's arrays, add them to `files` and return its salt."""
+    if table is None:
+        return "0" * 16
+    count = len(values[next(iter(table.columns))])
+    records = np.zeros((count, table.records.item_bytes), np.uint8)
+    for name, column in table.columns.items():
+        held = _write_column(folder, column, values[name], files) if column.array else np.asarray(values[name])
+        records[:, column.offset : column.offset + column.size] = as_bytes(held).reshape(count, -1)
+    # A salt that depends on the content tells this shard even from its namesake in another dataset.
+    salt = xxh3_64_intdigest(records.data, name_hash(shard, table.per))
+    sums = record_hashes(records) ^ (np.arange(count, dtype=np.uint64) + np.uint64(salt))
+    records[:, -8:] = as_bytes(sums).reshape(count, 8)
+    layout = {name: [column.offset, column.size] for name, column in table.columns.items()}
+    files |= write_array(folder, table.records, [as_bytes(records)], count, {"offset_and_size": layout})
+    return f"{salt:016x}"
+
+
+def _write_column(folder: Path, column: Column, values: Sequence[Array] | Array, files: FileList) -> Array:
+    """Write a field that has its own array, and return what its records hold."""
+    assert column.array
+    parts = [as_bytes(value) for value in values]
+    held = [[xxh3_64_intdigest(part.data) for part in parts]]
+    lengths = [len(part) // column.field.item_bytes for part in parts]
+    if column.field.ragged:
+        held += [(np.cumsum(lengths) - lengths).tolist(), lengths]
+    if column.sums:
+        sums: list[int] = []
+        held.append([])
+        for part, whole in zip(parts, held[0], strict=True):
+            held[-1].append(len(sums))
+            starts = range(0, len(part), BLOCK_BYTES)
+            sums += [xxh3_64_intdigest(part[at : at + BLOCK_BYTES].data) ^ whole ^ at for at in starts]
+        files |= write_array(folder, column.sums, [as_bytes(np.array(sums, "<u8"))], len(sums), {})
+    files |= write_array(folder, column.array, parts, sum(lengths), {"field": column.field.name})
+    return np.array(held, "<u8").T
