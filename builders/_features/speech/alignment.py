@@ -1,0 +1,96 @@
+"""Forced alignment with a CTC model of letters, such as wav2vec 2.0."""
+
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardkit._errors import UsageError, require
+from shardkit.builders._features.speech.loading import RATE, Samples, load_model
+from shardkit.builders._features.speech.viterbi import Scores, Search
+
+_EXAMPLE = "facebook/wav2vec2-base-960h"
+_WINDOW_FRAMES = 1000
+_CONTEXT_FRAMES = 75
+_CUE_SLACK_S = 15.0  # an estimate within a segment of Whisper's, which lasts up to 30 s, can be this far off
+_LONGEST_WORD = 100
+# A CTC model marks a letter with a brief spike, somewhat after the sound begins and well before it fades.
+_LEAD_S = 0.04
+_TAIL_S = 0.08
+_PAUSE_S = 0.2
+
+
+def align(
+    name: str, audio: Iterable[Samples], texts: Sequence[str], near_s: Sequence[tuple[float, float]] | None = None
+) -> list[tuple[float, float] | None]:
+    """The start and end of each word; None if it is not heard, or cannot be spelled in the model's letters.
+
+    near_s: each word's rough times, in order.
+    """
+    model, processor = load_model(name, "AutoModelForCTC", "--align", _EXAMPLE)
+    tokenizer = processor.tokenizer
+    if not hasattr(model.config, "inputs_to_logits_ratio") or not hasattr(tokenizer, "word_delimiter_token"):
+        raise UsageError(f"--align {name} is not a model of letters of the wav2vec 2.0 family, such as {_EXAMPLE}")
+    frame_s = model.config.inputs_to_logits_ratio / RATE
+    vocabulary = dict(tokenizer.get_vocab())
+    separator = vocabulary.pop(tokenizer.word_delimiter_token, None)
+    spellings = {index: letters for index, text in enumerate(texts) if (letters := spell(text, vocabulary))}
+    spans: list[tuple[float, float] | None] = [None] * len(texts)
+    if spellings:
+        indices, allowed = np.array(list(spellings)), None
+        if near_s is not None:
+            allowed = ((np.array(near_s)[indices] + (-_CUE_SLACK_S, _CUE_SLACK_S)) / frame_s).astype(np.int64)
+        search = Search(list(spellings.values()), tokenizer.pad_token_id, separator)
+        frames = search.word_frames(_logits(model, processor, audio), allowed)
+        heard = frames[:, 0] >= 0
+        for index, (start_s, end_s) in zip(indices[heard], _widened(frames[heard] * frame_s).tolist(), strict=True):
+            spans[index] = (start_s, end_s)
+    return spans
+
+
+def spell(text: str, vocabulary: Mapping[str, int]) -> list[int]:
+    """A word in the model's letters, in either case and if need be without accents. Numerals have no spelling."""
+    letters = []
+    for character in text.replace("’", "'").strip("'\".,!?"):
+        bare = unicodedata.normalize("NFKD", character)[0]
+        forms = (character, character.upper(), character.lower(), bare.upper(), bare.lower())
+        label = next((vocabulary[form] for form in forms if form in vocabulary), None)
+        if label is not None and (character.isalnum() or character == "'" or unicodedata.category(character)[0] == "M"):
+            letters.append(label)
+        elif character.isdigit():
+            return []
+    return letters if len(letters) <= _LONGEST_WORD else []
+
+
+def _logits(model: Any, processor: Any, audio: Iterable[Samples]) -> Iterator[Scores]:
+    torch = require("torch", "models")
+    stride = model.config.inputs_to_logits_ratio
+    for samples, skipped, last in _windows(audio, _WINDOW_FRAMES * stride, _CONTEXT_FRAMES * stride):
+        padded = np.pad(samples, (0, max(0, 2 * stride - len(samples))))
+        features = processor.feature_extractor(padded, sampling_rate=RATE, return_tensors="pt")
+        with torch.inference_mode():
+            logits = model(**features.to(model.device, dtype=model.dtype)).logits[0, skipped // stride :]
+        yield np.nan_to_num(logits[: None if last else _WINDOW_FRAMES].float().cpu().numpy())
+
+
+def _windows(audio: Iterable[Samples], size: int, context: int) -> Iterator[tuple[Samples, int, bool]]:
+    """Each stretch with context on both sides, how much of it comes before, and whether it is the last."""
+    held, before = np.zeros(0, np.float32), 0
+    for block in audio:
+        held = np.concatenate([held, block])
+        while len(held) > before + size + context:
+            yield held[: before + size + context], before, False
+            held, before = held[before + size - context :], context
+    if len(held):
+        yield held, before, True
+
+
+def _widened(spikes_s: NDArray[np.float64]) -> NDArray[np.float64]:
+    """From the first and last spike of each word to its edges. Words meet unless there is a pause between them."""
+    starts, ends = np.maximum(spikes_s[:, 0] - _LEAD_S, 0), spikes_s[:, 1] + _TAIL_S
+    meet = spikes_s[1:, 0] - spikes_s[:-1, 1] < _PAUSE_S
+    starts[1:] = np.maximum(starts[1:], spikes_s[:-1, 1])
+    ends[:-1] = np.where(meet, starts[1:], ends[:-1])
+    return np.column_stack([starts, ends]).round(3)

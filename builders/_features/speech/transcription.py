@@ -1,0 +1,94 @@
+"""Transcription with Whisper, with word times from its attention to the audio."""
+
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from shardkit._errors import UsageError, require
+from shardkit.builders._features.speech.loading import RATE, Samples, load_model
+from shardkit.builders._sources.languages import primary_language
+
+_EXAMPLE = "openai/whisper-tiny"
+_WINDOW = 30 * RATE
+_CUT_WITHIN = 6 * RATE
+_HOP = RATE // 10
+_SILENT_PEAK = 1e-3
+# Whisper's own tests for a window without speech, and for text that goes round in circles.
+_NO_SPEECH = 0.6
+_UNSURE_LOG_PROBABILITY = -1.0
+_LOOP_COMPRESSION = 2.4
+
+Piece = tuple[str, float, float]
+
+
+def transcribe(name: str, audio: Iterable[Samples], language: str | None = None) -> Iterator[list[Piece] | None]:
+    """For each window, pieces of text that bring their own spaces, with start and end; None if the model looped."""
+    model, processor = load_model(name, "AutoModelForSpeechSeq2Seq", "--transcribe", _EXAMPLE)
+    options = _options(name, model.generation_config, language)
+    for start, samples in windows(audio):
+        if np.abs(samples).max() < _SILENT_PEAK or len(samples) < _HOP:
+            continue
+        pieces = _listen(model, processor, samples, options)
+        text = "".join(text for text, _, _ in pieces).encode()
+        if len(text) > _LOOP_COMPRESSION * len(zlib.compress(text)):
+            yield None
+        else:
+            yield [(text, start / RATE + start_s, start / RATE + end_s) for text, start_s, end_s in pieces]
+
+
+def _options(name: str, config: Any, language: str | None) -> dict[str, Any]:
+    if not getattr(config, "alignment_heads", None):
+        raise UsageError(f"--transcribe {name} is not a Whisper model that can time words, such as {_EXAMPLE}")
+    code = primary_language(language) if language else None
+    multilingual = getattr(config, "is_multilingual", False)
+    if code and not (f"<|{code}|>" in config.lang_to_id if multilingual else code == "en"):
+        raise UsageError(f"--transcribe {name} does not know --language {language}")
+    return {"task": "transcribe", "language": code} if multilingual else {}
+
+
+def windows(audio: Iterable[Samples]) -> Iterator[tuple[int, Samples]]:
+    """Stretches that fit the model, each with its first sample's index, cut where it is quietest to spare words."""
+    held, start = np.zeros(0, np.float32), 0
+    for block in audio:
+        held = np.concatenate([held, block])
+        while len(held) > _WINDOW:
+            energy = np.square(held[_WINDOW - _CUT_WITHIN : _WINDOW]).reshape(-1, _HOP).sum(1)
+            cut = _WINDOW - _CUT_WITHIN + _HOP * (1 + int((energy[:-1] + energy[1:]).argmin()))
+            yield start, held[:cut]
+            held, start = held[cut:], start + cut
+    if len(held):
+        yield start, held
+
+
+def _listen(model: Any, processor: Any, samples: Samples, options: dict[str, Any]) -> list[Piece]:
+    torch = require("torch", "models")
+    features = processor.feature_extractor(samples, sampling_rate=RATE, return_tensors="pt", return_attention_mask=True)
+    with torch.inference_mode():
+        result = model.generate(
+            **features.to(model.device, dtype=model.dtype),
+            **options,
+            return_timestamps=True,
+            return_token_timestamps=True,
+            return_segments=True,
+            temperature=0.0,
+            no_speech_threshold=_NO_SPEECH,
+            logprob_threshold=_UNSURE_LOG_PROBABILITY,
+        )
+    return [piece for segment in result["segments"][0] for piece in _pieces(segment, processor.tokenizer)]
+
+
+def _pieces(segment: dict[str, Any], tokenizer: Any) -> Iterator[Piece]:
+    """A token's time is that of its end. Tokens are bytes, so it may take several to make a character."""
+    tokens: list[int] = []
+    start_s = float(segment["start"])
+    for token, end_s in zip(segment["tokens"].tolist(), segment["token_timestamps"].tolist(), strict=False):
+        if token >= tokenizer.eos_token_id:
+            start_s = max(start_s, end_s)
+            continue
+        tokens.append(token)
+        text = tokenizer.decode(tokens, clean_up_tokenization_spaces=False)
+        if not text.endswith("\ufffd"):
+            yield text.replace("\ufffd", ""), min(start_s, end_s), end_s
+            tokens, start_s = [], end_s

@@ -1,0 +1,142 @@
+"""Which of an input's transcripts to use."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+from shardkit._errors import InputError
+from shardkit.builders._sources.input import File, Input
+from shardkit.builders._sources.languages import is_language, primary_language, same_tag
+from shardkit.builders._sources.transcripts import formats
+from shardkit.builders._sources.transcripts.info import stored_info
+from shardkit.builders._sources.transcripts.markup import ass_cue
+from shardkit.builders._sources.transcripts.model import NO_WORDS, NOT_A_TRANSCRIPT, Parsed, Transcript
+from shardkit.builders._sources.transcripts.reading import make_transcript, read_transcript
+from shardkit.builders._sources.transcripts.settings import TranscriptSettings
+
+OTHER_LANGUAGE = "transcript in another language"
+_ABSENT = (OTHER_LANGUAGE, NO_WORDS, NOT_A_TRANSCRIPT)
+_NEVER = (".info.json", ".live_chat.json")
+# Those that can state where a word ends come first, then those that can state where it starts.
+_SUFFIXES = (".json", ".textgrid", ".ctm", ".json3", ".srv3", ".vtt", ".srt", ".ass", ".ssa", ".lab", ".txt")
+
+
+@dataclass
+class Choice:
+    """passed: what kept other files from use. others: the files that were not needed."""
+
+    transcript: Transcript | None = None
+    passed: list[InputError] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)
+
+    @property
+    def faults(self) -> list[InputError]:
+        return [error for error in self.passed if error.reason not in _ABSENT]
+
+
+def find_transcript(item: Input, settings: TranscriptSettings) -> Transcript | None:
+    """The best sidecar or `text` column, else an embedded track. If only unreadable files offer one, an InputError."""
+    choice = choose(item, settings, need_times=False)
+    if choice.transcript is None and choice.faults:
+        raise choice.faults[0]
+    return choice.transcript
+
+
+def choose(item: Input, settings: TranscriptSettings, need_times: bool) -> Choice:
+    choice = _choose_sidecar(item, settings)
+    cell = item.columns.get("text")
+    if cell is not None and not (choice.transcript and choice.transcript.timed):
+        try:
+            choice.transcript = make_transcript(f"{item.name} (text column)", lambda: formats.plain(str(cell)))
+        except InputError as error:
+            choice.passed.append(error)
+    if choice.transcript is None or (need_times and not choice.transcript.timed):
+        choice.transcript = _embedded(item, settings.language, choice.passed) or choice.transcript
+    return choice
+
+
+def _choose_sidecar(item: Input, settings: TranscriptSettings) -> Choice:
+    files = [file for file in item.sidecars if not file.name.lower().endswith(_NEVER)]
+    tags = {file: _language_in_name(item, file, settings.language) for file in files}
+    language = settings.language or _likely_language(item, tags, settings.encoding)
+    choice = Choice()
+    for file in sorted(files, key=lambda file: _rank(item, file, tags[file], language)):
+        try:
+            _check_language(file.name, tags[file], language)
+            if choice.transcript and (
+                choice.transcript.word_timed or (choice.transcript.timed and _is_forced(item, file))
+            ):
+                choice.others.append(file.name)
+                continue
+            found = read_transcript(file, settings.encoding, language=language, recording=_stem(item))
+            _check_language(file.name, tags[file] or found.language, language)
+        except InputError as error:
+            choice.passed.append(error)
+            continue
+        best = choice.transcript
+        if best is None or (found.word_timed, found.timed) > (best.word_timed, best.timed):
+            choice.transcript, loser = found, best
+        else:
+            loser = found
+        choice.others += [loser.name] if loser else []
+    return choice
+
+
+def _stem(item: Input) -> str:
+    return PurePosixPath(item.file.name).stem
+
+
+def _labels(item: Input, file: File) -> list[str]:
+    """What a sidecar's name adds to the media's: "en" and "forced" for a.en.forced.srt."""
+    name, stem = PurePosixPath(file.name).stem, _stem(item)
+    return name[len(stem) + 1 :].split(".") if name.lower().startswith(stem.lower() + ".") else []
+
+
+def _is_forced(item: Input, file: File) -> bool:
+    """Forced subtitles hold only the lines in a foreign language."""
+    return "forced" in map(str.lower, _labels(item, file))
+
+
+def _language_in_name(item: Input, file: File, wanted: str | None) -> str | None:
+    labels = _labels(item, file)
+    return next((label for label in labels if is_language(label) or same_tag(label, wanted or ".")), None)
+
+
+def _likely_language(item: Input, tags: dict[File, str | None], encoding: str | None) -> str | None:
+    """Among several languages, the one that is spoken as far as yt-dlp says, or else English."""
+    named = sorted({tag for tag in tags.values() if tag})
+    languages = {primary_language(tag) for tag in named}
+    if len(languages) < 2:
+        return None
+    guesses = [tag for tag in named if tag.lower().endswith("-orig")]
+    with suppress(InputError):  # video_info reports it
+        guesses.append(str(stored_info(item, encoding).get("language")))
+    for guess in [*guesses, "en"]:
+        if primary_language(guess) in languages:
+            return guess
+    raise InputError(item.name, "transcripts in several languages", f"{', '.join(named[:10])}; choose with --language")
+
+
+def _rank(item: Input, file: File, tag: str | None, language: str | None) -> tuple[bool, int, int, str]:
+    closeness = 0 if not language or same_tag(tag or "", language) else 1 if tag else 2
+    suffix = PurePosixPath(file.name).suffix.lower()
+    return _is_forced(item, file), closeness, _SUFFIXES.index(suffix) if suffix in _SUFFIXES else 0, file.name
+
+
+def _check_language(name: str, tag: str | None, language: str | None) -> None:
+    if language and tag and is_language(tag) and primary_language(tag) != primary_language(language):
+        raise InputError(name, OTHER_LANGUAGE, f"{tag}, not {language}; see --language")
+
+
+def _embedded(item: Input, language: str | None, passed: list[InputError]) -> Transcript | None:
+    from shardkit.builders._sources.media import open_media
+
+    try:
+        with open_media(item.file) as media:
+            events = media.subtitles(language)
+        if events:
+            parsed = Parsed("embedded", (ass_cue(*event) for event in events), captions=True)
+            return make_transcript(f"{item.name} (subtitle track)", lambda: parsed)
+    except InputError as error:
+        passed.append(error)
+    return None

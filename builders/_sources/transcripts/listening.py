@@ -1,0 +1,79 @@
+"""Words and times that a model takes from the audio."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from shardkit._errors import InputError
+from shardkit.builders._features.speech import RATE, Samples, align, transcribe
+from shardkit.builders._recipe import Job
+from shardkit.builders._sources.input import Input
+from shardkit.builders._sources.transcripts.model import Cue, Parsed, Span, Transcript, Word
+from shardkit.builders._sources.transcripts.reading import make_transcript
+from shardkit.builders._sources.transcripts.timing import in_order, spread, usual_duration_s
+
+_LEAST_SHARE_HEARD = 0.4
+_LONGEST_SQUEEZED_RUN = 3
+
+
+def _audio(item: Input) -> Iterator[Samples]:
+    from shardkit.builders._sources.media import open_media
+
+    with open_media(item.file) as media:
+        yield from media.audio(RATE)
+
+
+def transcribed(item: Input, model: str, language: str | None, job: Job) -> Transcript:
+    cues = []
+    for words in transcribe(model, _audio(item), language):
+        job.drop("audio windows in which the transcriber looped", words is None)
+        if words:
+            cues.append(Cue.of(None, None, (Span(*word) for word in words)))
+    transcript = make_transcript(f"{item.name} (transcribed)", lambda: Parsed(model, cues))
+    job.note(f"transcript: made by {model}")
+    job.count("words transcribed by a model", len(transcript.words))
+    return transcript
+
+
+def aligned(item: Input, transcript: Transcript, model: str, job: Job, duration_s: float) -> list[Word]:
+    """The words at the times where the model hears them. Others, such as numerals, are fitted in between."""
+    words = transcript.words
+    near_s = [(word.start_s, word.end_s) for word in words] if transcript.timed else None
+    spans = align(model, _audio(item), [word.text for word in words], near_s)
+    heard = sum(span is not None for span in spans)
+    expected = sum(word.start_s < duration_s for word in words)
+    if not heard or heard < _LEAST_SHARE_HEARD * expected:
+        detail = f"{model} hears {heard} of its {expected} words; check the pairing and the model's language"
+        if not transcript.timed:
+            raise InputError(transcript.name, "transcript does not match the audio", detail)
+        job.note(f"the transcript's own times are kept: {detail}")
+        job.count("transcripts that could not be aligned")
+        return words
+    job.count("words timed by alignment", heard)
+    result: list[Word] = []
+    for found, group in groupby(range(len(words)), lambda index: spans[index] is not None):
+        indices = list(group)
+        if found:
+            result += [Word(words[index].text, *span) for index in indices if (span := spans[index])]
+            continue
+        following = spans[indices[-1] + 1] if indices[-1] + 1 < len(words) else None
+        run = [words[index] for index in indices]
+        fitted = _fit(run, result[-1].end_s if result else None, following[0] if following else None, duration_s)
+        job.drop("words that the audio does not hold", len(run) - len(fitted))
+        result += fitted
+    return in_order(result)
+
+
+def _fit(run: list[Word], after_s: float | None, before_s: float | None, duration_s: float) -> list[Word]:
+    """Place unheard words between heard ones, unless there is no time in which they could have been said."""
+    texts = [word.text for word in run]
+    usual_s = usual_duration_s(texts)
+    low_s, high_s = after_s or 0.0, duration_s if before_s is None else before_s
+    if low_s <= run[0].start_s < run[-1].end_s and (before_s is None or run[-1].end_s <= before_s):
+        return [Word(word.text, word.start_s, word.end_s, True) for word in run]  # their cues' times still hold
+    if len(run) > _LONGEST_SQUEEZED_RUN and high_s - low_s < usual_s / 4:
+        return []
+    if after_s is None:
+        low_s = max(low_s, high_s - 2 * usual_s)
+    if before_s is None:
+        high_s = min(high_s, low_s + 2 * usual_s)
+    return spread(texts, low_s, high_s)

@@ -1,0 +1,157 @@
+"""Cues, which every format is parsed into, and the words that come of them."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+T = TypeVar("T")
+
+MAX_BYTES = 32_000_000
+MAX_WORDS = 500_000  # about 50 hours of speech
+MAX_CHARACTERS = 10 * MAX_WORDS
+MAX_TIME_S = 1e7
+
+NOT_A_TRANSCRIPT = "not a transcript"
+NO_WORDS = "transcript has no words"
+
+# Controls, soft hyphens, zero-width spaces and marks of direction. Joiners stay: Persian and Hindi spell with them.
+_INVISIBLE = re.compile("[\0-\x08\x0e-\x1f\x7f-\x9f\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
+CLOCK = r"(?:\d{1,4}:)?\d{1,4}:\d{1,3}(?:[.,]\d{1,9}|:\d{3})?"
+
+
+@dataclass(frozen=True, slots=True)
+class Word:
+    """`estimated`: its times are a share of the time around it, because no file or model gave them."""
+
+    text: str
+    start_s: float
+    end_s: float
+    estimated: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Transcript:
+    """words: in order, with 0 <= start_s <= end_s <= the next start_s. All times are 0 unless `timed`.
+    text: what is said, on one line, with its punctuation.
+    language: as the file itself states it.
+    """
+
+    words: list[Word]
+    text: str
+    format: str
+    timed: bool
+    name: str
+    language: str | None = None
+
+    @property
+    def word_timed(self) -> bool:
+        return self.timed and 2 * sum(word.estimated for word in self.words) < len(self.words)
+
+
+class Span(NamedTuple):
+    """A piece of a cue's text, with whatever times the file gives it."""
+
+    text: str
+    start_s: float | None = None
+    end_s: float | None = None
+
+
+class Mark(NamedTuple):
+    """The times of `cue.text[first:stop]`. Without an end, it lasts until the next mark at most."""
+
+    first: int
+    stop: int
+    start_s: float
+    end_s: float | None
+
+
+@dataclass(slots=True)
+class Cue:
+    """Text that is shown or said together. What is not speech gets overwritten with spaces, so that marks stay true."""
+
+    start_s: float | None
+    end_s: float | None
+    text: str
+    marks: list[Mark] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, start_s: float | None, end_s: float | None, spans: Iterable[Span]) -> "Cue":
+        texts, marks, at = [], [], 0
+        for span in limited(spans):
+            text = _INVISIBLE.sub("", span.text)
+            texts.append(text if len(text) > MAX_CHARACTERS else _composed(text))
+            if span.start_s is not None:
+                marks.append(Mark(at, at + len(texts[-1]), span.start_s, span.end_s))
+            at += len(texts[-1])
+        return cls(start_s, end_s, "".join(texts), marks)
+
+
+@dataclass(slots=True)
+class Parsed:
+    """captions: made to be read on screen, so they may roll, name speakers and describe sounds in round brackets.
+    clip_s: the stretch of the cues' clock that the media file holds, if not all of it.
+    """
+
+    format: str
+    cues: Iterable[Cue]
+    captions: bool = False
+    language: str | None = None
+    clip_s: tuple[float, float] | None = None
+
+
+class Unreadable(Exception):
+    """An InputError that lacks only the file's name."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        self.reason, self.detail = reason, detail
+
+
+def damaged(detail: str) -> Unreadable:
+    return Unreadable("damaged transcript", detail)
+
+
+def too_long() -> Unreadable:
+    limits = f"{MAX_WORDS:,} words or cues and {MAX_CHARACTERS:,} characters"
+    return Unreadable("transcript too long", f"the limits are {limits}; cut the recording into parts")
+
+
+def limited(items: Iterable[T], limit: int = MAX_WORDS) -> Iterator[T]:
+    for count, item in enumerate(items):
+        if count == limit:
+            raise too_long()
+        yield item
+
+
+def line_number(text: str, offset: int) -> int:
+    return text.count("\n", 0, offset) + 1
+
+
+def seconds(value: object, per_second: int = 1) -> float | None:
+    """A number, a numeral or a clock reading such as 1:02:03,450 in seconds. None for null and NaN."""
+    if value is None:
+        return None
+    if isinstance(value, str) and ":" in value and re.fullmatch(CLOCK, value):
+        whole, _, fraction = re.sub(r",|:(?=\d{3}$)(?<=:\d\d:\d\d:)", ".", value).partition(".")
+        total = 0
+        for part in whole.split(":"):
+            total = total * 60 + int(part)
+        value, per_second = f"{total}.{fraction}", 1
+    try:
+        if isinstance(value, int | float | str) and not isinstance(value, bool):
+            time_s = float(value.replace(",", ".") if isinstance(value, str) else value) / per_second
+            if time_s != time_s:
+                return None
+            if abs(time_s) <= MAX_TIME_S:
+                return max(time_s, 0.0)
+    except (ValueError, OverflowError):
+        pass
+    raise damaged(f"{value!r:.40} is not a time")
+
+
+def _composed(text: str) -> str:
+    """NFC, in pieces, because it takes quadratic time on a long run of accents."""
+    if text.isascii():
+        return text
+    return "".join(unicodedata.normalize("NFC", piece) for piece in re.findall(r"\S{1,200}\s*|\s+", text))

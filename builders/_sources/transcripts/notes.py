@@ -1,0 +1,74 @@
+"""What a transcript holds that nobody says: notes such as [Music], and the names of speakers."""
+
+import re
+from collections import defaultdict
+
+from shardkit.builders._sources.transcripts.model import Cue
+
+_COLON = r"(?: ?[:：])?"
+_ALWAYS = re.compile(
+    rf"(?:\[[^\[\]]{{0,300}}\]|【[^【】]{{0,300}}】|［[^［］]{{0,300}}］){_COLON}"
+    r"|\{[^{}\n]{0,40}\}|</?[A-Za-z|][^<>\s]{0,40}>|[♩♪♫♬🎵🎶]+|>>+|^ {0,8}\*[^*\n]{1,80}\* {0,8}$",
+    re.MULTILINE,
+)
+_ROUND = re.compile(rf"(?:(?<!\w)\(|（)([^()（）]{{0,300}})[)）]{_COLON}")
+_TURN = re.compile(r"^[^\S\n]{0,40}[-‐–—]{1,2}(?!\d)", re.MULTILINE)
+_LABEL = re.compile(r"^[^\S\n]{0,80}+([^\W\d][\w.'’#\- ]{0,40}+)(?::(?!\S)|：)([^\n]{0,40})", re.MULTILINE)
+_NUMBERED = re.compile(r"speaker[ _]?\w{1,3}", re.IGNORECASE)
+
+
+def blank_notes(cues: list[Cue], captions: bool) -> None:
+    """Overwrite all but speech with spaces. In text that is not captions, round brackets are usually spoken."""
+    for cue in cues:
+        text = _ROUND.sub(lambda match: _blank(match) if _is_note(match, captions) else match[0], cue.text)
+        text = _ALWAYS.sub(_blank, text)
+        cue.text = _TURN.sub(_blank, text) if captions else text
+    speakers = _speakers(cues, captions)
+
+    def without_speaker(match: re.Match[str]) -> str:
+        return " " * (match.start(2) - match.start()) + match[2] if match[1].strip() in speakers else match[0]
+
+    if speakers:
+        for cue in cues:
+            cue.text = _LABEL.sub(without_speaker, cue.text)
+
+
+def _blank(match: re.Match[str]) -> str:
+    return " " * len(match[0])
+
+
+def _is_note(match: re.Match[str], captions: bool) -> bool:
+    text, start, end = match.string, match.start(), match.end()
+    opens_line = not text[max(0, start - 8) : start].rpartition("\n")[2].strip(" ->")
+    closes_line = not text[end : end + 8].partition("\n")[0].strip()
+    if captions:
+        return opens_line or len(match[1].split()) <= 3
+    return opens_line and (closes_line or match[0][-1] in ":：" or match[1].startswith("speaker "))
+
+
+def _speakers(cues: list[Cue], captions: bool) -> set[str]:
+    """The names before a colon at the start of a line. "Listen: no" looks the same, so it takes more to be sure."""
+    said: defaultdict[str, set[str]] = defaultdict(set)
+    lines = 0
+    for cue in cues:
+        lines += 1 if captions else cue.text.strip().count("\n") + 1
+        if ":" in cue.text or "：" in cue.text:
+            for match in _LABEL.finditer(cue.text):
+                if _is_name(match[1].strip()):
+                    said[match[1].strip()].add(match[2])
+    turns = sum(map(len, said.values()))
+    if turns >= 2 and 4 * turns >= lines:
+        return set(said)
+    capitals_stand_out = captions and not all(cue.text.upper() == cue.text for cue in cues)
+    return {
+        name
+        for name, speeches in said.items()
+        if (captions and len(speeches) >= 3) or (capitals_stand_out and name.isupper()) or _NUMBERED.fullmatch(name)
+    }
+
+
+def _is_name(label: str) -> bool:
+    parts = label.split()
+    if label.lower() == label.upper():  # a script without capitals
+        return len(parts) <= 2 and len(label) <= 12
+    return bool(_NUMBERED.fullmatch(label)) or (len(parts) <= 4 and not any(part[0].islower() for part in parts))

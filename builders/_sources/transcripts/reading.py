@@ -1,0 +1,79 @@
+"""One transcript, from bytes to words."""
+
+from collections.abc import Callable
+from pathlib import PurePosixPath
+
+from shardkit._errors import InputError
+from shardkit.builders._sources.decoding import decode_text
+from shardkit.builders._sources.input import File
+from shardkit.builders._sources.transcripts import formats
+from shardkit.builders._sources.transcripts.model import (
+    MAX_BYTES,
+    MAX_CHARACTERS,
+    MAX_WORDS,
+    NO_WORDS,
+    Cue,
+    Parsed,
+    Span,
+    Transcript,
+    Unreadable,
+    Word,
+    limited,
+    too_long,
+)
+from shardkit.builders._sources.transcripts.notes import blank_notes
+from shardkit.builders._sources.transcripts.rolling import unroll
+from shardkit.builders._sources.transcripts.splitting import is_spoken, one_line, spaced, word_offsets
+from shardkit.builders._sources.transcripts.timing import sort_cues, time_words, within
+
+
+def read_transcript(
+    file: File, encoding: str | None = None, *, language: str | None = None, recording: str | None = None
+) -> Transcript:
+    """Read any format, or raise an InputError; also if there are no words.
+
+    `language` and `recording` choose within a file that holds several. The recording defaults to the file's stem.
+    """
+    text = decode_text(file.read(MAX_BYTES), file.name, encoding)
+    recording = recording or PurePosixPath(file.name).stem
+    return make_transcript(file.name, lambda: formats.parse(text, file.name, language, recording))
+
+
+def make_transcript(name: str, parse: Callable[[], Parsed]) -> Transcript:
+    try:
+        parsed = parse()
+        cues = _collect(parsed)
+        timed = any(cue.start_s is not None or cue.marks for cue in cues)
+        sort_cues(cues)
+        if parsed.captions:
+            cues = _distinct(cues)
+            unroll(cues)
+        blank_notes(cues, parsed.captions)
+        text = one_line(cue.text for cue in cues if is_spoken(cue.text.strip()))
+        words = (
+            time_words(cues) if timed else [Word(text[a:b], 0.0, 0.0, True) for a, b in limited(word_offsets(text, []))]
+        )
+    except Unreadable as error:
+        raise InputError(name, error.reason, error.detail) from None
+    if parsed.clip_s:
+        words = within(words, *parsed.clip_s)
+        text = "".join(span.text for span in spaced(Span(word.text) for word in words))
+    if not words:
+        raise InputError(name, NO_WORDS, f"read as {parsed.format}; notes such as [Music] do not count")
+    return Transcript(words, text, parsed.format, timed, name, parsed.language)
+
+
+def _collect(parsed: Parsed) -> list[Cue]:
+    cues, marks, characters = [], 0, 0
+    for cue in limited(parsed.cues):
+        cues.append(cue)
+        marks += len(cue.marks)
+        characters += len(cue.text)
+        if marks > MAX_WORDS or characters > MAX_CHARACTERS:
+            raise too_long()
+    return cues
+
+
+def _distinct(cues: list[Cue]) -> list[Cue]:
+    """A styled subtitle is often the same text drawn in several layers."""
+    return list({(cue.start_s, cue.end_s, cue.text): cue for cue in cues}.values())

@@ -1,0 +1,65 @@
+"""Captions that show a line again as it scrolls up, or grow word by word."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+from shardkit.builders._sources.transcripts.model import Cue
+
+_MAX_ROWS = 4  # of a roll-up caption on television
+_FLASH_S = 0.0105  # YouTube shows each finished line alone for 10 ms
+
+
+class _Carry(NamedTuple):
+    """How many characters at the start of a cue were already on screen, and whether they are whole lines."""
+
+    characters: int
+    whole_lines: bool
+
+
+def is_flash(cue: Cue) -> bool:
+    return cue.start_s is not None and cue.end_s is not None and 0 < cue.end_s - cue.start_s <= _FLASH_S
+
+
+def unroll(cues: list[Cue]) -> None:
+    """Blank out what each cue carries over from the one before.
+
+    One pair of cues cannot tell scrolling from a speaker who says a line twice, but a whole file can: it rolls
+    throughout or not at all.
+    """
+    carries = [_carry(before, cue) for before, cue in pairwise(cues)]
+    lines = sum(carry.whole_lines for carry in carries if carry.characters)
+    parts = sum(not carry.whole_lines for carry in carries if carry.characters)
+    grows = parts >= 3 and 2 * parts >= len(carries)
+    if grows or 3 * lines >= len(carries):
+        for cue, carry in zip(cues[1:], carries, strict=True):
+            if grows or carry.whole_lines:
+                cue.text = " " * carry.characters + cue.text[carry.characters :]
+
+
+def _carry(before: Cue, cue: Cue) -> _Carry:
+    shown = [line for line in map(str.strip, before.text.split("\n")) if line][-_MAX_ROWS:]
+    for top in range(len(shown)):
+        at = _end_of(shown[top:], cue.text)
+        if not at or (len(cue.marks) > 1 and at > cue.marks[1].first) or (len(cue.marks) > 1 and _ends(cue, at)):
+            continue  # words with times of their own are new
+        if _ends(cue, at) and top == 0 and not is_flash(cue):
+            continue  # nothing scrolled, so it is said again
+        rest = cue.text[at:].partition("\n")[0]
+        if not (rest[:1].isascii() and rest[:1].isalnum()):
+            return _Carry(at, not rest.strip())
+    return _Carry(0, False)
+
+
+def _ends(cue: Cue, at: int) -> bool:
+    return not cue.text[at:].strip()
+
+
+def _end_of(lines: list[str], text: str) -> int:
+    """Where these lines end if the text starts with them, else 0."""
+    at = 0
+    for line in lines:
+        at = len(text) - len(text[at:].lstrip())
+        if not text.startswith(line, at):
+            return 0
+        at += len(line)
+    return at
