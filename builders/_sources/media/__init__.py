@@ -1,0 +1,6 @@
+"""Video, audio and images, as a player shows them. PyAV and Pillow are imported on first use."""
+
+from shardkit.builders._sources.media.image import read_image
+from shardkit.builders._sources.media.media import Media, open_media, read_audio
+
+__all__ = ["Media", "open_media", "read_audio", "read_image"]

@@ -1,0 +1,151 @@
+"""Decoding an audio stream to one gapless mono signal on the player's clock."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardkit._errors import InputError, require
+from shardkit.builders._sources.media.container import Container, damaged
+from shardkit.builders._sources.media.header import Header
+from shardkit.builders._sources.media.limits import MAX_SAMPLE_RATE, MAX_SILENCE_S, MIN_SAMPLE_RATE, check_duration
+
+if TYPE_CHECKING:
+    from av import AudioFrame
+
+Samples = NDArray[np.float32]
+Block = tuple[int, Samples]  # with its rate
+
+_BLOCK_SAMPLES = 2**16
+_JITTER_S = 0.04  # timestamps of sound files wander by up to half of this, most of all for Vorbis
+_RESTART_S = 1.0  # a longer step back is a second file joined to the first, and no overlap
+_MAX_BAD_PACKETS = 8  # tags and junk around MP3 frames fail as a packet or two
+# ITU-R BS.775's mono downmix. Channels not named here are surrounds.
+_WEIGHTS = {"FL": 0.5**0.5, "FR": 0.5**0.5, "FC": 1.0, "LFE": 0.0, "LFE2": 0.0}
+_SURROUND_WEIGHT = 0.5
+
+
+class Track:
+    """Samples at the places that their timestamps give: gaps become silence, and overlaps are cut.
+
+    Packets gather in FFmpeg's FIFO, so that NumPy is called once a block and not once a packet.
+    """
+
+    def __init__(self, header: Header, channel: int | None) -> None:
+        self.end_s = 0.0
+        self._header, self._channel = header, channel
+        self._av = require("av", "build")
+        self._fifo = self._av.AudioFifo()
+        self._origin_s = header.origin_s
+        self._silence_s = 0.0
+        self._to_cut = 0
+
+    def blocks(self, container: Container, stream: Any) -> Iterator[Block]:
+        tick_s = float(stream.time_base)
+        # Beside a picture, the first sample is placed exactly. Alone, it is where the clock starts.
+        jitter_s = _JITTER_S if self._header.video is None else 0.0
+        for frame in self._frames(container, stream):
+            pts, rate = frame.pts, frame.sample_rate
+            if not MIN_SAMPLE_RATE <= rate <= MAX_SAMPLE_RATE:
+                detail = f"{rate} Hz; the limits are {MIN_SAMPLE_RATE} and {MAX_SAMPLE_RATE}"
+                raise InputError(self._header.name, "unsupported sample rate", detail)
+            if pts is not None and abs(late_s := pts * tick_s - self._origin_s - self.end_s) > jitter_s:
+                yield from self._drain()
+                yield from self._step(late_s, rate)
+            jitter_s = _JITTER_S
+            frame.pts = None  # or the FIFO insists on timestamps that are exact to the sample
+            try:
+                self._fifo.write(frame)
+            except ValueError:  # the rate or the channels changed
+                yield from self._drain()
+                self._fifo = self._av.AudioFifo()
+                self._fifo.write(frame)
+            self.end_s += frame.samples / rate
+            if self._fifo.samples >= _BLOCK_SAMPLES:
+                yield from self._drain()
+        yield from self._drain()
+
+    def _frames(self, container: Container, stream: Any) -> Iterator[AudioFrame]:
+        decode = stream.codec_context.decode
+        failures = 0
+        for packet in container.packets(stream.index):
+            try:
+                yield from decode(packet)
+            except self._av.FFmpegError:
+                failures += 1
+                if failures > _MAX_BAD_PACKETS:
+                    raise damaged(container.name, f"its audio cannot be decoded at {self.end_s:.1f} s") from None
+        yield from decode(None)
+        if failures and not self.end_s:
+            raise damaged(container.name, "none of its audio can be decoded")
+
+    def _step(self, late_s: float, rate: int) -> Iterator[Block]:
+        """Bring the signal to a frame that is this much later than its end."""
+        if late_s < -_RESTART_S and self.end_s > 0:
+            self._origin_s += late_s
+            return
+        count = round(late_s * rate)
+        self.end_s += count / rate
+        self._silence_s += max(late_s, 0)
+        if self._silence_s > MAX_SILENCE_S:
+            detail = f"{self._silence_s / 60:,.0f} minutes are missing; the limit is {MAX_SILENCE_S // 60}"
+            raise InputError(self._header.name, "gaps in the audio too long", detail)
+        count -= self._to_cut
+        self._to_cut = max(-count, 0)
+        for start in range(0, count, _BLOCK_SAMPLES):
+            yield rate, np.zeros(min(count - start, _BLOCK_SAMPLES), np.float32)
+
+    def _drain(self) -> Iterator[Block]:
+        frame = self._fifo.read()
+        if frame is None:
+            return
+        check_duration(self._header.name, self.end_s)
+        cut = min(self._to_cut, frame.samples)
+        self._to_cut -= cut
+        if cut < frame.samples:
+            yield frame.sample_rate, _mono(self._header.name, frame, self._channel)[cut:]
+
+
+def _mono(name: str, frame: AudioFrame, channel: int | None) -> Samples:
+    names = [each.name for each in frame.layout.channels]
+    if channel is not None and not 0 <= channel < len(names):
+        raise InputError(name, "no such audio channel", f"channel {channel} of {len(names)}, counting from 0")
+    planes = frame.to_ndarray()
+    if not frame.format.is_planar:
+        planes = planes.reshape(-1, len(names)).T
+    if planes.dtype == np.uint8:
+        planes = (planes ^ 0x80).view(np.int8)
+    full_scale = 1.0 if planes.dtype.kind == "f" else 2.0 ** (8 * planes.itemsize - 1)
+
+    if channel is not None:
+        weights = {channel: 1.0}
+    elif len(names) <= 2:
+        weights = dict.fromkeys(range(len(names)), 1.0)
+    else:
+        weights = {i: _WEIGHTS.get(each, _SURROUND_WEIGHT) for i, each in enumerate(names)}
+    total = (sum(weights.values()) or 1.0) * full_scale
+    mono = np.zeros(frame.samples, np.float32)
+    with np.errstate(all="ignore"):
+        for i, weight in weights.items():
+            mono += np.multiply(planes[i], weight / total, dtype=np.float32)
+    if not np.isfinite(mono).all():
+        raise damaged(name, "its audio has samples that are not numbers")
+    return mono
+
+
+def resample(blocks: Iterable[Block], rate: int) -> Iterator[Samples]:
+    av = require("av", "build")
+    for source_rate, run in itertools.groupby(blocks, key=lambda block: block[0]):
+        if source_rate == rate:
+            yield from (samples for _, samples in run)
+            continue
+        resampler = av.AudioResampler("flt", "mono", rate, threads=1)
+        for _, samples in run:
+            frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
+            frame.sample_rate = source_rate
+            yield from (out.to_ndarray()[0] for out in resampler.resample(frame))
+        yield from (out.to_ndarray()[0] for out in resampler.resample(None))

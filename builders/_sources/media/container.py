@@ -1,0 +1,127 @@
+"""One pass of FFmpeg over a file's bytes, with no access to anything else."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, BinaryIO, Self
+
+from shardkit._errors import InputError, require
+from shardkit.builders._sources.input import File
+from shardkit.builders._sources.media.limits import MAX_FRAME_PIXELS
+from shardkit.builders._sources.media.truncation import check_whole
+
+if TYPE_CHECKING:
+    from av.container import InputContainer
+
+# Formats that hold their own data. FFmpeg's others include playlists, which name files and addresses to open.
+_FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,ogg,asf,mxf,nut,ivf,wav,w64,aiff,caf,au,flac,mp3,aac,ac3,eac3,amr,wv,ape"
+_CONFINED = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
+_PLAYLIST_MARKS = (b"#extm3u", b"ffconcat", b"<mpd", b"[playlist]", b"<asx", b"\nm=video", b"\nm=audio")
+DECODER_OPTIONS = {"threads": "1", "max_pixels": str(MAX_FRAME_PIXELS)}
+
+
+class _Bytes:
+    """The stream that FFmpeg reads. A failure is kept for later, since FFmpeg may take one for the end of the file."""
+
+    def __init__(self, raw: BinaryIO, file: File) -> None:
+        self.name = "input" + PurePosixPath(file.name).suffix.lower()  # a hint at the format, and nothing to open
+        self.failure: Exception | None = None
+        self._raw, self._size, self._at = raw, file.size, 0
+
+    def read_at(self, offset: int, count: int) -> bytes:
+        if offset >= self._size or self.failure:
+            return b""
+        try:
+            self._raw.seek(offset)
+            return self._raw.read(count)
+        except Exception as error:
+            self.failure = error
+            return b""
+
+    def read(self, count: int) -> bytes:
+        data = self.read_at(self._at, count)
+        self._at += len(data)
+        return data
+
+    def seek(self, offset: int, whence: int) -> int:
+        offset += {os.SEEK_CUR: self._at, os.SEEK_END: self._size}.get(whence, 0)
+        if offset < 0:
+            return -1
+        self._at = offset
+        return offset
+
+    def tell(self) -> int:
+        return self._at
+
+
+class Container:
+    """An open file. Leaving its `with` block closes it, and turns FFmpeg's errors into InputErrors."""
+
+    def __init__(self, file: File, raw: BinaryIO, options: dict[str, str] = DECODER_OPTIONS) -> None:
+        """`raw` stays the caller's, and containers may share it. `options` go to the decoders that probe streams."""
+        self.name = file.name
+        self._av = require("av", "build")
+        self._bytes = _Bytes(raw, file)
+        try:
+            check_whole(file.name, self._bytes.read_at, file.size)
+            self.input: InputContainer = self._av.open(
+                self._bytes, "r", options=options, container_options=_CONFINED, metadata_errors="replace"
+            )
+        except self._av.FFmpegError as error:
+            raise self._not_media(error) from None
+        finally:
+            self._raise_read_failure()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.input.close()
+        if not isinstance(error, GeneratorExit):
+            self._raise_read_failure()
+        if isinstance(error, self._av.FFmpegError):
+            raise damaged(self.name, error.strerror) from None
+
+    def stream(self, index: int) -> Any:
+        """A stream whose decoder is open, on one thread."""
+        stream = self.input.streams[index]
+        if stream.codec_context is None:
+            raise InputError(self.name, "unsupported codec", f"FFmpeg cannot decode its {stream.type}; re-encode it")
+        stream.codec_context.thread_count = 1
+        stream.codec_context.options = dict(DECODER_OPTIONS)
+        stream.codec_context.open()
+        return stream
+
+    def packets(self, index: int | None = None) -> Iterator[Any]:
+        """The packets of one stream, or of all, in the file's order."""
+        streams = list(self.input.streams)
+        if index is not None:
+            for other in streams[:index] + streams[index + 1 :]:
+                other.discard = self._av.stream.Discard.all
+            streams = [streams[index]]
+        for packet in self.input.demux(streams):
+            if packet.size:  # an empty one would tell a decoder that the stream has ended
+                yield packet
+        self._raise_read_failure()
+
+    def _raise_read_failure(self) -> None:
+        failure = self._bytes.failure
+        if isinstance(failure, OSError):
+            raise InputError(self.name, "cannot be read", failure.strerror or str(failure)) from None
+        if failure:
+            raise failure from None
+
+    def _not_media(self, error: Any) -> InputError:
+        head = self._bytes.read_at(0, 4096).lower()
+        if not head:
+            return InputError(self.name, "empty file", "fetch or export it again")
+        if any(mark in head for mark in _PLAYLIST_MARKS):
+            return InputError(self.name, "a playlist", "what it names is never opened; give the media files themselves")
+        return InputError(self.name, "not a media file", f"FFmpeg finds no video or audio format: {error.strerror}")
+
+
+def damaged(name: str, detail: str) -> InputError:
+    return InputError(name, "damaged", f"{detail}; fetch or export it again")

@@ -1,0 +1,69 @@
+"""What a file says of itself: which streams a player takes, where its clock starts, and how long it runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from shardkit.builders._sources.media.container import Container
+from shardkit.builders._sources.media.limits import check_duration
+
+# FFmpeg works out the duration of these from the bit rate, the size or the last bytes, and can be far off.
+_NO_STATED_DURATION = {"mp3", "aac", "ac3", "eac3", "amr", "mpeg", "mpegts", "avi"}
+_MAX_PRIMING_S = 0.5
+
+
+@dataclass(frozen=True)
+class Header:
+    """`video` and `audio` are stream indices. `origin_s` is the timestamp at which a player's clock shows 0."""
+
+    name: str
+    format: str
+    video: int | None
+    audio: int | None
+    origin_s: float
+    stated_s: float | None
+
+    def falls_short(self, end_s: float) -> bool:
+        """Whether data that ends at this time of the player's clock is less than the file promises."""
+        # FLAC counts its samples. Elsewhere, sound files state up to a second or so too much.
+        slack_s = 0.001 if self.format == "flac" else 2.0
+        # Some formats count their duration from timestamp 0, and some from the first frame.
+        return self.stated_s is not None and end_s + max(self.origin_s, 0) + slack_s < self.stated_s
+
+
+def read_header(container: Container) -> Header:
+    source = container.input
+    format_name = source.format.name.partition(",")[0]
+    pictures = [s for s in source.streams.video if not has_role(s, "attached_pic", "timed_thumbnails")]
+    # The largest picture of a broadcast may belong to another programme than its first sound.
+    video = min(pictures, key=lambda s: _video_rank(s, by_size=format_name != "mpegts"), default=None)
+    audio = min(source.streams.audio, key=_audio_rank, default=None)
+
+    origin_s = (source.start_time or 0) / 1e6
+    if -_MAX_PRIMING_S < origin_s < 0:  # an encoder's run-up, which is not played
+        origin_s = 0.0
+    stated_s = source.duration / 1e6 if source.duration and source.duration > 0 else None
+    # Matroska has no durations for streams, unless FFmpeg made them up.
+    guessed = format_name == "matroska" and any(s.duration for s in (video, audio) if s is not None)
+    if guessed or format_name in _NO_STATED_DURATION:
+        stated_s = None
+    if stated_s is not None:
+        check_duration(container.name, stated_s - max(origin_s, 0))
+    video_index, audio_index = (None if s is None else s.index for s in (video, audio))
+    return Header(container.name, format_name, video_index, audio_index, origin_s, stated_s)
+
+
+def has_role(stream: Any, *roles: str) -> bool:
+    return any(stream.disposition & type(stream.disposition)[role] for role in roles)
+
+
+def _video_rank(stream: Any, by_size: bool) -> tuple[bool, bool, bool, int]:
+    decoder = stream.codec_context
+    pixels = decoder.width * decoder.height if decoder and by_size else 0
+    return decoder is None, stream.frames == 1, not has_role(stream, "default"), -pixels
+
+
+def _audio_rank(stream: Any) -> tuple[bool, bool, bool]:
+    playable = stream.codec_context is not None and stream.codec_context.sample_rate > 0
+    return not playable, not has_role(stream, "default"), has_role(stream, "comment", "visual_impaired")

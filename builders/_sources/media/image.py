@@ -1,0 +1,73 @@
+"""Still images, as a viewer shows them."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from typing import TYPE_CHECKING, BinaryIO
+
+from shardkit._errors import InputError, require
+from shardkit.builders._sources.input import File
+from shardkit.builders._sources.media.container import damaged
+from shardkit.builders._sources.media.limits import MAX_IMAGE_PIXELS, check_picture
+from shardkit.builders._sources.media.truncation import cut_short
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+# Pillow knows many more, and for some of them it starts other programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
+_EXIF_ORIENTATION = 0x0112
+_UPRIGHT = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE", 6: "ROTATE_270",
+            7: "TRANSVERSE", 8: "ROTATE_90"}  # fmt: skip
+
+
+def read_image(source: File | bytes, name: str = "image") -> Image:
+    """The first picture in RGB, upright, and over white where it is transparent. `name` is for bytes."""
+    if isinstance(source, bytes):
+        return _read(io.BytesIO(source), name)
+    with source.open() as stream:
+        return _read(stream, source.name)
+
+
+def _read(stream: BinaryIO, name: str) -> Image:
+    pillow = require("PIL.Image", "build")
+    pillow.init()
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of odd metadata, and of sizes that are checked here
+            image = pillow.open(stream, formats=[each for each in _FORMATS if each in pillow.OPEN])
+            check_picture(name, image.width, image.height, MAX_IMAGE_PIXELS)
+            image.load()
+            turn = _upright_turn(image)
+            image = _rgb(image)
+    except pillow.UnidentifiedImageError:
+        raise InputError(
+            name, "not an image", f"it is none of {', '.join(_FORMATS)}, or its header is damaged"
+        ) from None
+    except pillow.DecompressionBombError:
+        detail = f"the limit is {MAX_IMAGE_PIXELS / 1e6:.0f} million pixels, so scale it down"
+        raise InputError(name, "picture too large", detail) from None
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError, TypeError, IndexError) as error:
+        raise (cut_short if "truncated" in str(error).lower() else damaged)(name, str(error)) from None
+    return image.transpose(pillow.Transpose[turn]) if turn else image
+
+
+def _upright_turn(image: Image) -> str | None:
+    try:
+        return _UPRIGHT.get(image.getexif().get(_EXIF_ORIENTATION, 1))
+    except Exception:  # broken EXIF raises all kinds, and viewers still show the picture
+        return None
+
+
+def _rgb(image: Image) -> Image:
+    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip at 255
+        image = image.convert("I").point(lambda value: value / 257 + 0.5).convert("L")
+    elif image.mode == "F":
+        image = image.point(lambda value: value * 255 + 0.5).convert("L")
+    if not image.has_transparency_data:
+        return image if image.mode == "RGB" else image.convert("RGB")
+    if image.mode != "RGBA":
+        image = image.convert("RGBA")
+    page: Image = require("PIL.Image", "build").new("RGB", image.size, "white")
+    page.paste(image, mask=image)
+    return page

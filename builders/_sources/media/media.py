@@ -1,0 +1,147 @@
+"""A video or audio file, on the clock of a player."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from shardkit._errors import InputError
+from shardkit.builders._sources.input import File
+from shardkit.builders._sources.media.audio import Samples, Track, resample
+from shardkit.builders._sources.media.container import Container, damaged
+from shardkit.builders._sources.media.header import read_header
+from shardkit.builders._sources.media.limits import MAX_FRAME_PIXELS, MAX_WHOLE_SAMPLES, check_picture
+from shardkit.builders._sources.media.picture import Fit, Pixels, Screen
+from shardkit.builders._sources.media.subtitles import Cue, choose_track, read_cues
+from shardkit.builders._sources.media.timeline import Timeline, scan
+from shardkit.builders._sources.media.truncation import cut_short
+from shardkit.builders._sources.media.video import pick_frames, play_frames
+
+_NEAR_ZERO_S = 0.1
+
+
+class Media:
+    """Time 0 is where the earliest stream starts, as in a player; subtitles count from there too.
+
+    Each call of `frames`, `audio` or `subtitles` is a pass of its own, so they may be mixed freely.
+    A fault of the file is an InputError, raised at the latest by the pass that meets it.
+    """
+
+    def __init__(self, file: File) -> None:
+        self._file = file
+        with ExitStack() as stack:
+            self._raw = stack.enter_context(file.open())
+            self._open = stack
+            self._unread: Container | None = None
+            first = self._unread = self._container()
+            self._header = read_header(first)
+            self.has_video = self._header.video is not None
+            self.has_audio = self._header.audio is not None
+            decoder = None if self._header.audio is None else first.input.streams[self._header.audio].codec_context
+            self.sample_rate: int = getattr(decoder, "sample_rate", 0)
+            self._open = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._open.close()
+
+    @property
+    def duration_s(self) -> float:
+        """What the file states. If it states none, or an ambiguous one, its packets are read to find out."""
+        if self._header.stated_s is not None and abs(self._header.origin_s) < _NEAR_ZERO_S:
+            return self._header.stated_s
+        return self._timeline.end_s
+
+    def frames(self, times_s: Sequence[float], tolerance_s: float = 0.0, fit: Fit | None = None) -> Iterator[Pixels]:
+        """The picture on screen at each time, as uint8 [H, W, 3], all of one size. Times must not fall.
+
+        Before the first frame it is the first, and after the last the last. A key frame within `tolerance_s` is
+        taken instead, which is far cheaper. `fit` maps the displayed (height, width) to the size to convert to.
+        """
+        index = self._header.video
+        if index is None:
+            raise InputError(self._file.name, "no video", "it has no video stream")
+        times = np.asarray(times_s, np.float64)
+        if not np.isfinite(times).all() or (np.diff(times) < 0).any():
+            raise ValueError("frame times must be finite and in order")
+        if not len(times):
+            return
+        timeline, done = self._timeline, 0
+        with self._container() as container:
+            self._check_picture(container, index)
+            stream = container.stream(index)
+            screen = Screen(self._file.name, stream, fit)
+            for frame in pick_frames(container, stream, self._header, timeline, times, tolerance_s):
+                done += 1
+                yield screen.show(frame)
+        if done < len(times):
+            with self._container() as container:
+                for frame in play_frames(container, container.stream(index), self._header, times[done:]):
+                    yield screen.show(frame)
+
+    def audio(self, rate: int, channel: int | None = None) -> Iterator[Samples]:
+        """Blocks of one gapless mono float32 signal, from time 0 to where the audio ends. `None` mixes down."""
+        if self._header.audio is None:
+            raise InputError(self._file.name, "no audio", "it has no audio stream")
+        track = Track(self._header, channel)
+        with self._container() as container:
+            yield from resample(track.blocks(container, container.stream(self._header.audio)), rate)
+        # Audio may end before the picture does, which only all the streams together can tell.
+        if self._header.falls_short(track.end_s) and self._timeline and not self.has_video:
+            detail = f"it states {self._header.stated_s:.2f} s, and its audio ends at {track.end_s:.2f} s"
+            raise cut_short(self._file.name, detail)
+        if track.end_s <= 0:
+            raise InputError(self._file.name, "no audio", "its audio stream is empty")
+
+    def subtitles(self, language: str | None = None) -> list[Cue]:
+        """(start_s, end_s, text) of the best text track, or [] if there is none. The text has ASS markup."""
+        container = self._container()
+        index = choose_track(container, language)
+        if index is None:
+            self._unread = container
+            return []
+        with container:
+            return read_cues(container, container.stream(index), self._header)
+
+    @cached_property
+    def _timeline(self) -> Timeline:
+        with self._container() as container:
+            return scan(container, self._header)
+
+    def _container(self) -> Container:
+        """One that stands at the start of the file."""
+        container, self._unread = self._unread, None
+        if container is None:
+            container = Container(self._file, self._raw)
+            self._open.callback(container.input.close)
+        return container
+
+    def _check_picture(self, container: Container, index: int) -> None:
+        decoder = container.input.streams.video[0].codec_context
+        if decoder is not None:
+            check_picture(self._file.name, decoder.width, decoder.height, MAX_FRAME_PIXELS)
+
+
+def open_media(file: File) -> Media:
+    """Read a file's header. Use the result in a `with` block."""
+    return Media(file)
+
+
+def read_audio(file: File, rate: int | None, channel: int | None = None) -> tuple[Samples, int]:
+    """All of a file's audio as mono float32 at `rate`, or at its own if that is None, and its own rate."""
+    with open_media(file) as media:
+        if media.has_audio and not media.sample_rate:
+            raise damaged(file.name, "its audio has no sample rate")
+        data = bytearray()  # it grows in place, where joining blocks would need the memory twice
+        for block in media.audio(rate or media.sample_rate, channel):
+            data += block.data
+            if len(data) > 4 * MAX_WHOLE_SAMPLES:
+                minutes = MAX_WHOLE_SAMPLES / (rate or media.sample_rate) / 60
+                raise InputError(file.name, "too long", f"a clip may have {minutes:.0f} minutes, so split it")
+        return np.frombuffer(data, np.float32), media.sample_rate
