@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,11 +20,20 @@ _LONGEST_WORD = 100
 _LEAD_S = 0.04
 _TAIL_S = 0.08
 _PAUSE_S = 0.2
+_CLEAR_SHARE = 0.7
+
+
+class Heard(NamedTuple):
+    """clear: the model would have spelled the word much like this unprompted. Any text can be forced onto any audio."""
+
+    start_s: float
+    end_s: float
+    clear: bool
 
 
 def align(
     name: str, audio: Iterable[Samples], texts: Sequence[str], near_s: Sequence[tuple[float, float]] | None = None
-) -> list[tuple[float, float] | None]:
+) -> list[Heard | None]:
     """The start and end of each word; None if it is not heard, or cannot be spelled in the model's letters.
 
     near_s: each word's rough times, in order.
@@ -37,16 +46,17 @@ def align(
     vocabulary = dict(tokenizer.get_vocab())
     separator = vocabulary.pop(tokenizer.word_delimiter_token, None)
     spellings = {index: letters for index, text in enumerate(texts) if (letters := spell(text, vocabulary))}
-    spans: list[tuple[float, float] | None] = [None] * len(texts)
+    spans: list[Heard | None] = [None] * len(texts)
     if spellings:
         indices, allowed = np.array(list(spellings)), None
         if near_s is not None:
             allowed = ((np.array(near_s)[indices] + (-_CUE_SLACK_S, _CUE_SLACK_S)) / frame_s).astype(np.int64)
         search = Search(list(spellings.values()), tokenizer.pad_token_id, separator)
-        frames = search.word_frames(_logits(model, processor, audio), allowed)
+        frames, agreement = search.word_frames(_logits(model, processor, audio), allowed)
         heard = frames[:, 0] >= 0
-        for index, (start_s, end_s) in zip(indices[heard], _widened(frames[heard] * frame_s).tolist(), strict=True):
-            spans[index] = (start_s, end_s)
+        edges_s = _widened(frames[heard] * frame_s).tolist()
+        for index, (start_s, end_s), share in zip(indices[heard], edges_s, agreement[heard].tolist(), strict=True):
+            spans[index] = Heard(start_s, end_s, share >= _CLEAR_SHARE)
     return spans
 
 

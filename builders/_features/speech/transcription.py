@@ -15,6 +15,7 @@ _WINDOW = 30 * RATE
 _CUT_WITHIN = 6 * RATE
 _HOP = RATE // 10
 _SILENT_PEAK = 1e-3
+_LONGEST_TOKEN_S = 3.0
 # Whisper's own tests for a window without speech, and for text that goes round in circles.
 _NO_SPEECH = 0.6
 _UNSURE_LOG_PROBABILITY = -1.0
@@ -35,7 +36,7 @@ def transcribe(name: str, audio: Iterable[Samples], language: str | None = None)
         if len(text) > _LOOP_COMPRESSION * len(zlib.compress(text)):
             yield None
         else:
-            yield [(text, start / RATE + start_s, start / RATE + end_s) for text, start_s, end_s in pieces]
+            yield [(text, round(start / RATE + a, 3), round(start / RATE + b, 3)) for text, a, b in pieces]
 
 
 def _options(name: str, config: Any, language: str | None) -> dict[str, Any]:
@@ -76,7 +77,14 @@ def _listen(model: Any, processor: Any, samples: Samples, options: dict[str, Any
             no_speech_threshold=_NO_SPEECH,
             logprob_threshold=_UNSURE_LOG_PROBABILITY,
         )
-    return [piece for segment in result["segments"][0] for piece in _pieces(segment, processor.tokenizer)]
+    segments = (list(_pieces(segment, processor.tokenizer)) for segment in result["segments"][0])
+    return [piece for pieces in segments if not _is_invented(pieces) for piece in pieces]
+
+
+def _is_invented(pieces: list[Piece]) -> bool:
+    """Given noise or music, Whisper thanks us for watching. Such words take no time, or an age."""
+    durations_s = [end_s - start_s for text, start_s, end_s in pieces if any(map(str.isalnum, text))]
+    return 2 * sum(0 < duration_s < _LONGEST_TOKEN_S for duration_s in durations_s) <= len(durations_s)
 
 
 def _pieces(segment: dict[str, Any], tokenizer: Any) -> Iterator[Piece]:

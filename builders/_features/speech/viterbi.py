@@ -30,11 +30,13 @@ _NEVER = -1e9
 class _Block(NamedTuple):
     """steps: for each frame and state of the band, how many states back its best predecessor lies.
     entry: where the band's first state came from before the first frame.
+    likeliest: each frame's best label.
     """
 
     low: int
     entry: int
     steps: NDArray[np.uint16]
+    likeliest: Indices
 
 
 class Search:
@@ -50,15 +52,17 @@ class Search:
         self._leap[3::2][letters[1:] != letters[:-1]] = 0
         self._quiet = [blank] if separator is None else [blank, separator]
 
-    def word_frames(self, chunks: Iterable[Scores], allowed: Indices | None = None) -> Indices:
-        """Each word's first frame and the one after its last, or -1 twice if it is not heard.
+    def word_frames(self, chunks: Iterable[Scores], allowed: Indices | None = None) -> tuple[Indices, Scores]:
+        """Each word's first frame and the one after its last, or -1 twice if it is skipped; and the share of its
+        letters that the model would have written there by itself.
 
         chunks: logits, [frames, labels] each.
         allowed: for each word, about the first and last frame at which it may lie; both never decrease.
         """
         found = np.full((len(self._junctions) - 1, 2), -1)
+        agreed = np.zeros(len(self._labels), np.float32)
         at = reached = 0
-        for path in self._paths(chunks, allowed):
+        for path, likeliest in self._paths(chunks, allowed):
             # A stretch that was settled early can turn out to have run ahead.
             onward = np.maximum.accumulate(np.maximum(path, reached))
             frames = np.flatnonzero((path % 2 == 1) & (path == onward))
@@ -66,24 +70,25 @@ class Search:
             new, first = np.unique(words, return_index=True)
             found[new, 0] = np.where(found[new, 0] < 0, at + frames[first], found[new, 0])
             np.maximum.at(found[:, 1], words, at + frames + 1)
+            agreed[path[frames][self._labels[path[frames]] == likeliest[frames]]] = 1
             at, reached = at + len(path), int(onward[-1])
-        return found
+        return found, 2 * np.add.reduceat(agreed, self._junctions[:-1]) / np.diff(self._junctions)
 
-    def _paths(self, chunks: Iterable[Scores], allowed: Indices | None) -> Iterator[Indices]:
-        """The state of each frame, a block at a time."""
+    def _paths(self, chunks: Iterable[Scores], allowed: Indices | None) -> Iterator[tuple[Indices, Indices]]:
+        """The state and the best label of each frame, a block at a time."""
         held: deque[_Block] = deque()
         low, scores, at = 0, np.zeros(1, np.float32), 0
         for costs in self._costs(chunks):
             new_low, high = self._band(low, low + int(scores.argmax()), allowed, at, at + len(costs))
             scores, entry = _shifted(scores, low, new_low, high)
             low, at = new_low, at + len(costs)
-            held.append(_Block(low, entry, self._advance(scores, low, costs)))
+            held.append(_Block(low, entry, self._advance(scores, low, costs), costs.argmax(1)))
             if len(held) == _HELD_BLOCKS + _HELD_BLOCKS // 2:
                 for path in _trace(held, low + int(scores.argmax()))[: _HELD_BLOCKS // 2]:
-                    held.popleft()
-                    yield path
+                    yield path, held.popleft().likeliest
         # Words after the last state are skipped, and cost as much as any others.
-        yield from _trace(held, low + int((scores + _SKIPPED_STATE * np.arange(len(scores))).argmax()))
+        for path in _trace(held, low + int((scores + _SKIPPED_STATE * np.arange(len(scores))).argmax())):
+            yield path, held.popleft().likeliest
 
     def _costs(self, chunks: Iterable[Scores]) -> Iterator[Scores]:
         for logits in chunks:
@@ -141,7 +146,7 @@ def _shifted(scores: Scores, low: int, new_low: int, high: int) -> tuple[Scores,
 
 def _trace(blocks: Sequence[_Block], state: int) -> list[Indices]:
     paths = []
-    for low, entry, steps in reversed(blocks):
+    for low, entry, steps, _ in reversed(blocks):
         path = np.empty(len(steps), np.int64)
         for frame in range(len(steps) - 1, -1, -1):
             path[frame] = state

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from shardkit._errors import InputError
 from shardkit.builders._sources.input import File, Input
 from shardkit.builders._sources.languages import is_language, primary_language, same_tag
+from shardkit.builders._sources.media import open_media
 from shardkit.builders._sources.transcripts import formats
 from shardkit.builders._sources.transcripts.info import stored_info
 from shardkit.builders._sources.transcripts.markup import ass_cue
@@ -129,14 +130,12 @@ def _check_language(name: str, tag: str | None, language: str | None) -> None:
 
 
 def _embedded(item: Input, language: str | None, passed: list[InputError]) -> Transcript | None:
-    from shardkit.builders._sources.media import open_media
-
     try:
         with open_media(item.file) as media:
             events = media.subtitles(language)
         if events:
-            parsed = Parsed("embedded", (ass_cue(*event) for event in events), captions=True)
-            return make_transcript(f"{item.name} (subtitle track)", lambda: parsed)
+            cues = (ass_cue(max(start_s, 0.0), end_s, text) for start_s, end_s, text in events if end_s >= 0)
+            return make_transcript(f"{item.name} (subtitle track)", lambda: Parsed("embedded", cues, captions=True))
     except InputError as error:
         passed.append(error)
     return None
