@@ -1,17 +1,21 @@
 """What a recipe asks for, and what it is handed."""
 
+import io
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 from shardkit._errors import InputError
+from shardkit._storage import Store, is_url
 from shardkit._units import format_size
 
 VIDEO = frozenset({".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".flv", ".mpg", ".mpeg",
                    ".ogv", ".wmv", ".3gp"})  # fmt: skip
 AUDIO = frozenset({".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".aac", ".aif", ".aiff", ".wma", ".mka"})
 IMAGE = frozenset({".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"})
-TRANSCRIPT = frozenset({".vtt", ".srt", ".ass", ".ssa", ".json", ".json3", ".srv3", ".textgrid", ".ctm", ".lab", ".txt"})
+TRANSCRIPT = frozenset(
+    {".vtt", ".srt", ".ass", ".ssa", ".json", ".json3", ".srv3", ".textgrid", ".ctm", ".lab", ".txt"}
+)
 
 
 @dataclass(frozen=True)
@@ -22,25 +26,40 @@ class Accepts:
     sidecars: files that belong to the media file of the same name.
     corpora: files that hold many records, also when compressed (.gz, .zst). Large ones come in parts.
     columns: the columns of a manifest that has no header, in order.
+    linked: a manifest's columns that name further files. Their cells arrive as Files.
     """
 
     media: frozenset[str] = frozenset()
     sidecars: frozenset[str] = frozenset()
     corpora: frozenset[str] = frozenset()
     columns: tuple[str, ...] = ("path",)
+    linked: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class File:
-    """Bytes on disk, in object storage, or `offset` bytes into a tar. `name` is relative, and is for messages."""
+    """Bytes on disk, in object storage, or `offset` bytes into a tar. `name` is relative, and is for messages.
+
+    data: the bytes themselves, where they cannot be reached again, as in a compressed tar or a table's cell.
+    """
 
     name: str
     location: str
     size: int
     offset: int | None = None
+    data: bytes | None = field(default=None, repr=False)
 
     def open(self) -> BinaryIO:
         """A seekable stream of just these bytes."""
+        if self.data is not None:
+            return io.BytesIO(self.data)
+        if self.offset is None:
+            return self._open_whole(self.size)
+        return io.BufferedReader(_Stretch(self._open_whole(self.offset + self.size), self.offset, self.size))
+
+    def _open_whole(self, size: int) -> BinaryIO:
+        if is_url(self.location):
+            return Store(self.location).open("", size)
         try:
             return open(self.location, "rb")
         except OSError as error:
@@ -51,7 +70,41 @@ class File:
         if self.size > limit:
             raise InputError(self.name, "too large", f"{format_size(self.size)}; the limit is {format_size(limit)}")
         with self.open() as stream:
-            return stream.read(limit)
+            return stream.read(self.size)
+
+
+class _Stretch(io.RawIOBase):
+    """A range of a stream, which it owns."""
+
+    def __init__(self, stream: BinaryIO, offset: int, size: int) -> None:
+        self._stream, self._offset, self._size, self._position = stream, offset, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._size)[whence]
+        if position < 0:
+            raise OSError(f"cannot seek to {position}")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        wanted = min(len(buffer), self._size - self._position)
+        if wanted <= 0:
+            return 0
+        self._stream.seek(self._offset + self._position)
+        data = self._stream.read(wanted)
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def close(self) -> None:
+        self._stream.close()
+        super().close()
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +112,7 @@ class Input:
     """One media file with what belongs to it, or one part of a corpus.
 
     name: unique in a build, and the same wherever the inputs are moved. It seeds the input's draws.
+    file: has a name of its own, which the parts of a corpus share, as do a manifest's rows about one file.
     columns: its manifest row, without `path`. A `transcript` cell arrives as the only transcript among the sidecars.
     part: (index, count) for a part of a corpus.
     """

@@ -1,0 +1,146 @@
+"""Records of Parquet and Arrow files."""
+
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from shardkit._errors import InputError, require
+from shardkit._storage import is_url
+from shardkit._units import format_size
+from shardkit.builders._sources.compression import FREE_BYTES, MAX_EXPANSION
+from shardkit.builders._sources.input import File
+
+ARROW = frozenset({".arrow", ".feather"})
+COLUMNAR = ARROW | {".parquet"}
+_BATCH_BYTES = 8_000_000
+_TEXT_TYPE = re.compile(r"(dictionary<values=)?(large_)?string")
+
+Record = tuple[int, dict[str, Any]]
+
+
+def row_groups(file: File) -> int:
+    with _explained(file, "Parquet"), file.open() as stream:
+        return int(_open_parquet(stream).num_row_groups)
+
+
+def parquet_text_columns(file: File) -> list[str]:
+    with _explained(file, "Parquet"), file.open() as stream:
+        schema = _open_parquet(stream).schema_arrow
+        return [field.name for field in schema if _TEXT_TYPE.match(str(field.type))]
+
+
+def parquet_records(
+    file: File, part: tuple[int, int] = (0, 1), columns: Collection[str] | None = None, arrays: bool = True
+) -> Iterator[Record]:
+    """(row number, record) for one part's row groups. With `arrays`, lists of numbers are NumPy arrays."""
+    with _explained(file, "Parquet"), file.open() as stream:
+        table = _open_parquet(stream)
+        names = _chosen(table.schema_arrow.names, columns)
+        first, end = (edge * table.num_row_groups // part[1] for edge in (part[0], part[0] + 1))
+        position = sum(table.metadata.row_group(index).num_rows for index in range(first))
+        for index in range(first, end):
+            group = table.metadata.row_group(index)
+            if group.total_byte_size > max(8 * FREE_BYTES, MAX_EXPANSION * file.size):
+                raise InputError(file.name, "expands too much", f"a row group has {format_size(group.total_byte_size)}")
+            rows = min(max(1, _BATCH_BYTES * group.num_rows // max(1, group.total_byte_size)), 1024)
+            for batch in table.iter_batches(rows, [index], names, use_threads=False):
+                yield from _records(batch, names, position, arrays)
+                position += batch.num_rows
+
+
+def arrow_records(
+    file: File, part: tuple[int, int] = (0, 1), columns: Collection[str] | None = None, arrays: bool = True
+) -> Iterator[Record]:
+    """As parquet_records, for Arrow's file and stream formats. Mapping a local file makes skipping batches free."""
+    pyarrow = require("pyarrow", "build")
+    local = file.data is None and file.offset is None and not is_url(file.location)
+    with _explained(file, "Arrow"), file.open() as stream:
+        source = pyarrow.memory_map(f"/dev/fd/{stream.fileno()}") if local else pyarrow.PythonFile(stream, "r")
+        position = 0
+        for share, batch in _arrow_batches(source, file.size):
+            owner = min(int(share * part[1]), part[1] - 1)
+            if owner > part[0]:
+                return
+            if owner == part[0]:
+                batch.validate(full=True)
+                names = _chosen(batch.schema.names, columns)
+                for row in range(0, batch.num_rows, 1024):
+                    yield from _records(batch.slice(row, 1024), names, position + row, arrays)
+            position += batch.num_rows
+
+
+def _arrow_batches(source: Any, size: int) -> Iterator[tuple[float, Any]]:
+    """Each batch, after the share of the file that comes before it."""
+    ipc = require("pyarrow.ipc", "build")
+    options = ipc.IpcReadOptions(use_threads=False)
+    indexed = source.read(6) == b"ARROW1"
+    source.seek(0)
+    if indexed:
+        reader = ipc.open_file(source, options=options)
+        for index in range(reader.num_record_batches):
+            yield index / reader.num_record_batches, reader.get_batch(index)
+    else:
+        offset = 0
+        for batch in ipc.open_stream(source, options=options):
+            yield offset / size, batch
+            offset = source.tell()
+
+
+def _open_parquet(stream: Any) -> Any:
+    return require("pyarrow.parquet", "build").ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+
+
+@contextmanager
+def _explained(file: File, kind: str) -> Iterator[None]:
+    pyarrow = require("pyarrow", "build")
+    try:
+        yield
+    except (pyarrow.ArrowException, OSError, ValueError, OverflowError, KeyError, MemoryError) as error:
+        raise InputError(file.name, f"not a valid {kind} file", str(error).partition("\n")[0][:200]) from None
+
+
+def _chosen(names: list[str], columns: Collection[str] | None) -> list[str]:
+    """If no column is wanted, all are given, so that the recipe can say which ones the file has."""
+    return [name for name in names if columns is not None and name in columns] or names
+
+
+def _records(batch: Any, names: list[str], position: int, arrays: bool) -> Iterator[Record]:
+    columns = [_cells(batch.column(name)) if arrays else batch.column(name).to_pylist() for name in names]
+    return enumerate((dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)), position)
+
+
+def _cells(column: Any) -> list[Any]:
+    pyarrow = require("pyarrow", "build")
+    if isinstance(column, pyarrow.ExtensionArray):  # Hugging Face's Array2D and the like
+        column = column.storage
+    if isinstance(column, pyarrow.StructArray) and column.type.num_fields and not column.null_count:
+        keys, rows = [field.name for field in column.type], zip(*map(_cells, column.flatten()), strict=True)
+        return [dict(zip(keys, row, strict=True)) for row in rows]
+    levels, values = [], column
+    while isinstance(values, pyarrow.ListArray | pyarrow.LargeListArray | pyarrow.FixedSizeListArray):
+        if isinstance(values, pyarrow.MapArray) or (levels and values.null_count):
+            break
+        lengths = values.value_lengths().fill_null(0).to_numpy()
+        levels.append(np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]))
+        values = values.flatten()
+    numeric = pyarrow.types.is_integer(values.type) or pyarrow.types.is_floating(values.type)
+    if not levels or not numeric or values.null_count:
+        return list(column.to_pylist())
+    flat, present = values.to_numpy(), column.is_valid().to_pylist()
+    return [_array(flat, levels, row) if present[row] else None for row in range(len(column))]
+
+
+def _array(flat: Any, levels: list[Any], row: int) -> Any:
+    """One row's nested lists as an array or, if their lengths differ, as a list of arrays."""
+    first, end = low, high = levels[0][row : row + 2].tolist()
+    shape = [high - low]
+    for offsets in levels[1:]:
+        lengths = np.diff(offsets[low : high + 1])
+        if (lengths != lengths[:1]).any():
+            return [_array(flat, levels[1:], inner) for inner in range(first, end)]
+        shape.append(int(lengths.max(initial=0)))
+        low, high = offsets[low], offsets[high]
+    return flat[low:high].reshape(shape).copy()  # a view would keep the whole batch alive, and be read-only

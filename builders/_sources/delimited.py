@@ -1,0 +1,97 @@
+"""Rows of CSV, TSV and their kin.
+
+Python's csv module lets one stray quote swallow the rows after it, and TSV corpora are full of stray quotes. Here a
+row is read with quoting only if that gives a well-formed row of the right width, and otherwise as it stands.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+
+from shardkit.builders._sources.text_lines import Line
+
+MAX_ROW_SPAN_BYTES = 1_000_000  # from a row's first line to its last, where quoted cells hold line ends
+HEAD_LINES = 50  # how far down a header may be
+_DELIMITERS = {".csv": ",;\t|", ".tsv": "\t,;|"}
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """width: cells in a row, or None for any. literal: quotes are text, unless they enclose doubled quotes."""
+
+    delimiter: str
+    width: int | None = None
+    literal: bool = False
+
+
+def delimiters(suffix: str) -> str:
+    """Those that a file with this suffix may use, the likeliest first."""
+    return _DELIMITERS.get(suffix, "\t|,;")
+
+
+def read_rows(lines: Iterator[Line], dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
+    """(position, cells) of each row that is not blank. Empty cells past the dialect's width are removed."""
+    delimiter, width = dialect.delimiter, dialect.width
+    blank, ahead = f" \t{delimiter}\x1a", list[Line]()
+    while line := (ahead.pop() if ahead else next(lines, None)):
+        position, text = line
+        if not text.strip(blank):
+            continue
+        cells = text.split(delimiter)
+        if '"' in text and not (dialect.literal and len(cells) == width and '""' not in text):
+            more = _rest_of_row(line, lines, ahead, delimiter) if text.count('"') % 2 else []
+            quoted = _unquote("\n".join([text, *(rest for _, rest in more)]), delimiter)
+            if quoted is not None and (_fits(quoted, width) or not (more or _fits(cells, width))):
+                cells = quoted
+                if not any(cells):
+                    continue
+            else:
+                ahead.extend(reversed(more))
+        if width is not None and len(cells) > width and _fits(cells, width):
+            del cells[width:]
+        yield position, cells
+
+
+def _fits(cells: list[str], width: int | None) -> bool:
+    return width is None or (len(cells) >= width and not "".join(cells[width:]).strip())
+
+
+def _rest_of_row(first: Line, lines: Iterator[Line], ahead: list[Line], delimiter: str) -> list[Line]:
+    """The lines up to the one that closes the quote which `first` opens, if it opens one."""
+    more: list[Line] = []
+    if _unquote(first[1] + '"', delimiter) is not None:
+        while line := (ahead.pop() if ahead else next(lines, None)):
+            more.append(line)
+            if line[1].count('"') % 2 or line[0] - first[0] > MAX_ROW_SPAN_BYTES:
+                break
+    return more
+
+
+def _unquote(text: str, delimiter: str) -> list[str] | None:
+    row, cell = _patterns(delimiter)
+    if not row.fullmatch(text):
+        return None
+    return [plain or quoted.replace('""', '"') for quoted, plain in cell.findall(text + delimiter)]
+
+
+@cache
+def _patterns(delimiter: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    end = re.escape(delimiter)
+    cell = rf'(?> *+"((?:[^"]++|"")*+)" *+|(?! *+")([^{end}\n]*+))'
+    bare = cell.replace('"((', '"(?:(').replace(")([", ")(?:[")  # Python 3.11 mishandles groups in a possessive repeat
+    return re.compile(rf"{bare}(?:{end}{bare})*+"), re.compile(cell + end)
+
+
+def head_rows(head: list[Line], delimiter: str) -> list[tuple[int, list[str]]]:
+    """The first rows of a table whose layout is not yet known, with spaces around cells removed."""
+    rows = read_rows(iter(head), Dialect(delimiter))
+    return [(position, [cell.strip() for cell in cells]) for position, cells in rows]
+
+
+def column_names(header: list[str]) -> list[str]:
+    """Distinct names for a header's cells, without the empty ones that spreadsheets add at the end."""
+    names: dict[str, None] = {}
+    for index, name in enumerate(header[: max((i + 1 for i, name in enumerate(header) if name), default=0)]):
+        names[name if name and name not in names else f"{name or 'column'}_{index + 1}"] = None
+    return list(names)

@@ -1,0 +1,6 @@
+"""From the folders, files, patterns, manifests and tars that a user names to a sorted list of sources."""
+
+from shardkit.builders._sources.finding.search import Found, find
+from shardkit.builders._sources.finding.sources import Source
+
+__all__ = ["Found", "Source", "find"]

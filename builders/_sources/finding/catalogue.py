@@ -1,0 +1,96 @@
+"""The sources found so far. Each file is taken once, and at the end each gets a name of its own."""
+
+from operator import attrgetter
+
+from shardkit._errors import InputError
+from shardkit.builders._sources.columnar import ARROW, row_groups
+from shardkit.builders._sources.compression import split_suffix
+from shardkit.builders._sources.finding.names import distinct
+from shardkit.builders._sources.finding.sidecars import pair
+from shardkit.builders._sources.finding.sources import CorpusSource, MediaSource, Source
+from shardkit.builders._sources.finding.tree import Folder, Tree
+from shardkit.builders._sources.input import Accepts, File
+
+PART_BYTES = 4_000_000
+_LINES = frozenset({".txt", ".text", ".md", ".jsonl", ".ndjson", ".json", ".csv", ".tsv"})
+
+
+class Catalogue:
+    def __init__(self, accepts: Accepts, encoding: str | None) -> None:
+        self.accepts, self.encoding, self.tree = accepts, encoding, Tree()
+        self.skipped: list[InputError] = []
+        self.linked: set[str] = set()  # the locations of transcripts and other files that tables name
+        self.current: list[Source] = []  # the sources of the argument that is being searched
+        self._taken: dict[Folder, dict[str, Source | None]] = {}
+        self._pairs: dict[Folder, dict[str, list[str]]] = {}
+        self._repeats: dict[int, tuple[MediaSource, dict[str, MediaSource]]] = {}
+        self._headers: dict[tuple[str, ...], tuple[str, ...]] = {}
+
+    def taken(self, folder: Folder) -> dict[str, Source | None]:
+        """The files of a folder that have been dealt with, and their sources."""
+        if folder not in self._taken:
+            self._taken[folder] = {}
+        return self._taken[folder]
+
+    def pairs(self, folder: Folder) -> dict[str, list[str]]:
+        if folder not in self._pairs:
+            self._pairs[folder] = pair(folder.files(), self.accepts) if self.accepts.sidecars else {}
+        return self._pairs[folder]
+
+    def shared(self, header: tuple[str, ...]) -> tuple[str, ...]:
+        return self._headers.setdefault(header, header)
+
+    def add(self, folder: Folder, source: Source) -> None:
+        self.taken(folder)[source.filename] = source
+        self.current.append(source)
+
+    def add_media(self, folder: Folder, filename: str, name: str, size: int) -> MediaSource:
+        source = MediaSource(name, size, folder.location, filename)
+        if sidecars := self.pairs(folder).get(filename):
+            source.sidecars = tuple([(sidecar, folder.size(sidecar) or 0) for sidecar in sidecars])
+        self.add(folder, source)
+        return source
+
+    def add_repeat(self, first: MediaSource, again: MediaSource) -> bool:
+        """Add another row about the same file, unless it says the same as an earlier one."""
+        _, rows = self._repeats.setdefault(id(first), (first, {_content(first): first}))
+        return rows.setdefault(_content(again), again) is again
+
+    def finish(self, groups: list[list[Source]]) -> list[Source]:
+        """All sources, sorted. Where names clash, that of the earlier argument stays, so adding one renames nothing."""
+        used: set[str] = set()
+        sources: list[Source] = []
+        for group in groups:
+            for source in group:
+                if source.name in used:
+                    source.name = distinct(source.name, source.folder + source.filename, used)
+                used.add(source.name)
+                if isinstance(source, CorpusSource):
+                    sources += self._parts(source)
+                else:
+                    sources.append(source)
+        for first, rows in self._repeats.values():
+            for number, again in enumerate(list(rows.values())[1:], 2):
+                again.name, again.repeat = f"{first.name}#{number}", number
+                sources.append(again)
+        sources.sort(key=attrgetter("name"))
+        return sources
+
+    def _parts(self, source: CorpusSource) -> list[CorpusSource]:
+        suffix, compressed = split_suffix(source.name)
+        count = max(1, round(source.size / PART_BYTES))
+        if compressed or count == 1:
+            return [source]
+        if suffix == ".parquet":
+            try:
+                groups = row_groups(File(source.name, source.folder + source.filename, source.size))
+            except InputError:  # the build reports it
+                groups = 1
+            return source.cut(max(1, min(count, groups)))
+        if suffix in ARROW:  # a stream is entered in the middle by skipping, which is free only on disk
+            return source.cut(count if source.folder.startswith("/") else 1)
+        return source.cut(count if suffix in _LINES or suffix not in self.accepts.corpora else 1)
+
+
+def _content(source: MediaSource) -> str:
+    return repr((dict(zip(source.header, source.cells, strict=True)), source.transcript))

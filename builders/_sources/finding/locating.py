@@ -1,0 +1,112 @@
+"""Where the files that a table names are."""
+
+import posixpath
+from functools import cached_property
+from typing import NamedTuple
+from urllib.parse import quote
+
+from shardkit._storage import DeniedError, is_url
+from shardkit.builders._sources.finding.names import WEB, clean, loose, readable, suffix_of
+from shardkit.builders._sources.finding.tree import Folder, Tree, split_path
+
+# Where LJSpeech, Common Voice, ESC-50 and others keep the files that their tables name without a folder.
+_USUAL_FOLDERS = ("wavs", "wav", "clips", "audio", "images", "Images", "videos", "../audio", "../images")
+
+
+class Located(NamedTuple):
+    folder: Folder
+    filename: str
+    size: int
+    name: str
+
+
+class Locator:
+    """Looks beside the table, then in the working directory, then in the usual folders.
+
+    within: for a table that was only found in a folder, where any address that it names must lie.
+    """
+
+    def __init__(self, tree: Tree, home: Folder, table: str, media: frozenset[str], within: str = "") -> None:
+        self._tree, self._home, self._media, self._within = tree, home, media, within
+        self._is_local, self._is_web = home.location.startswith("/"), home.location.startswith(WEB)
+        self._split = table.partition(".")[0].rpartition("_")[2]  # COCO's captions_val2017.json
+        self._places: dict[str, list[tuple[Folder, str]]] = {}
+        self._spellings: dict[Folder, dict[str, str]] = {}
+
+    def exists(self, cell: str) -> bool:
+        if "." not in cell and (self._is_web or is_url(cell)):
+            return False
+        return self.locate(cell) is not None
+
+    def locate(self, cell: str) -> Located | None:
+        if "://" in cell and is_url(cell):
+            return self._at_address(cell)
+        cut = cell.rfind("/") + 1
+        folders, filename = cell[:cut], cell[cut:]
+        places = self._places.get(folders) or self._places_of(folders)
+        spelled = quote(filename) if self._is_web else filename
+        for folder, prefix in places if filename else ():
+            if (size := folder.size(spelled)) is not None:
+                return Located(folder, spelled, size, prefix + clean(filename))
+        for folder, prefix in places:
+            actual = self._spelling(folder).get(loose(filename))
+            if actual and (size := folder.size(actual)) is not None:
+                return Located(folder, actual, size, prefix + clean(actual))
+        return self.locate(cell.replace("\\", "/")) if "\\" in cell else None
+
+    def _at_address(self, url: str) -> Located | None:
+        if not url.startswith(self._within) or not url.lower().startswith(self._schemes):
+            return None
+        base, rest = self._tree.root(url)
+        folders, filename = split_path(base, rest)
+        folder = base.descend(folders)
+        try:
+            size = folder.size(filename) if filename else None
+        except DeniedError:
+            return None
+        name = self._prefix(folder) + clean(folder.label(filename))
+        return None if size is None else Located(folder, filename, size, name)
+
+    @cached_property
+    def _schemes(self) -> tuple[str, ...]:
+        """A table from elsewhere may not name this machine's files."""
+        return (*WEB, "s3://", "gs://", *["file://"] * self._is_local)
+
+    def _places_of(self, folders: str) -> list[tuple[Folder, str]]:
+        """The folders that this part of a path may mean, each with what its files' names begin with."""
+        if folders.startswith("/"):
+            found = [self._tree.root(folders)[0].descend(folders)] if self._is_local else []
+            places = [(folder, self._prefix(folder)) for folder in found]
+        else:
+            places = [(self._home.descend(quote(folders) if self._is_web else folders), _as_prefix(folders))]
+            if self._is_local and (folder := self._tree.working.descend(folders)).exists():
+                inside = folder.location.startswith(self._home.location)
+                places.append((folder, self._prefix(folder) if inside else _as_prefix(folders)))
+            for usual in self._usual:
+                if (folder := self._home.descend(f"{usual}/{folders}")).exists():
+                    places.append((folder, _as_prefix(f"{usual}/{folders}")))
+        self._places[folders] = places
+        return places
+
+    @cached_property
+    def _usual(self) -> list[str]:
+        names = (*_USUAL_FOLDERS, self._split, f"../{self._split}")
+        return [name for name in names if self._split and self._home.descend(name).exists()]
+
+    def _prefix(self, folder: Folder) -> str:
+        """For an absolute path: relative to the table or, so that a move changes nothing, just its last folder."""
+        if folder.location.startswith(self._home.location):
+            return clean(readable(folder.location).removeprefix(readable(self._home.location)))
+        return "" if folder.parent is folder else clean(readable(folder.location).split("/")[-2]) + "/"
+
+    def _spelling(self, folder: Folder) -> dict[str, str]:
+        """A folder's files by loose name, and its media also by name without suffix."""
+        if folder not in self._spellings:
+            files = list(folder.files())[::-1]
+            stems = {loose(name.rpartition(".")[0]): name for name in files if suffix_of(name) in self._media}
+            self._spellings[folder] = stems | {loose(name): name for name in files}
+        return self._spellings[folder]
+
+
+def _as_prefix(folders: str) -> str:
+    return "".join(f"{clean(part)}/" for part in posixpath.normpath(folders).split("/") if part not in (".", ".."))

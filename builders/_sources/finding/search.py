@@ -1,0 +1,233 @@
+"""Decides what each named or found file is: media, a sidecar, a tar, a manifest, a corpus or none of these."""
+
+import gc
+import os
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from shardkit._errors import InputError, ShardkitError, UsageError
+from shardkit.builders._sources.compression import split_suffix
+from shardkit.builders._sources.decoding import check_encoding
+from shardkit.builders._sources.finding.catalogue import Catalogue
+from shardkit.builders._sources.finding.listed import Table
+from shardkit.builders._sources.finding.manifests import MAYBE_TABLES, TABLES
+from shardkit.builders._sources.finding.names import clean, is_hidden, readable, suffix_of
+from shardkit.builders._sources.finding.patterns import Match, expand, is_dataset
+from shardkit.builders._sources.finding.sources import CorpusSource, Source, TarSource
+from shardkit.builders._sources.finding.tree import Folder
+from shardkit.builders._sources.input import AUDIO, IMAGE, VIDEO, Accepts, File
+from shardkit.builders._sources.json_records import read_document
+
+_UNFINISHED = re.compile(r"\.(part(-Frag\d+(\.part)?)?|crdownload|temp\.\w+)$")
+_TABLE_NAME = re.compile(r"metadata|labels|captions|manifest|annotations|filelist", re.IGNORECASE)
+_BESIDE_SHARDS = re.compile(r"(.*?)(?:\.parquet|_stats\.json)|sizes\.json")
+_NOT_TEXT = VIDEO | AUDIO | IMAGE | {".tar", ".zip", ".pdf", ".npy", ".npz", ".pt", ".bin", ".tfrecord", ".xlsx"}
+
+
+@dataclass(frozen=True)
+class Found:
+    """sources: sorted by name. skipped: files that looked relevant but are not used, with the reason."""
+
+    sources: Sequence[Source]
+    skipped: list[InputError]
+
+
+def find(specs: Sequence[str], accepts: Accepts, encoding: str | None = None) -> Found:
+    """Opens tables, and no media or tar. Raises if an argument names nothing, or if there is no input at all."""
+    if encoding:
+        check_encoding(encoding)
+    collecting = gc.isenabled()
+    gc.disable()  # a million new objects set off many full collections, which find nothing
+    try:
+        found = _Search(accepts, encoding).run([os.fspath(spec) for spec in specs])
+    finally:
+        if collecting:
+            gc.enable()
+    if not found.sources:
+        where = ", ".join(clean(readable(os.fspath(spec))) for spec in specs[:3]) or "an empty list"
+        why = "".join(f"; {error}" for error in found.skipped[:3])
+        raise ShardkitError(f"found no input in {where}{why}. This recipe reads {_kinds(accepts)}")
+    return found
+
+
+def _kinds(accepts: Accepts) -> str:
+    return " ".join(sorted(accepts.media | accepts.corpora)) + (", manifests and tars" if accepts.media else "")
+
+
+class _Search:
+    def __init__(self, accepts: Accepts, encoding: str | None) -> None:
+        self._accepts, self._catalogue = accepts, Catalogue(accepts, encoding)
+        self._walked: set[Folder] = set()
+        self._sidecars: dict[Folder, set[str]] = {}
+        self._unused: list[tuple[str, InputError]] = []  # by location, since a table may yet name one
+
+    def run(self, specs: list[str]) -> Found:
+        catalogue = self._catalogue
+        matches = [expand(spec, catalogue.tree, catalogue.skipped) for spec in specs]
+        groups: list[list[Source]] = [[] for _ in specs]
+        # Manifests go first, and then folders, so that a file which is named twice gets its cells.
+        for step in (self._add_manifests, self._add_folders, self._add_files):
+            for group, found in zip(groups, matches, strict=True):
+                catalogue.current = group
+                step(found)
+        skipped = catalogue.skipped + [error for location, error in self._unused if location not in catalogue.linked]
+        return Found(catalogue.finish(groups), sorted(skipped, key=lambda error: error.name))
+
+    def _add_manifests(self, matches: list[Match]) -> None:
+        for folder, filename, name in matches if self._accepts.media else ():
+            if not filename or split_suffix(name)[0] not in TABLES | MAYBE_TABLES:
+                continue
+            if filename in self._catalogue.taken(folder) or self._is_companion(folder, filename):
+                continue
+            try:
+                table = Table(self._catalogue, folder, _file(folder, filename, name))
+            except InputError:
+                if split_suffix(name)[0] in TABLES:
+                    raise
+                continue
+            if table.names_media:
+                self._catalogue.taken(folder)[filename] = None
+                table.add_inputs()
+
+    def _add_files(self, matches: list[Match]) -> None:
+        for folder, filename, name in matches:
+            if filename and filename not in self._catalogue.taken(folder):
+                if suffix_of(name) in self._accepts.media and not _UNFINISHED.search(name):
+                    self._add_media(folder, filename, clean(name))
+                elif not self._is_companion(folder, filename):
+                    self._add_other(folder, filename, clean(name), named=True)
+
+    def _add_folders(self, matches: list[Match]) -> None:
+        for root, filename, prefix in matches:
+            if not filename:
+                self._add_folder(root, clean(prefix))
+
+    def _add_folder(self, root: Folder, root_prefix: str) -> None:
+        start, others = len(self._catalogue.current), list[Match]()
+        for folder, prefix, filenames in self._walk(root, root_prefix):
+            taken = self._catalogue.taken(folder)
+            for filename in filenames:
+                if filename[0] == "." or filename in taken:
+                    continue
+                if suffix_of(filename) in self._accepts.media and not (
+                    ".temp." in filename and _UNFINISHED.search(filename)
+                ):
+                    self._add_media(folder, filename, prefix + clean(filename))
+                elif not self._is_companion(folder, filename):
+                    others.append(Match(folder, filename, prefix + clean(filename)))
+        own = {id(source) for source in self._catalogue.current[start:]} if others else set()
+        for folder, filename, name in others:
+            if not self._describes(root, Match(folder, filename, name), own):
+                self._add_other(folder, filename, name, named=False)
+
+    def _walk(self, root: Folder, root_prefix: str) -> Iterator[tuple[Folder, str, Iterable[str]]]:
+        """Links come last, so that a folder which has a name of its own goes by it."""
+        waiting = deque([(root, root_prefix)])
+        while waiting:
+            folder, prefix = waiting.pop()
+            if folder in self._walked:
+                continue
+            self._walked.add(folder)
+            try:
+                if is_dataset(folder):
+                    if not prefix:
+                        raise UsageError(f"{clean(folder.location)} is a built dataset; name the files it came from")
+                    continue
+                files, folders = self._contents(folder, prefix)
+            except InputError as error:
+                self._catalogue.skipped.append(InputError(prefix or clean(folder.location), error.reason, error.detail))
+                continue
+            yield folder, prefix, files
+            for name in reversed([name for name in folders if not is_hidden(name)]):
+                child = folder.descend(name)
+                is_link = child.location != f"{folder.location}{name}/"
+                (waiting.appendleft if is_link else waiting.append)((child, f"{prefix}{clean(name)}/"))
+
+    def _contents(self, folder: Folder, prefix: str) -> tuple[Iterable[str], Iterable[str]]:
+        """A folder's files and folders or, of a Hugging Face dataset, those that hold its training rows."""
+        files, folders = folder.listing()
+        if "dataset_dict.json" in files:
+            for name in sorted(set(folders) - {"train"}) if "train" in folders else ():
+                advice = "only train is taken; name this folder too to add it"
+                self._unused.append((folder.location + name, InputError(prefix + clean(name), "another split", advice)))
+            return (), ["train"] if "train" in folders else folders
+        if "state.json" in files and "dataset_info.json" in files:
+            state = read_document(_file(folder, "state.json", prefix + "state.json"), None)
+            try:
+                listed = {entry["filename"] for entry in state["_data_files"]}
+            except (TypeError, KeyError):
+                return files, folders
+            for name in sorted(map(str, listed.difference(files))):
+                self._catalogue.skipped.append(InputError(prefix + clean(name), "not found", "state.json names it"))
+            return [name for name in files if name in listed], ()
+        return files, folders
+
+    def _is_companion(self, folder: Folder, filename: str) -> bool:
+        """Whether a file is some media file's sidecar, or a downloader's record of a shard."""
+        if suffix_of(filename) in self._accepts.sidecars:
+            if folder not in self._sidecars:
+                self._sidecars[folder] = {name for names in self._catalogue.pairs(folder).values() for name in names}
+            if filename in self._sidecars[folder]:
+                return True
+        record = _BESIDE_SHARDS.fullmatch(filename)
+        if record is None or not self._accepts.media:
+            return False
+        return record[0].endswith(".json") or any(folder.size(record[1] + end) for end in (".tar", "_stats.json"))
+
+    def _add_media(self, folder: Folder, filename: str, name: str) -> None:
+        if (size := self._size(folder, filename, name)) is not None:
+            self._catalogue.add_media(folder, filename, name, size)
+
+    def _describes(self, root: Folder, match: Match, own: set[int]) -> bool:
+        """If a file that was found is a table about the media found with it, give them its cells."""
+        folder, filename, name = match
+        suffix = split_suffix(filename)[0]
+        if not own or not (suffix in TABLES or (suffix in MAYBE_TABLES and _TABLE_NAME.search(filename))):
+            return False
+        try:
+            table = Table(self._catalogue, folder, _file(*match), root)
+            if table.names_media:
+                table.describe_inputs(own)
+        except InputError as error:
+            self._catalogue.skipped.append(InputError(name, error.reason, error.detail))
+            return True
+        return table.names_media
+
+    def _add_other(self, folder: Folder, filename: str, name: str, named: bool) -> None:
+        accepts, (suffix, _) = self._accepts, split_suffix(name)
+        self._catalogue.taken(folder)[filename] = None
+        is_text = named and ".txt" in accepts.corpora and not accepts.media and suffix not in _NOT_TEXT  # train.en
+        if _UNFINISHED.search(filename):
+            why = "unfinished download", "finish or delete it"
+        elif suffix == ".tar" and accepts.media:
+            if (size := self._size(folder, filename, name)) is not None:
+                self._catalogue.add(folder, TarSource(name, size, folder.location, filename, accepts))
+            return
+        elif suffix in accepts.corpora or is_text:
+            if (size := self._size(folder, filename, name)) is not None:
+                self._catalogue.add(folder, CorpusSource(name, size, folder.location, filename, size))
+            return
+        elif suffix in accepts.sidecars:
+            why = "belongs to no media file", "give it the name of one, as in clip.mp4 and clip.en" + suffix
+        elif accepts.media and (suffix in TABLES or (named and suffix in MAYBE_TABLES)):
+            why = "names no media file" + " that is here" * (not named), "a manifest needs a column named path"
+        elif named or (suffix in (".zip", ".arrow") and accepts.media):
+            why = "not a kind of file that this recipe reads", ""
+        else:
+            return
+        self._unused.append((folder.location + filename, InputError(name, *why)))
+
+    def _size(self, folder: Folder, filename: str, name: str) -> int | None:
+        size = folder.size(filename)
+        if size is None:
+            self._catalogue.skipped.append(InputError(name, "cannot be read", "it is a broken link, or not a file"))
+        return size
+
+
+def _file(folder: Folder, filename: str, name: str) -> File:
+    size = folder.size(filename)
+    if size is None:
+        raise InputError(clean(name), "cannot be read", "it is a broken link, or not a file")
+    return File(clean(name), folder.location + filename, size)

@@ -1,0 +1,92 @@
+"""What a plan holds for each file. There may be millions, so they share what they can and derive the rest."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from shardkit._errors import InputError
+from shardkit._format.hashing import name_hash
+from shardkit.builders._sources.finding.names import clean
+from shardkit.builders._sources.finding.tars import tar_inputs
+from shardkit.builders._sources.input import Accepts, File, Input
+
+
+@dataclass(slots=True)
+class Source:
+    """One file, or one part of a corpus. Its location is `folder` followed by `filename`."""
+
+    name: str
+    size: int
+    folder: str
+    filename: str
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with the names, sizes or cells of all that belongs to it, and not when it is moved or touched."""
+        return f"{name_hash(self.name, self.size, *self._details()):016x}"
+
+    def inputs(self) -> Iterator[Input | InputError]:
+        raise NotImplementedError
+
+    def _details(self) -> tuple[object, ...]:
+        return ()
+
+
+@dataclass(slots=True)
+class MediaSource(Source):
+    """sidecars: (file name, size) of those in its folder. transcript: the one that a manifest names.
+    repeat: which of a manifest's rows about this file it is, from 1."""
+
+    sidecars: tuple[tuple[str, int], ...] = ()
+    header: tuple[str, ...] = ()
+    cells: tuple[Any, ...] = ()
+    transcript: File | None = None
+    repeat: int = 1
+
+    def inputs(self) -> Iterator[Input]:
+        name = self.name.removesuffix(f"#{self.repeat}") if self.repeat > 1 else self.name
+        prefix = name[: name.rfind("/") + 1]
+        sidecars = [File(prefix + clean(filename), self.folder + filename, size) for filename, size in self.sidecars]
+        if self.transcript:
+            sidecars.insert(0, self.transcript)
+        columns = dict(zip(self.header, self.cells, strict=True))
+        yield Input(self.name, File(name, self.folder + self.filename, self.size), tuple(sidecars), columns)
+
+    def _details(self) -> tuple[object, ...]:
+        sidecars = [(clean(filename), size) for filename, size in self.sidecars]
+        cells = [(c.name, c.size) if isinstance(c, File) else c for c in (*self.cells, self.transcript)]
+        return sidecars, self.header, cells
+
+
+@dataclass(slots=True)
+class CorpusSource(Source):
+    """`size` is this part's share of `file_size`."""
+
+    file_size: int
+    part: tuple[int, int] = (0, 1)
+
+    def cut(self, count: int) -> list["CorpusSource"]:
+        if count == 1:
+            return [self]
+        edges = [index * self.size // count for index in range(count + 1)]
+        return [
+            CorpusSource(
+                f"{self.name}#{i:06d}", edges[i + 1] - edges[i], self.folder, self.filename, self.size, (i, count)
+            )
+            for i in range(count)
+        ]
+
+    def inputs(self) -> Iterator[Input]:
+        name = self.name.rpartition("#")[0] if self.part[1] > 1 else self.name
+        yield Input(self.name, File(name, self.folder + self.filename, self.file_size), part=self.part)
+
+    def _details(self) -> tuple[object, ...]:
+        return self.file_size, self.part
+
+
+@dataclass(slots=True)
+class TarSource(Source):
+    accepts: Accepts
+
+    def inputs(self) -> Iterator[Input | InputError]:
+        return tar_inputs(File(self.name, self.folder + self.filename, self.size), self.accepts)

@@ -1,0 +1,116 @@
+"""The inputs in a tar, such as a WebDataset shard."""
+
+import tarfile
+from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any, BinaryIO
+
+from shardkit._errors import InputError
+from shardkit._units import format_size
+from shardkit.builders._sources.compression import open_expanded
+from shardkit.builders._sources.finding.names import clean, is_hidden, suffix_of
+from shardkit.builders._sources.finding.sidecars import pair
+from shardkit.builders._sources.input import Accepts, File, Input
+
+MAX_HELD_BYTES = 500_000_000  # of one member of a compressed tar, which has to be held in memory
+_MAX_HEADER_BYTES = 1_000_000
+
+
+class _Header(tarfile.TarInfo):
+    """tarfile takes a damaged header, or a cut between two members, for the end of the archive."""
+
+    @classmethod
+    def frombuf(cls, buf: Any, encoding: str, errors: str) -> Any:
+        return cls._checked(super().frombuf, buf, encoding, errors)
+
+    @classmethod
+    def _frombuf(cls, buf: Any, encoding: str, errors: str, **options: Any) -> Any:  # what newer Pythons call
+        return cls._checked(super()._frombuf, buf, encoding, errors, **options)  # type: ignore[misc]
+
+    @staticmethod
+    def _checked(parse: Any, buf: bytes, *arguments: Any, **options: Any) -> Any:
+        if len(buf) < tarfile.BLOCKSIZE:
+            raise tarfile.ReadError("it ends early")
+        try:
+            header = parse(buf, *arguments, **options)
+        except tarfile.HeaderError:
+            if any(buf):
+                raise tarfile.ReadError("a header is not valid") from None
+            raise
+        if header.size < 0 or (not header.isreg() and header.size > _MAX_HEADER_BYTES):
+            raise tarfile.ReadError("a header has an impossible size")
+        return header
+
+
+def tar_inputs(file: File, accepts: Accepts) -> Iterator[Input | InputError]:
+    """In the tar's order. What comes before any damage is still given."""
+    faults: list[InputError] = []
+    names: Counter[str] = Counter()
+    try:
+        with open_expanded(file) as stream:
+            members = _members(file, stream, accepts, faults)
+            # Only WebDataset's rule, that a sample's files lie together, lets a compressed tar stream.
+            for _, group in groupby(members, (lambda _: ("", "")) if stream.seekable() else _sample_key):
+                yield from _paired(list(group), accepts, names)
+    except InputError as error:
+        faults.append(error)
+    if not names and not faults:
+        faults.append(InputError(file.name, "holds no input", f"this recipe reads {' '.join(sorted(accepts.media))}"))
+    yield from faults
+
+
+def _sample_key(member: File) -> tuple[str, str]:
+    folder, _, filename = member.name.rpartition("/")
+    return folder, filename.partition(".")[0].lower()
+
+
+def _members(file: File, stream: BinaryIO, accepts: Accepts, faults: list[InputError]) -> Iterator[File]:
+    seekable, wanted, last = stream.seekable(), accepts.media | accepts.sidecars, "its start"
+    mode: Any = "r:" if seekable else "r|"
+    try:
+        with tarfile.open(None, mode, stream, tarinfo=_Header, encoding="utf-8") as tar:
+            while member := tar.next():
+                tar.members.clear()  # type: ignore[attr-defined]
+                parts = [part for part in member.name.split("/") if part not in ("", ".", "..")]
+                last = clean("/".join(parts))
+                if member.isdir() or suffix_of(last) not in wanted or any(map(is_hidden, parts)):
+                    continue
+                name = f"{file.name}/{last}"
+                if not member.isreg() or member.issparse():
+                    faults.append(InputError(name, "is a link or a sparse file in a tar", "pack it with tar -h"))
+                elif seekable:
+                    if member.offset_data + member.size > file.size:
+                        raise tarfile.ReadError("it ends early")
+                    yield File(name, file.location, member.size, member.offset_data)
+                elif member.size > MAX_HELD_BYTES:
+                    limit = f"the limit in a compressed tar is {format_size(MAX_HELD_BYTES)}; decompress the tar"
+                    faults.append(InputError(name, "too large", limit))
+                elif content := tar.extractfile(member):
+                    yield File(name, file.location, member.size, data=content.read())
+    except (tarfile.TarError, OSError, ValueError, OverflowError, IndexError, RecursionError) as error:
+        faults.append(InputError(file.name, "damaged or cut tar", f"{error}, at or after {last}"))
+    except InputError as error:
+        faults.append(error)
+
+
+def _paired(members: list[File], accepts: Accepts, names: Counter[str]) -> Iterator[Input | InputError]:
+    folders: dict[str, dict[str, File]] = {}
+    for member in members:
+        folder, _, filename = member.name.rpartition("/")
+        folders.setdefault(folder, {})[filename] = member
+    pairs = {folder: pair(sorted(files), accepts) for folder, files in folders.items()}
+    used = {f"{folder}/{name}" for folder, found in pairs.items() for group in found.values() for name in group}
+    repeated = {name for name, count in Counter(member.name for member in members).items() if count > 1}
+    for member in members:
+        folder, _, filename = member.name.rpartition("/")
+        if suffix_of(filename) not in accepts.media:
+            if member.name not in used:
+                yield InputError(member.name, "belongs to no media file", "none of that name is beside it in the tar")
+            continue
+        names[member.name] += 1
+        if member.name in repeated or names[member.name] > 1:
+            name = f"{member.name}#{names[member.name]}"
+            yield InputError(name, "is in the tar more than once", "give each sample a key of its own")
+        else:
+            yield Input(member.name, member, tuple(folders[folder][name] for name in pairs[folder].get(filename, ())))

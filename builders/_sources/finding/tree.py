@@ -1,0 +1,188 @@
+"""Folders on disk, in object storage and on the web, behind one interface. Each is listed at most once."""
+
+import os
+import stat
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cached_property
+
+from shardkit._errors import InputError
+from shardkit._storage import DeniedError, MissingObjectError, Store, is_url
+from shardkit.builders._sources.finding.names import WEB, readable
+
+_PROBES_BEFORE_LISTING = 20  # one listing answers for a thousand files, but a bucket may hold billions
+
+
+class Folder:
+    """One object for each real folder, however it is reached. `location` ends in a slash."""
+
+    def __init__(self, location: str, parent: "Folder | None") -> None:
+        self.location = location
+        self.parent = parent or self
+        self._below: dict[str, Folder] = {}
+
+    def descend(self, path: str) -> "Folder":
+        """The folder at a relative path. It need not exist."""
+        if path not in self._below:
+            folder = self
+            for name in path.split("/"):
+                if name == "..":
+                    folder = folder.parent
+                elif name not in ("", "."):
+                    if name not in folder._below:
+                        folder._below[name] = folder._child(name)
+                    folder = folder._below[name]
+            self._below[path] = folder
+        return self._below[path]
+
+    def label(self, filename: str) -> str:
+        return filename
+
+    def _child(self, name: str) -> "Folder":
+        return type(self)(f"{self.location}{name}/", self)
+
+    def listing(self) -> tuple[Collection[str], Collection[str]]:
+        """The sorted names of files and of folders. Raises an InputError if they are kept from us."""
+        raise NotImplementedError
+
+    def size(self, filename: str) -> int | None:
+        """None unless there is such a file."""
+        raise NotImplementedError
+
+    def exists(self) -> bool:
+        return any(self.listing())
+
+    def files(self) -> Collection[str]:
+        try:
+            return self.listing()[0]
+        except InputError:
+            return ()
+
+
+class _Local(Folder):
+    def _child(self, name: str) -> Folder:
+        if os.path.islink(self.location + name):
+            root: Folder = self
+            while root.parent is not root:
+                root = root.parent
+            target = os.path.realpath(self.location + name)
+            if not os.path.islink(target) and os.path.isdir(target):  # else it dangles or loops
+                return root.descend(target)
+        return super()._child(name)
+
+    def listing(self) -> tuple[Collection[str], Collection[str]]:
+        return self._listing
+
+    @cached_property
+    def _listing(self) -> tuple[list[str], list[str]]:
+        files, folders = list[str](), list[str]()
+        try:
+            with os.scandir(self.location) as entries:
+                for entry in entries:
+                    is_folder = os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
+                    (folders if is_folder else files).append(entry.name)
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            pass
+        except OSError as error:
+            raise InputError(self.location, "cannot be listed", error.strerror or "") from None
+        return sorted(files), sorted(folders)
+
+    def size(self, filename: str) -> int | None:
+        try:
+            status = os.stat(self.location + filename)
+        except (OSError, ValueError):
+            return None
+        return status.st_size if stat.S_ISREG(status.st_mode) else None
+
+    def exists(self) -> bool:
+        return os.path.isdir(self.location)
+
+
+class _Bucket(Folder):
+    def __init__(self, location: str, parent: Folder | None) -> None:
+        super().__init__(location, parent)
+        self._sizes: dict[str, int] = {}
+        self._folders: set[str] = set()
+        self._listed: bool = isinstance(parent, _Bucket) and parent._listed
+        self._probes = 0
+        self._denied: InputError | None = None
+
+    def listing(self) -> tuple[Collection[str], Collection[str]]:
+        if self._denied:
+            raise self._denied
+        if not self._listed:
+            try:
+                for name, size in Store(self.location).list():
+                    self._enter(name.split("/"), size)
+            except MissingObjectError:
+                pass
+            except DeniedError as error:
+                self._denied = InputError(self.location, "cannot be listed", str(error))
+                raise self._denied from None
+            self._listed = True
+        # A key that stands for a folder arrives as an empty file of the folder's name.
+        return sorted(self._sizes.keys() - self._folders), sorted(self._folders)
+
+    def _enter(self, path: list[str], size: int) -> None:
+        folder = self
+        for name in path[:-1]:
+            folder._folders.add(name)
+            child = folder.descend(name)
+            assert isinstance(child, _Bucket)
+            folder, child._listed = child, True
+        folder._sizes[path[-1]] = size
+
+    def size(self, filename: str) -> int | None:
+        self._probes += 1
+        if self._probes == _PROBES_BEFORE_LISTING:
+            self.files()
+        if self._listed or filename in self._sizes:
+            return None if filename in self._folders else self._sizes.get(filename)
+        with suppress(MissingObjectError):
+            self._sizes[filename] = Store(self.location).size(filename)
+        return self._sizes.get(filename)
+
+
+class _Web(Folder):
+    """Its file names are as in the address, with any query."""
+
+    def label(self, filename: str) -> str:
+        return readable(self.location + filename).rpartition("/")[2]
+
+    def listing(self) -> tuple[Collection[str], Collection[str]]:
+        return (), ()
+
+    def size(self, filename: str) -> int | None:
+        try:
+            return Store(self.location + filename).size("")
+        except MissingObjectError:
+            return None
+
+
+class Tree:
+    def __init__(self) -> None:
+        self._roots: dict[str, Folder] = {"": _Local("/", None)}
+
+    @cached_property
+    def working(self) -> Folder:
+        return self._roots[""].descend(os.getcwd())
+
+    def root(self, path: str) -> tuple[Folder, str]:
+        """The folder that a path or address starts from, and the rest of it."""
+        if not is_url(path):
+            return self._roots[""] if path.startswith("/") else self.working, path
+        scheme, _, rest = path.partition("://")
+        if scheme.lower() == "file":
+            return self._roots[""], readable(f"http://{rest}")
+        host, _, rest = rest.partition("/")
+        location = f"{scheme.lower()}://{host}/"
+        if location not in self._roots:
+            self._roots[location] = (_Web if location.startswith(WEB) else _Bucket)(location, None)
+        return self._roots[location], rest
+
+
+def split_path(base: Folder, path: str) -> tuple[str, str]:
+    """(folders, file name). A web address's query may hold slashes."""
+    path, mark, query = path.partition("?") if isinstance(base, _Web) else (path, "", "")
+    folders, _, filename = path.rpartition("/")
+    return folders, filename + mark + query
