@@ -1,18 +1,84 @@
 """One `finish` for each built-in recipe: pure array functions from a stored batch to the original model's batch.
 
-Each is `finish(stored, settings, dtype, **options)`. It is given arrays with exactly one leading axis and without the
-reserved keys; `Dataset.finish` sees to both. A module lists its functions in `FINISHES`, by recipe name.
+Each is `finish(stored, settings, dtype, **options)`, and is given arrays with exactly one leading axis. A module lists
+its functions by recipe name in `FINISHES` and, where a description depends on the view, in `DESCRIBES`.
 """
 
 import importlib
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping
+from math import prod
 from typing import Any
 
+from shardkit._errors import UsageError
+from shardkit._format.fields import RESERVED_KEYS
+from shardkit._format.manifest import Manifest
+from shardkit.readers._gather import Layout
+
 Finish = Callable[..., dict[str, Any]]
-_MODULES = ("reserve", "clap", "tts", "interleave", "objectives")
+_MODULES = ("reserve", "clap", "tts", "interleave")
+_FLOATS = ("float32", "bfloat16", "float16")
 
 
-def built_in(recipe: str) -> Finish | None:
-    module = recipe if recipe in _MODULES else "objectives"
-    finishes: dict[str, Finish] = importlib.import_module(f"{__name__}.{module}").FINISHES
-    return finishes.get(recipe)
+def _find(table: str, recipe: str | None) -> Finish | None:
+    if recipe is None:
+        return None
+    module = importlib.import_module(f"{__name__}.{recipe if recipe in _MODULES else 'objectives'}")
+    found: Finish | None = getattr(module, table, {}).get(recipe)
+    return found
+
+
+def built_in(recipe: str | None) -> Finish | None:
+    return _find("FINISHES", recipe)
+
+
+def describer(recipe: str | None) -> Finish | None:
+    return _find("DESCRIBES", recipe)
+
+
+def apply(
+    manifest: Manifest,
+    layout: Layout,
+    custom: Callable[..., Mapping[str, Any]] | None,
+    stored: Mapping[str, Any],
+    dtype: Any,
+    options: Mapping[str, Any],
+) -> dict[str, Any]:
+    """Call a dataset's finish on one leading axis, whatever `stored` has, and pass the reserved keys through."""
+    dtype = getattr(dtype, "__name__", None) or str(dtype).removeprefix("torch.")
+    if dtype not in _FLOATS:
+        raise UsageError(f"finish's dtype is {dtype!r}; use one of {', '.join(_FLOATS)}")
+    finish = custom or built_in(manifest.recipe)
+    if finish is None:
+        if manifest.recipe is None:
+            return dict(stored)
+        raise UsageError(f"recipe {manifest.recipe!r} is not built in; pass its finish to shardkit.open(finish=...)")
+    missing = [key for key in layout if key not in stored]
+    if missing:
+        raise UsageError(f"finish needs a stored batch of this dataset, but {', '.join(missing)} is missing")
+    key, (shape, _) = next(iter(layout.items()))
+    lead = tuple(stored[key].shape[: stored[key].ndim - len(shape)])
+    given = {key: stored[key] for key in (stored if custom else layout)}
+    if len(lead) != 1:
+        given = _reshaped(given, len(lead), (prod(lead),))
+    signature = inspect.signature(finish)
+    known = {"settings": manifest.finish, "dtype": dtype}
+    try:
+        if custom:
+            call = signature.bind(given, **{k: v for k, v in known.items() if k in signature.parameters}, **options)
+        else:
+            call = signature.bind(given, *known.values(), **options)
+    except TypeError as error:
+        raise UsageError(f"the finish of {manifest.recipe or 'this dataset'}: {error}") from None
+    batch = dict(finish(*call.args, **call.kwargs))
+    if len(lead) != 1:
+        batch = _reshaped(batch, 1, lead)
+    return batch | {key: stored[key] for key in RESERVED_KEYS if key in stored}
+
+
+def _reshaped(batch: Mapping[str, Any], axes: int, lead: tuple[int, ...]) -> dict[str, Any]:
+    """Replace the first `axes` axes of every array, in nested dicts too, with `lead`."""
+    return {
+        key: _reshaped(value, axes, lead) if isinstance(value, Mapping) else value.reshape((*lead, *value.shape[axes:]))
+        for key, value in batch.items()
+    }

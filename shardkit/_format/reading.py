@@ -1,6 +1,8 @@
 """Copies checked records and values out of a dataset's shards."""
 
+import resource
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import NoReturn
 
 import numpy as np
@@ -32,10 +34,13 @@ class DamageError(ShardkitError):
 
 
 class Records:
-    """Records of one table. A unit is a row's index in its shard or, in the view table, row x views + view."""
+    """Records of one table. A unit is a row's index in its shard or, in the view table, row x views + view.
 
-    def __init__(self, table: Table, shards: Array, units: Array, data: Array) -> None:
-        self.table, self.shards, self.units, self.data = table, shards, units, data
+    `slots` says where in a batch each belongs, if they do not fill it in order.
+    """
+
+    def __init__(self, table: Table, shards: Array, units: Array, data: Array, slots: Array | None = None) -> None:
+        self.table, self.shards, self.units, self.data, self.slots = table, shards, units, data, slots
 
     def bytes_of(self, column: Column) -> Array:
         return self.data[:, column.offset : column.offset + column.size]
@@ -59,6 +64,7 @@ class ShardReader:
         self._files: dict[str, dict[int, ArrayFile]] = {spec.name: {} for table in tables for spec in table.arrays}
         self._addresses = {table.per: np.zeros(len(self._rows), np.int64) for table in tables}
         self._recent: dict[str, tuple[str, int, Array]] = {}
+        self._disk_reads: dict[str, int] = {}
 
     def release(self, shards: Iterable[int]) -> None:
         """Unmap shards. No thread may be reading them."""
@@ -67,6 +73,9 @@ class ShardReader:
                 addresses[shard] = 0
             for files in self._files.values():
                 files.pop(shard, None)
+
+    def close(self) -> None:
+        self.release({shard for files in self._files.values() for shard in files})
 
     def _file(self, spec: ArraySpec, shard: int) -> ArrayFile:
         files = self._files[spec.name]
@@ -79,11 +88,11 @@ class ShardReader:
         cause = f"its file cannot be read ({error.strerror})" if isinstance(error, OSError) else str(error)
         raise DamageError(self._folder(int(records.shards[index])), ", ".join(fields), row, cause) from None
 
-    def records(self, per: Per, shards: Array, units: Array) -> Records:
+    def records(self, per: Per, shards: Array, units: Array, slots: Array | None = None) -> Records:
         table, addresses = self.schema.tables[per], self._addresses[per]
         size = table.records.item_bytes
         starts = addresses[shards]
-        records = Records(table, shards, units, np.empty((0, size), np.uint8))
+        records = Records(table, shards, units, np.empty((0, size), np.uint8), slots)
         index = 0
         try:
             if not starts.all():
@@ -115,50 +124,54 @@ class ShardReader:
             raise ValueError("its file is too short for the shard's rows")
         return file
 
-    def _places(self, records: Records, column: Column) -> Iterable[tuple[int, int, int, int]]:
-        """For each record: shard, checksum, and the value's offset and size in bytes."""
+    def _places(self, records: Records, column: Column) -> Iterable[tuple[int, int, int, int, int]]:
+        """For each record: slot, shard, checksum, and the value's offset and size in bytes."""
         numbers, item = records.numbers(column), column.field.item_bytes
         if column.field.ragged:
             offsets, sizes = (numbers[:, 1:3] * np.uint64(item)).T.tolist()
         else:
             offsets, sizes = (records.units * item).tolist(), [item] * len(numbers)
-        return zip(records.shards.tolist(), numbers[:, 0].tolist(), offsets, sizes, strict=True)
+        slots = range(len(numbers)) if records.slots is None else records.slots.tolist()
+        return zip(slots, records.shards.tolist(), numbers[:, 0].tolist(), offsets, sizes, strict=True)
 
     def copy(self, records: Records, column: Column, out: Array) -> None:
-        """Fill `out`, a contiguous array with one place a record, with a field. Ragged values are padded with zeros."""
-        places = as_bytes(out).reshape(len(records.units), -1)
+        """Fill `out`, a contiguous batch, with a field. Ragged values are padded with zeros."""
+        places = as_bytes(out).reshape(len(out), -1)
+        slots = ... if records.slots is None else records.slots
         if column.array is None:
-            places[...] = records.bytes_of(column)
+            places[slots] = records.bytes_of(column)
             return
         width, flat, index = places.shape[1], places.reshape(-1).data, 0
         clear_tails = column.field.ragged and width >= OWN_ARRAY_BYTES
         if column.field.ragged and not clear_tails:
-            places.fill(0)
+            places[slots] = 0
+        if width >= OWN_ARRAY_BYTES:
+            self._read_ahead(records, column, column.array)
         files = self._files[column.array.name]
         try:
-            for index, (shard, checksum, offset, size) in enumerate(self._places(records, column)):
+            for index, (slot, shard, checksum, offset, size) in enumerate(self._places(records, column)):  # noqa: B007
                 if size > width:
                     raise ValueError("it is longer than the manifest says")
-                value = flat[index * width : index * width + size]
+                value = flat[slot * width : slot * width + size]
                 (files.get(shard) or self._file(column.array, shard)).copy(value, offset)
                 if self._check and xxh3_64_intdigest(value) != checksum:  # now, while the copy is in the cache
                     raise ValueError(_WRONG_SUM)
                 if clear_tails:
-                    places[index, size:] = 0
+                    places[slot, size:] = 0
         except (OSError, ValueError) as error:
             self._fail(records, index, [column.field.name], error)
 
     def copy_windows(self, records: Records, column: Column, starts: Array, out: Array) -> None:
-        """Fill `out`, [records, *starts' other axes, length, ...], reading only the blocks that the windows touch."""
+        """Fill `out`, [batch, *starts' other axes, length, ...], reading only the blocks that the windows touch."""
         assert column.array and column.sums
         begins = (starts.reshape(len(starts), -1).astype(np.int64) * column.field.item_bytes).tolist()
-        windows = as_bytes(out).reshape(len(begins), len(begins[0]), -1)
+        windows = as_bytes(out).reshape(len(out), len(begins[0]), -1)
         firsts, index = records.numbers(column)[:, 3].tolist(), 0
         try:
-            for index, (shard, checksum, offset, size) in enumerate(self._places(records, column)):
+            for index, (slot, shard, checksum, offset, size) in enumerate(self._places(records, column)):
                 file = self._file(column.array, shard)
                 sums = self._file(column.sums, shard).span(8 * firsts[index], 8 * -(-size // BLOCK_BYTES)).cast("Q")
-                for window, begin in zip(windows[index], begins[index], strict=True):
+                for window, begin in zip(windows[slot], begins[index], strict=True):
                     end = max(begin, min(begin + len(window), size))
                     window[end - begin :] = 0
                     if begin == end:
@@ -173,14 +186,14 @@ class ShardReader:
         except (OSError, ValueError) as error:
             self._fail(records, index, [column.field.name], error)
 
-    def will_need(self, records: Records, column: Column) -> None:
-        """Ask the disk for all of a batch's values at once, instead of for one after another."""
-        assert column.array
-        try:
-            for shard, _, offset, size in self._places(records, column):
-                self._file(column.array, shard).will_need(offset, size)
-        except (OSError, ValueError):
-            return  # `copy` reports it
+    def _read_ahead(self, records: Records, column: Column, spec: ArraySpec) -> None:
+        """While reads wait for the disk, ask it for all of a batch's values at once. Warm, asking would only cost."""
+        blocks = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
+        if blocks != self._disk_reads.get(spec.name):
+            with suppress(OSError, ValueError):  # the copy reports them
+                for _, shard, _, offset, size in self._places(records, column):
+                    self._file(spec, shard).will_need(offset, size)
+        self._disk_reads[spec.name] = blocks
 
     def values(self, records: Records, name: str) -> list[Array]:
         """A field's value in each record, at its true length. For tools: batches use `copy`."""

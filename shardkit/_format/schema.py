@@ -17,10 +17,11 @@ ORIGIN = Field("#origin", "uint8", (None,), per="basis")
 OWN_ARRAY_BYTES = 16384  # a fixed value of this size or more has an array to itself; smaller ones share a record
 BLOCK_BYTES = 65536  # a windowed field has a checksum for each block of this size
 MAX_VIEWS = 65535
+_to_json = json.JSONEncoder(separators=(",", ":"), default=lambda array: array.tolist()).encode
 
 
 def encode_origin(origin: Mapping[str, Any]) -> Array:
-    return np.frombuffer(json.dumps(origin, separators=(",", ":")).encode(), np.uint8)
+    return np.frombuffer(_to_json(origin).encode(), np.uint8)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,132 @@
+"""Buckets of rows of like length, made by merging rungs of the ladder. Each has one shape and its own epochs."""
+
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from itertools import pairwise
+
+import numpy as np
+
+from shardkit._errors import UsageError
+from shardkit._format import ladder
+from shardkit._format.fields import Array
+from shardkit.readers._dataset import Dataset
+from shardkit.readers._deal import Deal, whole_numbers
+from shardkit.readers._gather import padded_widths
+from shardkit.readers._mixing import Mix, checked_weights
+from shardkit.readers._order import Epochs, Options, Order, Shape, Stream
+
+DEFAULT_BUCKETS = 8
+
+
+class BucketOrder(Order):
+    """Deals steps to the buckets so that all go through their epochs at one pace, unless weights say otherwise."""
+
+    def __init__(self, datasets: Sequence[Dataset], options: Options, mix: Mix | None) -> None:
+        field = datasets[0]._manifest.schema.sort_field
+        if field is None:
+            raise UsageError(f"{datasets[0]._source.where} has no ragged row field to bucket by; use batch_size alone")
+        edges = _edges(sum(map(_rung_counts, datasets)), options.buckets or DEFAULT_BUCKETS)
+        widths = [padded_widths([d._manifest for d in datasets], range(*pair)) for pair in pairwise(edges)]
+        shapes = [Shape(_batch_size(options, width[field.name]), width) for width in widths]
+        by_dataset = [_streams(dataset, number, edges, options) for number, dataset in enumerate(datasets)]
+        by_bucket = list(zip(*by_dataset, strict=True))
+
+        # In each phase, the share of all examples that each bucket takes from each dataset.
+        sizes = [sum(stream.size for stream in streams) for streams in by_dataset]
+        phases = (mix and mix._phases) or [(0, sizes)]
+        shares = [
+            [
+                [Fraction(w * s.size, n) for w, s, n in zip(weights, streams, sizes, strict=True)]
+                for streams in by_bucket
+            ]
+            for _, weights in phases
+        ]
+        boosts = _boosts(options, len(shapes))
+        rates = [
+            whole_numbers(
+                [
+                    sum(share) * boost / shape.batch_size
+                    for share, boost, shape in zip(phase, boosts, shapes, strict=True)
+                ]
+            )
+            for phase in shares
+        ]
+        if not all(map(any, rates)):
+            raise UsageError("bucket_weights leave no rows to draw at some step; give more buckets a weight")
+        self._deal = Deal([(step, rate) for (step, _), rate in zip(phases, rates, strict=True)])
+
+        streams: list[Stream] = [streams[0] for streams in by_bucket]
+        for bucket, shape in enumerate(shapes) if mix else ():
+            assert mix
+            own = [(step, whole_numbers(phase[bucket])) for (step, _), phase in zip(phases, shares, strict=True)]
+            position = self._first_position(bucket, shape)
+            streams[bucket] = mix._blend(options, by_bucket[bucket], position, own if mix._phases else None)
+        super().__init__(streams, shapes, options)
+        if options.epochs:
+            self._deal = Deal([(0, self._batches)])
+
+    def _first_position(self, bucket: int, shape: Shape) -> Callable[[int], int]:
+        return lambda step: int(self._deal.counts(np.array([step]))[bucket, 0]) * shape.batch_size
+
+    def locate(self, steps: Array) -> tuple[Array, Array]:
+        return self._deal.at(steps)
+
+
+def _shard_counts(dataset: Dataset) -> list[str]:
+    lengths = dataset._manifest.shards["lengths"]
+    return [lengths[shard] for shard in dataset._shards.tolist()]
+
+
+def _rung_counts(dataset: Dataset) -> Array:
+    return np.asarray(sum(map(ladder.decode_counts, _shard_counts(dataset))))
+
+
+def _edges(counts: Array, buckets: int) -> list[int]:
+    """The rungs at which buckets start, and one past the last. There are as many as asked, if that many rungs are in
+    use, and each takes the nearest it can to an equal share of the rows that are left."""
+    used = np.flatnonzero(counts)
+    ends = np.cumsum(counts[used])
+    edges, taken, start = [0], 0, 0
+    for left in range(min(buckets, len(used)), 0, -1):
+        candidates = ends[start : len(used) - left + 1]
+        start += int(np.abs(candidates - taken - (ends[-1] - taken) / left).argmin()) + 1
+        taken = ends[start - 1]
+        edges.append(int(used[start - 1]) + 1)
+    return edges
+
+
+def _batch_size(options: Options, width: int) -> int:
+    multiple = options.batch_multiple or 1
+    if options.tokens_per_batch is None:
+        if options.batch_size is None or options.batch_size % multiple:
+            raise UsageError("buckets need tokens_per_batch, or a batch_size that is a multiple of batch_multiple")
+        return options.batch_size
+    if options.tokens_per_batch < width * multiple:
+        raise UsageError(
+            f"tokens_per_batch is {options.tokens_per_batch}, too few for {multiple} rows (batch_multiple) padded to "
+            f"{width}; raise it, or build with a lower length limit"
+        )
+    return options.tokens_per_batch // width // multiple * multiple
+
+
+def _boosts(options: Options, buckets: int) -> list[int]:
+    if options.bucket_weights is None:
+        return [1] * buckets
+    if options.epochs:
+        raise UsageError("weighted buckets have no common epoch: leave out epochs, or leave out bucket_weights")
+    return whole_numbers(checked_weights(options.bucket_weights, buckets, "bucket"))
+
+
+def _streams(dataset: Dataset, number: int, edges: list[int], options: Options) -> list[Epochs]:
+    """A stream for each bucket. Shards are sorted by length, so a bucket is one run of rows in each."""
+    counts = np.array([np.add.reduceat(ladder.decode_counts(text), edges[:-1]) for text in _shard_counts(dataset)])
+    first_rows = dataset._starts[:-1, None] + np.cumsum(counts, axis=1) - counts
+
+    def stream(bucket: int) -> Epochs:
+        ends = np.cumsum(counts[:, bucket])
+        shifts = first_rows[:, bucket] - (ends - counts[:, bucket])
+        return Epochs(
+            dataset, options, (number, bucket), int(ends[-1]), lambda n: n + shifts[np.searchsorted(ends, n, "right")]
+        )
+
+    return [stream(bucket) for bucket in range(len(edges) - 1)]

@@ -1,0 +1,165 @@
+"""A dataset: one split of one version, read like a list."""
+
+import json
+import operator
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, SupportsIndex
+
+import numpy as np
+
+from shardkit._errors import ShardkitError, UsageError
+from shardkit._format.fields import Array
+from shardkit._format.folder import load_asset, load_manifest
+from shardkit._format.schema import ORIGIN
+from shardkit.readers import _finish
+from shardkit.readers._gather import Batch, Buffers, gather, layout_of, padded_widths
+from shardkit.readers._source import Session, Source
+
+
+class OutOfRangeError(ShardkitError, IndexError):
+    pass
+
+
+def open(
+    path: str | os.PathLike[str],
+    split: str = "train",
+    version: int | None = None,
+    finish: Callable[..., Mapping[str, Any]] | None = None,
+    *,
+    cache: str | os.PathLike[str] | None = None,
+    cache_limit: int | str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> "Dataset":
+    """Open a dataset in a folder or, through a local `cache`, at an s3://, gs:// or https:// URL.
+
+    `version` defaults to the newest, and then stays. `finish` is a custom recipe's: `finish(stored)`, with `settings`
+    and `dtype` too if its signature names them.
+    """
+    where = os.fspath(path)
+    if "://" in where:
+        from shardkit.readers._remote import RemoteSource
+
+        return Dataset(RemoteSource(where, cache, cache_limit, storage_options), split, version, finish)
+    return Dataset(Source(os.path.abspath(os.path.expanduser(where))), split, version, finish)
+
+
+def _index(index: SupportsIndex, size: int, what: str) -> int:
+    try:
+        number = operator.index(index)
+    except TypeError:
+        raise UsageError(f"a {what} is named by a whole number, not by {index!r}") from None
+    if not -size <= number < size:
+        raise OutOfRangeError(f"there is no {what} {number}; they run from 0 to {size - 1}")
+    return number % size
+
+
+class Dataset:
+    """What `shardkit.open` returns. Pickling keeps its place and version, not its open files."""
+
+    def __init__(
+        self, source: Source, split: str, version: int | None, finish: Callable[..., Mapping[str, Any]] | None
+    ) -> None:
+        self._source, self._custom_finish = source, finish
+        self._manifest = manifest = load_manifest(source.where, source.read, source.versions(), version)
+        splits = manifest.shards["split"]
+        if split not in splits:
+            advice = "; `shardkit build --holdout FRACTION` makes one" if split == "validation" else ""
+            raise ShardkitError(f"{source.where} has no split {split!r}, only {', '.join(sorted(set(splits)))}{advice}")
+        self._shards = np.flatnonzero([name == split for name in splits])
+        self._starts = np.concatenate([[0], np.cumsum(np.array(manifest.shards["rows"])[self._shards])])
+        self._widths = padded_widths([manifest])
+        self._layout = layout_of(manifest.schema, self._widths)
+        self.split, self.id, self.version = split, manifest.id, manifest.version
+        self.recipe, self.settings, self.views = manifest.recipe, manifest.settings, manifest.schema.views
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (self._source, self.split, self.version, self._custom_finish, self.id)
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.id}, version {self.version}, {self.split}: {len(self)} rows x {self.views} views)"
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def __getitem__(self, row: SupportsIndex) -> Batch:
+        return self.get(row)
+
+    def get(self, row: SupportsIndex, view: SupportsIndex = 0) -> Batch:
+        """One example's stored arrays, shaped as in a batch, so that they can be stacked and finished."""
+        shards, rows = self._locate(np.array([_index(row, len(self), "row")]))
+        views = np.array([_index(view, self.views, "view")])
+        out = Buffers().batch(self._layout, 1)
+        with self._session.hold(shards):
+            gather(self._session.reader, shards, rows, views, out)
+        return {key: value[0, ...] for key, value in out.items()}
+
+    def all_views(self) -> "AllViews":
+        """Every view of every row as one sequence, for Grain or a DataLoader: item i is view i % views of row
+        i // views."""
+        return AllViews(self)
+
+    def describe(self, row: SupportsIndex, view: SupportsIndex = 0) -> dict[str, Any]:
+        """Where an example came from, and all its strings, as JSON data."""
+        shards, rows = self._locate(np.array([_index(row, len(self), "row")]))
+        _index(view, self.views, "view")
+        if ORIGIN.name not in self._manifest.schema.fields:
+            return {}
+        reader = self._session.reader
+        with self._session.hold(shards, basis=True):
+            [text] = reader.values(reader.records("basis", shards, rows), ORIGIN.name)
+        origin: dict[str, Any] = json.loads(text.tobytes())
+        describe = _finish.describer(self.recipe)
+        return describe(origin, self.get(row, view), self._manifest.finish) if describe else origin
+
+    def asset(self, name: str) -> bytes:
+        """A file that the recipe keeps in the dataset, such as "tokenizer.json"."""
+        return load_asset(self._source.where, self._source.read, self._manifest, name)
+
+    def finish(self, stored: Mapping[str, Any], dtype: Any = "float32", **options: Any) -> dict[str, Any]:
+        """Expand a stored batch into the model's. Pure: NumPy, JAX (under jit too) or torch arrays in and out, with
+        any leading axes."""
+        return _finish.apply(self._manifest, self._layout, self._custom_finish, stored, dtype, options)
+
+    def as_tuple(self, batch: Mapping[str, Any]) -> tuple[Any, ...]:
+        """A finished batch in the order of the original loader, for recipes whose original gives tuples."""
+        keys: Sequence[str] | None = self._manifest.finish.get("tuple")
+        if keys is None:
+            raise UsageError(f"the recipe of {self._source.where} gives dicts, not tuples; use the batch as it is")
+        if not all(key in batch for key in keys):
+            raise UsageError(f"as_tuple needs the keys {', '.join(keys)}; call finish first")
+        return tuple(batch[key] for key in keys)
+
+    @cached_property
+    def _session(self) -> Session:
+        return self._source.session(self._manifest, check=True)
+
+    def _locate(self, rows: Array) -> tuple[Array, Array]:
+        """Each row's shard, by its place in the manifest, and its index there."""
+        places = np.searchsorted(self._starts, rows, "right") - 1
+        return self._shards[places], rows - self._starts[places]
+
+    def _at_version(self, version: int) -> "Dataset":
+        return self if version == self.version else Dataset(self._source, self.split, version, self._custom_finish)
+
+
+def _reopen(source: Source, split: str, version: int, finish: Any, identity: str) -> Dataset:
+    dataset = Dataset(source, split, version, finish)
+    if dataset.id != identity:
+        raise ShardkitError(f"{source.where} now holds dataset {dataset.id}, but {identity} was pickled; open it anew")
+    return dataset
+
+
+class AllViews:
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset = dataset
+
+    def __repr__(self) -> str:
+        return f"{self._dataset!r}.all_views()"
+
+    def __len__(self) -> int:
+        return len(self._dataset) * self._dataset.views
+
+    def __getitem__(self, index: SupportsIndex) -> Batch:
+        return self._dataset.get(*divmod(_index(index, len(self), "example"), self._dataset.views))

@@ -1,0 +1,111 @@
+"""Turns rows and views into a stored batch: the one copy of a training step."""
+
+import weakref
+from collections.abc import Callable, Mapping
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from shardkit._format import ladder
+from shardkit._format.fields import Array
+from shardkit._format.manifest import Manifest
+from shardkit._format.reading import Records, ShardReader
+from shardkit._format.schema import Schema
+
+Batch = dict[str, Array]
+Layout = dict[str, tuple[tuple[int, ...], np.dtype[Any]]]  # each key's shape for one example, and its type
+Allocate = Callable[[int], Array]  # that many uninitialised bytes
+_RECYCLE_BYTES = 65536
+
+
+def padded_widths(manifests: list[Manifest], rungs: range = range(len(ladder.TOPS))) -> dict[str, int]:
+    """The width of each padded field for the rows on these rungs: its longest value, rounded up on the ladder."""
+    widths = {}
+    for field in manifests[0].schema.padded:
+        found = [width for m in manifests for rung, width in m.widths[field.name].items() if int(rung) in rungs]
+        width = int(ladder.TOPS[ladder.rung_of(max([1, *found]))])
+        widths[field.name] = min(width, field.max_length or width)
+    return widths
+
+
+def layout_of(schema: Schema, widths: Mapping[str, int]) -> Layout:
+    layout: Layout = {}
+    for name, field in schema.fields.items():
+        if field.per != "basis":
+            if name in widths or not field.ragged:
+                layout[name] = (widths[name], *field.item_shape) if field.ragged else field.item_shape, field.dtype
+            if field.ragged:
+                layout[f"{name}/length"] = (), np.dtype("int32")
+    for window in schema.windows:
+        source, start = schema.fields[window.source], schema.fields[window.start]
+        layout[window.name] = (*start.item_shape, window.length, *source.item_shape), source.dtype
+    return layout
+
+
+def example_bytes(layout: Layout) -> int:
+    return sum(prod(shape) * dtype.itemsize for shape, dtype in layout.values())
+
+
+def aligned_bytes(size: int) -> Array:
+    raw = np.empty(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size]
+
+
+class Buffers:
+    """Memory for batches. Fresh pages cost more than the copy, so a buffer is reused, but only once every array,
+    tensor and device buffer that shares it is gone."""
+
+    def __init__(self, spares: int = 0, allocate: Allocate = aligned_bytes) -> None:
+        self._spares, self._allocate = spares, allocate
+        self._free: dict[int, list[Array]] = {}
+
+    def batch(self, layout: Layout, count: int) -> Batch:
+        return {key: self._array((count, *shape), dtype) for key, (shape, dtype) in layout.items()}
+
+    def _array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        size = prod(shape) * dtype.itemsize
+        if size < _RECYCLE_BYTES or not self._spares:
+            return np.empty(shape, dtype)
+        free = self._free.setdefault(size, [])
+        try:
+            memory = free.pop()
+        except IndexError:
+            memory = self._allocate(size)
+        # Through a memoryview, `lease` becomes the base of every view of the batch, so it dies last.
+        lease = np.frombuffer(memory.data, np.uint8)
+        weakref.finalize(lease, _give_back, free, memory, self._spares).atexit = False
+        return lease.view(dtype).reshape(shape)
+
+
+def _give_back(free: list[Array], memory: Array, spares: int) -> None:
+    if len(free) < spares:
+        free.append(memory)
+
+
+def gather(
+    reader: ShardReader, shards: Array, rows: Array, views: Array, out: Batch, slots: Array | None = None
+) -> None:
+    """Fill `out`, or its `slots`, with views of rows. `rows` count within their `shards`."""
+    schema = reader.schema
+    where = ... if slots is None else slots
+    if "view" in schema.tables:
+        _fill(reader, reader.records("view", shards, rows * schema.views + views, slots), out)
+    if "row" in schema.tables:
+        records = reader.records("row", shards, rows, slots)
+        _fill(reader, records, out)
+        for via in {field.via for field in schema.fields.values() if field.via}:
+            _fill(reader, reader.records("row", shards, out[via][where].astype(np.int64), slots), out, via)
+        for window in schema.windows:
+            reader.copy_windows(
+                records, records.table.columns[window.source], out[window.start][where], out[window.name]
+            )
+
+
+def _fill(reader: ShardReader, records: Records, out: Batch, via: str | None = None) -> None:
+    for name, column in records.table.columns.items():
+        if column.field.via == via:
+            if column.field.ragged:
+                out[f"{name}/length"][... if records.slots is None else records.slots] = records.numbers(column)[:, 2]
+            if not column.sums:
+                reader.copy(records, column, out[name])

@@ -1,0 +1,282 @@
+"""The loader: an order, a step, and a rank."""
+
+import sys
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import asdict, replace
+from functools import partial
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from shardkit._errors import ShardkitError, UsageError
+from shardkit._format.fields import Array
+from shardkit.readers._dataset import Dataset
+from shardkit.readers._gather import Batch
+from shardkit.readers._order import ORDER_VERSION, Options, Order, Shape, whole_order
+from shardkit.readers._prefetch import Delivery, Prefetcher, reserved_keys
+
+if TYPE_CHECKING:
+    from shardkit.readers._mixing import Mix
+
+_MAX_STEP = 2**40  # with the largest batch, positions still fit in int64
+_MAX_BATCH = 2**22
+
+
+class EndlessError(ShardkitError, TypeError):
+    """A TypeError too, which is how `list` and Lightning learn that an iterable has no length."""
+
+
+class Loader:
+    """Stored batches of a dataset or a mix, as dicts of NumPy arrays, in an order that depends only on the step.
+
+    Iterating goes on from `step`, the count of batches handed out. Once a loader with `epochs` has given its last
+    batch, iterating again starts over. docs/reading.md says which options combine.
+
+    batch_size: global; each rank gets an equal part.
+    shuffle: True, False, or "windowed": slots are tied to `lanes`, each reading `window` shards at a time.
+    epochs: None never ends. Otherwise the last batch is filled with repeats, and `valid` marks the real rows.
+    fraction, fraction_seed: read only this share of the rows, the same ones every epoch.
+    tokens_per_batch, buckets, batch_multiple, bucket_weights: batches of like lengths, sized to a padded budget.
+    check: test each checksum as its bytes are copied.
+    rank, world_size: by default from the JAX sharding or torch's process group, else one rank.
+    prefetch, threads: batches to read ahead (0 reads on the caller's thread), and threads to read them.
+    """
+
+    def __init__(
+        self,
+        dataset: "Dataset | Mix",
+        batch_size: int | None = None,
+        *,
+        seed: int = 0,
+        shuffle: bool | Literal["windowed"] = True,
+        epochs: int | None = None,
+        start_step: int = 0,
+        check: bool = True,
+        rank: int | None = None,
+        world_size: int | None = None,
+        fraction: float = 1.0,
+        fraction_seed: int = 0,
+        lanes: int | None = None,
+        window: int | None = None,
+        tokens_per_batch: int | None = None,
+        buckets: int | None = None,
+        batch_multiple: int | None = None,
+        bucket_weights: Sequence[float] | None = None,
+        prefetch: int = 2,
+        threads: int = 1,
+    ) -> None:
+        if not isinstance(dataset, Dataset) and not hasattr(dataset, "_blend"):
+            raise UsageError(f"a Loader takes what shardkit.open or shardkit.mix returns, not {dataset!r:.80}")
+        if shuffle not in (True, False, "windowed"):
+            raise UsageError(f"shuffle is {shuffle!r}; use True, False or 'windowed'")
+        if not (isinstance(fraction, Real) and 0 < fraction <= 1):
+            raise UsageError(f"fraction is {fraction!r}; give a number above 0, up to 1")
+        if (rank is None) != (world_size is None):
+            raise UsageError("give both rank and world_size, or neither")
+        self._world_size = _optional("world_size", world_size)
+        self._rank = None if self._world_size is None else _whole("rank", rank, 0, self._world_size - 1)
+        self._check, self._prefetch = bool(check), _whole("prefetch", prefetch, 0, 1024)
+        self._threads = _whole("threads", threads, 1, 256)
+        self._given = Options(
+            batch_size=_optional("batch_size", batch_size),
+            seed=_whole("seed", seed, -(2**63), 2**64),
+            shuffle="windowed" if shuffle == "windowed" else bool(shuffle),
+            epochs=_optional("epochs", epochs, _MAX_STEP),
+            fraction=float(fraction),
+            fraction_seed=_whole("fraction_seed", fraction_seed, -(2**63), 2**64),
+            lanes=_optional("lanes", lanes),
+            window=_optional("window", window),
+            tokens_per_batch=_optional("tokens_per_batch", tokens_per_batch, _MAX_STEP),
+            buckets=_optional("buckets", buckets),
+            batch_multiple=_optional("batch_multiple", batch_multiple),
+            bucket_weights=None if bucket_weights is None else np.asarray(bucket_weights).tolist(),
+        )
+        self._use(dataset)
+        self._warned = False
+        self.seek(start_step)
+        for shape in self.shapes:
+            self._slots(shape.batch_size)
+
+    def _use(self, dataset: "Dataset | Mix") -> None:
+        self.dataset = dataset
+        self._mix = None if isinstance(dataset, Dataset) else dataset
+        self._datasets = (dataset,) if isinstance(dataset, Dataset) else dataset.datasets
+        self._options = _resolved(self._given, self._datasets)
+        self._order = _order_of(self._datasets, self._options, self._mix)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_order"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._use(self.dataset)
+
+    @property
+    def step(self) -> int:
+        """The step of the next batch. Batches that are only prefetched do not count."""
+        return self._step
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        """Every (batch_size, widths) that a global batch can have: one a bucket."""
+        return self._order.shapes
+
+    def seek(self, step: int) -> None:
+        """Make `step` the next, also for iterators that are already running."""
+        self._step = _whole("the step", step, 0, _MAX_STEP if self._order.steps is None else self._order.steps)
+        self._finished = False
+
+    def __len__(self) -> int:
+        """Steps from step 0 to the end."""
+        if self._order.steps is None:
+            raise EndlessError("this loader never ends, so it has no length; set epochs to give it one")
+        return self._order.steps
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self._iterate(Delivery(self._slots))
+
+    def _iterate(self, delivery: Delivery) -> Iterator[Any]:
+        if self._finished:
+            self.seek(0)
+        while self._step != self._order.steps:
+            step, order = self._step, self._order
+            prefetcher = Prefetcher(self._datasets, self._mix is not None, order, delivery)
+            with closing(
+                prefetcher.batches(step, self._options, self._check, self._prefetch, self._threads)
+            ) as batches:
+                for batch, stale in batches:
+                    if stale and not self._warned:
+                        self._warned = True
+                        warnings.warn(_stale_message(step), stacklevel=2)
+                    self._step = step = step + 1
+                    self._finished = step == order.steps
+                    yield batch
+                    if self._step != step or self._order is not order:
+                        break
+        self._finished = True
+
+    def _ranks(self) -> tuple[int, int]:
+        given = None if self._rank is None or self._world_size is None else (self._rank, self._world_size)
+        group = sys.modules.get("torch.distributed")
+        if not (group and group.is_available() and group.is_initialized()):
+            return given or (0, 1)
+        found = group.get_rank(), group.get_world_size()
+        # Fewer ranks than processes is how model parallelism, or evaluation on one rank, looks.
+        if given and given != found and (given[1] == found[1] or found[1] % given[1]):
+            raise UsageError(
+                f"the loader is rank {given[0]} of {given[1]}, but the process group says {found[0]} of {found[1]}; "
+                "leave out rank and world_size"
+            )
+        return given or found
+
+    def _slots(self, batch_size: int) -> Array:
+        rank, ranks = self._ranks()
+        size, rest = divmod(batch_size, ranks)
+        if rest:
+            option = "batch_multiple" if self._options.tokens_per_batch else "batch_size"
+            raise UsageError(f"{ranks} ranks cannot share a batch of {batch_size}; make {option} a multiple of {ranks}")
+        return np.arange(rank * size, (rank + 1) * size)
+
+    def rows_at(self, step: int) -> Batch:
+        """The reserved keys (row, view, valid and, for a mix, dataset) of a step's global batch. Reads no shard."""
+        last = _MAX_STEP if self._order.steps is None else self._order.steps - 1
+        buckets, batches = self._order.locate(np.array([_whole("the step", step, 0, last)]))
+        slots = np.arange(self.shapes[buckets[0]].batch_size)
+        return reserved_keys(*self._order.pick(int(buckets[0]), batches, slots), self._mix is not None)
+
+    def state_dict(self) -> dict[str, Any]:
+        """A few JSON values, the same on every rank."""
+        return self._state(self._step)
+
+    def _state(self, step: int) -> dict[str, Any]:
+        phases = self._mix._phases if self._mix else None
+        return {
+            "order_version": ORDER_VERSION,
+            "dataset": " ".join(dataset.id for dataset in self._datasets),
+            "split": " ".join(dataset.split for dataset in self._datasets),
+            "version": [dataset.version for dataset in self._datasets],
+            **{key: value for key, value in asdict(self._options).items() if value is not None},
+            # Only the past binds a resumed run: it may set other weights for the steps to come.
+            **({"weights": [[at, *weights] for at, weights in phases if at < max(step, 1)]} if phases else {}),
+            "step": step,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on where a loader of the same data and order stood, on any number of ranks. If rows were appended since,
+        `dataset` goes back to the version of the state."""
+        if not isinstance(state, Mapping) or not all(key in state for key in ("order_version", "version", "step")):
+            raise UsageError(f"this is not a loader's state: {state!r:.200}; pass what state_dict() gave")
+        saved = {key: value if isinstance(value, str) else np.asarray(value).tolist() for key, value in state.items()}
+        step, before = _whole("the state's step", saved["step"], 0, _MAX_STEP), self.dataset
+        try:
+            self._compare(saved, step, ("order_version", "dataset", "split"))
+            if saved["version"] != [dataset.version for dataset in self._datasets]:
+                datasets = [d._at_version(v) for d, v in zip(self._datasets, saved["version"], strict=False)]
+                self._use(self._mix._with(datasets) if self._mix else datasets[0])
+            self._compare(saved, step, [*self._state(step), *saved])
+        except ShardkitError:
+            self._use(before)
+            raise
+        self.seek(step)
+
+    def _compare(self, saved: Mapping[str, Any], step: int, keys: Sequence[str]) -> None:
+        ours = self._state(step)
+        for key in keys:
+            if saved.get(key) != ours.get(key):
+                raise ShardkitError(
+                    f"the saved state has {key} {saved.get(key)!r}, but this loader has {ours.get(key)!r}. Make the "
+                    f"loader as it was or, to go on in another order, pass start_step={step} and load no state"
+                )
+
+
+def _stale_message(step: int) -> str:
+    return (
+        f"the epochs outnumber the stored views, so examples repeat exactly from step {step} on; "
+        "`shardkit views DATASET -o NEW --views K` draws more without the media"
+    )
+
+
+def _whole(name: str, value: Any, low: int, high: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise UsageError(f"{name} is {value!r}; give a whole number from {low} to {high}")
+    return int(value)
+
+
+def _optional(name: str, value: Any, high: int = _MAX_BATCH) -> int | None:
+    return None if value is None else _whole(name, value, 1, high)
+
+
+def _resolved(options: Options, datasets: Sequence[Dataset]) -> Options:
+    """Refuse options that do not combine, and fill in those that depend on the data."""
+    bucketed = options.tokens_per_batch or options.buckets
+    if options.batch_size and options.tokens_per_batch:
+        raise UsageError("give batch_size or tokens_per_batch, not both")
+    if not bucketed and (options.batch_multiple or options.bucket_weights is not None):
+        raise UsageError("batch_multiple and bucket_weights need tokens_per_batch or buckets")
+    if options.shuffle != "windowed":
+        if options.lanes or options.window:
+            raise UsageError("lanes and window need shuffle='windowed'")
+        return options
+    if bucketed or options.fraction < 1 or not options.batch_size:
+        raise UsageError("the windowed order needs batch_size, and combines with neither buckets nor a fraction")
+    from shardkit.readers._windowed import DEFAULT_WINDOW, default_lanes
+
+    window = options.window or DEFAULT_WINDOW
+    lanes = options.lanes or default_lanes(options.batch_size, max(len(d._shards) for d in datasets), window)
+    if options.batch_size % lanes:
+        raise UsageError(f"{lanes} lanes cannot share a batch of {options.batch_size}; make lanes a divisor of it")
+    return replace(options, lanes=lanes, window=window)
+
+
+def _order_of(datasets: Sequence[Dataset], options: Options, mix: "Mix | None") -> Order:
+    if options.tokens_per_batch or options.buckets:
+        from shardkit.readers._buckets import BucketOrder
+
+        return BucketOrder(datasets, options, mix)
+    return whole_order(datasets, options, partial(mix._blend, options) if mix else lambda streams, _: streams[0])

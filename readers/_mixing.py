@@ -1,0 +1,117 @@
+"""Several datasets in one stream, by weight, each with its own epochs."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from shardkit._errors import ShardkitError, UsageError
+from shardkit._format.fields import Array
+from shardkit.readers._dataset import Dataset
+from shardkit.readers._deal import Deal, whole_numbers
+from shardkit.readers._order import Options, Picks, Stream
+
+Weights = Sequence[float] | Mapping[int, Sequence[float]] | None
+Phases = Sequence[tuple[int, Sequence[int]]]  # a first step, and whole-number weights
+
+
+def mix(datasets: Sequence[Dataset], weights: Weights = None) -> "Mix":
+    """Datasets for a Loader to draw from, each slot from one of them; batches gain the key `dataset`.
+
+    `weights` are shares of the examples. `{0: [...], 5000: [...]}` changes them at those steps. Without weights, the
+    shares follow the datasets' sizes, and a Loader with `epochs` gives every row that many times.
+    """
+    return Mix(datasets, weights)
+
+
+class Mix:
+    """What `shardkit.mix` returns. Its datasets finish alike, so it can finish a batch too."""
+
+    def __init__(self, datasets: Sequence[Dataset], weights: Weights) -> None:
+        self.datasets = tuple(datasets) if isinstance(datasets, Sequence) else ()
+        if not self.datasets or not all(isinstance(dataset, Dataset) for dataset in self.datasets):
+            raise UsageError("mix needs a list of datasets from shardkit.open")
+        for other in self.datasets[1:]:
+            _check_alike(self.datasets[0], other)
+        self._phases = None if weights is None else _phases(weights, len(self.datasets))
+        self.finish, self.as_tuple = self.datasets[0].finish, self.datasets[0].as_tuple
+
+    def _with(self, datasets: Sequence[Dataset]) -> "Mix":
+        """The same weights on other versions of the datasets."""
+        other = Mix(datasets, None)
+        other._phases = self._phases
+        return other
+
+    def _blend(
+        self, options: Options, streams: Sequence[Stream], position: Callable[[int], int], phases: Phases | None = None
+    ) -> Stream:
+        """One stream from one a dataset. `position` gives a step's first position in it."""
+        if options.epochs and self._phases:
+            raise UsageError("a weighted mix has no common epoch: leave out epochs, or leave out the weights")
+        if options.epochs and options.lanes:
+            raise UsageError("a mix cannot have both epochs and the windowed order; read its datasets one by one")
+        phases = phases or self._phases or [(0, [stream.size for stream in streams])]
+        lanes = options.lanes or 1
+        deal = Deal([(position(step) // lanes, weights) for step, weights in phases])
+        return _Mixed(streams, deal, lanes, (options.batch_size or 1) // lanes)
+
+
+class _Mixed:
+    """Each lane deals its own positions, so that under the windowed order it keeps to its own shards."""
+
+    def __init__(self, streams: Sequence[Stream], deal: Deal, lanes: int, slots_a_lane: int) -> None:
+        self._streams, self._deal, self._lanes, self._slots_a_lane = streams, deal, lanes, slots_a_lane
+        self.size = sum(stream.size for stream in streams)
+
+    def at(self, positions: Array) -> Picks:
+        turns, lane = np.divmod(positions, self._lanes)
+        taker, before = self._deal.at(turns, lane * self._slots_a_lane)  # staggered, so that each batch has the shares
+        picks = Picks(*(np.empty(len(positions), dtype) for dtype in (np.int32, np.int64, np.int32, bool)))
+        for number in np.unique(taker).tolist():
+            own = taker == number
+            for whole, part in zip(picks, self._streams[number].at((before * self._lanes + lane)[own]), strict=True):
+                whole[own] = part
+        return picks
+
+
+def _phases(weights: Sequence[float] | Mapping[int, Sequence[float]], count: int) -> Phases:
+    by_step = weights if isinstance(weights, Mapping) else {0: weights}
+    if 0 not in by_step or not all(isinstance(step, Integral) and step >= 0 for step in by_step):
+        raise UsageError(f"weights change at the steps {list(by_step)}; give whole numbers, starting with 0")
+    return [(int(step), whole_numbers(checked_weights(by_step[step], count, "dataset"))) for step in sorted(by_step)]
+
+
+def checked_weights(weights: Any, count: int, each: str) -> list[float]:
+    values = list(weights) if isinstance(weights, Sequence | np.ndarray) else []
+    if (
+        len(values) != count
+        or not all(isinstance(w, Real) and 0 <= float(w) < math.inf for w in values)
+        or not any(values)
+    ):
+        raise UsageError(f"the weights are {weights!r}; give {count}, one a {each}, none negative and not all zero")
+    return [float(value) for value in values]
+
+
+def _traits(dataset: Dataset) -> dict[str, Any]:
+    manifest = dataset._manifest
+    schema = manifest.schema
+    return {
+        "recipe": manifest.recipe,
+        **{f"field {name}": field for name, field in schema.fields.items() if field.per != "basis"},
+        "windows": schema.windows,
+        "field to sort by": schema.sort_field,
+        **{f"digest of {name}": digest for name, digest in manifest.assets.items() if "tokenizer" in name},
+        **{f"finish setting {name}": value for name, value in manifest.finish.items()},
+    }
+
+
+def _check_alike(first: Dataset, other: Dataset) -> None:
+    ours, theirs = _traits(first), _traits(other)
+    for trait in ours | theirs:
+        if ours.get(trait) != theirs.get(trait):
+            raise ShardkitError(
+                f"cannot mix: the {trait} is {ours.get(trait)} in {first._source.where} but {theirs.get(trait)} in "
+                f"{other._source.where}. Build both with the same settings and the same --tokenizer"
+            )

@@ -1,0 +1,160 @@
+"""Which row and view stand in each slot of each step: a pure function of the options and the step.
+
+Saved loader states depend on every constant here. A change of order needs a new ORDER_VERSION, beside this one.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from shardkit._errors import UsageError
+from shardkit._format.fields import Array
+from shardkit._format.hashing import U64, name_hash, scramble
+from shardkit.readers._gather import padded_widths
+
+if TYPE_CHECKING:
+    from shardkit.readers._dataset import Dataset
+
+ORDER_VERSION = 1
+_ROUNDS = 6
+
+
+@dataclass(frozen=True)
+class Options:
+    """Everything but the data that decides the order. `Loader` explains each."""
+
+    batch_size: int | None
+    seed: int
+    shuffle: bool | Literal["windowed"]
+    epochs: int | None
+    fraction: float
+    fraction_seed: int
+    lanes: int | None
+    window: int | None
+    tokens_per_batch: int | None
+    buckets: int | None
+    batch_multiple: int | None
+    bucket_weights: list[float] | None
+
+
+def permute(index: Array, size: Array | int, key: U64 | int) -> Array:
+    """Where a keyed permutation of range(size) sends each index. Size and key may differ from index to index.
+
+    A Feistel network shuffles the cells of the smallest square that holds the range; a result outside it goes round
+    again, which keeps the whole a bijection.
+    """
+    index, size, key = np.broadcast_arrays(index.astype(np.uint64), np.asarray(size, np.uint64), np.uint64(key))
+    side = np.maximum(np.ceil(np.sqrt(size)), 4).astype(np.uint64)  # a smaller square shuffles unevenly
+    left, right = np.divmod(index, side)
+    for turn in range(_ROUNDS):
+        left += (scramble(right * np.uint64(_ROUNDS) + np.uint64(turn) + key) >> np.uint64(32)) * side >> np.uint64(32)
+        left, right = right, np.minimum(left, left - side)  # modulo side: the difference wraps if negative
+    result = (left * side + right).astype(np.int64)
+    outside = result >= size.astype(np.int64)
+    if outside.any():
+        result[outside] = permute(result[outside], size[outside], key[outside])
+    return result
+
+
+class Picks(NamedTuple):
+    dataset: Array
+    row: Array
+    view: Array
+    stale: Array  # True once the epochs have outnumbered the views
+
+
+class Stream(Protocol):
+    """An endless sequence of examples."""
+
+    size: int  # of an epoch
+
+    def at(self, positions: Array) -> Picks: ...
+
+
+class Epochs:
+    """A dataset's rows, epoch after epoch. For a bucket, `size` counts its rows and `to_row` finds the n-th."""
+
+    def __init__(
+        self,
+        dataset: "Dataset",
+        options: Options,
+        name: tuple[int, int],
+        size: int,
+        to_row: Callable[[Array], Array] | None = None,
+    ) -> None:
+        self._dataset, self._options, self._number, self._whole, self._to_row = dataset, options, name[0], size, to_row
+        self.size = size if options.fraction == 1 else min(size, max(1, round(size * options.fraction)))
+        self._key = np.uint64(name_hash("order", options.seed, *name))
+        self._fraction_key = name_hash("fraction", options.fraction_seed, *name)
+
+    def _arrange(self, offsets: Array, epochs: Array) -> Array:
+        return permute(offsets, self.size, self._epoch_keys(epochs)) if self._options.shuffle else offsets
+
+    def _epoch_keys(self, epochs: Array) -> U64:
+        return scramble(scramble(epochs.astype(np.uint64)) ^ self._key)
+
+    def at(self, positions: Array) -> Picks:
+        epochs, offsets = np.divmod(positions, self.size)
+        rows = self._arrange(offsets, epochs)
+        if self.size < self._whole:
+            rows = permute(rows, self._whole, self._fraction_key)
+        if self._to_row:
+            rows = self._to_row(rows)
+        count, views = self._dataset.views, np.zeros(rows.shape, np.int32)
+        if count > 1:
+            first = scramble(rows.astype(np.uint64) ^ ~self._key) >> np.uint64(32)
+            views[:] = (first.astype(np.int64) + epochs) % count
+        stale = (epochs >= count) & ("view" in self._dataset._manifest.schema.tables)
+        return Picks(np.full(rows.shape, self._number, np.int32), rows, views, stale)
+
+
+class Shape(NamedTuple):
+    """A global batch's size, and the width of each ragged field in it."""
+
+    batch_size: int
+    widths: dict[str, int]
+
+
+class Order:
+    """Cuts streams into batches: one stream, or one for each bucket. `steps` is None if it never ends."""
+
+    def __init__(self, streams: Sequence[Stream], shapes: Sequence[Shape], options: Options) -> None:
+        self.shapes, self._streams, self._lanes = tuple(shapes), streams, options.lanes or 1
+        self._ends = [stream.size * options.epochs for stream in streams] if options.epochs else []
+        self._batches = [-(-end // shape.batch_size) for end, shape in zip(self._ends, shapes, strict=False)]
+        self.steps = sum(self._batches) if options.epochs else None
+
+    def locate(self, steps: Array) -> tuple[Array, Array]:
+        """Each step's bucket, and how many batches that bucket gave before it."""
+        return np.zeros_like(steps), steps
+
+    def pick(self, bucket: int, batches: Array, slots: Array) -> tuple[Picks, Array]:
+        """Picks, and whether each is valid, for these slots of each of these batches of a bucket, flattened."""
+        size, lanes = self.shapes[bucket].batch_size, self._lanes
+        lane, turn = np.divmod(slots, size // lanes)
+        positions = (batches[:, None] * size + turn * lanes + lane).ravel()
+        valid = np.ones(positions.shape, bool)
+        if self._ends:
+            end = self._ends[bucket]
+            valid = positions < end
+            last_of_lane = np.maximum(end - 1 - (end - 1 - positions) % lanes, 0)
+            positions = np.where(valid, positions, last_of_lane)
+        return self._streams[bucket].at(positions), valid
+
+
+Blend = Callable[[Sequence[Stream], Callable[[int], int]], Stream]
+
+
+def whole_order(datasets: Sequence["Dataset"], options: Options, blend: Blend) -> Order:
+    """The order without buckets. `blend` makes one stream from the datasets', given a step's first position."""
+    size = options.batch_size
+    if size is None:
+        raise UsageError("a Loader needs batch_size, or tokens_per_batch for rows of varying length")
+    kind = Epochs
+    if options.shuffle == "windowed":
+        from shardkit.readers._windowed import WindowedEpochs as kind  # type: ignore[assignment]
+    streams = [kind(dataset, options, (number, 0), len(dataset)) for number, dataset in enumerate(datasets)]
+    shape = Shape(size, padded_widths([dataset._manifest for dataset in datasets]))
+    return Order([blend(streams, lambda step: step * size)], [shape], options)

@@ -1,0 +1,56 @@
+"""Where a dataset's files come from: here, a folder. shardkit.readers._remote puts a cache behind the same classes."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+from shardkit._format.fields import Array
+from shardkit._format.folder import read_file, versions_in
+from shardkit._format.manifest import Manifest
+from shardkit._format.reading import ShardReader
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What one iterator will read from a dataset. Shards are named by their place in the manifest."""
+
+    shards: Array  # all of the split
+    shards_at: Callable[[range], Array]  # those that this host reads in these steps, in order of first use
+    first_step: int
+    rows_a_step: int  # this host's
+    lanes: int  # of which this host reads; 0 under a uniform shuffle, which reads from every shard all the time
+    window: int  # shards that a lane reads from at once
+
+
+class Session:
+    """One user's open shards."""
+
+    def __init__(self, reader: ShardReader) -> None:
+        self.reader = reader
+
+    def hold(self, shards: Array, step: int | None = None, basis: bool = False) -> AbstractContextManager[object]:
+        """Keep shards readable: their row and view tables or, with `basis`, their basis table too."""
+        return nullcontext()
+
+    def close(self) -> None:
+        """Let go of everything, even while an error's traceback keeps this object alive."""
+        self.reader.close()
+
+
+class Source:
+    """A picklable place that holds a dataset."""
+
+    def __init__(self, where: str) -> None:
+        self.where = where
+
+    def versions(self) -> list[int]:
+        return versions_in(Path(self.where))
+
+    def read(self, name: str) -> bytes:
+        return read_file(Path(self.where), name)
+
+    def session(self, manifest: Manifest, check: bool, demand: Demand | None = None) -> Session:
+        """Without a demand, the session serves single rows."""
+        folder, names = f"{self.where}/shards/", manifest.shards["name"]
+        return Session(ShardReader(manifest, lambda shard: folder + names[shard], check))
