@@ -1,0 +1,214 @@
+"""mt, prefixlm, cls and cls_mlm: one row from the tab-separated cells of a line, or from the columns of a record."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+
+from shardkit._errors import InputError
+from shardkit._format.fields import Array
+from shardkit.builders._recipe import Job, Row
+from shardkit.builders._recipes.objectives.corpus import CorpusObjective, Entry, rows_of
+from shardkit.builders._recipes.objectives.objective import ENCODER_DECODER
+from shardkit.builders._recipes.objectives.parts import Part
+from shardkit.builders._recipes.objectives.parts.labels import Labels, classes_among, label_text
+from shardkit.builders._recipes.objectives.parts.masking import Masking
+from shardkit.builders._recipes.objectives.parts.runs import Runs
+from shardkit.builders._recipes.objectives.parts.tokens import Tokens
+from shardkit.builders._recipes.objectives.parts.vocabulary import Vocabulary, make_tokenizer
+from shardkit.builders._recipes.objectives.settings import ClsMlmSettings, ClsSettings, CorpusSettings, MtSettings
+from shardkit.builders._sources.input import Input
+
+S = TypeVar("S", bound=CorpusSettings)
+C = TypeVar("C", bound=ClsSettings)
+
+TARGET_TOKENIZER = "tgt_tokenizer.json"
+_CUT = "tokens cut to fit seq_length"
+
+
+class Columned(CorpusObjective[S]):
+    @classmethod
+    def read_text(cls, settings: S, item: Input, job: Job) -> Iterator[Entry]:
+        counts = sorted(set(map(len, cls.layouts)))
+        reason = f"lines without {' or '.join(map(str, counts))} tab-separated cells"
+        headers, first = set(cls.layouts), True
+        for position, (line,) in super().read_text(settings, item, job):
+            cells = line.strip().split("\t")
+            if len(cells) not in counts:
+                job.drop(reason)
+                continue
+            if first and tuple(cell.strip().lower() for cell in cells) in headers:
+                job.drop("header lines")
+            else:
+                yield position, cells
+            first = False
+
+    @classmethod
+    def read_cells(cls, cells: list[Any]) -> list[str] | None:
+        return cells if all(isinstance(cell, str) for cell in cells) else None
+
+
+def _two_texts(batch: Sequence[Entry], first: Vocabulary, second: Vocabulary, job: Job) -> tuple[Runs, Runs, Array]:
+    """Both sides, tokenised, and the positions of the entries that have tokens on both."""
+    a, b = first.encode([cells[0] for _, cells in batch]), second.encode([cells[1] for _, cells in batch])
+    kept = (a.lengths > 0) & (b.lengths > 0)
+    job.drop("pairs with a side that has no tokens", len(kept) - kept.sum())
+    return a[kept], b[kept], np.array([position for position, _ in batch])[kept]
+
+
+def _overflow(runs: Runs, room: Array | int) -> int:
+    return int(np.maximum(runs.lengths - np.maximum(room, 0), 0).sum())
+
+
+class Mt(Columned[MtSettings]):
+    """Translation, or any other task from one text to another."""
+
+    name, settings_type, order = "mt", MtSettings, ENCODER_DECODER
+    layouts = (("source", "target"), ("src", "tgt"), ("input", "output"))
+    plain_format = "source, tab, target on each line"
+
+    @classmethod
+    def texts(cls, settings: MtSettings, item: Input, job: Job) -> Iterable[str]:
+        sides = 2 if settings.tgt_tokenizer is None else 1
+        return chain.from_iterable(cells[:sides] for _, cells in cls.read(settings, item, job))
+
+    @classmethod
+    def prepare(cls, settings: MtSettings, inputs: Iterable[Input], job: Job) -> tuple[MtSettings, dict[str, bytes]]:
+        settings, assets = super().prepare(settings, inputs, job)
+        if (spec := settings.tgt_tokenizer) is not None:
+            assets[TARGET_TOKENIZER] = make_tokenizer(spec, settings, job, roles=cls.roles, sentinels=0, sample=tuple)
+        return settings, assets
+
+    @cached_property
+    def target(self) -> Tokens:
+        json = self.assets.get(TARGET_TOKENIZER)
+        vocabulary = self.vocabulary if json is None else Vocabulary(json, self.settings)
+        return Tokens(vocabulary, self.settings.tgt_seq_length + 1, "target")
+
+    def make_parts(self) -> list[Part]:
+        return [self.tokens, self.target]
+
+    def convert(self, source: str, batch: Sequence[Entry], job: Job) -> Iterator[Row]:
+        a, b, positions = _two_texts(batch, self.vocabulary, self.target.vocabulary, job)
+        values: dict[str, Array] = {}
+        for side, runs, reason in ((self.tokens, a, _CUT), (self.target, b, "tokens cut to fit tgt_seq_length")):
+            job.drop(reason, _overflow(runs, side.width - 1))
+            values |= side.lay_out([side.vocabulary.cls, runs, side.vocabulary.sep])
+        return rows_of(values, source, positions)
+
+
+class Prefixlm(Columned[CorpusSettings]):
+    """Next-token prediction on a continuation, after a prefix that is fully visible."""
+
+    name, settings_type, order = "prefixlm", CorpusSettings, ("src", "tgt", "seg")
+    layouts = (("prefix", "continuation"), ("prompt", "completion"), *Mt.layouts)
+    plain_format = "prefix, tab, continuation on each line"
+
+    @cached_property
+    def tokens(self) -> Tokens:
+        # One more than a row shows, because the last position's target is the token after it.
+        return Tokens(self.vocabulary, self.settings.seq_length + 1, two_segments=True)
+
+    def make_parts(self) -> list[Part]:
+        return [self.tokens]
+
+    def convert(self, source: str, batch: Sequence[Entry], job: Job) -> Iterator[Row]:
+        vocabulary = self.vocabulary
+        a, b, positions = _two_texts(batch, vocabulary, vocabulary, job)
+        kept = a.lengths + 2 < self.settings.seq_length
+        job.drop("pairs whose prefix fills seq_length", len(kept) - kept.sum())
+        a, b = a[kept], b[kept]
+        job.drop(_CUT, _overflow(b, self.tokens.width - 2 - a.lengths))
+        values = self.tokens.lay_out([vocabulary.cls, a, vocabulary.sep], [b, vocabulary.sep])
+        return rows_of(values, source, positions[kept])
+
+
+class Classified(Columned[C]):
+    layouts = (
+        ("label", "text", "text_b"),
+        ("label", "text"),
+        ("label", "text_a", "text_b"),
+        ("label", "sentence1", "sentence2"),
+        ("label", "premise", "hypothesis"),
+        ("label", "text_a"),
+        ("label", "sentence"),
+        ("label", "content"),
+    )
+    plain_format = "label, tab, text, and optionally tab, second text on each line"
+    closes_single: ClassVar[bool]  # whether a lone text ends in SEP
+
+    @classmethod
+    def read_cells(cls, cells: list[Any]) -> list[str] | None:
+        return super().read_cells([label_text(cells[0]), *cells[1:]])
+
+    @classmethod
+    def texts(cls, settings: C, item: Input, job: Job) -> Iterable[str]:
+        return chain.from_iterable(cells[1:] for _, cells in cls.read(settings, item, job))
+
+    @classmethod
+    def prepare(cls, settings: C, inputs: Iterable[Input], job: Job) -> tuple[C, dict[str, bytes]]:
+        def labels() -> Iterator[str]:
+            for item in inputs:
+                with contextlib.suppress(InputError):  # `load` will report it
+                    yield from (cells[0].strip() for _, cells in cls.read(settings, item, Job(item.name)))
+
+        settings, assets = super().prepare(settings, inputs, job)
+        return dataclasses.replace(settings, classes=settings.classes or classes_among(labels, job)), assets
+
+    @cached_property
+    def tokens(self) -> Tokens:
+        return Tokens(self.vocabulary, self.settings.seq_length, two_segments=True)
+
+    @cached_property
+    def labels(self) -> Labels:
+        return Labels(self.settings.classes)
+
+    def make_parts(self) -> list[Part]:
+        return [self.tokens, self.labels]
+
+    def convert(self, source: str, batch: Sequence[Entry], job: Job) -> Iterator[Row]:
+        vocabulary, width = self.vocabulary, self.tokens.width
+        numbers = [self.labels.number(cells[0].strip()) for _, cells in batch]
+        labelled = [entry for entry, number in zip(batch, numbers, strict=True) if number is not None]
+        job.drop(f"texts whose label is {self.labels.fault}", len(batch) - len(labelled))
+        labels = np.array([number for number in numbers if number is not None], self.labels.dtype)
+
+        seconds = [cells[2].strip() if len(cells) == 3 else "" for _, cells in labelled]
+        a = vocabulary.encode([cells[1] for _, cells in labelled])
+        encoded = iter(vocabulary.tokenizer.encode([text for text in seconds if text]))
+        b = Runs.from_lists([next(encoded) if text else () for text in seconds])
+        kept = a.lengths + b.lengths > 0
+        job.drop("texts without tokens", len(kept) - kept.sum())
+        a, b, paired = a[kept], b[kept], np.array(list(map(bool, seconds)), bool)[kept]
+
+        job.drop(_CUT, _overflow(a, width - 1) + _overflow(b, width - 2 - a.lengths))
+        first_sep, second_sep = (Runs.where(has, vocabulary.sep) for has in (paired | self.closes_single, paired))
+        values = self.tokens.lay_out([vocabulary.cls, a, first_sep], [b, second_sep])
+        positions = np.array([position for position, _ in labelled])
+        return rows_of({**values, "label": labels[kept]}, source, positions[kept])
+
+    def advise(self, dropped: Mapping[str, int]) -> str:
+        if any("label" in reason for reason in dropped):
+            return "Labels are whole numbers from 0, or the names in --set 'classes=[\"NAME\", ...]'."
+        return super().advise(dropped)
+
+
+class Cls(Classified[ClsSettings]):
+    """Classification of a text or a pair of texts."""
+
+    name, settings_type, order = "cls", ClsSettings, ("src", "tgt", "seg")
+    closes_single = False
+
+
+class ClsMlm(Classified[ClsMlmSettings]):
+    """Classification together with masked language modelling."""
+
+    name, settings_type, order = "cls_mlm", ClsMlmSettings, ("src", "tgt_mlm", "tgt_cls", "seg")
+    roles, closes_single = ("pad", "cls", "sep", "mask"), True
+
+    def make_parts(self) -> list[Part]:
+        return [*super().make_parts(), Masking(self.vocabulary, self.settings)]

@@ -1,0 +1,206 @@
+"""Objectives that read a text corpus: entries come from lines or records, and are tokenised a batch at a time."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+
+from shardkit._errors import InputError, UsageError
+from shardkit._format.fields import Array
+from shardkit.builders._recipe import Job, Piece, Row
+from shardkit.builders._recipes.objectives.objective import TextObjective
+from shardkit.builders._recipes.objectives.parts.runs import Runs
+from shardkit.builders._recipes.objectives.settings import CorpusSettings
+from shardkit.builders._sources import corpus
+from shardkit.builders._sources.compression import is_compressed
+from shardkit.builders._sources.input import Accepts, Input
+
+S = TypeVar("S", bound=CorpusSettings)
+Entry = tuple[int, list[str]]  # a position in the file, with a document's sentences or a line's cells
+Layouts = tuple[tuple[str, ...], ...]
+
+_BATCH_CHARACTERS = 250_000
+_TYPICAL_COMPRESSION = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Documents:
+    """Tokenised documents of one file. Document i has the sentences from edges[i] up to edges[i + 1]."""
+
+    source: str
+    positions: Array
+    sentences: Runs
+    edges: Array
+
+    def spans(self) -> Iterator[tuple[int, int]]:
+        return zip(self.edges[:-1].tolist(), self.edges[1:].tolist(), strict=True)
+
+    def origins(self) -> list[dict[str, Any]]:
+        return [{"source": self.source, "position": position} for position in self.positions.tolist()]
+
+
+def group_of(source: str, position: int) -> str:
+    """What `--holdout` knows a document by."""
+    return f"{source}:{position}"
+
+
+def each_row(values: Mapping[str, Array]) -> Iterator[dict[str, Any]]:
+    return (dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True))
+
+
+def rows_of(values: Mapping[str, Array], source: str, positions: Array, **details: Array) -> Iterator[Row]:
+    """Rows that each come from the one document at their position. `details` add to their origins."""
+    origins = each_row({name: array.tolist() for name, array in {"position": positions, **details}.items()})
+    for row, origin in zip(each_row(values), origins, strict=True):
+        yield Row(row, {"source": source, **origin}, group_of(source, origin["position"]))
+
+
+class CorpusObjective(TextObjective[S]):
+    """By default a document is one line, or the text of one record."""
+
+    accepts = Accepts(corpora=frozenset({".txt", ".tsv", ".csv", ".jsonl", ".ndjson", ".json", ".parquet", ".arrow"}))
+    layouts: ClassVar[Layouts] = (("text",), ("content",), ("document",), ("sentence",))  # usual columns, best first
+    plain_format: ClassVar[str] = "one document a line"
+
+    @classmethod
+    def read_text(cls, settings: S, item: Input, job: Job) -> Iterator[Entry]:
+        lines = corpus.lines(item, settings.encoding, job)
+        return ((position, [line]) for position, line in lines if line and not line.isspace())
+
+    @classmethod
+    def read_cells(cls, cells: list[Any]) -> list[str] | None:
+        """The entry that a record's chosen cells make, if they are usable."""
+        sentences = _as_lines(cells[0])
+        return None if sentences is None else ["\n".join(sentences)]
+
+    def convert(self, source: str, batch: Sequence[Entry], job: Job) -> Iterable[Row | Piece]:
+        raise NotImplementedError
+
+    @classmethod
+    def read(cls, settings: S, item: Input, job: Job) -> Iterator[Entry]:
+        if corpus.kind(item, settings.encoding) == "text":
+            return cls.read_text(settings, item, job)
+        return cls._read_records(settings, item, job)
+
+    @classmethod
+    def _read_records(cls, settings: S, item: Input, job: Job) -> Iterator[Entry]:
+        layouts = (settings.columns,) if settings.columns else cls.layouts
+        wanted = {part for layout in layouts for name in layout for part in (name, name.partition(".")[0])}
+        unmatched = matched = 0
+        for position, record in corpus.records(item, job, settings.encoding, wanted):
+            cells = _cells(record, layouts)
+            entry = None if cells is None else cls.read_cells(cells)
+            if entry is None:
+                unmatched += 1
+            else:
+                matched += 1
+                yield position, entry
+        if unmatched and not matched:
+            looked_for = " or ".join("+".join(layout) for layout in layouts[:3])
+            advice = f"looked for text in {looked_for}; name the columns with --set 'columns=[\"NAME\", ...]'"
+            raise InputError(item.name, "has no record with the columns needed", advice)
+        job.drop("records without text in the columns needed", unmatched)
+
+    @classmethod
+    def texts(cls, settings: S, item: Input, job: Job) -> Iterable[str]:
+        return chain.from_iterable(texts for _, texts in cls.read(settings, item, job))
+
+    @classmethod
+    def prepare(cls, settings: S, inputs: Iterable[Input], job: Job) -> tuple[S, dict[str, bytes]]:
+        if settings.columns and len(settings.columns) not in map(len, cls.layouts):
+            raise UsageError(
+                f"setting columns has {len(settings.columns)} names, but {cls.name} reads columns like "
+                f"{list(cls.layouts[0])}"
+            )
+        return super().prepare(settings, inputs, job)
+
+    def load(self, item: Input, job: Job) -> Iterator[Row | Piece]:
+        for batch in _batches(self.read(self.settings, item, job)):
+            yield from self.convert(item.file.name, batch, job)
+
+    def documents(self, source: str, batch: Sequence[Entry], job: Job) -> Documents:
+        """Tokenise a batch, leaving out sentences, and then documents, that have no tokens."""
+        sentences = self.vocabulary.encode([text for _, texts in batch for text in texts])
+        kept = sentences.lengths > 0
+        job.drop("texts without tokens", len(kept) - kept.sum())
+        owners = np.repeat(np.arange(len(batch)), [len(texts) for _, texts in batch])
+        counts = np.bincount(owners[kept], minlength=len(batch))
+        positions = np.array([position for position, _ in batch])[counts > 0]
+        return Documents(source, positions, sentences[kept], np.append(0, counts[counts > 0].cumsum()))
+
+    def pieces(self, source: str, batch: Sequence[Entry], job: Job) -> Iterator[Piece]:
+        """A batch as one Documents for each split, for objectives that put several documents in a row."""
+        splits: dict[str, list[Entry]] = {}
+        for entry in batch:
+            splits.setdefault(job.split(group_of(source, entry[0])), []).append(entry)
+        for entries in splits.values():
+            yield Piece(self.documents(source, entries, job), group_of(source, entries[0][0]))
+
+    def survey(self, item: Input) -> tuple[float, str]:
+        job = Job(item.name)
+        batches = _batches(self.read(self.settings, item, job))
+        sample = next(batches, [])
+        made = list(self.convert(item.file.name, sample, job)) if sample else []
+        pieces = [piece.value for piece in made if isinstance(piece, Piece)]
+        rows = sum(1 for _ in self.pack(iter(pieces), job)) if pieces else len(made)
+        if next(batches, None) is None:
+            return rows, ""
+        part_bytes = item.file.size / (item.part or (0, 1))[1]
+        packed = is_compressed(item.file) or item.file.name.lower().endswith(".parquet")
+        sample_bytes = sum(len(text.encode(errors="replace")) + 1 for _, texts in sample for text in texts)
+        return rows * max(1, part_bytes * (_TYPICAL_COMPRESSION if packed else 1) / sample_bytes), ""
+
+    def advise(self, dropped: Mapping[str, int]) -> str:
+        if any("seq_length" in reason for reason in dropped):
+            return "Raise the length that the reasons name, as in --set seq_length=512."
+        return f"{self.name} reads {self.plain_format}, or records with the columns {', '.join(self.layouts[0])}."
+
+
+class SentenceObjective(CorpusObjective[S]):
+    """A document is the lines between blank lines, or the lines of one record's text. Each line is a sentence."""
+
+    plain_format = "one sentence a line, with a blank line between documents"
+
+    @classmethod
+    def read_text(cls, settings: S, item: Input, job: Job) -> Iterator[Entry]:
+        return corpus.paragraphs(item, settings.encoding, job)
+
+    @classmethod
+    def read_cells(cls, cells: list[Any]) -> list[str] | None:
+        texts = _as_lines(cells[0]) or ()
+        return [line for text in texts for line in text.splitlines() if line.strip()] or None
+
+
+def _as_lines(cell: Any) -> list[str] | None:
+    if isinstance(cell, str):
+        return [cell]
+    return cell if isinstance(cell, list) and all(isinstance(line, str) for line in cell) else None
+
+
+def _cells(record: Mapping[str, Any], layouts: Layouts) -> list[Any] | None:
+    """The cells of the first layout that the record has. "translation.en" looks inside a cell."""
+    for layout in layouts:
+        cells = [record[name] if name in record else _nested(record, name) for name in layout]
+        if all(cell is not None for cell in cells):
+            return cells
+    return None
+
+
+def _nested(value: Any, name: str) -> Any:
+    for key in name.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
+    batch, characters = list[Entry](), 0
+    for entry in entries:
+        batch.append(entry)
+        characters += 1 + sum(map(len, entry[1]))
+        if characters >= _BATCH_CHARACTERS:
+            yield batch
+            batch, characters = [], 0
+    if batch:
+        yield batch

@@ -1,0 +1,113 @@
+"""mlm, t5, lm and bilm: documents cut into consecutive rows, each document alone or all of them packed."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from shardkit._format.fields import Array
+from shardkit.builders._recipe import Job, Piece, Row
+from shardkit.builders._recipes.objectives.corpus import CorpusObjective, Documents, Entry, each_row, rows_of
+from shardkit.builders._recipes.objectives.objective import ENCODER_DECODER
+from shardkit.builders._recipes.objectives.parts import Part
+from shardkit.builders._recipes.objectives.parts.masking import Masking, Sentinels
+from shardkit.builders._recipes.objectives.parts.runs import Runs
+from shardkit.builders._recipes.objectives.parts.tokens import Starts, Tokens, pack_bits
+from shardkit.builders._recipes.objectives.settings import CorpusSettings, MlmSettings, PackSettings
+
+S = TypeVar("S", bound=PackSettings)
+
+
+def _cut(tokens: Tokens, documents: Documents, texts: Runs) -> Iterator[Row]:
+    pieces, owners, numbers = texts.cut(tokens.width)
+    return rows_of(tokens.lay_out([pieces]), documents.source, documents.positions[owners], piece=numbers)
+
+
+class Packable(CorpusObjective[S]):
+    """Each document is wrapped in CLS and SEP once, however many rows it fills."""
+
+    def make_parts(self) -> list[Part]:
+        starts = [Starts("document_starts", self.tokens.width)] if self.settings.full_sentences else []
+        return [self.tokens, *starts]
+
+    def convert(self, source: str, batch: Sequence[Entry], job: Job) -> Iterable[Row | Piece]:
+        if self.settings.full_sentences:
+            return self.pieces(source, batch, job)
+        documents = self.documents(source, batch, job)
+        return _cut(self.tokens, documents, self._wrapped(documents))
+
+    def pack(self, pieces: Iterator[Documents], job: Job) -> Iterator[Row]:
+        # The tokens that wait for a full row, each with its document's place among the origins.
+        ids, owners, origins = np.zeros(0, np.int32), np.zeros(0, np.int64), list[dict[str, Any]]()
+        for documents in pieces:
+            wrapped = self._wrapped(documents)
+            ids = np.append(ids, wrapped.ids)
+            owners = np.append(owners, np.repeat(len(origins) + np.arange(len(wrapped)), wrapped.lengths))
+            origins += documents.origins()
+            full = len(ids) - len(ids) % self.tokens.width
+            if full:
+                yield from self._packed(ids[:full], owners[:full], origins)
+                done = owners[full] if full < len(ids) else len(origins)
+                ids, owners, origins = ids[full:], owners[full:] - done, origins[done:]
+        if len(ids):
+            yield from self._packed(ids, owners, origins)
+
+    def _wrapped(self, documents: Documents) -> Runs:
+        return documents.sentences.wrapped(self.vocabulary.cls, self.vocabulary.sep)
+
+    def _packed(self, ids: Array, owners: Array, origins: list[dict[str, Any]]) -> Iterator[Row]:
+        rows = Runs.adjacent(ids, np.array([len(ids)])).cut(self.tokens.width)[0]
+        starts = np.zeros((len(rows), self.tokens.width), bool)
+        starts.reshape(-1)[1 : len(ids)] = owners[1:] != owners[:-1]
+        starts[:, 0] = True
+        values = each_row({**self.tokens.lay_out([rows]), "document_starts": pack_bits(starts)})
+        firsts, lasts = owners[rows.starts].tolist(), owners[rows.starts + rows.lengths - 1].tolist()
+        for row, first, last in zip(values, firsts, lasts, strict=True):
+            yield Row(row, {"documents": origins[first : last + 1]})
+
+
+class Mlm(Packable[MlmSettings]):
+    """Masked language modelling on one document a line."""
+
+    name, settings_type, order = "mlm", MlmSettings, ("src", "tgt", "seg")
+    roles = ("pad", "cls", "sep", "mask")
+
+    def make_parts(self) -> list[Part]:
+        return [*super().make_parts(), Masking(self.vocabulary, self.settings)]
+
+
+class T5(Packable[MlmSettings]):
+    """T5's span corruption: sentinels in the source, the hidden tokens in the target."""
+
+    name, settings_type, order = "t5", MlmSettings, ENCODER_DECODER
+
+    @classmethod
+    def sentinels_needed(cls, settings: MlmSettings) -> int:
+        return Sentinels.needed(settings)
+
+    def make_parts(self) -> list[Part]:
+        return [*super().make_parts(), Sentinels(self.vocabulary, self.settings)]
+
+
+class Lm(Packable[PackSettings]):
+    """Next-token prediction on one document a line."""
+
+    name, settings_type, order = "lm", PackSettings, ("src", "tgt", "seg")
+
+    @cached_property
+    def tokens(self) -> Tokens:
+        return Tokens(self.vocabulary, self.settings.seq_length + 1)
+
+
+class Bilm(CorpusObjective[CorpusSettings]):
+    """Next-token prediction in both directions, as in ELMo."""
+
+    name, settings_type, order = "bilm", CorpusSettings, ("src", "tgt_forward", "tgt_backward", "seg")
+
+    def make_parts(self) -> list[Part]:
+        return [self.tokens]
+
+    def convert(self, source: str, batch: Sequence[Entry], job: Job) -> Iterable[Row]:
+        documents = self.documents(source, batch, job)
+        return _cut(self.tokens, documents, documents.sentences)

@@ -1,0 +1,91 @@
+"""What every objective shares: a recipe made of parts, and the tokenizer of those that read text."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from itertools import islice
+from typing import Any, ClassVar, TypeVar
+
+from shardkit._errors import InputError
+from shardkit._format.fields import Array, Field
+from shardkit._format.hashing import U64
+from shardkit.builders._recipe import Job, Recipe, Row
+from shardkit.builders._recipes.objectives.parts import Faults, Part
+from shardkit.builders._recipes.objectives.parts.tokens import Tokens
+from shardkit.builders._recipes.objectives.parts.vocabulary import Vocabulary, make_tokenizer
+from shardkit.builders._recipes.objectives.settings import ObjectiveSettings, TextSettings
+from shardkit.builders._sources.input import Input
+
+S = TypeVar("S", bound=ObjectiveSettings)
+T = TypeVar("T", bound=TextSettings)
+
+TOKENIZER = "tokenizer.json"
+ENCODER_DECODER = ("src", "tgt_out", "seg", "tgt_in", "tgt_seg")
+_SAMPLE_CHARACTERS = 16_000_000
+_SAMPLE_INPUTS = 100_000
+
+
+class Objective(Recipe[S]):
+    order: ClassVar[tuple[str, ...]]  # the keys of a finished batch, as the original yields them
+
+    def make_parts(self) -> Sequence[Part]:
+        raise NotImplementedError
+
+    @cached_property
+    def parts(self) -> Sequence[Part]:
+        return self.make_parts()
+
+    def fields(self) -> list[Field]:
+        return [field for part in self.parts for field in part.fields()]
+
+    def views(self, rows: Sequence[Row], seeds: U64) -> dict[str, Any]:
+        return {name: values for part in self.parts for name, values in part.views(rows, seeds).items()}
+
+    def finish_settings(self) -> dict[str, Any]:
+        shared = {key: value for part in self.parts for key, value in part.finish_settings().items()}
+        return {"tuple": list(self.order), **shared}
+
+    def check(self, stored: Mapping[str, Array]) -> Faults:
+        for part in self.parts:
+            yield from part.check(stored)
+
+
+class TextObjective(Objective[T]):
+    roles: ClassVar[tuple[str, ...]] = ("pad", "cls", "sep")
+
+    @classmethod
+    def texts(cls, settings: T, item: Input, job: Job) -> Iterable[str]:
+        """The text of an input, for training a tokenizer."""
+        raise NotImplementedError
+
+    @classmethod
+    def sentinels_needed(cls, settings: T) -> int:
+        return 0
+
+    @classmethod
+    def prepare(cls, settings: T, inputs: Iterable[Input], job: Job) -> tuple[T, dict[str, bytes]]:
+        settings, assets = super().prepare(settings, inputs, job)
+        sentinels, sample = cls.sentinels_needed(settings), partial(cls._sample, settings, inputs)
+        json = make_tokenizer(settings.tokenizer, settings, job, roles=cls.roles, sentinels=sentinels, sample=sample)
+        return settings, {**assets, TOKENIZER: json}
+
+    @classmethod
+    def _sample(cls, settings: T, inputs: Iterable[Input]) -> Iterator[str]:
+        """A bounded amount of text, from the beginnings of evenly spaced inputs."""
+        count = sum(1 for _ in inputs)
+        stride = max(1, -(-count // _SAMPLE_INPUTS))
+        for item in islice(inputs, 0, None, stride):
+            left = _SAMPLE_CHARACTERS * stride // count
+            with contextlib.suppress(InputError):  # `load` will report it
+                for text in cls.texts(settings, item, Job(item.name)):
+                    yield text[:left]
+                    if (left := left - len(text)) <= 0:
+                        break
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.assets[TOKENIZER], self.settings)
+
+    @cached_property
+    def tokens(self) -> Tokens:
+        return Tokens(self.vocabulary, self.settings.seq_length)

@@ -1,0 +1,77 @@
+"""s2t: speech to text."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+
+import numpy as np
+
+from shardkit._format.fields import Array
+from shardkit.builders._recipe import Job, Row
+from shardkit.builders._recipes.objectives.captions import Captioned
+from shardkit.builders._recipes.objectives.parts import Part
+from shardkit.builders._recipes.objectives.parts.fbank import Fbank, SpecAugment
+from shardkit.builders._recipes.objectives.settings import S2tSettings
+from shardkit.builders._sources.input import AUDIO, TRANSCRIPT, Accepts, Input
+from shardkit.builders._sources.media import open_media
+from shardkit.builders._sources.transcripts import TranscriptSettings, find_transcript
+
+_TOO_LONG = "clips longer than max_audio_frames"
+
+
+class S2t(Captioned[S2tSettings]):
+    """Speech recognition or translation from Kaldi filter banks."""
+
+    name, settings_type = "s2t", S2tSettings
+    order = ("src_audio", "tgt_out", "seg_audio", "tgt_in", "tgt_seg")
+    accepts = Accepts(media=AUDIO, sidecars=TRANSCRIPT, columns=("text", "path"))
+
+    @classmethod
+    def text_beside(cls, settings: S2tSettings, item: Input) -> str | None:
+        transcript = find_transcript(item, TranscriptSettings(language=settings.language, encoding=settings.encoding))
+        return None if transcript is None else transcript.text
+
+    @classmethod
+    def prepare(cls, settings: S2tSettings, inputs: Iterable[Input], job: Job) -> tuple[S2tSettings, dict[str, bytes]]:
+        if settings.specaugment and not settings.augments:
+            job.note("SpecAugment does nothing, because freq_mask_F is more than audio_feature_size.")
+        return super().prepare(settings, inputs, job)
+
+    @cached_property
+    def fbank(self) -> Fbank:
+        return Fbank(self.settings)
+
+    def make_parts(self) -> list[Part]:
+        return [self.fbank, self.tokens, *([SpecAugment(self.settings)] if self.settings.augments else [])]
+
+    def load(self, item: Input, job: Job) -> Iterator[Row]:
+        text, samples = self.caption(self.settings, item), self._samples(item)
+        if samples is None:
+            job.drop(_TOO_LONG)
+        elif self.fbank.frames(len(samples)) < self.fbank.stride:
+            job.drop("clips too short for one position of the model")
+        else:
+            values = self.text_values(item, text, job) | self.fbank.values(item.name, samples)
+            origin = {"source": item.file.name, "text": text, "duration_s": len(samples) / self.settings.sampling_rate}
+            yield Row(values, origin, item.file.name)
+
+    def _samples(self, item: Input) -> Array | None:
+        """The first channel, or None as soon as it proves too long."""
+        blocks, count = [np.zeros(0, np.float32)], 0
+        with open_media(item.file) as media:
+            for block in media.audio(self.settings.sampling_rate, channel=0):
+                blocks.append(block)
+                count += len(block)
+                if self.fbank.frames(count) > self.settings.max_audio_frames:
+                    return None
+        return np.concatenate(blocks)
+
+    def survey(self, item: Input) -> tuple[float, str]:
+        _, text = super().survey(item)
+        with open_media(item.file) as media:
+            frames = self.fbank.frames(int(media.duration_s * self.settings.sampling_rate))
+        return (1.0, text) if frames <= self.settings.max_audio_frames else (0.0, "longer than max_audio_frames")
+
+    def advise(self, dropped: Mapping[str, int]) -> str:
+        if _TOO_LONG in dropped:
+            return "Raise max_audio_frames (100 a second), or cut the clips into utterances."
+        return super().advise(dropped)

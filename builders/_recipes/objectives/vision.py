@@ -1,0 +1,203 @@
+"""vit, clip, vilt, beit and dalle: one row for each image, or for each of its captions."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from pathlib import PurePosixPath
+from typing import Any, TypeVar
+
+from shardkit._errors import InputError
+from shardkit.builders._recipe import Job, Row
+from shardkit.builders._recipes.objectives.captions import Captioned, sidecar_text
+from shardkit.builders._recipes.objectives.objective import Objective
+from shardkit.builders._recipes.objectives.parts import Part
+from shardkit.builders._recipes.objectives.parts.codes import Codes, MaskedPatches, fitted_to_model
+from shardkit.builders._recipes.objectives.parts.labels import Labels, classes_among, label_text
+from shardkit.builders._recipes.objectives.parts.masking import Masking
+from shardkit.builders._recipes.objectives.parts.pictures import Crops, Flips, MatchedCrops, Pixels
+from shardkit.builders._recipes.objectives.settings import (
+    BeitSettings,
+    ClipSettings,
+    CodeSettings,
+    CropSettings,
+    DalleSettings,
+    ViltSettings,
+    VitSettings,
+)
+from shardkit.builders._sources.input import IMAGE, Accepts, Input
+from shardkit.builders._sources.media import read_image
+
+P = TypeVar("P", bound=CropSettings)
+T = TypeVar("T", bound=ClipSettings)
+C = TypeVar("C", bound=CodeSettings)
+
+
+def _row(item: Input, values: Mapping[str, Any], **origin: Any) -> list[Row]:
+    """The group is the file, so that all the captions of an image are in one split."""
+    return [Row(values, {"source": item.file.name, **origin}, item.file.name)]
+
+
+class Pictured(Objective[P]):
+    @cached_property
+    def pixels(self) -> Pixels:
+        return Pixels(self.settings, self.settings.stored_scale)
+
+    @cached_property
+    def crops(self) -> Crops:
+        return Crops(self.settings)
+
+    def make_parts(self) -> list[Part]:
+        return [self.pixels, self.crops, Flips(self.settings)]
+
+    def image_values(self, item: Input) -> dict[str, Any]:
+        image = read_image(item.file)
+        return self.pixels.values(image) | self.crops.values(image)
+
+
+class Vit(Pictured[VitSettings]):
+    """Image classification."""
+
+    name, settings_type, order = "vit", VitSettings, ("src", "tgt", "seg")
+    accepts = Accepts(media=IMAGE, sidecars=frozenset({".cls"}), columns=("label", "path"))
+
+    @classmethod
+    def label(cls, settings: VitSettings, item: Input) -> str:
+        if "label" in item.columns:
+            label = item.columns["label"]
+        else:
+            label = sidecar_text(item, ".cls", settings.encoding) or PurePosixPath(item.name).parent.name
+        if not label_text(label):
+            raise InputError(item.name, "no label", "give a manifest with a label column, or a folder for each class")
+        return label_text(label)
+
+    @classmethod
+    def prepare(cls, settings: VitSettings, inputs: Iterable[Input], job: Job) -> tuple[VitSettings, dict[str, bytes]]:
+        def labels() -> Iterator[str]:
+            for item in inputs:
+                with contextlib.suppress(InputError):  # `load` will report it
+                    yield cls.label(settings, item)
+
+        return dataclasses.replace(settings, classes=settings.classes or classes_among(labels, job)), {}
+
+    @cached_property
+    def labels(self) -> Labels:
+        return Labels(self.settings.classes)
+
+    def make_parts(self) -> list[Part]:
+        return [*super().make_parts(), self.labels]
+
+    def _numbered(self, item: Input) -> tuple[str, int]:
+        label = self.label(self.settings, item)
+        number = self.labels.number(label)
+        if number is None:
+            raise InputError(item.name, f"label {self.labels.fault}", f"it is {label[:60]!r}; see the setting classes")
+        return label, number
+
+    def load(self, item: Input, job: Job) -> list[Row]:
+        label, number = self._numbered(item)
+        return _row(item, {**self.image_values(item), "label": number}, label=label)
+
+    def survey(self, item: Input) -> tuple[float, str]:
+        return 1.0, f"label {self._numbered(item)[0]}"
+
+    def advise(self, dropped: Mapping[str, int]) -> str:
+        return "vit reads a manifest with label, tab, path on each line, or a folder with a subfolder for each class."
+
+
+class ImageText(Pictured[T], Captioned[T]):
+    accepts = Accepts(media=IMAGE, sidecars=frozenset({".txt"}), columns=("text", "path"))
+
+    def make_parts(self) -> list[Part]:
+        return [*super().make_parts(), self.tokens]
+
+    def load(self, item: Input, job: Job) -> list[Row]:
+        text = self.caption(self.settings, item)
+        return _row(item, self.image_values(item) | self.text_values(item, text, job), text=text)
+
+
+class Clip(ImageText[ClipSettings]):
+    """Contrastive learning on images and captions. The negatives are the rest of the batch."""
+
+    name, settings_type, order = "clip", ClipSettings, ("src_text", "src_image", "seg_text", "seg_image")
+
+
+class Vilt(ImageText[ViltSettings]):
+    """Masked language modelling beside an image, and image-text matching. Label 1 means that they match."""
+
+    name, settings_type, order = "vilt", ViltSettings, ("src_text", "src_image", "tgt_mlm", "tgt_match", "seg")
+    roles = ("pad", "cls", "sep", "mask")
+
+    @cached_property
+    def pixels(self) -> Pixels:
+        return Pixels(self.settings, self.settings.stored_scale, via="shown_row")
+
+    @cached_property
+    def crops(self) -> Crops:
+        return MatchedCrops(self.settings)
+
+    def make_parts(self) -> list[Part]:
+        return [*super().make_parts(), Masking(self.vocabulary, self.settings)]
+
+
+class Coded(Objective[C]):
+    @classmethod
+    def prepare(cls, settings: C, inputs: Iterable[Input], job: Job) -> tuple[C, dict[str, bytes]]:
+        return super().prepare(fitted_to_model(settings), inputs, job)
+
+    @cached_property
+    def codes(self) -> Codes:
+        return Codes(self.settings)
+
+    def survey(self, item: Input) -> tuple[float, str]:
+        if self.settings.vq_model is None:
+            self.codes.precomputed(item)
+        return super().survey(item)
+
+    def advise(self, dropped: Mapping[str, int]) -> str:
+        codes = "Codes come from --set vq_model=NAME, a codes column, or an .npy file beside each image."
+        return f"{super().advise(dropped)} {codes}".strip()
+
+
+class Beit(Coded[BeitSettings]):
+    """Masked image modelling: predict the codes of chosen patches."""
+
+    name, settings_type, order = "beit", BeitSettings, ("src", "tgt", "seg", "mask")
+    accepts = Accepts(media=IMAGE, sidecars=frozenset({".npy"}))
+
+    @classmethod
+    def prepare(
+        cls, settings: BeitSettings, inputs: Iterable[Input], job: Job
+    ) -> tuple[BeitSettings, dict[str, bytes]]:
+        job.note("A target of 0 is both code 0 and no target, so select the loss by loss_mask, not by target > 0.")
+        return super().prepare(settings, inputs, job)
+
+    @cached_property
+    def pixels(self) -> Pixels:
+        return Pixels(self.settings)
+
+    def make_parts(self) -> list[Part]:
+        return [self.pixels, Flips(self.settings), self.codes, MaskedPatches(self.settings)]
+
+    def load(self, item: Input, job: Job) -> list[Row]:
+        image = read_image(item.file)
+        return _row(item, self.codes.values(item, lambda: image) | self.pixels.values(image))
+
+
+class Dalle(Coded[DalleSettings], Captioned[DalleSettings]):
+    """Next-token prediction on a caption followed by its image's codes. No pixels are stored."""
+
+    name, settings_type, order = "dalle", DalleSettings, ("src", "tgt", "seg")
+    accepts = Accepts(media=IMAGE, sidecars=frozenset({".txt", ".npy"}), columns=("text", "path"))
+
+    def make_parts(self) -> list[Part]:
+        return [self.tokens, Flips(self.settings), self.codes]
+
+    def load(self, item: Input, job: Job) -> list[Row]:
+        text = self.caption(self.settings, item)
+        codes = self.codes.values(item, lambda: read_image(item.file))
+        return _row(item, codes | self.text_values(item, text, job), text=text)
+
+    def finish_settings(self) -> dict[str, Any]:
+        extra = {"first_code_id": self.vocabulary.size, "sep_after_codes": self.settings.sep_after_codes}
+        return super().finish_settings() | extra
