@@ -89,9 +89,11 @@ class Prefetcher:
 
     def _runs(self, step: int, stop: int | None = None) -> Iterator[_Run]:
         end = min(end for end in (stop, self._order.steps, 2**62) if end is not None)
-        count = max(1, min(_PLAN_STEPS, _PLAN_EXAMPLES * len(self._slots) // max(map(len, self._slots))))
-        for start in range(step, end, count):
-            yield from self._planned(range(start, min(start + count, end)))
+        most = max(1, min(_PLAN_STEPS, _PLAN_EXAMPLES * len(self._slots) // max(map(len, self._slots))))
+        count = min(8, most)  # the first batch should not wait for a long plan
+        while step < end:
+            yield from self._planned(range(step, min(step + count, end)))
+            step, count = step + count, min(4 * count, most)
 
     def _read(self, sessions: list[Session], buffers: Buffers, run: _Run) -> list[tuple[Any, bool]]:
         picks = run.picks

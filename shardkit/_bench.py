@@ -1,0 +1,110 @@
+"""Measures what a loader costs, beside the floor: the bare copy of the same bytes from the same files."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shardkit._errors import UsageError
+from shardkit._format.array_file import ArrayFile, gather_bytes
+from shardkit._format.fields import Array
+from shardkit._format.reading import Records
+from shardkit._format.schema import OWN_ARRAY_BYTES, ArraySpec
+from shardkit.readers._dataset import Dataset
+from shardkit.readers._loader import Loader
+
+_BUFFERS = 4  # as many as a loader keeps
+
+
+@dataclass(frozen=True)
+class Measured:
+    cpu_s: float  # an example, on all threads
+    examples_a_second: float
+    first_wait_s: float
+    median_wait_s: float
+    p99_wait_s: float
+
+
+def measure_loader(dataset: Dataset, steps: int, step_s: float = 0.0, **options: Any) -> Measured:
+    """Time a new loader from its making to its last file's closing, sleeping `step_s` a batch in place of a model."""
+    cpu, started, waits, examples = time.process_time(), time.perf_counter(), [], 0
+    asked = started
+    for batch in islice(Loader(dataset, **options), steps):
+        waits.append(time.perf_counter() - asked)
+        examples += len(batch["row"])
+        if step_s:
+            time.sleep(step_s)
+        asked = time.perf_counter()
+    cpu, wall = time.process_time() - cpu, time.perf_counter() - started
+    median, p99 = np.percentile(waits[1:] or waits, [50, 99]).tolist()
+    return Measured(cpu / examples, examples / wall, waits[0], median, p99)
+
+
+class _Copies(NamedTuple):
+    """What one step takes from one array."""
+
+    spec: ArraySpec
+    shards: Array
+    offsets: Array
+    sizes: Array
+
+
+def measure_floor(dataset: Dataset, steps: int, **options: Any) -> float:
+    """CPU seconds an example to map the files and copy out what that loader would read, and nothing else: the order
+    and the offsets are worked out beforehand, and there are no checksums, threads or padding."""
+    if dataset._manifest.schema.compressor in ("lz4", "zstd"):
+        raise UsageError("a compressed dataset has no floor, since its bytes cannot simply be copied")
+    loader = Loader(dataset, **options)
+    picks = [loader.rows_at(step) for step in range(steps)]
+    plan = [list(_copies(dataset, pick["row"], pick["view"])) for pick in picks]
+    dataset._session.close()
+    size = max(sum(int(copies.sizes.sum()) for copies in step) for step in plan)
+    folders = [f"{dataset._source.where}/shards/{name}" for name in dataset._manifest.shards["name"]]
+
+    started = time.process_time()
+    buffers = [np.empty(size, np.uint8) for _ in range(_BUFFERS)]
+    maps: dict[str, tuple[Array, dict[int, Array]]] = {}
+    for number, step in enumerate(plan):
+        out, at = buffers[number % _BUFFERS], 0
+        for spec, shards, offsets, sizes in step:
+            addresses, files = maps.get(spec.name) or maps.setdefault(spec.name, (np.zeros(len(folders), int), {}))
+            for shard in shards[addresses[shards] == 0].tolist():
+                if shard not in files:
+                    file = ArrayFile(f"{folders[shard]}/{spec.file}", spec, {})
+                    addresses[shard], files[shard] = file.address, np.asarray(file.span(0, file.size))
+            if spec.name.endswith("-records") and spec.item_bytes <= OWN_ARRAY_BYTES and addresses[shards].all():
+                gather_bytes(addresses[shards] + offsets, spec.item_bytes)
+                continue
+            for shard, offset, count in zip(shards.tolist(), offsets.tolist(), sizes.tolist(), strict=True):
+                out[at : at + count] = files[shard][offset : offset + count]
+                at += count
+    del maps, files, file
+    return (time.process_time() - started) / sum(len(pick["row"]) for pick in picks)
+
+
+def _copies(dataset: Dataset, rows: Array, views: Array) -> Iterator[_Copies]:
+    schema, reader = dataset._manifest.schema, dataset._session.reader
+    shards, rows = dataset._locate(rows)
+    records: dict[str, Records] = {}
+    for per, table in schema.tables.items():
+        if per == "basis":
+            continue
+        units = rows * schema.views + views if per == "view" else rows
+        records[per] = reader.records(per, shards, units)
+        for spec, column in [(table.records, None), *((c.array, c) for c in table.columns.values() if not c.sums)]:
+            if spec and column and column.field.ragged:
+                yield _Copies(spec, shards, *(records[per].numbers(column)[:, 1:3].astype(int) * spec.item_bytes).T)
+            elif spec:
+                yield _Copies(spec, shards, units * spec.item_bytes, np.full(len(units), spec.item_bytes))
+    for window in schema.windows:
+        column = schema.tables["row"].columns[window.source]
+        assert column.array
+        first, length = records["row"].numbers(column)[:, 1:3].astype(int).T
+        item = column.array.item_bytes
+        for start in np.reshape(reader.values(records["view"], window.start), (len(rows), -1)).astype(int).T:
+            yield _Copies(
+                column.array, shards, (first + start) * item, np.clip(length - start, 0, window.length) * item
+            )

@@ -1,0 +1,118 @@
+import gc
+import os
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import shardkit
+from shardkit import Loader
+from shardkit._format import array_file
+from shardkit.readers._prefetch import Delivery
+from tests.support.datasets import column, numbered, take
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    path = tmp_path_factory.mktemp("loader") / "large"
+    with shardkit.Writer(path, "1MB") as writer:
+        for x in range(40):
+            writer.add({"x": np.full(150_000, x, np.uint8)})
+    return shardkit.open(path)
+
+
+def maps_of(ds):
+    with open("/proc/self/maps") as maps:
+        return sum(ds._source.where in line for line in maps)
+
+
+def test_prefetched_batches_do_not_count(large):
+    loader = Loader(large, 4, prefetch=5)
+    running = iter(loader)
+    take(running, 3)
+    assert loader.state_dict()["step"] == 3
+    np.testing.assert_array_equal(take(loader, 1)[0]["row"], loader.rows_at(3)["row"])
+
+
+def test_a_running_iterator_follows_a_loaded_state(large):
+    loader = Loader(large, 4)
+    running = iter(loader)
+    next(running)
+    state, expected = loader.state_dict(), column(take(running, 4), "row")
+    loader.load_state_dict(state)
+    np.testing.assert_array_equal(column(take(running, 4), "row"), expected)
+
+
+def test_a_finished_loader_starts_over_but_its_last_state_does_not(large):
+    loader = Loader(large, 16, epochs=1)
+    assert len(take(loader, 3)) == len(list(loader)) == len(loader) == 3
+    resumed = Loader(large, 16, epochs=1)
+    resumed.load_state_dict(loader.state_dict())
+    assert list(resumed) == []
+    with pytest.raises(TypeError, match="never ends"):
+        len(Loader(large, 16))
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_held_batch_is_never_overwritten_and_a_dropped_one_is_reused(large, threads):
+    held, addresses = [], set()
+    for step, batch in enumerate(take_lazily(Loader(large, 8, threads=threads), 60)):
+        addresses.add(batch["x"].ctypes.data)
+        if step % 10 == 0:
+            held.append((batch["x"][2:, ::1000], batch["row"][2:]))  # a mere view must be enough
+    for x, rows in held:
+        assert (x == rows[:, None]).all()
+    assert len(addresses) < 25
+
+
+def take_lazily(batches, count):
+    return (batch for _, batch in zip(range(count), batches, strict=False))
+
+
+def test_an_error_on_a_loader_thread_reaches_the_caller(large):
+    def stage(batch, size):
+        assert threading.current_thread() is not threading.main_thread()
+        raise ZeroDivisionError
+
+    loader = Loader(large, 4)
+    with pytest.raises(ZeroDivisionError):
+        next(loader._iterate(Delivery(loader._slots, stage=stage)))
+    assert loader.step == 0
+    assert maps_of(large) == 0
+
+
+def test_abandoned_iterators_leave_nothing_behind(large):
+    gc.collect()
+    before = threading.active_count(), len(os.listdir("/proc/self/fd"))
+    for _ in range(500):
+        running = iter(Loader(large, 4))
+        next(running)
+    assert maps_of(large) > 0
+    del running
+    assert (threading.active_count(), len(os.listdir("/proc/self/fd"))) == before
+    assert maps_of(large) == 0
+
+
+def test_open_maps_are_bounded(tmp_path, monkeypatch):
+    ds = numbered(tmp_path / "d", 400, 10)
+    gc.collect()
+    monkeypatch.setattr(array_file, "MAX_MAPS", len(array_file._maps) + 7)
+    running = iter(Loader(ds, 100))
+    assert sorted(column(take(running, 4), "x")) == list(range(400))
+    assert maps_of(ds) == 7
+
+
+def test_reading_loads_nothing_heavy_and_exits_with_an_iterator_open(large):
+    script = f"""
+import sys, shardkit
+ds = shardkit.open({large._source.where!r})
+running = iter(shardkit.Loader(ds, 4))
+ds.finish(next(running)), ds[0], ds.describe(0)
+heavy = ["av", "torch", "jax", "zarr", "tokenizers", "click", "obstore", "shardkit.builders"]
+heavy += ["shardkit.readers." + name for name in ("_remote", "_mixing", "_buckets", "_windowed")]
+print([name for name in heavy if name in sys.modules])
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120, check=False)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "[]\n", "")
