@@ -6,7 +6,6 @@ counts only if it yields the writing of one language, so that the caller can tel
 
 import codecs
 import re
-import unicodedata
 from collections import Counter
 
 _WESTERN = ("àâæçéèêëîïôœùûü", "äöüßé", "áéíñóúüºª", "áàâãçéêíóôõúüºª", "àèéìíòóùú", "àçèéíïòóúü", "áéèëíïóöúü",
@@ -19,16 +18,22 @@ _LATIN = {
     "iso8859-2": _CENTRAL,
     "cp1254": ("âçğıîöşûüİ",),
     "cp1257": ("ąčęėįšųūž", "āčēģīķļņšūž"),
+    "iso8859-15": _WESTERN,
     "mac-roman": _WESTERN,
+    "cp850": _WESTERN,
 }
 _CYRILLIC = ("оеаинтсрвлі", 0.5)
+_GREEK = ("αοιετσνηυρπκμάέίό", 0.7)
 _JAPANESE = ("".join(map(chr, range(ord("ぁ"), ord("ゖ")))), 0.25)
 # The commonest letters of another script, and a share of all letters that they exceed in nearly any text.
 _OTHER = {
     "cp1251": _CYRILLIC,
     "koi8-r": _CYRILLIC,
+    "koi8-u": _CYRILLIC,
     "cp866": _CYRILLIC,
-    "cp1253": ("αοιετσνηυρπκμάέίό", 0.7),
+    "iso8859-5": _CYRILLIC,
+    "cp1253": _GREEK,
+    "iso8859-7": _GREEK,
     "cp1255": ("יוהלארתבמשנ", 0.6),
     "cp1256": ("اليمونرتبهدأة", 0.55),
     "cp874": ("านรอกเงมยลวดทสต", 0.55),
@@ -39,43 +44,51 @@ _OTHER = {
     "cp949": ("이다는에을의가고하지한로그서기어은도를사나아리있자대시요해것수게니", 0.2),
 }
 _ENOUGH_LETTERS = 30
+_LETTERS_A_FAULT = 50  # a long text may hold a foreign name or two
 _LETTER = r"[^\W\d_¹²³¼½¾]"
-_SIGN = r"[^\x00-\x7f\w‘’“”«»–—…´·\xa0\xad®™°]|[¹²³¼½¾]"
-_MISPLACED_SIGN = re.compile(rf"{_LETTER}(?:{_SIGN}|[‘“”«»®™°]{_LETTER})|(?![¿¡„‚•])(?:{_SIGN}){_LETTER}|[\x80-\x9f]")
-_ACCENTED_WORD = re.compile(rf"[A-Za-z](?![A-Za-z]){_LETTER}|(?![A-Za-z]){_LETTER}[A-Za-z]")
+_SIGN = r"[^\x00-\x7f\w‘’“”«»–—…´·\xa0\xad®™°،؛؟]|[¹²³¼½¾]"
+_MISPLACED_SIGN = re.compile(rf"{_LETTER}(?:{_SIGN}|[‘“”«»®™°]{_LETTER})|(?![¿¡„‚•])(?:{_SIGN}){_LETTER}|[\x80-\x9f¤¦]")
+_MIXED_WORD = re.compile(rf"[A-Za-z](?![A-Za-z]){_LETTER}|(?![A-Za-z]){_LETTER}[A-Za-z]")
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7f]")
+_ENGLISH_PUNCTUATION = re.compile(r"[A-Za-z][’”…—]|“[A-Za-z]")
 
 
 def plausible_code_pages(sample: bytes) -> list[str]:
-    """One encoding for each different, sensible reading of `sample`, the most widely used first."""
-    readings: dict[str, str] = {}
+    """One encoding for each different reading of `sample` that makes the most sense, the most widely used first."""
+    readings: dict[str, tuple[int, str]] = {}
     for codec in (*_LATIN, *_OTHER):
         try:
             text = codecs.getincrementaldecoder(codec)().decode(sample)
         except UnicodeError:
             continue
         letters = Counter(filter(str.isalpha, _BEYOND_ASCII.findall(text)))
-        if codec in _LATIN:
-            if _is_latin(text, letters, _LATIN[codec]):
-                if not letters and codec == "cp1252":
-                    return [codec]  # English with curly quotes, which would be accents only on a Mac of the 1990s
-                readings.setdefault(text, codec)
-        elif _is_other(letters, *_OTHER[codec]):
-            readings.setdefault(text, codec)
-    return list(readings.values())
+        faults = _latin_faults(text, letters, codec) if codec in _LATIN else _other_faults(text, letters, codec)
+        if faults is not None and faults <= letters.total() // _LETTERS_A_FAULT:
+            if not letters and _ENGLISH_PUNCTUATION.search(text):
+                return [codec]  # these bytes would be accents only on DOS or a Mac of the 1990s
+            readings.setdefault(text, (faults, codec))
+    fewest = min((faults for faults, _ in readings.values()), default=0)
+    return [codec for faults, codec in readings.values() if faults == fewest]
 
 
-def _is_latin(text: str, letters: Counter[str], alphabets: tuple[str, ...]) -> bool:
-    # A long text may hold a foreign name or two.
-    allowed = letters.total() // 50
-    if all(sum(n for letter, n in letters.items() if letter not in a + a.upper()) > allowed for a in alphabets):
-        return False
-    if letters and not _ACCENTED_WORD.search(text):
-        return False
-    capitals = "".join(letter for letter in letters if unicodedata.category(letter) == "Lu")
-    return not (capitals and re.search(f"[a-z][{capitals}]", text)) and len(_MISPLACED_SIGN.findall(text)) <= allowed
+def _latin_faults(text: str, letters: Counter[str], codec: str) -> int | None:
+    """Letters of another language, capitals in mid-word and signs among letters. None rules the encoding out."""
+    if not (_MIXED_WORD.search(text) if letters else codec == "cp1252"):
+        return None
+    if not letters and " … " in text and not _ENGLISH_PUNCTUATION.search(text):
+        return None  # it may be the word "à" of DOS
+    foreign = min(sum(n for letter, n in letters.items() if letter not in a + a.upper()) for a in _LATIN[codec])
+    capitals = "".join(filter(str.isupper, letters))
+    inner_capitals = len(re.findall(f"[a-z][{capitals}]", text)) if capitals else 0
+    return foreign + inner_capitals + len(_MISPLACED_SIGN.findall(text))
 
 
-def _is_other(letters: Counter[str], commonest: str, share: float) -> bool:
+def _other_faults(text: str, letters: Counter[str], codec: str) -> int | None:
+    commonest, share = _OTHER[codec]
     # Capitals do not count, because KOI8-R and Windows-1251 read each other's small letters as capitals.
-    return letters.total() >= _ENOUGH_LETTERS and sum(letters[c] for c in commonest) >= share * letters.total()
+    if letters.total() < _ENOUGH_LETTERS or sum(letters[c] for c in commonest) < share * letters.total():
+        return None
+    if 5 * len(_MIXED_WORD.findall(text)) > letters.total():
+        return None
+    # Thai and the scripts after it in Unicode put signs right between letters.
+    return 0 if commonest[0] >= "\u0e00" else len(_MISPLACED_SIGN.findall(text))
