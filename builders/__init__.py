@@ -2,6 +2,7 @@
 
 from shardkit._errors import InputError
 from shardkit._format.fields import Field, Window, narrowest
+from shardkit.builders._engine.build import build
 from shardkit.builders._recipe import Job, Piece, Recipe, Row
 from shardkit.builders._settings import Settings, setting
 from shardkit.builders._sources.input import Accepts, File, Input
@@ -18,6 +19,7 @@ __all__ = [
     "Row",
     "Settings",
     "Window",
+    "build",
     "narrowest",
     "setting",
 ]

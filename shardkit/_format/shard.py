@@ -4,8 +4,9 @@ import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from shardkit._format.schema import BLOCK_BYTES, TABLES, Column, Schema, Table
 from shardkit._format.zarr_array import FileList, as_bytes, group_json, write_array
 
 Values = Mapping[str, Sequence[Array] | Array]  # for each field, its value in each record
+_SMALL_BYTES = 2048  # values shorter than this are cheaper to copy than to view
 
 
 @dataclass(frozen=True)
@@ -72,16 +74,21 @@ def write_shard(
     folder: Path, split: str, schema: Schema, rows: Sequence[Mapping[str, Array]], views: Mapping[str, Any]
 ) -> ShardInfo:
     """Write sorted, conformed `rows` with their `views`, which hold values indexed [row][view], to a new folder."""
-    values: dict[str, Sequence[Array] | Array] = {
-        name: [row[name] for row in rows] for name, field in schema.fields.items() if field.per != "view"
-    }
-    values |= _flatten_views(schema, views, len(rows))
-    rungs = ladder.rung_of([len(v) for v in values[schema.sort_field.name]] if schema.sort_field else [0] * len(rows))
+    values = {name: [row[name] for row in rows] for name, field in schema.fields.items() if field.per != "view"}
+    return write_columns(folder, split, schema, len(rows), values, views)
+
+
+def write_columns(
+    folder: Path, split: str, schema: Schema, rows: int, columns: Values, views: Mapping[str, Any]
+) -> ShardInfo:
+    """As `write_shard`, given the values of each row field and basis field."""
+    values = {**columns, **_flatten_views(schema, views, rows)}
+    rungs = ladder.rung_of(list(map(len, values[schema.sort_field.name])) if schema.sort_field else [0] * rows)
     widths = {field.name: _widths(values[field.name], rungs) for field in schema.padded}
     files: FileList = {}
     with _staged(folder) as staging:
         salts = [_write_table(staging, folder.name, schema.tables.get(per), values, files) for per in TABLES]
-        info = ShardInfo(folder.name, split, len(rows), "".join(salts), ladder.encode_counts(rungs), widths, files)
+        info = ShardInfo(folder.name, split, rows, "".join(salts), ladder.encode_counts(rungs), widths, files)
         return _write_info(staging, info)
 
 
@@ -158,7 +165,22 @@ def _flatten(field: Field, values: Any, rows: int, views: int) -> Sequence[Array
         return conform(field, values, (rows, views)).reshape(rows * views, *field.item_shape)
     if len(values) != rows or any(len(row) != views for row in values):
         raise ShardkitError(f"view field {field.name!r} needs {views} values for each of {rows} rows")
-    return [conform(field, value) for row in values for value in row]
+    return split_ragged(*conform_ragged(field, [value for row in values for value in row]))
+
+
+def conform_ragged(field: Field, values: Sequence[Any]) -> tuple[Array, Array]:
+    """Conform many values of a ragged field at once. Returns them joined, and their lengths."""
+    with suppress(ShardkitError, ValueError, TypeError, RuntimeError):
+        lengths = np.fromiter(map(len, values), np.int64, len(values))
+        joined = np.concatenate([value for value in values if len(value)])
+        if field.max_length is None or lengths.max() <= field.max_length:
+            return conform(Field(field.name, field.dtype, field.shape), joined), lengths
+    each = [conform(field, value) for value in values]  # slow, but it says what is wrong
+    return np.concatenate(each), np.array([len(value) for value in each])
+
+
+def split_ragged(joined: Array, lengths: Array) -> list[Array]:
+    return [joined[start:end] for start, end in pairwise([0, *np.cumsum(lengths).tolist()])]
 
 
 def _write_table(folder: Path, shard: str, table: Table | None, values: Values, files: FileList) -> str:
@@ -182,9 +204,13 @@ def _write_table(folder: Path, shard: str, table: Table | None, values: Values, 
 def _write_column(folder: Path, column: Column, values: Sequence[Array] | Array, files: FileList) -> Array:
     """Write a field that has its own array, and return what its records hold."""
     assert column.array
-    parts = [as_bytes(value) for value in values]
-    held = [[xxh3_64_intdigest(part.data) for part in parts]]
-    lengths = [len(part) // column.field.item_bytes for part in parts]
+    lengths = list(map(len, values)) if column.field.ragged else [1] * len(values)
+    if not column.sums and sum(lengths) * column.field.item_bytes < len(values) * _SMALL_BYTES:
+        small = [value.tobytes() for value in values]
+        parts, held = [np.frombuffer(b"".join(small), np.uint8)], [list(map(xxh3_64_intdigest, small))]
+    else:
+        parts = [as_bytes(value) for value in values]
+        held = [[xxh3_64_intdigest(part.data) for part in parts]]
     if column.field.ragged:
         held += [(np.cumsum(lengths) - lengths).tolist(), lengths]
     if column.sums:

@@ -1,0 +1,233 @@
+"""`build` and `finalize`."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from shardkit._errors import InputError, ShardkitError, UsageError
+from shardkit._format.folder import load_asset
+from shardkit._format.manifest import Manifest
+from shardkit._terminal import Progress, counted
+from shardkit.builders._engine import planning
+from shardkit.builders._engine.executors import make_executor
+from shardkit.builders._engine.faults import FailedError, explain_disk_errors
+from shardkit.builders._engine.flows import Executor
+from shardkit.builders._engine.ledger import squeeze
+from shardkit.builders._engine.locks import WORK
+from shardkit.builders._engine.output import Output, output_at
+from shardkit.builders._engine.recipes import Blueprint, RecipeType
+from shardkit.builders._engine.request import Choices, Request, appending_request, libraries, new_request
+from shardkit.builders._engine.steps import Context, Tally
+from shardkit.builders._engine.summary import NoRowsError, Summary, conclude, summarise_finished, summarise_part
+from shardkit.builders._engine.units import Unit, build_unit, cut_units
+from shardkit.builders._engine.work import Work, check_ours, unfinished
+from shardkit.builders._sources.finding import Found, find
+
+Path = str | os.PathLike[str]
+
+
+def build(
+    inputs: Path | Sequence[Path],
+    out: Path,
+    *,
+    recipe: str | RecipeType | None = None,
+    settings: Mapping[str, Any] | None = None,
+    config: Path | None = None,
+    views: int | None = None,
+    seed: int | None = None,
+    holdout: float | None = None,
+    compressor: str | None = None,
+    shard_size: int | str | None = None,
+    unit_size: int | str | None = None,
+    workers: int | None = None,
+    executor: str = "local",
+    address: str | None = None,
+    part: str | None = None,
+    timeout: float | None = None,
+    strict: bool = False,
+    append: bool = False,
+    restart: bool = False,
+    progress: bool = False,
+) -> Summary:
+    """Build a dataset, or finish one that was interrupted. The keywords are the options of `shardkit build`.
+
+    recipe: a name, "module:Class" or a class. settings: override those in the file `config`.
+    workers: processes, by default one a core. With 0 the work is done in this process, without isolation.
+
+    What is left as None takes its default ("reserve", seed 0, no holdout, "auto", "256MB") or, with `append`, the
+    dataset's own value.
+    """
+    choices = Choices(recipe, settings, config, views, seed, holdout, compressor, shard_size, unit_size)
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+        raise UsageError(f"timeout is {timeout!r}; give a positive number of seconds")
+    if part is not None and restart:
+        raise UsageError("one part cannot restart a build; leave out --restart, and remove the unfinished folder")
+    options = _Options(_parse_part(part), timeout, strict, append, restart, progress)
+    output, specs = output_at(out), as_specs(inputs)
+    with explain_disk_errors(output.where):
+        check_ours(output)
+        if output.versions() and not (append or output.names(WORK)):  # needs no lock, so the folder may be read-only
+            return _already_built(output, specs, choices)
+        with (
+            output.locked(options.part and options.part[0]),
+            closing(make_executor(executor, workers, address, warm=2)) as running,
+        ):
+            return _Build(output, running, options).run(specs, choices)
+
+
+def finalize(out: Path) -> Summary:
+    """Commit a build that was made in parts, or say which are missing."""
+    output = output_at(out)
+    with explain_disk_errors(output.where):
+        if not output.names(WORK):
+            return summarise_finished(output, output.manifest())
+        with output.locked(None):
+            work = unfinished(output)
+            if work is None:
+                return summarise_finished(output, output.manifest())
+            if missing := set(range(work.plan.units)) - work.finished():
+                raise ShardkitError(_why_unfinished(work, missing))
+            with work.running():
+                return conclude(work)
+
+
+def _why_unfinished(work: Work, missing: set[int]) -> str:
+    where, count = work.output.where, work.parts()
+    if count is None:
+        return f"{where} lacks {counted(len(missing), 'unit')} of {work.plan.units:,}; run its build command again"
+    parts = [f"{i}/{count}" if i else f"0/{count} (or {count}/{count})" for i in sorted({u % count for u in missing})]
+    return f"{where} lacks {counted(len(parts), 'part')}: {', '.join(parts)}. Build each with --part, then finalize"
+
+
+def as_specs(inputs: Path | Sequence[Path]) -> list[str]:
+    return [os.fspath(spec) for spec in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
+
+
+def find_sources(specs: Sequence[str], recipe: RecipeType, request: Request) -> Found:
+    return find(specs, recipe.accepts, request.settings.get("encoding"))
+
+
+def stored_blueprint(recipe: RecipeType, manifest: Manifest, assets: Mapping[str, bytes]) -> Blueprint:
+    schema = manifest.schema
+    return Blueprint(recipe, manifest.settings, assets, schema.views, manifest.seed, schema.compressor)
+
+
+def stored_assets(output: Output, manifest: Manifest) -> dict[str, bytes]:
+    return {name: load_asset(output.where, output.read, manifest, name) for name in manifest.assets}
+
+
+def _parse_part(part: str | None) -> tuple[int, int] | None:
+    """Schedulers count from 0 or from 1, so N/N is another name for 0/N."""
+    if part is None:
+        return None
+    match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", str(part))
+    if not match or not int(match[1]) <= int(match[2]) > 0:
+        raise UsageError(f"part is {part!r}; give I/N, with I from 0 to N-1 or from 1 to N")
+    return int(match[1]) % int(match[2]), int(match[2])
+
+
+def _already_built(output: Output, specs: Sequence[str], choices: Choices) -> Summary:
+    manifest = output.manifest()
+    recipe, request = new_request(choices)
+    planning.check_same(output, manifest, request, find_sources(specs, recipe, request).sources)
+    return summarise_finished(output, manifest)
+
+
+@dataclass(frozen=True)
+class _Options:
+    """What changes how a build runs, and not its bytes."""
+
+    part: tuple[int, int] | None
+    timeout_s: float | None
+    strict: bool
+    append: bool
+    restart: bool
+    progress: bool
+
+
+@dataclass
+class _Build:
+    output: Output
+    executor: Executor
+    options: _Options
+
+    def run(self, specs: Sequence[str], choices: Choices) -> Summary:
+        output, options = self.output, self.options
+        work = unfinished(output, alone=options.part is None)
+        if work and options.restart:
+            work.discard()
+            work = None
+        manifest = output.manifest() if output.versions() else None
+        if manifest and not options.append:
+            return _already_built(output, specs, choices)
+        recipe, request = appending_request(choices, manifest, output.where) if manifest else new_request(choices)
+        found, only_retries = find_sources(specs, recipe, request), False
+        if manifest:
+            found, only_retries = planning.new_sources(output, manifest, found)
+            if not found.sources:
+                return summarise_finished(output, manifest)
+        units = cut_units(found.sources, request.unit_size)
+        if work and work.failed and not options.part and planning.changes_from_work(work, request, found.sources):
+            work.discard()
+            work = None
+        try:
+            if options.strict and found.skipped:
+                raise found.skipped[0]
+            work = work or self._begin(recipe, request, found, len(units), manifest)
+            self._refuse_changes(work, request, found)
+            with work.running():
+                return self._complete(work, recipe, request, units)
+        except InputError as error:
+            raise FailedError(f"{error}. Mend it, or leave out --strict to build the rest") from None
+        except NoRowsError:
+            if not (manifest and work) or options.part:
+                raise
+            work.discard()
+            if not only_retries:
+                raise
+            return summarise_finished(output, manifest)
+
+    def _begin(self, recipe: RecipeType, request: Request, found: Found, units: int, old: Manifest | None) -> Work:
+        if old:
+            blueprint, tally = stored_blueprint(recipe, old, stored_assets(self.output, old)), Tally()
+            manifest = planning.extending_manifest(blueprint, request, old)
+        else:
+            blueprint, tally = planning.prepare(self.executor, recipe, request, found.sources, self.options.timeout_s)
+            manifest = planning.empty_manifest(blueprint, request)
+        inputs = squeeze({source.name: source.fingerprint for source in found.sources})
+        first = planning.first_result(tally, found.skipped)
+        return Work.begin(self.output, manifest, blueprint.assets, inputs, units, libraries(), first)
+
+    def _refuse_changes(self, work: Work, request: Request, found: Found) -> None:
+        if not work.is_new and (changes := planning.changes_from_work(work, request, found.sources)):
+            raise UsageError(
+                f"{self.output.where} holds an unfinished build that differs from this one: {'; '.join(changes)}. "
+                "Undo that to finish it, add --restart to discard it, or choose another folder"
+            )
+
+    def _complete(self, work: Work, recipe: RecipeType, request: Request, units: list[Unit]) -> Summary:
+        options = self.options
+        if options.part:
+            index, count = options.part
+            if (agreed := work.parts(count)) != count:
+                raise ShardkitError(f"{self.output.where} is being built in {agreed} parts; use --part I/{agreed}")
+            units = units[index::count]
+        blueprint = stored_blueprint(recipe, work.manifest, work.assets())
+        context = Context(
+            blueprint, self.output, work.scratch, work.plan.version, request.holdout, request.shard_size,
+            options.strict, options.timeout_s,
+        )  # fmt: skip
+        finished, added = work.finished(), 0
+        done = sum(unit.size for unit in units if unit.index in finished)
+        with Progress("Building", sum(unit.size for unit in units), options.progress, done) as progress:
+            missing = (unit for unit in units if unit.index not in finished)
+            for result in self.executor.run(build_unit, context, missing, progress.advance):
+                work.save(result)
+                added += sum(info.rows for info in result.shards)
+        if options.part:
+            return summarise_part(work, [unit.index for unit in units], added)
+        self.executor.close()
+        return conclude(work, blueprint.recipe.advise, options.strict)

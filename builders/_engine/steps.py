@@ -1,0 +1,183 @@
+"""What a worker does for a build: list a source, load an input, pack a split, write a shard."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from shardkit._errors import InputError, ShardkitError
+from shardkit._format.hashing import name_hash
+from shardkit._format.shard import ShardInfo, write_columns
+from shardkit.builders._engine.faults import blame_input, blame_recipe, own_files
+from shardkit.builders._engine.ledger import content_digest, locations
+from shardkit.builders._engine.output import Output
+from shardkit.builders._engine.recipes import Blueprint
+from shardkit.builders._engine.rows import Block, draw_views, sorted_columns, to_block
+from shardkit.builders._engine.spool import Chunk, spool, unspool
+from shardkit.builders._recipe import Job, Piece, Row
+from shardkit.builders._sources.finding import Source
+from shardkit.builders._sources.input import File, Input
+
+_CHUNK_BYTES = 4 << 20
+_MAX_CHUNK_ITEMS = 4096
+
+
+@dataclass
+class Context:
+    """What every unit of a build shares. Without a `scratch` folder, each unit makes a temporary one."""
+
+    blueprint: Blueprint
+    output: Output
+    scratch: Path | None
+    version: int
+    holdout: float = 0.0
+    shard_size: int = 0
+    strict: bool = False
+    timeout_s: float | None = None
+
+
+@dataclass
+class Tally:
+    """What jobs dropped, counted and noted."""
+
+    dropped: Counter[str] = field(default_factory=Counter)
+    counts: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
+
+    def add(self, other: "Tally | Job", with_notes: bool = True) -> Self:
+        self.dropped.update(other.dropped)
+        self.counts.update(other.counts)
+        if with_notes:
+            self.notes = list(dict.fromkeys([*self.notes, *map(str, other.notes)]))
+        return self
+
+    def to_json(self) -> dict[str, Any]:
+        return {"dropped": dict(self.dropped), "counts": dict(self.counts), "notes": self.notes}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        return cls(Counter(data["dropped"]), Counter(data["counts"]), list(data["notes"]))
+
+
+@dataclass
+class Spooled:
+    """What came of loading an input, or of packing."""
+
+    chunks: list[Chunk]
+    tally: Tally
+    rows: int
+    pieces: int
+
+
+def inputs_of(source: Source) -> Iterator[Input | InputError]:
+    try:
+        yield from source.inputs()
+    except Exception as error:
+        yield blame_input(source.name, source.folder, error)
+
+
+def list_source(_: Context, argument: tuple[Path, Source]) -> tuple[list[Input | InputError], str]:
+    """A source's inputs and its content digest."""
+    folder, source = argument
+    digest, held = content_digest(locations(source)), folder / f"held-{name_hash(source.name):016x}"
+    held.unlink(missing_ok=True)
+    items = [
+        replace(item, file=_on_disk(item.file, held), sidecars=tuple(_on_disk(file, held) for file in item.sidecars))
+        if isinstance(item, Input) and item.file.data is not None
+        else item
+        for item in inputs_of(source)
+    ]
+    return items, digest
+
+
+def _on_disk(file: File, path: Path) -> File:
+    """The members of a compressed tar go to disk, where they take no memory and every worker can reach them."""
+    with open(path, "ab") as held:
+        offset = held.tell()
+        held.write(file.read(file.size))
+    return File(file.name, str(path), file.size, offset)
+
+
+def load_input(context: Context, argument: tuple[Path, Input]) -> Spooled | InputError:
+    folder, item = argument
+    job = Job(item.name, context.blueprint.seed, context.holdout)
+    recipe, sink = context.blueprint.recipe, _Sink(context, folder, job)
+    try:
+        return sink.take(recipe.load(item, job))
+    except Exception as error:
+        return blame_input(item.name, item.file.location, error)
+
+
+def pack_split(context: Context, argument: tuple[Path, str, str, list[Chunk]]) -> Spooled:
+    folder, unit, split, chunks = argument
+    job = Job(f"{unit}#{split}", context.blueprint.seed, context.holdout)
+    pieces = (piece for chunk in chunks for piece in unspool(folder, chunk))
+    with blame_recipe(f"packing the inputs from {unit} on"):
+        packed = _Sink(context, folder, job, split).take(context.blueprint.recipe.pack(pieces, job))
+        if packed.pieces:
+            raise ShardkitError("pack() must give Rows, not Pieces")
+    return packed
+
+
+def write_shard(context: Context, argument: tuple[Path, str, list[tuple[Chunk, slice]]]) -> ShardInfo:
+    folder, name, slices = argument
+    schema, split = context.blueprint.schema, slices[0][0].split
+    blocks: list[tuple[Block, slice]] = [(unspool(folder, chunk), chosen) for chunk, chosen in slices]
+    for block, _ in blocks:
+        for column in block.columns.values():
+            column.flags.writeable = False  # a view that changed its row would change what is stored
+    columns = sorted_columns(schema, blocks)
+    rows = sum(chosen.stop - chosen.start for _, chosen in slices)
+    with context.output.new_shard(name, folder) as target, blame_recipe("drawing views"):
+        views = draw_views(context.blueprint, columns)
+        with own_files():
+            return write_columns(target, split, schema, rows, columns, views)
+
+
+class _Sink:
+    """Spools rows and pieces by split, in chunks of a few megabytes. Without a `split`, each goes by its group."""
+
+    def __init__(self, context: Context, folder: Path, job: Job, split: str | None = None) -> None:
+        self._schema, self._folder, self._job = context.blueprint.schema, folder, job
+        self._split = split or (None if context.holdout else "train")
+        self._spooled = Spooled([], Tally(), 0, 0)
+        self._items: list[Any] = []
+
+    def take(self, given: Iterable[Row | Piece]) -> Spooled:
+        limit = 1
+        for item in given:
+            self._items.append(item)
+            if len(self._items) >= limit:
+                limit = max(1, min(8 * limit, limit * _CHUNK_BYTES // self._flush(), _MAX_CHUNK_ITEMS))
+        self._flush()
+        self._spooled.tally.add(self._job)
+        return self._spooled
+
+    def _flush(self) -> int:
+        """Returns the bytes spooled."""
+        items, self._items = self._items, []
+        rows = [item for item in items if isinstance(item, Row)]
+        pieces = [item for item in items if isinstance(item, Piece)]
+        if len(rows) + len(pieces) < len(items):
+            raise ShardkitError("load() must give Rows or Pieces, and pack() Rows")
+        spooled, first = self._spooled, len(self._spooled.chunks)
+        for split, places in self._by_split(rows).items():
+            block = to_block(self._schema, [rows[i] for i in places], self._job.name, np.add(places, spooled.rows))
+            spooled.chunks.append(spool(self._folder, block, split, block.row_bytes(self._schema)))
+        for split, places in self._by_split(pieces).items():
+            spooled.chunks.append(spool(self._folder, [pieces[i].value for i in places], split))
+        spooled.rows += len(rows)
+        spooled.pieces += len(pieces)
+        return sum(chunk.size for chunk in spooled.chunks[first:])
+
+    def _by_split(self, items: list[Row] | list[Piece]) -> dict[str, list[int]]:
+        if self._split and items:
+            return {self._split: list(range(len(items)))}
+        splits = {group: self._job.split(group or self._job.name) for group in {item.group for item in items}}
+        places: dict[str, list[int]] = {}
+        for place, item in enumerate(items):
+            places.setdefault(splits[item.group], []).append(place)
+        return places

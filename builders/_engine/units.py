@@ -1,0 +1,214 @@
+"""Cuts a build into units, and builds one: list, load, pack, then write shards."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shardkit._errors import InputError
+from shardkit._format.shard import ShardInfo
+from shardkit.builders._engine import steps
+from shardkit.builders._engine.flows import Advance, Call, Flow
+from shardkit.builders._engine.ledger import Entry, Ledger
+from shardkit.builders._engine.spool import Chunk, Journal
+from shardkit.builders._engine.steps import Context, Spooled, Tally
+from shardkit.builders._sources.finding import Source
+from shardkit.builders._sources.input import Input
+
+MAX_UNIT_SOURCES = 10_000
+SPLITS = ("train", "validation")
+_ROW_MEMORY_BYTES = 2048  # what even a tiny row takes while its shard is written
+_MIN_ROW_LIMIT = 1 << 17
+
+
+@dataclass
+class Unit:
+    index: int
+    sources: Sequence[Source]
+
+    @property
+    def size(self) -> int:
+        return sum(source.size + 1 for source in self.sources)
+
+
+@dataclass
+class UnitResult:
+    """`report` is JSON Lines, with an entry for each input."""
+
+    index: int
+    shards: list[ShardInfo]
+    tally: Tally = field(default_factory=Tally)
+    ledger: Ledger = field(default_factory=dict)
+    report: str = ""
+
+
+def cut_units(sources: Sequence[Source], unit_size: int) -> list[Unit]:
+    """Runs of about `unit_size` bytes. A small last run joins the one before, since each unit has its leftovers."""
+    starts, size = [0], 0
+    for place, source in enumerate(sources):
+        if size >= unit_size or place - starts[-1] >= MAX_UNIT_SOURCES:
+            starts.append(place)
+            size = 0
+        size += source.size
+    if len(starts) > 1 and 2 * size < unit_size and 2 * (len(sources) - starts[-1]) < MAX_UNIT_SOURCES:
+        starts.pop()
+    return [Unit(index, sources[start:end]) for index, (start, end) in enumerate(pairwise([*starts, len(sources)]))]
+
+
+def cut_shards(chunks: Sequence[Chunk], shard_size: int) -> list[list[tuple[Chunk, slice]]]:
+    """The fewest shards that `shard_size` allows, all about as large. Each is a run of rows, as slices of chunks."""
+    sizes = [chunk.row_bytes for chunk in chunks if chunk.row_bytes is not None]
+    least = shard_size / max(_MIN_ROW_LIMIT, shard_size // _ROW_MEMORY_BYTES)
+    weights = np.clip(np.concatenate(sizes), least, shard_size)
+    ends = np.cumsum(weights)
+    count = int(np.ceil(ends[-1] / shard_size))
+    cuts = np.searchsorted(ends - weights / 2, np.arange(count + 1) * ends[-1] / count)
+    firsts = [0, *np.cumsum([len(size) for size in sizes]).tolist()]
+    return [
+        [
+            (chunks[i], slice(max(low, firsts[i]) - firsts[i], min(high, firsts[i + 1]) - firsts[i]))
+            for i in range(np.searchsorted(firsts, low, "right") - 1, np.searchsorted(firsts, high))
+        ]
+        for low, high in pairwise(np.unique(cuts).tolist())
+    ]
+
+
+def timeout_s(chosen_s: float | None, item: Input | Source) -> float:
+    """Unless the user chose: ten minutes, and one more for each megabyte."""
+    return chosen_s or 600 + (item.file.size if isinstance(item, Input) else item.size) * 60e-6
+
+
+def report_line(name: str, status: str, **details: Any) -> str:
+    return json.dumps({"input": name, "status": status, **details}) + "\n"
+
+
+def failure_line(error: InputError, status: str = "failed") -> str:
+    return report_line(error.name, status, reason=error.reason, detail=error.detail)
+
+
+def failure_key(reason: str) -> str:
+    return f"inputs: {reason}"
+
+
+@contextmanager
+def unit_folder(scratch: Path | None, index: int) -> Iterator[Path]:
+    """A lasting folder stays until the unit's result is saved."""
+    if scratch:
+        (scratch / str(index)).mkdir(parents=True, exist_ok=True)
+        yield scratch / str(index)
+    else:
+        folder = tempfile.mkdtemp(prefix="shardkit-")
+        try:
+            yield Path(folder)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def build_unit(context: Context, unit: Unit, advance: Advance) -> Flow[UnitResult]:
+    with unit_folder(context.scratch, unit.index) as folder:
+        return (yield from _UnitBuild(context, unit, folder, advance).run())
+
+
+class _UnitBuild:
+    def __init__(self, context: Context, unit: Unit, folder: Path, advance: Advance) -> None:
+        self._context, self._unit, self._folder, self._advance = context, unit, folder, advance
+        self._journal = Journal(folder)
+        self._result = UnitResult(unit.index, [])
+
+    def run(self) -> Flow[UnitResult]:
+        listed = yield from self._list()
+        chunks = yield from self._load(listed)
+        chunks += yield from self._pack(chunks)
+        self._result.shards = yield from self._write(chunks)
+        return self._result
+
+    def _list(self) -> Flow[list[tuple[list[Input | InputError], str]]]:
+        listed = yield [
+            Call(steps.list_source, (self._folder, source), "listing", source.name, timeout_s(None, source))
+            for source in self._unit.sources
+        ]
+        listed = [([found], "") if isinstance(found, InputError) else found for found in listed]
+        # The journal may hold work on files that were edited since.
+        contents = [content for _, content in listed]
+        if self._journal.results.get("contents") != contents:
+            self._journal.clear()
+            self._journal.add("contents", contents)
+        return listed
+
+    def _load(self, listed: list[tuple[list[Input | InputError], str]]) -> Flow[list[Chunk]]:
+        calls = []
+        for source, (items, _) in zip(self._unit.sources, listed, strict=True):
+            for item in items:
+                share, key = (source.size + 1) / len(items), ("load", item.name)
+                if isinstance(item, InputError) or key in self._journal.results:
+                    self._loaded(None, share, self._outcome(item))
+                else:
+                    limit = timeout_s(self._context.timeout_s, item)
+                    done = partial(self._loaded, key, share)
+                    calls.append(Call(steps.load_input, (self._folder, item), "loading", item.name, limit, done))
+        yield calls
+        chunks: list[Chunk] = []
+        lines: list[str] = []
+        for source, (items, content) in zip(self._unit.sources, listed, strict=True):
+            outcomes = [self._outcome(item) for item in items]
+            lines += map(self._account, items, outcomes)
+            chunks += (chunk for outcome in outcomes if isinstance(outcome, Spooled) for chunk in outcome.chunks)
+            failures = [outcome.reason for outcome in outcomes if isinstance(outcome, InputError)]
+            wholly = failures if len(failures) == len(items) else []
+            self._result.ledger[source.name] = Entry(source.fingerprint, source.size, content, wholly)
+        self._result.report = "".join(lines)
+        return chunks
+
+    def _outcome(self, item: Input | InputError) -> Spooled | InputError:
+        return item if isinstance(item, InputError) else self._journal.results["load", item.name]
+
+    def _loaded(self, key: tuple[str, str] | None, share: float, outcome: Spooled | InputError) -> None:
+        if self._context.strict and isinstance(outcome, InputError):
+            raise outcome
+        if key:
+            self._journal.add(key, outcome)
+        self._advance(share)
+
+    def _account(self, item: Input | InputError, outcome: Spooled | InputError) -> str:
+        """Add an input to the unit's tally, and return its entry in the report."""
+        if isinstance(outcome, InputError):
+            self._result.tally.dropped[failure_key(outcome.reason)] += 1
+            return failure_line(outcome)
+        assert isinstance(item, Input)
+        self._result.tally.add(outcome.tally, with_notes=False)
+        details = {"sidecars": [file.name for file in item.sidecars], "rows": outcome.rows, "pieces": outcome.pieces}
+        return report_line(item.name, "used" if outcome.chunks else "empty", **details, **outcome.tally.to_json())
+
+    def _journaled(self, calls: dict[tuple[str, str], Call]) -> Flow[list[Any]]:
+        for key, call in calls.items():
+            call.done = partial(self._journal.add, key)
+        yield [call for key, call in calls.items() if key not in self._journal.results]
+        return [self._journal.results[key] for key in calls]
+
+    def _pack(self, chunks: list[Chunk]) -> Flow[list[Chunk]]:
+        name, calls = self._unit.sources[0].name, {}
+        for split in SPLITS:
+            if pieces := [chunk for chunk in chunks if chunk.split == split and chunk.row_bytes is None]:
+                argument = (self._folder, name, split, pieces)
+                calls["pack", split] = Call(steps.pack_split, argument, f"packing the inputs from {name} on")
+        packed: list[Spooled] = yield from self._journaled(calls)
+        for split_result in packed:
+            self._result.tally.add(split_result.tally)
+        return [chunk for split_result in packed for chunk in split_result.chunks]
+
+    def _write(self, chunks: list[Chunk]) -> Flow[list[ShardInfo]]:
+        calls = {}
+        for split in SPLITS:
+            rows = [chunk for chunk in chunks if chunk.split == split and chunk.row_bytes is not None]
+            for place, slices in enumerate(cut_shards(rows, self._context.shard_size) if rows else ()):
+                name = f"{split}-{self._context.version}-{self._unit.index:06d}-{place:03d}"
+                calls["shard", name] = Call(steps.write_shard, (self._folder, name, slices), f"writing {name}")
+        return (yield from self._journaled(calls))
