@@ -1,0 +1,106 @@
+"""MERLOT Reserve's pretraining batches, from captioned videos or from its TFRecords."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from shardkit._format.fields import Array, Field, narrowest
+from shardkit._format.pixels import block_bytes
+from shardkit.builders._recipe import Job, Piece, Recipe, Row
+from shardkit.builders._recipes.reserve import invariants, rows, texts, tfrecords, videos
+from shardkit.builders._recipes.reserve.settings import ReserveSettings
+from shardkit.builders._recipes.reserve.views import Views
+from shardkit.builders._recipes.reserve.vocabulary import Vocabulary
+from shardkit.builders._sources import tfrecord
+from shardkit.builders._sources.input import TRANSCRIPT, VIDEO, Accepts, Input
+
+_FINISH_SETTINGS = (
+    "pixels", "vit_patch_size", "output_grid", "audio_seq_length", "disable_imgs_dataloader", "disable_audio_dataloader"
+)  # fmt: skip
+
+
+class Reserve(Recipe[ReserveSettings]):
+    """Captioned videos, or MERLOT Reserve's TFRecords, as that model's frames, mels and masked streams."""
+
+    name = "reserve"
+    settings_type = ReserveSettings
+    accepts = Accepts(media=VIDEO | tfrecord.SUFFIXES, sidecars=TRANSCRIPT, columns=("path", "transcript"))
+
+    @classmethod
+    def prepare(
+        cls, settings: ReserveSettings, inputs: Iterable[Input], job: Job
+    ) -> tuple[ReserveSettings, dict[str, bytes]]:
+        for conflict in settings.model_conflicts():
+            job.note(conflict)
+        return settings, texts.prepare_assets(settings, inputs, job)
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.assets)
+
+    @cached_property
+    def _views(self) -> Views:
+        return Views(self.settings, self._vocabulary, np.frombuffer(self.assets[texts.POOL], self._vocabulary.dtype))
+
+    def fields(self) -> Sequence[Field]:
+        settings, token = self.settings, self._vocabulary.dtype
+        count, patch, is_block = settings.num_segments, settings.vit_patch_size, settings.pixels == "block"
+        patches = prod(settings.output_grid), block_bytes(patch) if is_block else 3 * patch**2
+        return [
+            Field("images", np.uint8, (count, *patches), encoding="block" if is_block else None),
+            Field("mel", np.uint8, (count, settings.spec_size, settings.num_mels), encoding="mel8"),
+            Field("mel_scale", np.float32, (count,)),
+            Field("speed", np.uint8, (count,)),
+            Field("video_src_index", narrowest(0, count - 1), (count,)),
+            *(Field(name, np.uint8, (size,)) for name, size in rows.META_BYTES.items() if settings.encode_meta),
+            Field("duration_s", np.float32, (count,), per="basis"),
+            Field("token_counts", np.int32, (count,), per="basis"),
+            Field("token_s", np.float32, (None,), per="basis"),
+            *(Field(name, token, (None,), per="basis") for name in ("tokens", "header", "own_text")),
+            *self._views.fields(),
+        ]
+
+    def load(self, item: Input, job: Job) -> Iterator[Row | Piece]:
+        load = tfrecords.load_records if tfrecords.is_tfrecord(item) else videos.load_video
+        return load(item, self.settings, self._vocabulary, job)
+
+    def pack(self, pieces: Iterator[Any], job: Job) -> Iterator[Row]:
+        return rows.pack_remainders(pieces, self.settings, job)
+
+    def view(self, row: Row, rng: np.random.Generator) -> Mapping[str, Array]:
+        return self._views.draw(row.values, rng)
+
+    def finish_settings(self) -> Mapping[str, Any]:
+        values = self.settings.to_values()
+        integers = [field.name for field in self._views.fields() if field.name != "audio_start"]
+        integers += ["video_src_index", *(rows.META_BYTES if self.settings.encode_meta else ())]
+        return {**{key: values[key] for key in _FINISH_SETTINGS}, "integers": integers}
+
+    def check(self, stored: Mapping[str, Array]) -> invariants.Faults:
+        return invariants.faults(stored, self.settings, self._vocabulary.size)
+
+    def survey(self, item: Input) -> tuple[float, str]:
+        if tfrecords.is_tfrecord(item):
+            return tfrecords.survey_records(item, self.settings)
+        return videos.survey_video(item, self.settings)
+
+    def advise(self, dropped: Mapping[str, int]) -> str:
+        settings = self.settings
+        if left := dropped.get(rows.LEFT_OVER):
+            # Each split packs apart, so half of what was left is sure to fit one of them.
+            fewer = max(min(left, settings.num_segments) // 4 * 2, 1)
+            groups = "" if fewer % settings.num_segment_groups == 0 else " --set num_segment_groups=1"
+            seconds = settings.num_segments * settings.segment_seconds
+            return (
+                f"A row takes {settings.num_segments} segments, or at least {seconds:g} s of captioned video, and the "
+                f"inputs gave {left}. Add videos, or try --set num_segments={fewer}{groups}."
+            )
+        if dropped.get(tfrecords.MIXED_SPLITS):
+            return "Every record holds videos of both splits. Build without --holdout."
+        return ""
+
+
+RECIPES = [Reserve]

@@ -1,0 +1,106 @@
+"""From a video's frames to stored patches: black bars, the size rule, turning, random scale and crop."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from shardkit._errors import require
+from shardkit._format.fields import Array
+from shardkit._format.pixels import encode_block, to_patches
+from shardkit.builders._recipes.reserve.settings import ReserveSettings
+from shardkit.builders._recipes.reserve.spool import Spool
+from shardkit.builders._sources.media import Media
+
+Size = tuple[int, int]  # height, width
+
+_CONTENT_LEVEL = 32
+_MAX_TRIM = 0.2
+_HEADROOM = 1.25  # frames are decoded this much over the size rule, so that the deepest trim still covers the grid
+_MARK_COLUMNS, _MARK_GREY = 4, 128
+_MIN_SIDE = 64
+# The original's eight methods. Pillow lacks three, which take the filter of nearest shape.
+_RESIZE_FILTERS = {
+    "area": "BOX", "bicubic": "BICUBIC", "bilinear": "BILINEAR", "gaussian": "BILINEAR",
+    "lanczos3": "LANCZOS", "lanczos5": "LANCZOS", "mitchell": "BICUBIC", "nearest": "NEAREST",
+}  # fmt: skip
+
+
+class VideoFrames:
+    """The frames at some times. They wait in the spool, since black bars are known only once all have been seen."""
+
+    def __init__(self, media: Media, times_s: Sequence[float], settings: ReserveSettings, spool: Spool) -> None:
+        self._settings, self._spool = settings, spool
+        self._places, self._displayed = [], (0, 0)
+        brightest = np.zeros((), np.uint8)
+        for frame in media.frames(times_s, settings.frame_tolerance, self._fit):
+            brightest = np.maximum(brightest, frame)
+            self._places.append(spool.put(frame))
+        self._box = _content_box(brightest)
+        trimmed = np.array(brightest[self._box].shape[:2]) * self._displayed / brightest.shape[:2]
+        height, width = map(round, trimmed)
+        self._nominal = limit_size((height, width), settings.frame_short_side, settings.frame_long_side)
+
+    def _fit(self, height: int, width: int) -> Size:
+        self._displayed = height, width
+        sides = self._settings.frame_short_side, self._settings.frame_long_side
+        return limit_size(self._displayed, *(round(side * _HEADROOM) for side in sides))
+
+    def get(self, index: int, rng: np.random.Generator) -> Array:
+        return store_picture(self._spool.get(self._places[index])[self._box], self._nominal, self._settings, rng)
+
+
+def _content_box(brightest: Array) -> tuple[slice, slice]:
+    def extent(lit: Array) -> slice:
+        found = np.flatnonzero(lit) if lit.any() else [len(lit) // 2]
+        return slice(min(found[0], int(len(lit) * _MAX_TRIM)), max(found[-1] + 1, int(len(lit) * (1 - _MAX_TRIM))))
+
+    lit = brightest >= _CONTENT_LEVEL
+    return extent(lit.any((1, 2))), extent(lit.any(0).any(1))
+
+
+def limit_size(size: Size, short_side: int, long_side: int) -> Size:
+    """The size at which the original kept a frame."""
+    short, long = sorted(size)
+    if short <= short_side:
+        return size
+    if long * short_side > long_side * short:
+        short_side = max(round(long_side * short / long), 1)
+    sides = short_side, short_side * long // short
+    return sides if size[0] <= size[1] else (sides[1], sides[0])
+
+
+def store_picture(picture: Array, nominal: Size, settings: ReserveSettings, rng: np.random.Generator) -> Array:
+    """Place a picture on the grid as if it had the nominal size, and encode it as uint8 [patches, bytes]."""
+    pillow = require("PIL.Image", "build")
+    height, width = nominal
+    if settings.do_flip_if_vertical and 3 * height >= 4 * width:
+        # The grey marks are a whole number of pixels only at the nominal size, so these frames are resized twice.
+        turned = np.rot90(pillow.fromarray(picture).resize((width, height), pillow.Resampling.BICUBIC))
+        picture = np.pad(turned, ((0, 0), (_MARK_COLUMNS, _MARK_COLUMNS), (0, 0)), constant_values=_MARK_GREY)
+        height, width = picture.shape[:2]
+
+    scaled = _scaled_size(height, width, settings, rng)
+    shown = np.minimum(scaled, settings.frame_size)
+    corner = np.floor(rng.random(2) * (scaled - shown))
+    top, left = corner * picture.shape[:2] / scaled
+    bottom, right = (corner + shown) * picture.shape[:2] / scaled
+    method = list(_RESIZE_FILTERS)[rng.integers(len(_RESIZE_FILTERS))] if settings.do_random_scale else "bilinear"
+    resized = pillow.fromarray(picture).resize(
+        (int(shown[1]), int(shown[0])), pillow.Resampling[_RESIZE_FILTERS[method]], box=(left, top, right, bottom)
+    )
+    frame = np.zeros((*settings.frame_size, 3), np.uint8)
+    frame[: shown[0], : shown[1]] = resized
+    return (encode_block if settings.pixels == "block" else to_patches)(frame, settings.vit_patch_size)
+
+
+def _scaled_size(height: int, width: int, settings: ReserveSettings, rng: np.random.Generator) -> Array:
+    size, grid = np.array([height, width]), np.array(settings.frame_size)
+    scale = min(grid / size)
+    if settings.do_random_scale:
+        zoom = rng.uniform(settings.random_scale_min, settings.random_scale_max)
+        if not settings.shrink_both_sides:
+            zoom = min(zoom, max(grid / size))
+        scale = max(min(np.floor(zoom * grid) / size), _MIN_SIDE / min(size))
+    # The side that sets the scale must not lose a pixel to the rounding of the division.
+    scaled: Array = np.maximum(size * scale + 1e-6, 1).astype(int)
+    return scaled

@@ -1,0 +1,169 @@
+"""What is fixed before any row is built: the tokenizer, and the pool of tokens that feeds random_text."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from shardkit._errors import InputError, ShardkitError
+from shardkit._format.fields import Array
+from shardkit.builders._features.tokenizer import load_tokenizer, train_bpe
+from shardkit.builders._recipe import Job
+from shardkit.builders._recipes.reserve import tfrecords
+from shardkit.builders._recipes.reserve.random_text import RandomText
+from shardkit.builders._recipes.reserve.settings import ReserveSettings
+from shardkit.builders._recipes.reserve.videos import holdout_group, open_video
+from shardkit.builders._recipes.reserve.vocabulary import END, HEADINGS, SPECIALS, START, Vocabulary, vocabulary_assets
+from shardkit.builders._sources import corpus
+from shardkit.builders._sources.finding import find
+from shardkit.builders._sources.input import Accepts, Input
+from shardkit.builders._sources.transcripts import find_transcript, timed_words, video_info
+
+POOL = "random_text.bin"
+_TEXT_FILES = Accepts(corpora=frozenset({".txt", ".text", ".md", ".jsonl", ".ndjson", ".json", ".parquet", ".arrow"}))
+_TRAINING_CHARACTERS = 20_000_000  # of the transcripts, and as many of the text files
+_COUNTED_CHARACTERS = 250_000_000  # past a full pool; counting the rest of a large corpus would take hours
+_PASSAGE_CHARACTERS = 2**16
+_TRANSCRIBED_S = 1800
+
+
+class _Passage(NamedTuple):
+    text: str
+    opens_document: bool = True
+    about: str = ""  # a video's title, description and tags, which only the tokenizer learns from
+
+
+def prepare_assets(settings: ReserveSettings, inputs: Iterable[Input], job: Job) -> dict[str, bytes]:
+    transcripts, files = _transcripts(inputs, settings, job), _text_files(settings, job)
+    if settings.tokenizer is None:
+        spoken, written = _first(transcripts, _TRAINING_CHARACTERS), _first(files, _TRAINING_CHARACTERS)
+        texts = (text for passage in spoken + written for text in (passage.text, passage.about) if text)
+        tokenizer = train_bpe(chain(HEADINGS, texts), SPECIALS, settings.vocab_size)
+        transcripts, files = chain(spoken, transcripts), chain(written, files)
+    else:
+        tokenizer = load_tokenizer(settings.tokenizer)
+    assets = vocabulary_assets(tokenizer)
+    vocabulary = Vocabulary(assets)
+    passages = files if settings.text else transcripts
+    pool = _fill_pool(passages, vocabulary, settings.text_pool_tokens, job)
+    if settings.text:
+        if not len(pool):
+            raise ShardkitError(f"--text {' '.join(settings.text)} holds no text")
+        _count_rest(passages, job)
+    if settings.num_text_seqs and len(pool):
+        _describe_pool(pool, vocabulary, settings, job)
+    return {**assets, POOL: pool.tobytes()}
+
+
+def _first(passages: Iterator[_Passage], characters: int) -> list[_Passage]:
+    taken = []
+    while characters > 0 and (passage := next(passages, None)):
+        taken.append(passage)
+        characters -= len(passage.text) + len(passage.about)
+    return taken
+
+
+def _transcripts(inputs: Iterable[Input], settings: ReserveSettings, job: Job) -> Iterator[_Passage]:
+    """Those of the training split. Media that have none are transcribed too, until there is enough to learn from."""
+    heard_s = 0.0
+    for item in inputs:
+        if tfrecords.is_tfrecord(item):
+            tfrecords.check_tokenizer_given(item, settings)
+            continue
+        try:
+            info = video_info(item, settings.encoding)
+            if job.split(holdout_group(item, info)) != "train":
+                continue
+            about = " ".join([info["title"], info["description"], ", ".join(info["tags"])]) if info else ""
+            if transcript := find_transcript(item, settings):
+                yield _Passage(transcript.text, about=about)
+            elif settings.transcribe and heard_s < _TRANSCRIBED_S:
+                with open_video(item) as media:
+                    heard_s += media.duration_s
+                    words = timed_words(item, settings, Job(item.name), media.duration_s)
+                yield _Passage(" ".join(word.text for word in words), about=about)
+        except InputError:
+            continue  # it is reported when it is built
+
+
+def _text_files(settings: ReserveSettings, job: Job) -> Iterator[_Passage]:
+    """A plain file is one document, and so is each record."""
+    if not settings.text:
+        return
+    found = find(settings.text, _TEXT_FILES, settings.encoding)
+    for item in chain(found.skipped, (item for source in found.sources for item in source.inputs())):
+        if isinstance(item, InputError):
+            job.drop("text files that cannot be used")
+            job.note(f"--text: passed over {item}")
+        elif corpus.kind(item, settings.encoding) == "records":
+            for text in _record_texts(item, settings, job):
+                yield from _passages(text.splitlines(), opens_document=True)
+        else:
+            lines = (line for _, line in corpus.lines(item, settings.encoding, job))
+            yield from _passages(lines, opens_document=not item.part or item.part[0] == 0)
+
+
+def _record_texts(item: Input, settings: ReserveSettings, job: Job) -> Iterator[str]:
+    lacking, found = 0, 0
+    for _, record in corpus.records(item, job, settings.encoding, ("text",)):
+        if isinstance(text := record.get("text"), str):
+            found += 1
+            yield text
+        else:
+            lacking += 1
+            job.drop('text records without a "text" string')
+    if lacking and not found:
+        raise ShardkitError(f'--text {item.name}: no record has a string under "text"; rename the field to that')
+
+
+def _passages(lines: Iterable[str], opens_document: bool) -> Iterator[_Passage]:
+    """Running text with single spaces, in parts of bounded size."""
+    words: list[str] = []
+    characters = 0
+    for word in chain.from_iterable(map(str.split, lines)):
+        words.append(word)
+        characters += len(word) + 1
+        if characters >= _PASSAGE_CHARACTERS:
+            yield _Passage(" " * (not opens_document) + " ".join(words), opens_document)
+            words, characters, opens_document = [], 0, False
+    if words:
+        yield _Passage(" " * (not opens_document) + " ".join(words), opens_document)
+
+
+def _fill_pool(passages: Iterator[_Passage], vocabulary: Vocabulary, limit: int, job: Job) -> Array:
+    """Documents between START and END, one after another."""
+    parts, size = [], 1
+    while size < limit and (batch := _first(passages, _PASSAGE_CHARACTERS)):
+        for passage, ids in zip(batch, vocabulary.tokenizer.encode([passage.text for passage in batch]), strict=True):
+            opening = [START] if not parts else [END, START] if passage.opens_document else []
+            parts.append(np.array(opening + ids, vocabulary.dtype))
+            size += len(parts[-1])
+    if size >= limit:
+        job.drop("tokens of random text past text_pool_tokens", size - limit)
+        job.note(f"random_text draws on the first {limit:,} tokens only; raise text_pool_tokens to keep more.")
+    return np.concatenate([*parts, np.array([END] if parts else [], vocabulary.dtype)])[:limit]
+
+
+def _count_rest(passages: Iterator[_Passage], job: Job) -> None:
+    characters = 0
+    for passage in passages:
+        characters += len(passage.text)
+        if characters > _COUNTED_CHARACTERS:
+            job.note(f"--text was read for only {characters:,} characters past the pool; the rest is not counted.")
+            break
+    job.drop("characters of --text past text_pool_tokens", characters)
+
+
+def _describe_pool(pool: Array, vocabulary: Vocabulary, settings: ReserveSettings, job: Job) -> None:
+    if not settings.text:
+        job.note(f"random_text is drawn from the transcripts ({len(pool):,} tokens); give --text FILE for other text.")
+    kept = vocabulary.span_tokens(settings.filter_span_tokens)
+    needed = RandomText(settings, kept).length
+    if len(pool) < needed:
+        job.note(f"The random text is repeated: it has {len(pool):,} tokens, and a row needs {needed:,}.")
+    if settings.filter_span_tokens and (share := kept[pool].mean()) < 0.5:
+        job.note(
+            f"random_text's spans keep only {share:.0%} of its tokens, those of a-z and digits; "
+            "for other scripts, set filter_span_tokens=false."
+        )

@@ -1,0 +1,113 @@
+"""One captioned video, as rows and a remainder."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from shardkit._errors import InputError
+from shardkit.builders._recipe import Job, Piece, Row
+from shardkit.builders._recipes.reserve.mel import VideoMels
+from shardkit.builders._recipes.reserve.pictures import VideoFrames
+from shardkit.builders._recipes.reserve.rows import FRONT_CHANCE, Segment, Video, make_row
+from shardkit.builders._recipes.reserve.settings import ReserveSettings
+from shardkit.builders._recipes.reserve.spool import Spool
+from shardkit.builders._recipes.reserve.vocabulary import Vocabulary
+from shardkit.builders._recipes.reserve.windows import END_MARGIN_S, TimeWindow, cut_windows
+from shardkit.builders._sources.input import Input
+from shardkit.builders._sources.media import Media, open_media
+from shardkit.builders._sources.transcripts import Word, find_transcript, timed_words, video_info
+from shardkit.builders._sources.transcripts.info import stored_info
+
+_META_KEYS = ("channel_id", "view_count", "average_rating", "upload_date", "categories")
+
+
+@contextmanager
+def open_video(item: Input) -> Iterator[Media]:
+    with open_media(item.file) as media:
+        if not media.has_video:
+            raise InputError(item.name, "no video")
+        if not media.has_audio:
+            raise InputError(item.name, "no audio")
+        yield media
+
+
+def holdout_group(item: Input, info: Mapping[str, Any]) -> str:
+    """The video's id where it is known, so that two downloads of one video share a split."""
+    return str(info.get("id") or item.file.name)
+
+
+def load_video(item: Input, settings: ReserveSettings, vocabulary: Vocabulary, job: Job) -> Iterator[Row | Piece]:
+    with open_video(item) as media, Spool() as spool:
+        words = timed_words(item, settings, job, media.duration_s)
+        windows = _windows(item, words, media.duration_s, settings, job)
+        info = video_info(item, settings.encoding)
+        video, group = _video(item, info, settings, vocabulary), holdout_group(item, info)
+        ids = vocabulary.encode_words([word.text for word in words])
+        mels = VideoMels(media.audio(settings.sample_rate), windows, settings, spool)
+        frames = VideoFrames(media, [(window.start_s + window.end_s) / 2 for window in windows], settings, spool)
+
+        def segment(index: int) -> Segment:
+            start_s, end_s, speed, indices = windows[index]
+            tokens = np.array([token for i in indices for token in ids[i]], vocabulary.dtype)
+            middles_s = [(words[i].start_s + words[i].end_s) / 2 for i in indices for _ in ids[i]]
+            token_s = ((np.array(middles_s) - start_s) / speed).astype(np.float32)
+            said = [_describe(words[i]) for i in indices]
+            origin = {"source": item.name, "start_s": start_s, "end_s": end_s, "speed": speed, "words": said}
+            return Segment(video, frames.get(index, job.rng), *mels.get(index), tokens, token_s, origin)
+
+        # Each whole row comes off the front or the back, which leaves the remainder somewhere between.
+        size = settings.num_segments
+        rows, spare = divmod(len(windows), size)
+        front = int(job.rng.binomial(rows, FRONT_CHANCE)) * size
+        for first in (*range(0, front, size), *range(front + spare, len(windows), size)):
+            yield make_row([segment(index) for index in range(first, first + size)], settings, group)
+        if spare:
+            yield Piece([segment(index) for index in range(front, front + spare)], group)
+
+
+def survey_video(item: Input, settings: ReserveSettings) -> tuple[float, str]:
+    """About how many rows a video gives, and where its words come from. Decodes nothing and runs no model."""
+    with open_video(item) as media:
+        duration_s = media.duration_s
+    transcript, job = find_transcript(item, settings), Job(item.name)
+    segments = max(duration_s - END_MARGIN_S, 0) // settings.segment_seconds
+    if settings.transcribe and not (transcript and (transcript.timed or settings.align)):
+        return segments / settings.num_segments, f"to be transcribed by {settings.transcribe}"
+    if settings.align and transcript and not transcript.word_timed:
+        return segments / settings.num_segments, f"{transcript.name}, to be aligned by {settings.align}"
+    words = timed_words(item, settings, job, duration_s)
+    segments = len(_windows(item, words, duration_s, settings, job))
+    return segments / settings.num_segments, transcript.name if transcript else ""
+
+
+def _windows(
+    item: Input, words: Sequence[Word], duration_s: float, settings: ReserveSettings, job: Job
+) -> list[TimeWindow]:
+    windows = cut_windows([(word.start_s, word.end_s) for word in words], duration_s, settings, job.rng)
+    if not windows:
+        detail = (
+            f"it lasts {duration_s:.1f} s, and its first word is at {words[0].start_s:.1f} s; a segment takes "
+            f"{settings.segment_seconds:g} s from about there, and ends {END_MARGIN_S:g} s before the video"
+        )
+        raise InputError(item.name, "too short for a segment", detail)
+    job.drop("words after a video's last whole segment", len(words) - sum(len(window.words) for window in windows))
+    job.count("segments played faster than 1x", sum(window.speed > 1 for window in windows))
+    return windows
+
+
+def _video(item: Input, info: Mapping[str, Any], settings: ReserveSettings, vocabulary: Vocabulary) -> Video:
+    title = info.get("title", "")
+    texts = [title, info.get("description", ""), ", ".join(info.get("tags", ()))]
+    known = stored_info(item, settings.encoding) if info else {}
+    meta = json.dumps({key: known[key] for key in _META_KEYS if key in known})
+    header = vocabulary.header(*vocabulary.tokenizer.encode([" ".join(text.split()) for text in texts]))
+    return Video(item.name, info.get("id") or PurePosixPath(item.file.name).stem, title, meta, header)
+
+
+def _describe(word: Word) -> dict[str, Any]:
+    start_s, end_s = round(word.start_s, 3), round(word.end_s, 3)
+    return {"text": word.text, "start_s": start_s, "end_s": end_s, "estimated": word.estimated}

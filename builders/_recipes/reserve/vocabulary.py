@@ -1,0 +1,75 @@
+"""The special tokens, and what the recipe needs to know of the dataset's tokenizer."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from shardkit._format.fields import Array, narrowest
+from shardkit._format.hashing import name_hash
+from shardkit.builders._features.tokenizer import Tokenizer, with_specials_first
+
+SPECIALS = tuple(
+    f"<|{name}|>"
+    for name in ("PAD", "START", "END", "MASK", "MASKAUDIO", "AUDIOSPAN", "LTOVPOOL", "unused0", "UNK", "RESETCTX")
+)
+PAD, START, END, MASK, MASKAUDIO, AUDIOSPAN, LTOVPOOL = range(7)
+HEADINGS = ("title:", "description:", "tags:")
+
+_SPOKEN = re.compile(r"(##)?[ A-Za-z0-9']*")  # WordPiece marks the inside of a word with ##
+_ORIGINAL_TOKENS_HASH = 0x69BBC9E6B7F4EF39
+_ORIGINAL_BAD_TOKENS = (149, 4858, 9504, 15162, 22312, 22433, 32156)  # runs of spaces
+_MAX_HEADER_TOKENS = 8192
+
+
+def vocabulary_assets(given: bytes) -> dict[str, bytes]:
+    """The tokenizer with the special ids in place, and facts about it that are too slow to find in every worker."""
+    stored = with_specials_first(given, SPECIALS)
+    before, tokenizer = Tokenizer(given), Tokenizer(stored)
+    tokens = [tokenizer.token(i) for i in range(tokenizer.size)]
+    special = {*tokenizer.special_ids, *range(len(SPECIALS))}
+    unspoken = {i for i in range(tokenizer.size) if not _SPOKEN.fullmatch(tokenizer.decode([i]))}
+    if name_hash(*tokens) == _ORIGINAL_TOKENS_HASH:
+        unspoken.update(_ORIGINAL_BAD_TOKENS)
+    one, two, both = tokenizer.encode(["one", "two", "one two"])
+    facts = {
+        "size": tokenizer.size,
+        "special": sorted(special),
+        "unspoken": sorted(unspoken - special),
+        "word_prefix": "" if one + two == both else " ",  # a word alone must give the ids that it has in a sentence
+        "renumbered": tokens != [before.token(i) for i in range(before.size)],
+    }
+    return {"tokenizer.json": stored, "vocabulary.json": json.dumps(facts).encode()}
+
+
+class Vocabulary:
+    def __init__(self, assets: Mapping[str, bytes]) -> None:
+        self._assets = assets
+        self._facts = json.loads(assets["vocabulary.json"])
+        self.size: int = self._facts["size"]
+        self.renumbered: bool = self._facts["renumbered"]
+        self.dtype = narrowest(0, self.size - 1)
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer(self._assets["tokenizer.json"])
+
+    def span_tokens(self, spoken_only: bool) -> Array:
+        """For each id, whether a span of random text keeps it."""
+        kept = np.ones(self.size, bool)
+        kept[self._facts["special"] + (self._facts["unspoken"] if spoken_only else [])] = False
+        return kept
+
+    def encode_words(self, words: Sequence[str]) -> list[list[int]]:
+        distinct = list(dict.fromkeys(words))
+        encoded = self.tokenizer.encode([self._facts["word_prefix"] + word for word in distinct])
+        ids = dict(zip(distinct, encoded, strict=True))
+        return [ids[word] for word in words]
+
+    def header(self, title: Sequence[int], description: Sequence[int], tags: Sequence[int]) -> Array:
+        """The tokens that open an audio_text_matching row."""
+        parts = zip(self.tokenizer.encode(HEADINGS), (title, description, tags), strict=True)
+        ids = [token for heading, body in parts for token in (START, *heading, *body)]
+        return np.array([*ids, END][:_MAX_HEADER_TOKENS], self.dtype)
