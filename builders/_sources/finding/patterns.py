@@ -48,9 +48,9 @@ def expand(spec: str, tree: Tree, skipped: list[InputError]) -> list[Match]:
 
 
 def is_dataset(folder: Folder) -> bool:
-    """Whether a folder is a shardkit dataset, finished or not, or another Zarr group."""
+    """Whether a folder is a shardkit dataset, finished or not."""
     files, folders = folder.listing()
-    return "zarr.json" in files or ("shards" in folders and "manifests" in folders)
+    return ".build" in folders or ("zarr.json" in files and "shards" in folders)
 
 
 def _exact(base: Folder, path: str) -> Match | None:
