@@ -8,7 +8,7 @@ import numpy as np
 
 from shardkit._errors import InputError, ShardkitError
 from shardkit._format.fields import Array
-from shardkit.builders._features.tokenizer import load_tokenizer, train_bpe
+from shardkit.builders._features.tokenizer import MAX_TRAINING_CHARACTERS, load_tokenizer, train_bpe
 from shardkit.builders._recipe import Job
 from shardkit.builders._recipes.reserve import tfrecords
 from shardkit.builders._recipes.reserve.random_text import RandomText
@@ -22,7 +22,6 @@ from shardkit.builders._sources.transcripts import find_transcript, timed_words,
 
 POOL = "random_text.bin"
 _TEXT_FILES = Accepts(corpora=frozenset({".txt", ".text", ".md", ".jsonl", ".ndjson", ".json", ".parquet", ".arrow"}))
-_TRAINING_CHARACTERS = 20_000_000  # of the transcripts, and as many of the text files
 _COUNTED_CHARACTERS = 250_000_000  # past a full pool; counting the rest of a large corpus would take hours
 _PASSAGE_CHARACTERS = 2**16
 _TRANSCRIBED_S = 1800
@@ -37,7 +36,8 @@ class _Passage(NamedTuple):
 def prepare_assets(settings: ReserveSettings, inputs: Iterable[Input], job: Job) -> dict[str, bytes]:
     transcripts, files = _transcripts(inputs, settings, job), _text_files(settings, job)
     if settings.tokenizer is None:
-        spoken, written = _first(transcripts, _TRAINING_CHARACTERS), _first(files, _TRAINING_CHARACTERS)
+        spoken = _first(transcripts, MAX_TRAINING_CHARACTERS // (2 if settings.text else 1))
+        written = _first(files, MAX_TRAINING_CHARACTERS)
         texts = (text for passage in spoken + written for text in (passage.text, passage.about) if text)
         tokenizer = train_bpe(chain(HEADINGS, texts), SPECIALS, settings.vocab_size)
         transcripts, files = chain(spoken, transcripts), chain(written, files)
