@@ -1,0 +1,98 @@
+"""What a `reserve` batch costs the host, beside the floor; and, apart, what `finish` costs on a CPU.
+
+Every figure is from a freshly opened dataset of 8 or more shards, shuffled, with a warm page cache. The cases take
+turns, and the median of the rounds is given.
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+
+import shardkit
+from benchmarks.common import machine, scratch, table
+from benchmarks.floor import floor_cpu, loader_cpu
+from shardkit.builders import build
+
+BATCH = 16
+
+
+def enlarged(built: Path, out: Path, rows: int, compressor: str) -> Path:
+    """The built rows, repeated until the dataset is far larger than the processor's caches."""
+    if not out.exists():
+        ds = shardkit.open(built)
+        fields = [field for field in ds._manifest.schema.fields.values() if field.per != "basis"]
+        by_row, by_view = ([field.name for field in fields if field.per == per] for per in ("row", "view"))
+        size = rows // 8 * sum(value.nbytes for value in ds[0].values())
+        with shardkit.Writer(out, size, fields=fields, compressor=compressor) as writer:
+            for index in range(rows):
+                views = [ds.get(index % len(ds), view) for view in range(ds.views)]
+                writer.add({key: views[0][key] for key in by_row}, [{key: v[key] for key in by_view} for v in views])
+    return out
+
+
+def reading(block: Path, others: dict[str, Path], rows: int, rounds: int) -> None:
+    steps = 2 * rows // BATCH
+    cases = {
+        "floor": lambda: floor_cpu(block, BATCH, steps),
+        "loader, checksums on (target 1.6)": lambda: loader_cpu(block, steps, batch_size=BATCH),
+        "loader, checksums off (target 1.3)": lambda: loader_cpu(block, steps, batch_size=BATCH, check=False),
+        **{name: lambda path=path: loader_cpu(path, steps // 8 + 1, batch_size=BATCH) for name, path in others.items()},
+    }
+    seconds = np.median([[case() for case in cases.values()] for _ in range(rounds)], axis=0)
+    paths = [block] * 3 + list(others.values())
+    sizes = [sum(ds._manifest.shards["bytes"]) / len(ds) / 1e6 for ds in map(shardkit.open, paths)]
+    table(
+        ["", "CPU µs an example", "Times the floor", "MB a row"],
+        [[name, round(s * 1e6), s / seconds[0], size] for name, s, size in zip(cases, seconds, sizes, strict=True)],
+    )
+
+
+def finishing(built: Path) -> None:
+    import jax
+    import torch
+
+    ds = shardkit.open(built)
+    stored = {key: value for key, value in next(iter(shardkit.Loader(ds, 4))).items() if key != "row"}
+    tensors = {key: torch.from_numpy(value) for key, value in stored.items()}
+    jitted = jax.jit(ds.finish)
+    cases = {
+        "NumPy": lambda: ds.finish(stored),
+        "JAX under jit": lambda: jax.block_until_ready(jitted(stored)),
+        "torch": lambda: ds.finish(tensors),
+    }
+    rows = []
+    for name, case in cases.items():
+        case()
+        started = time.process_time()
+        for _ in range(3):
+            case()
+        rows.append([name, (time.process_time() - started) / 12 * 1e3])
+    table(["finish on the CPU, float32", "CPU ms an example"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("videos", type=Path, help="captioned videos, enough for a few rows")
+    parser.add_argument("--work", type=Path, help="keep the datasets here between runs")
+    parser.add_argument("--quick", action="store_true")
+    arguments = parser.parse_args()
+    rows, rounds = (16, 1) if arguments.quick else (1024, 7)
+    print(f"{rows} rows, batch {BATCH}; {machine()}\n")
+    with scratch() as folder:
+        work = arguments.work or folder
+        for pixels in ("block", "exact"):
+            build([arguments.videos], work / pixels, settings={"pixels": pixels})
+        others = {
+            f"--pixels {pixels} --compressor {compressor}": enlarged(
+                work / pixels, work / f"{pixels}-{compressor}-{rows}", max(16, rows // 8), compressor
+            )
+            for pixels, compressor in [("block", "lz4"), ("block", "zstd"), ("exact", "none"), ("exact", "zstd")]
+        }
+        reading(enlarged(work / "block", work / f"block-{rows}", rows, "none"), others, rows, rounds)
+        finishing(work / "block")
+
+
+if __name__ == "__main__":
+    main()

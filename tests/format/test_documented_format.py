@@ -1,0 +1,73 @@
+"""A second reader, written from docs/format.md alone, agrees with ours."""
+
+import json
+import re
+import struct
+
+import ml_dtypes  # noqa: F401 (gives NumPy the name bfloat16)
+import numcodecs
+import numpy as np
+import pytest
+from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
+
+from tests.support.datasets import every_kind, every_kind_row
+
+
+def array_bytes(folder, name, axes, compressor):
+    data = (folder / name / "c").joinpath(*["0"] * axes).read_bytes()
+    index = np.frombuffer(data[sum(struct.unpack("<QQ", data[-16:])) :], "<u8").reshape(-1, 2).tolist()
+    decode = {"zstd": numcodecs.Zstd().decode, "lz4": numcodecs.Blosc().decode}.get(compressor, bytes)
+    return b"".join(decode(data[offset : offset + size]) for offset, size in index)
+
+
+def read_record(folder, schema, table, salt, index):
+    compressor = "zstd" if table == "basis" else schema["compressor"]
+    fields = [field for field in schema["fields"] if field["per"] == table]
+    sources = {window["source"] for window in schema["windows"]}
+    item_bytes = [int(np.prod([n for n in f["shape"] if n])) * np.dtype(f["dtype"]).itemsize for f in fields]
+    sizes = [
+        32 if field["name"] in sources else 24 if None in field["shape"] else 8 if size >= 16384 else size
+        for field, size in zip(fields, item_bytes, strict=True)
+    ]
+    width = sum(sizes) + 8
+    record = array_bytes(folder, f"{table}-records", 2, compressor)[index * width :][:width]
+    assert xxh3_64_intdigest(record[:-8]) ^ (salt + index) % 2**64 == int.from_bytes(record[-8:], "little")
+    values = {}
+    for number, (field, size, item) in enumerate(zip(fields, sizes, item_bytes, strict=True)):
+        value, record = record[:size], record[size:]
+        ragged = None in field["shape"]
+        if ragged or item >= 16384:
+            name = field["name"] if re.fullmatch("[a-z][a-z0-9_]{0,63}", field["name"]) else f"{table}-field-{number}"
+            checksum, *place = np.frombuffer(value, "<u8").tolist()
+            start, length = place[:2] if ragged else (index, 1)
+            value = array_bytes(folder, name, len(field["shape"]) + (not ragged), compressor)
+            value = value[start * item : (start + length) * item]
+            assert xxh3_64_intdigest(value) == checksum
+            for at in range(0, len(value), 65536) if field["name"] in sources else ():
+                sums = np.frombuffer(array_bytes(folder, f"{name}-sums", 1, None), "<u8").tolist()
+                assert sums[place[2] + at // 65536] == xxh3_64_intdigest(value[at : at + 65536]) ^ checksum ^ at
+        values[field["name"]] = np.frombuffer(value, field["dtype"]).reshape([n or -1 for n in field["shape"]])
+    return values
+
+
+@pytest.mark.parametrize("compressor", ["none", "lz4", "zstd"])
+def test_the_page_is_enough_to_read_a_dataset(tmp_path, compressor):
+    ours = every_kind(tmp_path / "d", 8, compressor)
+    data = (tmp_path / "d/manifests/000001.json").read_bytes()
+    manifest = json.loads(data)
+    assert manifest["checksum"] == xxh3_128_hexdigest(data.split(b"\n", 1)[1])
+    schema, shards, found = manifest["schema"], manifest["shards"], []
+    tops = [*range(33), *range(34, 65, 2)]
+    for entry in (dict(zip(shards, values, strict=True)) for values in zip(*shards.values(), strict=True)):
+        folder = tmp_path / "d/shards" / entry["name"]
+        assert xxh3_128_hexdigest((folder / "zarr.json").read_bytes()) == entry["digest"]
+        row_salt, view_salt, basis_salt = (int(entry["salts"][at : at + 16], 16) for at in (0, 16, 32))
+        first, *counts = map(int, entry["lengths"].split())
+        for index, rung in enumerate(np.repeat(first + np.arange(len(counts)), counts).tolist()):
+            row = read_record(folder, schema, "row", row_salt, index)
+            row |= read_record(folder, schema, "basis", basis_salt, index)
+            views = [read_record(folder, schema, "view", view_salt, index * 2 + view) for view in range(2)]
+            np.testing.assert_equal((row | {"half": row["half"].astype(float)}, views), every_kind_row(int(row["x"])))
+            assert rung == next(n for n, top in enumerate(tops) if top >= len(row["Frames/mel"]))
+            found.append(row["x"])
+    assert found == [row["x"] for row in ours]
