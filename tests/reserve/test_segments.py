@@ -11,7 +11,7 @@ from PIL import Image
 
 from shardkit.builders._recipe import Job
 from shardkit.builders._recipes.reserve.mel import VideoMels
-from shardkit.builders._recipes.reserve.pictures import VideoFrames, limit_size, store_picture
+from shardkit.builders._recipes.reserve.pictures import VideoFrames, limit_size, resize, store_picture
 from shardkit.builders._recipes.reserve.rows import LEFT_OVER, Segment, Video, pack_remainders
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.spool import Spool
@@ -70,8 +70,15 @@ def placed(picture, seed=0, **settings):
 def test_without_random_scale_a_frame_is_fitted_and_padded():
     picture = np.random.default_rng(0).integers(0, 256, (288, 384, 3), np.uint8)
     frame = placed(picture, do_random_scale=False)
-    assert np.array_equal(frame[:, :256], Image.fromarray(picture).resize((256, 192), Image.Resampling.BILINEAR))
-    assert not frame[:, 256:].any()
+    assert np.array_equal(frame[:, :256], resize(picture, (192, 256), "bilinear")) and not frame[:, 256:].any()
+
+
+@pytest.mark.parametrize("name", ["box", "bilinear", "bicubic", "lanczos", "nearest"])
+def test_resizing_agrees_with_pillow(name):
+    picture = np.random.default_rng(0).integers(0, 256, (90, 160, 3), np.uint8)[3:-3, 5:-5]
+    for height, width in [(50, 71), (84, 150), (120, 200), (1, 1), (2, 300)]:
+        expected = np.asarray(Image.fromarray(picture).resize((width, height), Image.Resampling[name.upper()]), int)
+        assert np.abs(resize(picture, (height, width), name) - expected).max() <= 2
 
 
 def ramp(height, width):

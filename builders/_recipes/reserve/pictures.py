@@ -7,6 +7,7 @@ import numpy as np
 from shardkit._errors import require
 from shardkit._format.fields import Array
 from shardkit._format.pixels import encode_block, to_patches
+from shardkit.builders._features import torch_audio
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.spool import Spool
 from shardkit.builders._sources.media import Media
@@ -20,8 +21,8 @@ _MARK_COLUMNS, _MARK_GREY = 4, 128
 _MIN_SIDE = 64
 # The original's eight methods. Pillow lacks three, which take the filter of nearest shape.
 _RESIZE_FILTERS = {
-    "area": "BOX", "bicubic": "BICUBIC", "bilinear": "BILINEAR", "gaussian": "BILINEAR",
-    "lanczos3": "LANCZOS", "lanczos5": "LANCZOS", "mitchell": "BICUBIC", "nearest": "NEAREST",
+    "area": "box", "bicubic": "bicubic", "bilinear": "bilinear", "gaussian": "bilinear",
+    "lanczos3": "lanczos", "lanczos5": "lanczos", "mitchell": "bicubic", "nearest": "nearest",
 }  # fmt: skip
 
 
@@ -71,29 +72,34 @@ def limit_size(size: Size, short_side: int, long_side: int) -> Size:
 
 def store_picture(picture: Array, nominal: Size, settings: ReserveSettings, rng: np.random.Generator) -> Array:
     """Place a picture on the grid as if it had the nominal size, and encode it as uint8 [patches, bytes]."""
-    pillow = require("PIL.Image", "build")
     height, width = nominal
     if settings.do_flip_if_vertical and 3 * height >= 4 * width:
         # The grey marks are a whole number of pixels only at the nominal size, so these frames are resized twice.
-        turned = np.rot90(pillow.fromarray(picture).resize((width, height), pillow.Resampling.BICUBIC))
+        turned = np.rot90(resize(picture, nominal, "bicubic"))
         picture = np.pad(turned, ((0, 0), (_MARK_COLUMNS, _MARK_COLUMNS), (0, 0)), constant_values=_MARK_GREY)
         height, width = picture.shape[:2]
 
     scaled = _scaled_size(height, width, settings, rng)
-    shown = np.minimum(scaled, settings.frame_size)
-    corner = np.floor(rng.random(2) * (scaled - shown))
-    top, left = corner * picture.shape[:2] / scaled
-    bottom, right = (corner + shown) * picture.shape[:2] / scaled
     method = list(_RESIZE_FILTERS)[rng.integers(len(_RESIZE_FILTERS))] if settings.do_random_scale else "bilinear"
-    resized = pillow.fromarray(picture).resize(
-        (int(shown[1]), int(shown[0])), pillow.Resampling[_RESIZE_FILTERS[method]], box=(left, top, right, bottom)
-    )
+    top, left = (rng.random(2) * np.maximum(np.subtract(scaled, settings.frame_size), 0)).astype(int)
     frame = np.zeros((*settings.frame_size, 3), np.uint8)
-    frame[: shown[0], : shown[1]] = resized
+    shown = resize(picture, scaled, _RESIZE_FILTERS[method])[top : top + frame.shape[0], left : left + frame.shape[1]]
+    frame[: shown.shape[0], : shown.shape[1]] = shown
     return (encode_block if settings.pixels == "block" else to_patches)(frame, settings.vit_patch_size)
 
 
-def _scaled_size(height: int, width: int, settings: ReserveSettings, rng: np.random.Generator) -> Array:
+def resize(picture: Array, size: Size, name: str) -> Array:
+    """With one of Pillow's filters. Where torch has the same filter, its SIMD version is 3 to 5 times as quick."""
+    torch, _ = torch_audio.load()
+    if hasattr(torch.ops.aten, f"_upsample_{name}2d_aa"):
+        planes = torch.from_numpy(np.require(picture, requirements="CW"))[None].permute(0, 3, 1, 2)
+        resized = torch.nn.functional.interpolate(planes, size, mode=name, antialias=True)
+        return np.asarray(resized[0].permute(1, 2, 0).numpy())
+    pillow = require("PIL.Image", "build")
+    return np.asarray(pillow.fromarray(picture).resize(size[::-1], pillow.Resampling[name.upper()]))
+
+
+def _scaled_size(height: int, width: int, settings: ReserveSettings, rng: np.random.Generator) -> Size:
     size, grid = np.array([height, width]), np.array(settings.frame_size)
     scale = min(grid / size)
     if settings.do_random_scale:
@@ -102,5 +108,4 @@ def _scaled_size(height: int, width: int, settings: ReserveSettings, rng: np.ran
             zoom = min(zoom, max(grid / size))
         scale = max(min(np.floor(zoom * grid) / size), _MIN_SIDE / min(size))
     # The side that sets the scale must not lose a pixel to the rounding of the division.
-    scaled: Array = np.maximum(size * scale + 1e-6, 1).astype(int)
-    return scaled
+    return max(int(height * scale + 1e-6), 1), max(int(width * scale + 1e-6), 1)
