@@ -1,18 +1,17 @@
 """Objectives that pair a media file with a text."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 from shardkit._errors import InputError
-from shardkit.builders._recipe import Job
-from shardkit.builders._recipes.objectives.objective import TextObjective
+from shardkit.builders._recipe import Job, Row
+from shardkit.builders._recipes.objectives.objective import TextObjective, each_row
 from shardkit.builders._recipes.objectives.settings import TextSettings
 from shardkit.builders._sources.decoding import decode_text
 from shardkit.builders._sources.input import Input
 
 S = TypeVar("S", bound=TextSettings)
 
-NO_TEXT = "no text"
 _MAX_SIDECAR_BYTES = 1_000_000
 
 
@@ -23,37 +22,53 @@ def sidecar_text(item: Input, suffix: str, encoding: str | None) -> str | None:
     return None
 
 
+def media_row(item: Input, values: Mapping[str, Any], **origin: Any) -> Row:
+    """The group is the file, so that all the rows about it are in one split."""
+    return Row(values, {"source": item.file.name, **origin}, item.file.name)
+
+
 class Captioned(TextObjective[S]):
     @classmethod
     def text_beside(cls, settings: S, item: Input) -> str | None:
         return sidecar_text(item, ".txt", settings.encoding)
 
     @classmethod
-    def caption(cls, settings: S, item: Input) -> str:
+    def texts(cls, settings: S, item: Input, job: Job) -> list[str]:
+        """The captions of a file. A cell may list several, as COCO's do."""
         cell = item.columns.get("text")
-        if not isinstance(cell, str | int | float | None):
-            raise InputError(item.name, "text that is not a string", "give each text a row of its own")
-        text = ("" if cell is None else str(cell).strip()) or (cls.text_beside(settings, item) or "").strip()
-        if not text:
-            raise InputError(item.name, NO_TEXT, "give a manifest with a text column, or a .txt file of the same name")
-        return text
+        cells = cell if isinstance(cell, list) else [cell]
+        if not all(isinstance(each, str | int | float | None) for each in cells):
+            raise InputError(item.name, "text that is not a string", "its text column holds a string or a list of them")
+        texts = [text for each in cells if each is not None and (text := str(each).strip())]
+        if not texts and (beside := (cls.text_beside(settings, item) or "").strip()):
+            texts = [beside]
+        if not texts:
+            raise InputError(
+                item.name, "no text", "give a manifest with a text column, or a .txt file of the same name"
+            )
+        return texts
 
-    @classmethod
-    def texts(cls, settings: S, item: Input, job: Job) -> Iterable[str]:
-        return [cls.caption(settings, item)]
+    def media(self, item: Input, job: Job) -> Row | None:
+        """What the rows of a file share, or None if it is dropped."""
+        raise NotImplementedError
 
-    def text_values(self, item: Input, text: str, job: Job) -> dict[str, Any]:
-        """The text, cut so that SEP survives."""
+    def load(self, item: Input, job: Job) -> Iterator[Row]:
+        texts, media = self.texts(self.settings, item, job), self.media(item, job)
+        if media is None:
+            return
         vocabulary, room = self.vocabulary, self.tokens.width - 2
-        runs = vocabulary.encode([text])
-        if not runs.lengths[0]:
-            raise InputError(item.name, NO_TEXT, "its text has no tokens")
-        job.drop("tokens cut to fit seq_length", max(0, runs.lengths[0] - room))
-        values = self.tokens.lay_out([vocabulary.cls, runs.head(room), vocabulary.sep])
-        return {name: rows[0] for name, rows in values.items()}
+        runs = vocabulary.encode(texts)
+        job.drop("tokens cut to fit seq_length", (runs.lengths - runs.head(room).lengths).sum())
+        values = each_row(self.tokens.lay_out([vocabulary.cls, runs.head(room), vocabulary.sep]))
+        for text, length, tokens in zip(texts, runs.lengths, values, strict=True):
+            if length:
+                yield Row({**media.values, **tokens}, {**media.origin, "text": text}, media.group)
+            else:
+                job.drop("texts without tokens")
 
     def survey(self, item: Input) -> tuple[float, str]:
-        return 1.0, repr(self.caption(self.settings, item)[:60])
+        texts = self.texts(self.settings, item, Job(item.name))
+        return len(texts), repr(texts[0][:60])
 
     def advise(self, dropped: Mapping[str, int]) -> str:
         return f"{self.name} reads a manifest with text, tab, path on each line, or files with a .txt beside each."

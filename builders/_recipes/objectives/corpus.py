@@ -10,7 +10,7 @@ import numpy as np
 from shardkit._errors import InputError, UsageError
 from shardkit._format.fields import Array
 from shardkit.builders._recipe import Job, Piece, Row
-from shardkit.builders._recipes.objectives.objective import TextObjective
+from shardkit.builders._recipes.objectives.objective import TextObjective, each_row
 from shardkit.builders._recipes.objectives.parts.runs import Runs
 from shardkit.builders._recipes.objectives.settings import CorpusSettings
 from shardkit.builders._sources import corpus
@@ -44,10 +44,6 @@ class Documents:
 def group_of(source: str, position: int) -> str:
     """What `--holdout` knows a document by."""
     return f"{source}:{position}"
-
-
-def each_row(values: Mapping[str, Array]) -> Iterator[dict[str, Any]]:
-    return (dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True))
 
 
 def rows_of(values: Mapping[str, Array], source: str, positions: Array, **details: Array) -> Iterator[Row]:

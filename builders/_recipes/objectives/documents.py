@@ -8,8 +8,8 @@ import numpy as np
 
 from shardkit._format.fields import Array
 from shardkit.builders._recipe import Job, Piece, Row
-from shardkit.builders._recipes.objectives.corpus import CorpusObjective, Documents, Entry, each_row, rows_of
-from shardkit.builders._recipes.objectives.objective import ENCODER_DECODER
+from shardkit.builders._recipes.objectives.corpus import CorpusObjective, Documents, Entry, rows_of
+from shardkit.builders._recipes.objectives.objective import ENCODER_DECODER, each_row
 from shardkit.builders._recipes.objectives.parts import Part
 from shardkit.builders._recipes.objectives.parts.masking import Masking, Sentinels
 from shardkit.builders._recipes.objectives.parts.runs import Runs

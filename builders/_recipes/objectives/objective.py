@@ -25,6 +25,10 @@ _SAMPLE_CHARACTERS = 16_000_000
 _SAMPLE_INPUTS = 100_000
 
 
+def each_row(values: Mapping[str, Iterable[Any]]) -> Iterator[dict[str, Any]]:
+    return (dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True))
+
+
 class Objective(Recipe[S]):
     order: ClassVar[tuple[str, ...]]  # the keys of a finished batch, as the original yields them
 

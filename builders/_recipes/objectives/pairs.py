@@ -11,7 +11,8 @@ import numpy as np
 
 from shardkit._format.fields import Array
 from shardkit.builders._recipe import Job, Piece, Row
-from shardkit.builders._recipes.objectives.corpus import Documents, Entry, SentenceObjective, each_row, rows_of
+from shardkit.builders._recipes.objectives.corpus import Documents, Entry, SentenceObjective, rows_of
+from shardkit.builders._recipes.objectives.objective import each_row
 from shardkit.builders._recipes.objectives.parts import Part
 from shardkit.builders._recipes.objectives.parts.labels import Labels
 from shardkit.builders._recipes.objectives.parts.masking import Masking

@@ -1,13 +1,13 @@
 """s2t: speech to text."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 import numpy as np
 
 from shardkit._format.fields import Array
 from shardkit.builders._recipe import Job, Row
-from shardkit.builders._recipes.objectives.captions import Captioned
+from shardkit.builders._recipes.objectives.captions import Captioned, media_row
 from shardkit.builders._recipes.objectives.parts import Part
 from shardkit.builders._recipes.objectives.parts.fbank import Fbank, SpecAugment
 from shardkit.builders._recipes.objectives.settings import S2tSettings
@@ -43,16 +43,13 @@ class S2t(Captioned[S2tSettings]):
     def make_parts(self) -> list[Part]:
         return [self.fbank, self.tokens, *([SpecAugment(self.settings)] if self.settings.augments else [])]
 
-    def load(self, item: Input, job: Job) -> Iterator[Row]:
-        text, samples = self.caption(self.settings, item), self._samples(item)
-        if samples is None:
-            job.drop(_TOO_LONG)
-        elif self.fbank.frames(len(samples)) < self.fbank.stride:
-            job.drop("clips too short for one position of the model")
-        else:
-            values = self.text_values(item, text, job) | self.fbank.values(item.name, samples)
-            origin = {"source": item.file.name, "text": text, "duration_s": len(samples) / self.settings.sampling_rate}
-            yield Row(values, origin, item.file.name)
+    def media(self, item: Input, job: Job) -> Row | None:
+        samples = self._samples(item)
+        if samples is None or self.fbank.frames(len(samples)) < self.fbank.stride:
+            job.drop(_TOO_LONG if samples is None else "clips too short for one position of the model")
+            return None
+        duration_s = len(samples) / self.settings.sampling_rate
+        return media_row(item, self.fbank.values(item.name, samples), duration_s=duration_s)
 
     def _samples(self, item: Input) -> Array | None:
         """The first channel, or None as soon as it proves too long."""
@@ -66,10 +63,10 @@ class S2t(Captioned[S2tSettings]):
         return np.concatenate(blocks)
 
     def survey(self, item: Input) -> tuple[float, str]:
-        _, text = super().survey(item)
+        rows, text = super().survey(item)
         with open_media(item.file) as media:
             frames = self.fbank.frames(int(media.duration_s * self.settings.sampling_rate))
-        return (1.0, text) if frames <= self.settings.max_audio_frames else (0.0, "longer than max_audio_frames")
+        return (rows, text) if frames <= self.settings.max_audio_frames else (0.0, "longer than max_audio_frames")
 
     def advise(self, dropped: Mapping[str, int]) -> str:
         if _TOO_LONG in dropped:

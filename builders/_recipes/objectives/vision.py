@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from shardkit._errors import InputError
 from shardkit.builders._recipe import Job, Row
-from shardkit.builders._recipes.objectives.captions import Captioned, sidecar_text
+from shardkit.builders._recipes.objectives.captions import Captioned, media_row, sidecar_text
 from shardkit.builders._recipes.objectives.objective import Objective
 from shardkit.builders._recipes.objectives.parts import Part
 from shardkit.builders._recipes.objectives.parts.codes import Codes, MaskedPatches, fitted_to_model
@@ -25,7 +25,7 @@ from shardkit.builders._recipes.objectives.settings import (
     ViltSettings,
     VitSettings,
 )
-from shardkit.builders._sources.input import IMAGE, Accepts, Input
+from shardkit.builders._sources.input import IMAGE, Accepts, File, Input
 from shardkit.builders._sources.media import read_image
 
 P = TypeVar("P", bound=CropSettings)
@@ -33,9 +33,10 @@ T = TypeVar("T", bound=ClipSettings)
 C = TypeVar("C", bound=CodeSettings)
 
 
-def _row(item: Input, values: Mapping[str, Any], **origin: Any) -> list[Row]:
-    """The group is the file, so that all the captions of an image are in one split."""
-    return [Row(values, {"source": item.file.name, **origin}, item.file.name)]
+def _folder(file: File) -> str:
+    """The name of a file's folder. That of a folder given on the command line is not part of the file's name."""
+    in_tar = file.offset is not None or file.data is not None
+    return PurePosixPath(file.name).parent.name or ("" if in_tar else PurePosixPath(file.location).parent.name)
 
 
 class Pictured(Objective[P]):
@@ -66,7 +67,7 @@ class Vit(Pictured[VitSettings]):
         if "label" in item.columns:
             label = item.columns["label"]
         else:
-            label = sidecar_text(item, ".cls", settings.encoding) or PurePosixPath(item.name).parent.name
+            label = sidecar_text(item, ".cls", settings.encoding) or _folder(item.file)
         if not label_text(label):
             raise InputError(item.name, "no label", "give a manifest with a label column, or a folder for each class")
         return label_text(label)
@@ -96,7 +97,7 @@ class Vit(Pictured[VitSettings]):
 
     def load(self, item: Input, job: Job) -> list[Row]:
         label, number = self._numbered(item)
-        return _row(item, {**self.image_values(item), "label": number}, label=label)
+        return [media_row(item, {**self.image_values(item), "label": number}, label=label)]
 
     def survey(self, item: Input) -> tuple[float, str]:
         return 1.0, f"label {self._numbered(item)[0]}"
@@ -111,9 +112,8 @@ class ImageText(Pictured[T], Captioned[T]):
     def make_parts(self) -> list[Part]:
         return [*super().make_parts(), self.tokens]
 
-    def load(self, item: Input, job: Job) -> list[Row]:
-        text = self.caption(self.settings, item)
-        return _row(item, self.image_values(item) | self.text_values(item, text, job), text=text)
+    def media(self, item: Input, job: Job) -> Row:
+        return media_row(item, self.image_values(item))
 
 
 class Clip(ImageText[ClipSettings]):
@@ -181,7 +181,7 @@ class Beit(Coded[BeitSettings]):
 
     def load(self, item: Input, job: Job) -> list[Row]:
         image = read_image(item.file)
-        return _row(item, self.codes.values(item, lambda: image) | self.pixels.values(image))
+        return [media_row(item, self.codes.values(item, lambda: image) | self.pixels.values(image))]
 
 
 class Dalle(Coded[DalleSettings], Captioned[DalleSettings]):
@@ -193,10 +193,8 @@ class Dalle(Coded[DalleSettings], Captioned[DalleSettings]):
     def make_parts(self) -> list[Part]:
         return [self.tokens, Flips(self.settings), self.codes]
 
-    def load(self, item: Input, job: Job) -> list[Row]:
-        text = self.caption(self.settings, item)
-        codes = self.codes.values(item, lambda: read_image(item.file))
-        return _row(item, codes | self.text_values(item, text, job), text=text)
+    def media(self, item: Input, job: Job) -> Row:
+        return media_row(item, self.codes.values(item, lambda: read_image(item.file)))
 
     def finish_settings(self) -> dict[str, Any]:
         extra = {"first_code_id": self.vocabulary.size, "sep_after_codes": self.settings.sep_after_codes}

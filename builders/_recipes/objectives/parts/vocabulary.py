@@ -37,7 +37,7 @@ class Vocabulary:
         self.size = self.tokenizer.size
 
     def encode(self, texts: Sequence[str]) -> Runs:
-        return Runs.from_lists(self.tokenizer.encode(texts))
+        return Runs.adjacent(*self.tokenizer.encode_flat(texts))
 
     def spellings(self, role: str) -> tuple[str, ...]:
         named: str | None = getattr(self._settings, f"{role}_token")

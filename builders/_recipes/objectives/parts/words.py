@@ -12,8 +12,9 @@ from shardkit._errors import require
 from shardkit._format.fields import Array
 from shardkit.builders._recipes.objectives.parts.vocabulary import Vocabulary
 
-_HAN = re.compile("[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af]+")
-_HAN_LEAD_BYTE = re.compile(rb"[\xe3-\xe9\xef\xf0]")
+_HAN = r"\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
+_HAN_OR_STRAY_BYTE = re.compile(rf"[{_HAN}\udc80-\udcff]")
+_HAN_RUN_OR_SIGN = re.compile(rf"([{_HAN}]+)|[^\w\s\x00-\x7f]")
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 # Byte-level tokenizers write each byte that is not a visible Latin-1 character as the next code point from 256.
 _HIDDEN_BYTES = {256 + n: byte for n, byte in enumerate([*range(33), *range(127, 161), 173])}
@@ -31,7 +32,7 @@ class Words:
         specials = set(tokenizer.special_ids)
 
         self._spelling: list[bytes] = []
-        self._opens, self._closes = np.zeros((2, vocabulary.size), bool)
+        self._opens, self._closes, self._needs_context = np.zeros((3, vocabulary.size), bool)
         for number in range(vocabulary.size):
             token = tokenizer.token(number) or ""
             whole = number in specials or model.get("type") == "WordLevel"
@@ -40,27 +41,29 @@ class Words:
             marked = not token.startswith(prefix) if prefix else text[0].isspace() or _is_mark(text[0])
             self._opens[number] = whole or marked
             self._closes[number] = whole or (token.endswith(suffix) if suffix else not prefix and _ends_word(text))
+            self._needs_context[number] = _HAN_OR_STRAY_BYTE.search(text) is not None
             self._spelling.append(spelling)
         self._sizes = np.array([len(spelling) for spelling in self._spelling])
-        self._maybe_han = np.array([_HAN_LEAD_BYTE.search(spelling) is not None for spelling in self._spelling])
 
     def starts(self, ids: Array) -> Array:
         """For [rows, width] ids, True at each token that begins a word."""
         starts: Array = self._opens[ids]
         starts[:, 1:] |= self._closes[ids[:, :-1]]
-        for row in np.flatnonzero(self._maybe_han[ids].any(1)):
+        for row in np.flatnonzero(self._needs_context[ids].any(1)):
             self._segment(ids[row], starts[row])
         return starts
 
     def _segment(self, ids: Array, starts: Array) -> None:
-        """Correct `starts` within and beside runs of Chinese characters."""
+        """Correct `starts` within and beside runs of Chinese, and punctuation whose bytes lie in several tokens."""
         data = b"".join([self._spelling[number] for number in ids.tolist()])
         text = data.decode(errors="surrogateescape")
         inside, edge = np.zeros((2, len(data) + 1), bool)
         done = at = 0
-        for run in _HAN.finditer(text):
+        for run in _HAN_RUN_OR_SIGN.finditer(text):
+            if not run[1] and not _is_mark(run[0]):
+                continue
             at += len(text[done : run.start()].encode(errors="surrogateescape"))
-            words = require("rjieba", "build").cut(run.group())
+            words = require("rjieba", "build").cut(run[1]) if run[1] else [run[0]]
             edges = list(accumulate((len(word.encode()) for word in words), initial=at))
             inside[at : edges[-1]], edge[edges] = True, True
             done, at = run.end(), edges[-1]
