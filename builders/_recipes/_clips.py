@@ -1,0 +1,194 @@
+"""One example for an audio recipe, whether it came as a sound file, an .npy file or a record of a table."""
+
+import io
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+from typing import Any, NoReturn
+
+import numpy as np
+
+from shardkit._errors import InputError
+from shardkit._format.fields import Array
+from shardkit.builders._recipe import Job, Row
+from shardkit.builders._sources import corpus
+from shardkit.builders._sources.decoding import decode_text, parse_json
+from shardkit.builders._sources.input import AUDIO, TRANSCRIPT, Accepts, File, Input
+from shardkit.builders._sources.media import open_media
+
+NPY = "the .npy file"  # the column under which a clip holds its own .npy file
+MAX_ARRAY_BYTES = 1_000_000_000
+MAX_JSON_BYTES = 32_000_000
+TABLES = frozenset({".parquet", ".arrow", ".jsonl"})
+SPEECH = Accepts(AUDIO | {".npy"}, TRANSCRIPT, TABLES, columns=("path", "text", "normalized_text"))
+
+
+@dataclass(frozen=True)
+class Clip:
+    """columns: a record's cells or, for a file, those of its manifest row over the keys of its JSON sidecar.
+    item: the file and its sidecars. A record has one only if its `audio` cell holds a sound file.
+    """
+
+    name: str
+    columns: Mapping[str, Any]
+    item: Input | None
+    is_record: bool = False
+
+    @property
+    def sound(self) -> File | None:
+        if self.item and (self.is_record or _suffix(self.item.file) != ".npy"):
+            return self.item.file
+        return None
+
+    def fail(self, reason: str, detail: str = "") -> NoReturn:
+        """The reason reads well after "records with"."""
+        raise InputError(self.name, reason, detail)
+
+    def has(self, column: str) -> bool:
+        value = self.columns.get(column)
+        return bool(value.strip()) if isinstance(value, str) else value is not None
+
+    def first(self, *columns: str) -> str | None:
+        """The first of these columns that has a value."""
+        return next(filter(self.has, columns), None)
+
+    def cell(self, column: str) -> Any:
+        """A value that should not be text: in a CSV file, lists and numbers are written as JSON."""
+        value = self.columns.get(column)
+        if not isinstance(value, str):
+            return value
+        try:
+            return parse_json(value, self.name) if value.strip() else None
+        except InputError:
+            return value
+
+    def file(self, column: str) -> File | None:
+        """A file that a manifest's cell names, or that a cell holds in the way of Hugging Face's Audio."""
+        value = self.columns.get(column)
+        if isinstance(value, Mapping) and isinstance(data := value.get("bytes"), bytes):
+            return File(self.name, "", len(data), data=data)
+        return value if isinstance(value, File) else None
+
+    def numbers(self, column: str) -> Array:
+        value = self.cell(column)
+        return read_array(value) if isinstance(value, File) else self.as_numbers(value, column)
+
+    def as_numbers(self, value: Any, what: str) -> Array:
+        try:
+            array = np.asarray(value)
+        except ValueError:
+            self.fail(f"{what} of uneven shape")
+        if array.dtype.kind not in "biuf":
+            self.fail(f"{what} other than numbers", f"{value!r:.60}")
+        return array
+
+    def whole_numbers(self, value: Any, what: str, high: int) -> Array:
+        """One list of integers from 0 to `high`, as int64."""
+        array = self.as_numbers(value, what)
+        if array.size != max(array.shape, default=0) and array.size:
+            self.fail(f"{what} other than one list", f"its shape is {array.shape}")
+        if not ((array >= 0) & (array <= high) & (array == np.floor(array))).all():
+            self.fail(f"{what} other than whole numbers from 0 to {high}")
+        return array.astype(np.int64).reshape(-1)
+
+
+def is_table(item: Input) -> bool:
+    return _suffix(item.file) not in SPEECH.media
+
+
+def read_clips(item: Input, job: Job, encoding: str | None) -> Iterator[Clip]:
+    if is_table(item):
+        for position, record in corpus.records(item, job, encoding):
+            clip = Clip(f"{item.file.name}:{position}", record, None, is_record=True)
+            sound = clip.file("audio")
+            yield replace(clip, item=Input(clip.name, sound)) if sound else clip
+    else:
+        clip = file_clip(item, encoding)
+        yield clip if clip.sound else replace(clip, columns={**clip.columns, NPY: item.file})
+
+
+def readable_clips(inputs: Iterable[Input], encoding: str | None) -> Iterator[Clip]:
+    """For `prepare`, which leaves faults for `load` to report."""
+    for item in inputs:
+        try:
+            yield from read_clips(item, Job(item.name), encoding)
+        except InputError:
+            continue
+
+
+def file_clip(item: Input, encoding: str | None) -> Clip:
+    columns: dict[str, Any] = {}
+    for sidecar in item.sidecars:
+        if _suffix(sidecar) == ".json":
+            data = parse_json(read_text(sidecar, encoding), sidecar.name)
+            columns |= data if isinstance(data, dict) else {}
+    listed = Clip(item.name, item.columns, item)
+    return Clip(item.name, columns | {key: item.columns[key] for key in filter(listed.has, item.columns)}, item)
+
+
+def rows_of(clips: Iterable[Clip], make: Callable[[Clip, Job], Row | None], job: Job) -> Iterator[Row]:
+    """A faulty file fails as an input, while a faulty record is dropped from its table."""
+    seen = set()
+    for clip in clips:
+        try:
+            row = make(clip, job)
+        except InputError as error:
+            if not clip.is_record:
+                raise
+            job.drop(f"records with {error.reason}")
+            if error.reason not in seen:
+                seen.add(error.reason)
+                job.note(str(error))
+        else:
+            if row:
+                yield replace(row, group=clip.name) if clip.is_record else row
+
+
+def survey_table(item: Input, encoding: str | None) -> tuple[float, str]:
+    """The number of records in a part of a table, and their columns."""
+    clips = read_clips(item, Job(item.name), encoding)
+    first = next(clips, None)
+    return (1.0 + sum(1 for _ in clips), f"columns {', '.join(first.columns):.200}") if first else (0.0, "")
+
+
+def duration_s(file: File) -> float:
+    with open_media(file) as media:
+        return media.duration_s
+
+
+def read_text(file: File, encoding: str | None) -> str:
+    return decode_text(file.read(MAX_JSON_BYTES), file.name, encoding)
+
+
+def read_array(file: File) -> Array:
+    """The numbers of an .npy file. Its header is believed only if the file is as long as it says."""
+    data = file.read(MAX_ARRAY_BYTES)
+    stream, npy = io.BytesIO(data), np.lib.format
+    try:
+        read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+        shape, by_column, dtype = read_header(stream)
+        if dtype.kind not in "iuf":
+            raise ValueError(f"its type is {dtype}")
+        array = np.frombuffer(data, dtype, math.prod(shape), stream.tell())
+        return array.reshape(shape, order="F" if by_column else "C")
+    except Exception as error:  # NumPy evaluates the header as a Python literal, which can fail in many ways
+        raise InputError(file.name, "not an .npy file of numbers", f"{error!s:.100}") from None
+
+
+def read_signal(file: File, rate: int, channel: int | None, max_s: float) -> tuple[Array, int]:
+    """A mono signal and its source's rate. Decoding stops soon after `max_s`, so look at the signal's length."""
+    blocks, count = [], 0
+    with open_media(file) as media:
+        for block in media.audio(rate, channel):
+            blocks.append(block)
+            count += len(block)
+            if count > max_s * rate:
+                break
+        if not count:
+            raise InputError(file.name, "no audio samples")
+        return np.nan_to_num(np.concatenate(blocks), copy=False, posinf=1, neginf=-1), media.sample_rate
+
+
+def _suffix(file: File) -> str:
+    return PurePosixPath(file.name).suffix.lower()

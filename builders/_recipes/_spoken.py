@@ -1,0 +1,96 @@
+"""What a clip says and when: from its columns, or else from its transcript."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shardkit._errors import InputError
+from shardkit._format.fields import Array
+from shardkit.builders._recipe import Job
+from shardkit.builders._recipes._clips import Clip
+from shardkit.builders._settings import setting
+from shardkit.builders._sources.transcripts import Transcript, TranscriptSettings, find_transcript, timed_words
+
+MAX_CHARACTERS = 20_000
+
+
+@dataclass(frozen=True)
+class SpokenSettings(TranscriptSettings):
+    text_column: str | None = setting(None, "The column of the text. Unset: normalized_text, answer_text or text.")
+    alignment_rate_hz: float | None = setting(
+        None, "The frames a second of start_frame and end_frame in `word_alignments`. It is never guessed.", low=0.001
+    )
+
+
+class TimedWord(NamedTuple):
+    text: str
+    start_s: float
+    end_s: float
+    tokens: Any = None  # ready token ids, if the data has them
+
+
+def text_of(clip: Clip, settings: SpokenSettings) -> str:
+    """The text as written, or "" if there is none."""
+    names = (settings.text_column,) if settings.text_column else ("normalized_text", "answer_text", "text")
+    if column := clip.first(*names):
+        text = clip.columns[column]
+        if not isinstance(text, str):
+            clip.fail(f"{column} other than text", f"{text!r:.60}")
+    else:
+        transcript = None if settings.text_column else _transcript(clip, settings)
+        text = transcript.text if transcript else ""
+    if len(text) > MAX_CHARACTERS:
+        clip.fail("too long a text", f"{len(text):,} characters; the limit is {MAX_CHARACTERS:,}")
+    return text
+
+
+def has_times(clip: Clip, settings: SpokenSettings) -> bool:
+    if clip.has("word_alignments"):
+        return True
+    if clip.sound and (settings.align or settings.transcribe):
+        return True
+    transcript = _transcript(clip, settings)
+    return bool(transcript and transcript.timed)
+
+
+def words_of(clip: Clip, settings: SpokenSettings, job: Job, duration_s: float) -> list[TimedWord]:
+    """The words in the order given, or none if nothing times them."""
+    if clip.has("word_alignments"):
+        listed = clip.cell("word_alignments")
+        if not isinstance(listed, list | np.ndarray) or not all(isinstance(word, Mapping) for word in listed):
+            clip.fail("word_alignments other than a list of objects")
+        return [_listed_word(clip, word, settings.alignment_rate_hz) for word in listed]
+    if clip.item is None or not has_times(clip, settings):
+        return []
+    if not clip.sound:
+        settings = replace(settings, align=None, transcribe=None)
+    # A model must align the text that is tokenized, which in LJSpeech is the normalized one.
+    item = replace(clip.item, columns={"text": text} if (text := text_of(clip, settings)) else {})
+    return [TimedWord(word.text, word.start_s, word.end_s) for word in timed_words(item, settings, job, duration_s)]
+
+
+def _transcript(clip: Clip, settings: SpokenSettings) -> Transcript | None:
+    if not (clip.item and clip.item.sidecars):
+        return None
+    try:
+        return find_transcript(clip.item, settings)
+    except InputError as error:
+        if error.name == clip.item.file.name and not clip.sound:
+            return None  # an .npy file has no subtitle track to fall back on
+        raise
+
+
+def _listed_word(clip: Clip, word: Mapping[str, Any], rate_hz: float | None) -> TimedWord:
+    times, per_second = (word.get("start"), word.get("end")), 1.0
+    if times == (None, None) and "start_frame" in word:
+        if rate_hz is None:
+            clip.fail("word_alignments in frames of no stated rate", "set alignment_rate_hz")
+        times, per_second = (word["start_frame"], word.get("end_frame")), rate_hz
+    seconds: Array = clip.as_numbers(times, "word times") / per_second
+    if seconds.shape != (2,) or not 0 <= seconds[0] <= seconds[1] < math.inf:
+        clip.fail("a word whose times are out of order", f"{word!r:.80}")
+    text = word.get("word") or word.get("text") or ""
+    return TimedWord(str(text), float(seconds[0]), float(seconds[1]), word.get("tokens"))

@@ -1,0 +1,209 @@
+"""LAION-CLAP: a clip is stored once at its true length, and a view is a caption and where its windows start."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from shardkit._errors import InputError, UsageError
+from shardkit._format.fields import Array, Field, Window, narrowest
+from shardkit._format.hashing import U64, name_hash, scramble
+from shardkit.builders._features.tokenizer import Tokenizer, load_tokenizer
+from shardkit.builders._recipe import Job, Recipe, Row
+from shardkit.builders._recipes._clips import Clip, file_clip, read_signal
+from shardkit.builders._recipes.clap import fusion, text
+from shardkit.builders._recipes.clap.settings import ClapSettings
+from shardkit.builders._sources.input import AUDIO, Accepts, Input
+
+MAX_CLIP_S = 3600
+
+
+class Clap(Recipe[ClapSettings]):
+    """Sounds with captions, as LAION-CLAP trains on them."""
+
+    name = "clap"
+    settings_type = ClapSettings
+    accepts = Accepts(media=AUDIO, sidecars=frozenset({".json", ".txt", ".lab"}), columns=("path", "text", "label"))
+
+    @classmethod
+    def prepare(
+        cls, settings: ClapSettings, inputs: Iterable[Input], job: Job
+    ) -> tuple[ClapSettings, dict[str, bytes]]:
+        if settings.class_label_path:
+            classes = text.read_classes(settings.class_label_path, settings.encoding)
+        else:
+            classes = _listed_classes(inputs, settings)
+        assets = {"tokenizer.json": load_tokenizer(settings.tokenizer or text.TOKENIZERS[settings.tmodel or "roberta"])}
+        if classes:
+            assets["classes.json"] = json.dumps(classes, ensure_ascii=False).encode()
+        tmodel = settings.tmodel or text.guess_tmodel(Tokenizer(assets["tokenizer.json"]))
+        return replace(settings, tmodel=tmodel), assets
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        return Tokenizer(self.assets["tokenizer.json"])
+
+    @cached_property
+    def _classes(self) -> dict[str, int]:
+        return dict(json.loads(self.assets.get("classes.json", b"{}")))
+
+    @cached_property
+    def _class_num(self) -> int:
+        return max(self._classes.values(), default=-1) + 1
+
+    def fields(self) -> Sequence[Field | Window]:
+        settings, ids = self.settings, narrowest(0, self._tokenizer.size - 1)
+        width, lengths = settings.context_length, narrowest(0, settings.context_length)
+        fields: list[Field | Window] = [
+            Field("audio", "int16", (None,)),
+            Field("caption_ids", ids, (None, width), per="basis"),
+            Field("caption_lengths", lengths, (None,), per="basis"),
+            Field("caption_counts", "uint16", (len(text.POOLS),), per="basis"),
+            Field("start", "int32", per="view"),
+            Field("caption", "uint16", (2,), per="view"),  # the pool, and the place in it
+            Field("text", ids, (width,), per="view"),
+            Field("text_length", lengths, per="view"),
+            Window("waveform", "audio", "start", settings.clip_samples),
+        ]
+        if settings.fusion:
+            fields += [
+                Field("mel", "float32", (None, settings.mel_bins)),
+                Field("mel_start", "int32", (4,), per="view"),
+                Window("mel_fusion", "mel", "mel_start", settings.chunk_frames),
+            ]
+        if self._classes:
+            fields.append(Field("class_bits", "uint8", (-(-self._class_num // 8),)))
+        return fields
+
+    def load(self, item: Input, job: Job) -> Iterator[Row]:
+        settings = self.settings
+        clip = file_clip(item, settings.encoding)
+        labels = text.labels_of(clip, settings)
+        captions = text.captions_of(clip, labels, settings)
+        channel = None if settings.channel == "mix" else settings.channel
+        signal, source_rate = read_signal(item.file, settings.sample_rate, channel, MAX_CLIP_S)
+        if len(signal) > MAX_CLIP_S * settings.sample_rate:
+            raise InputError(item.name, "too long", f"the limit is {MAX_CLIP_S} s; cut it into clips")
+        job.count("clips resampled", source_rate != settings.sample_rate)
+        samples = (signal.clip(-1, 1, out=signal) * np.float32(32767)).astype(np.int16)
+        ids, lengths = text.tokenize([caption for pool in captions for caption in pool], self._tokenizer, settings)
+        job.count("captions cut to context_length", int((lengths > settings.context_length).sum()))
+        values = {
+            "audio": samples,
+            "caption_ids": ids,
+            "caption_lengths": lengths.clip(max=settings.context_length),
+            "caption_counts": list(map(len, captions)),
+        }
+        if settings.fusion:
+            values["mel"] = fusion.stored_mel(samples, settings)
+        if self._classes:
+            values["class_bits"] = self._class_bits(labels, job)
+        duration_s = len(samples) / settings.sample_rate
+        strings = {"audio_orig_sr": source_rate, "duration_s": duration_s, "labels": labels, "captions": captions}
+        yield Row(values, _names(item) | strings)
+
+    def _class_bits(self, labels: Sequence[str], job: Job) -> Array:
+        known = [self._classes[label] for label in labels if label in self._classes]
+        job.drop("labels that are not among the classes", len(labels) - len(known))
+        hot = np.zeros(self._class_num, bool)
+        hot[known] = True
+        return np.packbits(hot, bitorder="little")
+
+    def views(self, rows: Sequence[Row], seeds: U64) -> Mapping[str, Any]:
+        drawn = [self._views_of(row.values, row_seeds) for row, row_seeds in zip(rows, seeds, strict=True)]
+        return {key: np.stack([views[key] for views in drawn]) for key in drawn[0]}
+
+    def _views_of(self, values: Mapping[str, Array], seeds: U64) -> dict[str, Array]:
+        settings, samples, counts = self.settings, len(values["audio"]), values["caption_counts"].tolist()
+        pool = list(text.POOLS).index(settings.text_augment_selection)
+        pool = pool if counts[pool] else 0
+        # Views go round one shuffle of the captions, since independent draws would leave some unseen for ever.
+        place = np.resize(np.random.default_rng(seeds[0]).permutation(counts[pool]), len(seeds))
+        caption = sum(counts[:pool]) + place
+        draws = scramble(scramble(seeds)[:, None] + np.arange(5, dtype=np.uint64))
+        views = {
+            "start": draws[:, 4] % np.uint64(max(0, samples - settings.clip_samples) + 1),
+            "caption": np.stack([np.full_like(place, pool), place], 1),
+            "text": values["caption_ids"][caption],
+            "text_length": values["caption_lengths"][caption],
+        }
+        if settings.fusion:
+            firsts, choices = np.array(fusion.start_ranges(samples, settings), np.uint64)
+            views["mel_start"] = firsts + draws[:, :4] % choices
+        return views
+
+    def finish_settings(self) -> Mapping[str, Any]:
+        names = ("sample_rate", "data_filling", "longer_from", "tmodel")
+        # The classes are here so that datasets which number them differently do not mix.
+        classes = {"class_num": self._class_num, "classes": name_hash(*sorted(self._classes.items()))}
+        return {name: getattr(self.settings, name) for name in names} | classes
+
+    def check(self, stored: Mapping[str, Array]) -> Iterator[tuple[str, str, Array]]:
+        settings, samples, start = self.settings, stored["audio/length"], stored["start"]
+        yield "audio", "is empty", samples < 1
+        yield "start", "is outside the clip", (start < 0) | (start > (samples - settings.clip_samples).clip(0))
+        yield "waveform", "holds -32768, which no sample rounds to", stored["waveform"].min(1) < -32767
+        yield "text", "has an id outside the vocabulary", (stored["text"] >= self._tokenizer.size).any(1)
+        yield "text_length", "is over context_length", stored["text_length"] > settings.context_length
+        if settings.fusion:
+            firsts, choices = np.array([fusion.start_ranges(n, settings) for n in samples.tolist()]).transpose(1, 0, 2)
+            offset = stored["mel_start"] - firsts
+            yield "mel_start", "is outside its third of the clip", ((offset < 0) | (offset >= choices)).any(1)
+            yield "mel_fusion", "is not finite", ~np.isfinite(stored["mel_fusion"]).all((1, 2, 3))
+        if self._classes:
+            spare = np.unpackbits(stored["class_bits"], 1, bitorder="little")[:, self._class_num :]
+            yield "class_bits", "names a class that does not exist", spare.any(1)
+
+    def survey(self, item: Input) -> tuple[float, str]:
+        clip = file_clip(item, self.settings.encoding)
+        captions = text.captions_of(clip, text.labels_of(clip, self.settings), self.settings)[0]
+        return 1.0, captions[0][:60] + (f" (and {len(captions) - 1} more)" if len(captions) > 1 else "")
+
+    def advise(self, dropped: Mapping[str, int]) -> str:
+        return (
+            "Each clip needs a caption or a label: build from a manifest with a text or label column, put a .json or "
+            ".txt file beside each clip, or pass --set label_from_folder=true."
+        )
+
+
+def _listed_classes(inputs: Iterable[Input], settings: ClapSettings) -> dict[str, int]:
+    """The sorted labels of a manifest or of folders. Sidecars are left out: their tags are mostly free text."""
+    names: set[str] = set()
+    for item in inputs:
+        if _in_tar(item) and not settings.label_from_folder:
+            break  # it has no columns, and going on would read every tar
+        with suppress(InputError):
+            names.update(text.labels_of(Clip(item.name, item.columns, item), settings))
+        if len(names) > text.MAX_CLASSES:
+            raise UsageError(f"there are over {text.MAX_CLASSES:,} different labels; set class_label_path")
+    # Labels that are all numbers, like ESC-50's targets, keep their values.
+    if all(name.isdecimal() and len(name) < len(str(text.MAX_CLASSES)) for name in names):
+        return {name: int(name) for name in sorted(names)}
+    return {name: index for index, name in enumerate(sorted(names))}
+
+
+def _in_tar(item: Input) -> bool:
+    return item.file.offset is not None or item.file.data is not None
+
+
+def _names(item: Input) -> dict[str, Any]:
+    """The names that WebDataset and the original give a sample."""
+    name, path = item.file.name, PurePosixPath(item.file.name)
+    tar = re.match(r"(.*?\.t(?:ar|gz)(?:\.\w+)?)/(.*)", name, re.IGNORECASE) if _in_tar(item) else None
+    url, member = tar.groups() if tar else (name, name)
+    return {
+        "source": item.name,
+        "__url__": url,
+        "__key__": member.removesuffix(path.suffix),
+        "audio_name": path.name,
+        "text_name": PurePosixPath(item.sidecars[0].name).name if item.sidecars else None,
+    }
+
+
+RECIPES = (Clap,)

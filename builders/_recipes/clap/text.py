@@ -1,0 +1,127 @@
+"""A clip's captions and labels, and captions as the token ids of CLAP's four text models."""
+
+import csv
+import html
+import io
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from shardkit._errors import InputError, UsageError, require
+from shardkit._format.fields import Array
+from shardkit.builders._features.tokenizer import Tokenizer
+from shardkit.builders._recipes._clips import Clip, read_text
+from shardkit.builders._recipes.clap.settings import ClapSettings, TextModel
+from shardkit.builders._sources.decoding import parse_json
+from shardkit.builders._sources.input import File
+
+MAX_CAPTIONS = 10_000
+MAX_CLASSES = 100_000
+# A text model reads a few hundred characters, so more is not worth tokenizing.
+_CHARACTERS_PER_TOKEN = 100
+TOKENIZERS = {
+    "roberta": "FacebookAI/roberta-base",
+    "bert": "google-bert/bert-base-uncased",
+    "bart": "facebook/bart-base",
+    "transformer": "openai/clip-vit-base-patch32",
+}
+# For each text_augment_selection, the list that it draws from. An empty one gives way to the first.
+POOLS = {"none": "text", "all": "text_augment_all", "augment_only": "text_augment_t5"}
+
+
+def captions_of(clip: Clip, labels: Sequence[str], settings: ClapSettings) -> list[list[str]]:
+    """The captions in each of POOLS."""
+    plain, *augmented = (_texts(clip, column) for column in POOLS.values())
+    if not plain:
+        numbered = [column for column in clip.columns if column.rstrip("_0123456789") in ("caption", "captions")]
+        plain = [text for column in numbered for text in _texts(clip, column)]
+    if not plain and clip.item:
+        files = [file for file in clip.item.sidecars if not file.name.lower().endswith(".json")]
+        lines = (line.strip() for file in files for line in read_text(file, settings.encoding).split("\n"))
+        plain = list(filter(None, lines))
+    if not plain and labels:
+        plain = [settings.caption_template.replace("{}", ", ".join(labels))]
+    if not plain:
+        advice = "give a .json or .txt file of the same name, or build from a manifest with a text or label column"
+        clip.fail("no caption or label", advice)
+    if max(map(len, (plain, *augmented))) > MAX_CAPTIONS:
+        clip.fail("too many captions", f"the limit is {MAX_CAPTIONS:,}")
+    return [plain, *augmented]
+
+
+def labels_of(clip: Clip, settings: ClapSettings) -> list[str]:
+    if settings.label_from_folder:
+        return list(filter(None, [PurePosixPath(clip.name).parent.name]))
+    labels = _texts(clip, clip.first("label", "labels", "tag") or "label", separator=";")
+    return [label.strip() for label in labels]
+
+
+def _texts(clip: Clip, column: str, separator: str | None = None) -> list[str]:
+    """A cell as a list of texts. In a CSV file, a list is written as JSON."""
+    value = clip.columns.get(column)
+    if isinstance(value, str):
+        parsed = clip.cell(column) if value.lstrip().startswith("[") else None
+        value = parsed if isinstance(parsed, list) else value.split(separator) if separator else value
+    values = value.tolist() if isinstance(value, np.ndarray) else value if isinstance(value, list) else [value]
+    if not all(isinstance(item, str | int | None) for item in values):
+        clip.fail(f"{column} other than text or a list of texts", f"{value!r:.60}")
+    return [str(item) for item in values if item is not None and str(item).strip()]
+
+
+def read_classes(path: str, encoding: str | None) -> dict[str, int]:
+    """Each class's position, from a JSON mapping or list, a table like AudioSet's, or one name a line."""
+    if not Path(path).is_file() or Path(path).suffix.lower() in (".pkl", ".pickle", ".npy", ".npz"):
+        raise UsageError(f"class_label_path is {path!r}, but must be a JSON, CSV or text file")
+    text = read_text(File(path, path, Path(path).stat().st_size), encoding).strip()
+    listed: Any
+    if text.startswith(("{", "[")):
+        listed = parse_json(text, path)
+    elif Path(path).suffix.lower() in (".csv", ".tsv"):
+        listed = _class_table(text, path)
+    else:
+        listed = [line.strip() for line in text.split("\n") if line.strip()]
+    classes = listed if isinstance(listed, dict) else {str(name): index for index, name in enumerate(listed)}
+    if not classes or not all(type(index) is int and 0 <= index < MAX_CLASSES for index in classes.values()):
+        raise InputError(path, "not a list of classes", f"each name needs a position from 0 to {MAX_CLASSES - 1:,}")
+    return classes
+
+
+def _class_table(text: str, path: str) -> dict[str, Any]:
+    """Every cell of a row names its class, so that AudioSet's labels match by id and by display name."""
+    for separator in ",;\t":
+        try:
+            rows = [[cell.strip() for cell in row] for row in csv.reader(io.StringIO(text), delimiter=separator)]
+        except csv.Error as error:
+            raise InputError(path, "not a list of classes", str(error)) from None
+        for number, header in enumerate(rows):
+            if len(header) > 1 and header[0].lower() == "index":
+                body = (row for row in rows[number + 1 :] if any(row) and row != header)
+                return {name: int(row[0]) if row[0].isdecimal() else None for row in body for name in row[1:] if name}
+    raise InputError(path, "not a list of classes", "a table needs a first column `index`, and names in the others")
+
+
+def guess_tmodel(tokenizer: Tokenizer) -> TextModel:
+    marks = {tokenizer.token(token) for token in tokenizer.encode([""], wrap=True)[0]}
+    if marks & {"<|startoftext|>", "<start_of_text>"}:
+        return "transformer"
+    return "bert" if "[CLS]" in marks else "roberta"
+
+
+def tokenize(texts: Sequence[str], tokenizer: Tokenizer, settings: ClapSettings) -> tuple[Array, Array]:
+    """Padded ids [texts, context_length], and the lengths before any was cut."""
+    width, is_clip = settings.context_length, settings.tmodel == "transformer"
+    texts = [text[: width * _CHARACTERS_PER_TOKEN] for text in texts]
+    if is_clip:
+        repair = require("ftfy", "build").fix_text
+        texts = [" ".join(html.unescape(html.unescape(repair(text))).split()).lower() for text in texts]
+    marks, *encoded = tokenizer.encode(["", *texts], wrap=True)
+    pad = 0 if is_clip else tokenizer.pad_id or 0
+    ids = np.full((len(texts), width), pad)
+    for row, tokens in zip(ids, encoded, strict=True):
+        row[: len(tokens)] = tokens[:width]
+        # CLIP's own tokenizer cuts the end mark off a long text, while the others keep it.
+        if len(tokens) > width and not is_clip and marks[-1:] == tokens[-1:]:
+            row[-1] = tokens[-1]
+    return ids, np.array(list(map(len, encoded)))

@@ -1,0 +1,236 @@
+"""Scheduled speech and text interleaving: codes, tokens and word spans are stored once, and a view ranks the words."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from shardkit._errors import InputError, ShardkitError, UsageError
+from shardkit._format.fields import Array, Field, conform
+from shardkit.builders._features import codecs
+from shardkit.builders._features.tokenizer import Tokenizer, load_tokenizer
+from shardkit.builders._recipe import Job, Recipe, Row
+from shardkit.builders._recipes import _clips
+from shardkit.builders._recipes._clips import Clip
+from shardkit.builders._recipes._spoken import TimedWord, has_times, text_of, words_of
+from shardkit.builders._recipes.interleave import speech
+from shardkit.builders._recipes.interleave.settings import MAX_COUNT, MAX_ID, SLOTS, InterleaveSettings
+from shardkit.builders._sources.input import Input
+
+_SAMPLE_CLIPS = 16
+_NEEDS_TOKENIZER = "pass the language model's --tokenizer"
+_NO_TIMES = "no word times", "give word_alignments, a timed transcript, or --align facebook/wav2vec2-base-960h"
+
+
+class Interleave(Recipe[InterleaveSettings]):
+    """SNAC speech tokens and text, interleaved at a ratio that follows the training step."""
+
+    name = "interleave"
+    settings_type = InterleaveSettings
+    accepts = replace(_clips.SPEECH, linked=("whisper", "question_audio"))
+
+    @classmethod
+    def prepare(
+        cls, settings: InterleaveSettings, inputs: Iterable[Input], job: Job
+    ) -> tuple[InterleaveSettings, dict[str, bytes]]:
+        assets = {"tokenizer.json": load_tokenizer(settings.tokenizer)} if settings.tokenizer else {}
+        clips = _clips.readable_clips(inputs, settings.encoding)
+        layout: dict[str, Any] = {"whisper": None}
+        ready, encodes, seen = False, False, False
+        for clip in islice(clips, _SAMPLE_CLIPS):
+            seen, ready = True, ready or bool(clip.first("text_tokens", "word_alignments"))
+            encodes = encodes or bool(clip.sound and not clip.first(*speech.CODE_COLUMNS))
+            if layout["whisper"] is None and not settings.whisper_model:
+                with suppress(InputError):
+                    layout["whisper"] = speech.whisper_of(clip, settings).shape
+        if seen and not (ready or settings.tokenizer):
+            raise UsageError(f"the inputs have no ready text_tokens: {_NEEDS_TOKENIZER}")
+        if encodes:
+            codecs.load_snac(settings.snac_model)  # so that a missing model stops the build before it starts
+        if settings.whisper_model:
+            layout["whisper"] = [codecs.WHISPER_STATES, codecs.load_whisper(settings.whisper_model)[0].config.d_model]
+        return settings, assets | {"layout.json": json.dumps(layout).encode()}
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer | None:
+        return Tokenizer(self.assets["tokenizer.json"]) if "tokenizer.json" in self.assets else None
+
+    @cached_property
+    def _whisper(self) -> Field | None:
+        shape = json.loads(self.assets["layout.json"])["whisper"]
+        if shape is None:
+            return None
+        # Batches round a width up, but never past a field's limit: so Whisper's whole output keeps its shape.
+        limit = codecs.WHISPER_STATES if shape[0] == codecs.WHISPER_STATES else None
+        return Field("whisper", self.settings.whisper_dtype, (None, *shape[1:]), max_length=limit)
+
+    @property
+    def _ranked(self) -> bool:
+        return self.settings.interleaving != "positional"
+
+    def fields(self) -> Sequence[Field]:
+        fields = [
+            Field("audio", "uint16", (None,), max_length=SLOTS * MAX_COUNT),
+            Field("text", "int32", (None,), max_length=MAX_COUNT),  # of a row with words, their tokens end to end
+        ]
+        if self._ranked:
+            fields += [
+                Field("words", "uint16", (None, 3), max_length=MAX_COUNT),  # start frame, end frame, number of tokens
+                Field("rank", "uint16", (None,), per="view", max_length=MAX_COUNT),
+            ]
+        return [*fields, self._whisper] if self._whisper else fields
+
+    def load(self, item: Input, job: Job) -> Iterator[Row]:
+        return _clips.rows_of(_clips.read_clips(item, job, self.settings.encoding), self._row, job)
+
+    def _row(self, clip: Clip, job: Job) -> Row | None:
+        settings = self.settings
+        codes = self._codes(clip, job)
+        if codes is None:
+            job.drop("clips over max_dur")
+            return None
+        frames, text = len(codes) // SLOTS, text_of(clip, settings)
+        words = self._words(clip, job, frames)
+        if words and self._ranked:
+            tokens = [self._tokens(clip, word.tokens, word.text) for word in words]
+        else:
+            text = text or " ".join(word.text for word in words)
+            words, tokens = [], [self._tokens(clip, clip.cell("text_tokens"), text)]
+        ids = np.concatenate(tokens)
+        self._check_text(clip, ids, len(words), frames)
+        values: dict[str, Any] = {"audio": codes, "text": ids}
+        if self._ranked:
+            spans = _spans(words, frames, settings.keep_pauses)
+            values["words"] = np.column_stack([spans, list(map(len, tokens))]) if words else []
+        if self._whisper:
+            values["whisper"] = _checked_whisper(clip, speech.whisper_of(clip, settings), self._whisper)
+        else:
+            job.drop("whisper features that the first clips lack", clip.has("whisper"))
+        job.count("clips interleaved by word" if words else "clips interleaved by position")
+        job.count("clips without text", not len(ids))
+        job.count("clips whose audio alone is cut by max_seq_len", len(codes) >= settings.max_seq_len)
+        timed = [{"text": word.text, "start_s": word.start_s, "end_s": word.end_s} for word in words]
+        return Row(values, {"source": clip.name, "text": text, "words": timed})
+
+    def _codes(self, clip: Clip, job: Job) -> Array | None:
+        """None for audio that is too long to encode."""
+        settings = self.settings
+        if column := clip.first(*speech.CODE_COLUMNS):
+            return speech.given_codes(clip, column, settings, job)
+        if not clip.sound:
+            clip.fail("no audio", f"neither snac_tokens nor audio is among {', '.join(clip.columns):.200}")
+        signal, _ = _clips.read_signal(clip.sound, codecs.SNAC_RATE, None, settings.max_dur)
+        too_long = len(signal) > settings.max_dur * codecs.SNAC_RATE
+        return None if too_long else codecs.snac_tokens(settings.snac_model, signal)
+
+    def _words(self, clip: Clip, job: Job, frames: int) -> list[TimedWord]:
+        settings = self.settings
+        # Even by position, a transcriber is the only source of a clip's text.
+        if not frames or not (self._ranked or (settings.transcribe and not text_of(clip, settings))):
+            return []
+        words = words_of(clip, settings, job, frames / speech.FRAME_RATE_HZ)
+        if settings.interleaving == "aligned":
+            return words or clip.fail(*_NO_TIMES)
+        if words and not self._tokenizer and not any(_is_ready(word.tokens) for word in words):
+            job.count("clips whose word times go unused for want of a tokenizer")
+            return []
+        return words
+
+    def _tokens(self, clip: Clip, ready: Any, text: str) -> Array:
+        if _is_ready(ready):
+            return clip.whole_numbers(ready, "text tokens", MAX_ID)
+        if text and not self._tokenizer:
+            clip.fail("text that has no ready tokens", f"{text!r:.40}; {_NEEDS_TOKENIZER}")
+        return np.array(self._tokenizer.encode([text])[0] if self._tokenizer else [], np.int64)
+
+    def _check_text(self, clip: Clip, ids: Array, words: int, frames: int) -> None:
+        if not frames and not len(ids):
+            clip.fail("neither audio nor text")
+        if max(len(ids), words) > MAX_COUNT:
+            clip.fail("too long a text", f"the limit is {MAX_COUNT:,} words or tokens")
+        if self._is_speech(ids).any():
+            clip.fail("text tokens among the ids of speech", "set snac_base_offset above the text's vocabulary")
+
+    def _is_speech(self, ids: Array) -> Array:
+        first = self.settings.snac_base_offset
+        return (ids >= first) & (ids < first + SLOTS * self.settings.snac_layer_offset)
+
+    def view(self, row: Row, rng: np.random.Generator) -> Mapping[str, Any]:
+        return {"rank": rng.permutation(len(row.values["words"]))}
+
+    def finish_settings(self) -> Mapping[str, Any]:
+        settings = self.settings
+        return {
+            "max_seq_len": settings.max_seq_len,
+            "keep_pauses": settings.keep_pauses or not self._ranked,
+            "eos_token": settings.eos_token,
+            "base_offset": settings.snac_base_offset,
+            "layer_offset": settings.snac_layer_offset,
+        }
+
+    def check(self, stored: Mapping[str, Array]) -> Iterator[tuple[str, str, Array]]:
+        yield "audio", "ends within a frame", stored["audio/length"] % SLOTS != 0
+        yield "audio", "has a code outside the codebook", (stored["audio"] >= codecs.SNAC_CODES).any(1)
+        yield "text", "has an id that is not text's", ((stored["text"] < 0) | self._is_speech(stored["text"])).any(1)
+        if self._whisper:
+            yield "whisper", "is not finite", ~np.isfinite(stored["whisper"]).reshape(len(stored["audio"]), -1).all(1)
+        if not self._ranked:
+            return
+        count, (start, end, tokens) = stored["words/length"], stored["words"].astype(np.int64).transpose(2, 0, 1)
+        outside = (start > end) | (SLOTS * end > stored["audio/length"][:, None])
+        yield "words", "include one outside the audio", outside.any(1)
+        yield "words", "do not cover the text", (count > 0) & (tokens.sum(1) != stored["text/length"])
+        if self.settings.keep_pauses:
+            real = np.arange(1, start.shape[1]) < count[:, None]
+            yield "words", "overlap", (real & (start[:, 1:] < end[:, :-1])).any(1)
+        place = np.arange(stored["rank"].shape[1])
+        ranks = np.sort(np.where(place < count[:, None], stored["rank"], place), 1)
+        yield "rank", "is not a ranking of the words", (ranks != place).any(1) | (stored["rank/length"] != count)
+
+    def survey(self, item: Input) -> tuple[float, str]:
+        settings = self.settings
+        if _clips.is_table(item):
+            return _clips.survey_table(item, settings.encoding)
+        clip = _clips.file_clip(item, settings.encoding)
+        timed = self._ranked and has_times(clip, settings)
+        if settings.interleaving == "aligned" and not timed:
+            clip.fail(*_NO_TIMES)
+        if clip.sound and (duration_s := _clips.duration_s(clip.sound)) > settings.max_dur:
+            return 0.0, f"lasts {duration_s:.1f} s: see max_dur"
+        return 1.0, f"by {'word' if timed else 'position'}: {text_of(clip, settings)[:60] or 'no text'}"
+
+    def advise(self, dropped: Mapping[str, int]) -> str:
+        reasons = " ".join(dropped)
+        if "no stated rate" in reasons:
+            return f"Set alignment_rate_hz to the rate of start_frame and end_frame; SNAC's is {speech.FRAME_RATE_HZ}."
+        if "max_dur" in reasons:
+            return f"Cut the audio into clips, or raise max_dur from {self.settings.max_dur} s."
+        return "Each clip needs audio or snac_tokens, and its text needs ready tokens or a --tokenizer."
+
+
+def _is_ready(tokens: Any) -> bool:
+    return len(tokens) > 0 if isinstance(tokens, list | np.ndarray) else tokens is not None
+
+
+def _spans(words: Sequence[TimedWord], frames: int, keep_pauses: bool) -> Array:
+    """Each word's first and end frame, at the nearest frame edges. With pauses kept, a frame belongs to one word."""
+    edges = np.array([(word.start_s, word.end_s) for word in words]).reshape(-1) * speech.FRAME_RATE_HZ
+    edges = np.floor(edges + 0.5).clip(0, frames).astype(np.int64)
+    return (np.maximum.accumulate(edges) if keep_pauses else edges).reshape(-1, 2)
+
+
+def _checked_whisper(clip: Clip, states: Array, field: Field) -> Array:
+    if not np.isfinite(states).all():
+        clip.fail("whisper features that are not finite")
+    try:
+        return conform(field, states)
+    except ShardkitError as error:
+        clip.fail("whisper features unlike the first clip's", str(error))
+
+
+RECIPES = (Interleave,)

@@ -1,0 +1,32 @@
+"""The settings of `interleave`. The token ids are those of Orpheus, on Llama 3's vocabulary."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from shardkit.builders._features.codecs import SNAC_CODES
+from shardkit.builders._recipes._spoken import SpokenSettings
+from shardkit.builders._settings import setting
+
+SLOTS = 7  # tokens in a SNAC frame
+MAX_COUNT = 65_535  # of a clip's frames, words or text tokens
+MAX_ID = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class InterleaveSettings(SpokenSettings):
+    tokenizer: str | None = setting(None, "The language model's tokenizer. Needed unless the data has ready tokens.")
+    interleaving: Literal["auto", "aligned", "positional"] = setting(
+        "auto", "aligned needs word times, positional ignores them, and auto uses them in each clip that has them."
+    )
+    keep_pauses: bool = setting(True, "False drops the audio between words and repeats overlaps, as the original does.")
+    max_seq_len: int = setting(2048, "Sequences are cut to this length, between frames.", low=1, high=2**20, view=True)
+    eos_token: int = setting(128009, "The id that ends a sequence.", low=0, high=MAX_ID, view=True)
+    snac_base_offset: int = setting(128266, "The id of code 0 in a frame's first slot.", low=SNAC_CODES, high=2**30)
+    snac_layer_offset: int = setting(4096, "What each later slot adds to the id.", low=SNAC_CODES, high=2**24)
+    snac_model: str = setting("hubertsiuzdak/snac_24khz", "The hub name or folder of the model that encodes audio.")
+    max_dur: float = setting(60.0, "Audio longer than this, in seconds, is dropped unencoded.", low=0, high=3600)
+    whisper_model: str | None = setting(
+        None, "A Whisper model whose encoder computes `whisper`. Unset: the column of that name, if there is one."
+    )
+    whisper_trim: bool = setting(True, "Keep only the computed states that cover the audio, not all 1500.")
+    whisper_dtype: Literal["float32", "float16", "bfloat16"] = setting("float32", "How `whisper` is stored.")

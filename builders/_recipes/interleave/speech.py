@@ -1,0 +1,52 @@
+"""A clip's SNAC codes and Whisper states, given or computed."""
+
+import numpy as np
+
+from shardkit._format.fields import Array
+from shardkit.builders._features import codecs
+from shardkit.builders._features.speech import RATE
+from shardkit.builders._recipe import Job
+from shardkit.builders._recipes._clips import NPY, Clip, read_signal
+from shardkit.builders._recipes.interleave.settings import MAX_COUNT, MAX_ID, SLOTS, InterleaveSettings
+
+CODE_COLUMNS = (NPY, "snac_tokens")
+FRAME_RATE_HZ = codecs.SNAC_RATE / codecs.SNAC_FRAME_SAMPLES
+
+
+def given_codes(clip: Clip, column: str, settings: InterleaveSettings, job: Job) -> Array:
+    """Whole frames of bare codes, from a flat list of codes or ids, from [frames, 7], or from SNAC's three levels."""
+    value = clip.numbers(column) if clip.file(column) else clip.cell(column)
+    if isinstance(value, list) and len(value) == 3 and all(isinstance(level, list | np.ndarray) for level in value):
+        levels = [clip.whole_numbers(level, "SNAC codes", MAX_ID) for level in value]
+        if len(levels[1]) == 2 * len(levels[0]) and len(levels[2]) == 4 * len(levels[0]):
+            value = codecs.flatten_snac(*levels)
+    array = clip.as_numbers(value, "SNAC codes")
+    ids = clip.whole_numbers(array.reshape(-1) if array.shape[1:] == (SLOTS,) else array, "SNAC codes", MAX_ID)
+    job.drop("SNAC tokens of an incomplete last frame", len(ids) % SLOTS)
+    frames = ids[: len(ids) - len(ids) % SLOTS].reshape(-1, SLOTS)
+    offsets = settings.snac_base_offset + settings.snac_layer_offset * np.arange(SLOTS)
+    codes = np.where(frames >= settings.snac_base_offset, frames - offsets, frames).reshape(-1)
+    if (wrong := np.flatnonzero((codes < 0) | (codes >= codecs.SNAC_CODES))).size:
+        detail = f"{ids[wrong[0]]} at place {wrong[0]}; see snac_base_offset and snac_layer_offset"
+        clip.fail("a SNAC token that is neither a code nor an id of its slot", detail)
+    if len(frames) > MAX_COUNT:
+        clip.fail("too many frames", f"{len(frames):,}; the limit is {MAX_COUNT:,}")
+    return codes
+
+
+def whisper_of(clip: Clip, settings: InterleaveSettings) -> Array:
+    """[time, ...]. A model hears the clip's question, or without one the clip itself."""
+    if not settings.whisper_model:
+        if not clip.has("whisper"):
+            clip.fail("no whisper features")
+        given = clip.numbers("whisper")
+        if given.ndim < 1 or not given.size:
+            clip.fail("whisper features of no usable shape", f"it is {given.shape}")
+        return given[0] if given.ndim > 2 and len(given) == 1 else given
+    sound = clip.file("question_audio") if clip.has("question_audio") else clip.sound
+    if sound is None:
+        clip.fail("no audio for whisper_model", "give question_audio: a path in a manifest, or bytes in a table")
+    signal, _ = read_signal(sound, RATE, None, codecs.WHISPER_SECONDS)
+    if len(signal) > codecs.WHISPER_SECONDS * RATE:
+        clip.fail("more audio than Whisper takes", f"the limit is {codecs.WHISPER_SECONDS} s")
+    return codecs.whisper_states(settings.whisper_model, signal, settings.whisper_trim)

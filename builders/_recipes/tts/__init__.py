@@ -1,0 +1,225 @@
+"""Lina's text-to-speech: frames and bare text are stored once, and a view is the lengths of pieces or segments."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from shardkit._errors import ShardkitError
+from shardkit._format.fields import Array, Field, conform, narrowest
+from shardkit.builders._features.tokenizer import Tokenizer, load_tokenizer, train_bpe, with_added_tokens
+from shardkit.builders._recipe import Job, Recipe, Row
+from shardkit.builders._recipes import _clips
+from shardkit.builders._recipes._clips import Clip
+from shardkit.builders._recipes._spoken import TimedWord, has_times, text_of, words_of
+from shardkit.builders._recipes.tts import columns, durations, frames
+from shardkit.builders._recipes.tts.settings import MAX_FRAMES, MAX_TOKENS, TtsSettings
+from shardkit.builders._sources.input import Input
+
+_MARKS = ("[BOS]", "[EOS]")
+_SAMPLE_CLIPS = 64
+_NO_TEXT = "no text", "give a text column, a transcript of the same name, or --transcribe openai/whisper-tiny"
+_NO_TIMES = (
+    "no token durations or word times",
+    "give token_duration, a TextGrid, or --align facebook/wav2vec2-base-960h",
+)
+
+
+class Tts(Recipe[TtsSettings]):
+    """Speech with its text, as Lina's text-to-speech models train on them."""
+
+    name = "tts"
+    settings_type = TtsSettings
+    accepts = _clips.SPEECH
+
+    @classmethod
+    def prepare(cls, settings: TtsSettings, inputs: Iterable[Input], job: Job) -> tuple[TtsSettings, dict[str, bytes]]:
+        if settings.tokenizer:
+            tokenizer = load_tokenizer(settings.tokenizer)
+        else:
+            tokenizer = _byte_tokenizer()
+            job.note("No --tokenizer was given, so each byte of the text is a token.")
+        tokenizer = with_added_tokens(tokenizer, settings.add_text_tokens, special=False)
+        known = Tokenizer(tokenizer)
+        if missing := [mark for mark in _MARKS if known.token_id(mark) is None]:
+            tokenizer = with_added_tokens(tokenizer, missing, special=True)
+            job.note(f"The tokenizer gained {' and '.join(missing)}, after its {known.size} tokens.")
+        settings, width = frames.resolve(_clips.readable_clips(inputs, settings.encoding), settings)
+        sample = list(
+            islice(_clips.readable_clips(inputs, settings.encoding), _SAMPLE_CLIPS if settings.columns else 0)
+        )
+        layout = {"width": width, "columns": {name: columns.infer(name, sample) for name in settings.columns if sample}}
+        return settings, {"tokenizer.json": tokenizer, "layout.json": json.dumps(layout).encode()}
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        return Tokenizer(self.assets["tokenizer.json"])
+
+    @cached_property
+    def _audio(self) -> Field:
+        settings = self.settings
+        dtype = narrowest(0, settings.codebook_size - 1) if settings.type == "token" else settings.latent_dtype
+        return Field("audio", dtype, (None, json.loads(self.assets["layout.json"])["width"]), max_length=MAX_FRAMES)
+
+    @cached_property
+    def _columns(self) -> dict[str, Field]:
+        kinds = json.loads(self.assets["layout.json"])["columns"]
+        return {name: Field(f"column:{name}", **kind) for name, kind in kinds.items() if kind}
+
+    def fields(self) -> Sequence[Field]:
+        settings = self.settings
+        text = Field("text", narrowest(0, self._tokenizer.size - 1), (None,), max_length=MAX_TOKENS)
+        optional = (
+            (settings.segments, Field("durations", "uint16", (None,), per="basis")),
+            (settings.segments, Field("segments", "uint16", (None, 2), per="view")),
+            (settings.alternate_crossatt_pos, Field("parity", "uint8", per="view")),
+            (settings.random_text_segment, Field("pieces", "uint16", (None,), per="view")),
+            (settings.num_stop_tokens > 1, Field("stop", narrowest(1, settings.num_stop_tokens), per="view")),
+        )
+        return [self._audio, text, *self._columns.values(), *(field for wanted, field in optional if wanted)]
+
+    def load(self, item: Input, job: Job) -> Iterator[Row]:
+        return _clips.rows_of(_clips.read_clips(item, job, self.settings.encoding), self._row, job)
+
+    def _row(self, clip: Clip, job: Job) -> Row | None:
+        settings = self.settings
+        take = frames.read_take(clip, settings)
+        if not settings.min_dur < take.duration_s < settings.max_dur:
+            job.drop("clips at or under min_dur" if take.duration_s <= settings.min_dur else "clips at or over max_dur")
+            return None
+        text = text_of(clip, settings)
+        timing = settings.segments and not clip.has("token_duration")
+        words = words_of(clip, settings, job, take.duration_s) if timing or not text else []
+        text = text or " ".join(word.text for word in words)
+        ids, offsets = self._tokenizer.encode_offsets([text])[0]
+        if not ids:
+            clip.fail(*_NO_TEXT)
+        if len(ids) > MAX_TOKENS:
+            clip.fail("too long a text", f"{len(ids):,} tokens; the limit is {MAX_TOKENS:,}")
+        audio, rate_hz = frames.encode(clip, take, settings)
+        values = {"audio": self._checked(clip, audio, take.type), "text": ids}
+        values |= {field.name: columns.value(clip, name, field) for name, field in self._columns.items()}
+        if timing:
+            values["durations"] = _timed(clip, text, [start for start, _ in offsets], words, rate_hz, len(audio))
+        elif settings.segments:
+            values["durations"] = durations.given_durations(clip, len(ids), settings)
+            timed = int(np.sum(values["durations"]))
+            job.count("clips whose token durations run past their frames", timed > len(audio))
+            job.drop("frames past their clip's token durations", max(0, len(audio) - timed - 1))
+            values["audio"] = values["audio"][: timed + 1]
+        strings = {
+            name: str(clip.columns[name]) for name in filter(clip.has, settings.columns) if name not in self._columns
+        }
+        return Row(values, {**strings, "source": clip.name, "text": text, "audio_duration": take.duration_s})
+
+    def _checked(self, clip: Clip, audio: Array, kind: str) -> Array:
+        settings, width = self.settings, self._audio.item_shape[0]
+        if kind != settings.type or audio.shape[1] != width:
+            detail = f"{audio.shape} {kind}s, not [frames, {width}] {settings.type}s; see time_axis"
+            clip.fail("frames unlike the first clip's", detail)
+        if len(audio) > MAX_FRAMES:
+            clip.fail("too many frames", f"{len(audio):,}; the limit is {MAX_FRAMES:,}")
+        if kind == "token":
+            clip.whole_numbers(audio.reshape(-1), "codes", settings.codebook_size - 1)
+        if not np.isfinite(audio).all():
+            clip.fail("frames that are not finite")
+        try:
+            return conform(self._audio, audio)
+        except ShardkitError:
+            clip.fail(f"frames too large for {self._audio.dtype}", "see latent_dtype")
+
+    def view(self, row: Row, rng: np.random.Generator) -> Mapping[str, Any]:
+        settings, values = self.settings, row.values
+        view: dict[str, Any] = {}
+        if settings.segments:
+            view["segments"] = durations.random_segments(values["durations"], len(values["audio"]), settings, rng)
+        if settings.alternate_crossatt_pos:
+            view["parity"] = rng.integers(2)
+        if settings.random_text_segment:
+            tokens = settings.bos + len(values["text"]) + settings.eos
+            view["pieces"] = durations.random_lengths(tokens, settings.piece_tokens, rng)
+        if settings.num_stop_tokens > 1:
+            view["stop"] = 1 + rng.integers(settings.num_stop_tokens)
+        return view
+
+    def finish_settings(self) -> Mapping[str, Any]:
+        settings = self.settings
+        margins = [settings.block_crossatt_past_tokens, settings.block_crossatt_future_tokens]
+        return {
+            "type": settings.type,
+            "segments": settings.segments,
+            "bos": self._tokenizer.token_id("[BOS]") if settings.bos else None,
+            "eos": self._tokenizer.token_id("[EOS]") if settings.eos else None,
+            "margins": margins if settings.block_crossatt_mask else None,
+            "shift": settings.alternate_crossatt_shift,
+            "columns": {name: field.dtype.name.replace("int32", "int64") for name, field in self._columns.items()},
+        }
+
+    def check(self, stored: Mapping[str, Array]) -> Iterator[tuple[str, str, Array]]:
+        settings, audio, tokens = self.settings, stored["audio"], stored["text/length"]
+        yield "audio", "is empty", stored["audio/length"] < 1
+        if settings.type == "token":
+            yield "audio", "has a code outside the codebook", (audio >= settings.codebook_size).any((1, 2))
+        else:
+            yield "audio", "is not finite", ~np.isfinite(audio).all((1, 2))
+        yield "text", "is empty", tokens < 1
+        yield "text", "has an id outside the vocabulary", (stored["text"] >= self._tokenizer.size).any(1)
+        if settings.segments:
+            sizes = stored["segments"]
+            yield "segments", "do not cover the text", sizes[:, :, 0].sum(1) != tokens
+            yield "segments", "do not cover the frames", sizes[:, :, 1].sum(1) != stored["audio/length"]
+            yield "segments", "include one without frames", (sizes[:, :, 1] > 0).sum(1) != stored["segments/length"]
+        if settings.alternate_crossatt_pos:
+            yield "parity", "is not 0 or 1", stored["parity"] > 1
+        if settings.random_text_segment:
+            yield "pieces", "do not cover the text", stored["pieces"].sum(1) != tokens + settings.bos + settings.eos
+            yield "pieces", "include one that is too long", (stored["pieces"] > settings.piece_tokens[1]).any(1)
+        if settings.num_stop_tokens > 1:
+            yield "stop", "is not a stop token", (stored["stop"] < 1) | (stored["stop"] > settings.num_stop_tokens)
+
+    def survey(self, item: Input) -> tuple[float, str]:
+        settings = self.settings
+        if _clips.is_table(item):
+            return _clips.survey_table(item, settings.encoding)
+        clip = _clips.file_clip(item, settings.encoding)
+        text, timed = text_of(clip, settings), has_times(clip, settings)
+        if not text and not timed:
+            clip.fail(*_NO_TEXT)
+        if settings.segments and not (timed or clip.has("token_duration")):
+            clip.fail(*_NO_TIMES)
+        duration_s = _clips.duration_s(clip.sound) if clip.sound else None
+        kept = duration_s is None or settings.min_dur < duration_s < settings.max_dur
+        return float(kept), text[:60] if kept else f"lasts {duration_s:.1f} s: see min_dur and max_dur"
+
+    def advise(self, dropped: Mapping[str, int]) -> str:
+        if any("_dur" in reason and reason.startswith("clips") for reason in dropped):
+            return (
+                f"Clips must last between min_dur ({self.settings.min_dur} s) and max_dur ({self.settings.max_dur} s). "
+                f"Given frames without a duration count as framerate ({self.settings.framerate}) a second."
+            )
+        needs = ", and for segments token_duration or word times" if self.settings.segments else ""
+        return f"Each clip needs audio, audio_latent or audio_token, and text{needs}."
+
+
+def _byte_tokenizer() -> bytes:
+    """A BPE without merges that leaves the text as it is, since case can matter to pronunciation."""
+    specials = ["[PAD]", *_MARKS]
+    document = json.loads(train_bpe([], specials, 256 + len(specials)))
+    document["normalizer"], document["pre_tokenizer"]["add_prefix_space"] = None, False
+    return json.dumps(document).encode()
+
+
+def _timed(
+    clip: Clip, text: str, offsets: Sequence[int], words: Sequence[TimedWord], rate_hz: float, frame_count: int
+) -> Array:
+    """Durations from word times. [BOS] lasts until the first word, and [EOS] from the last."""
+    if not words:
+        clip.fail(*_NO_TIMES)
+    starts = np.rint(durations.token_starts_s(clip, text, offsets, words) * rate_hz).clip(0, frame_count)
+    return np.diff(starts, prepend=0, append=frame_count).astype(np.int64)
+
+
+RECIPES = (Tts,)

@@ -1,0 +1,40 @@
+"""Columns that are passed on to the batch. The first clips decide each one's type."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from shardkit._errors import InputError, ShardkitError, UsageError
+from shardkit._format.fields import Array, Field, conform
+from shardkit.builders._recipes._clips import Clip
+
+STYLE = "abs_style_intensity"
+
+
+def infer(name: str, clips: Sequence[Clip]) -> dict[str, Any] | None:
+    """The dtype and shape of a column of numbers, or None for any other."""
+    if not any(name in clip.columns for clip in clips):
+        known = ", ".join(clips[0].columns) or "none"
+        raise UsageError(f"the inputs have no column {name!r} to pass on; their columns are: {known:.300}")
+    try:
+        values = [clip.numbers(name) for clip in clips if clip.has(name)]
+    except InputError:
+        return None
+    kinds = {value.dtype.kind for value in values}
+    dtype = "bool" if kinds == {"b"} else "float32" if "f" in kinds or not kinds else "int32"
+    fullest = max(values, key=np.size, default=np.zeros(()))
+    return {"dtype": dtype, "shape": [None, *fullest.shape[1:]] if fullest.ndim else []}
+
+
+def value(clip: Clip, name: str, field: Field) -> Array:
+    if name == STYLE:
+        given = np.nan_to_num(clip.numbers(name)) if clip.has(name) else np.zeros(())
+    elif clip.has(name):
+        given = clip.numbers(name)
+    else:
+        clip.fail(f"no {name}")
+    try:
+        return conform(field, given)
+    except ShardkitError:
+        clip.fail(f"{name} of another type than the first clips'", f"{given!r:.60} is not {field.dtype} {field.shape}")

@@ -1,0 +1,115 @@
+"""A clip's frames: given latents or codes, a codec's, or a mel spectrogram."""
+
+import functools
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from shardkit._arrays import Tensor
+from shardkit._errors import InputError, UsageError
+from shardkit._format.fields import Array
+from shardkit.builders._features import torch_audio
+from shardkit.builders._features.codecs import load_codec
+from shardkit.builders._features.stft_mel import mel_spectrogram
+from shardkit.builders._recipes._clips import NPY, Clip, read_signal
+from shardkit.builders._recipes.tts.settings import TtsSettings
+
+_COLUMNS = {"latent": "audio_latent", "token": "audio_token"}
+_FLOOR_MAGNITUDE = 1e-5
+
+
+class Take(NamedTuple):
+    """A clip before any encoding, so that one of the wrong duration costs none.
+
+    values: given frames with two axes, or a signal with one.
+    """
+
+    values: Array
+    duration_s: float
+    type: Literal["latent", "token"]
+    time_axis: Literal[0, 1] | None = None  # as it was given
+
+
+def resolve(clips: Iterable[Clip], settings: TtsSettings) -> tuple[TtsSettings, int]:
+    """The settings with the type and time axis of the first usable clip, and the width of its frames."""
+    for clip in clips:
+        with suppress(InputError):
+            take = read_take(clip, settings)
+            is_audio = take.values.ndim == 1
+            if settings.type not in (None, take.type):
+                raise UsageError("type is token, but the inputs are audio: set codec, such as facebook/encodec_24khz")
+            if settings.quant_layer and take.type != "token":
+                raise UsageError("quant_layer chooses among codes, but these frames are vectors: unset it")
+            if is_audio or settings.min_dur < take.duration_s < settings.max_dur:
+                width = settings.n_mels if is_audio and not settings.codec else encode(clip, take, settings)[0].shape[1]
+                return replace(settings, type=take.type, time_axis=take.time_axis), width
+    return settings, 1  # no clip will give a row, and `load` will say why
+
+
+def read_take(clip: Clip, settings: TtsSettings) -> Take:
+    usual = [_COLUMNS[settings.type]] if settings.type else list(_COLUMNS.values())
+    names = [settings.audio_column] if settings.audio_column else usual
+    column = clip.first(NPY, *names)
+    if clip.sound and (settings.codec or not column):
+        rate = load_codec(settings.codec).sample_rate if settings.codec else settings.sample_rate
+        signal, _ = read_signal(clip.sound, rate, None, settings.max_dur)
+        return Take(signal, len(signal) / rate, (settings.type or "token") if settings.codec else "latent")
+    if not column:
+        clip.fail("no audio", f"none of {', '.join(names)} or audio is among {', '.join(clip.columns):.200}")
+    values = clip.numbers(column)
+    codes = column == "audio_token" or (column != "audio_latent" and values.dtype.kind != "f")
+    kind = settings.type or ("token" if codes else "latent")
+    if values.ndim == 3 and len(values) == 1:
+        values = values[0]
+    if values.ndim not in (1, 2) or not values.size:
+        clip.fail("frames of no usable shape", f"it is {values.shape}; give [frames, width] or [1, frames, width]")
+    axis = settings.time_axis
+    if axis is None and values.ndim == 2:
+        axis = 1 if kind == "token" and len(values) < values.shape[1] else 0
+    values = values[:, None] if values.ndim == 1 else values.T if axis else values
+    return Take(values, _duration_s(clip, settings, len(values)), kind, axis)
+
+
+def _duration_s(clip: Clip, settings: TtsSettings, frames: int) -> float:
+    if not clip.has(settings.duration_column):
+        return frames / settings.framerate
+    duration = clip.numbers(settings.duration_column)
+    if duration.size != 1 or not np.isfinite(duration).all():
+        clip.fail(f"{settings.duration_column} other than one number")
+    return float(duration.item())
+
+
+def encode(clip: Clip, take: Take, settings: TtsSettings) -> tuple[Array, float]:
+    """The frames [frames, width], and how many of them make a second."""
+    if take.values.ndim == 2:
+        frames, rate_hz = take.values, len(take.values) / take.duration_s
+    elif settings.codec:
+        codec = load_codec(settings.codec)
+        frames, rate_hz = codec.encode(take.values, take.type == "latent"), codec.sample_rate / codec.hop_samples
+    elif len(take.values) < settings.n_fft:
+        clip.fail("less audio than one frame")
+    else:
+        frames, rate_hz = _log_mel(take.values, settings), settings.sample_rate / settings.hop_length
+    if take.type == "token" and settings.quant_layer:
+        if max(settings.quant_layer) >= frames.shape[1]:
+            clip.fail("fewer codebooks than quant_layer names", f"it has {frames.shape[1]}")
+        frames = frames[:, settings.quant_layer]
+    return frames, rate_hz
+
+
+def _log_mel(signal: Array, settings: TtsSettings) -> Array:
+    """As HiFi-GAN's vocoders take it: the natural logarithm of Slaney bands of magnitudes, one frame for each hop."""
+    size, hop = settings.n_fft, settings.hop_length
+    mel = mel_spectrogram(signal, _bands(settings), size, hop, padding=(size - hop) // 2, power=1)
+    return np.asarray(mel.clamp(min=_FLOOR_MAGNITUDE).log())
+
+
+@functools.cache
+def _bands(settings: TtsSettings) -> Tensor:
+    _, torchaudio = torch_audio.load()
+    return torchaudio.functional.melscale_fbanks(
+        settings.n_fft // 2 + 1, settings.fmin, settings.fmax, settings.n_mels, settings.sample_rate, "slaney", "slaney"
+    )

@@ -1,0 +1,93 @@
+"""The settings of `tts`. Names and defaults follow Lina's data module and its two collates."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from shardkit._errors import UsageError
+from shardkit._format.fields import RESERVED_KEYS
+from shardkit.builders._recipes._spoken import SpokenSettings
+from shardkit.builders._settings import setting
+
+MAX_TOKENS = 16_384
+MAX_FRAMES = 65_535
+_KEYS = (
+    *("text_token", "audio_token", "crossatt_mask", "encoder_mask", "x_mask", "y_mask", "stop_token"),
+    *("text_stop_token", "x", "y", "x_len", "y_len", "text_rel_pos", "audio_rel_pos", "crossatt_rel_pos", "segments"),
+    *RESERVED_KEYS,
+)
+
+
+@dataclass(frozen=True)
+class TtsSettings(SpokenSettings):
+    sections = frozenset({"collate_args", "segments_args"})
+
+    tokenizer: str | None = setting(None, "A tokenizer's file, folder or hub name. Unset: one token for each byte.")
+    add_text_tokens: tuple[str, ...] = setting((), "Tokens to add to the tokenizer.")
+    add_columns: tuple[str, ...] = setting((), "Columns to pass on: numbers in the batch, text in `describe`.")
+    abs_style_intensity: bool = setting(False, "Pass on the column of this name, with 0 where it is NaN or empty.")
+    min_dur: float = setting(3.0, "Keep clips longer than this, in seconds.", low=0)
+    max_dur: float = setting(20.1, "Keep clips shorter than this, in seconds.", low=0, high=3600)
+
+    type: Literal["latent", "token"] | None = setting(
+        None, "Whether frames are vectors or codes. Unset: as the data has them, and codes from a codec."
+    )
+    audio_column: str | None = setting(None, "The column of the frames. Unset: audio_latent or audio_token.")
+    duration_column: str = setting("audio_duration", "The column of a clip's duration in seconds.")
+    framerate: float = setting(25.0, "Frames a second of given frames that have no duration.", low=0.001)
+    time_axis: Literal[0, 1] | None = setting(
+        None, "0 if given frames are [frames, width], 1 if [width, frames]. Unset: 0, and for codes the longer axis."
+    )
+    quant_layer: tuple[int, ...] | None = setting(None, "The codebooks to keep. Unset: all.", low=0)
+    codebook_size: int = setting(65536, "Codes are below this.", low=1, high=2**31)
+    latent_dtype: Literal["float32", "float16", "bfloat16"] = setting("float32", "How vectors are stored.")
+
+    codec: str | None = setting(None, "An EnCodec, DAC or Mimi model that encodes audio. Unset: mel frames.")
+    sample_rate: int = setting(22050, "The rate at which mel frames are made.", low=1000, high=192000)
+    n_fft: int = setting(1024, "Their FFT size.", low=16, high=16384)
+    hop_length: int = setting(256, "Samples between them.", low=16, high=16384)
+    n_mels: int = setting(80, "Their number of bands.", low=1, high=1024)
+    fmin: float = setting(0.0, "Their lowest frequency, in Hz.", low=0)
+    fmax: float = setting(8000.0, "Their highest frequency, in Hz.", low=1)
+
+    segments: bool = setting(False, "Use the segment collate, which needs token durations or word times.")
+    bos: bool = setting(True, "Put [BOS] before the text, or before each segment.", view=True)
+    eos: bool = setting(True, "Put [EOS] after the text, or after each segment.", view=True)
+    random_text_segment: bool = setting(False, "Plain: limit `encoder_mask` to random pieces of the text.", view=True)
+    num_stop_tokens: int = setting(1, "Plain: the stop token is drawn from 1 to this.", low=1, high=65535, view=True)
+    piece_tokens: tuple[int, int] = setting((32, 256), "Plain: the least and most tokens of a piece.", low=1, view=True)
+    segment_tokens: tuple[int, int] = setting((8, 384), "Segments: their least and most tokens.", low=1, view=True)
+    merge_endpoints: bool = setting(True, "Segments: add the durations of [BOS] and [EOS] to the text's.", view=True)
+    block_crossatt_mask: bool = setting(True, "Segments: a frame attends only to its segment's text.", view=True)
+    block_crossatt_past_tokens: int = setting(
+        0, "Segments: and to this many tokens of the one before.", low=0, high=MAX_TOKENS, view=True
+    )
+    block_crossatt_future_tokens: int = setting(
+        0, "Segments: and to this many tokens of the one after.", low=0, high=MAX_TOKENS, view=True
+    )
+    alternate_crossatt_pos: bool = setting(False, "Segments: give `crossatt_rel_pos`.", view=True)
+    alternate_crossatt_shift: int = setting(
+        1000, "Segments: what it adds in every other segment.", low=0, high=2**30, view=True
+    )
+
+    def check(self) -> None:
+        for low, high in (("min_dur", "max_dur"), ("fmin", "fmax")):
+            if getattr(self, low) >= getattr(self, high):
+                raise UsageError(f"setting {low} is {getattr(self, low)}, but must be below {high}")
+        for name in ("piece_tokens", "segment_tokens"):
+            if getattr(self, name)[0] > getattr(self, name)[1]:
+                raise UsageError(f"setting {name} is {getattr(self, name)}, but the smaller number must come first")
+        if self.fmax > self.sample_rate / 2 or self.hop_length > self.n_fft:
+            raise UsageError("fmax must be at most half of sample_rate, and hop_length at most n_fft")
+        if self.segments and (self.random_text_segment or self.num_stop_tokens > 1):
+            raise UsageError("random_text_segment and num_stop_tokens belong to the plain collate: unset segments")
+        if self.alternate_crossatt_pos and not self.segments:
+            raise UsageError("alternate_crossatt_pos belongs to the segment collate: set segments=true")
+        if self.quant_layer == ():
+            raise UsageError("quant_layer is empty; list the codebooks to keep, such as [0, 1]")
+        for name in self.add_columns:
+            if name in _KEYS or name.removesuffix("_len") in set(self.add_columns) - {name}:
+                raise UsageError(f"add_columns has {name!r}, which clashes with a key of the batch; rename the column")
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.add_columns + ("abs_style_intensity",) * self.abs_style_intensity))
