@@ -21,7 +21,7 @@ from shardkit.readers._prefetch import Delivery, Prefetcher, reserved_keys
 if TYPE_CHECKING:
     from shardkit.readers._mixing import Mix
 
-_MAX_STEP = 2**40  # with the largest batch, positions still fit in int64
+MAX_STEP = 2**40  # with the largest batch, positions still fit in int64
 _MAX_BATCH = 2**22
 
 
@@ -84,12 +84,12 @@ class Loader:
             batch_size=_optional("batch_size", batch_size),
             seed=_whole("seed", seed, -(2**63), 2**64),
             shuffle="windowed" if shuffle == "windowed" else bool(shuffle),
-            epochs=_optional("epochs", epochs, _MAX_STEP),
+            epochs=_optional("epochs", epochs, MAX_STEP),
             fraction=float(fraction),
             fraction_seed=_whole("fraction_seed", fraction_seed, -(2**63), 2**64),
             lanes=_optional("lanes", lanes),
             window=_optional("window", window),
-            tokens_per_batch=_optional("tokens_per_batch", tokens_per_batch, _MAX_STEP),
+            tokens_per_batch=_optional("tokens_per_batch", tokens_per_batch, MAX_STEP),
             buckets=_optional("buckets", buckets),
             batch_multiple=_optional("batch_multiple", batch_multiple),
             bucket_weights=None if bucket_weights is None else np.asarray(bucket_weights).tolist(),
@@ -126,8 +126,8 @@ class Loader:
 
     def seek(self, step: int) -> None:
         """Make `step` the next, also for iterators that are already running."""
-        self._step = _whole("the step", step, 0, _MAX_STEP if self._order.steps is None else self._order.steps)
-        self._finished = False
+        self._step = _whole("the step", step, 0, MAX_STEP if self._order.steps is None else self._order.steps)
+        self._finished, self._sought = False, True
 
     def __len__(self) -> int:
         """Steps from step 0 to the end."""
@@ -155,7 +155,7 @@ class Loader:
                         self._warned = True
                         warnings.warn(_stale_message(step), stacklevel=2)
                     self._step = step = step + 1
-                    self._finished = step == order.steps
+                    self._finished, self._sought = step == order.steps, False
                     yield batch
                     if self._step != step or self._order is not order:
                         break
@@ -163,7 +163,11 @@ class Loader:
 
     def _ranks(self) -> tuple[int, int]:
         given = None if self._rank is None or self._world_size is None else (self._rank, self._world_size)
-        group = sys.modules.get("torch.distributed")
+        data, group = sys.modules.get("torch.utils.data"), sys.modules.get("torch.distributed")
+        if not given and data and (worker := data.get_worker_info()) and worker.num_workers > 1:
+            raise UsageError(
+                "each DataLoader worker would give the same batches; a Loader needs no DataLoader around it"
+            )
         if not (group and group.is_available() and group.is_initialized()):
             return given or (0, 1)
         found = group.get_rank(), group.get_world_size()
@@ -185,7 +189,7 @@ class Loader:
 
     def rows_at(self, step: int) -> Batch:
         """The reserved keys (row, view, valid and, for a mix, dataset) of a step's global batch. Reads no shard."""
-        last = _MAX_STEP if self._order.steps is None else self._order.steps - 1
+        last = MAX_STEP if self._order.steps is None else self._order.steps - 1
         buckets, batches = self._order.locate(np.array([_whole("the step", step, 0, last)]))
         slots = np.arange(self.shapes[buckets[0]].batch_size)
         return reserved_keys(*self._order.pick(int(buckets[0]), batches, slots), self._mix is not None)
@@ -213,7 +217,7 @@ class Loader:
         if not isinstance(state, Mapping) or not all(key in state for key in ("order_version", "version", "step")):
             raise UsageError(f"this is not a loader's state: {state!r:.200}; pass what state_dict() gave")
         saved = {key: value if isinstance(value, str) else np.asarray(value).tolist() for key, value in state.items()}
-        step, before = _whole("the state's step", saved["step"], 0, _MAX_STEP), self.dataset
+        step, before = _whole("the state's step", saved["step"], 0, MAX_STEP), self.dataset
         try:
             self._compare(saved, step, ("order_version", "dataset", "split"))
             if saved["version"] != [dataset.version for dataset in self._datasets]:

@@ -12,14 +12,13 @@ import numpy as np
 
 from shardkit._format.fields import Array
 from shardkit.readers._dataset import Dataset
-from shardkit.readers._gather import Allocate, Batch, Buffers, Layout, aligned_bytes, example_bytes, gather, layout_of
+from shardkit.readers._gather import Allocate, Batch, Buffers, Layout, aligned_bytes, example_bytes, layout_of
 from shardkit.readers._order import Options, Order, Picks
-from shardkit.readers._source import Demand, Session
+from shardkit.readers._source import THREAD_NAME, Demand, Session
 
 # NumPy and threads cost by the call, so the order is worked out for many steps at once and small batches are read
 # several at a time: as many as stay in a core's cache.
 _PLAN_EXAMPLES, _PLAN_STEPS, _RUN_BYTES = 16384, 512, 1 << 20
-_THREAD = "shardkit-loader"
 
 
 class Delivery(NamedTuple):
@@ -56,15 +55,17 @@ class Prefetcher:
         with ExitStack() as stack:
             sessions = []
             for number, dataset in enumerate(self._datasets):
-                sessions.append(dataset._source.session(dataset._manifest, check, self._demand(number, step, options)))
+                sessions.append(dataset._source.session(dataset._manifest, check, self._demand(number, options)))
                 stack.callback(sessions[-1].close)
             read = partial(self._read, sessions, Buffers(max(prefetch, threads) + 2, self._delivery.allocate))
+            pool = ThreadPoolExecutor(threads, THREAD_NAME)  # starts no thread until it is used
+            stack.callback(_stop, pool, stack)
+            for session in sessions:
+                stack.enter_context(session.running(sessions))
             if not prefetch:
                 for run in self._runs(step):
                     yield from read(run)
                 return
-            pool = ThreadPoolExecutor(threads, _THREAD)
-            stack.callback(_stop, pool, stack)
             pending: deque[Future[list[tuple[Any, bool]]]] = deque()
             for run in self._runs(step):
                 pending.append(pool.submit(read, run))
@@ -103,8 +104,7 @@ class Prefetcher:
             if slots is None or len(slots):
                 own = ... if slots is None else slots
                 shards, rows = dataset._locate(picks.row[own])
-                with session.hold(shards, run.step):
-                    gather(session.reader, shards, rows, picks.view[own], out, slots)
+                session.gather(shards, rows, picks.view[own], out, slots, run.step)
         out |= reserved_keys(picks, run.valid, self._mixed)
         size, whole, stage = (
             len(self._slots[run.bucket]),
@@ -115,7 +115,7 @@ class Prefetcher:
         stale = picks.stale.reshape(run.steps, size).any(axis=1).tolist()
         return list(zip([stage(batch, whole) for batch in batches] if stage else batches, stale, strict=True))
 
-    def _demand(self, number: int, step: int, options: Options) -> Demand:
+    def _demand(self, number: int, options: Options) -> Demand:
         dataset = self._datasets[number]
 
         def shards_at(steps: range) -> Array:
@@ -123,12 +123,12 @@ class Prefetcher:
             shards = dataset._locate(np.concatenate([np.empty(0, np.int64), *rows]))[0]
             return np.asarray(shards[np.sort(np.unique(shards, return_index=True)[1])])
 
-        lanes = 0
+        lanes, lane_rows = 0, self._order.shapes[0].batch_size // (options.lanes or 1)
         if options.lanes:
-            lanes = len(np.unique(self._slots[0] // (self._order.shapes[0].batch_size // options.lanes)))
+            lanes = len(np.unique(self._slots[0] // lane_rows))
         elif not options.shuffle and options.fraction == 1:
             lanes = len(self._slots)
-        return Demand(dataset._shards, shards_at, step, max(map(len, self._slots)), lanes, options.window or 1)
+        return Demand(dataset._shards, shards_at, lane_rows, lanes, options.window or 1)
 
 
 def reserved_keys(picks: Picks, valid: Array, mixed: bool) -> Batch:
@@ -138,7 +138,7 @@ def reserved_keys(picks: Picks, valid: Array, mixed: bool) -> Batch:
 def _stop(pool: ThreadPoolExecutor, rest: ExitStack) -> None:
     """Wait for the threads, since their files are about to be unmapped."""
     pool.shutdown(wait=False, cancel_futures=True)
-    if threading.current_thread().name.startswith(_THREAD):
+    if threading.current_thread().name.startswith(THREAD_NAME):
         # The garbage collector closed the iterator from inside a read, which cannot wait for itself.
         cleanup = rest.pop_all()
         cleanup.callback(pool.shutdown)

@@ -1,6 +1,6 @@
 """Where a dataset's files come from: here, a folder. shardkit.readers._remote puts a cache behind the same classes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +9,9 @@ from shardkit._format.fields import Array
 from shardkit._format.folder import read_file, versions_in
 from shardkit._format.manifest import Manifest
 from shardkit._format.reading import ShardReader
+from shardkit.readers._gather import Batch, gather
+
+THREAD_NAME = "shardkit-loader"
 
 
 @dataclass(frozen=True)
@@ -17,8 +20,7 @@ class Demand:
 
     shards: Array  # all of the split
     shards_at: Callable[[range], Array]  # those that this host reads in these steps, in order of first use
-    first_step: int
-    rows_a_step: int  # this host's
+    lane_rows_a_step: int  # how far a lane moves through its shards in a step
     lanes: int  # of which this host reads; 0 under a uniform shuffle, which reads from every shard all the time
     window: int  # shards that a lane reads from at once
 
@@ -29,9 +31,16 @@ class Session:
     def __init__(self, reader: ShardReader) -> None:
         self.reader = reader
 
-    def hold(self, shards: Array, step: int | None = None, basis: bool = False) -> AbstractContextManager[object]:
-        """Keep shards readable: their row and view tables or, with `basis`, their basis table too."""
+    def running(self, sessions: Sequence["Session"]) -> AbstractContextManager[object]:
+        """Spans an iterator's reading, which uses all of `sessions`. Leaving it calls off any wait."""
         return nullcontext()
+
+    def hold(self, shards: Array, basis: bool = False) -> AbstractContextManager[object]:
+        """Keep shards readable: their row and view tables or, with `basis`, their basis table."""
+        return nullcontext()
+
+    def gather(self, shards: Array, rows: Array, views: Array, out: Batch, slots: Array | None, step: int) -> None:
+        gather(self.reader, shards, rows, views, out, slots)
 
     def close(self) -> None:
         """Let go of everything, even while an error's traceback keeps this object alive."""

@@ -1,0 +1,114 @@
+"""Fetches a shard's files. The manifest vouches for the shard's zarr.json, and that for each file."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import TypeVar
+
+from xxhash import xxh3_128, xxh3_128_hexdigest
+
+from shardkit._errors import ShardkitError
+from shardkit._format.hashing import name_hash
+from shardkit._format.manifest import Manifest
+from shardkit._format.shard import ShardInfo, parse_shard_info
+from shardkit._storage import MissingObjectError, Store, UnreachableError
+from shardkit.readers._remote.cache import Part
+from shardkit.readers._remote.locks import pause
+
+T = TypeVar("T")
+
+_OUTAGE_PAUSES_S = (0.1, 1, 2, 4, 8, 15, 30, 60)  # a job on many machines would rather wait two minutes than end
+_WRONG_ATTEMPTS = 3
+_DISK_BLOCK_BYTES = 4096
+
+
+class _WrongBytesError(Exception):
+    """Its argument is the name of the file."""
+
+
+class Downloads:
+    """A shard comes in two parts: what batches read, and its `basis`, which only `describe` does."""
+
+    def __init__(self, store: Store, manifest: Manifest) -> None:
+        self._store, self._shards, self.where = store, manifest.shards, store.url
+        tables = manifest.schema.tables.values()
+        self._files = {
+            basis: [spec.file for table in tables if (table.per == "basis") == basis for spec in table.arrays]
+            for basis in (False, True)
+        }
+        # Every folder takes a block of the disk, and every file a part of one.
+        self._slack = {
+            basis: _DISK_BLOCK_BYTES * (1 + sum(name.count("/") + 1 for name in names))
+            for basis, names in self._files.items()
+        }
+        self._info = lru_cache(1024)(partial(_fetch_info, store, manifest))
+
+    def size(self, shard: int) -> int:
+        """The most disk that a shard's batches take. The manifest gives only the whole shard's bytes."""
+        return int(self._shards["bytes"][shard]) + self._slack[False]
+
+    def part(self, shard: int, basis: bool, stop: threading.Event) -> Part:
+        size = self.size(shard)
+        if basis:
+            files = self._retried(partial(self._info, shard), stop).files
+            size = sum(files[name][0] for name in self._files[True] if name in files) + self._slack[True]
+        return Part(f"{name_hash(self._shards['digest'][shard], basis):016x}-{size}", size)
+
+    def fetch(self, shard: int, basis: bool, stop: threading.Event, folder: Path) -> None:
+        info = self._retried(partial(self._info, shard), stop)
+        prefix = f"shards/{self._shards['name'][shard]}"
+        if info.bytes > self._shards["bytes"][shard] or not info.files.keys() >= set(self._files[basis]):
+            raise ShardkitError(f"{self._store.where(prefix)} does not agree with the manifest; upload both again")
+        for name in self._files[basis]:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            self._retried(partial(self._save, f"{prefix}/{name}", *info.files[name], folder / name, stop), stop)
+
+    def _save(self, name: str, size: int, digest: str, path: Path, stop: threading.Event) -> None:
+        found = xxh3_128()
+        with path.open("wb") as file:
+            for block in _at_most(size, name, self._store.stream(name)):
+                pause(stop, 0)
+                file.write(block)
+                found.update(block)
+            if found.hexdigest() != digest:
+                raise _WrongBytesError(name)
+            file.flush()
+            os.fsync(file.fileno())  # or after a power cut, the entry could be ready and its files not
+
+    def _retried(self, attempt: Callable[[], T], stop: threading.Event) -> T:
+        pauses, wrong = list(_OUTAGE_PAUSES_S), 0
+        while True:
+            try:
+                return attempt()
+            except UnreachableError:
+                if not pauses:
+                    raise
+                pause(stop, pauses.pop(0))
+            except MissingObjectError as error:
+                raise ShardkitError(f"{error}, and that the whole dataset was uploaded") from None
+            except _WrongBytesError as error:
+                if (wrong := wrong + 1) == _WRONG_ATTEMPTS:
+                    raise ShardkitError(
+                        f"{self._store.where(str(error))} was fetched {wrong} times, and never had the manifest's "
+                        "digest: it is damaged, or belongs to another shard. Upload it again"
+                    ) from None
+
+
+def _at_most(size: int, name: str, blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """A file that is too long must not outgrow the room that was made for it."""
+    for block in blocks:
+        if (size := size - len(block)) < 0:
+            raise _WrongBytesError(name)
+        yield block
+
+
+def _fetch_info(store: Store, manifest: Manifest, shard: int) -> ShardInfo:
+    shards = manifest.shards
+    folder = f"shards/{shards['name'][shard]}"
+    name = f"{folder}/zarr.json"
+    data = b"".join(_at_most(shards["bytes"][shard], name, store.stream(name)))
+    if xxh3_128_hexdigest(data) != shards["digest"][shard]:
+        raise _WrongBytesError(name)
+    return parse_shard_info(data, store.where(folder))
