@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ from shardkit.builders._engine.recipes import Blueprint, RecipeType
 from shardkit.builders._engine.request import Choices, Request, appending_request, libraries, new_request
 from shardkit.builders._engine.steps import Context, Tally
 from shardkit.builders._engine.summary import NoRowsError, Summary, conclude, summarise_finished, summarise_part
-from shardkit.builders._engine.units import Unit, build_unit, cut_units
+from shardkit.builders._engine.units import Unit, build_unit, cut_units, generation_of
 from shardkit.builders._engine.work import Work, check_ours, unfinished
 from shardkit.builders._sources.finding import Found, find
 
@@ -61,21 +62,54 @@ def build(
     dataset's own value.
     """
     choices = Choices(recipe, settings, config, views, seed, holdout, compressor, shard_size, unit_size)
-    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
-        raise UsageError(f"timeout is {timeout!r}; give a positive number of seconds")
-    if part is not None and restart:
-        raise UsageError("one part cannot restart a build; leave out --restart, and remove the unfinished folder")
-    options = _Options(_parse_part(part), timeout, strict, append, restart, progress)
-    output, specs = output_at(out), as_specs(inputs)
+    options = Options(workers, executor, address, part, timeout, strict, append, restart, progress)
+    return run_build(as_specs(inputs), out, choices, options)
+
+
+@dataclass(frozen=True)
+class Options:
+    """What changes how a build runs, and not its bytes."""
+
+    workers: int | None = None
+    executor: str = "local"
+    address: str | None = None
+    part: str | None = None
+    timeout_s: float | None = None
+    strict: bool = False
+    append: bool = False
+    restart: bool = False
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        if self.timeout_s is not None and not (isinstance(self.timeout_s, int | float) and self.timeout_s > 0):
+            raise UsageError(f"timeout is {self.timeout_s!r}; give a positive number of seconds")
+        if self.share and self.restart:
+            raise UsageError("one part cannot restart a build; leave out --restart, and remove the unfinished folder")
+
+    @property
+    def share(self) -> tuple[int, int] | None:
+        """The part's index and the count. Schedulers count from 0 or from 1, so N/N is another name for 0/N."""
+        if self.part is None:
+            return None
+        match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", str(self.part))
+        if not match or not int(match[1]) <= int(match[2]) > 0:
+            raise UsageError(f"part is {self.part!r}; give I/N, with I from 0 to N-1 or from 1 to N")
+        return int(match[1]) % int(match[2]), int(match[2])
+
+    def start(self, warm: int = 0) -> closing[Executor]:
+        return closing(make_executor(self.executor, self.workers, self.address, warm))
+
+
+def run_build(specs: Sequence[str], out: Path, choices: Choices, options: Options) -> Summary:
+    output = output_at(out)
     with explain_disk_errors(output.where):
         check_ours(output)
-        if output.versions() and not (append or output.names(WORK)):  # needs no lock, so the folder may be read-only
+        if output.versions() and not (
+            options.append or output.names(WORK)
+        ):  # needs no lock, so the folder may be read-only
             return _already_built(output, specs, choices)
-        with (
-            output.locked(options.part and options.part[0]),
-            closing(make_executor(executor, workers, address, warm=2)) as running,
-        ):
-            return _Build(output, running, options).run(specs, choices)
+        with output.locked(options.share[0] if options.share else None), options.start(warm=2) as executor:
+            return _Build(output, executor, options).run(specs, choices)
 
 
 def finalize(out: Path) -> Summary:
@@ -119,16 +153,6 @@ def stored_assets(output: Output, manifest: Manifest) -> dict[str, bytes]:
     return {name: load_asset(output.where, output.read, manifest, name) for name in manifest.assets}
 
 
-def _parse_part(part: str | None) -> tuple[int, int] | None:
-    """Schedulers count from 0 or from 1, so N/N is another name for 0/N."""
-    if part is None:
-        return None
-    match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", str(part))
-    if not match or not int(match[1]) <= int(match[2]) > 0:
-        raise UsageError(f"part is {part!r}; give I/N, with I from 0 to N-1 or from 1 to N")
-    return int(match[1]) % int(match[2]), int(match[2])
-
-
 def _already_built(output: Output, specs: Sequence[str], choices: Choices) -> Summary:
     manifest = output.manifest()
     recipe, request = new_request(choices)
@@ -136,23 +160,11 @@ def _already_built(output: Output, specs: Sequence[str], choices: Choices) -> Su
     return summarise_finished(output, manifest)
 
 
-@dataclass(frozen=True)
-class _Options:
-    """What changes how a build runs, and not its bytes."""
-
-    part: tuple[int, int] | None
-    timeout_s: float | None
-    strict: bool
-    append: bool
-    restart: bool
-    progress: bool
-
-
 @dataclass
 class _Build:
     output: Output
     executor: Executor
-    options: _Options
+    options: Options
 
     def run(self, specs: Sequence[str], choices: Choices) -> Summary:
         output, options = self.output, self.options
@@ -210,15 +222,19 @@ class _Build:
 
     def _complete(self, work: Work, recipe: RecipeType, request: Request, units: list[Unit]) -> Summary:
         options = self.options
-        if options.part:
-            index, count = options.part
+        if options.share:
+            index, count = options.share
             if (agreed := work.parts(count)) != count:
                 raise ShardkitError(f"{self.output.where} is being built in {agreed} parts; use --part I/{agreed}")
             units = units[index::count]
         blueprint = stored_blueprint(recipe, work.manifest, work.assets())
+        generation = 1 + max((generation_of(name) or 0 for name in work.manifest.shards["name"]), default=0)
+        scratch = None if options.executor == "ray" else work.scratch
+        if scratch is None:  # the nodes may write other shards than this machine's journals remember
+            shutil.rmtree(work.scratch, ignore_errors=True)
         context = Context(
-            blueprint, self.output, work.scratch, work.plan.version, request.holdout, request.shard_size,
-            options.strict, options.timeout_s,
+            blueprint, self.output, scratch, generation, request.holdout, request.shard_size, options.strict,
+            options.timeout_s,
         )  # fmt: skip
         finished, added = work.finished(), 0
         done = sum(unit.size for unit in units if unit.index in finished)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import stat
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,10 +10,12 @@ from xxhash import xxh3_64
 
 from shardkit._errors import ShardkitError
 from shardkit._format.disk import json_bytes
+from shardkit._storage import Store, is_url
+from shardkit.builders._engine.faults import blame_input
 from shardkit.builders._engine.output import Output
 from shardkit.builders._sources.finding import Source
-from shardkit.builders._sources.finding.sources import MediaSource
-from shardkit.builders._sources.input import File
+from shardkit.builders._sources.finding.sources import TarSource
+from shardkit.builders._sources.input import File, Input
 
 _WHOLE_BYTES = 1 << 20
 _END_BYTES = 1 << 15
@@ -56,41 +57,46 @@ def read_ledger(output: Output, version: int) -> Ledger:
     return ledger
 
 
-def locations(source: Source) -> list[str]:
+def files_of(source: Source) -> list[File]:
     """The files that a source reads, without opening any."""
-    if not isinstance(source, MediaSource):
-        return [source.folder + source.filename]
-    (item,) = source.inputs()
-    linked = [cell for cell in item.columns.values() if isinstance(cell, File)]
-    return [file.location for file in (item.file, *item.sidecars, *linked)]
+    if isinstance(source, TarSource):
+        return [File(source.name, source.folder + source.filename, source.size)]
+    items = [item for item in source.inputs() if isinstance(item, Input)]
+    found = (file for item in items for file in (item.file, *item.sidecars, *item.columns.values()))
+    return [file for file in found if isinstance(file, File)]
 
 
-def content_digest(paths: Iterable[str]) -> str:
-    """Of small local files and the two ends of large ones: enough to notice an edit that keeps a file's size."""
+def content_digest(files: Iterable[File]) -> str:
+    """Of small files and the two ends of large ones: enough to notice most edits that keep a file's size."""
     digest = xxh3_64()
-    for location in paths:
-        try:
-            status = os.stat(location)
-            if stat.S_ISREG(status.st_mode):
-                with open(location, "rb", buffering=0) as file:
-                    if status.st_size > _WHOLE_BYTES:
-                        digest.update(file.read(_END_BYTES))
-                        file.seek(-_END_BYTES, os.SEEK_END)
-                    digest.update(file.read())
-        except (OSError, ValueError):  # in object storage, or for loading to report
-            return ""
+    for file in files:
+        large = file.size > _WHOLE_BYTES
+        for offset, size in ((0, _END_BYTES), (file.size - _END_BYTES, _END_BYTES)) if large else ((0, file.size),):
+            try:
+                digest.update(_read(file, offset, size))
+            except (ShardkitError, OSError) as error:
+                blame_input(file.name, file.location, error)  # loading will report it, unless this raises
+                return ""
     return digest.hexdigest()
 
 
+def _read(file: File, offset: int, size: int) -> bytes:
+    if is_url(file.location) and size:  # a stream would read ahead
+        return Store(file.location).read("", (offset, offset + size))
+    with file.open() as stream:
+        stream.seek(offset)
+        return stream.read(size)
+
+
 def has_changed(source: Source, entry: Entry, since_ns: int) -> bool:
-    """Only files that were touched since the build began are opened."""
+    """Only local files that were touched since the build began are opened."""
     if source.fingerprint != entry.fingerprint:
         return True
     try:
-        touched = entry.content and any(os.stat(path).st_ctime_ns >= since_ns for path in locations(source))
-    except OSError:
+        touched = entry.content and any(os.stat(file.location).st_ctime_ns >= since_ns for file in files_of(source))
+    except OSError:  # in object storage
         return False
-    return bool(touched) and content_digest(locations(source)) != entry.content
+    return bool(touched) and content_digest(files_of(source)) != entry.content
 
 
 def some(names: Sequence[str], what: str) -> list[str]:

@@ -3,9 +3,10 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
 from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.disk import sync, write_atomically
@@ -22,6 +23,13 @@ class Output:
     where: str
 
     def find(self, name: str) -> bytes | None:
+        raise NotImplementedError
+
+    def size(self, name: str) -> int | None:
+        raise NotImplementedError
+
+    def local_shard(self, name: str, files: Iterable[str]) -> AbstractContextManager[Path]:
+        """Gives a local folder that holds those of a shard's `files` that exist."""
         raise NotImplementedError
 
     def names(self, folder: str = "") -> set[str]:
@@ -61,11 +69,11 @@ class Output:
         return load_manifest(self.where, self.read, self.versions(), version)
 
 
-def output_at(place: str | os.PathLike[str]) -> Output:
+def output_at(place: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> Output:
     text = os.fspath(place)
     if not text:
         raise UsageError("the dataset's path is empty; name a folder")
-    return RemoteOutput(text) if is_url(text) else LocalOutput(text)
+    return RemoteOutput(text, storage_options) if is_url(text) else LocalOutput(text)
 
 
 class LocalOutput(Output):
@@ -80,6 +88,12 @@ class LocalOutput(Output):
             return None
         except OSError as error:
             raise ShardkitError(f"{self.where}/{name} cannot be read: {error.strerror}") from None
+
+    def size(self, name: str) -> int | None:
+        return (self.root / name).stat().st_size if os.path.isfile(self.root / name) else None
+
+    def local_shard(self, name: str, files: Iterable[str]) -> AbstractContextManager[Path]:
+        return nullcontext(self.root / "shards" / name)
 
     def names(self, folder: str = "") -> set[str]:
         try:
@@ -142,8 +156,8 @@ class LocalOutput(Output):
 
 
 class RemoteOutput(Output):
-    def __init__(self, url: str) -> None:
-        self.store = Store(url)
+    def __init__(self, url: str, options: Mapping[str, Any] | None) -> None:
+        self.store = Store(url, options)
         self.where = self.store.url
 
     def find(self, name: str) -> bytes | None:
@@ -151,6 +165,24 @@ class RemoteOutput(Output):
             return self.store.read(name)
         except MissingObjectError:
             return None
+
+    def size(self, name: str) -> int | None:
+        try:
+            return self.store.size(name)
+        except MissingObjectError:
+            return None
+
+    @contextmanager
+    def local_shard(self, name: str, files: Iterable[str]) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(prefix="shardkit-") as temporary:
+            for file in files:
+                path = Path(temporary, name, file)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                try:
+                    self.store.download(f"shards/{name}/{file}", path)
+                except MissingObjectError:
+                    path.unlink(missing_ok=True)
+            yield Path(temporary, name)
 
     def names(self, folder: str = "") -> set[str]:
         start = len(folder) + 1 if folder else 0

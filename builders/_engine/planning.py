@@ -16,10 +16,10 @@ from shardkit.builders._engine.ledger import (
     Entry,
     Ledger,
     content_digest,
+    files_of,
     has_changed,
     input_changes,
     ledger_file,
-    locations,
     read_ledger,
     some,
 )
@@ -157,7 +157,7 @@ def new_sources(output: Output, manifest: Manifest, found: Found) -> tuple[Found
 
     def is_new(source: Source) -> bool:
         key = posixpath.basename(source.name), source.size
-        return source.name not in used and not (key in likely and (*key, content_digest(locations(source))) in gone)
+        return source.name not in used and not (key in likely and (*key, content_digest(files_of(source))) in gone)
 
     sources = list(filter(is_new, found.sources))
     only_retries = all(s.name in ledger and ledger[s.name].fingerprint == s.fingerprint for s in sources)

@@ -11,6 +11,7 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from importlib.util import find_spec
 from multiprocessing.connection import Pipe, wait
 from pathlib import Path
 from typing import Any, TypeVar
@@ -147,7 +148,7 @@ class Pool:
 def pack_context(context: Any) -> bytes:
     """cloudpickle carries a recipe that a script or a notebook defines, which no worker could import."""
     try:
-        packed: bytes = require("cloudpickle", "build").dumps(context)
+        packed: bytes = (require("cloudpickle", "build") if find_spec("cloudpickle") else pickle).dumps(context)
     except (pickle.PicklingError, TypeError) as error:
         raise ShardkitError(
             f"the recipe cannot be sent to the workers ({error}); define it in a module, or use workers=0"

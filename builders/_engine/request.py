@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
@@ -13,8 +13,10 @@ from shardkit._format.manifest import Manifest
 from shardkit._format.schema import COMPRESSORS, MAX_VIEWS
 from shardkit._units import parse_size
 from shardkit._version import __version__
+from shardkit.builders._config import load_settings, parse_assignment
 from shardkit.builders._engine.ledger import content_digest
 from shardkit.builders._engine.recipes import RecipeType, code_digest, find_recipe, recipe_name, recipe_of
+from shardkit.builders._sources.input import File
 
 _LIBRARIES = ("numpy", "numcodecs", "av", "pillow", "torch", "torchaudio", "tokenizers", "transformers")
 _SHARD_SIZE = 256_000_000
@@ -33,6 +35,7 @@ class Choices:
     compressor: str | None = None
     shard_size: int | str | None = None
     unit_size: int | str | None = None
+    assignments: Sequence[str] = ()  # further settings, as KEY=VALUE
 
     def __post_init__(self) -> None:
         if self.views is not None and not (type(self.views) is int and 1 <= self.views <= MAX_VIEWS):
@@ -95,7 +98,7 @@ def request_of(manifest: Manifest, where: str) -> Request:
 
 def new_request(choices: Choices) -> tuple[RecipeType, Request]:
     recipe = find_recipe(choices.recipe or "reserve")
-    settings = _settings(recipe, choices).to_values()
+    settings = _settings(recipe, choices)
     shard_size = _size(choices.shard_size, "the shard size", _SHARD_SIZE)
     # A byte of text makes far more work, and more stored bytes, than a byte of video.
     unit_size = max(shard_size, _SHARD_SIZE) * 4 // (1 if recipe.accepts.media else 16)
@@ -103,7 +106,7 @@ def new_request(choices: Choices) -> tuple[RecipeType, Request]:
         recipe=recipe_name(recipe),
         code=code_digest(recipe),
         settings=settings,
-        files={path: content_digest([path]) for path in _named_files(settings)},
+        files={path: content_digest([File(path, path, os.path.getsize(path))]) for path in _named_files(settings)},
         views=choices.views or recipe.default_views,
         seed=choices.seed or 0,
         holdout=float(choices.holdout or 0),
@@ -136,29 +139,27 @@ def appending_request(choices: Choices, manifest: Manifest, where: str) -> tuple
 
 def given_settings(recipe: RecipeType, choices: Choices, base: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that the user named, checked on top of `base`."""
-    given = _plain(choices.settings)
+    given = _overrides(recipe, choices)
     if choices.config is not None:
-        defaults, read = recipe.settings_type().to_values(), _settings(recipe, choices).to_values()
+        defaults, read = recipe.settings_type().to_values(), _settings(recipe, choices)
         given = {key: value for key, value in read.items() if key in given or value != defaults[key]}
     checked = recipe.settings_type.from_values({**base, **given}).to_values()
     return {key: checked[key] for key in given}
 
 
-def _settings(recipe: RecipeType, choices: Choices) -> Any:
-    if choices.config is None:
-        return recipe.settings_type.from_values(_plain(choices.settings))
-    from shardkit.builders._config import load_settings
-
-    return load_settings(recipe.settings_type, choices.config, _plain(choices.settings))
-
-
-def _plain(settings: Mapping[str, Any] | None) -> dict[str, Any]:
+def _overrides(recipe: RecipeType, choices: Choices) -> dict[str, Any]:
     def plain(value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [plain(item) for item in value]
         return os.fspath(value) if isinstance(value, os.PathLike) else value
 
-    return {key: plain(value) for key, value in (settings or {}).items()}
+    assigned = dict(parse_assignment(text, recipe.settings_type) for text in choices.assignments)
+    return assigned | {key: plain(value) for key, value in (choices.settings or {}).items()}
+
+
+def _settings(recipe: RecipeType, choices: Choices) -> dict[str, Any]:
+    config = None if choices.config is None else os.fspath(choices.config)
+    return load_settings(recipe.settings_type, config, _overrides(recipe, choices)).to_values()
 
 
 def _size(given: int | str | None, what: str, default: int) -> int:

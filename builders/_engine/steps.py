@@ -12,7 +12,7 @@ from shardkit._errors import InputError, ShardkitError
 from shardkit._format.hashing import name_hash
 from shardkit._format.shard import ShardInfo, write_columns
 from shardkit.builders._engine.faults import blame_input, blame_recipe, own_files
-from shardkit.builders._engine.ledger import content_digest, locations
+from shardkit.builders._engine.ledger import content_digest, files_of
 from shardkit.builders._engine.output import Output
 from shardkit.builders._engine.recipes import Blueprint
 from shardkit.builders._engine.rows import Block, draw_views, sorted_columns, to_block
@@ -27,16 +27,19 @@ _MAX_CHUNK_ITEMS = 4096
 
 @dataclass
 class Context:
-    """What every unit of a build shares. Without a `scratch` folder, each unit makes a temporary one."""
+    """What every unit of a build shares. Without a `scratch` folder, each unit makes a temporary one.
+
+    generation: part of each shard's name, which sets those of an append apart.
+    """
 
     blueprint: Blueprint
     output: Output
     scratch: Path | None
-    version: int
-    holdout: float = 0.0
-    shard_size: int = 0
-    strict: bool = False
-    timeout_s: float | None = None
+    generation: int
+    holdout: float
+    shard_size: int
+    strict: bool
+    timeout_s: float | None
 
 
 @dataclass
@@ -82,7 +85,7 @@ def inputs_of(source: Source) -> Iterator[Input | InputError]:
 def list_source(_: Context, argument: tuple[Path, Source]) -> tuple[list[Input | InputError], str]:
     """A source's inputs and its content digest."""
     folder, source = argument
-    digest, held = content_digest(locations(source)), folder / f"held-{name_hash(source.name):016x}"
+    digest, held = content_digest(files_of(source)), folder / f"held-{name_hash(source.name):016x}"
     held.unlink(missing_ok=True)
     items = [
         replace(item, file=_on_disk(item.file, held), sidecars=tuple(_on_disk(file, held) for file in item.sidecars))

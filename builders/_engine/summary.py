@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+from xxhash import xxh3_128_hexdigest
+
 from shardkit._errors import InputError
 from shardkit._format.manifest import Manifest
 from shardkit._terminal import plain
@@ -119,7 +121,9 @@ def conclude(work: Work, advise: Callable[[Mapping[str, int]], str] | None = Non
     # An input that an earlier version failed on counts only as it fared now.
     tried_again = (entry for name, entry in read_ledger(output, version - 1).items() if name in ledger)
     total.dropped -= Counter(failure_key(reason) for entry in tried_again for reason in entry.failures)
-    manifest = work.commit(shards, total.to_json(), {ledger_file(version): squeeze(ledger)})
+    data = squeeze(ledger)
+    digests = work.manifest.summary.get("files", {}) | {ledger_file(version): xxh3_128_hexdigest(data)}
+    manifest = work.commit(shards, total.to_json() | {"files": digests}, {ledger_file(version): data})
     added = sum(info.rows for info in shards)
     return summarise(output.where, manifest, added, failed, report_file(version), _split_notes(manifest))
 

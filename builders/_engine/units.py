@@ -1,6 +1,7 @@
 """Cuts a build into units, and builds one: list, load, pack, then write shards."""
 
 import json
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -79,6 +80,12 @@ def cut_shards(chunks: Sequence[Chunk], shard_size: int) -> list[list[tuple[Chun
         ]
         for low, high in pairwise(np.unique(cuts).tolist())
     ]
+
+
+def generation_of(shard: str) -> int | None:
+    """None if no build gives a shard that name."""
+    match = re.fullmatch(rf"(?:{'|'.join(SPLITS)})-(\d+)-\d+-\d+", shard)
+    return int(match[1]) if match else None
 
 
 def timeout_s(chosen_s: float | None, item: Input | Source) -> float:
@@ -209,6 +216,6 @@ class _UnitBuild:
         for split in SPLITS:
             rows = [chunk for chunk in chunks if chunk.split == split and chunk.row_bytes is not None]
             for place, slices in enumerate(cut_shards(rows, self._context.shard_size) if rows else ()):
-                name = f"{split}-{self._context.version}-{self._unit.index:06d}-{place:03d}"
+                name = f"{split}-{self._context.generation}-{self._unit.index:06d}-{place:03d}"
                 calls["shard", name] = Call(steps.write_shard, (self._folder, name, slices), f"writing {name}")
         return (yield from self._journaled(calls))

@@ -5,7 +5,6 @@ Each file appears whole or not at all, and in an order such that a build may be 
 
 import json
 import os
-import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
@@ -27,7 +26,7 @@ from shardkit.builders._engine.ledger import Entry, ledger_file, squeeze, unsque
 from shardkit.builders._engine.locks import WORK
 from shardkit.builders._engine.output import LocalOutput, Output
 from shardkit.builders._engine.steps import Tally
-from shardkit.builders._engine.units import UnitResult
+from shardkit.builders._engine.units import UnitResult, generation_of
 
 _PLAN = f"{WORK}/plan.json"
 FIRST = -1  # the index of the result that holds what is known before any unit
@@ -181,7 +180,7 @@ class Work:
     def _sweep(self, manifest: Manifest) -> None:
         """Remove shards that the manifest does not list."""
         strays = self.output.names("shards") - {*manifest.shards["name"], "zarr.json"}
-        self.output.remove(f"shards/{name}" for name in strays if name.startswith(".") or _is_shard_name(name))
+        self.output.remove(f"shards/{name}" for name in strays if name.startswith(".") or generation_of(name))
 
     def commit(self, shards: list[ShardInfo], summary: dict[str, Any], files: Mapping[str, bytes]) -> Manifest:
         """`files` are written first. The manifest comes last, and makes the version exist."""
@@ -198,10 +197,6 @@ class Work:
             raise ShardkitError(f"{self.output.where} already has a version {manifest.version}; another build wrote it")
         self.discard()
         return manifest
-
-
-def _is_shard_name(name: str) -> bool:
-    return re.fullmatch(r"(train|validation)-\d+-\d+-\d+", name) is not None
 
 
 def unfinished(output: Output, alone: bool = True) -> Work | None:

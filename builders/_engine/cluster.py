@@ -1,0 +1,161 @@
+"""Runs each flow as a Ray task. The task has workers of its own, which isolate crashes and hangs as they do locally."""
+
+import importlib
+import logging
+import os
+import pickle
+import socket
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from shardkit._errors import ShardkitError, UsageError, require
+from shardkit._storage import UnreachableError
+from shardkit.builders._engine.flows import Advance, Start
+from shardkit.builders._engine.pool import Pool, pack_context
+from shardkit.builders._engine.request import changed_values, libraries
+
+T = TypeVar("T")
+
+_RETRIES = 10  # of a task whose node is lost, or whose storage is out of reach
+
+
+@dataclass(frozen=True)
+class _Driver:
+    """What a node takes over from the process that runs the command. `home` is set for a private cluster."""
+
+    workers: int
+    folder: str
+    path: tuple[str, ...]
+    libraries: tuple[tuple[str, str], ...]
+    home: str | None
+
+
+class Cluster:
+    def __init__(self, address: str | None, workers: int) -> None:
+        self._ray, self._address, self._workers = require("ray", "ray"), address, workers
+        self._cleanup = ExitStack()
+        self._pending: list[Any] = []
+        self._home: str | None = None
+
+    def run(self, start: Start[T], context: Any, items: Iterable[Any], advance: Advance) -> Iterator[T]:
+        ray, waiting = self._ray, iter(items)
+        if not ray.is_initialized():
+            self._connect()
+        path = tuple(map(os.path.abspath, sys.path))
+        driver = _Driver(self._workers, os.getcwd(), path, tuple(libraries().items()), self._home)
+        task = ray.remote(num_cpus=self._workers, max_retries=_RETRIES, retry_exceptions=[UnreachableError])(_run_flow)
+        try:
+            packed = ray.put(pack_context(context))
+            while True:
+                # More tasks than cores keep every node busy, and make an autoscaling cluster grow.
+                room = 16 + 2 * int(ray.cluster_resources().get("CPU", 0)) - len(self._pending)
+                self._pending += (task.remote(driver, start, packed, item) for item in islice(waiting, max(room, 0)))
+                if not self._pending:
+                    return
+                ready, self._pending = ray.wait(self._pending, timeout=5)
+                for value, progress in ray.get(ready):
+                    advance(progress)
+                    yield value
+        except ray.exceptions.RayError as error:
+            if isinstance(cause := getattr(error, "cause", None), ShardkitError | OSError):
+                raise cause from None
+            last_line = str(error).strip().rpartition("\n")[2]
+            raise ShardkitError(f"Ray failed: {last_line:.500}. Run the same command again to go on") from error
+
+    def close(self) -> None:
+        while self._pending:
+            with suppress(self._ray.exceptions.RayError):
+                self._ray.cancel(self._pending.pop(), force=True)
+        self._cleanup.close()
+
+    def _connect(self) -> None:
+        address = self._address or os.environ.get("RAY_ADDRESS")
+        quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
+        if address not in (None, "auto", "local"):
+            _check_reachable(str(address))
+        if address != "local":
+            try:
+                self._ray.init(address or "auto", **quiet)
+            except (ConnectionError, RuntimeError, ValueError) as error:
+                if address or not isinstance(error, ConnectionError):
+                    raise ShardkitError(f"cannot join the Ray cluster at {address or 'auto'}: {error}") from None
+        if not self._ray.is_initialized():
+            self._home = os.path.expanduser("~")
+            with _offline(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="shardkit-"))):
+                self._ray.init("local", include_dashboard=False, object_store_memory=1 << 29, **quiet)
+        self._cleanup.callback(self._ray.shutdown)
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself would keep trying for many minutes."""
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if not (parts.hostname and parts.port):
+            raise ValueError
+        socket.create_connection((parts.hostname, parts.port), timeout=30).close()
+    except ValueError:
+        raise UsageError(f"the address is {address!r}; give HOST:PORT, ray://HOST:PORT, auto or local") from None
+    except OSError as error:
+        raise ShardkitError(f"no Ray cluster answers at {address} ({error.strerror or error})") from None
+
+
+def offline_environment(home: str) -> dict[str, str]:
+    """Keeps a Ray head on loopback. Even with its usage reports off, it asks the clouds' metadata addresses where it
+    runs, unless its home folder has this file to tell it."""
+    Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    return {"HOME": home, "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+
+@contextmanager
+def _offline(home: str) -> Iterator[None]:
+    constants: Any = importlib.import_module("ray._private.ray_constants")  # it read the environment on import
+    changes, was_enabled = offline_environment(home), getattr(constants, "ENABLE_RAY_CLUSTER", True)
+    before = {key: os.environ[key] for key in changes if key in os.environ}
+    os.environ.update(changes)
+    constants.ENABLE_RAY_CLUSTER = False
+    try:
+        yield
+    finally:
+        constants.ENABLE_RAY_CLUSTER = was_enabled
+        for key in changes:
+            del os.environ[key]
+        os.environ.update(before)
+
+
+@cache
+def _pool_for(driver: _Driver) -> Pool:
+    """Kept from task to task, since a worker takes seconds to import its decoders."""
+    if changes := changed_values(dict(driver.libraries), libraries()):
+        raise ShardkitError(f"the node {socket.gethostname()} has other libraries than this one: {'; '.join(changes)}")
+    sys.path += [entry for entry in driver.path if entry not in sys.path]
+    with suppress(OSError):
+        os.chdir(driver.folder)
+    if driver.home:
+        os.environ["HOME"] = driver.home
+    return Pool(driver.workers)
+
+
+@lru_cache(1)
+def _unpack(packed: bytes) -> Any:
+    try:
+        return pickle.loads(packed)
+    except ImportError as error:
+        raise UsageError(f"the node {socket.gethostname()} cannot import the recipe ({error}); install it") from None
+
+
+def _run_flow(driver: _Driver, start: Start[T], packed: bytes, item: Any) -> tuple[T, float]:
+    pool, progress = _pool_for(driver), list[float]()
+    try:
+        (value,) = pool.run(start, _unpack(packed), [item], progress.append)
+    except BaseException:
+        pool.close()
+        raise
+    return value, sum(progress)

@@ -1,0 +1,70 @@
+"""Reads whole fields back from one shard, checking them, for drawing new views and for `verify`."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shardkit._format.fields import Array
+from shardkit._format.manifest import Manifest
+from shardkit._format.reading import Records, ShardReader
+from shardkit._format.schema import Column, Table
+from shardkit._format.shard import ShardInfo, parse_shard_info, split_ragged
+from shardkit.builders._engine.output import Output
+
+BATCH_BYTES = 16 << 20
+
+Listing = dict[str, Any]  # a shard's entry in the manifest
+
+
+def listings(manifest: Manifest) -> list[Listing]:
+    return [dict(zip(manifest.shards, values, strict=True)) for values in zip(*manifest.shards.values(), strict=True)]
+
+
+def without_shards(manifest: Manifest) -> Manifest:
+    """Small enough to send to every worker."""
+    return replace(manifest, shards={column: [] for column in manifest.shards})
+
+
+def read_info(output: Output, listing: Listing) -> ShardInfo:
+    folder = f"shards/{listing['name']}"
+    return parse_shard_info(output.read(f"{folder}/zarr.json"), f"{output.where}/{folder}", listing["digest"])
+
+
+class StoredShard:
+    def __init__(self, manifest: Manifest, listing: Listing, folder: Path) -> None:
+        self.schema, self.rows, self.folder = manifest.schema, int(listing["rows"]), folder
+        alone = replace(manifest, shards={column: [value] for column, value in listing.items()})
+        self.reader = ShardReader(alone, lambda _: str(folder))
+
+    def units(self, table: Table) -> range:
+        return range(self.rows * (self.schema.views if table.per == "view" else 1))
+
+    def records(self, table: Table, units: range) -> Records:
+        return self.reader.records(table.per, np.zeros(len(units), np.int64), np.arange(units.start, units.stop))
+
+    def padded(self, records: Records, column: Column) -> Iterator[tuple[Records, Array]]:
+        """A field's values in runs of bounded size, each padded to its longest."""
+        count, field = len(records.units), column.field
+        width = (max(1, int(records.numbers(column)[:, 2].max())),) if field.ragged else ()
+        if count > 1 and count * max(width, default=1) * field.item_bytes > BATCH_BYTES:
+            for half in (slice(count // 2), slice(count // 2, count)):
+                part = Records(records.table, records.shards[half], records.units[half], records.data[half])
+                yield from self.padded(part, column)
+        else:
+            out = np.empty((count, *width, *field.item_shape), field.dtype)
+            self.reader.copy(records, column, out)
+            yield records, out
+
+    def values(self, records: Records, column: Column) -> list[Array]:
+        """Read-only, and in the form in which a build hands them to `Recipe.views`."""
+        values: list[Array] = []
+        for part, out in self.padded(records, column):
+            if column.field.ragged:
+                lengths = part.numbers(column)[:, 2].astype(np.int64)
+                out = np.concatenate([value[:length] for value, length in zip(out, lengths.tolist(), strict=True)])
+            out.flags.writeable = False
+            values += split_ragged(out, lengths) if column.field.ragged else list(out)
+        return values

@@ -1,0 +1,67 @@
+"""The command line. Each command imports what it needs when it runs, so that help and completion are quick."""
+
+import io
+import sys
+from typing import Any
+
+import click
+from click.shell_completion import get_completion_class
+
+from shardkit._cli.build import build, finalize, views
+from shardkit._cli.demo import demo
+from shardkit._cli.info import info
+from shardkit._cli.recipes import recipes
+from shardkit._cli.shared import examples
+from shardkit._cli.verify import verify
+from shardkit._errors import InputError, ShardkitError, UsageError
+from shardkit._terminal import plain
+from shardkit._version import __version__
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except (ShardkitError, OSError) as error:
+            lines = [str(error)] if isinstance(error, InputError) else str(error).split("\n")
+            click.echo("Error: " + "\n  ".join(map(plain, lines)), err=True)
+            ctx.exit(2 if isinstance(error, UsageError) else 1)
+        except KeyboardInterrupt:
+            resumes = ctx.invoked_subcommand in ("build", "views", "finalize")
+            click.echo("Interrupted." + " Run the same command again to go on." * resumes, err=True)
+            ctx.exit(130)
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog=examples("shardkit demo", "shardkit build videos/ -o dataset"),
+)
+@click.version_option(__version__, prog_name="shardkit")
+def main() -> None:
+    """Build multimodal pretraining data once, and read it with one copy a step.
+
+    Exit status: 0 done, 1 bad data or a failed check, 2 wrong usage.
+    """
+
+
+@click.command(
+    epilog=examples(
+        "shardkit completion bash >> ~/.bashrc", "shardkit completion fish > ~/.config/fish/completions/shardkit.fish"
+    )
+)
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the script that completes commands in a shell."""
+    kind = get_completion_class(shell)
+    assert kind
+    click.echo(kind(main, {}, "shardkit", "_SHARDKIT_COMPLETE").source())
+
+
+for command in (build, finalize, views, verify, info, recipes, demo, completion):
+    main.add_command(command)

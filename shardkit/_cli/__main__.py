@@ -1,0 +1,3 @@
+from shardkit._cli import main
+
+main(prog_name="shardkit")

@@ -1,0 +1,58 @@
+"""shardkit recipes."""
+
+import dataclasses
+import json
+import textwrap
+import typing
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from shardkit._cli.shared import complete_recipe, examples, show
+from shardkit._terminal import columns
+
+if TYPE_CHECKING:
+    from shardkit.builders._engine.recipes import RecipeType
+
+
+@click.command(epilog=examples("shardkit recipes", "shardkit recipes reserve"))
+@click.argument("name", required=False, shell_complete=complete_recipe)
+def recipes(name: str | None) -> None:
+    """List the recipes, or one recipe's settings.
+
+    NAME may also be my_module:MyRecipe.
+    """
+    from shardkit.builders._engine.recipes import find_recipe
+    from shardkit.builders._recipes import NAMES
+
+    if name is None:
+        show(columns((known, _purpose(find_recipe(known))) for known in NAMES))
+    else:
+        show(_lines(name, find_recipe(name)))
+
+
+def _purpose(recipe: "RecipeType") -> str:
+    return " ".join((recipe.__doc__ or "").strip().partition("\n\n")[0].split())
+
+
+def _lines(name: str, recipe: "RecipeType") -> Iterator[str]:
+    from shardkit.builders._settings import describe_type
+
+    yield f"{name}: {_purpose(recipe)}"
+    accepts = recipe.accepts
+    for title, suffixes in (("Reads", accepts.media | accepts.corpora), ("Beside them", accepts.sidecars)):
+        yield from textwrap.wrap(f"{title}: {' '.join(sorted(suffixes))}" * bool(suffixes), 100, subsequent_indent="  ")
+    hints, fields = typing.get_type_hints(recipe.settings_type), dataclasses.fields(recipe.settings_type)
+    yield ""
+    yield (
+        "Settings, for --set or --config; * marks those that `shardkit views` can change:" if fields else "No settings."
+    )
+    for field in fields:
+        default = "unset" if field.default is None else json.dumps(field.default, ensure_ascii=False, default=str)
+        limits = [(word, field.metadata.get(key)) for word, key in (("at least", "low"), ("at most", "high"))]
+        kind = ", ".join([describe_type(hints[field.name]), *(f"{word} {n}" for word, n in limits if n is not None)])
+        yield f"{'*' if field.metadata.get('view') else ' '} {field.name} = {default}  ({kind})"
+        yield from textwrap.wrap(
+            field.metadata.get("meaning", ""), 100, initial_indent=" " * 6, subsequent_indent=" " * 6
+        )

@@ -1,0 +1,53 @@
+"""Options and output that several commands have."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+import click
+
+from shardkit._terminal import columns, plain
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+PLACE = click.Path(readable=False)  # or a URL; the type only makes shells complete paths
+
+
+def examples(*commands: str) -> str:
+    return f"\b\nExample{'s' * (len(commands) > 1)}:\n" + "\n".join(f"  {command}" for command in commands)
+
+
+def complete_recipe(_: click.Context, __: click.Parameter, start: str) -> list[str]:
+    from shardkit.builders._recipes import NAMES
+
+    return [name for name in NAMES if name.startswith(start)]
+
+
+def recipe_option(meaning: str) -> Callable[[F], F]:
+    return click.option("--recipe", metavar="NAME", shell_complete=complete_recipe, help=meaning)
+
+
+def executor_options(command: F) -> F:
+    for option in (
+        click.option("--address", metavar="A", help="The Ray cluster. [default: the running one, else a private one]"),
+        click.option("--executor", type=click.Choice(["local", "ray"]), default="local", help="Where the work runs."),
+        click.option(
+            "--workers", type=int, metavar="N", help="Processes; on Ray, for each task. [default: one a core]"
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+def show(lines: Iterable[str]) -> None:
+    for line in lines:
+        click.echo(plain(line))
+
+
+def tally_lines(dropped: Mapping[str, int], counts: Mapping[str, int], notes: Iterable[str]) -> list[str]:
+    lines = []
+    for title, numbers in (("Dropped:", dropped), ("Counted:", counts)):
+        if numbers:
+            width = len(f"{max(numbers.values()):,}")
+            ordered = sorted(numbers.items(), key=lambda pair: -pair[1])
+            lines += title, *columns(((f"{count:>{width},}", what) for what, count in ordered), "  ")
+    return lines + [f"Note: {note}" for note in notes]

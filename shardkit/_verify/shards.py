@@ -1,0 +1,211 @@
+"""Checks one shard: its files, the checksum of each unit, what zarr-python reads, and the recipe's invariants."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_128
+
+from shardkit._errors import InputError, MissingExtraError, ShardkitError, require
+from shardkit._format.array_file import ArrayFile
+from shardkit._format.manifest import Manifest
+from shardkit._format.reading import DamageError
+from shardkit._format.schema import ArraySpec, Column, Schema, Table
+from shardkit._format.shard import ShardInfo
+from shardkit._format.zarr_array import as_bytes
+from shardkit._storage import DeniedError, UnreachableError
+from shardkit._verify.report import Problem
+from shardkit.builders._engine.faults import describe
+from shardkit.builders._engine.flows import Advance, Call, Flow
+from shardkit.builders._engine.output import Output
+from shardkit.builders._engine.recipes import Blueprint
+from shardkit.builders._engine.stored import BATCH_BYTES, Listing, StoredShard, read_info
+from shardkit.builders._recipe import Recipe
+from shardkit.readers._gather import Buffers, example_bytes, gather, layout_of, padded_widths
+
+_MOST_UNITS = 256  # of one field; damage beyond that counts as the whole shard's
+
+
+@dataclass
+class Context:
+    output: Output
+    manifest: Manifest
+    blueprint: Blueprint | None
+    quick: bool
+    with_zarr: bool
+
+
+def check_flow(_: Context, listing: Listing, advance: Advance) -> Flow[tuple[str, list[Problem]]]:
+    (found,) = yield [Call(_check_shard, listing, input=listing["name"])]
+    advance(listing["bytes"])
+    if isinstance(found, InputError):
+        found = [Problem(f"reading it {found.reason} ({found.detail})", rows=range(listing["rows"]))]
+    return listing["name"], found
+
+
+def _check_shard(context: Context, listing: Listing) -> list[Problem]:
+    """Each kind of check needs those before it to have passed."""
+    output, everything = context.output, range(listing["rows"])
+    try:
+        info = read_info(output, listing)
+    except (UnreachableError, DeniedError):
+        raise
+    except ShardkitError:
+        state = (
+            "missing" if output.size(f"shards/{listing['name']}/zarr.json") is None else "damaged or another shard's"
+        )
+        return [Problem(f"its zarr.json is {state}", rows=everything)]
+    owners = _owners(context.manifest.schema)
+    if info.files.keys() != owners.keys() or any(getattr(info, key) != value for key, value in listing.items()):
+        return [Problem("it is not as the manifest lists it", rows=everything)]
+    faults = dict(_wrong_sizes(output, info))
+    problems = [Problem(fault, field=owners[name], rows=everything) for name, fault in faults.items()]
+    if context.quick:
+        return problems
+    with output.local_shard(info.name, info.files) as folder:
+        shard = StoredShard(context.manifest, listing, folder)
+        problems += _wrong_units(shard, set(faults))
+        named = {problem.field for problem in problems}
+        problems += (
+            Problem(f"{name} is damaged: its digest is wrong", field=owners[name])
+            for name, (_, digest) in info.files.items()
+            if name not in faults and _digest(folder / name) != digest and owners[name] not in named
+        )
+        if context.with_zarr and not problems:
+            problems += _zarr_disagreements(shard, owners)
+        if context.blueprint and not problems:
+            problems += _broken_invariants(shard, context.manifest, context.blueprint)
+    return problems
+
+
+def _owners(schema: Schema) -> dict[str, str]:
+    """For each file of a shard, the fields that it holds."""
+    specs = {table.records: ", ".join(table.columns) for table in schema.tables.values()}
+    for table in schema.tables.values():
+        specs |= {spec: name for name, column in table.columns.items() for spec in (column.array, column.sums) if spec}
+    return {file: fields for spec, fields in specs.items() for file in (spec.file, f"{spec.name}/zarr.json")}
+
+
+def _wrong_sizes(output: Output, info: ShardInfo) -> Iterator[tuple[str, str]]:
+    for name, (size, _) in info.files.items():
+        found = output.size(f"shards/{info.name}/{name}")
+        if found != size:
+            yield (
+                name,
+                f"{name} is missing" if found is None else f"{name} has {found:,} bytes, and should have {size:,}",
+            )
+
+
+def _digest(path: Path) -> str | None:
+    digest = xxh3_128()
+    try:
+        with path.open("rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+    except OSError:
+        return None
+    return digest.hexdigest()
+
+
+def _wrong_units(shard: StoredShard, unusable: set[str]) -> Iterator[Problem]:
+    for table in shard.schema.tables.values():
+        if table.records.file in unusable:
+            continue
+        bad_records = list(islice(_damaged(shard, table, partial(shard.records, table)), _MOST_UNITS))
+        yield from _as_problems(shard, ", ".join(table.columns), bad_records)
+        for name, column in table.columns.items() if len(bad_records) < _MOST_UNITS else ():
+            if column.array and not any(spec and spec.file in unusable for spec in (column.array, column.sums)):
+                errors = _damaged(shard, table, partial(_read_column, shard, table, column))
+                rows = {error.row for error in bad_records}
+                yield from _as_problems(
+                    shard, name, list(islice((e for e in errors if e.row not in rows), _MOST_UNITS))
+                )
+
+
+def _as_problems(shard: StoredShard, field: str, errors: list[DamageError]) -> Iterator[Problem]:
+    if len(errors) >= _MOST_UNITS:
+        yield Problem(errors[0].cause, field=field, rows=range(errors[0].row, shard.rows))
+    elif errors:
+        yield Problem(errors[0].cause, field=field, rows=sorted({error.row for error in errors}))
+
+
+def _damaged(shard: StoredShard, table: Table, read: Callable[[range], object]) -> Iterator[DamageError]:
+    """The error of each unit that cannot be read, in order, found by halving."""
+    units, step = shard.units(table), max(1, BATCH_BYTES // max(table.records.item_bytes, 256))
+    waiting = [units[start : start + step] for start in reversed(units[::step])]
+    while waiting:
+        run = waiting.pop()
+        try:
+            read(run)
+        except DamageError as error:
+            if len(run) == 1:
+                yield error
+            else:
+                waiting += run[len(run) // 2 :], run[: len(run) // 2]
+
+
+def _read_column(shard: StoredShard, table: Table, column: Column, units: range) -> None:
+    for records, out in shard.padded(shard.records(table, units), column):
+        if column.sums:  # a window over the whole value checks each of its blocks
+            shard.reader.copy_windows(records, column, np.zeros(len(out), np.int64), out)
+
+
+def _zarr_disagreements(shard: StoredShard, owners: dict[str, str]) -> Iterator[Problem]:
+    zarr = require("zarr", "build")
+    for table in shard.schema.tables.values():
+        for spec in table.arrays:
+            try:
+                array = zarr.open_array(shard.folder / spec.name, mode="r")
+                fault = _disagreement(array, spec, shard.folder, _least_items(shard, table, spec))
+            except Exception as error:
+                fault = f"cannot read it: {describe(error)}"
+            if fault:
+                yield Problem(f"in {spec.name}, zarr-python {fault}", field=owners[spec.file])
+
+
+def _least_items(shard: StoredShard, table: Table, spec: ArraySpec) -> int:
+    """How many items of an array the reader uses."""
+    units = shard.units(table)
+    for column in table.columns.values():
+        if column.field.ragged and spec in (column.array, column.sums):
+            last = shard.records(table, units[-1:]).numbers(column)[0]
+            return int(last[1] + last[2] if spec == column.array else last[3])
+    return len(units)
+
+
+def _disagreement(array: Any, spec: ArraySpec, folder: Path, least_items: int) -> str | None:
+    dtype = np.dtype("uint16") if spec.dtype.name == "bfloat16" else spec.dtype
+    if array.shape[1:] != spec.item_shape or array.shape[0] < least_items or array.dtype != dtype:
+        return f"sees {array.dtype} {array.shape}, not {dtype} {(least_items, *spec.item_shape)}"
+    ours = ArrayFile(str(folder / spec.file), spec, {})
+    step = array.chunks[0] * max(1, BATCH_BYTES // (array.chunks[0] * spec.item_bytes))
+    for start in range(0, array.shape[0], step):
+        theirs = as_bytes(array[start : start + step])
+        if not np.array_equal(theirs, np.asarray(ours.span(start * spec.item_bytes, len(theirs)))):
+            return f"reads other values than shardkit, from item {start} on"
+    return None
+
+
+def _broken_invariants(shard: StoredShard, manifest: Manifest, blueprint: Blueprint) -> Iterator[Problem]:
+    if type(blueprint.recipe).check is Recipe.check:
+        return
+    layout, views = layout_of(shard.schema, padded_widths([manifest])), shard.schema.views
+    step, buffers = min(max(1, BATCH_BYTES // example_bytes(layout)), 4096), Buffers(spares=2)
+    found: dict[tuple[str, str], set[int]] = {}
+    for start in range(0, shard.rows * views, step):
+        rows, view = np.divmod(np.arange(start, min(start + step, shard.rows * views)), views)
+        batch = buffers.batch(layout, len(rows))
+        try:
+            gather(shard.reader, np.zeros_like(rows), rows, view, batch)
+            for field, fault, wrong in blueprint.recipe.check(batch):
+                found.setdefault((field, fault), set()).update(rows[np.asarray(wrong, bool)].tolist())
+        except MissingExtraError:
+            raise
+        except Exception as error:
+            yield Problem(f"the recipe's check failed: {describe(error)}", rows=range(rows[0], rows[-1] + 1))
+            break
+    yield from (Problem(fault, field=field, rows=sorted(rows)) for (field, fault), rows in found.items() if rows)
