@@ -11,6 +11,7 @@ from shardkit._errors import InputError, UsageError
 from shardkit.builders._sources.code_pages import plausible_code_pages
 
 MAX_NESTING = 100
+MAX_CONTAINERS = 2_000_000  # an empty JSON object takes 25 times as much memory as text
 _SNIFF_BYTES = 1 << 16
 # UTF-32 comes first, because its little-endian mark begins with UTF-16's.
 _MARKS = (
@@ -21,7 +22,8 @@ _MARKS = (
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
 _NON_ASCII = re.compile(rb"[\x80-\xff]")
-_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_LONE_SURROGATE = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE)
 
 
 def check_encoding(encoding: str) -> str:
@@ -100,17 +102,16 @@ def _legacy(data: bytes, name: str, bad_offset: int) -> str:
 
 def parse_json(text: str, name: str) -> Any:
     """JSON data, nested at most MAX_NESTING deep. Half a surrogate pair, which UTF-8 cannot hold, becomes "?"."""
-    if text.count("[") + text.count("{") > MAX_NESTING and _nesting(text) > MAX_NESTING:
-        raise InputError(name, "nested too deeply", f"the limit is {MAX_NESTING} levels")
+    if text.count("[") + text.count("{") > MAX_NESTING:
+        _check_brackets(text, name)
+    if _SURROGATE.search(text):
+        text = _LONE_SURROGATE.sub(lambda match: match[1] or "?", text)
     try:
-        data = json.loads(text, strict=False)
+        return json.loads(text, strict=False)
     except json.JSONDecodeError as error:
         raise InputError(name, "not valid JSON", f"line {error.lineno}, column {error.colno}: {error.msg}") from None
     except ValueError:
         raise InputError(name, "not valid JSON", "it holds a number of thousands of digits") from None
-    if _ESCAPED_SURROGATE.search(text):
-        return json.loads(json.dumps(data, ensure_ascii=False).encode(errors="replace"))
-    return data
 
 
 _STEPS = np.zeros(256, np.int8)
@@ -118,9 +119,12 @@ _STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
-def _nesting(text: str) -> int:
-    """The depth of brackets outside strings. Python's own limit depends on its version and on the caller's stack."""
+def _check_brackets(text: str, name: str) -> None:
+    """Count those outside strings. Python's own limit of depth depends on its version and on the caller's stack."""
     unescaped = text.encode(errors="replace").replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE), np.uint8)
-    outside = ~np.logical_xor.accumulate(marks == ord('"'))
-    return int(np.cumsum(_STEPS[marks] * outside, dtype=np.int32).max(initial=0))
+    steps = _STEPS[marks] * ~np.logical_xor.accumulate(marks == ord('"'))
+    if np.cumsum(steps, dtype=np.int32).max(initial=0) > MAX_NESTING:
+        raise InputError(name, "nested too deeply", f"the limit is {MAX_NESTING} levels")
+    if np.count_nonzero(steps > 0) > MAX_CONTAINERS:
+        raise InputError(name, "too large", f"the limit is {MAX_CONTAINERS:,} JSON objects and lists")

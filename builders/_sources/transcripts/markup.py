@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Iterator
 
-from shardkit.builders._sources.transcripts.model import CLOCK, Cue, Span, limited, seconds
+from shardkit.builders._sources.transcripts.model import CLOCK, Cue, Span, bounded, limited, seconds
 
 # Every repeat is bounded or stops at its own opening bracket, so no input makes these quadratic.
 _TIMESTAMP = re.compile(rf"<({CLOCK})>")
@@ -18,7 +18,7 @@ _DRAWING = re.compile(r"\\p(\d)")
 
 
 def unescape(text: str) -> str:
-    return _ENTITY.sub(lambda match: html.unescape("&" + match[1]), text) if "&" in text else text
+    return _ENTITY.sub(lambda match: html.unescape("&" + match[1]), bounded(text)) if "&" in text else text
 
 
 def without_markup(text: str) -> str:
@@ -30,7 +30,7 @@ def without_markup(text: str) -> str:
 def tagged_cue(start_s: float | None, end_s: float | None, text: str) -> Cue:
     """A cue of WebVTT or SRT. A timestamp inside it starts the text that follows."""
     spans, at, time_s = [], 0, start_s
-    for match in limited(_TIMESTAMP.finditer(text)):
+    for match in limited(_TIMESTAMP.finditer(bounded(text))):
         spans.append(Span(without_markup(text[at : match.start()]), time_s))
         at, time_s = match.end(), seconds(match[1])
     return Cue.of(start_s, end_s, [*spans, Span(without_markup(text[at:]), time_s if spans else None)])
@@ -38,7 +38,7 @@ def tagged_cue(start_s: float | None, end_s: float | None, text: str) -> Cue:
 
 def ass_cue(start_s: float, end_s: float | None, text: str) -> Cue:
     """A cue of ASS, where braces hold styles, comments, karaoke durations and the switch to vector drawing."""
-    return Cue.of(start_s, end_s, _ass_spans(start_s, text))
+    return Cue.of(start_s, end_s, _ass_spans(start_s, bounded(text)))
 
 
 def _ass_spans(start_s: float, text: str) -> Iterator[Span]:

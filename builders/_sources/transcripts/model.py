@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 T = TypeVar("T")
 
 MAX_BYTES = 32_000_000
-MAX_WORDS = 500_000  # about 50 hours of speech
+MAX_WORDS = 300_000  # about 30 hours of speech
 MAX_CHARACTERS = 10 * MAX_WORDS
 MAX_TIME_S = 1e7
 
@@ -80,8 +80,7 @@ class Cue:
     def of(cls, start_s: float | None, end_s: float | None, spans: Iterable[Span]) -> "Cue":
         texts, marks, at = [], [], 0
         for span in limited(spans):
-            text = _INVISIBLE.sub("", span.text)
-            texts.append(text if len(text) > MAX_CHARACTERS else _composed(text))
+            texts.append(_composed(_INVISIBLE.sub("", bounded(span.text))))
             if span.start_s is not None:
                 marks.append(Mark(at, at + len(texts[-1]), span.start_s, span.end_s))
             at += len(texts[-1])
@@ -122,6 +121,12 @@ def limited(items: Iterable[T], limit: int = MAX_WORDS) -> Iterator[T]:
         if count == limit:
             raise too_long()
         yield item
+
+
+def bounded(text: str) -> str:
+    if len(text) > MAX_CHARACTERS:
+        raise too_long()
+    return text
 
 
 def line_number(text: str, offset: int) -> int:

@@ -5,22 +5,21 @@ from collections import defaultdict
 
 from shardkit.builders._sources.transcripts.model import Cue
 
-_COLON = r"(?: ?[:：])?"
 _ALWAYS = re.compile(
-    rf"(?:\[[^\[\]]{{0,300}}\]|【[^【】]{{0,300}}】|［[^［］]{{0,300}}］){_COLON}"
+    r"(?:\[[^\[\]]{0,300}\]|【[^【】]{0,300}】|［[^［］]{0,300}］)(?: ?[:：])?"
     r"|\{[^{}\n]{0,40}\}|</?[A-Za-z|][^<>\s]{0,40}>|[♩♪♫♬🎵🎶]+|>>+|^ {0,8}\*[^*\n]{1,80}\* {0,8}$",
     re.MULTILINE,
 )
-_ROUND = re.compile(rf"(?:(?<!\w)\(|（)([^()（）]{{0,300}})[)）]{_COLON}")
+_ROUND = re.compile(r"(?:(?<![A-Za-z0-9])\(|（)([^()（）]{0,300})[)）]( ?[:：])?")
 _TURN = re.compile(r"^[^\S\n]{0,40}[-‐–—]{1,2}(?!\d)", re.MULTILINE)
-_LABEL = re.compile(r"^[^\S\n]{0,80}+([^\W\d][\w.'’#\- ]{0,40}+)(?::(?!\S)|：)([^\n]{0,40})", re.MULTILINE)
+_LABEL = re.compile(r"^[^\S\n]{0,80}+([^\W\d][\w.'’#\- ]{0,60}+)(?::(?!\S)|：)([^\n]{0,40})", re.MULTILINE)
 _NUMBERED = re.compile(r"speaker[ _]?\w{1,3}", re.IGNORECASE)
 
 
-def blank_notes(cues: list[Cue], captions: bool) -> None:
-    """Overwrite all but speech with spaces. In text that is not captions, round brackets are usually spoken."""
+def blank_notes(cues: list[Cue], captions: bool, timed: bool) -> None:
+    """Overwrite all but speech with spaces."""
     for cue in cues:
-        text = _ROUND.sub(lambda match: _blank(match) if _is_note(match, captions) else match[0], cue.text)
+        text = _ROUND.sub(lambda match: _without_round_note(match, timed), cue.text)
         text = _ALWAYS.sub(_blank, text)
         cue.text = _TURN.sub(_blank, text) if captions else text
     speakers = _speakers(cues, captions)
@@ -37,13 +36,16 @@ def _blank(match: re.Match[str]) -> str:
     return " " * len(match[0])
 
 
-def _is_note(match: re.Match[str], captions: bool) -> bool:
+def _without_round_note(match: re.Match[str], timed: bool) -> str:
+    """Plain text is often a script that was read aloud, with all that it has in round brackets."""
     text, start, end = match.string, match.start(), match.end()
     opens_line = not text[max(0, start - 8) : start].rpartition("\n")[2].strip(" ->")
     closes_line = not text[end : end + 8].partition("\n")[0].strip()
-    if captions:
-        return opens_line or len(match[1].split()) <= 3
-    return opens_line and (closes_line or match[0][-1] in ":：" or match[1].startswith("speaker "))
+    if opens_line and (timed or closes_line or match[2]):
+        return _blank(match)
+    if timed and len(match[1].split()) <= 3:
+        return (match[2] or "").rjust(len(match[0]))  # the colon may end a speaker's name
+    return match[0]
 
 
 def _speakers(cues: list[Cue], captions: bool) -> set[str]:

@@ -48,7 +48,7 @@ def make_transcript(name: str, parse: Callable[[], Parsed]) -> Transcript:
         if parsed.captions:
             cues = _distinct(cues)
             unroll(cues)
-        blank_notes(cues, parsed.captions)
+        blank_notes(cues, parsed.captions, timed)
         text = one_line(cue.text for cue in cues if is_spoken(cue.text.strip()))
         words = (
             time_words(cues) if timed else [Word(text[a:b], 0.0, 0.0, True) for a, b in limited(word_offsets(text, []))]

@@ -27,7 +27,7 @@ def unroll(cues: list[Cue]) -> None:
     throughout or not at all.
     """
     carries = [_carry(before, cue) for before, cue in pairwise(cues)]
-    lines = sum(carry.whole_lines for carry in carries if carry.characters)
+    lines = sum(_scrolls(before, cue, carry) for (before, cue), carry in zip(pairwise(cues), carries, strict=True))
     parts = sum(not carry.whole_lines for carry in carries if carry.characters)
     grows = parts >= 3 and 2 * parts >= len(carries)
     if grows or 3 * lines >= len(carries):
@@ -36,11 +36,16 @@ def unroll(cues: list[Cue]) -> None:
                 cue.text = " " * carry.characters + cue.text[carry.characters :]
 
 
+def _scrolls(before: Cue, cue: Cue, carry: _Carry) -> bool:
+    """Whether this pair speaks for a rolling file. A chorus repeats lines too, but brings nothing new below them."""
+    return carry.whole_lines and (is_flash(cue) or (cue.text != before.text and not _ends(cue, carry.characters)))
+
+
 def _carry(before: Cue, cue: Cue) -> _Carry:
     shown = [line for line in map(str.strip, before.text.split("\n")) if line][-_MAX_ROWS:]
     for top in range(len(shown)):
         at = _end_of(shown[top:], cue.text)
-        if not at or (len(cue.marks) > 1 and at > cue.marks[1].first) or (len(cue.marks) > 1 and _ends(cue, at)):
+        if not at or (len(cue.marks) > 1 and at > cue.marks[1].first):
             continue  # words with times of their own are new
         if _ends(cue, at) and top == 0 and not is_flash(cue):
             continue  # nothing scrolled, so it is said again

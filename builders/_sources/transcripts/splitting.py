@@ -17,6 +17,7 @@ _TOKEN = re.compile(r"\S+")
 _SPOKEN = re.compile(r"[^\W_]|^[&%+=$€£]$")
 _CJK_EDGE = f"[{_CJK}、。，！？：；「」『』]"
 _CJK_BREAK = re.compile(rf"(?<={_CJK_EDGE})[^\S\n]*+\n\s*+(?={_CJK_EDGE})")
+_JOINED = re.compile(f"(?:{_CJK_EDGE}|{_UNSPACED.pattern}){{2}}")
 _LONGEST_TIMED_WORD = 8
 
 
@@ -50,7 +51,7 @@ def spaced(words: Iterable[Span]) -> Iterator[Span]:
     last = ""
     for word in words:
         if text := word.text.strip():
-            joined = not last or (_UNSPACED.match(last) and _UNSPACED.match(text))
+            joined = not last or (not last.isascii() and _JOINED.fullmatch(last + text[0]))
             yield Span(text if joined else " " + text, word.start_s, word.end_s)
             last = text[-1]
 

@@ -2,8 +2,9 @@
 
 import re
 
-from shardkit.builders._sources.decoding import parse_json
+from shardkit.builders._sources.decoding import MAX_CONTAINERS, parse_json
 from shardkit.builders._sources.transcripts.formats import ass, ctm, recognisers, subtitles, textgrid, youtube
+from shardkit.builders._sources.transcripts.markup import unescape
 from shardkit.builders._sources.transcripts.model import NO_WORDS, NOT_A_TRANSCRIPT, Cue, Parsed, Span, Unreadable
 
 _HEAD_CHARACTERS = 20_000
@@ -40,13 +41,13 @@ def parse(text: str, name: str, language: str | None, recording: str) -> Parsed:
 
 
 def plain(text: str) -> Parsed:
-    return Parsed("text", [Cue.of(None, None, [Span(text)])])
+    return Parsed("text", [Cue.of(None, None, [Span(unescape(text))])])
 
 
 def _parse_json(text: str, name: str, language: str | None) -> Parsed:
     if text.lstrip().startswith("{") and _NEXT_DOCUMENT.search(text):
         # Vosk prints one document after another. The pattern cannot occur inside one, which would need a comma.
-        text = "[" + _NEXT_DOCUMENT.sub(lambda match: "}," + match[0][1:], text) + "]"
+        text = "[" + _NEXT_DOCUMENT.sub("},\n{", text, count=MAX_CONTAINERS) + "]"
     data = parse_json(text, name)
     if isinstance(data, dict) and "events" in data:
         return youtube.parse_json3(data)

@@ -13,6 +13,7 @@ from shardkit.builders._sources.transcripts.model import (
     Cue,
     Parsed,
     Span,
+    bounded,
     damaged,
     limited,
     line_number,
@@ -63,7 +64,7 @@ def _raw_cues(text: str, timings: list[re.Match[str]], header: str, vtt: bool) -
     number = header.rstrip().rpartition("\n")[2].strip()
     for index, timing in enumerate(timings):
         stop = timings[index + 1].start() if index + 1 < len(timings) else None
-        body = text[timing.end() : stop]
+        body = bounded(text[timing.end() : stop])
         if vtt:
             body = _BLOCK.sub(_blank_lines, body)
         _check_times(text, timing.end(), body)

@@ -54,7 +54,7 @@ def parse_srv3(text: str) -> Parsed:
     parser.StartElementHandler = reader.start
     parser.EndElementHandler = reader.end
     parser.CharacterDataHandler = reader.characters
-    if text.count("=") > 8 * MAX_WORDS:  # one element's attributes are all in memory before a handler sees them
+    if text.count("=") > 5 * MAX_WORDS:  # one element's attributes are all in memory before a handler sees them
         raise too_long()
     try:
         parser.Parse(text, True)

@@ -1,0 +1,100 @@
+"""--align and --transcribe with real models on real speech."""
+
+import wave
+
+import numpy as np
+import pytest
+
+from shardkit._errors import InputError, UsageError
+from shardkit.builders._features.speech import RATE, alignment
+from shardkit.builders._recipe import Job
+from shardkit.builders._sources.media import read_audio
+from shardkit.builders._sources.transcripts import TranscriptSettings, read_transcript, timed_words
+from tests.support.media import as_file
+from tests.support.transcripts import assert_in_order, input_of, srt
+
+ALIGN, TRANSCRIBE = "facebook/wav2vec2-base-960h", "openai/whisper-tiny"
+
+
+@pytest.fixture
+def clip(shared):
+    """5.1 s: "produced the block books which were the immediate predecessors of the true printed book"."""
+    path = shared / "corpus/speech/ljspeech/LJ001-0004.wav"
+    return as_file(path), read_transcript(as_file(path.with_suffix(".TextGrid"))).words
+
+
+def median_error_s(words, reference, shift_s=0.0):
+    pairs = zip(words, reference, strict=True)
+    return np.median([np.abs([a.start_s - b.start_s - shift_s, a.end_s - b.end_s - shift_s]) for a, b in pairs])
+
+
+def wav(path, samples):
+    with wave.open(str(path), "wb") as out:
+        out.setparams((1, 2, RATE, 0, "NONE", ""))
+        out.writeframes((samples * 32767).astype("<i2").tobytes())
+    return as_file(path)
+
+
+def test_a_plain_transcript_is_timed_across_the_seams_of_windows(clip, monkeypatch):
+    monkeypatch.setattr(alignment, "_WINDOW_FRAMES", 100)
+    audio, reference = clip
+    job = Job("a")
+    text = "Produced the block books, which were the 1st predecessors of the true printed book."
+    words = timed_words(input_of(audio, {"a.txt": text}), TranscriptSettings(align=ALIGN), job, 5.14)
+    assert_in_order(words, 5.14)
+    assert [word.text for word in words] == text.split()
+    assert median_error_s(words, reference) < 0.06 and median_error_s(words[-4:], reference[-4:]) < 0.06
+    assert [word.text for word in words if word.estimated] == ["1st"]
+    assert job.counts == {"words timed by alignment": 13, "words with estimated times": 1}
+
+
+def test_cue_times_are_sharpened(clip):
+    audio, reference = clip
+    texts = [word.text for word in reference]
+    item = input_of(
+        audio, {"a.srt": srt((0.5, 3, " ".join(texts[:4])), (3, 6, " ".join(texts[4:])), (60, 62, "the end"))}
+    )
+    job = Job("a")
+    assert median_error_s(timed_words(item, TranscriptSettings(align=ALIGN), job, 5.14), reference) < 0.06
+    assert job.dropped == {"words past the end of the media": 2}
+
+
+def test_the_wrong_text_is_not_aligned(shared):
+    audio, text = as_file(shared / "corpus/speech/mary.wav"), "has never been surpassed"
+    settings, job = TranscriptSettings(align=ALIGN), Job("a")
+    with pytest.raises(InputError, match="does not match the audio"):
+        timed_words(input_of(audio, {}, text=text), settings, job, 1.87)
+    words = timed_words(input_of(audio, {"a.srt": srt((0, 1, text))}), settings, job, 1.87)
+    assert (words[-1].end_s, job.counts["transcripts that could not be aligned"]) == (1, 1)
+
+
+def test_speech_after_a_long_silence_is_transcribed(clip, tmp_path):
+    audio, reference = clip
+    late = wav(tmp_path / "a.wav", np.concatenate([np.zeros(48 * RATE), read_audio(audio, RATE)[0]]))
+    job = Job("a")
+    words = timed_words(input_of(late, {}), TranscriptSettings(transcribe=TRANSCRIBE, language="en-US"), job, 53.2)
+    assert [word.text.strip(".,").lower() for word in words[-10:]] == [word.text for word in reference[-10:]]
+    assert median_error_s(words[-10:], reference[-10:], shift_s=48) < 0.15
+    assert job.counts["words transcribed by a model"] == len(words) < 16
+
+
+def test_noise_is_not_transcribed(shared, tmp_path):
+    noise = wav(tmp_path / "a.wav", np.random.default_rng(0).normal(0, 0.02, 8 * RATE))
+    with pytest.raises(InputError, match="no words"):
+        timed_words(input_of(noise, {}), TranscriptSettings(transcribe=TRANSCRIBE, language="en"), Job("a"), 8)
+
+
+def test_a_model_of_the_wrong_kind_stops_the_build(clip):
+    for sidecars, settings in [
+        ({"a.txt": "words"}, {"align": TRANSCRIBE}),
+        ({}, {"transcribe": ALIGN}),
+        ({}, {"transcribe": TRANSCRIBE, "language": "zu"}),
+    ]:
+        with pytest.raises(UsageError, match=f"--{next(iter(settings))}"):
+            timed_words(input_of(clip[0], sidecars), TranscriptSettings(**settings), Job("a"), 5)
+
+
+def test_a_folder_without_a_model_stops_the_build(tmp_path):
+    item = input_of(wav(tmp_path / "a.wav", np.zeros(RATE)), {}, text="words")
+    with pytest.raises(UsageError, match="cannot be loaded"):
+        timed_words(item, TranscriptSettings(align=str(tmp_path)), Job("a"), 1)
