@@ -21,7 +21,7 @@ class Ops:
     def __init__(self, like: Tensor) -> None:
         torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
         self.is_torch = torch is not None and isinstance(like, torch.Tensor)
-        self.is_jax = jax is not None and isinstance(like, jax.Array)
+        self.is_jax = not self.is_torch and jax is not None and isinstance(like, jax.Array)
         self.xp: Any = torch if self.is_torch else sys.modules["jax.numpy"] if self.is_jax else np
         self._place = {"device": like.device} if self.is_torch else {}
 

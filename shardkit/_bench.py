@@ -2,18 +2,18 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardkit._errors import UsageError
 from shardkit._format.array_file import ArrayFile, gather_bytes
 from shardkit._format.fields import Array
 from shardkit._format.reading import Records
 from shardkit._format.schema import OWN_ARRAY_BYTES, ArraySpec
 from shardkit.readers._dataset import Dataset
+from shardkit.readers._gather import example_bytes
 from shardkit.readers._loader import Loader
 
 _BUFFERS = 4  # as many as a loader keeps
@@ -26,6 +26,21 @@ class Measured:
     first_wait_s: float
     median_wait_s: float
     p99_wait_s: float
+
+
+def report(
+    dataset: Dataset, batch_size: int | None, steps: int, step_ms: float, threads: int, windowed: bool
+) -> dict[str, Any]:
+    size = example_bytes(dataset._layout)
+    batch_size = batch_size or (16 if size >= 65536 else 256)
+    order = {"batch_size": batch_size, "shuffle": "windowed" if windowed else True}
+    passes = {
+        name: asdict(measure_loader(dataset, steps, step_ms / 1e3, check=check, threads=threads, **order))
+        for name, check in {"first pass": True, "again": True, "again, no checksums": False}.items()
+    }
+    copies = "://" not in dataset._source.where and dataset._manifest.schema.compressor in ("auto", "none")
+    floor = measure_floor(dataset, steps, **order) if copies else None
+    return {"steps": steps, "batch_size": batch_size, "example_bytes": size, "passes": passes, "floor_cpu_s": floor}
 
 
 def measure_loader(dataset: Dataset, steps: int, step_s: float = 0.0, **options: Any) -> Measured:
@@ -54,9 +69,8 @@ class _Copies(NamedTuple):
 
 def measure_floor(dataset: Dataset, steps: int, **options: Any) -> float:
     """CPU seconds an example to map the files and copy out what that loader would read, and nothing else: the order
-    and the offsets are worked out beforehand, and there are no checksums, threads or padding."""
-    if dataset._manifest.schema.compressor in ("lz4", "zstd"):
-        raise UsageError("a compressed dataset has no floor, since its bytes cannot simply be copied")
+    and the offsets are worked out beforehand, and there are no checksums, threads or padding. Only for
+    local, raw datasets."""
     loader = Loader(dataset, **options)
     picks = [loader.rows_at(step) for step in range(steps)]
     plan = [list(_copies(dataset, pick["row"], pick["view"])) for pick in picks]
