@@ -30,12 +30,16 @@ def block_bytes(patch: int) -> int:
     return patch * patch * 15 // 16
 
 
+def _grid(height: int, width: int, patch: int) -> tuple[int, int]:
+    if height % patch or width % patch:
+        raise UsageError(f"a picture of {height}x{width} cannot be cut into patches of {patch}x{patch}")
+    return height // patch, width // patch
+
+
 def to_patches(frames: Bytes, patch: int) -> Bytes:
     """[..., H, W, C] to [..., patches, patch * patch * C], by patch row, patch column, pixel row, pixel column."""
     *lead, height, width, channels = frames.shape
-    if height % patch or width % patch:
-        raise UsageError(f"a picture of {height}x{width} cannot be cut into patches of {patch}x{patch}")
-    rows, columns = height // patch, width // patch
+    rows, columns = _grid(height, width, patch)
     grid = frames.reshape(*lead, rows, patch, columns, patch * channels).swapaxes(-3, -2)
     return grid.reshape(*lead, rows * columns, patch * patch * channels)
 
@@ -43,16 +47,15 @@ def to_patches(frames: Bytes, patch: int) -> Bytes:
 def encode_block(frames: Bytes, patch: int) -> Bytes:
     """uint8 RGB [..., H, W, 3] to uint8 [..., patches, block_bytes(patch)], in the order of `to_patches`."""
     *lead, height, width, _ = frames.shape
-    size = block_bytes(patch)
-    to_patches(np.empty((0, height, width, 3), np.uint8), patch)  # for its check of the size
-    out = np.empty((*lead, height // patch * (width // patch), size), np.uint8)
+    rows, columns = _grid(height, width, patch)
+    out = np.empty((*lead, rows * columns, block_bytes(patch)), np.uint8)
     for index in np.ndindex(*lead):  # one frame stays in the cache
         out[index] = _encode_frame(frames[index], patch)
     return out
 
 
 def _encode_frame(frame: Bytes, patch: int) -> Bytes:
-    red, green, blue = (frame[..., channel].astype(np.float32) for channel in range(3))
+    red, green, blue = np.moveaxis(frame, -1, 0).astype(np.float32, order="C")
     # As differences from green, so that a grey has exactly its own level and no colour.
     red -= green
     blue -= green
@@ -131,12 +134,19 @@ def _decode(x: Tensor, patch: int, dtype: str) -> Tensor:
         low, high = lows[..., first:last].reshape(shape), highs[..., first:last].reshape(shape)
         return _STEPS * low + (high - low) * steps[..., 16 * first : 16 * last].reshape(*shape[:-3], 4, width // 4, 4)
 
-    luma = _ONE * levels(0, luma_blocks, patch).reshape(*lead, half, 2, patch)
-    chroma = (levels(luma_blocks, blocks, half) - 128 * _STEPS).reshape(*lead, 2, half, half)
-    chroma = ops.stack([chroma, chroma], -1).reshape(*lead, 2, half, 1, patch)
-    cb, cr = chroma[..., 0, :, :, :], chroma[..., 1, :, :, :]
+    luma = _ONE * levels(0, luma_blocks, patch).reshape(*lead, patch, patch)
+    chroma = (levels(luma_blocks, blocks, half) - 128 * _STEPS).reshape(*lead, 2, half, half, 1)
+    chroma = (_double(ops, _double(ops, chroma).reshape(*lead, 2, half, patch)) + 32) >> 6
+    cb, cr = chroma[..., 0, :, :], chroma[..., 1, :, :]
     # No colour has a channel above 9 times its luma. Holding to that keeps a neighbour's colour out of black.
     ceiling = ops.clip(9 * luma, None, _WHITE)
     channels = [ops.clip(luma + shift, 0, ceiling) for shift in (5743 * cr, -1410 * cb - 2925 * cr, 7258 * cb)]
     rgb = ops.stack(channels, -1).reshape(*lead, patch * patch * 3)
     return ops.cast(ops.cast(rgb, "float32") * _TO_UNIT, dtype)
+
+
+def _double(ops: Ops, x: Tensor) -> Tensor:
+    """[..., n, k] to [..., 2 n, k], times 8. Each pair keeps its mean and takes its neighbours' slope: 2 dB better."""
+    edged = ops.concat([x[..., :1, :], x, x[..., -1:, :]], -2)
+    middle, slope = 8 * x, edged[..., 2:, :] - edged[..., :-2, :]
+    return ops.stack([middle - slope, middle + slope], -2).reshape(*x.shape[:-2], 2 * x.shape[-2], x.shape[-1])

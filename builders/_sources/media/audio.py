@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from shardkit._errors import InputError, require
 from shardkit.builders._sources.media.container import Container, damaged
 from shardkit.builders._sources.media.header import Header
-from shardkit.builders._sources.media.limits import MAX_SAMPLE_RATE, MAX_SILENCE_S, MIN_SAMPLE_RATE, check_duration
+from shardkit.builders._sources.media.limits import MAX_SILENCE_S, check_duration, check_sample_rate
+from shardkit.builders._sources.media.splices import MAX_STEP_BACK_S
 
 if TYPE_CHECKING:
     from av import AudioFrame
@@ -22,7 +23,6 @@ Block = tuple[int, Samples]  # with its rate
 
 _BLOCK_SAMPLES = 2**16
 _JITTER_S = 0.04  # timestamps of sound files wander by up to half of this, most of all for Vorbis
-_RESTART_S = 1.0  # a longer step back is a second file joined to the first, and no overlap
 _MAX_BAD_PACKETS = 8  # tags and junk around MP3 frames fail as a packet or two
 # ITU-R BS.775's mono downmix. Channels not named here are surrounds.
 _WEIGHTS = {"FL": 0.5**0.5, "FR": 0.5**0.5, "FC": 1.0, "LFE": 0.0, "LFE2": 0.0}
@@ -40,20 +40,19 @@ class Track:
         self._header, self._channel = header, channel
         self._av = require("av", "build")
         self._fifo = self._av.AudioFifo()
-        self._origin_s = header.origin_s
         self._silence_s = 0.0
         self._to_cut = 0
 
     def blocks(self, container: Container, stream: Any) -> Iterator[Block]:
-        tick_s = float(stream.time_base)
+        tick_s, origin_s = float(stream.time_base), self._header.origin_s
         # Beside a picture, the first sample is placed exactly. Alone, it is where the clock starts.
         jitter_s = _JITTER_S if self._header.video is None else 0.0
+        checked_rate = None
         for frame in self._frames(container, stream):
             pts, rate = frame.pts, frame.sample_rate
-            if not MIN_SAMPLE_RATE <= rate <= MAX_SAMPLE_RATE:
-                detail = f"{rate} Hz; the limits are {MIN_SAMPLE_RATE} and {MAX_SAMPLE_RATE}"
-                raise InputError(self._header.name, "unsupported sample rate", detail)
-            if pts is not None and abs(late_s := pts * tick_s - self._origin_s - self.end_s) > jitter_s:
+            if rate != checked_rate:
+                check_sample_rate(self._header.name, checked_rate := rate)
+            if pts is not None and abs(late_s := pts * tick_s - origin_s - self.end_s) > jitter_s:
                 yield from self._drain()
                 yield from self._step(late_s, rate)
             jitter_s = _JITTER_S
@@ -85,9 +84,8 @@ class Track:
 
     def _step(self, late_s: float, rate: int) -> Iterator[Block]:
         """Bring the signal to a frame that is this much later than its end."""
-        if late_s < -_RESTART_S and self.end_s > 0:
-            self._origin_s += late_s
-            return
+        if late_s < -MAX_STEP_BACK_S and self.end_s > 0:
+            raise damaged(self._header.name, f"the timestamps of its audio step back by {-late_s:.1f} s")
         count = round(late_s * rate)
         self.end_s += count / rate
         self._silence_s += max(late_s, 0)
@@ -138,14 +136,11 @@ def _mono(name: str, frame: AudioFrame, channel: int | None) -> Samples:
 
 
 def resample(blocks: Iterable[Block], rate: int) -> Iterator[Samples]:
-    av = require("av", "build")
     for source_rate, run in itertools.groupby(blocks, key=lambda block: block[0]):
         if source_rate == rate:
             yield from (samples for _, samples in run)
             continue
-        resampler = av.AudioResampler("flt", "mono", rate, threads=1)
-        for _, samples in run:
-            frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
-            frame.sample_rate = source_rate
-            yield from (out.to_ndarray()[0] for out in resampler.resample(frame))
-        yield from (out.to_ndarray()[0] for out in resampler.resample(None))
+        # PyAV's resampler is a reference cycle, which holds its buffers until a garbage collection.
+        resampler = require("soxr", "build").ResampleStream(source_rate, rate, 1, "float32")
+        yield from filter(len, (resampler.resample_chunk(samples) for _, samples in run))
+        yield from filter(len, [resampler.resample_chunk(np.empty(0, np.float32), last=True)])

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Self
 from shardkit._errors import InputError, require
 from shardkit.builders._sources.input import File
 from shardkit.builders._sources.media.limits import MAX_FRAME_PIXELS
-from shardkit.builders._sources.media.truncation import check_whole
+from shardkit.builders._sources.media.splices import JOINABLE_FORMATS, run_on
+from shardkit.builders._sources.media.truncation import check_whole, cut_short
 
 if TYPE_CHECKING:
     from av.container import InputContainer
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 _FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,ogg,asf,mxf,nut,ivf,wav,w64,aiff,caf,au,flac,mp3,aac,ac3,eac3,amr,wv,ape"
 _CONFINED = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
 _PLAYLIST_MARKS = (b"#extm3u", b"ffconcat", b"<mpd", b"[playlist]", b"<asx", b"\nm=video", b"\nm=audio")
-DECODER_OPTIONS = {"threads": "1", "max_pixels": str(MAX_FRAME_PIXELS)}
+_DECODER_OPTIONS = {"threads": "1", "max_pixels": str(MAX_FRAME_PIXELS)}
 
 
 class _Bytes:
@@ -29,17 +30,20 @@ class _Bytes:
     def __init__(self, raw: BinaryIO, file: File) -> None:
         self.name = "input" + PurePosixPath(file.name).suffix.lower()  # a hint at the format, and nothing to open
         self.failure: Exception | None = None
-        self._raw, self._size, self._at = raw, file.size, 0
+        self._raw, self._file, self._at = raw, file, 0
 
     def read_at(self, offset: int, count: int) -> bytes:
-        if offset >= self._size or self.failure:
+        if offset >= self._file.size or self.failure:
             return b""
         try:
             self._raw.seek(offset)
-            return self._raw.read(count)
+            data = self._raw.read(count)
         except Exception as error:
             self.failure = error
             return b""
+        if not data:
+            self.failure = cut_short(self._file.name, f"it was listed with {self._file.size:,} bytes, and has fewer")
+        return data
 
     def read(self, count: int) -> bytes:
         data = self.read_at(self._at, count)
@@ -47,7 +51,7 @@ class _Bytes:
         return data
 
     def seek(self, offset: int, whence: int) -> int:
-        offset += {os.SEEK_CUR: self._at, os.SEEK_END: self._size}.get(whence, 0)
+        offset += {os.SEEK_CUR: self._at, os.SEEK_END: self._file.size}.get(whence, 0)
         if offset < 0:
             return -1
         self._at = offset
@@ -60,11 +64,12 @@ class _Bytes:
 class Container:
     """An open file. Leaving its `with` block closes it, and turns FFmpeg's errors into InputErrors."""
 
-    def __init__(self, file: File, raw: BinaryIO, options: dict[str, str] = DECODER_OPTIONS) -> None:
-        """`raw` stays the caller's, and containers may share it. `options` go to the decoders that probe streams."""
+    def __init__(self, file: File, raw: BinaryIO, probe: bool = True) -> None:
+        """`raw` stays the caller's, and containers may share it. Without `probe`, opening decodes no frame."""
         self.name = file.name
         self._av = require("av", "build")
         self._bytes = _Bytes(raw, file)
+        options = _DECODER_OPTIONS if probe else {"codec_whitelist": "none"}
         try:
             check_whole(file.name, self._bytes.read_at, file.size)
             self.input: InputContainer = self._av.open(
@@ -74,6 +79,7 @@ class Container:
             raise self._not_media(error) from None
         finally:
             self._raise_read_failure()
+        self.format = self.input.format.name.partition(",")[0]
 
     def __enter__(self) -> Self:
         return self
@@ -91,21 +97,30 @@ class Container:
         if stream.codec_context is None:
             raise InputError(self.name, "unsupported codec", f"FFmpeg cannot decode its {stream.type}; re-encode it")
         stream.codec_context.thread_count = 1
-        stream.codec_context.options = dict(DECODER_OPTIONS)
+        stream.codec_context.options = dict(_DECODER_OPTIONS)
         stream.codec_context.open()
         return stream
 
     def packets(self, index: int | None = None) -> Iterator[Any]:
         """The packets of one stream, or of all, in the file's order."""
         streams = list(self.input.streams)
-        if index is not None:
+        packets = self._demux()
+        if self.format in JOINABLE_FORMATS:
+            timed = [s for s in streams if s.type in ("audio", "video")]
+            packets = run_on(packets, {s.index: float(s.time_base or 1) for s in timed})
+        elif index is not None:
             for other in streams[:index] + streams[index + 1 :]:
-                other.discard = self._av.stream.Discard.all
-            streams = [streams[index]]
-        for packet in self.input.demux(streams):
+                other.discard = self._av.stream.Discard.all  # their bytes need not be read
+        yield from packets if index is None else (packet for packet in packets if packet.stream_index == index)
+        self._raise_read_failure()
+
+    def _demux(self) -> Iterator[Any]:
+        for packet in self.input.demux():
             if packet.size:  # an empty one would tell a decoder that the stream has ended
                 yield packet
-        self._raise_read_failure()
+            elif packet.pos is None and packet.dts is None:
+                # PyAV's first mark of the end. Its later ones can fail for streams that appeared in mid-file.
+                return
 
     def _raise_read_failure(self) -> None:
         failure = self._bytes.failure

@@ -7,6 +7,7 @@ from typing import Any
 
 from shardkit.builders._sources.media.container import Container
 from shardkit.builders._sources.media.limits import check_duration
+from shardkit.builders._sources.media.truncation import cut_short
 
 # FFmpeg works out the duration of these from the bit rate, the size or the last bytes, and can be far off.
 _NO_STATED_DURATION = {"mp3", "aac", "ac3", "eac3", "amr", "mpeg", "mpegts", "avi"}
@@ -23,6 +24,9 @@ class Header:
     audio: int | None
     origin_s: float
     stated_s: float | None
+    width: int
+    height: int
+    sample_rate: int
 
     def falls_short(self, end_s: float) -> bool:
         """Whether data that ends at this time of the player's clock is less than the file promises."""
@@ -31,10 +35,13 @@ class Header:
         # Some formats count their duration from timestamp 0, and some from the first frame.
         return self.stated_s is not None and end_s + max(self.origin_s, 0) + slack_s < self.stated_s
 
+    def check_end(self, end_s: float) -> None:
+        if self.falls_short(end_s):
+            raise cut_short(self.name, f"it states {self.stated_s:.2f} s, and its data ends at {end_s:.2f} s")
+
 
 def read_header(container: Container) -> Header:
-    source = container.input
-    format_name = source.format.name.partition(",")[0]
+    source, format_name = container.input, container.format
     pictures = [s for s in source.streams.video if not has_role(s, "attached_pic", "timed_thumbnails")]
     # The largest picture of a broadcast may belong to another programme than its first sound.
     video = min(pictures, key=lambda s: _video_rank(s, by_size=format_name != "mpegts"), default=None)
@@ -50,8 +57,17 @@ def read_header(container: Container) -> Header:
         stated_s = None
     if stated_s is not None:
         check_duration(container.name, stated_s - max(origin_s, 0))
-    video_index, audio_index = (None if s is None else s.index for s in (video, audio))
-    return Header(container.name, format_name, video_index, audio_index, origin_s, stated_s)
+    return Header(
+        name=container.name,
+        format=format_name,
+        video=getattr(video, "index", None),
+        audio=getattr(audio, "index", None),
+        origin_s=origin_s,
+        stated_s=stated_s,
+        width=getattr(video, "width", 0),
+        height=getattr(video, "height", 0),
+        sample_rate=getattr(audio, "sample_rate", 0),
+    )
 
 
 def has_role(stream: Any, *roles: str) -> bool:
@@ -59,11 +75,10 @@ def has_role(stream: Any, *roles: str) -> bool:
 
 
 def _video_rank(stream: Any, by_size: bool) -> tuple[bool, bool, bool, int]:
-    decoder = stream.codec_context
-    pixels = decoder.width * decoder.height if decoder and by_size else 0
-    return decoder is None, stream.frames == 1, not has_role(stream, "default"), -pixels
+    pixels = getattr(stream, "width", 0) * getattr(stream, "height", 0) if by_size else 0
+    return stream.codec_context is None, stream.frames == 1, not has_role(stream, "default"), -pixels
 
 
 def _audio_rank(stream: Any) -> tuple[bool, bool, bool]:
-    playable = stream.codec_context is not None and stream.codec_context.sample_rate > 0
-    return not playable, not has_role(stream, "default"), has_role(stream, "comment", "visual_impaired")
+    is_playable = getattr(stream, "sample_rate", 0) > 0
+    return not is_playable, not has_role(stream, "default"), has_role(stream, "comment", "visual_impaired")

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import io
 import warnings
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING
 
 from shardkit._errors import InputError, require
 from shardkit.builders._sources.input import File
 from shardkit.builders._sources.media.container import damaged
-from shardkit.builders._sources.media.limits import MAX_IMAGE_PIXELS, check_picture
-from shardkit.builders._sources.media.truncation import cut_short
+from shardkit.builders._sources.media.limits import MAX_IMAGE_BYTES, MAX_IMAGE_PIXELS, check_picture
+from shardkit.builders._sources.media.truncation import cut_short, needed_size
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -24,31 +24,26 @@ _UPRIGHT = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRA
 
 def read_image(source: File | bytes, name: str = "image") -> Image:
     """The first picture in RGB, upright, and over white where it is transparent. `name` is for bytes."""
-    if isinstance(source, bytes):
-        return _read(io.BytesIO(source), name)
-    with source.open() as stream:
-        return _read(stream, source.name)
-
-
-def _read(stream: BinaryIO, name: str) -> Image:
+    data, name = (source, name) if isinstance(source, bytes) else (source.read(MAX_IMAGE_BYTES), source.name)
     pillow = require("PIL.Image", "build")
     pillow.init()
     try:
         with warnings.catch_warnings(action="ignore"):  # of odd metadata, and of sizes that are checked here
-            image = pillow.open(stream, formats=[each for each in _FORMATS if each in pillow.OPEN])
+            image = pillow.open(io.BytesIO(data), formats=[each for each in _FORMATS if each in pillow.OPEN])
             check_picture(name, image.width, image.height, MAX_IMAGE_PIXELS)
             image.load()
             turn = _upright_turn(image)
             image = _rgb(image)
-    except pillow.UnidentifiedImageError:
-        raise InputError(
-            name, "not an image", f"it is none of {', '.join(_FORMATS)}, or its header is damaged"
-        ) from None
     except pillow.DecompressionBombError:
         detail = f"the limit is {MAX_IMAGE_PIXELS / 1e6:.0f} million pixels, so scale it down"
         raise InputError(name, "picture too large", detail) from None
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError, TypeError, IndexError) as error:
-        raise (cut_short if "truncated" in str(error).lower() else damaged)(name, str(error)) from None
+        if "truncated" in str(error).lower() or needed_size(lambda at, n: data[at : at + n], len(data)) > len(data):
+            raise cut_short(name, "its picture is incomplete") from None
+        if isinstance(error, pillow.UnidentifiedImageError):
+            detail = f"it is none of {', '.join(_FORMATS)}, or its header is damaged"
+            raise InputError(name, "not an image", detail) from None
+        raise damaged(name, str(error)) from None
     return image.transpose(pillow.Transpose[turn]) if turn else image
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property
@@ -10,18 +12,24 @@ from typing import Self
 import numpy as np
 
 from shardkit._errors import InputError
+from shardkit._storage import is_url
 from shardkit.builders._sources.input import File
 from shardkit.builders._sources.media.audio import Samples, Track, resample
-from shardkit.builders._sources.media.container import Container, damaged
+from shardkit.builders._sources.media.container import Container
 from shardkit.builders._sources.media.header import read_header
-from shardkit.builders._sources.media.limits import MAX_FRAME_PIXELS, MAX_WHOLE_SAMPLES, check_picture
+from shardkit.builders._sources.media.limits import (
+    MAX_FRAME_PIXELS,
+    MAX_WHOLE_SAMPLES,
+    check_picture,
+    check_sample_rate,
+)
 from shardkit.builders._sources.media.picture import Fit, Pixels, Screen
 from shardkit.builders._sources.media.subtitles import Cue, choose_track, read_cues
 from shardkit.builders._sources.media.timeline import Timeline, scan
-from shardkit.builders._sources.media.truncation import cut_short
 from shardkit.builders._sources.media.video import pick_frames, play_frames
 
 _NEAR_ZERO_S = 0.1
+_FETCH_BYTES = 8 * 2**20
 
 
 class Media:
@@ -33,17 +41,16 @@ class Media:
 
     def __init__(self, file: File) -> None:
         self._file = file
-        with ExitStack() as stack:
-            self._raw = stack.enter_context(file.open())
-            self._open = stack
-            self._unread: Container | None = None
-            first = self._unread = self._container()
-            self._header = read_header(first)
-            self.has_video = self._header.video is not None
-            self.has_audio = self._header.audio is not None
-            decoder = None if self._header.audio is None else first.input.streams[self._header.audio].codec_context
-            self.sample_rate: int = getattr(decoder, "sample_rate", 0)
-            self._open = stack.pop_all()
+        self._is_remote = is_url(file.location) and file.data is None
+        self._unread: Container | None = None
+        with ExitStack() as self._open:
+            self._raw = self._open.enter_context(file.open())
+            self._unread = self._container()
+            self._header = read_header(self._unread)
+            self._open = self._open.pop_all()
+        self.has_video = self._header.video is not None
+        self.has_audio = self._header.audio is not None
+        self.sample_rate = self._header.sample_rate
 
     def __enter__(self) -> Self:
         return self
@@ -72,16 +79,16 @@ class Media:
             raise ValueError("frame times must be finite and in order")
         if not len(times):
             return
+        self._check_picture()
         timeline, done = self._timeline, 0
-        with self._container() as container:
-            self._check_picture(container, index)
+        with self._pass() as container:
             stream = container.stream(index)
             screen = Screen(self._file.name, stream, fit)
             for frame in pick_frames(container, stream, self._header, timeline, times, tolerance_s):
                 done += 1
                 yield screen.show(frame)
         if done < len(times):
-            with self._container() as container:
+            with self._pass() as container:
                 for frame in play_frames(container, container.stream(index), self._header, times[done:]):
                     yield screen.show(frame)
 
@@ -90,42 +97,52 @@ class Media:
         if self._header.audio is None:
             raise InputError(self._file.name, "no audio", "it has no audio stream")
         track = Track(self._header, channel)
-        with self._container() as container:
+        with self._pass() as container:
             yield from resample(track.blocks(container, container.stream(self._header.audio)), rate)
-        # Audio may end before the picture does, which only all the streams together can tell.
-        if self._header.falls_short(track.end_s) and self._timeline and not self.has_video:
-            detail = f"it states {self._header.stated_s:.2f} s, and its audio ends at {track.end_s:.2f} s"
-            raise cut_short(self._file.name, detail)
+        if self._header.falls_short(track.end_s):
+            # Audio may end before another stream does, which only the timeline can tell.
+            self._header.check_end(track.end_s if self._header.format == "flac" else self._timeline.last_s)
         if track.end_s <= 0:
             raise InputError(self._file.name, "no audio", "its audio stream is empty")
 
     def subtitles(self, language: str | None = None) -> list[Cue]:
         """(start_s, end_s, text) of the best text track, or [] if there is none. The text has ASS markup."""
-        container = self._container()
-        index = choose_track(container, language)
+        self._unread = self._container()
+        index = choose_track(self._unread, language)
         if index is None:
-            self._unread = container
             return []
-        with container:
+        with self._pass() as container:
             return read_cues(container, container.stream(index), self._header)
 
     @cached_property
     def _timeline(self) -> Timeline:
-        with self._container() as container:
+        with self._pass() as container:
             return scan(container, self._header)
 
-    def _container(self) -> Container:
+    def _pass(self) -> Container:
+        """A container for reading the whole file. A remote one is fetched once, however many passes follow."""
+        if self._is_remote:
+            copy = self._open.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            self._raw.seek(0)
+            shutil.copyfileobj(self._raw, copy, _FETCH_BYTES)
+            self._raw, self._unread, self._is_remote = copy, None, False
+        return self._container()
+
+    def _container(self, probe: bool = True) -> Container:
         """One that stands at the start of the file."""
-        container, self._unread = self._unread, None
-        if container is None:
-            container = Container(self._file, self._raw)
-            self._open.callback(container.input.close)
+        if probe and self._unread:
+            container, self._unread = self._unread, None
+            return container
+        container = Container(self._file, self._raw, probe)
+        self._open.callback(container.input.close)
         return container
 
-    def _check_picture(self, container: Container, index: int) -> None:
-        decoder = container.input.streams.video[0].codec_context
-        if decoder is not None:
-            check_picture(self._file.name, decoder.width, decoder.height, MAX_FRAME_PIXELS)
+    def _check_picture(self) -> None:
+        header = self._header
+        if not header.width:  # some decoders forget a size that is over the limit
+            with self._container(probe=False) as container:
+                header = read_header(container)
+        check_picture(header.name, header.width, header.height, MAX_FRAME_PIXELS)
 
 
 def open_media(file: File) -> Media:
@@ -136,12 +153,13 @@ def open_media(file: File) -> Media:
 def read_audio(file: File, rate: int | None, channel: int | None = None) -> tuple[Samples, int]:
     """All of a file's audio as mono float32 at `rate`, or at its own if that is None, and its own rate."""
     with open_media(file) as media:
-        if media.has_audio and not media.sample_rate:
-            raise damaged(file.name, "its audio has no sample rate")
+        rate = rate or media.sample_rate
+        if media.has_audio:
+            check_sample_rate(file.name, media.sample_rate)
         data = bytearray()  # it grows in place, where joining blocks would need the memory twice
-        for block in media.audio(rate or media.sample_rate, channel):
+        for block in media.audio(rate, channel):
             data += block.data
             if len(data) > 4 * MAX_WHOLE_SAMPLES:
-                minutes = MAX_WHOLE_SAMPLES / (rate or media.sample_rate) / 60
+                minutes = MAX_WHOLE_SAMPLES / rate / 60
                 raise InputError(file.name, "too long", f"a clip may have {minutes:.0f} minutes, so split it")
         return np.frombuffer(data, np.float32), media.sample_rate

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +19,9 @@ Fit = Callable[[int, int], tuple[int, int]]
 Pixels = NDArray[np.uint8]
 
 _UNSPECIFIED = 2  # of FFmpeg's colour matrices
-_HDR_TRANSFERS = {16, 18}  # PQ and HLG
+_PQ = 16  # of its transfer curves. HLG, the other HDR one, is made to be shown as it is.
+_WHITE_NITS, _PEAK_NITS = 203, 1000  # ITU-R BT.2408
+_BT2020_TO_BT709 = np.array([[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]])
 
 
 class Screen:
@@ -29,19 +32,23 @@ class Screen:
         self._decoder = stream.codec_context
         self._coded = (self._decoder.height, self._decoder.width)
         self._pixel_aspect = float(stream.sample_aspect_ratio or 1)
-        self._size: tuple[int, int] | None = None
-        self._converter = require("av.video.reformatter", "build").VideoReformatter()
+        self._shape = 0.0  # the window's width over its height
+        self._size = (0, 0)
+        swscale = require("av.video.reformatter", "build")
+        self._converter, flags = swscale.VideoReformatter(), swscale.Interpolation
+        # Without the last two, FFmpeg's pictures are a level and a half too dark.
+        self._method = flags.BICUBIC | flags.ACCURATE_RND | flags.FULL_CHR_H_INT
 
     def show(self, frame: VideoFrame) -> Pixels:
         """A new uint8 [H, W, 3] array."""
         is_turned, row_step, column_step = _orientation(frame)
-        if self._size is None:
+        if not self._shape:
             if not all(self._coded):
                 self._coded = (frame.height, frame.width)
-            whole = self._displayed(*self._coded, is_turned)
-            self._size = self._fit(*whole) if self._fit else whole
-            self._whole = whole
-        height, width = self._inside(self._displayed(frame.height, frame.width, is_turned), self._size)
+            height, width = self._displayed(*self._coded, is_turned)
+            self._shape = width / height
+            self._size = self._fit(height, width) if self._fit else (height, width)
+        height, width = self._inside(*self._displayed(frame.height, frame.width, is_turned))
         pixels = self._rgb(frame, width, height).swapaxes(0, 1) if is_turned else self._rgb(frame, height, width)
         pixels = pixels[::row_step, ::column_step]
         if (height, width) == self._size:
@@ -59,22 +66,47 @@ class Screen:
         check_picture(self._name, width, height, MAX_FRAME_PIXELS)
         return (width, height) if is_turned else (height, width)
 
-    def _inside(self, displayed: tuple[int, int], window: tuple[int, int]) -> tuple[int, int]:
+    def _inside(self, height: int, width: int) -> tuple[int, int]:
         """The size at which a frame fills as much of the window as it can."""
-        wider = displayed[1] / displayed[0] / (self._whole[1] / self._whole[0])
+        wider = width / height / self._shape
         if abs(wider - 1) < 0.01:  # 854x480 and 1280x720 are one shape
-            return window
-        return max(round(window[0] / max(wider, 1)), 1), max(round(window[1] * min(wider, 1)), 1)
+            return self._size
+        return max(round(self._size[0] / max(wider, 1)), 1), max(round(self._size[1] * min(wider, 1)), 1)
 
     def _rgb(self, frame: VideoFrame, height: int, width: int) -> Pixels:
-        colours: dict[str, str] = {}
-        if frame.colorspace == _UNSPECIFIED and (frame.width >= 1280 or frame.height > 576):
-            colours["src_colorspace"] = "ITU709"  # what players assume of HD; FFmpeg assumes BT.601 of everything
-        if frame.color_trc in _HDR_TRANSFERS:
-            colours.update(dst_color_trc="BT709", dst_color_primaries="BT709")
-        rgb = self._converter.reformat(frame, width, height, "rgb24", interpolation="BICUBIC", threads=1, **colours)
+        # Players take unmarked HD for BT.709, where FFmpeg takes everything for BT.601.
+        is_unmarked_hd = frame.colorspace == _UNSPECIFIED and (frame.width >= 1280 or frame.height > 576)
+        rgb = self._converter.reformat(
+            frame,
+            width,
+            height,
+            "rgb48le" if frame.color_trc == _PQ else "rgb24",
+            src_colorspace="ITU709" if is_unmarked_hd else None,
+            interpolation=self._method,
+            threads=1,
+        )
         pixels: Pixels = rgb.to_ndarray()
+        if frame.color_trc == _PQ:
+            return _tone_map(pixels)
         return pixels.copy() if rgb is frame else pixels  # the decoder may still need its own frame
+
+
+def _tone_map(pq: NDArray[Any]) -> Pixels:
+    """16-bit HDR10 to 8-bit SDR, by Reinhard's curve. FFmpeg's own way takes seconds a file to set up."""
+    out = np.empty(pq.shape, np.uint8)
+    for top in range(0, len(pq), 64):
+        light = np.maximum(np.einsum("yxc,dc->yxd", _pq_light()[pq[top : top + 64]], _BT2020_TO_BT709), 0)
+        shown = light * (1 + light * (_WHITE_NITS / _PEAK_NITS) ** 2) / (1 + light)
+        out[top : top + 64] = np.rint(255 * np.minimum(shown, 1) ** (1 / 2.2))
+    return out
+
+
+@cache
+def _pq_light() -> NDArray[np.float64]:
+    """SMPTE ST 2084: the light of each 16-bit code, with 1 for paper white."""
+    power = np.linspace(0, 1, 2**16) ** (32 / 2523)
+    light: NDArray[np.float64] = (np.maximum(power - 107 / 128, 0) / (2413 / 128 - 2392 / 128 * power)) ** (8192 / 1305)
+    return light * 10_000 / _WHITE_NITS
 
 
 def _orientation(frame: VideoFrame) -> tuple[bool, int, int]:

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit._errors import InputError
-from shardkit.builders._sources.media.container import Container
+from shardkit.builders._sources.media.container import Container, damaged
 from shardkit.builders._sources.media.header import Header
 from shardkit.builders._sources.media.limits import check_duration
-from shardkit.builders._sources.media.truncation import cut_short
+from shardkit.builders._sources.media.splices import MAX_STEP_BACK_S
 
 EPSILON_S = 1e-5  # a time that is a frame's own, apart from rounding, shows that frame
 _MAX_REORDER = 32  # H.264 and HEVC store a frame after at most 16 later ones, or twice as many fields
@@ -23,7 +22,7 @@ Indices = NDArray[np.int64]
 class Timeline:
     """Video packets are numbered in the file's order, which is the order of decoding.
 
-    end_s: where the last stream ends, on the player's clock.
+    end_s, last_s: where picture and sound end on the player's clock, and where the last stream of any kind does.
     pts, times_s: each packet's timestamp, and its time on the player's clock. Empty if some packet has none.
     keys: the packets at which decoding can start.
     setups: the packets that bring new parameters for the decoder, and so cannot be passed over.
@@ -31,6 +30,7 @@ class Timeline:
     """
 
     end_s: float
+    last_s: float
     pts: Indices
     times_s: NDArray[np.float64]
     keys: Indices
@@ -87,16 +87,16 @@ def scan(container: Container, header: Header) -> Timeline:
                 ends[index] = end
 
     ends_s = {i: end * ticks_s[i] - header.origin_s for i, end in enumerate(ends) if end is not None}
-    if header.falls_short(last_s := max(ends_s.values(), default=0.0)):
-        raise cut_short(header.name, f"it states {header.stated_s:.2f} s, and its data ends at {last_s:.2f} s")
-    end_s = max(ends_s.get(i, 0.0) for i in (-1, header.video, header.audio) if i is not None)
+    last_s = max(ends_s.values(), default=0.0)
+    header.check_end(last_s)
+    end_s = max((ends_s[i] for i in ends_s if i in (header.video, header.audio)), default=0.0)
     check_duration(header.name, end_s)
 
     all_pts = np.array(stamps if is_stamped else [], np.int64)
     times_s = all_pts * (0.0 if video is None else ticks_s[video]) - header.origin_s
     starts = np.array(keys or [0], np.int64)
     shown = _shown(header.name, times_s, starts[0], np.array(hidden, np.int64))
-    return Timeline(end_s, all_pts, times_s, starts, np.array(setups, np.int64), shown)
+    return Timeline(end_s, last_s, all_pts, times_s, starts, np.array(setups, np.int64), shown)
 
 
 def _shown(name: str, times_s: NDArray[np.float64], first_key: int, hidden: Indices) -> Indices:
@@ -104,10 +104,10 @@ def _shown(name: str, times_s: NDArray[np.float64], first_key: int, hidden: Indi
     if not len(packets):
         return packets
     order = np.argsort(times_s[packets], kind="stable")
-    drops_s = -np.diff(times_s[packets])
-    if (np.arange(len(order)) - order).min() < -_MAX_REORDER and drops_s.max() > 1:
-        detail = f"by {drops_s.max():.1f} s, as where files were joined; mend it with: ffmpeg -i IN -c copy OUT.mkv"
-        raise InputError(name, "timestamps jump back", detail)
+    if (order - np.arange(len(order))).max() > _MAX_REORDER:
+        step_back_s = -np.diff(times_s[packets]).min()
+        if step_back_s > MAX_STEP_BACK_S:
+            raise damaged(name, f"the timestamps of its video step back by {step_back_s:.1f} s")
     packets = packets[order]
     # A recording that starts in mid-stream lacks what the frames before its first key frame lean on.
     return packets[times_s[packets] >= times_s[first_key]]

@@ -3,7 +3,7 @@
 FFmpeg takes a missing tail for the end of the file, so a download that broke off would pass as a shorter video.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from shardkit._errors import InputError
 
@@ -12,6 +12,7 @@ ReadAt = Callable[[int, int], bytes]  # (offset, count)
 _MAX_CHUNKS = 100_000  # enough for a day of two-second fragments
 _SIZE_SLACK = 8  # some writers count a chunk's header, or leave out its padding
 _OGG_PAGE_LIMIT = 27 + 255 + 255 * 255
+_MP4_FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free")
 _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 
 
@@ -20,26 +21,26 @@ def cut_short(name: str, detail: str) -> InputError:
 
 
 def check_whole(name: str, read_at: ReadAt, size: int) -> None:
-    """Raise if the file ends before its structure does. Only a few headers are read."""
-    head = read_at(0, 1024)
-    if head[4:8] in (b"ftyp", b"moov", b"mdat", b"wide", b"free"):
-        needed, has_index = _mp4_size(read_at, size)
-        if needed <= size and not has_index:
-            raise cut_short(name, "its index, the moov box, is missing")
-    else:
-        needed = _announced_size(head, read_at, size)
-    if needed > size:
-        raise cut_short(name, f"it has {size:,} bytes of at least {needed:,}")
+    """Raise if a video or audio file ends before its structure does. Only a few headers are read."""
+    if (needed := needed_size(read_at, size)) > size:
+        raise cut_short(name, f"it has {size:,} bytes, and needs at least {needed:,}")
+    if read_at(4, 4) in _MP4_FIRST_BOXES and not any(kind == b"moov" for kind, _ in _mp4_boxes(read_at, size)):
+        raise cut_short(name, "its index, the moov box, is missing")
 
 
-def _announced_size(head: bytes, read_at: ReadAt, size: int) -> int:
+def needed_size(read_at: ReadAt, size: int) -> int:
     """The least size that the file should have, or 0 if it does not say."""
+    head = read_at(0, 1024)
+    if head[4:8] in _MP4_FIRST_BOXES:  # other kinds of box may be a phone's own trailer, misread
+        return max((end for kind, end in _mp4_boxes(read_at, size) if kind in (b"moov", b"moof", b"mdat")), default=0)
     if head.startswith(b"\x1a\x45\xdf\xa3"):
         return _matroska_size(head)
     if head.startswith((b"RIFF", b"FORM")):
-        return _riff_size(read_at, size)
+        return _riff_size(read_at)
     if head.startswith(b"OggS"):
         return _ogg_size(read_at, size)
+    if head.startswith(b"FLV\x01"):
+        return size + (not _ends_with_flv_tag(read_at, size))
     if (at := head.find(_ASF_FILE_PROPERTIES)) > 0:
         is_live = int.from_bytes(head[at + 88 : at + 92], "little") & 1
         return 0 if is_live else int.from_bytes(head[at + 40 : at + 48], "little")
@@ -49,22 +50,18 @@ def _announced_size(head: bytes, read_at: ReadAt, size: int) -> int:
     return _mp3_size(head, read_at)
 
 
-def _mp4_size(read_at: ReadAt, size: int) -> tuple[int, bool]:
-    """The end of the last box that matters, and whether an index was among them. Phones append other things."""
-    at = needed = 0
-    has_index = False
+def _mp4_boxes(read_at: ReadAt, size: int) -> Iterator[tuple[bytes, int]]:
+    """The kind and the end of each top-level box."""
+    at = 0
     for _ in range(_MAX_CHUNKS):
-        header = read_at(at, 16) if at + 8 <= size else b""
-        length, kind = int.from_bytes(header[:4]), header[4:8]
+        header = read_at(at, 16)
+        length = int.from_bytes(header[:4]) or size - at  # 0 means "to the end of the file"
         if length == 1:
             length = int.from_bytes(header[8:])
-        has_index |= kind == b"moov"
-        if length < 8:  # 0 means "to the end of the file"
-            break
+        if len(header) < 8 or length < 8:
+            return
         at += length
-        if kind in (b"moov", b"moof", b"mdat"):
-            needed = at
-    return needed, has_index
+        yield header[4:8], at
 
 
 def _matroska_size(head: bytes) -> int:
@@ -77,11 +74,11 @@ def _matroska_size(head: bytes) -> int:
     return 0 if length == unknown else at + width + length
 
 
-def _riff_size(read_at: ReadAt, size: int) -> int:
-    """WAV, AIFF and AVI. An AVI of over 1 GB is a chain of RIFF chunks."""
+def _riff_size(read_at: ReadAt) -> int:
+    """WAV, AIFF, WebP and AVI. An AVI of over 1 GB is a chain of RIFF chunks."""
     at = 0
     for _ in range(_MAX_CHUNKS):
-        header = read_at(at, 8) if at + 8 <= size else b""
+        header = read_at(at, 8)
         if header[:4] not in (b"RIFF", b"FORM"):
             break
         length = int.from_bytes(header[4:], "big" if header[:4] == b"FORM" else "little")
@@ -99,6 +96,12 @@ def _ogg_size(read_at: ReadAt, size: int) -> int:
         return 0
     segments = int.from_bytes(tail[at + 26 : at + 27])
     return start + at + 27 + segments + sum(tail[at + 27 : at + 27 + segments])
+
+
+def _ends_with_flv_tag(read_at: ReadAt, size: int) -> bool:
+    """Each tag is followed by its own length."""
+    length = int.from_bytes(read_at(size - 4, 4))
+    return length + 4 <= size and int.from_bytes(read_at(size - 4 - length, 4)[1:]) + 11 == length
 
 
 def _mp3_size(head: bytes, read_at: ReadAt) -> int:

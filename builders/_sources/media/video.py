@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from shardkit._errors import require
 from shardkit.builders._sources.media.container import Container, damaged
 from shardkit.builders._sources.media.header import Header
+from shardkit.builders._sources.media.limits import MAX_FRAME_PIXELS, check_picture
 from shardkit.builders._sources.media.timeline import EPSILON_S, Indices, Timeline
 
 if TYPE_CHECKING:
@@ -91,18 +92,19 @@ def play_frames(
 
 
 def _decode_all(container: Container, stream: Any) -> Iterator[VideoFrame]:
-    invalid_data = require("av", "build").InvalidDataError
+    decoder, decoding_error = stream.codec_context, require("av", "build").FFmpegError
     has_begun = False
     for packet in container.packets(stream.index):
         try:
-            frames = stream.codec_context.decode(packet)
-        except invalid_data:
+            frames = decoder.decode(packet)
+        except decoding_error:
+            check_picture(container.name, decoder.width, decoder.height, MAX_FRAME_PIXELS)
             if has_begun:  # before that, it may be a recording that starts between key frames
                 raise damaged(container.name, f"its video cannot be decoded near byte {packet.pos or 0:,}") from None
             continue
         has_begun |= bool(frames)
         yield from frames
-    yield from stream.codec_context.decode(None)
+    yield from decoder.decode(None)
 
 
 def _timed(frames: Iterator[VideoFrame], stream: Any, header: Header) -> Iterator[tuple[float, VideoFrame]]:
