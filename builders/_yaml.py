@@ -4,6 +4,7 @@ YAML's own rules for unquoted values read 1e-4 as text, the language `no` as fal
 unread here, for the type of the setting to decide.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,8 @@ from typing import Any
 from shardkit._errors import UsageError, require
 
 MAX_NESTING = 32
-MAX_VALUES = 100_000  # with each alias counted as all that it stands for
+MAX_CHARACTERS = 1_000_000  # with each alias counted as all that it stands for
+_STANDARD_TAG = re.compile(r"!|tag:yaml.org,2002:(str|int|float|bool|null|seq|map|python/tuple)")
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ def read_yaml(text: str) -> Any:
 class _Reader:
     def __init__(self, yaml: Any, events: Iterator[Any]) -> None:
         self._yaml, self._events = yaml, events
-        self._anchors: dict[str, tuple[Any, int, int]] = {}  # the value, how many it holds, and how deep it is
+        self._anchors: dict[str, tuple[Any, int, int]] = {}  # the value, its characters, and how deep it is
         self._count = self._deepest = 0
 
     def documents(self) -> Iterator[Any]:
@@ -57,10 +59,10 @@ class _Reader:
             value, count, height = self._anchors[event.anchor]
             self._spend(count, depth + height)
             return value
-        if event.tag and event.tag != "!" and not event.tag.startswith("tag:yaml.org,2002:"):
+        if event.tag and not _STANDARD_TAG.fullmatch(event.tag):
             raise UsageError(f"{where}: the tag {event.tag} is not supported; write the value itself")
         count, deepest, self._deepest = self._count, self._deepest, depth
-        self._spend(1, depth)
+        self._spend(1 + len(getattr(event, "value", "")), depth)
         if isinstance(event, self._yaml.ScalarEvent):
             value = event.value if event.style else Bare(event.value)
         elif isinstance(event, self._yaml.SequenceStartEvent):
@@ -99,5 +101,5 @@ class _Reader:
         self._count, self._deepest = self._count + count, max(self._deepest, depth)
         if depth > MAX_NESTING:
             raise UsageError(f"nested too deeply; the limit is {MAX_NESTING} levels")
-        if self._count > MAX_VALUES:
-            raise UsageError(f"holds more than {MAX_VALUES:,} values once its aliases are expanded")
+        if self._count > MAX_CHARACTERS:
+            raise UsageError(f"holds more than {MAX_CHARACTERS:,} characters once its aliases are expanded")

@@ -132,7 +132,7 @@ class Tokenizer:
             yield from encodings
 
     def _spells_specials(self) -> bool:
-        """Whether text can match a special token's entry in the model. In most, splitting at punctuation prevents it."""
+        """Whether text can match a special token's entry in the model. Mostly, cuts at punctuation prevent it."""
         if type(self._stock.model).__name__ not in ("BPE", "WordPiece"):
             return True
         tokens = {index: str(self.token(index)) for index in self.special_ids}

@@ -37,7 +37,7 @@ def kind(item: Input, encoding: str | None = None) -> Literal["text", "records"]
 
 
 def lines(item: Input, encoding: str | None = None, job: Job | None = None) -> Iterator[Line]:
-    """(position, line without its end), blank lines too. A line that cannot be read is counted, or with no job raises."""
+    """(position, line without its end), blank lines too. An unreadable line is counted, or with no job raises."""
     start, end = _span(item)
     found = read_lines(item.file, encoding, _rejecter(item, job), start)
     return found if end is None else takewhile(lambda line: line[0] < end, found)
@@ -84,7 +84,7 @@ def records(
         return (arrow_records if suffix in ARROW else parquet_records)(item.file, part, columns)
     if suffix in (".csv", ".tsv"):
         return _delimited_records(item, encoding, suffix, reject, columns)
-    if suffix == ".json" and is_one_document(_head(item, encoding, 2), item.name):
+    if suffix == ".json" and is_one_document(_head(item, encoding, 1)):
         if part[0]:
             return iter(())
         found = listed_records(read_document(item.file, encoding), lambda _, reason: job.drop(reason))

@@ -39,18 +39,28 @@ def read_rows(lines: Iterator[Line], dialect: Dialect) -> Iterator[tuple[int, li
         if not text.strip(blank):
             continue
         cells = text.split(delimiter)
-        if '"' in text and not (dialect.literal and len(cells) == width and '""' not in text):
+        if '"' in text:
             more = _rest_of_row(line, lines, ahead, delimiter) if text.count('"') % 2 else []
-            quoted = _unquote("\n".join([text, *(rest for _, rest in more)]), delimiter)
-            if quoted is not None and (_fits(quoted, width) or not (more or _fits(cells, width))):
-                cells = quoted
-                if not any(cells):
-                    continue
-            else:
+            quoted = _as_quoted([text, *(rest for _, rest in more)], dialect)
+            if quoted is None:
                 ahead.extend(reversed(more))
+            elif not any(cells := quoted):
+                continue
         if width is not None and len(cells) > width and _fits(cells, width):
             del cells[width:]
         yield position, cells
+
+
+def _as_quoted(texts: list[str], dialect: Dialect) -> list[str] | None:
+    """The cells of a row that spans these lines, or None if its quotes are more likely to be text."""
+    delimiter, width = dialect.delimiter, dialect.width
+    stands = all(text.count(delimiter) + 1 == width for text in texts)
+    if len(texts) == 1 and stands and dialect.literal and '""' not in texts[0]:
+        return None
+    if len(texts) > 1 and stands and delimiter in "\t|" and width != 1:  # one row opens a quote, and another closes it
+        return None
+    cells = _unquote("\n".join(texts), delimiter)
+    return cells if cells and (_fits(cells, width) or (len(texts) == 1 and not stands)) else None
 
 
 def _fits(cells: list[str], width: int | None) -> bool:

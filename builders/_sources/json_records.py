@@ -28,12 +28,12 @@ def json_lines(lines: Iterator[Line], name: str, reject: Reject) -> Iterator[tup
             reject(position, "records that are not JSON objects")
 
 
-def is_one_document(head: list[Line], name: str) -> bool:
+def is_one_document(head: list[Line]) -> bool:
     """Whether a file that begins with these lines is one list or indented object, rather than a record a line."""
     texts = [line.strip() for _, line in head if line.strip()]
     if not texts or texts[0] in ("[", "{"):
         return bool(texts)
-    return texts[0].startswith("[") and not any(json_lines(iter(head), name, lambda *_: None))
+    return texts[0].startswith("[")
 
 
 def read_document(file: File, encoding: str | None) -> Any:

@@ -1,6 +1,7 @@
 """The lines of a text file of any size, from any byte on."""
 
 import codecs
+import re
 from collections.abc import Callable, Iterator
 from itertools import chain, pairwise
 from typing import BinaryIO
@@ -93,43 +94,52 @@ class _Decoder:
                 raise InputError(name, "not a text file", "it holds zero bytes")
             codec = codec if codec.startswith("iso2022") else "utf-8"
         self._codec, self._settled = codec, marked or codec != "utf-8"
+        self._legacy: str | None = None
         self.unit = np.dtype(_UNITS.get(codec, "u1"))
         mark = "\ufeff".encode(codec, "ignore")
         self.mark_bytes = len(mark) if head.startswith(mark) else 0
 
     def lines(self, offset: int, data: bytes, bounds: list[int], reject: Reject) -> Iterator[Line]:
-        block = data[bounds[0] : bounds[-1]]
-        try:
-            text = block.decode(self._codec)
-        except UnicodeError:
-            if self._settled or not self._adopt_legacy(block, len(bounds) - 1):
-                return self._one_by_one(offset, data, bounds, reject)
-            return self.lines(offset, data, bounds, reject)
+        block, codec = data[bounds[0] : bounds[-1]], self._codec
+        text = _decoded(block, codec)
+        if text is None and not self._settled:
+            codec = self._other_codec(block, offset + bounds[0])
+            text = _decoded(block, codec)
+        if text is None:
+            return _one_by_one(offset, data, bounds, codec, reject)
         if "\r" in text:
             text = text.replace("\r\n", "\n").replace("\r", "\n")
-        texts = text.replace("\ufeff", "").split("\n")  # files joined with `cat` have marks in the middle
-        return zip([offset + bound for bound in bounds[:-1]], texts, strict=False)
+        return zip([offset + bound for bound in bounds[:-1]], text.split("\n"), strict=False)
 
-    def _one_by_one(self, offset: int, data: bytes, bounds: list[int], reject: Reject) -> Iterator[Line]:
-        for begin, end in pairwise(bounds):
-            try:
-                text = data[begin:end].decode(self._codec)
-            except UnicodeError:
-                reject(offset + begin, f"lines that are not valid {self._codec} (see --encoding)")
-            else:
-                yield offset + begin, text.rstrip("\r\n").replace("\ufeff", "")
-
-    def _adopt_legacy(self, block: bytes, line_count: int) -> bool:
-        """Switch to the encoding of a block that is not UTF-8, unless it is UTF-8 with some damage."""
+    def _other_codec(self, block: bytes, offset: int) -> str:
+        """The encoding of a block that is not valid UTF-8. It may be UTF-8 with some damage."""
         text = block.decode(errors="replace")
         bad = text.count("\ufffd")
         if len(text) - len(text.encode("ascii", "ignore")) - bad >= 2 * bad:
-            return False
-        try:
-            self._codec = detect_encoding(block, self._name, self._encoding)
-        except InputError:
-            if bad * 100 <= line_count:
-                return False
-            raise
-        self._settled = True
-        return True
+            return "utf-8"
+        if self._legacy is None:
+            lines = block.splitlines()
+            telling = [line for line in lines if not line.isascii()]
+            try:
+                self._legacy = detect_encoding(b"\n".join([*telling, b""]), self._name, self._encoding)
+            except InputError as error:
+                if len(telling) * 100 <= len(lines):
+                    return "utf-8"
+                detail = re.sub(r"^line \d+", f"the text from byte {offset} on", error.detail)
+                raise InputError(self._name, error.reason, detail) from None
+        return self._legacy
+
+
+def _decoded(data: bytes, codec: str) -> str | None:
+    try:
+        return data.decode(codec).replace("\ufeff", "")  # files joined with `cat` have marks in the middle
+    except UnicodeError:
+        return None
+
+
+def _one_by_one(offset: int, data: bytes, bounds: list[int], codec: str, reject: Reject) -> Iterator[Line]:
+    for begin, end in pairwise(bounds):
+        if (text := _decoded(data[begin:end], codec)) is None:
+            reject(offset + begin, f"lines that are not valid {codec} (see --encoding)")
+        else:
+            yield offset + begin, text.rstrip("\r\n")

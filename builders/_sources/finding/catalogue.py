@@ -1,5 +1,6 @@
 """The sources found so far. Each file is taken once, and at the end each gets a name of its own."""
 
+from collections.abc import Iterable
 from operator import attrgetter
 
 from shardkit._errors import InputError
@@ -19,7 +20,7 @@ class Catalogue:
     def __init__(self, accepts: Accepts, encoding: str | None) -> None:
         self.accepts, self.encoding, self.tree = accepts, encoding, Tree()
         self.skipped: list[InputError] = []
-        self.linked: set[str] = set()  # the locations of transcripts and other files that tables name
+        self.named: set[str] = set()  # the locations of folders that the user names, and of files that cells name
         self.current: list[Source] = []  # the sources of the argument that is being searched
         self._taken: dict[Folder, dict[str, Source | None]] = {}
         self._pairs: dict[Folder, dict[str, list[str]]] = {}
@@ -44,17 +45,19 @@ class Catalogue:
         self.taken(folder)[source.filename] = source
         self.current.append(source)
 
-    def add_media(self, folder: Folder, filename: str, name: str, size: int) -> MediaSource:
+    def media(self, folder: Folder, filename: str, name: str, size: int) -> MediaSource:
         source = MediaSource(name, size, folder.location, filename)
         if sidecars := self.pairs(folder).get(filename):
             source.sidecars = tuple([(sidecar, folder.size(sidecar) or 0) for sidecar in sidecars])
-        self.add(folder, source)
         return source
 
     def add_repeat(self, first: MediaSource, again: MediaSource) -> bool:
         """Add another row about the same file, unless it says the same as an earlier one."""
         _, rows = self._repeats.setdefault(id(first), (first, {_content(first): first}))
         return rows.setdefault(_content(again), again) is again
+
+    def rows_about(self, first: MediaSource) -> Iterable[MediaSource]:
+        return self._repeats[id(first)][1].values() if id(first) in self._repeats else (first,)
 
     def finish(self, groups: list[list[Source]]) -> list[Source]:
         """All sources, sorted. Where names clash, that of the earlier argument stays, so adding one renames nothing."""

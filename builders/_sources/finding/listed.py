@@ -36,8 +36,11 @@ class Table:
             taken = self._catalogue.taken(place.folder)
             first = taken.get(place.filename)
             if isinstance(first, MediaSource):
-                self._add_again(first, header, cells, transcript)
-            elif source := self._catalogue.add_media(place.folder, place.filename, place.name, place.size):
+                again = self._catalogue.media(place.folder, place.filename, first.name, place.size)
+                self._add_again(first, _fill(again, header, cells, transcript))
+            else:
+                source = self._catalogue.media(place.folder, place.filename, place.name, place.size)
+                self._catalogue.add(place.folder, source)
                 _fill(source, header, cells, transcript)
         self._catalogue.skipped += self._faults
         if self._fault_count > len(self._faults):
@@ -46,23 +49,23 @@ class Table:
 
     def describe_inputs(self, own: set[int]) -> None:
         """Give each row's cells to the input that it names, if that is among `own`, which holds their ids."""
-        described: set[int] = set()
+        earlier: dict[int, tuple[tuple[str, ...], tuple[Any, ...]]] = {}  # what other tables said of each input
         for place, header, cells, transcript in self._rows():
             source = self._catalogue.taken(place.folder).get(place.filename)
             if not isinstance(source, MediaSource):
                 self._fault(place.name, "not an input under this folder", "name the table itself to use it")
-            elif id(source) in described:
-                self._add_again(source, header, cells, transcript)
-            elif id(source) in own:  # where two tables have the same column, the first one's counts
-                _fill(source, header + source.header, cells + source.cells, source.transcript or transcript)
-                described.add(id(source))
+            elif id(source) in earlier:
+                again = dataclasses.replace(source, header=earlier[id(source)][0], cells=earlier[id(source)][1])
+                self._add_again(source, _fill(again, header, cells, transcript))
+            elif id(source) in own:
+                earlier[id(source)] = source.header, source.cells
+                for each in self._catalogue.rows_about(source):
+                    _fill(each, header, cells, each.transcript or transcript)
         if self._faults:
             detail = f"{self._fault_count:,} of them; the first: {self._faults[0]}"
             self._catalogue.skipped.append(InputError(self._file.name, "has rows that cannot be used", detail))
 
-    def _add_again(self, first: MediaSource, header: tuple[str, ...], cells: Any, transcript: File | None) -> None:
-        again = dataclasses.replace(first)
-        _fill(again, header, cells, transcript)
+    def _add_again(self, first: MediaSource, again: MediaSource) -> None:
         if not self._catalogue.add_repeat(first, again):
             self._fault(first.name, "listed twice", f"{self._file.name} repeats a row, which is taken once")
 
@@ -84,7 +87,9 @@ class Table:
         columns, transcript = dict(zip(header, cells, strict=True)), None
         given = columns.pop("transcript", None)
         is_path = isinstance(given, str) and suffix_of(readable(given.strip())) in TRANSCRIPT | self._accepts.sidecars
-        if given and not is_path and not columns.get("text"):  # many tables have the words themselves there
+        if (
+            isinstance(given, str) and given and not is_path and not columns.get("text")
+        ):  # many tables have the words themselves there
             columns["text"] = given
         for key, cell in [("transcript", given)] * is_path + [(key, columns.get(key)) for key in self._accepts.linked]:
             if isinstance(cell, str) and cell.strip():
@@ -93,7 +98,7 @@ class Table:
                     self._fault(place.name, f"its {key} file is not found", f"{self._file.name} names {readable(cell)}")
                     return None
                 file = File(link.name, link.folder.location + link.filename, link.size)
-                self._catalogue.linked.add(file.location)
+                self._catalogue.named.add(file.location)
                 if key == "transcript":
                     transcript = file
                 else:
@@ -109,11 +114,13 @@ class Table:
             self._faults.append(InputError(name, reason, detail))
 
 
-def _fill(source: MediaSource, header: tuple[str, ...], cells: tuple[Any, ...], transcript: File | None) -> None:
-    source.header, source.cells, source.transcript = header, cells, transcript
+def _fill(source: MediaSource, header: tuple[str, ...], cells: tuple[Any, ...], transcript: File | None) -> MediaSource:
+    """Where two tables have the same column, the first one's counts."""
+    source.header, source.cells, source.transcript = header + source.header, cells + source.cells, transcript
     if transcript:
         source.sidecars = tuple(
             (name, size)
             for name, size in source.sidecars
             if suffix_of(name) not in TRANSCRIPT or name.lower().endswith(".info.json")
         )
+    return source

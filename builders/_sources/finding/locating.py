@@ -30,7 +30,9 @@ class Locator:
         self._tree, self._home, self._media, self._within = tree, home, media, within
         self._is_local, self._is_web = home.location.startswith("/"), home.location.startswith(WEB)
         self._split = table.partition(".")[0].rpartition("_")[2]  # COCO's captions_val2017.json
-        self._places: dict[str, list[tuple[Folder, str]]] = {}
+        # By the folder part of a path: the folders that it may mean, each with what its files' names begin with.
+        self._first_places: dict[str, list[tuple[Folder, str]]] = {}
+        self._other_places: dict[str, list[tuple[Folder, str]]] = {}
         self._spellings: dict[Folder, dict[str, str]] = {}
 
     def exists(self, cell: str) -> bool:
@@ -43,16 +45,26 @@ class Locator:
             return self._at_address(cell)
         cut = cell.rfind("/") + 1
         folders, filename = cell[:cut], cell[cut:]
-        places = self._places.get(folders) or self._places_of(folders)
         spelled = quote(filename) if self._is_web else filename
-        for folder, prefix in places if filename else ():
+        if folders not in self._first_places:
+            self._first_places[folders] = self._first_place(folders)
+        for folder, prefix in self._first_places[folders] if filename else ():
             if (size := folder.size(spelled)) is not None:
                 return Located(folder, spelled, size, prefix + clean(filename))
+        if folders not in self._other_places:
+            self._other_places[folders] = [] if folders.startswith("/") else self._fallbacks(folders)
+        for folder, prefix in self._other_places[folders]:
+            if (size := folder.size(filename)) is not None:
+                return Located(folder, filename, size, prefix + clean(filename))
+        return self._misspelled(folders, filename) or (self.locate(cell.replace("\\", "/")) if "\\" in cell else None)
+
+    def _misspelled(self, folders: str, filename: str) -> Located | None:
+        places = self._first_places[folders] + self._other_places[folders]
         for folder, prefix in places:
             actual = self._spelling(folder).get(loose(filename))
             if actual and (size := folder.size(actual)) is not None:
                 return Located(folder, actual, size, prefix + clean(actual))
-        return self.locate(cell.replace("\\", "/")) if "\\" in cell else None
+        return None
 
     def _at_address(self, url: str) -> Located | None:
         if not url.startswith(self._within) or not url.lower().startswith(self._schemes):
@@ -72,21 +84,20 @@ class Locator:
         """A table from elsewhere may not name this machine's files."""
         return (*WEB, "s3://", "gs://", *["file://"] * self._is_local)
 
-    def _places_of(self, folders: str) -> list[tuple[Folder, str]]:
-        """The folders that this part of a path may mean, each with what its files' names begin with."""
-        if folders.startswith("/"):
-            found = [self._tree.root(folders)[0].descend(folders)] if self._is_local else []
-            places = [(folder, self._prefix(folder)) for folder in found]
-        else:
-            places = [(self._home.descend(quote(folders) if self._is_web else folders), _as_prefix(folders))]
-            if self._is_local and (folder := self._tree.working.descend(folders)).exists():
-                inside = folder.location.startswith(self._home.location)
-                places.append((folder, self._prefix(folder) if inside else _as_prefix(folders)))
-            for usual in self._usual:
-                if (folder := self._home.descend(f"{usual}/{folders}")).exists():
-                    places.append((folder, _as_prefix(f"{usual}/{folders}")))
-        self._places[folders] = places
-        return places
+    def _first_place(self, folders: str) -> list[tuple[Folder, str]]:
+        if not folders.startswith("/"):
+            return [(self._home.descend(quote(folders) if self._is_web else folders), _as_prefix(folders))]
+        folder = self._tree.root(folders)[0].descend(folders)
+        return [(folder, self._prefix(folder))] if self._is_local else []
+
+    def _fallbacks(self, folders: str) -> list[tuple[Folder, str]]:
+        places = []
+        if self._is_local:
+            folder = self._tree.working.descend(folders)
+            places.append((folder, self._prefix(folder) if folder.lies_in(self._home) else _as_prefix(folders)))
+        paths = [f"{usual}/{folders}" for usual in self._usual]
+        places += [(self._home.descend(path), _as_prefix(path)) for path in paths]
+        return [place for place in places if place[0].exists()]
 
     @cached_property
     def _usual(self) -> list[str]:
@@ -95,7 +106,7 @@ class Locator:
 
     def _prefix(self, folder: Folder) -> str:
         """For an absolute path: relative to the table or, so that a move changes nothing, just its last folder."""
-        if folder.location.startswith(self._home.location):
+        if folder.lies_in(self._home):
             return clean(readable(folder.location).removeprefix(readable(self._home.location)))
         return "" if folder.parent is folder else clean(readable(folder.location).split("/")[-2]) + "/"
 

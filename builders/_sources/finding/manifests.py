@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, islice
+from statistics import mode
 from typing import Any
 
 from shardkit._errors import InputError
@@ -52,7 +53,7 @@ class Manifest:
             return self._from_records(lambda _: parquet_records(self.file, arrays=False))
         lines = read_lines(self.file, self.encoding, lambda *_: None)
         head = list(islice((line for line in lines if line[1].strip(" \t,;")), delimited.HEAD_LINES))
-        if suffix == ".json" and (len(head) == 1 or is_one_document(head, self.file.name)):
+        if suffix == ".json" and (len(head) == 1 or is_one_document(head)):
             document = _from_coco(read_document(self.file, self.encoding))
             return self._from_records(lambda reject: listed_records(document, reject))
         if suffix in JSON:
@@ -82,6 +83,8 @@ class Manifest:
         texts = "".join(text for _, text in head)
         usable = [each for each in delimited.delimiters(suffix) if each in texts] + ["\0"]  # the last: one cell a row
         layouts = [layout for each in usable if (layout := self._layout(head, each))]
+        if not layouts and (layout := self._layout(head, " ")):  # as in ImageNet's lists
+            layouts = [layout]
         if not layouts:
             return None
         layout = max(layouts, key=lambda layout: layout.score)
@@ -93,11 +96,9 @@ class Manifest:
     def _layout(self, head: list[Line], delimiter: str) -> "_Layout | None":
         """How the table would be laid out with this delimiter, found from the first cell that names a file."""
         rows = delimited.head_rows(head, delimiter)
-        named = ((r, c) for r, (_, cells) in enumerate(rows) for c, cell in enumerate(cells) if self._is_media(cell))
-        bare = ((r, 0) for r, (_, cells) in enumerate(rows) if self.exists(cells[0]))
-        first, column = next(chain(named, bare), (-1, 0))
-        if first < 0:
+        if (spot := self._first_file([cells for _, cells in rows])) is None:
             return None
+        first, column = spot
         cells = rows[first][1]
         header = _find_header([cells for _, cells in rows[:first]], cells, column)
         names: list[str | None]
@@ -112,20 +113,33 @@ class Manifest:
             keys += [f"column_{i + 1}" for i in range(len(keys), column + 1)]
             names, start = [*keys], rows[header][0] + 1
         found = sum(self.exists(cells[column]) for _, cells in rows[first : first + 5] if column < len(cells))
-        literal = header is None and delimiter in "\t|" and f'"{cells[column]}"' not in dict(head)[rows[first][0]]
+        is_list = header is None or (len(names), names[0]) == (2, "text")  # as TencentPretrain's, which know no quoting
+        literal = is_list and delimiter in "\t|" and f'"{cells[column]}"' not in dict(head)[rows[first][0]]
         dialect = delimited.Dialect(delimiter, len(names), literal)
         return _Layout((found, len(names) > 1), dialect, start, column, names, header is None)
+
+    def _first_file(self, rows: list[list[str]]) -> tuple[int, int] | None:
+        """(row, column) of the first cell that names a file: by its suffix or, as in LJSpeech, without one."""
+        for index, cells in enumerate(rows):
+            named = [column for column, cell in enumerate(cells) if self._is_media(cell)]
+            if named:  # a caption may be a file name too
+                return index, max(named, key=lambda column: len(named) > 1 and self.exists(cells[column]))
+        column = next((i for cells in rows for i, cell in enumerate(cells) if _key(cell) in _PATH), 0)
+        found = (index for index, cells in enumerate(rows) if any(map(self.exists, cells[column:][:1])))
+        return next(((index, column) for index in found), None)
 
     def _names_files(self, rows: list[tuple[int, list[str]]], column: int) -> bool:
         return any(self._is_media(cell) or self.exists(cell) for _, cells in rows for cell in cells[column:][:1])
 
     def _unnamed_columns(self, rows: list[list[str]], column: int, delimiter: str) -> list[str | None]:
-        width = max(len(delimited.column_names(cells)) for cells in rows if len(cells) <= len(rows[0]))
+        widths = [len(delimited.column_names(cells)) for cells in rows]
+        width = max(mode(widths), column + 1, *(each for each in widths if each <= len(self.accepts.columns)))
+        sample = rows[widths.index(width)] if width in widths else rows[0]
         others = [name for name in self.accepts.columns if name != "path"]
         if delimiter == "|" and not (others[:1] == ["text"] and len(others) >= width - 1):  # LJSpeech
             others = ["text", "normalized_text"]
         names: list[str | None] = []
-        for index, cell in enumerate(rows[0][:width]):
+        for index, cell in enumerate(sample[:width]):
             if index == column:
                 names.append("path")
             elif suffix_of(cell) in TRANSCRIPT & self.accepts.sidecars and "transcript" not in names:

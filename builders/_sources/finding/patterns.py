@@ -5,7 +5,7 @@ import math
 import os
 import re
 from collections.abc import Iterator
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 from shardkit._errors import InputError, UsageError
@@ -50,7 +50,9 @@ def expand(spec: str, tree: Tree, skipped: list[InputError]) -> list[Match]:
 def is_dataset(folder: Folder) -> bool:
     """Whether a folder is a shardkit dataset, finished or not."""
     files, folders = folder.listing()
-    return ".build" in folders or ("zarr.json" in files and "shards" in folders)
+    if ".build" in folders and {"locks", "plan.json"}.intersection(chain(*folder.descend(".build").listing())):
+        return True
+    return "zarr.json" in files and ("shards" in folders or "manifests" in folders)
 
 
 def _exact(base: Folder, path: str) -> Match | None:
@@ -128,5 +130,5 @@ def _glob(folder: Folder, parts: list[str], prefix: str, seen: set[tuple[Folder,
         if fits(name) and not is_hidden(name):
             yield Match(folder, name, prefix + name)
     for name in folders:
-        if fits(name) and not is_hidden(name):
+        if fits(name) and not is_hidden(name) and not folder.lies_in(folder.descend(name)):
             yield from _glob(folder.descend(name), parts if part == "**" else rest, f"{prefix}{name}/", seen)

@@ -21,7 +21,9 @@ from shardkit.builders._sources.input import AUDIO, IMAGE, VIDEO, Accepts, File
 from shardkit.builders._sources.json_records import read_document
 
 _UNFINISHED = re.compile(r"\.(part(-Frag\d+(\.part)?)?|crdownload|temp\.\w+)$")
-_TABLE_NAME = re.compile(r"metadata|labels|captions|manifest|annotations|filelist", re.IGNORECASE)
+_TABLE_NAME = re.compile(
+    r"metadata|labels|captions|manifest|annotations|filelist|^(train|val|dev|test)\w*\.(txt|li?st)", re.IGNORECASE
+)
 _BESIDE_SHARDS = re.compile(r"(.*?)(?:\.parquet|_stats\.json)|sizes\.json")
 _NOT_TEXT = VIDEO | AUDIO | IMAGE | {".tar", ".zip", ".pdf", ".npy", ".npz", ".pt", ".bin", ".tfrecord", ".xlsx"}
 
@@ -72,7 +74,7 @@ class _Search:
             for group, found in zip(groups, matches, strict=True):
                 catalogue.current = group
                 step(found)
-        skipped = catalogue.skipped + [error for location, error in self._unused if location not in catalogue.linked]
+        skipped = catalogue.skipped + [error for location, error in self._unused if location not in catalogue.named]
         return Found(catalogue.finish(groups), sorted(skipped, key=lambda error: error.name))
 
     def _add_manifests(self, matches: list[Match]) -> None:
@@ -83,9 +85,11 @@ class _Search:
                 continue
             try:
                 table = Table(self._catalogue, folder, _file(folder, filename, name))
-            except InputError:
+            except InputError as error:
                 if split_suffix(name)[0] in TABLES:
                     raise
+                self._catalogue.taken(folder)[filename] = None
+                self._catalogue.skipped.append(error)
                 continue
             if table.names_media:
                 self._catalogue.taken(folder)[filename] = None
@@ -102,6 +106,7 @@ class _Search:
     def _add_folders(self, matches: list[Match]) -> None:
         for root, filename, prefix in matches:
             if not filename:
+                self._catalogue.named.add(root.location[:-1])
                 self._add_folder(root, clean(prefix))
 
     def _add_folder(self, root: Folder, root_prefix: str) -> None:
@@ -143,7 +148,8 @@ class _Search:
             for name in reversed([name for name in folders if not is_hidden(name)]):
                 child = folder.descend(name)
                 is_link = child.location != f"{folder.location}{name}/"
-                (waiting.appendleft if is_link else waiting.append)((child, f"{prefix}{clean(name)}/"))
+                if not folder.lies_in(child):
+                    (waiting.appendleft if is_link else waiting.append)((child, f"{prefix}{clean(name)}/"))
 
     def _contents(self, folder: Folder, prefix: str) -> tuple[Iterable[str], Iterable[str]]:
         """A folder's files and folders or, of a Hugging Face dataset, those that hold its training rows."""
@@ -178,7 +184,7 @@ class _Search:
 
     def _add_media(self, folder: Folder, filename: str, name: str) -> None:
         if (size := self._size(folder, filename, name)) is not None:
-            self._catalogue.add_media(folder, filename, name, size)
+            self._catalogue.add(folder, self._catalogue.media(folder, filename, name, size))
 
     def _describes(self, root: Folder, match: Match, own: set[int]) -> bool:
         """If a file that was found is a table about the media found with it, give them its cells."""
@@ -190,6 +196,7 @@ class _Search:
             table = Table(self._catalogue, folder, _file(*match), root)
             if table.names_media:
                 table.describe_inputs(own)
+                self._catalogue.taken(folder)[filename] = None
         except InputError as error:
             self._catalogue.skipped.append(InputError(name, error.reason, error.detail))
             return True
@@ -197,7 +204,6 @@ class _Search:
 
     def _add_other(self, folder: Folder, filename: str, name: str, named: bool) -> None:
         accepts, (suffix, _) = self._accepts, split_suffix(name)
-        self._catalogue.taken(folder)[filename] = None
         is_text = named and ".txt" in accepts.corpora and not accepts.media and suffix not in _NOT_TEXT  # train.en
         if _UNFINISHED.search(filename):
             why = "unfinished download", "finish or delete it"
@@ -209,14 +215,15 @@ class _Search:
             if (size := self._size(folder, filename, name)) is not None:
                 self._catalogue.add(folder, CorpusSource(name, size, folder.location, filename, size))
             return
+        elif accepts.media and (suffix in TABLES or (named and suffix in MAYBE_TABLES)):
+            why = "names no media file", "a manifest needs a column of paths, and a sidecar its media file's name"
         elif suffix in accepts.sidecars:
             why = "belongs to no media file", "give it the name of one, as in clip.mp4 and clip.en" + suffix
-        elif accepts.media and (suffix in TABLES or (named and suffix in MAYBE_TABLES)):
-            why = "names no media file" + " that is here" * (not named), "a manifest needs a column named path"
         elif named or (suffix in (".zip", ".arrow") and accepts.media):
             why = "not a kind of file that this recipe reads", ""
         else:
             return
+        self._catalogue.taken(folder)[filename] = None
         self._unused.append((folder.location + filename, InputError(name, *why)))
 
     def _size(self, folder: Folder, filename: str, name: str) -> int | None:

@@ -46,6 +46,14 @@ def pair(filenames: Collection[str], accepts: Accepts) -> dict[str, list[str]]:
     return paired
 
 
+def bare_stem(filename: str, accepts: Accepts) -> str:
+    """What a media file and its sidecars have in common."""
+    parts = loose(filename).split(".")[:-1]
+    while len(parts) > 1 and (_TAG.fullmatch(parts[-1]) or f".{parts[-1]}" in accepts.media):
+        parts.pop()
+    return ".".join(parts)
+
+
 def _owners(stem: str, by_stem: dict[str, tuple[str, ...]]) -> Collection[str]:
     for _ in range(_MAX_TAGS + 1):
         key = loose(stem)

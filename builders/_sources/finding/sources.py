@@ -25,11 +25,6 @@ class Source:
         """Changes with the names, sizes or cells of all that belongs to it, and not when it is moved or touched."""
         return f"{name_hash(self.name, self.size, *self._details()):016x}"
 
-    @property
-    def locations(self) -> list[str]:
-        """The paths or addresses of all that belongs to it."""
-        return [self.folder + self.filename]
-
     def inputs(self) -> Iterator[Input | InputError]:
         raise NotImplementedError
 
@@ -47,11 +42,6 @@ class MediaSource(Source):
     cells: tuple[Any, ...] = ()
     transcript: File | None = None
     repeat: int = 1
-
-    @property
-    def locations(self) -> list[str]:
-        beside = [self.folder + filename for filename, _ in ((self.filename, 0), *self.sidecars)]
-        return beside + [cell.location for cell in (self.transcript, *self.cells) if isinstance(cell, File)]
 
     def inputs(self) -> Iterator[Input]:
         name = self.name.removesuffix(f"#{self.repeat}") if self.repeat > 1 else self.name

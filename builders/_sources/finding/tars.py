@@ -10,7 +10,7 @@ from shardkit._errors import InputError
 from shardkit._units import format_size
 from shardkit.builders._sources.compression import open_expanded
 from shardkit.builders._sources.finding.names import clean, is_hidden, suffix_of
-from shardkit.builders._sources.finding.sidecars import pair
+from shardkit.builders._sources.finding.sidecars import bare_stem, pair
 from shardkit.builders._sources.input import Accepts, File, Input
 
 MAX_HELD_BYTES = 500_000_000  # of one member of a compressed tar, which has to be held in memory
@@ -51,18 +51,14 @@ def tar_inputs(file: File, accepts: Accepts) -> Iterator[Input | InputError]:
         with open_expanded(file) as stream:
             members = _members(file, stream, accepts, faults)
             # Only WebDataset's rule, that a sample's files lie together, lets a compressed tar stream.
-            for _, group in groupby(members, (lambda _: ("", "")) if stream.seekable() else _sample_key):
+            whole = stream.seekable()
+            for _, group in groupby(members, lambda member: whole or bare_stem(member.name, accepts)):
                 yield from _paired(list(group), accepts, names)
     except InputError as error:
         faults.append(error)
     if not names and not faults:
         faults.append(InputError(file.name, "holds no input", f"this recipe reads {' '.join(sorted(accepts.media))}"))
     yield from faults
-
-
-def _sample_key(member: File) -> tuple[str, str]:
-    folder, _, filename = member.name.rpartition("/")
-    return folder, filename.partition(".")[0].lower()
 
 
 def _members(file: File, stream: BinaryIO, accepts: Accepts, faults: list[InputError]) -> Iterator[File]:
@@ -88,6 +84,8 @@ def _members(file: File, stream: BinaryIO, accepts: Accepts, faults: list[InputE
                     faults.append(InputError(name, "too large", limit))
                 elif content := tar.extractfile(member):
                     yield File(name, file.location, member.size, data=content.read())
+            if tar.fileobj and any(tar.fileobj.read(1 << 16)):
+                raise tarfile.ReadError("data follows its end mark, as when tars are joined with `cat`")
     except (tarfile.TarError, OSError, ValueError, OverflowError, IndexError, RecursionError) as error:
         faults.append(InputError(file.name, "damaged or cut tar", f"{error}, at or after {last}"))
     except InputError as error:

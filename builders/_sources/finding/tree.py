@@ -35,6 +35,9 @@ class Folder:
             self._below[path] = folder
         return self._below[path]
 
+    def lies_in(self, other: "Folder") -> bool:
+        return self.location.startswith(other.location)
+
     def label(self, filename: str) -> str:
         return filename
 
