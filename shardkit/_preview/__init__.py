@@ -9,6 +9,7 @@ from shardkit._preview import arrays, reserve
 from shardkit._preview.examples import Examples
 from shardkit._preview.markup import Markup, tag
 from shardkit._preview.overview import overview
+from shardkit._terminal import counted
 from shardkit.readers._dataset import Dataset
 
 
@@ -36,8 +37,8 @@ def _header(examples: Examples, title: str) -> Markup:
     facts = [
         dataset.recipe or "written arrays",
         f"{dataset.split} split of version {dataset.version}",
-        f"{len(dataset):,} rows",
-        f"{dataset.views} views a row" + f", {shown} of them shown" * (shown < dataset.views),
+        counted(len(dataset), "row"),
+        f"{counted(dataset.views, 'view')} a row" + f", {shown} of them shown" * (shown < dataset.views),
         *([] if examples.finishes else ["shown as stored"]),
     ]
     stepper = tag(

@@ -21,7 +21,7 @@ def join(children: Iterable[object]) -> Markup:
     return Markup("".join(child if isinstance(child, Markup) else html.escape(str(child)) for child in children))
 
 
-def tag(name: str, *children: object, **attributes: object) -> Markup:
+def tag(name: str, /, *children: object, **attributes: object) -> Markup:
     """`kind` is the class, and underscores in attributes are dashes."""
     named = {"class" if key == "kind" else key.replace("_", "-"): value for key, value in attributes.items()}
     opening = name + "".join(f' {key}="{html.escape(str(value))}"' for key, value in named.items())

@@ -1,6 +1,6 @@
 """The dataset at a glance."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
@@ -9,6 +9,7 @@ import numpy as np
 from shardkit._format.fields import Array
 from shardkit._preview.examples import Examples
 from shardkit._preview.markup import Markup, table, tag
+from shardkit._terminal import counted
 from shardkit._units import format_size
 from shardkit.readers._gather import example_bytes
 from shardkit.readers._loader import Loader
@@ -16,18 +17,17 @@ from shardkit.readers._loader import Loader
 _SAMPLE_BYTES, _SAMPLE_ROWS, _BATCH = 64_000_000, 2048, 8
 _RESERVE_STREAMS = ("text2audio", "audio2text", "audio_text_matching", "random_text")
 _MASKED = ("bert", "albert", "mlm", "cls_mlm", "vilt")  # their loss masks mark spans
-_BINS = 24
+_BINS, _MOST_FIELDS = 24, 10
 
 
 def overview(examples: Examples) -> Markup:
     lengths, widths, spans, count = _sample(examples)
-    sizes = sorted(examples.manifest.field_bytes().items(), key=lambda item: -item[1])
     padding = {name: 1 - values.mean() / widths[name] for name, values in lengths.items()}
     summary = examples.manifest.summary
     return tag(
         "section",
-        _card("Bytes by field", _bars({n: (size / sizes[0][1], format_size(size)) for n, size in sizes})),
-        _card(f"Lengths, in {count} rows", *(_histogram(name, values) for name, values in lengths.items())),
+        _card("Bytes by field", _sizes(examples.manifest.field_bytes())),
+        _card(f"Lengths, in {counted(count, 'row')}", *(_histogram(name, values) for name, values in lengths.items())),
         _card("Masked span lengths", *(_histogram(name, values) for name, values in spans.items() if len(values))),
         _card("Padding", *([_bars({n: (share, f"{share:.0%}") for n, share in padding.items()})] if padding else [])),
         _card("Dropped", _counts(summary.get("dropped")) or tag("p", "Nothing was dropped.")),
@@ -38,6 +38,16 @@ def overview(examples: Examples) -> Markup:
 
 def _card(title: str, *children: Markup) -> Markup:
     return tag("div", tag("h3", title), *children, kind="card") if children else Markup()
+
+
+def _sizes(by_field: Mapping[str, int]) -> Markup:
+    grouped: Counter[str] = Counter()
+    for name, size in by_field.items():
+        grouped[name.partition("/")[0]] += size
+    sizes = dict(grouped.most_common(_MOST_FIELDS))
+    if len(grouped) > len(sizes):
+        sizes[counted(len(grouped) - len(sizes), "other")] = grouped.total() - sum(sizes.values())
+    return _bars({name: (size / grouped.total(), format_size(size)) for name, size in sizes.items()})
 
 
 def _counts(counts: Mapping[str, int] | None) -> Markup:

@@ -76,7 +76,7 @@ def row_section(examples: Examples, row: int) -> Markup:
         tag("mark", "text2audio", kind="text2audio"),
         " and ",
         tag("mark", "audio2text", kind="audio2text"),
-        " mask there. Words in italics have estimated times.",
+        " mask there. Words in italics have estimated times. In the streams, ♪ is an audio span, and ♪? a masked one.",
     )
     return join([legend, tag("div", *segments, kind="segments"), *(view.streams() for view in views)])
 
