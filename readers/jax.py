@@ -1,0 +1,129 @@
+"""A loader's batches as JAX arrays."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from shardkit._errors import ShardkitError, UsageError, require
+from shardkit._format.fields import Array
+from shardkit.readers._feed import Feed, checked_loader
+from shardkit.readers._gather import Batch
+from shardkit.readers._loader import Loader
+from shardkit.readers._prefetch import Delivery
+
+__all__ = ["batches"]
+
+jax: Any = require("jax", "jax")
+
+
+def batches(loader: Loader, sharding: Any) -> Feed:
+    """Dicts of jax.Arrays, sent to their devices ahead of use. A batch counts as consumed once it is handed out.
+
+    sharding: a jax.sharding.Sharding that splits the first axis only, or one device. The arrays are global, and each
+        process reads only the rows that its devices hold. Or a list of this process's devices, for `jax.pmap`: the
+        arrays are then [devices, rows a device, ...], and each process takes its part of the global batch.
+    """
+    loader = checked_loader(loader)
+    if type(sharding) in (list, tuple):
+        return Feed(loader, _stacked(loader, list(sharding)))
+    return Feed(loader, _global(loader, _along_rows(sharding)))
+
+
+def _along_rows(sharding: Any) -> Any:
+    """The sharding in a form that suits arrays with any number of axes."""
+    if isinstance(sharding, jax.Device):
+        return jax.sharding.SingleDeviceSharding(sharding)
+    if not isinstance(sharding, jax.sharding.Sharding):
+        raise UsageError(
+            f"sharding is {sharding!r:.80}; give NamedSharding(mesh, PartitionSpec('data')), a device, "
+            "or for pmap jax.local_devices()"
+        )
+    if not isinstance(sharding, jax.sharding.NamedSharding):
+        return sharding
+    axes = tuple(sharding.spec)
+    if any(axes[1:]):
+        raise UsageError(
+            f"the sharding splits more than the batch axis: {sharding.spec}. A batch's arrays differ in shape, so give "
+            "only the first, and split further inside jit with jax.lax.with_sharding_constraint"
+        )
+    spec = jax.sharding.PartitionSpec(*axes[:1])
+    return jax.sharding.NamedSharding(sharding.mesh, spec, memory_kind=sharding.memory_kind)
+
+
+def _global(loader: Loader, sharding: Any) -> Delivery:
+    if not sharding.addressable_devices:
+        raise UsageError(f"process {jax.process_index()} has no device in the sharding, so it has nothing to read")
+    parts = sharding.num_devices // sharding.shard_shape((sharding.num_devices,))[0]
+
+    @cache
+    def slots(size: int) -> Array:
+        if size % parts:
+            raise _uneven(loader, size, parts)
+        held = np.zeros(size, bool)
+        for (rows,) in sharding.addressable_devices_indices_map((size,)).values():
+            held[rows] = True
+        return _agreed(loader, size, np.flatnonzero(held))
+
+    def place(value: Array, size: int) -> Any:
+        def rows_of(index: tuple[slice, ...]) -> Array:
+            start, stop, _ = index[0].indices(size)
+            return value[np.searchsorted(slots(size), start) :][: stop - start]
+
+        return jax.make_array_from_callback((size, *value.shape[1:]), sharding, rows_of)
+
+    def stage(batch: Batch, size: int) -> dict[str, Any]:
+        return {key: place(_narrowed(key, value), size) for key, value in batch.items()}
+
+    return Delivery(slots, stage=stage)
+
+
+def _stacked(loader: Loader, devices: list[Any]) -> Delivery:
+    local = jax.local_devices(backend=devices[0].platform) if devices and isinstance(devices[0], jax.Device) else []
+    if not devices or not all(device in local for device in devices) or len(set(devices)) < len(devices):
+        raise UsageError(f"for pmap, give this process's devices, as from jax.local_devices(), not {devices!r:.80}")
+    mesh = jax.sharding.Mesh(np.array(devices), ("devices",))
+    sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("devices"))
+    processes = jax.process_count()
+
+    def slots(size: int) -> Array:
+        if size % (processes * len(devices)):
+            raise _uneven(loader, size, processes * len(devices))
+        return _agreed(loader, size, np.arange(size).reshape(processes, -1)[jax.process_index()])
+
+    def stage(batch: Batch, _: int) -> Any:
+        stacked = {k: _narrowed(k, v).reshape(len(devices), -1, *v.shape[1:]) for k, v in batch.items()}
+        return jax.device_put(stacked, sharding)
+
+    return Delivery(slots, stage=stage)
+
+
+def _uneven(loader: Loader, size: int, parts: int) -> UsageError:
+    option = "batch_multiple" if loader._options.tokens_per_batch else "batch_size"
+    return UsageError(f"a batch of {size} cannot be split {parts} ways; make {option} a multiple of {parts}")
+
+
+def _agreed(loader: Loader, size: int, slots: Array) -> Array:
+    rank, ranks = loader._rank, loader._world_size
+    if rank is not None and ranks and not np.array_equal(slots, np.arange(size).reshape(ranks, -1)[rank]):
+        raise UsageError(
+            f"the loader is rank {rank} of {ranks}, but this process's devices hold {len(slots)} of a batch's {size} "
+            f"rows, starting at slot {slots[0]}; leave out rank and world_size"
+        )
+    return slots
+
+
+def _narrowed(key: str, value: Array) -> Array:
+    """Unless told otherwise, JAX cuts 64-bit values to 32 bits without a word."""
+    dtype = jax.dtypes.canonicalize_dtype(value.dtype)
+    if dtype == value.dtype:
+        return value
+    with np.errstate(over="ignore"):
+        narrow = value.astype(dtype)
+    lost = (narrow != value) & (value == value)
+    if lost.any():
+        raise ShardkitError(
+            f"{key!r} holds the {value.dtype} value {value[lost][0]}, which JAX's {dtype} cannot. Call "
+            "jax.config.update('jax_enable_x64', True) first" + ("" if key == "row" else f", or store it as {dtype}")
+        )
+    return narrow
