@@ -210,6 +210,32 @@ def test_no_row_gives_advice_that_works(clips, tmp_path):
     assert len(built([clips], tmp_path / "out", {**SMALL_FRAMES, "num_segments": 6})[1]) == 2
 
 
+def test_short_clips_get_advice_that_works(tmp_path):
+    make_videos(tmp_path / "videos", 2, 4)
+    advice = {"segment_seconds": 2, "spec_size": 76, "audio_seq_length": 25}
+    with pytest.raises(shardkit.ShardkitError, match=" ".join(f"--set {key}={value}" for key, value in advice.items())):
+        built([tmp_path / "videos"], tmp_path / "none", SMALL)
+    _, dataset = built([tmp_path / "videos"], tmp_path / "out", SMALL | advice)
+    assert dataset.finish(dataset[0])["audio_clips"].shape == (2 * 3 * 25, 65)
+
+
+def test_other_media_settings_and_frame_tolerance(tmp_path):
+    write_clock(tmp_path / "clock.mkv", 0, 0)
+    settings = {
+        "num_segments": 4, "output_grid": [4, 6], "vit_patch_size": 8, "do_random_scale": False, "frame_tolerance": 100,
+        "max_playback_speed": 1, "sample_rate": 16000, "fft_window_size": 400, "fft_hop_length": 320, "spec_size": 251,
+        "num_mels": 32, "num_audio_subsegments": 2, "audio_seq_length": 120,
+    }  # fmt: skip
+    _, dataset = built([tmp_path / "clock.mkv"], tmp_path / "out", settings)
+    assert shardkit.verify(tmp_path / "out").ok
+    batch = dataset.finish(stack(dataset[row] for row in range(len(dataset))))
+    assert batch["audio_clips"].shape == (3, 4 * 2 * 120, 33) and (batch["audio_clips"][..., 32] == 1).all()
+    with av.open(str(tmp_path / "clock.mkv")) as source:
+        keys_s = {round(frame.time, 2) for frame in source.decode(video=0) if frame.key_frame}
+    shown_s = {time_shown(unpatch(patches, (4, 6), 8) * 255) for patches in batch["images"].reshape(12, 24, -1)}
+    assert shown_s <= keys_s
+
+
 def test_unusable_videos_are_named_and_surveyed(clips, tmp_path):
     cues = [(0, 1, "hello there")]
     bad = {
@@ -273,6 +299,18 @@ def test_media_without_transcripts_are_transcribed_to_train_the_tokenizer(clips,
     vocabulary, pool, _ = prepared([Input("a", as_file(clips / "animals-00.mp4"))], transcribe="model")
     [[word]] = vocabulary.encode_words(["Aardvark"])
     assert pool == [START, word, word, word, END]
+
+
+def test_preparing_reads_a_bounded_number_of_inputs(clips, monkeypatch):
+    video, asked = as_file(clips / "animals-01.mp4"), []
+    inputs = [Input("bare", video)] * 5 + [Input("captioned", video, (as_file(clips / "animals-01.srt"),))] * 5
+    find = texts.find_transcript
+    monkeypatch.setattr(texts, "find_transcript", lambda item, s: asked.append(item.name) or find(item, s))
+    monkeypatch.setattr(texts, "_MAX_WORDLESS", 2)
+    monkeypatch.setattr(texts, "_MAX_TRANSCRIPTS", 3)
+    _, pool, job = prepared(inputs)
+    assert asked == ["bare"] * 2 + ["captioned"] * 3 and pool.count(START) == 3
+    assert any("first 3 transcripts" in note for note in job.notes)
 
 
 def test_another_tokenizer_is_remapped(clips, tmp_path):

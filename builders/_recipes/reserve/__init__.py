@@ -17,6 +17,7 @@ from shardkit.builders._recipes.reserve.vocabulary import Vocabulary
 from shardkit.builders._sources import tfrecord
 from shardkit.builders._sources.input import TRANSCRIPT, VIDEO, Accepts, Input
 
+_SHORT_SEGMENT_S = 2
 _FINISH_SETTINGS = (
     "pixels", "vit_patch_size", "output_grid", "audio_seq_length", "disable_imgs_dataloader", "disable_audio_dataloader"
 )  # fmt: skip
@@ -97,6 +98,12 @@ class Reserve(Recipe[ReserveSettings]):
             return (
                 f"A row takes {settings.num_segments} segments, or at least {seconds:g} s of captioned video, and the "
                 f"inputs gave {left}. Add videos, or try --set num_segments={fewer}{groups}."
+            )
+        if any(videos.TOO_SHORT in reason for reason in dropped):
+            frames = round(settings.sample_rate * _SHORT_SEGMENT_S) // settings.fft_hop_length + 1
+            return (
+                f"For clips this short, try --set segment_seconds={_SHORT_SEGMENT_S} --set spec_size={frames} "
+                f"--set audio_seq_length={max(frames // settings.num_audio_subsegments, 1)}."
             )
         if dropped.get(tfrecords.MIXED_SPLITS):
             return "Every record holds videos of both splits. Build without --holdout."

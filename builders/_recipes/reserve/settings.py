@@ -172,7 +172,8 @@ class ReserveSettings(TranscriptSettings):
     def _check_streams(self) -> None:
         _need(
             self.num_segments % self.num_segment_groups == 0,
-            f"num_segment_groups ({self.num_segment_groups}) must divide num_segments ({self.num_segments})",
+            f"num_segment_groups ({self.num_segment_groups}) must divide num_segments ({self.num_segments}); "
+            "1 always does",
         )
         sequences = self.num_text2audio_seqs + self.num_audio2text_seqs
         _need(

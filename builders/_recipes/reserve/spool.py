@@ -3,6 +3,7 @@
 import os
 import pickle
 import tempfile
+from contextlib import suppress
 from typing import Any, Self
 
 
@@ -14,12 +15,17 @@ class Spool:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._file.close()
+        with suppress(OSError):  # on a full disk, closing would fail once more
+            self._file.close()
 
     def put(self, value: object) -> int:
         """Store a value, and return its place."""
         place = self._file.seek(0, os.SEEK_END)
-        pickle.dump(value, self._file, pickle.HIGHEST_PROTOCOL)
+        try:
+            pickle.dump(value, self._file, pickle.HIGHEST_PROTOCOL)
+            self._file.flush()
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, f"{tempfile.gettempdir()} (set by TMPDIR)") from None
         return place
 
     def get(self, place: int) -> Any:

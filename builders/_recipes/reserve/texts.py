@@ -1,6 +1,7 @@
 """What is fixed before any row is built: the tokenizer, and the pool of tokens that feeds random_text."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
@@ -24,6 +25,9 @@ POOL = "random_text.bin"
 _TEXT_FILES = Accepts(corpora=frozenset({".txt", ".text", ".md", ".jsonl", ".ndjson", ".json", ".parquet", ".arrow"}))
 _COUNTED_CHARACTERS = 250_000_000  # past a full pool; counting the rest of a large corpus would take hours
 _PASSAGE_CHARACTERS = 2**16
+# One process does all this before the others can start, so it is bounded whatever the number of inputs.
+_MAX_TRANSCRIPTS = 50_000
+_MAX_WORDLESS = 1000  # media opened in vain for a subtitle track
 _TRANSCRIBED_S = 1800
 
 
@@ -35,22 +39,24 @@ class _Passage(NamedTuple):
 
 def prepare_assets(settings: ReserveSettings, inputs: Iterable[Input], job: Job) -> dict[str, bytes]:
     transcripts, files = _transcripts(inputs, settings, job), _text_files(settings, job)
+    spoken, written = [], []
     if settings.tokenizer is None:
         spoken = _first(transcripts, MAX_TRAINING_CHARACTERS // (2 if settings.text else 1))
         written = _first(files, MAX_TRAINING_CHARACTERS)
         texts = (text for passage in spoken + written for text in (passage.text, passage.about) if text)
         tokenizer = train_bpe(chain(HEADINGS, texts), SPECIALS, settings.vocab_size)
-        transcripts, files = chain(spoken, transcripts), chain(written, files)
     else:
         tokenizer = load_tokenizer(settings.tokenizer)
     assets = vocabulary_assets(tokenizer)
     vocabulary = Vocabulary(assets)
-    passages = files if settings.text else transcripts
-    pool = _fill_pool(passages, vocabulary, settings.text_pool_tokens, job)
     if settings.text:
+        transcripts.close()  # or the time that the files take would count against the last input's time-out
+        pool = _fill_pool(passages := chain(written, files), vocabulary, settings.text_pool_tokens, job)
         if not len(pool):
             raise ShardkitError(f"--text {' '.join(settings.text)} holds no text")
         _count_rest(passages, job)
+    else:
+        pool = _fill_pool(chain(spoken, transcripts), vocabulary, settings.text_pool_tokens, job)
     if settings.num_text_seqs and len(pool):
         _describe_pool(pool, vocabulary, settings, job)
     return {**assets, POOL: pool.tobytes()}
@@ -64,27 +70,35 @@ def _first(passages: Iterator[_Passage], characters: int) -> list[_Passage]:
     return taken
 
 
-def _transcripts(inputs: Iterable[Input], settings: ReserveSettings, job: Job) -> Iterator[_Passage]:
+def _transcripts(inputs: Iterable[Input], settings: ReserveSettings, job: Job) -> Generator[_Passage, None, None]:
     """Those of the training split. Media that have none are transcribed too, until there is enough to learn from."""
-    heard_s = 0.0
+    found, wordless, heard_s = 0, 0, 0.0
     for item in inputs:
         if tfrecords.is_tfrecord(item):
             tfrecords.check_tokenizer_given(item, settings)
             continue
-        try:
+        if found == _MAX_TRANSCRIPTS:
+            job.note(f"Only the first {found:,} transcripts feed the tokenizer and random_text.")
+            return
+        has_text = "text" in item.columns or any(not file.name.endswith(".info.json") for file in item.sidecars)
+        if wordless >= _MAX_WORDLESS and not has_text:
+            continue
+        passage = None
+        with suppress(InputError):  # it is reported when it is built
             info = video_info(item, settings.encoding)
             if job.split(holdout_group(item, info)) != "train":
                 continue
             about = " ".join([info["title"], info["description"], ", ".join(info["tags"])]) if info else ""
             if transcript := find_transcript(item, settings):
-                yield _Passage(transcript.text, about=about)
+                passage = _Passage(transcript.text, about=about)
             elif settings.transcribe and heard_s < _TRANSCRIBED_S:
                 with open_video(item) as media:
                     heard_s += media.duration_s
                     words = timed_words(item, settings, Job(item.name), media.duration_s)
-                yield _Passage(" ".join(word.text for word in words), about=about)
-        except InputError:
-            continue  # it is reported when it is built
+                passage = _Passage(" ".join(word.text for word in words), about=about)
+        found, wordless = found + bool(passage), wordless + (not passage)
+        if passage:
+            yield passage
 
 
 def _text_files(settings: ReserveSettings, job: Job) -> Iterator[_Passage]:
@@ -94,9 +108,8 @@ def _text_files(settings: ReserveSettings, job: Job) -> Iterator[_Passage]:
     found = find(settings.text, _TEXT_FILES, settings.encoding)
     for item in chain(found.skipped, (item for source in found.sources for item in source.inputs())):
         if isinstance(item, InputError):
-            job.drop("text files that cannot be used")
-            job.note(f"--text: passed over {item}")
-        elif corpus.kind(item, settings.encoding) == "records":
+            raise ShardkitError(f"--text {item}")
+        if corpus.kind(item, settings.encoding) == "records":
             for text in _record_texts(item, settings, job):
                 yield from _passages(text.splitlines(), opens_document=True)
         else:

@@ -22,6 +22,7 @@ from shardkit.builders._sources.media import Media, open_media
 from shardkit.builders._sources.transcripts import Word, find_transcript, timed_words, video_info
 from shardkit.builders._sources.transcripts.info import stored_info
 
+TOO_SHORT = "too short for a segment"
 _META_KEYS = ("channel_id", "view_count", "average_rating", "upload_date", "categories")
 
 
@@ -93,7 +94,7 @@ def _windows(
             f"it lasts {duration_s:.1f} s, and its first word is at {words[0].start_s:.1f} s; a segment takes "
             f"{settings.segment_seconds:g} s from about there, and ends {END_MARGIN_S:g} s before the video"
         )
-        raise InputError(item.name, "too short for a segment", detail)
+        raise InputError(item.name, TOO_SHORT, detail)
     job.drop("words after a video's last whole segment", len(words) - sum(len(window.words) for window in windows))
     job.count("segments played faster than 1x", sum(window.speed > 1 for window in windows))
     return windows
