@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ import pytest
 import shardkit
 from shardkit.builders._recipes import built_in
 from shardkit.builders._recipes.objectives import RECIPES
-from tests.support.objectives import Builder
+from tests.support.objectives import Builder, Built
 
 L, T, P = 64, 48, 6
 IMAGE = (3, 32, 48)
@@ -96,6 +98,28 @@ def test_numpy_jax_and_torch_agree(built):
     for key, values in built.ds.finish(tensors, dtype="bfloat16").items():
         assert (values.dtype == torch.bfloat16) == (expected[key].dtype == np.float32)
         assert values.dim() < 4 or values.is_contiguous()
+
+
+@pytest.mark.parametrize(
+    ("recipe", "change"),
+    [
+        ("mlm", {"mask_rate": 0.4, "whole_word_masking": True}),
+        ("t5", {"mask_rate": 0.3, "span_masking": False}),
+        ("bart", {"span_masking": True}),
+        ("vilt", {"crop_min_area": 0.5, "image_preprocess": []}),
+        ("beit", {"mask_rate": 0.3}),
+        ("s2t", {"time_warp_W": 0, "freq_mask_N": 3}),
+    ],
+)
+def test_new_views_are_those_of_a_fresh_build(make, shared, recipe, change):
+    kind, settings, _ = CASES[recipe]
+    inputs = source(make, shared / "corpus", kind)
+    old, fresh = make(recipe, inputs, views=1, **settings), make(recipe, inputs, views=3, **settings | change)
+    flags = [f"--set={key}={json.dumps(value)}" for key, value in change.items()]
+    command = ["views", old.path, "-o", make.folder / "new", "--views", 3, "--workers", 0, *flags]
+    subprocess.run([sys.executable, "-m", "shardkit._cli", *map(str, command)], check=True, capture_output=True)
+    new = Built(make.folder / "new", None)
+    assert new.batch.keys() == fresh.batch.keys() and all(np.array_equal(new[key], fresh[key]) for key in new.batch)
 
 
 def recipe_of(ds):

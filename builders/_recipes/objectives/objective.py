@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any, ClassVar, TypeVar
 
 from shardkit._errors import InputError
@@ -26,7 +26,7 @@ _SAMPLE_INPUTS = 100_000
 
 
 def each_row(values: Mapping[str, Iterable[Any]]) -> Iterator[dict[str, Any]]:
-    return (dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True))
+    return map(dict, map(zip, repeat(tuple(values)), zip(*values.values(), strict=True)))  # no Python for each row
 
 
 class Objective(Recipe[S]):

@@ -1,10 +1,7 @@
 """bert and albert: two stretches of text in a row, and a label for how they relate."""
 
-import random
-from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -21,38 +18,41 @@ from shardkit.builders._recipes.objectives.parts.tokens import Tokens
 from shardkit.builders._recipes.objectives.settings import AlbertSettings, BertSettings
 
 S = TypeVar("S", bound=AlbertSettings)
-_PAIRS_AT_ONCE = 4096
+_PASSES_AT_ONCE = 8192
+_TOKENS_AT_ONCE = 2**18
 
 
-class Pair(NamedTuple):
-    """Ranges of a Pool's tokens, and the documents that they lie in."""
+class Pairs(NamedTuple):
+    """Ranges of a Pool's sentences, and the documents that they lie in."""
 
-    a_start: int
-    a_end: int
-    b_start: int
-    b_end: int
-    label: int
-    a_document: int
-    b_document: int
+    a_start: Array
+    a_end: Array
+    b_start: Array
+    b_end: Array
+    label: Array
+    a_document: Array
+    b_document: Array
 
 
 class Pool:
-    """Documents end to end. Sentence i is ids[offsets[i] : offsets[i + 1]]; a span is a document's sentences."""
+    """Documents end to end. Sentence i is ids[offsets[i] : offsets[i + 1]], and edges divide the sentences likewise."""
 
-    def __init__(self, batches: Sequence[Documents], job: Job) -> None:
+    def __init__(self, batches: Sequence[Documents], rng: np.random.Generator) -> None:
         self.ids = np.concatenate([documents.sentences.flat() for documents in batches])
-        self.offsets: list[int] = [0, *np.concatenate([d.sentences.lengths for d in batches]).cumsum().tolist()]
-        ends = np.concatenate([np.diff(documents.edges) for documents in batches]).cumsum().tolist()
-        self.spans: list[tuple[int, int]] = list(zip([0, *ends], ends, strict=False))
-        self.rng = random.Random(int(job.rng.integers(2**63)))  # single draws cost far less than with NumPy
+        self.offsets = np.concatenate([[0], *(documents.sentences.lengths for documents in batches)]).cumsum()
+        self.edges = np.concatenate([[0], *(np.diff(documents.edges) for documents in batches)]).cumsum()
+        self.count, self.rng = len(self.edges) - 1, rng
 
-    def gather(self, first: int, end: int, goal: int) -> int:
-        """Where the sentences from `first` stop: after one at least, once they hold `goal` tokens, or at `end`."""
-        return bisect_left(self.offsets, self.offsets[first] + goal, first + 1, end)
+    def gather(self, documents: Array, firsts: Array, goals: Array) -> Array:
+        """Where the sentences from each first one stop: after one at least, once they hold the goal's tokens, or at
+        the document's end."""
+        stops: Array = self.offsets.searchsorted(self.offsets[firsts] + np.maximum(goals, 1))
+        return np.minimum(stops, self.edges[documents + 1], out=stops)
 
-    def pick(self, low: int, high: int) -> int:
-        """Uniform in low..high-1, or low if there is none."""
-        return low + int(self.rng.random() * (high - low))
+    def pick(self, lows: Array, highs: Array | int) -> Array:
+        """Uniform in low..high-1, or low where there is none."""
+        picked: Array = lows + (self.rng.random(len(lows)) * (highs - lows)).astype(np.int64)
+        return picked
 
 
 class Paired(SentenceObjective[S]):
@@ -66,30 +66,47 @@ class Paired(SentenceObjective[S]):
     def make_parts(self) -> list[Part]:
         return [self.tokens, Labels(("in order", "not in order")), Masking(self.vocabulary, self.settings)]
 
-    def pair(self, pool: Pool, document: int, goal: int) -> Iterator[Pair]:
+    def alter(self, pool: Pool, true: Pairs, goals: Array) -> tuple[Pairs, Array]:
+        """Turn about half of some true pairs into false ones. Also gives the sentence at which each pass goes on."""
         raise NotImplementedError
 
-    def _passes(self, pool: Pool) -> Iterator[Pair]:
-        room = self.settings.seq_length - 3
-        for _ in range(self.settings.dup_factor):
-            for document in range(len(pool.spans)):
-                short = pool.rng.random() < self.settings.short_seq_prob
-                yield from self.pair(pool, document, pool.pick(2, room + 1) if short else room)
+    def _pair(self, pool: Pool, documents: Array) -> Array:
+        """One pass over each of these documents, all in step. Gives the members of Pairs as rows."""
+        room, made = self.settings.seq_length - 3, []
+        short = pool.rng.random(len(documents)) < self.settings.short_seq_prob
+        goals, at = np.where(short, pool.rng.integers(2, room + 1, len(documents)), room), pool.edges[documents]
+        while len(documents):
+            stops = pool.gather(documents, at, goals)
+            cuts = pool.pick(at + 1, stops)
+            true = Pairs(at, cuts, cuts, stops, np.zeros_like(at), documents, documents)
+            pairs, at = self.alter(pool, true, goals)
+            made.append(np.array(pairs))
+            going = at < pool.edges[documents + 1]
+            documents, at, goals = documents[going], at[going], goals[going]
+        return np.concatenate(made, 1)
 
-    def paired(self, pool: Pool, job: Job) -> Iterator[tuple[dict[str, Array], Array, Array]]:
-        """The fields of some rows at a time, with the documents of their two sides."""
-        vocabulary, room, pairs = self.vocabulary, self.settings.seq_length - 3, self._passes(pool)
-        while some := list(islice(pairs, _PAIRS_AT_ONCE)):
-            a_start, a_end, b_start, b_end, labels, a_documents, b_documents = np.array(some).T
-            a_length, b_length = a_end - a_start, b_end - b_start
-            # Taking a token at a time from the longer side, and from B in a tie, ends at these lengths.
-            b_kept = np.minimum(b_length, np.maximum(room - a_length, room // 2))
-            a_kept = np.minimum(a_length, room - b_kept)
-            job.drop("tokens cut from pairs to fit seq_length", (a_length + b_length - a_kept - b_kept).sum())
-            a = Runs(pool.ids, a_start + job.rng.binomial(a_length - a_kept, 0.5), a_kept)
-            b = Runs(pool.ids, b_start + job.rng.binomial(b_length - b_kept, 0.5), b_kept)
-            values = self.tokens.lay_out([vocabulary.cls, a, vocabulary.sep], [b, vocabulary.sep])
-            yield {**values, "label": labels.astype(np.uint8)}, a_documents, b_documents
+    def _lay_out(self, pool: Pool, pairs: Pairs, job: Job) -> dict[str, Array]:
+        vocabulary, room = self.vocabulary, self.settings.seq_length - 3
+        a_start, a_end, b_start, b_end = (pool.offsets[sentences] for sentences in pairs[:4])
+        a_length, b_length = a_end - a_start, b_end - b_start
+        # Taking a token at a time from the longer side, and from B in a tie, ends at these lengths.
+        b_kept = np.minimum(b_length, np.maximum(room - a_length, room // 2))
+        a_kept = np.minimum(a_length, room - b_kept)
+        job.drop("tokens cut from pairs to fit seq_length", (a_length + b_length - a_kept - b_kept).sum())
+        a = Runs(pool.ids, a_start + pool.rng.binomial(a_length - a_kept, 0.5), a_kept)
+        b = Runs(pool.ids, b_start + pool.rng.binomial(b_length - b_kept, 0.5), b_kept)
+        values = self.tokens.lay_out([vocabulary.cls, a, vocabulary.sep], [b, vocabulary.sep])
+        return {**values, "label": pairs.label.astype(np.uint8)}
+
+    def paired(self, batches: Sequence[Documents], job: Job) -> Iterator[tuple[dict[str, Array], Pairs]]:
+        """The fields of some rows at a time, and their pairs."""
+        pool, step = Pool(batches, job.rng), max(1, _TOKENS_AT_ONCE // self.tokens.width)
+        passes = pool.count * self.settings.dup_factor
+        for first in range(0, passes, _PASSES_AT_ONCE):
+            made = self._pair(pool, np.arange(first, min(first + _PASSES_AT_ONCE, passes)) % pool.count)
+            for start in range(0, made.shape[1], step):
+                pairs = Pairs(*made[:, start : start + step])
+                yield self._lay_out(pool, pairs, job), pairs
 
 
 class Bert(Paired[BertSettings]):
@@ -103,27 +120,21 @@ class Bert(Paired[BertSettings]):
     def pack(self, pieces: Iterator[Documents], job: Job) -> Iterator[Row]:
         for batches in _buffers(pieces, self.settings.docs_buffer_size):
             origins = [origin for documents in batches for origin in documents.origins()]
-            for values, firsts, seconds in self.paired(Pool(batches, job), job):
+            for values, pairs in self.paired(batches, job):
                 if len(origins) == 1:
-                    job.count("random halves from the same document, for want of another", values["label"].sum())
-                for row, a, b in zip(each_row(values), firsts.tolist(), seconds.tolist(), strict=True):
+                    job.count("random halves from the same document, for want of another", pairs.label.sum())
+                for row, a, b in zip(
+                    each_row(values), pairs.a_document.tolist(), pairs.b_document.tolist(), strict=True
+                ):
                     yield Row(row, origins[a] if a == b else {**origins[a], "second": origins[b]})
 
-    def pair(self, pool: Pool, document: int, goal: int) -> Iterator[Pair]:
-        offsets, count = pool.offsets, len(pool.spans)
-        at, end = pool.spans[document]
-        while at < end:
-            stop = pool.gather(at, end, goal)
-            cut = pool.pick(at + 1, stop)
-            if cut < stop and pool.rng.random() < 0.5:
-                yield Pair(offsets[at], offsets[cut], offsets[cut], offsets[stop], 0, document, document)
-                at = stop
-                continue
-            other = (document + pool.pick(1, count)) % count
-            start = pool.pick(*pool.spans[other])
-            stop = pool.gather(start, pool.spans[other][1], goal - (offsets[cut] - offsets[at]))
-            yield Pair(offsets[at], offsets[cut], offsets[start], offsets[stop], 1, document, other)
-            at = cut
+    def alter(self, pool: Pool, true: Pairs, goals: Array) -> tuple[Pairs, Array]:
+        altered = (true.b_start == true.b_end) | (pool.rng.random(len(goals)) < 0.5)
+        others = (true.a_document + pool.pick(np.ones_like(goals), pool.count)) % pool.count
+        starts = pool.pick(pool.edges[others], pool.edges[others + 1])
+        ends = pool.gather(others, starts, goals - (pool.offsets[true.a_end] - pool.offsets[true.a_start]))
+        false = true._replace(b_start=starts, b_end=ends, label=true.label + 1, b_document=others)
+        return Pairs(*np.where(altered, false, true)), np.where(altered, true.a_end, true.b_end)
 
 
 class Albert(Paired[AlbertSettings]):
@@ -133,19 +144,12 @@ class Albert(Paired[AlbertSettings]):
 
     def convert(self, source: str, batch: Sequence[Entry], job: Job) -> Iterator[Row]:
         documents = self.documents(source, batch, job)
-        for values, owners, _ in self.paired(Pool([documents], job), job):
-            yield from rows_of(values, source, documents.positions[owners])
+        for values, pairs in self.paired([documents], job):
+            yield from rows_of(values, source, documents.positions[pairs.a_document])
 
-    def pair(self, pool: Pool, document: int, goal: int) -> Iterator[Pair]:
-        at, end = pool.spans[document]
-        while at < end:
-            stop = pool.gather(at, end, goal)
-            first, cut, last = pool.offsets[at], pool.offsets[pool.pick(at + 1, stop)], pool.offsets[stop]
-            if pool.rng.random() < 0.5:
-                yield Pair(cut, last, first, cut, 1, document, document)
-            else:
-                yield Pair(first, cut, cut, last, 0, document, document)
-            at = stop
+    def alter(self, pool: Pool, true: Pairs, goals: Array) -> tuple[Pairs, Array]:
+        false = Pairs(true.b_start, true.b_end, true.a_start, true.a_end, true.label + 1, *true[5:])
+        return Pairs(*np.where(pool.rng.random(len(goals)) < 0.5, false, true)), true.b_end
 
 
 def _buffers(pieces: Iterable[Documents], size: int) -> Iterator[list[Documents]]:

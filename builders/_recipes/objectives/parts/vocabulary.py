@@ -1,7 +1,7 @@
 """A tokenizer, and which of its tokens play the special parts."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from shardkit._errors import UsageError
 from shardkit.builders._features.tokenizer import Tokenizer, load_tokenizer, train_bpe, with_added_tokens
@@ -24,6 +24,7 @@ _STAND_INS = {
     "mask": ("<extra_id_0>",),
 }
 _TRAINED_SENTINELS = 100  # as many as T5 has, which leaves room for `shardkit views` to raise the mask rate
+_parsed = lru_cache(maxsize=2)(Tokenizer)  # a build makes its recipe several times, and parsing is slow
 
 
 def _sentinel(number: int) -> str:
@@ -33,7 +34,7 @@ def _sentinel(number: int) -> str:
 class Vocabulary:
     def __init__(self, json: bytes, settings: TextSettings) -> None:
         self.json, self._settings = json, settings
-        self.tokenizer = Tokenizer(json)
+        self.tokenizer = _parsed(json)
         self.size = self.tokenizer.size
 
     def encode(self, texts: Sequence[str]) -> Runs:
