@@ -81,7 +81,9 @@ def _detect(data: bytes, name: str, encoding: str | None, whole: bool) -> str:
 def _unmarked_utf16(sample: bytes) -> str | None:
     """Spaces, digits and line ends give UTF-16 zero bytes, nearly all on one side of their pairs."""
     even, odd = sample[0::2].count(0), sample[1::2].count(0)
-    if max(even, odd) * 50 > len(sample) and min(even, odd) * 4 < max(even, odd):
+    zeros = max(even, odd)
+    enough = zeros * 2 == len(sample) or (zeros >= 3 and zeros * 50 > len(sample))  # one or two may be strays
+    if enough and min(even, odd) * 4 < zeros:
         return "utf-16-be" if even > odd else "utf-16-le"
     return None
 

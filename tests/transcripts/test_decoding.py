@@ -75,6 +75,12 @@ def test_wrong_encodings_and_binary_files():
             decode_text(b"a", "a", name)
 
 
+def test_a_stray_zero_byte_does_not_make_utf16():
+    with pytest.raises(InputError, match="zero bytes"):
+        decode_text(b"Short and plain.\0\n", "a")
+    assert decode_text("Hi".encode("utf-16-le"), "a") == "Hi"
+
+
 def test_a_sample_may_end_in_mid_character():
     assert detect_encoding(JAPANESE.encode()[:-1], "a") == "utf-8"
     assert detect_encoding(JAPANESE.encode("cp932")[:-1], "a") == "cp932"

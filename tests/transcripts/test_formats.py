@@ -115,6 +115,14 @@ def test_other_layouts_of_recognisers():
         assert times(read(data).words) == WORDS
 
 
+def test_whisper_cpp_tokens_may_be_parts_of_characters():
+    tokens = [{"text": text, "offsets": {"from": 0, "to": 500}} for text in ("HEAD", "TAIL", "日")]
+    segment = {"text": "晴日", "offsets": {"from": 0, "to": 1000}, "tokens": tokens}
+    data = json.dumps({"systeminfo": "", "transcription": [segment]}, ensure_ascii=False, indent="\t").encode()
+    data = data.replace(b"HEAD", "晴".encode()[:2]).replace(b"TAIL", "晴".encode()[2:])
+    assert times(read(data).words) == [("晴", 0, 0.5), ("日", 0.5, 1)]
+
+
 def test_a_word_of_whisper_without_a_space_continues_the_last():
     words = [{"word": " well", "start": 1, "end": 2}, {"word": "-known", "start": 2, "end": 3}]
     assert times(read({"segments": [{"text": " well-known", "words": words}]}).words) == [("well-known", 1, 3)]

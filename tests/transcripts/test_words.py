@@ -20,7 +20,7 @@ from tests.support.transcripts import assert_in_order, read, srt, times
         ("&gt;&gt; DR. LEE: Hello.\nMAN (on radio): Hi.", "Hello. Hi."),
         ("[SPEAKER_00]: Hello.\nSpeaker 2: Hi.", "Hello. Hi."),
         ("Listen: at 10:30 he said: no", "Listen: at 10:30 he said: no"),
-        ("\u200fsha\xadlom\u200b \x1b", "shalom"),
+        ("\u200fsha\xadlom\u200b \x1b[32mgreen\x1b[0m", "shalom green"),
     ],
 )
 def test_only_speech_is_kept(caption, said):
@@ -53,6 +53,10 @@ def test_rolling_lines_are_said_once_and_repeats_survive(flash):
     transcript = read(rolled(lines, flash))
     assert transcript.text == " ".join(lines)
     assert [word.start_s for word in transcript.words if word.start_s % 2 == 0] == [0, 2, 4, 6, 8, 10]
+
+
+def test_a_carried_line_may_be_spaced_differently():
+    assert read(srt("a b", "a\xa0 b\nc d", "c  d\ne f")).text == "a b c d e f"
 
 
 def test_roll_up_and_growing_captions():

@@ -17,7 +17,10 @@ NOT_A_TRANSCRIPT = "not a transcript"
 NO_WORDS = "transcript has no words"
 
 # Controls, soft hyphens, zero-width spaces and marks of direction. Joiners stay: Persian and Hindi spell with them.
-_INVISIBLE = re.compile("[\0-\x08\x0e-\x1f\x7f-\x9f\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
+_INVISIBLE = re.compile(
+    r"\x1b\[[\d;]{0,20}m|"  # a terminal's colours
+    "[\0-\x08\x0e-\x1f\x7f-\x9f\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]"
+)
 CLOCK = r"(?:\d{1,4}:)?\d{1,4}:\d{1,3}(?:[.,]\d{1,9}|:\d{3})?"
 
 

@@ -1,5 +1,6 @@
 """One transcript, from bytes to words."""
 
+import re
 from collections.abc import Callable
 from pathlib import PurePosixPath
 
@@ -26,6 +27,9 @@ from shardkit.builders._sources.transcripts.rolling import unroll
 from shardkit.builders._sources.transcripts.splitting import is_spoken, one_line, spaced, word_offsets
 from shardkit.builders._sources.transcripts.timing import sort_cues, time_words, within
 
+# It writes UTF-8, but each token's raw bytes too, which may be part of a character.
+_WHISPER_CPP = re.compile(rb'\{\s{1,9}"systeminfo"')
+
 
 def read_transcript(
     file: File, encoding: str | None = None, *, language: str | None = None, recording: str | None = None
@@ -34,7 +38,10 @@ def read_transcript(
 
     `language` and `recording` choose within a file that holds several. The recording defaults to the file's stem.
     """
-    text = decode_text(file.read(MAX_BYTES), file.name, encoding)
+    data = file.read(MAX_BYTES)
+    if _WHISPER_CPP.match(data):
+        data = data.decode(errors="ignore").encode()
+    text = decode_text(data, file.name, encoding)
     recording = recording or PurePosixPath(file.name).stem
     return make_transcript(file.name, lambda: formats.parse(text, file.name, language, recording))
 

@@ -1,10 +1,12 @@
 """Captions that show a line again as it scrolls up, or grow word by word."""
 
+import re
 from itertools import pairwise
 from typing import NamedTuple
 
 from shardkit.builders._sources.transcripts.model import Cue
 
+_NOT_SPACE = re.compile(r"\S")
 _MAX_ROWS = 4  # of a roll-up caption on television
 _FLASH_S = 0.0105  # YouTube shows each finished line alone for 10 ms
 
@@ -60,11 +62,11 @@ def _ends(cue: Cue, at: int) -> bool:
 
 
 def _end_of(lines: list[str], text: str) -> int:
-    """Where these lines end if the text starts with them, else 0."""
+    """Where these lines end if the text starts with them, however they are spaced; else 0."""
     at = 0
-    for line in lines:
-        at = len(text) - len(text[at:].lstrip())
-        if not text.startswith(line, at):
+    for word in " ".join(lines).split():
+        following = _NOT_SPACE.search(text, at)
+        if not following or not text.startswith(word, following.start()):
             return 0
-        at += len(line)
+        at = following.start() + len(word)
     return at

@@ -68,8 +68,11 @@ def _segment_cue(segment: _Entry) -> Cue:
     if not words:
         return Cue.of(start_s, end_s, [Span(text, start_s, end_s) if "word" in segment else Span(text)])
     # openai-whisper's words bring their own spaces, and one without, such as "-known", continues the word before.
-    self_spaced = "".join(word.text for word in words).strip() == text.strip()
-    return Cue.of(start_s, end_s, words if self_spaced else spaced(words))
+    return Cue.of(start_s, end_s, words if _spell(words, text) else spaced(words))
+
+
+def _spell(spans: list[Span], text: str) -> bool:
+    return "".join(span.text for span in spans).split() == text.split()
 
 
 def _whisper_cpp_cue(segment: _Entry) -> Cue:
@@ -77,7 +80,7 @@ def _whisper_cpp_cue(segment: _Entry) -> Cue:
     text = text_of(segment, "text")
     tokens = [Span(text_of(token, "text"), *_offsets(token)) for token in objects(segment.get("tokens"), "tokens")]
     tokens = [token for token in tokens if not _WHISPER_CPP_CONTROL.fullmatch(token.text)]
-    usable = any(token.end_s for token in tokens) and "".join(token.text for token in tokens).strip() == text.strip()
+    usable = any(token.end_s for token in tokens) and (not text or _spell(tokens, text))
     return Cue.of(*_offsets(segment), tokens if usable else [Span(text)])
 
 
