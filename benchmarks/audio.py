@@ -86,7 +86,7 @@ def cpu_row(name, path, examples, online, steps, **arguments):
     ]
     loader_us, floor_us = 1e6 * np.min(runs, 0)
     ds, rng = shardkit.open(path), np.random.default_rng(0)
-    batches = list(islice(shardkit.Loader(ds, batch_size, prefetch=0, **arguments), max(2, steps // 10)))
+    batches = list(islice(shardkit.Loader(ds, batch_size, prefetch=0, **arguments), max(2, min(steps // 10, 40))))
     # The online loader gets the same examples in each batch, and so as little padding.
     chosen = [[examples[_index(ds.describe(row)["source"])] for row in stored["row"]] for stored in batches]
     costs_us = []
@@ -155,7 +155,9 @@ def main():
     with scratch() as root:
         costs, wastes = list(clap_rows(root, quick)), []
         for name, path, records, online, budget in speech_cases(root, quick):
-            costs.append(cpu_row(name, path, records, online, 3 if quick else 400, tokens_per_batch=budget, buckets=16))
+            costs.append(
+                cpu_row(name, path, records, online, 3 if quick else 1000, tokens_per_batch=budget, buckets=16)
+            )
             if quick or len(records) == LJSPEECH_CLIPS:
                 wastes.append(waste_row(name, path, budget))
     table(["CPU us an example", "loader", "floor", "target", "online", "finish in NumPy", "met"], costs)

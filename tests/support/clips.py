@@ -95,11 +95,11 @@ def redraw(path, out, views, **settings):
     """The dataset that `shardkit views` makes of another."""
     from click.testing import CliRunner
 
-    from shardkit._cli import cli
+    from shardkit._cli import main
 
     changes = [part for key, value in settings.items() for part in ("--set", f"{key}={json.dumps(value)}")]
     result = CliRunner().invoke(
-        cli, ["views", str(path), "-o", str(out), "--views", str(views), "--workers", "0", *changes]
+        main, ["views", str(path), "-o", str(out), "--views", str(views), "--workers", "0", *changes]
     )
     assert result.exit_code == 0, result.output
     assert shardkit.verify(out).problems == []

@@ -139,8 +139,9 @@ class Clap(Recipe[ClapSettings]):
         return views
 
     def finish_settings(self) -> Mapping[str, Any]:
-        names = ("sample_rate", "data_filling", "longer_from", "tmodel")
-        # The classes are here so that datasets which number them differently do not mix.
+        # The spectrogram's settings and the classes are here so that datasets which differ in them do not mix.
+        mel = ("window_size", "hop_size", "fmin", "fmax") if self.settings.fusion else ()
+        names = ("sample_rate", "data_filling", "longer_from", "tmodel", *mel)
         classes = {"class_num": self._class_num, "classes": name_hash(*sorted(self._classes.items()))}
         return {name: getattr(self.settings, name) for name in names} | classes
 

@@ -154,6 +154,9 @@ class Tts(Recipe[TtsSettings]):
             "bos": self._tokenizer.token_id("[BOS]") if settings.bos else None,
             "eos": self._tokenizer.token_id("[EOS]") if settings.eos else None,
             "margins": margins if settings.block_crossatt_mask else None,
+            # So that datasets whose frames mean different things do not mix.
+            "mel": [settings.sample_rate, settings.n_fft, settings.hop_length, settings.fmin, settings.fmax],
+            "quant_layer": list(settings.quant_layer or ()),
             "shift": settings.alternate_crossatt_shift,
             "columns": {name: field.dtype.name.replace("int32", "int64") for name, field in self._columns.items()},
         }
