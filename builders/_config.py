@@ -37,8 +37,9 @@ def load_settings(settings_type: type[S], config: str | Path | None, overrides: 
         for written, value in _flatten(_read(os.fspath(config)), settings_type):
             key, hint = _setting(written, settings_type)
             value = _resolve(value, hint)
-            if values.setdefault(key, value) != value:
+            if key in values and values[key] != value:
                 raise UsageError(f"{key} is set twice, to {values[key]!r:.40} and to {value!r:.40}; keep one")
+            values[key] = value
     except InputError as error:
         raise UsageError(str(error)) from None
     except UsageError as error:
@@ -111,14 +112,16 @@ def _from_text(text: str, hint: Any, is_item: bool = False) -> Any:
         if digits.lstrip("+-").isdigit():
             return int(digits)
         number = float(digits)
-        # 1e6 is a whole number, but 16.000 may be sixteen or sixteen thousand.
-        return int(number) if float not in kinds and "e" in word.lower() and number.is_integer() else number
+        # 1e6 and 16.0 are whole numbers, but 16.000 may be sixteen or sixteen thousand.
+        return int(number) if float not in kinds and number.is_integer() and not word.endswith(".000") else number
     return text
 
 
 def _resolve(value: Any, hint: Any, is_item: bool = False) -> Any:
     if isinstance(value, Bare):
         return _from_text(value.text, hint, is_item)
+    if isinstance(value, str | float) and str not in _kinds(hint)[0]:  # "8" or 8.0, as other tools may write 8
+        return _from_text(str(value), hint, is_item)
     if isinstance(value, list):
         return [_resolve(item, hint, is_item=True) for item in value]
     return value

@@ -124,11 +124,8 @@ class Tokenizer:
 
     def _encodings(self, texts: Sequence[str], method: str, wrap: bool) -> Iterator[Any]:
         for batch in _batches(texts):
-            try:
-                with _one_thread():
-                    encodings = getattr(self._encoder, method)(batch, add_special_tokens=wrap)
-            except Exception as error:  # the library raises nothing narrower
-                raise ShardkitError(f"the tokenizer cannot encode some text ({error}); give another") from None
+            with _explained("the tokenizer cannot encode some text", "give another"), _one_thread():
+                encodings = getattr(self._encoder, method)(batch, add_special_tokens=wrap)
             yield from encodings
 
     def _spells_specials(self) -> bool:
@@ -145,13 +142,19 @@ class Tokenizer:
 
 def _parse(data: bytes, name: str = "tokenizer.json") -> Any:
     library = require("tokenizers", "build")
-    try:
+    advice = "give a tokenizer.json as `save_pretrained` writes it, a vocab.txt or a hub name"
+    with _explained(f"{name} is not a valid tokenizer", advice):
         return library.Tokenizer.from_buffer(data)
-    except BaseException as error:  # a panic in Rust is no Exception
+
+
+@contextmanager
+def _explained(fault: str, advice: str) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:  # the library raises plain Exceptions, and a panic in Rust is not even one
         if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
             raise
-        advice = "give a tokenizer.json as `save_pretrained` writes it, a vocab.txt or a hub name"
-        raise ShardkitError(f"{name} is not a valid tokenizer ({str(error)[:200]}); {advice}") from None
+        raise ShardkitError(f"{fault} ({str(error)[:200]}); {advice}") from None
 
 
 def _dump(tokenizer: Any) -> bytes:

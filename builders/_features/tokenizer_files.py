@@ -18,7 +18,7 @@ MAX_BYTES = 200_000_000  # the largest in common use have about 35 MB
 _HUB_NAME = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@([\w./-]+))?")
 _FILE_NAME = re.compile(r".*\.(json|txt|model|vocab)", re.IGNORECASE)
 _BERT_SPECIAL = re.compile(r"\[(PAD|UNK|CLS|SEP|MASK)\]|<(pad|unk|/?s|mask|extra_id_\d+)>")
-_SPECIAL = re.compile(r"<(pad|unk|/?s|mask|\|endoftext\|)>")
+_GPT2_SPECIAL = re.compile(r"<\|endoftext\|>")
 _CONVERT = "convert it with transformers: AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER)"
 
 Fetch = Callable[[str], bytes | None]  # the file of this name that belongs to the tokenizer, if there is one
@@ -89,7 +89,8 @@ def _byte_level(name: str, vocabulary: Any, merges: str) -> bytes:
     marks = {key: [token, vocabulary.get(token)] for key, token in (("cls", "<s>"), ("sep", "</s>"))}
     roberta = {**level, **marks, "type": "RobertaProcessing"} if {"<s>", "</s>"} <= vocabulary.keys() else None
     model = {"type": "BPE", "vocab": vocabulary, "merges": pairs}
-    return _document(model, _SPECIAL, pre_tokenizer=level, post_processor=roberta, decoder=level)
+    special = _BERT_SPECIAL if roberta else _GPT2_SPECIAL
+    return _document(model, special, pre_tokenizer=level, post_processor=roberta, decoder=level)
 
 
 def _document(model: dict[str, Any], special: re.Pattern[str], **steps: Any) -> bytes:

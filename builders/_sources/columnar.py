@@ -10,11 +10,12 @@ import numpy as np
 from shardkit._errors import InputError, require
 from shardkit._storage import is_url
 from shardkit._units import format_size
-from shardkit.builders._sources.compression import FREE_BYTES, MAX_EXPANSION
+from shardkit.builders._sources.compression import MAX_EXPANSION
 from shardkit.builders._sources.input import File
 
 ARROW = frozenset({".arrow", ".feather"})
 COLUMNAR = ARROW | {".parquet"}
+_FREE_GROUP_BYTES = 256_000_000
 _BATCH_BYTES = 8_000_000
 _TEXT_TYPE = re.compile(r"(dictionary<values=)?(large_)?string")
 
@@ -43,7 +44,7 @@ def parquet_records(
         position = sum(table.metadata.row_group(index).num_rows for index in range(first))
         for index in range(first, end):
             group = table.metadata.row_group(index)
-            if group.total_byte_size > max(8 * FREE_BYTES, MAX_EXPANSION * file.size):
+            if group.total_byte_size > max(_FREE_GROUP_BYTES, MAX_EXPANSION * file.size):
                 raise InputError(file.name, "expands too much", f"a row group has {format_size(group.total_byte_size)}")
             rows = min(max(1, _BATCH_BYTES * group.num_rows // max(1, group.total_byte_size)), 1024)
             for batch in table.iter_batches(rows, [index], names, use_threads=False):
@@ -58,6 +59,7 @@ def arrow_records(
     pyarrow = require("pyarrow", "build")
     local = file.data is None and file.offset is None and not is_url(file.location)
     with _explained(file, "Arrow"), file.open() as stream:
+        # By descriptor, because pyarrow takes only paths that are valid UTF-8.
         source = pyarrow.memory_map(f"/dev/fd/{stream.fileno()}") if local else pyarrow.PythonFile(stream, "r")
         position = 0
         for share, batch in _arrow_batches(source, file.size):

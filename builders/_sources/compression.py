@@ -14,7 +14,7 @@ from shardkit._errors import InputError, require
 from shardkit.builders._sources.input import File
 
 MAX_EXPANSION = 500  # text shrinks by about 4, and the most repetitive logs by under 100
-FREE_BYTES = 32_000_000  # up to this size, any expansion is allowed
+_FREE_BYTES = 10_000_000  # up to this size, any expansion is allowed
 _SUFFIXES = frozenset({".gz", ".zst", ".zstd", ".bz2", ".xz"})
 _MAGIC = re.compile(
     rb"(?P<gzip>\x1f\x8b\x08)|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
@@ -58,7 +58,7 @@ def _blocks(stream: BinaryIO, method: str, name: str) -> Iterator[bytes]:
     try:
         for block in _zstd_blocks(stream) if method == "zstd" else _standard_blocks(stream, method):
             total += len(block)
-            if total > FREE_BYTES and total > MAX_EXPANSION * stream.tell():
+            if total > _FREE_BYTES and total > MAX_EXPANSION * stream.tell():
                 advice = f"the limit is {MAX_EXPANSION} times its size; if it is sound, decompress it first"
                 raise InputError(name, "expands too much", advice)
             yield block

@@ -84,7 +84,7 @@ def records(
         return (arrow_records if suffix in ARROW else parquet_records)(item.file, part, columns)
     if suffix in (".csv", ".tsv"):
         return _delimited_records(item, encoding, suffix, reject, columns)
-    if suffix == ".json" and is_one_document(_head(item, encoding, 1)):
+    if any(is_one_document(line) for _, line in _head(item, encoding, 1)):
         if part[0]:
             return iter(())
         found = listed_records(read_document(item.file, encoding), lambda _, reason: job.drop(reason))

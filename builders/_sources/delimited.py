@@ -57,9 +57,10 @@ def _as_quoted(texts: list[str], dialect: Dialect) -> list[str] | None:
     stands = all(text.count(delimiter) + 1 == width for text in texts)
     if len(texts) == 1 and stands and dialect.literal and '""' not in texts[0]:
         return None
-    if len(texts) > 1 and stands and delimiter in "\t|" and width != 1:  # one row opens a quote, and another closes it
-        return None
-    cells = _unquote("\n".join(texts), delimiter)
+    joined = "\n".join(texts)
+    if len(texts) > 1 and stands and delimiter in "\t|" and width != 1 and joined.count('"') == 2:
+        return None  # one row has a stray opening quote, and a later one a stray closing quote
+    cells = _unquote(joined, delimiter)
     return cells if cells and (_fits(cells, width) or (len(texts) == 1 and not stands)) else None
 
 

@@ -1,5 +1,6 @@
 """Records of JSON Lines, and of JSON files that hold one list of records."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ from shardkit.builders._sources.text_lines import Line, Reject
 
 JSON = frozenset({".jsonl", ".ndjson", ".json"})
 MAX_JSON_BYTES = 256_000_000  # COCO's training captions have 92 MB
+_DOCUMENT_START = re.compile(r'\s*(\[\s*[{"\]]|[\[{]\s*$)')
 
 
 def json_lines(lines: Iterator[Line], name: str, reject: Reject) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -28,12 +30,9 @@ def json_lines(lines: Iterator[Line], name: str, reject: Reject) -> Iterator[tup
             reject(position, "records that are not JSON objects")
 
 
-def is_one_document(head: list[Line]) -> bool:
-    """Whether a file that begins with these lines is one list or indented object, rather than a record a line."""
-    texts = [line.strip() for _, line in head if line.strip()]
-    if not texts or texts[0] in ("[", "{"):
-        return bool(texts)
-    return texts[0].startswith("[")
+def is_one_document(first_line: str) -> bool:
+    """Whether a file that begins with this line is one list or indented object, rather than a record a line."""
+    return _DOCUMENT_START.match(first_line) is not None
 
 
 def read_document(file: File, encoding: str | None) -> Any:

@@ -106,7 +106,7 @@ class Table:
         return place, self._catalogue.shared(tuple(columns)), tuple(columns.values()), transcript
 
     def _reject(self, position: int, reason: str) -> None:
-        self._fault(f"{self._file.name}@{position}", "bad row", reason)
+        self._fault(f"{self._file.name}:{position}", "bad row", reason)
 
     def _fault(self, name: str, reason: str, detail: str) -> None:
         self._fault_count += 1

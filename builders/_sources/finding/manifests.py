@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import chain, count, islice
 from statistics import mode
 from typing import Any
 
@@ -51,16 +51,20 @@ class Manifest:
             if not any(_key(name) in _PATH for name in parquet_text_columns(self.file)):
                 return None
             return self._from_records(lambda _: parquet_records(self.file, arrays=False))
-        lines = read_lines(self.file, self.encoding, lambda *_: None)
+        lines = self._lines(lambda *_: None)
         head = list(islice((line for line in lines if line[1].strip(" \t,;")), delimited.HEAD_LINES))
-        if suffix == ".json" and (len(head) == 1 or is_one_document(head)):
+        if suffix in JSON and head and (is_one_document(head[0][1]) or (suffix, len(head)) == (".json", 1)):
             document = _from_coco(read_document(self.file, self.encoding))
             return self._from_records(lambda reject: listed_records(document, reject))
         if suffix in JSON:
-            return self._from_records(
-                lambda reject: json_lines(read_lines(self.file, self.encoding, reject), self.file.name, reject)
-            )
+            return self._from_records(lambda reject: json_lines(self._lines(reject), self.file.name, reject))
         return self._from_text(head, suffix)
+
+    def _lines(self, reject: Reject) -> Iterator[Line]:
+        """A manifest is read from its start, so its positions can be line numbers."""
+        numbers = count(1)
+        lines = read_lines(self.file, self.encoding, lambda _, reason: reject(next(numbers), reason))
+        return ((next(numbers), text) for _, text in lines)
 
     def _is_media(self, cell: Any) -> bool:
         return isinstance(cell, str) and suffix_of(readable(cell.strip())) in self.accepts.media
@@ -152,7 +156,7 @@ class Manifest:
         names = [str(name) for name in layout.names]
         column, width = layout.column, len(names)
         header, copies = _canonical(tuple(names[:column] + names[column + 1 :]))
-        lines = (line for line in read_lines(self.file, self.encoding, self.reject) if line[0] >= layout.start)
+        lines = (line for line in self._lines(self.reject) if line[0] >= layout.start)
         for position, cells in delimited.read_rows(lines, layout.dialect):
             if len(cells) > width:
                 self.reject(position, "a row has more cells than the table has columns; quote those with separators")

@@ -6,6 +6,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from shardkit._errors import InputError, ShardkitError, UsageError
 from shardkit.builders._sources.compression import split_suffix
@@ -112,9 +113,9 @@ class _Search:
     def _add_folder(self, root: Folder, root_prefix: str) -> None:
         start, others = len(self._catalogue.current), list[Match]()
         for folder, prefix, filenames in self._walk(root, root_prefix):
-            taken = self._catalogue.taken(folder)
+            taken, sidecars = self._catalogue.taken(folder), self._sidecars_in(folder)
             for filename in filenames:
-                if filename[0] == "." or filename in taken:
+                if filename[0] == "." or filename in taken or filename in sidecars:
                     continue
                 if suffix_of(filename) in self._accepts.media and not (
                     ".temp." in filename and _UNFINISHED.search(filename)
@@ -170,13 +171,15 @@ class _Search:
             return [name for name in files if name in listed], ()
         return files, folders
 
+    def _sidecars_in(self, folder: Folder) -> set[str]:
+        if folder not in self._sidecars:
+            self._sidecars[folder] = set(chain.from_iterable(self._catalogue.pairs(folder).values()))
+        return self._sidecars[folder]
+
     def _is_companion(self, folder: Folder, filename: str) -> bool:
         """Whether a file is some media file's sidecar, or a downloader's record of a shard."""
-        if suffix_of(filename) in self._accepts.sidecars:
-            if folder not in self._sidecars:
-                self._sidecars[folder] = {name for names in self._catalogue.pairs(folder).values() for name in names}
-            if filename in self._sidecars[folder]:
-                return True
+        if suffix_of(filename) in self._accepts.sidecars and filename in self._sidecars_in(folder):
+            return True
         record = _BESIDE_SHARDS.fullmatch(filename)
         if record is None or not self._accepts.media:
             return False
@@ -190,7 +193,8 @@ class _Search:
         """If a file that was found is a table about the media found with it, give them its cells."""
         folder, filename, name = match
         suffix = split_suffix(filename)[0]
-        if not own or not (suffix in TABLES or (suffix in MAYBE_TABLES and _TABLE_NAME.search(filename))):
+        is_table = suffix in TABLES or (suffix in MAYBE_TABLES and _TABLE_NAME.search(filename))
+        if not is_table or not self._accepts.media:
             return False
         try:
             table = Table(self._catalogue, folder, _file(*match), root)

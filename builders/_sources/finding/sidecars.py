@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Collection
+from functools import lru_cache
 
-from shardkit.builders._sources.finding.names import loose, suffix_of
-from shardkit.builders._sources.input import Accepts
+from shardkit.builders._sources.finding.names import loose
+from shardkit.builders._sources.input import AUDIO, IMAGE, VIDEO, Accepts
 
 # What tools put between a name and its suffix. Anything else, such as the 1 of a.1.vtt, is part of another name.
 _TAG = re.compile(
@@ -12,6 +13,8 @@ _TAG = re.compile(
     r"|transcript(?:ion)?|align(?:ed|ment)?|whisperx?|vosk|normali[sz]ed|meta(?:data)?"
     r"|english|chinese|spanish|french|german|italian|japanese|korean|portuguese|russian|arabic|hindi|dutch"
 )
+_is_tag = lru_cache(maxsize=1024)(_TAG.fullmatch)
+_MEDIA_ENDINGS = frozenset(suffix[1:] for suffix in VIDEO | AUDIO | IMAGE)  # some look like languages
 _MAX_TAGS = 3
 _VIDEO_ID = re.compile(r"(?:.*\[)?([\w-]{11})\]?", re.ASCII)
 
@@ -23,48 +26,48 @@ def pair(filenames: Collection[str], accepts: Accepts) -> dict[str, list[str]]:
     """
     if not accepts.sidecars:
         return {}
-    media, sidecars = list[str](), list[str]()
-    for filename in filenames:
-        suffix = suffix_of(filename)
-        if suffix in accepts.media:
-            media.append(filename)
-        elif suffix in accepts.sidecars:
-            sidecars.append(filename)
-    if not media or not sidecars:
-        return {}
     by_stem: dict[str, tuple[str, ...]] = {}
-    for filename in media:
-        stem = filename.rpartition(".")[0]
-        key = loose(stem)
-        by_stem[key] = (*by_stem.get(key, ()), filename)
-        if stem.endswith("]") and (video_id := _VIDEO_ID.fullmatch(stem)):
-            by_stem[f"/{video_id[1]}"] = (*by_stem.get(f"/{video_id[1]}", ()), filename)
+    sidecars: list[tuple[str, str]] = []
+    for filename in filenames:
+        stem, dot, ending = loose(filename).rpartition(".")
+        if dot + ending in accepts.media:
+            by_stem[stem] = (*by_stem[stem], filename) if stem in by_stem else (filename,)
+            if stem[-1:] == "]" and (key := _video_id(filename.rpartition(".")[0])) != "/":
+                by_stem[key] = (*by_stem.get(key, ()), filename)
+        elif dot + ending in accepts.sidecars:
+            sidecars.append((filename, stem))
     paired: dict[str, list[str]] = {}
-    for sidecar in sidecars:
-        for owner in _owners(sidecar.rpartition(".")[0], by_stem):
+    for sidecar, stem in sidecars if by_stem else ():
+        for owner in _owners(sidecar, stem, by_stem):
             paired.setdefault(owner, []).append(sidecar)
     return paired
 
 
-def bare_stem(filename: str, accepts: Accepts) -> str:
+def bare_stem(filename: str) -> str:
     """What a media file and its sidecars have in common."""
     parts = loose(filename).split(".")[:-1]
-    while len(parts) > 1 and (_TAG.fullmatch(parts[-1]) or f".{parts[-1]}" in accepts.media):
+    while len(parts) > 1 and (_is_tag(parts[-1]) or parts[-1] in _MEDIA_ENDINGS):
         parts.pop()
     return ".".join(parts)
 
 
-def _owners(stem: str, by_stem: dict[str, tuple[str, ...]]) -> Collection[str]:
-    for _ in range(_MAX_TAGS + 1):
-        key = loose(stem)
-        shorter, _, tag = key.rpartition(".")
-        owners = by_stem.get(key) or [name for name in by_stem.get(shorter, ()) if loose(name) == key]  # a.mp4.json
-        if len(owners) > 1:
-            return [name for name in owners if name.startswith(stem)] or owners
-        if owners:
-            return owners
-        if not shorter or not _TAG.fullmatch(tag):
-            break
-        stem = stem.rpartition(".")[0]
-    video_id = _VIDEO_ID.fullmatch(stem)  # a title may change between two downloads, but the id does not
-    return by_stem.get(f"/{video_id[1]}", ()) if video_id else ()
+def _owners(sidecar: str, stem: str, by_stem: dict[str, tuple[str, ...]]) -> Collection[str]:
+    """`stem` and the keys are loose. Of media whose names differ only in case, the sidecar's own spelling wins."""
+    cuts = 1
+    while (owners := by_stem.get(stem)) is None:
+        shorter, _, tag = stem.rpartition(".")
+        if shorter and cuts <= _MAX_TAGS and _is_tag(tag) and tag not in _MEDIA_ENDINGS:
+            stem, cuts = shorter, cuts + 1
+        elif shorter in by_stem:  # a.mp4.json
+            return [name for name in by_stem[shorter] if loose(name) == stem]
+        else:  # a title may change between two downloads, but the id does not
+            return by_stem.get(_video_id(sidecar.rsplit(".", cuts)[0]), ())
+    if len(owners) > 1:
+        return [name for name in owners if name.rpartition(".")[0] == sidecar.rsplit(".", cuts)[0]] or owners
+    return owners
+
+
+def _video_id(stem: str) -> str:
+    """A key that no file name can be."""
+    found = _VIDEO_ID.fullmatch(stem)
+    return f"/{found[1]}" if found else "/"

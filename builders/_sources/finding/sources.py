@@ -1,6 +1,6 @@
 """What a plan holds for each file. There may be millions, so they share what they can and derive the rest."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +28,7 @@ class Source:
     def inputs(self) -> Iterator[Input | InputError]:
         raise NotImplementedError
 
-    def _details(self) -> tuple[object, ...]:
+    def _details(self) -> Iterable[object]:
         return ()
 
 
@@ -52,10 +52,13 @@ class MediaSource(Source):
         columns = dict(zip(self.header, self.cells, strict=True))
         yield Input(self.name, File(name, self.folder + self.filename, self.size), tuple(sidecars), columns)
 
-    def _details(self) -> tuple[object, ...]:
-        sidecars = [(clean(filename), size) for filename, size in self.sidecars]
-        cells = [(c.name, c.size) if isinstance(c, File) else c for c in (*self.cells, self.transcript)]
-        return sidecars, self.header, cells
+    def _details(self) -> Iterable[object]:
+        details: list[object] = [*self.header]
+        for filename, size in self.sidecars:
+            details += clean(filename), size
+        for cell in (*self.cells, self.transcript):
+            details.append((cell.name, cell.size) if isinstance(cell, File) else cell)
+        return details
 
 
 @dataclass(slots=True)
@@ -80,7 +83,7 @@ class CorpusSource(Source):
         name = self.name.rpartition("#")[0] if self.part[1] > 1 else self.name
         yield Input(self.name, File(name, self.folder + self.filename, self.file_size), part=self.part)
 
-    def _details(self) -> tuple[object, ...]:
+    def _details(self) -> Iterable[object]:
         return self.file_size, self.part
 
 

@@ -52,7 +52,7 @@ def tar_inputs(file: File, accepts: Accepts) -> Iterator[Input | InputError]:
             members = _members(file, stream, accepts, faults)
             # Only WebDataset's rule, that a sample's files lie together, lets a compressed tar stream.
             whole = stream.seekable()
-            for _, group in groupby(members, lambda member: whole or bare_stem(member.name, accepts)):
+            for _, group in groupby(members, lambda member: whole or bare_stem(member.name)):
                 yield from _paired(list(group), accepts, names)
     except InputError as error:
         faults.append(error)
