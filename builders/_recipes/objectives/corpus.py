@@ -113,7 +113,7 @@ class CorpusObjective(TextObjective[S]):
         return super().prepare(settings, inputs, job)
 
     def load(self, item: Input, job: Job) -> Iterator[Row | Piece]:
-        for batch in _batches(self.read(self.settings, item, job)):
+        for batch in _batches(self.read(self.settings, item, job), self.tokens.width):
             yield from self.convert(item.file.name, batch, job)
 
     def documents(self, source: str, batch: Sequence[Entry], job: Job) -> Documents:
@@ -136,7 +136,7 @@ class CorpusObjective(TextObjective[S]):
 
     def survey(self, item: Input) -> tuple[float, str]:
         job = Job(item.name)
-        batches = _batches(self.read(self.settings, item, job))
+        batches = _batches(self.read(self.settings, item, job), self.tokens.width)
         sample = next(batches, [])
         made = list(self.convert(item.file.name, sample, job)) if sample else []
         pieces = [piece.value for piece in made if isinstance(piece, Piece)]
@@ -151,7 +151,8 @@ class CorpusObjective(TextObjective[S]):
     def advise(self, dropped: Mapping[str, int]) -> str:
         if any("seq_length" in reason for reason in dropped):
             return "Raise the length that the reasons name, as in --set seq_length=512."
-        return f"{self.name} reads {self.plain_format}, or records with the columns {', '.join(self.layouts[0])}."
+        columns = " and ".join(min(self.layouts, key=len))
+        return f"{self.name} reads {self.plain_format}, or records with {columns}."
 
 
 class SentenceObjective(CorpusObjective[S]):
@@ -190,11 +191,12 @@ def _nested(value: Any, name: str) -> Any:
     return value
 
 
-def _batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
+def _batches(entries: Iterable[Entry], width: int) -> Iterator[list[Entry]]:
+    """Even a short entry can fill a row of `width` with padding, so that counts towards a batch's size too."""
     batch, characters = list[Entry](), 0
     for entry in entries:
         batch.append(entry)
-        characters += 1 + sum(map(len, entry[1]))
+        characters += 1 + width // 16 + sum(map(len, entry[1]))
         if characters >= _BATCH_CHARACTERS:
             yield batch
             batch, characters = [], 0

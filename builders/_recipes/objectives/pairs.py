@@ -46,8 +46,9 @@ class Pool:
     def gather(self, documents: Array, firsts: Array, goals: Array) -> Array:
         """Where the sentences from each first one stop: after one at least, once they hold the goal's tokens, or at
         the document's end."""
-        stops: Array = self.offsets.searchsorted(self.offsets[firsts] + np.maximum(goals, 1))
-        return np.minimum(stops, self.edges[documents + 1], out=stops)
+        reached = self.offsets.searchsorted(self.offsets[firsts] + np.maximum(goals, 1))
+        stops: Array = np.minimum(reached, self.edges[documents + 1])
+        return stops
 
     def pick(self, lows: Array, highs: Array | int) -> Array:
         """Uniform in low..high-1, or low where there is none."""

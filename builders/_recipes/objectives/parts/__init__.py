@@ -9,7 +9,7 @@ from shardkit._format.fields import Array, Field
 from shardkit._format.hashing import U64
 from shardkit.builders._recipe import Row
 
-Faults = Iterable[tuple[str, str, Array]]
+Faults = Iterable[tuple[str, str, Any]]  # a field, a fault, and a bool for each row
 
 
 class Part:

@@ -37,7 +37,7 @@ def classes_among(labels: Callable[[], Iterable[str]], job: Job) -> tuple[str, .
             raise ShardkitError(f"the inputs have over {MAX_CLASSES:,} different labels; is the label column right?")
     ordered = tuple(sorted(names))
     shown = ", ".join(repr(name[:40]) for name in ordered[:10]) + (", ..." if len(ordered) > 10 else "")
-    job.note(f"Labels are names, so the {len(ordered)} classes are numbered from 0 in sorted order: {shown}")
+    job.note(f"Labels are names, so they are numbered from 0 in sorted order: {shown} ({len(ordered)} in all).")
     return ordered
 
 

@@ -24,7 +24,7 @@ _SLICE_POSITIONS = 2**16  # keeps the temporaries of a slice in the processor's 
 
 def budget(lengths: Array | int, rate: float) -> Array:
     """How many tokens to choose. The length counts CLS and SEP, and halves go to even."""
-    return np.maximum(1, np.rint(np.multiply(lengths, rate))).astype(np.int64)  # type: ignore[no-any-return]
+    return np.maximum(1, np.rint(np.multiply(lengths, rate))).astype(np.int64)
 
 
 class Choosing(Part):

@@ -12,7 +12,8 @@ from shardkit._format.fields import Array
 
 def ramps(lengths: Array) -> Array:
     """0..n-1 for each n, end to end."""
-    return np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
+    steps: Array = np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
+    return steps
 
 
 @dataclass(frozen=True, slots=True)

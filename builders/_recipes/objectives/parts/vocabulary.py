@@ -77,9 +77,10 @@ class Vocabulary:
         """The ids of <extra_id_0> onwards, which rise in some tokenizers and fall in others."""
         ids = [self.tokenizer.token_id(_sentinel(number)) for number in range(count)]
         if None in ids:
+            other = "give one that has them" if ids[0] is None else "lower seq_length or mask_rate"
             raise UsageError(
                 f"these settings can need {count} sentinels, but the tokenizer lacks {_sentinel(ids.index(None))}; "
-                "lower seq_length or mask_rate, or build with --set add_special_tokens=true"
+                f"{other}, or build with --set add_special_tokens=true"
             )
         return [found for found in ids if found is not None]
 
