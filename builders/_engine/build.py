@@ -21,10 +21,10 @@ from shardkit.builders._engine.locks import WORK
 from shardkit.builders._engine.output import Output, output_at
 from shardkit.builders._engine.recipes import Blueprint, RecipeType
 from shardkit.builders._engine.request import Choices, Request, appending_request, libraries, new_request
-from shardkit.builders._engine.steps import Context, Tally
+from shardkit.builders._engine.steps import Context, Patience, Tally
 from shardkit.builders._engine.summary import NoRowsError, Summary, conclude, summarise_finished, summarise_part
 from shardkit.builders._engine.units import Unit, build_unit, cut_units, generation_of
-from shardkit.builders._engine.work import Work, check_ours, unfinished
+from shardkit.builders._engine.work import Work, check_ours, report_file, unfinished
 from shardkit.builders._sources.finding import Found, find
 
 Path = str | os.PathLike[str]
@@ -200,6 +200,7 @@ class _Build:
             work.discard()
             if not only_retries:
                 raise
+            output.remove([report_file(work.plan.version)])
             return summarise_finished(output, manifest)
 
     def _begin(self, recipe: RecipeType, request: Request, found: Found, units: int, old: Manifest | None) -> Work:
@@ -232,10 +233,10 @@ class _Build:
         scratch = None if options.executor == "ray" else work.scratch
         if scratch is None:  # the nodes may write other shards than this machine's journals remember
             shutil.rmtree(work.scratch, ignore_errors=True)
+        patience = Patience.of(options.timeout_s, request.settings)
         context = Context(
-            blueprint, self.output, scratch, generation, request.holdout, request.shard_size, options.strict,
-            options.timeout_s,
-        )  # fmt: skip
+            blueprint, self.output, scratch, generation, request.holdout, request.shard_size, options.strict, patience
+        )
         finished, added = work.finished(), 0
         done = sum(unit.size for unit in units if unit.index in finished)
         with Progress("Building", sum(unit.size for unit in units), options.progress, done) as progress:

@@ -42,6 +42,10 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
+def unwatched(_: float) -> None:
+    """For work that shows no progress."""
+
+
 def now_reading(name: str | None, timeout_s: float = math.inf) -> None:
     """Within a call that reads many inputs, change its `input` and `timeout_s`."""
     for watcher in watchers:

@@ -26,8 +26,8 @@ from shardkit.builders._engine.ledger import (
 from shardkit.builders._engine.output import Output
 from shardkit.builders._engine.recipes import Blueprint, RecipeType
 from shardkit.builders._engine.request import Request, changed_values, libraries, request_of
-from shardkit.builders._engine.steps import Tally, inputs_of
-from shardkit.builders._engine.units import UnitResult, failure_key, failure_line, timeout_s
+from shardkit.builders._engine.steps import Patience, Tally, inputs_of
+from shardkit.builders._engine.units import UnitResult, failure_key, failure_line
 from shardkit.builders._engine.work import FIRST, Work, modified_ns
 from shardkit.builders._recipe import Job
 from shardkit.builders._sources.finding import Found, Source
@@ -39,7 +39,7 @@ class _Inputs:
     """The inputs as `prepare` sees them: without those that crashed it or hung it in an earlier try."""
 
     sources: Sequence[Source]
-    timeout_s: float | None
+    patience: Patience
     left_out: set[str] = field(default_factory=set)
 
     def __iter__(self) -> Iterator[Input]:
@@ -47,7 +47,7 @@ class _Inputs:
             for source in self.sources:
                 for item in inputs_of(source):
                     if isinstance(item, Input) and item.name not in self.left_out:
-                        flows.now_reading(item.name, timeout_s(self.timeout_s, item))
+                        flows.now_reading(item.name, self.patience.with_input(item))
                         yield item
         finally:
             flows.now_reading(None, math.inf)
@@ -75,7 +75,8 @@ def prepare(
     executor: Executor, recipe: RecipeType, request: Request, sources: Sequence[Source], timeout_s: float | None
 ) -> tuple[Blueprint, Tally]:
     """It runs in a worker, since it may open media."""
-    ((settings, assets, tally),) = executor.run(_prepare_flow, (recipe, request), [_Inputs(sources, timeout_s)], id)
+    inputs = _Inputs(sources, Patience.of(timeout_s, request.settings))
+    ((settings, assets, tally),) = executor.run(_prepare_flow, (recipe, request), [inputs], flows.unwatched)
     blueprint = Blueprint(recipe, settings, assets, request.views, request.seed, request.compressor)
     if blueprint.schema.views < request.views != recipe.default_views:
         tally.notes.append(f"{request.recipe} draws nothing at random here, so each row has one view")

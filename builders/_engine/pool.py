@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from shardkit._errors import InputError, ShardkitError, require
+from shardkit.builders._engine.faults import FailedError
 from shardkit.builders._engine.flows import Advance, Running, Start, Task
 
 T = TypeVar("T")
@@ -139,7 +140,7 @@ class Pool:
         if not worker.started:
             raise ShardkitError(f"a worker could not start ({ending}); its own message, if any, is above")
         if worker.input is None:
-            raise ShardkitError(f"a worker died twice ({ending}) while {task.call.what}")
+            raise FailedError(f"a worker died twice ({ending}) while {task.call.what}")
         slow = ("timed out", f"after {worker.timeout_s:.4g} s; --timeout allows longer")
         task.finish(InputError(worker.input, *(slow if timed_out else ("crashed its worker", ending))))
         return task

@@ -58,6 +58,10 @@ def recipe_name(recipe: RecipeType) -> str:
     return getattr(recipe, "name", recipe.__name__)
 
 
+def view_settings(recipe: RecipeType) -> list[str]:
+    return [field.name for field in fields(recipe.settings_type) if field.metadata.get("view")]
+
+
 def code_digest(recipe: RecipeType) -> str | None:
     """Text that changes with the source of a user's recipe class, or None for a built-in one."""
     if recipe.__module__.startswith("shardkit."):
@@ -105,4 +109,5 @@ class Blueprint:
         with blame_recipe("declaring its fields"):
             declared = list(self.recipe.fields())
         has_views = any(isinstance(field, Field) and field.per == "view" for field in declared)
-        return Schema([*declared, ORIGIN, *[KEY] * has_views], self.views, self.compressor)
+        may_have_views = has_views or bool(view_settings(self.recipe_type))
+        return Schema([*declared, ORIGIN, *[KEY] * may_have_views], self.views, self.compressor)

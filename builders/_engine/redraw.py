@@ -1,6 +1,5 @@
 """`shardkit views`: a new dataset that shares another's rows, and draws their views again."""
 
-import dataclasses
 import os
 from dataclasses import dataclass, replace
 
@@ -15,7 +14,7 @@ from shardkit.builders._engine.flows import Advance, Call, Flow
 from shardkit.builders._engine.ledger import read_ledger, squeeze
 from shardkit.builders._engine.output import Output, output_at
 from shardkit.builders._engine.planning import empty_manifest
-from shardkit.builders._engine.recipes import Blueprint, code_digest, recipe_of
+from shardkit.builders._engine.recipes import KEY, Blueprint, code_digest, recipe_of, view_settings
 from shardkit.builders._engine.request import Choices, given_settings, libraries, request_of
 from shardkit.builders._engine.rows import draw_views
 from shardkit.builders._engine.steps import Tally
@@ -57,19 +56,19 @@ def redraw(dataset: str | os.PathLike[str], out: str | os.PathLike[str], choices
 
 
 def _plan(source: Output, old: Manifest, choices: Choices) -> tuple[Blueprint, Manifest]:
-    if "view" not in old.schema.tables or old.recipe is None:
+    if KEY.name not in old.schema.fields:
         raise UsageError(f"{source.where} has no views that a recipe drew, so none can be drawn again")
     request = request_of(old, source.where)
     recipe = recipe_of(source.where, old.recipe, request.code is not None, choices.recipe)
     given = given_settings(recipe, choices, old.settings)
     given = {key: value for key, value in given.items() if value != old.settings.get(key)}
-    allowed = [field.name for field in dataclasses.fields(recipe.settings_type) if field.metadata.get("view")]
+    allowed = view_settings(recipe)
     if refused := [key for key in given if key not in allowed]:
         raise UsageError(
             f"{', '.join(refused)} decides the stored rows, so changing it needs a new build. "
             f"New views can change: {', '.join(allowed) or 'only --views and --seed'}"
         )
-    views, seed = choices.views or old.schema.views, old.seed if choices.seed is None else choices.seed
+    views, seed = choices.views or request.views, old.seed if choices.seed is None else choices.seed
     blueprint = Blueprint(recipe, old.settings | given, stored_assets(source, old), views, seed, old.schema.compressor)
     kept = [[f for f in schema.fields.values() if f.per != "view"] for schema in (old.schema, blueprint.schema)]
     windowed = [{window.source for window in schema.windows} for schema in (old.schema, blueprint.schema)]

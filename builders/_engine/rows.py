@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,13 @@ def _conform_fixed(field: Field, values: Sequence[Any]) -> Array:
 
 
 def sorted_columns(schema: Schema, slices: Sequence[tuple[Block, slice]]) -> Values:
-    """The chosen rows of each block, in the order that a shard holds them."""
+    """The chosen rows of each block, in the order that a shard holds them.
+
+    They are read-only, because a view that changed its row would change what is stored.
+    """
+    for block, _ in slices:
+        for column in block.columns.values():
+            column.flags.writeable = False
     if schema.sort_field:
         lengths = np.concatenate([block.lengths[schema.sort_field.name][chosen] for block, chosen in slices])
         order = np.argsort(lengths, kind="stable")
@@ -90,7 +97,8 @@ def sorted_columns(schema: Schema, slices: Sequence[tuple[Block, slice]]) -> Val
         elif field.item_bytes >= OWN_ARRAY_BYTES:  # not joined, which would double the memory
             values = [value for block, chosen in slices for value in block.columns[name][chosen]]
         else:
-            columns[name] = np.concatenate([block.columns[name][chosen] for block, chosen in slices])[order]
+            columns[name] = joined = np.concatenate([block.columns[name][chosen] for block, chosen in slices])[order]
+            joined.flags.writeable = False
             continue
         columns[name] = [values[place] for place in places]
     return columns
@@ -103,10 +111,10 @@ def view_seeds(keys: U64, seed: int, views: int) -> U64:
 
 
 def draw_views(blueprint: Blueprint, columns: Values) -> Mapping[str, Any]:
-    if KEY.name not in columns:
+    if "view" not in blueprint.schema.tables:
         return {}
     keys = np.asarray(columns[KEY.name], np.uint64)
     names = [field.name for field in own_fields(blueprint.schema)]
-    each = zip(*(columns[name] for name in names), range(len(keys)), strict=True)  # the range, for a row of no fields
-    rows = [Row(dict(zip(names, values, strict=False))) for values in each]
+    each = zip(*(columns[name] for name in names), strict=True) if names else repeat((), len(keys))
+    rows = list(map(Row, map(dict, map(zip, repeat(names), each))))  # several times quicker than a comprehension
     return blueprint.recipe.views(rows, view_seeds(keys, blueprint.seed, blueprint.views))

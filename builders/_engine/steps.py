@@ -1,7 +1,7 @@
 """What a worker does for a build: list a source, load an input, pack a split, write a shard."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -25,6 +25,26 @@ _CHUNK_BYTES = 4 << 20
 _MAX_CHUNK_ITEMS = 4096
 
 
+@dataclass(frozen=True)
+class Patience:
+    """How many seconds an input may take. Unless the user chose: ten minutes, and one more for each megabyte."""
+
+    chosen_s: float | None
+    factor: float
+
+    @classmethod
+    def of(cls, chosen_s: float | None, settings: Mapping[str, Any]) -> Self:
+        """A speech model on one core can take longer than the recording lasts."""
+        return cls(chosen_s, 20 if settings.get("align") or settings.get("transcribe") else 1)
+
+    def with_input(self, item: Input) -> float:
+        return self.chosen_s or self.factor * (600 + item.file.size * 60e-6)
+
+    def with_source(self, source: Source) -> float:
+        """For listing it, which for a tar is a far larger job than one input."""
+        return max(self.chosen_s or 0, 600 + source.size * 60e-6)
+
+
 @dataclass
 class Context:
     """What every unit of a build shares. Without a `scratch` folder, each unit makes a temporary one.
@@ -39,7 +59,7 @@ class Context:
     holdout: float
     shard_size: int
     strict: bool
-    timeout_s: float | None
+    patience: Patience
 
 
 @dataclass
@@ -129,9 +149,6 @@ def write_shard(context: Context, argument: tuple[Path, str, list[tuple[Chunk, s
     folder, name, slices = argument
     schema, split = context.blueprint.schema, slices[0][0].split
     blocks: list[tuple[Block, slice]] = [(unspool(folder, chunk), chosen) for chunk, chosen in slices]
-    for block, _ in blocks:
-        for column in block.columns.values():
-            column.flags.writeable = False  # a view that changed its row would change what is stored
     columns = sorted_columns(schema, blocks)
     rows = sum(chosen.stop - chosen.start for _, chosen in slices)
     with context.output.new_shard(name, folder) as target, blame_recipe("drawing views"):

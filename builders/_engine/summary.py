@@ -10,7 +10,7 @@ from xxhash import xxh3_128_hexdigest
 from shardkit._errors import InputError
 from shardkit._format.manifest import Manifest
 from shardkit._terminal import plain
-from shardkit.builders._engine.faults import FailedError
+from shardkit.builders._engine.faults import FailedError, blame_recipe
 from shardkit.builders._engine.ledger import Ledger, ledger_file, read_ledger, squeeze
 from shardkit.builders._engine.output import Output
 from shardkit.builders._engine.steps import Tally
@@ -81,11 +81,14 @@ def summarise(
     )
 
 
-def summarise_finished(output: Output, manifest: Manifest, notes: Iterable[str] = ()) -> Summary:
+def summarise_finished(output: Output, manifest: Manifest) -> Summary:
     name = report_file(manifest.version)
     report = output.find(name)
-    failed = failures_in(report.decode()) if report else []
-    return summarise(output.where, manifest, 0, failed, name if report else None, notes)
+    try:
+        failed = failures_in(report.decode()) if report else []
+    except (ValueError, KeyError, TypeError):  # the report is the user's to edit or delete
+        failed = []
+    return summarise(output.where, manifest, 0, failed, name if report else None)
 
 
 def summarise_part(work: Work, indices: Iterable[int], added: int) -> Summary:
@@ -115,7 +118,8 @@ def conclude(work: Work, advise: Callable[[Mapping[str, int]], str] | None = Non
     output.write(report_file(version), work.scratch / "report")
     if not shards:
         work.forget(range(work.plan.units))
-        advice = advise(dict(tally.dropped)) if advise else ""
+        with blame_recipe("advising"):
+            advice = advise(dict(tally.dropped)) if advise else ""
         raise NoRowsError(_why_no_rows(tally, failed, advice, f"{output.where}/{report_file(version)}"))
     total = Tally.from_json(work.manifest.summary).add(tally)
     # An input that an earlier version failed on counts only as it fared now.

@@ -88,11 +88,6 @@ def generation_of(shard: str) -> int | None:
     return int(match[1]) if match else None
 
 
-def timeout_s(chosen_s: float | None, item: Input | Source) -> float:
-    """Unless the user chose: ten minutes, and one more for each megabyte."""
-    return chosen_s or 600 + (item.file.size if isinstance(item, Input) else item.size) * 60e-6
-
-
 def report_line(name: str, status: str, **details: Any) -> str:
     return json.dumps({"input": name, "status": status, **details}) + "\n"
 
@@ -138,8 +133,9 @@ class _UnitBuild:
         return self._result
 
     def _list(self) -> Flow[list[tuple[list[Input | InputError], str]]]:
+        patience = self._context.patience
         listed = yield [
-            Call(steps.list_source, (self._folder, source), "listing", source.name, timeout_s(None, source))
+            Call(steps.list_source, (self._folder, source), "listing", source.name, patience.with_source(source))
             for source in self._unit.sources
         ]
         listed = [([found], "") if isinstance(found, InputError) else found for found in listed]
@@ -158,10 +154,11 @@ class _UnitBuild:
                 if isinstance(item, InputError) or key in self._journal.results:
                     self._loaded(None, share, self._outcome(item))
                 else:
-                    limit = timeout_s(self._context.timeout_s, item)
+                    limit = self._context.patience.with_input(item)
                     done = partial(self._loaded, key, share)
                     calls.append(Call(steps.load_input, (self._folder, item), "loading", item.name, limit, done))
-        yield calls
+        # Long inputs go first, so that no worker starts one just as the others finish.
+        yield sorted(calls, key=lambda call: -(call.argument[1].file.size >> 20).bit_length())
         chunks: list[Chunk] = []
         lines: list[str] = []
         for source, (items, content) in zip(self._unit.sources, listed, strict=True):

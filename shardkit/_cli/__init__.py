@@ -7,9 +7,11 @@ from typing import Any
 import click
 from click.shell_completion import get_completion_class
 
+from shardkit._cli.bench import bench
 from shardkit._cli.build import build, finalize, views
 from shardkit._cli.demo import demo
 from shardkit._cli.info import info
+from shardkit._cli.preview import preview
 from shardkit._cli.recipes import recipes
 from shardkit._cli.shared import examples
 from shardkit._cli.verify import verify
@@ -63,5 +65,5 @@ def completion(shell: str) -> None:
     click.echo(kind(main, {}, "shardkit", "_SHARDKIT_COMPLETE").source())
 
 
-for command in (build, finalize, views, verify, info, recipes, demo, completion):
+for command in (build, finalize, views, verify, info, preview, bench, recipes, demo, completion):
     main.add_command(command)

@@ -50,7 +50,7 @@ class _TakesTexts(click.Command):
 @click.option("--views", type=int, metavar="K", help="Views stored for each row. [default: the recipe's]")
 @click.option("--seed", type=int, metavar="S", help="Seeds every random draw. [default: 0]")
 @click.option("--holdout", type=float, metavar="FRACTION", help="The share of inputs for a validation split.")
-@click.option("--shard-size", metavar="SIZE", help="The largest shard, before compression. [default: 256MB]")
+@click.option("--shard-size", metavar="SIZE", help="About the largest shard, before compression. [default: 256MB]")
 @click.option("--unit-size", metavar="SIZE", help="Input bytes that are packed together. [default: 1GB; text 64MB]")
 @click.option("--compressor", type=click.Choice(["auto", "none", "lz4", "zstd"]), help="[default: auto]")
 @click.option("--tokenizer", type=PLACE, metavar="FILE_OR_HUB_NAME", help="[default: train one from the inputs]")

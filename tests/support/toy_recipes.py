@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import json
 import os
 import signal
 import time
@@ -10,8 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
+import shardkit
 from shardkit._errors import UsageError
-from shardkit.builders import Accepts, Field, InputError, Piece, Recipe, Row, Settings, Window, setting
+from shardkit.builders import Accepts, Field, InputError, Piece, Recipe, Row, Settings, Window, build, setting
 
 RECIPE = "tests.support.toy_recipes:Numbers"
 
@@ -176,3 +178,17 @@ def write_numbers(folder, files=6, each=40, start=0):
 def tree(folder):
     """Every file's bytes, and None for each folder."""
     return {p.relative_to(folder).as_posix(): p.read_bytes() if p.is_file() else None for p in folder.rglob("*")}
+
+
+def build_numbers(inputs, out, **options):
+    return build(inputs, out, **{"recipe": Numbers, "workers": 0, **options})
+
+
+def numbers_of(out, **options):
+    dataset = shardkit.open(out, **options)
+    return [number for row in range(len(dataset)) for number in dataset[row]["numbers"].tolist()]
+
+
+def report_of(out, version=1):
+    entries = map(json.loads, (out / f"reports/{version:06d}.jsonl").read_text().splitlines())
+    return {entry["input"]: entry for entry in entries}

@@ -1,0 +1,89 @@
+"""Kills a command with SIGKILL just before its n-th change to the file system, for many n."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+CHECKOUT = Path(__file__).parents[2]
+_CHANGES = {"os.rename", "os.link", "os.mkdir", "os.remove", "os.rmdir", "os.truncate"}
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "shardkit._cli", *map(str, arguments)]
+
+
+def wait_until(condition, patience_s=120):
+    deadline = time.monotonic() + patience_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return result
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
+    return bool(state) and not state.startswith("Z")
+
+
+def killed_folders(arguments, parent, points, start_from=None):
+    """Run `shardkit ARGUMENTS -o FOLDER` in a new folder for each of `points` moments, spread over a whole run.
+
+    Each folder begins as a copy of `start_from`.
+    """
+    job = json.dumps([list(map(str, arguments)), str(parent), points, start_from and str(start_from)])
+    subprocess.run([sys.executable, "-m", __name__, job], check=True, cwd=CHECKOUT, timeout=900)
+    return sorted(Path(parent).glob("killed-*"))
+
+
+def _run(main, arguments, out, start_from, kill_at):
+    """In a fork, which spares the imports. Returns how many changes it made, and its exit status."""
+    if start_from:
+        shutil.copytree(start_from, out)
+    reading, writing = os.pipe()
+    if not (pid := os.fork()):
+        changes = 0
+
+        def count(event, details):
+            nonlocal changes
+            if event in _CHANGES or (event == "open" and details[2] & (os.O_WRONLY | os.O_RDWR)):
+                changes += 1
+                if changes == kill_at:
+                    os.kill(os.getpid(), signal.SIGKILL)
+
+        sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
+        sys.addaudithook(count)
+        try:
+            status = main([*arguments, "-o", out], standalone_mode=False) or 0
+            os.write(writing, str(changes).encode())
+            os._exit(status)
+        finally:
+            os._exit(99)
+    os.close(writing)
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    with open(reading) as pipe:
+        return int(pipe.read() or 0), status
+
+
+def _main(arguments, parent, points, start_from):
+    from shardkit._cli import main
+
+    sys.dont_write_bytecode = True
+    for _ in range(2):  # the first run may write byte code
+        shutil.rmtree(f"{parent}/whole", ignore_errors=True)
+        total, status = _run(main, arguments, f"{parent}/whole", start_from, 0)
+        assert status == 0
+    for moment in sorted({1 + index * total // points for index in range(points)}):
+        _, status = _run(main, arguments, f"{parent}/killed-{moment:04d}", start_from, moment)
+        assert status == -signal.SIGKILL, (moment, status)
+
+
+if __name__ == "__main__":
+    import shardkit.builders._engine.dry_run
+    import shardkit.builders._engine.redraw  # noqa: F401
+
+    _main(*json.loads(sys.argv[1]))
