@@ -9,8 +9,9 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
+
+from shardkit._format.fields import numpy_dtype
 
 Tensor = Any  # an array of NumPy, JAX or torch
 
@@ -31,7 +32,7 @@ class Ops:
             return getattr(self.xp, name)
         if name == "int64" and self.is_jax:
             return np.dtype("int32")
-        return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+        return numpy_dtype(name)
 
     def cast(self, x: Tensor, dtype: str) -> Tensor:
         return x.to(self.dtype(dtype)) if self.is_torch else x.astype(self.dtype(dtype), copy=False)

@@ -6,7 +6,6 @@ from functools import cached_property
 from math import prod
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -16,20 +15,25 @@ Array = NDArray[Any]
 Per = Literal["row", "view", "basis"]
 
 RESERVED_KEYS = ("row", "view", "valid", "dataset")
-_DTYPES: dict[str, np.dtype[Any]] = {
-    name: np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
-    for name in (
-        *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
-        *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
-    )
-}
+_DTYPES = (
+    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
+)
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        import ml_dtypes  # only now, as loading it can take over a second
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
 
 
 def narrowest(low: int, high: int) -> np.dtype[Any]:
     """The smallest integer type that holds low..high, among those that JAX keeps unchanged if any will do."""
     for name in ("uint8", "int8", "uint16", "int16", "int32", "uint32", "int64"):
         if np.iinfo(name).min <= low and high <= np.iinfo(name).max:
-            return _DTYPES[name]
+            return np.dtype(name)
     raise ShardkitError(f"no integer type holds {low}..{high}")
 
 
@@ -68,9 +72,11 @@ class Field:
         if not isinstance(name, str) or not name or name in RESERVED_KEYS:
             raise ShardkitError(f"{name!r} cannot name a field: use text other than {', '.join(RESERVED_KEYS)}")
         try:
-            known = _DTYPES[np.dtype(dtype).name]
-        except (TypeError, KeyError):
-            raise ShardkitError(f"field {name!r} has type {dtype}; use one of {', '.join(_DTYPES)}") from None
+            known = (numpy_dtype(dtype) if isinstance(dtype, str) else np.dtype(dtype)).name
+        except (TypeError, ValueError, SyntaxError):
+            known = ""
+        if known not in _DTYPES:
+            raise ShardkitError(f"field {name!r} has type {dtype}; use one of {', '.join(_DTYPES)}")
         given = tuple(shape) if isinstance(shape, Iterable) else (0,)
         fixed = given[1:] if given[:1] == (None,) else given
         if not all(isinstance(n, int | np.integer) and n > 0 for n in fixed):
@@ -81,7 +87,7 @@ class Field:
             raise ShardkitError(f"field {name!r}: max_length must be positive, on a shape that starts with None")
         self.__dict__.update(
             name=name,
-            dtype=known,
+            dtype=numpy_dtype(known),
             shape=tuple(None if n is None else int(n) for n in given),
             per=per,
             max_length=None if max_length is None else int(max_length),

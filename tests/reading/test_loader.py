@@ -110,7 +110,7 @@ import sys, shardkit
 ds = shardkit.open({large._source.where!r})
 running = iter(shardkit.Loader(ds, 4))
 ds.finish(next(running)), ds[0], ds.describe(0)
-heavy = ["av", "torch", "jax", "zarr", "tokenizers", "click", "obstore", "shardkit.builders"]
+heavy = ["av", "torch", "jax", "zarr", "tokenizers", "click", "obstore", "ml_dtypes", "shardkit.builders"]
 heavy += ["shardkit.readers." + name for name in ("_remote", "_mixing", "_buckets", "_windowed")]
 print([name for name in heavy if name in sys.modules])
 """
