@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 
 MAX_STEP = 2**40  # with the largest batch, positions still fit in int64
 _MAX_BATCH = 2**22
+_STALE = (
+    "the epochs outnumber the stored views, so examples repeat exactly; "
+    "`shardkit views DATASET -o NEW --views K` draws more without the media"
+)
 
 
 class EndlessError(ShardkitError, TypeError):
@@ -153,7 +157,7 @@ class Loader:
                 for batch, stale in batches:
                     if stale and not self._warned:
                         self._warned = True
-                        warnings.warn(_stale_message(step), stacklevel=2)
+                        warnings.warn(_STALE, stacklevel=2)
                     self._step = step = step + 1
                     self._finished, self._sought = step == order.steps, False
                     yield batch
@@ -237,13 +241,6 @@ class Loader:
                     f"the saved state has {key} {saved.get(key)!r}, but this loader has {ours.get(key)!r}. Make the "
                     f"loader as it was or, to go on in another order, pass start_step={step} and load no state"
                 )
-
-
-def _stale_message(step: int) -> str:
-    return (
-        f"the epochs outnumber the stored views, so examples repeat exactly from step {step} on; "
-        "`shardkit views DATASET -o NEW --views K` draws more without the media"
-    )
 
 
 def _whole(name: str, value: Any, low: int, high: int) -> int:

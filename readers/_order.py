@@ -62,7 +62,7 @@ class Picks(NamedTuple):
     dataset: Array
     row: Array
     view: Array
-    stale: Array  # True once the epochs have outnumbered the views
+    stale: Array  # whether the epochs outnumber the views
 
 
 class Stream(Protocol):
@@ -106,7 +106,8 @@ class Epochs:
         if count > 1:
             first = scramble(rows.astype(np.uint64) ^ ~self._key) >> np.uint64(32)
             views[:] = (first.astype(np.int64) + epochs) % count
-        stale = (epochs >= count) & ("view" in self._dataset._manifest.schema.tables)
+        last_epoch = np.maximum(epochs, (self._options.epochs or 1) - 1)  # where it is known, warn from the start
+        stale = (last_epoch >= count) & ("view" in self._dataset._manifest.schema.tables)
         return Picks(np.full(rows.shape, self._number, np.int32), rows, views, stale)
 
 

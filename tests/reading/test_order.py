@@ -219,15 +219,14 @@ def test_mixed_buckets_hold_the_weights(data):
 
 
 def test_one_warning_when_epochs_outnumber_views(data):
-    def caught(name, epochs):
+    def caught(name, epochs, steps):
         with warnings.catch_warnings(record=True) as found:
             warnings.simplefilter("always")
-            list(Loader(data[name], 500, epochs=epochs))
+            take(Loader(data[name], 500, epochs=epochs), steps)
         return [str(warning.message) for warning in found]
 
-    [message] = caught("plain", 6)
-    assert "step 6" in message
-    assert caught("plain", 3) == caught("wide", 2) == []
+    assert len(caught("plain", 4, 1)) == len(caught("plain", None, 7)) == len(caught("plain", None, 30)) == 1
+    assert caught("plain", 3, 30) == caught("plain", None, 6) == caught("wide", 2, 50) == []
 
 
 def test_a_state_from_elsewhere_is_refused_with_both_values(data):
