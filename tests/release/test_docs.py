@@ -1,0 +1,64 @@
+"""Blocks marked `<!-- run -->` run, page by page and in order, beside what `shardkit demo demo` makes."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PAGES = {str(path.relative_to(ROOT)): path for path in sorted([ROOT / "README.md", *(ROOT / "docs").rglob("*.md")])}
+BLOCK = re.compile(r"<!-- run -->\n+```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+def run(command, folder):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(
+        command, cwd=folder, env=os.environ | {"PATH": path}, capture_output=True, text=True, timeout=900, check=False
+    )
+    assert done.returncode == 0, f"{command[-1]}\n{done.stdout}\n{done.stderr}"
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("docs")
+    run(["shardkit", "demo", "demo"], folder)
+    return folder / "demo"
+
+
+@pytest.mark.parametrize("page", [name for name, path in PAGES.items() if "<!-- run -->" in path.read_text()])
+def test_the_examples_run(page, demo, shared, tmp_path):
+    text = PAGES[page].read_text()
+    blocks = BLOCK.findall(text)
+    assert len(blocks) == text.count("<!-- run -->")
+    shutil.copytree(demo, tmp_path / "demo")
+    (tmp_path / "corpus").symlink_to(shared / "corpus")
+    for language, code in blocks:
+        named = re.match(r"# (\w+\.py)\n", code)  # a block that starts with a file's name is that file
+        if named:
+            (tmp_path / named[1]).write_text(code)
+        run(
+            [sys.executable, "-c", code] if language == "python" else ["bash", "-euo", "pipefail", "-c", code], tmp_path
+        )
+
+
+def anchors(path):
+    headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
+    broken, from_readme = [], set()
+    for name, path in PAGES.items():
+        prose = re.sub(r"```.*?```|`[^`\n]*`", "", path.read_text(), flags=re.DOTALL)
+        for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+            target = (path.parent / file).resolve() if file else path
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{name}: {file}#{anchor}")
+            if name == "README.md":
+                from_readme.add(target)
+    assert broken == []
+    assert set(PAGES.values()) - from_readme == {ROOT / "README.md"}
