@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from shardkit._errors import InputError, UsageError
-from shardkit.builders._features.speech import RATE, alignment
+from shardkit.builders._features.speech import RATE, Heard, alignment
 from shardkit.builders._recipe import Job
 from shardkit.builders._sources.media import read_audio
-from shardkit.builders._sources.transcripts import TranscriptSettings, read_transcript, timed_words
+from shardkit.builders._sources.transcripts import TranscriptSettings, listening, read_transcript, timed_words
 from tests.support.media import as_file
-from tests.support.transcripts import assert_in_order, input_of, srt
+from tests.support.transcripts import assert_in_order, input_of, srt, times
 
 ALIGN, TRANSCRIBE = "facebook/wav2vec2-base-960h", "openai/whisper-tiny"
 
@@ -57,6 +57,16 @@ def test_cue_times_are_sharpened(clip):
     job = Job("a")
     assert median_error_s(timed_words(item, TranscriptSettings(align=ALIGN), job, 5.14), reference) < 0.06
     assert job.dropped == {"words past the end of the media": 2}
+
+
+def test_a_long_unheard_passage_gets_no_invented_times(monkeypatch, tmp_path):
+    texts = ["heard"] * 20 + ["7"] * 2 + ["heard"] + ["lost"] * 20
+    spans = [Heard(i, i + 1, True) if text == "heard" else None for i, text in enumerate(texts)]
+    monkeypatch.setattr(listening, "align", lambda *_: spans)
+    item, job = input_of(wav(tmp_path / "a.wav", np.zeros(RATE)), {}, text=" ".join(texts)), Job("a")
+    words = timed_words(item, TranscriptSettings(align="made"), job, 60)
+    assert times(words[19:]) == [("heard", 19, 20), ("7", 20, 21), ("7", 21, 22), ("heard", 22, 23)]
+    assert job.dropped == {"words that the audio does not hold": 20}
 
 
 def test_the_wrong_text_is_not_aligned(shared):

@@ -1,5 +1,6 @@
 """Transcription with Whisper, with word times from its attention to the audio."""
 
+import warnings
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -66,7 +67,8 @@ def windows(audio: Iterable[Samples]) -> Iterator[tuple[int, Samples]]:
 def _listen(model: Any, processor: Any, samples: Samples, options: dict[str, Any]) -> list[Piece]:
     torch = require("torch", "models")
     features = processor.feature_extractor(samples, sampling_rate=RATE, return_tensors="pt", return_attention_mask=True)
-    with torch.inference_mode():
+    # Timing a last segment of one token warns that it has no variance.
+    with torch.inference_mode(), warnings.catch_warnings(action="ignore", category=UserWarning):
         result = model.generate(
             **features.to(model.device, dtype=model.dtype),
             **options,

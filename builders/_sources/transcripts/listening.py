@@ -14,6 +14,7 @@ from shardkit.builders._sources.transcripts.timing import in_order, spread, usua
 
 _LEAST_CLEAR_SHARE = 0.4  # the right text scores 0.9 or more, and a wrong one at most 0.3
 _LONGEST_SQUEEZED_RUN = 3
+_LONGEST_GUESSED_RUN = 12
 
 
 def _audio(item: Input) -> Iterator[Samples]:
@@ -73,13 +74,13 @@ def _merged(words: list[Word], spans: list[Heard | None], job: Job, duration_s: 
 
 
 def _fit(run: list[Word], after_s: float | None, before_s: float | None, duration_s: float) -> list[Word]:
-    """Place unheard words between heard ones, unless there is no time in which they could have been said."""
+    """Place unheard words between heard ones, unless they have no time to be said in, or are too many to guess."""
     texts = [word.text for word in run]
     usual_s = usual_duration_s(texts)
     low_s, high_s = after_s or 0.0, duration_s if before_s is None else before_s
     if low_s < run[0].end_s and (before_s is None or run[-1].start_s < before_s):  # their cues' times still hold
         return [Word(word.text, max(word.start_s, low_s), word.end_s, True) for word in run]
-    if len(run) > _LONGEST_SQUEEZED_RUN and high_s - low_s < usual_s / 4:
+    if len(run) > (_LONGEST_SQUEEZED_RUN if high_s - low_s < usual_s / 4 else _LONGEST_GUESSED_RUN):
         return []
     if after_s is None:
         low_s = max(low_s, high_s - 2 * usual_s)
