@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tarfile
+import threading
 from pathlib import Path
 
 import av
@@ -81,7 +82,7 @@ def test_random_damage_raises_nothing_but_input_errors(tmp_path, capfd, name, vi
     whole = np.frombuffer(make_video(tmp_path / name, 2, video, audio, **options).read(10**7), np.uint8)
     capfd.readouterr()
     rng, refused = np.random.default_rng(0), 0
-    for trial in range(int(os.environ.get("SHARDKIT_TRIALS", 12))):
+    for trial in range(12):
         data = whole[: rng.integers(1, 600)].copy() if trial % 6 == 0 else whole.copy()
         reach = min(len(data), rng.choice([100, 1000, len(data)]))
         places = rng.integers(0, reach, rng.integers(1, 30)) * rng.choice([1, -1])
@@ -145,6 +146,11 @@ def test_other_things_named_as_videos(data, expected):
     assert reason(in_memory("a.mp4", data), open_media) == expected
 
 
+def test_a_broken_header_is_damage_and_not_another_kind_of_file(tmp_path):
+    data = make_video(tmp_path / "a.mkv", 1).read(10**7)
+    assert reason(in_memory("a.mkv", data[:60].ljust(len(data), b"\xff")), open_media) == "damaged"
+
+
 def test_the_content_decides_and_not_the_suffix(tmp_path):
     frames, _ = read_all(in_memory("a.mp4", make_video(tmp_path / "a.webm", 2, "libvpx", "libopus").read(10**7)))
     assert time_shown(frames[1]) == 1.48
@@ -164,19 +170,23 @@ PLAYLISTS = {
 @pytest.mark.parametrize("kind", PLAYLISTS)
 def test_a_playlist_opens_no_other_file_and_no_connection(tmp_path, monkeypatch, kind):
     monkeypatch.chdir(tmp_path)
-    other = Path(make_video(tmp_path / "other.ts", 1).location)
-    opened = []
+    os.mkfifo("other.ts")
+    opened = threading.Event()
+    watcher = threading.Thread(target=lambda: (os.close(os.open("other.ts", os.O_WRONLY)), opened.set()), daemon=True)
+    watcher.start()  # it waits until something opens the pipe to read
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
-        for target in ("other.ts", other, f"http://127.0.0.1:{port}/other.ts"):
+        for target in ("other.ts", tmp_path / "other.ts", f"http://127.0.0.1:{port}/other.ts"):
             for name in ("a.mp4", f"a.{kind}"):
                 (tmp_path / name).write_text(PLAYLISTS[kind].format(target=target, port=port))
-                os.utime(other, (0, 1))  # any read now moves the access time, also under relatime
                 assert reason(as_file(tmp_path / name)) == "a playlist"
-                opened.append(other.stat().st_atime != 0)
-        assert not any(opened) and not select.select([listener], [], [], 0)[0]
+                assert not opened.is_set() and not select.select([listener], [], [], 0)[0]
+    Path("other.ts").read_bytes()
+    assert opened.wait(60)
+
     if kind in ("m3u8", "ffconcat"):  # left to itself, FFmpeg does follow these
-        (tmp_path / f"a.{kind}").write_text(PLAYLISTS[kind].format(target="other.ts"))
+        make_video("real.ts", 1)
+        (tmp_path / f"a.{kind}").write_text(PLAYLISTS[kind].format(target="real.ts"))
         with av.open(f"a.{kind}") as source:
             assert next(source.decode(video=0)).width == 96
 
@@ -233,6 +243,8 @@ def test_absurd_gaps_and_lengths(tmp_path, monkeypatch):
 
 def run_capped(code, *arguments):
     """Run Python with 2 GB of address space."""
+    if sys.platform != "linux":
+        pytest.skip("memory is capped and read in Linux's ways")
     start = "import resource, sys; resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))\n"
     environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
     command = [sys.executable, "-c", start + code, *map(str, arguments)]

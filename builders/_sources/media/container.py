@@ -12,7 +12,7 @@ from shardkit._errors import InputError, require
 from shardkit.builders._sources.input import File
 from shardkit.builders._sources.media.limits import MAX_FRAME_PIXELS
 from shardkit.builders._sources.media.splices import JOINABLE_FORMATS, run_on
-from shardkit.builders._sources.media.truncation import check_whole, cut_short
+from shardkit.builders._sources.media.truncation import check_whole, cut_short, needed_size
 
 if TYPE_CHECKING:
     from av.container import InputContainer
@@ -76,7 +76,7 @@ class Container:
                 self._bytes, "r", options=options, container_options=_CONFINED, metadata_errors="replace"
             )
         except self._av.FFmpegError as error:
-            raise self._not_media(error) from None
+            raise self._unreadable(error, file.size) from None
         finally:
             self._raise_read_failure()
         self.format = self.input.format.name.partition(",")[0]
@@ -129,12 +129,14 @@ class Container:
         if failure:
             raise failure from None
 
-    def _not_media(self, error: Any) -> InputError:
+    def _unreadable(self, error: Any, size: int) -> InputError:
         head = self._bytes.read_at(0, 4096).lower()
         if not head:
             return InputError(self.name, "empty file", "fetch or export it again")
         if any(mark in head for mark in _PLAYLIST_MARKS):
             return InputError(self.name, "a playlist", "what it names is never opened; give the media files themselves")
+        if needed_size(self._bytes.read_at, size) > 0:  # it starts as a known format does
+            return damaged(self.name, f"its header cannot be read: {error.strerror}")
         return InputError(self.name, "not a media file", f"FFmpeg finds no video or audio format: {error.strerror}")
 
 

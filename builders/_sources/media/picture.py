@@ -35,7 +35,8 @@ class Screen:
         self._shape = 0.0  # the window's width over its height
         self._size = (0, 0)
         swscale = require("av.video.reformatter", "build")
-        self._converter, flags = swscale.VideoReformatter(), swscale.Interpolation
+        self._converter, self._packer = swscale.VideoReformatter(), swscale.VideoReformatter()
+        flags = swscale.Interpolation
         # Without the last two, FFmpeg's pictures are a level and a half too dark.
         self._method = flags.BICUBIC | flags.ACCURATE_RND | flags.FULL_CHR_H_INT
 
@@ -76,19 +77,19 @@ class Screen:
     def _rgb(self, frame: VideoFrame, height: int, width: int) -> Pixels:
         # Players take unmarked HD for BT.709, where FFmpeg takes everything for BT.601.
         is_unmarked_hd = frame.colorspace == _UNSPECIFIED and (frame.width >= 1280 or frame.height > 576)
-        rgb = self._converter.reformat(
+        is_pq = frame.color_trc == _PQ
+        # By way of planes, for which FFmpeg has SIMD code, the same pixels take half the time.
+        planes = self._converter.reformat(
             frame,
             width,
             height,
-            "rgb48le" if frame.color_trc == _PQ else "rgb24",
+            "gbrp16le" if is_pq else "gbrp",
             src_colorspace="ITU709" if is_unmarked_hd else None,
             interpolation=self._method,
             threads=1,
         )
-        pixels: Pixels = rgb.to_ndarray()
-        if frame.color_trc == _PQ:
-            return _tone_map(pixels)
-        return pixels.copy() if rgb is frame else pixels  # the decoder may still need its own frame
+        pixels: Pixels = self._packer.reformat(planes, format="rgb48le" if is_pq else "rgb24", threads=1).to_ndarray()
+        return _tone_map(pixels) if is_pq else pixels
 
 
 def _tone_map(pq: NDArray[Any]) -> Pixels:

@@ -10,7 +10,7 @@ from shardkit._errors import InputError
 ReadAt = Callable[[int, int], bytes]  # (offset, count)
 
 _MAX_CHUNKS = 100_000  # enough for a day of two-second fragments
-_SIZE_SLACK = 8  # some writers count a chunk's header, or leave out its padding
+_RIFF_SLACK = 64  # some writers count the header twice, or leave out the padding
 _OGG_PAGE_LIMIT = 27 + 255 + 255 * 255
 _MP4_FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free")
 _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
@@ -85,7 +85,7 @@ def _riff_size(read_at: ReadAt) -> int:
         if length >> 24 in (0x7F, 0x80, 0xFF):  # what programs that write to a pipe put for "unknown"
             return 0
         at += 8 + length + length % 2
-    return at - _SIZE_SLACK
+    return at - _RIFF_SLACK
 
 
 def _ogg_size(read_at: ReadAt, size: int) -> int:
