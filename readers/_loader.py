@@ -80,8 +80,8 @@ class Loader:
             raise UsageError(f"fraction is {fraction!r}; give a number above 0, up to 1")
         if (rank is None) != (world_size is None):
             raise UsageError("give both rank and world_size, or neither")
-        self._world_size = _optional("world_size", world_size)
-        self._rank = None if self._world_size is None else _whole("rank", rank, 0, self._world_size - 1)
+        self._world_size: int | None = _optional("world_size", world_size)
+        self._rank: int | None = _whole("rank", rank, 0, self._world_size - 1) if self._world_size else None
         self._check, self._prefetch = bool(check), _whole("prefetch", prefetch, 0, 1024)
         self._threads = _whole("threads", threads, 1, 256)
         self._given = Options(
