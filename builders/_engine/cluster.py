@@ -19,7 +19,7 @@ from urllib.parse import urlsplit
 from shardkit._errors import ShardkitError, UsageError, require
 from shardkit._storage import UnreachableError
 from shardkit.builders._engine.flows import Advance, Start
-from shardkit.builders._engine.pool import Pool, pack_context
+from shardkit.builders._engine.pool import Pool, import_path, pack_context
 from shardkit.builders._engine.request import changed_values, libraries
 
 T = TypeVar("T")
@@ -49,8 +49,7 @@ class Cluster:
         ray, waiting = self._ray, iter(items)
         if not ray.is_initialized():
             self._connect()
-        path = tuple(map(os.path.abspath, sys.path))
-        driver = _Driver(self._workers, os.getcwd(), path, tuple(libraries().items()), self._home)
+        driver = _Driver(self._workers, os.getcwd(), import_path(), tuple(libraries().items()), self._home)
         task = ray.remote(num_cpus=self._workers, max_retries=_RETRIES, retry_exceptions=[UnreachableError])(_run_flow)
         try:
             packed = ray.put(pack_context(context))
@@ -81,17 +80,23 @@ class Cluster:
         quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
         if address not in (None, "auto", "local"):
             _check_reachable(str(address))
-        if address != "local":
-            try:
-                self._ray.init(address or "auto", **quiet)
-            except (ConnectionError, RuntimeError, ValueError) as error:
-                if address or not isinstance(error, ConnectionError):
-                    raise ShardkitError(f"cannot join the Ray cluster at {address or 'auto'}: {error}") from None
-        if not self._ray.is_initialized():
-            self._home = os.path.expanduser("~")
-            with _offline(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="shardkit-"))):
-                self._ray.init("local", include_dashboard=False, object_store_memory=1 << 29, **quiet)
         self._cleanup.callback(self._ray.shutdown)
+        try:
+            if address and address != "local":
+                self._ray.init(address, **quiet)
+            elif not address:
+                with suppress(ConnectionError):  # none runs here
+                    self._ray.init("auto", **quiet)
+            if not self._ray.is_initialized():
+                self._start_private(quiet)
+        except Exception as error:  # Ray raises plain ones too
+            raise ShardkitError(f"cannot use Ray{f' at {address}' * bool(address)}: {error!s:.500}") from error
+
+    def _start_private(self, options: dict[str, Any]) -> None:
+        self._home = os.path.expanduser("~")
+        home = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="shardkit-"))
+        with _offline(home):
+            self._ray.init("local", include_dashboard=False, object_store_memory=1 << 29, **options)
 
 
 def _check_reachable(address: str) -> None:

@@ -146,6 +146,10 @@ class Pool:
         return task
 
 
+def import_path() -> tuple[str, ...]:
+    return tuple(map(os.path.abspath, sys.path))
+
+
 def pack_context(context: Any) -> bytes:
     """cloudpickle carries a recipe that a script or a notebook defines, which no worker could import."""
     try:
@@ -166,11 +170,10 @@ class _Worker:
         self.started = False
         self._context: bytes | None = None
         self.connection, theirs = Pipe()
-        path = os.pathsep.join(map(os.path.abspath, sys.path))
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", f"{__package__}.worker", str(theirs.fileno()), str(os.getpid())],
-                env=os.environ | _ONE_THREAD | {"PYTHONPATH": path},
+                env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(import_path())},
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # standard output is for results
                 pass_fds=[theirs.fileno()],
@@ -188,7 +191,7 @@ class _Worker:
         self._watch_next()
         calls = [(task.call.function, task.call.argument) for task in tasks]
         with suppress(OSError):  # a dead worker shows when its answer is read
-            self.connection.send((None if self.started else context, calls))
+            self.connection.send((None if self.started else (import_path(), context), calls))
 
     def next_task(self) -> Task | None:
         """The task that an answer belongs to. The first answer to a new context only says that it was loaded."""

@@ -44,9 +44,11 @@ def _serve(connection: "Connection[Any, Any]") -> None:
     flows.watchers.append(lambda name, timeout_s: connection.send(("reading", name, timeout_s)))
     context = None
     while True:
-        packed, calls = connection.recv()
+        news, calls = connection.recv()
         try:
-            if packed is not None:
+            if news:
+                path, packed = news
+                sys.path[:] = path  # finding the recipe may have added to it since this worker started
                 context = pickle.loads(packed)
                 connection.send(("ready", None, 0.0))
             for function, argument in calls:

@@ -155,7 +155,9 @@ def test_a_dataset_never_chooses_code_to_run(inputs, out, tmp_path, monkeypatch)
 
 def test_a_writers_dataset_passes_and_an_empty_folder_does_not(out):
     assert "no manifest" in str(shardkit.verify(out).problems[0])
-    with shardkit.Writer(out, fields=[shardkit.Field("x", "bool", (None,))]) as writer:
-        writer.add({"x": []})
+    with shardkit.Writer(
+        out, fields=[shardkit.Field("x", "bool", (None,)), shardkit.Field("y", "bfloat16", (9000,))]
+    ) as writer:
+        writer.add({"x": [], "y": np.arange(9000.0)})
     report = shardkit.verify(out)
     assert (report.problems, report.notes) == ([], [])

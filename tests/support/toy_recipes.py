@@ -138,7 +138,7 @@ class Everything(Recipe):
             Field("run", "uint16", (None,), max_length=40),
             Field("picture", "uint8", (128, 130)),
             Field("sound", "float16", (None, 2)),
-            Field("other", "bfloat16", (3,), via="partner"),
+            Field("other", "int16", (3,), via="partner"),
             Field("words", "uint8", (None,), per="basis"),
             Field("partner", "int32", per="view"),
             Field("start", "int32", per="view"),
