@@ -55,8 +55,7 @@ def _content_box(brightest: Array) -> tuple[slice, slice]:
         found = np.flatnonzero(lit) if lit.any() else [len(lit) // 2]
         return slice(min(found[0], int(len(lit) * _MAX_TRIM)), max(found[-1] + 1, int(len(lit) * (1 - _MAX_TRIM))))
 
-    lit = brightest >= _CONTENT_LEVEL
-    return extent(lit.any((1, 2))), extent(lit.any(0).any(1))
+    return extent(brightest.max((1, 2)) >= _CONTENT_LEVEL), extent(brightest.max(0).max(1) >= _CONTENT_LEVEL)
 
 
 def limit_size(size: Size, short_side: int, long_side: int) -> Size:
@@ -92,7 +91,7 @@ def resize(picture: Array, size: Size, name: str) -> Array:
     """With one of Pillow's filters. Where torch has the same filter, its SIMD version is 3 to 5 times as quick."""
     torch, _ = torch_audio.load()
     if hasattr(torch.ops.aten, f"_upsample_{name}2d_aa"):
-        planes = torch.from_numpy(np.require(picture, requirements="CW"))[None].permute(0, 3, 1, 2)
+        planes = torch.from_numpy(np.require(picture, requirements=["C", "W"]))[None].permute(0, 3, 1, 2)
         resized = torch.nn.functional.interpolate(planes, size, mode=name, antialias=True)
         return np.asarray(resized[0].permute(1, 2, 0).numpy())
     pillow = require("PIL.Image", "build")

@@ -146,7 +146,8 @@ def _passages(lines: Iterable[str], opens_document: bool) -> Iterator[_Passage]:
 
 def _fill_pool(passages: Iterator[_Passage], vocabulary: Vocabulary, limit: int, job: Job) -> Array:
     """Documents between START and END, one after another."""
-    parts, size = [], 1
+    parts: list[Array] = []
+    size = 1  # for the last END
     while size < limit and (batch := _first(passages, _PASSAGE_CHARACTERS)):
         for passage, ids in zip(batch, vocabulary.tokenizer.encode([passage.text for passage in batch]), strict=True):
             opening = [START] if not parts else [END, START] if passage.opens_document else []
