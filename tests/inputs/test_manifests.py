@@ -106,7 +106,7 @@ def test_bad_rows_cost_only_themselves(pictures):
 
 def test_the_transcript_column(tmp_path):
     write(tmp_path, ["a.mp4", "a.vtt", "a.info.json", "subs/x.srt", "b.mp4", "b.vtt", "c.mp4", "d.mp4"])
-    rows = [("path", "transcript"), ("a.mp4", "subs/x.srt"), ("b.mp4", ""), ("c.mp4", "Words."), ("d.mp4", "no.srt")]
+    rows = [("path", "transcript"), ("a.mp4", "subs/x.srt"), ("b.mp4", ""), ("c.mp4", "Words."), ("d.mp4", "x.ttml")]
     inputs, skipped = search(save(tmp_path / "m.csv", rows), VIDEOS)
     assert sidecars(inputs) == {"a.mp4": ["subs/x.srt", "a.info.json"], "b.mp4": ["b.vtt"], "c.mp4": []}
     assert columns(inputs) == {"a.mp4": {}, "b.mp4": {}, "c.mp4": {"text": "Words."}}

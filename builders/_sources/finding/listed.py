@@ -1,6 +1,7 @@
 """Sources from the rows of a table."""
 
 import dataclasses
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ from shardkit.builders._sources.finding.tree import Folder
 from shardkit.builders._sources.input import TRANSCRIPT, File
 
 MAX_BAD_ROWS = 10_000  # reported one by one; the rest are counted
+_FILE_NAME = re.compile(r"[!-~]+\.[A-Za-z][A-Za-z0-9]{1,7}")
 _Row = tuple[Located, tuple[str, ...], tuple[Any, ...], File | None]
 
 
@@ -84,25 +86,23 @@ class Table:
                 yield row
 
     def _with_links(self, place: Located, header: tuple[str, ...], cells: tuple[Any, ...]) -> _Row | None:
-        columns, transcript = dict(zip(header, cells, strict=True)), None
+        columns = dict(zip(header, cells, strict=True))
+        links = {key: columns.get(key) for key in self._accepts.linked}
         given = columns.pop("transcript", None)
-        is_path = isinstance(given, str) and suffix_of(readable(given.strip())) in TRANSCRIPT | self._accepts.sidecars
-        if (
-            isinstance(given, str) and given and not is_path and not columns.get("text")
-        ):  # many tables have the words themselves there
-            columns["text"] = given
-        for key, cell in [("transcript", given)] * is_path + [(key, columns.get(key)) for key in self._accepts.linked]:
+        if isinstance(given, str) and (given := given.strip()):
+            if suffix_of(readable(given)) in TRANSCRIPT or _FILE_NAME.fullmatch(given):
+                links["transcript"] = given
+            elif not columns.get("text"):  # many tables have the words themselves there
+                columns["text"] = given
+        for key, cell in links.items():
             if isinstance(cell, str) and cell.strip():
                 link = self._locator.locate(cell.strip())
                 if link is None:
                     self._fault(place.name, f"its {key} file is not found", f"{self._file.name} names {readable(cell)}")
                     return None
-                file = File(link.name, link.folder.location + link.filename, link.size)
-                self._catalogue.named.add(file.location)
-                if key == "transcript":
-                    transcript = file
-                else:
-                    columns[key] = file
+                columns[key] = File(link.name, link.folder.location + link.filename, link.size)
+                self._catalogue.named.add(columns[key].location)
+        transcript = columns.pop("transcript", None)
         return place, self._catalogue.shared(tuple(columns)), tuple(columns.values()), transcript
 
     def _reject(self, position: int, reason: str) -> None:

@@ -99,7 +99,7 @@ class _Search:
     def _add_files(self, matches: list[Match]) -> None:
         for folder, filename, name in matches:
             if filename and filename not in self._catalogue.taken(folder):
-                if suffix_of(name) in self._accepts.media and not _UNFINISHED.search(name):
+                if self._is_media(name):
                     self._add_media(folder, filename, clean(name))
                 elif not self._is_companion(folder, filename):
                     self._add_other(folder, filename, clean(name), named=True)
@@ -117,9 +117,7 @@ class _Search:
             for filename in filenames:
                 if filename[0] == "." or filename in taken or filename in sidecars:
                     continue
-                if suffix_of(filename) in self._accepts.media and not (
-                    ".temp." in filename and _UNFINISHED.search(filename)
-                ):
+                if self._is_media(filename):
                     self._add_media(folder, filename, prefix + clean(filename))
                 elif not self._is_companion(folder, filename):
                     others.append(Match(folder, filename, prefix + clean(filename)))
@@ -170,6 +168,9 @@ class _Search:
                 self._catalogue.skipped.append(InputError(prefix + clean(name), "not found", "state.json names it"))
             return [name for name in files if name in listed], ()
         return files, folders
+
+    def _is_media(self, name: str) -> bool:
+        return suffix_of(name) in self._accepts.media and not (".temp." in name and _UNFINISHED.search(name))
 
     def _sidecars_in(self, folder: Folder) -> set[str]:
         if folder not in self._sidecars:
