@@ -116,7 +116,7 @@ def decode_block(x: Tensor, patch: int, dtype: str) -> Tensor:
 
 @cache
 def _compiled() -> Any:
-    """XLA fuses the steps, so that even a call outside `jit` makes no array of the output's size but the output."""
+    """Compiled even outside `jit`, since JAX arrays cannot be filled in pieces, and XLA fuses most of the steps."""
     return sys.modules["jax"].jit(_decode, static_argnums=(1, 2))
 
 

@@ -112,7 +112,7 @@ def _mono(name: str, frame: AudioFrame, channel: int | None) -> Samples:
     names = [each.name for each in frame.layout.channels]
     if channel is not None and not 0 <= channel < len(names):
         raise InputError(name, "no such audio channel", f"channel {channel} of {len(names)}, counting from 0")
-    planes = frame.to_ndarray()
+    planes: NDArray[Any] = frame.to_ndarray()
     if not frame.format.is_planar:
         planes = planes.reshape(-1, len(names)).T
     if planes.dtype == np.uint8:

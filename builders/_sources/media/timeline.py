@@ -100,7 +100,7 @@ def scan(container: Container, header: Header) -> Timeline:
 
 
 def _shown(name: str, times_s: NDArray[np.float64], first_key: int, hidden: Indices) -> Indices:
-    packets = np.setdiff1d(np.arange(first_key, len(times_s)), hidden, assume_unique=True)
+    packets: Indices = np.setdiff1d(np.arange(first_key, len(times_s)), hidden, assume_unique=True)
     if not len(packets):
         return packets
     order = np.argsort(times_s[packets], kind="stable")
@@ -110,4 +110,4 @@ def _shown(name: str, times_s: NDArray[np.float64], first_key: int, hidden: Indi
             raise damaged(name, f"the timestamps of its video step back by {step_back_s:.1f} s")
     packets = packets[order]
     # A recording that starts in mid-stream lacks what the frames before its first key frame lean on.
-    return packets[times_s[packets] >= times_s[first_key]]
+    return np.compress(times_s[packets] >= times_s[first_key], packets)
