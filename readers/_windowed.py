@@ -18,8 +18,9 @@ _MOST_DEFAULT_LANES = 64
 
 
 def default_lanes(batch_size: int, shards: int, window: int) -> int:
-    """The largest divisor of the batch size that leaves each lane a window's worth of shards."""
-    most = max(1, min(_MOST_DEFAULT_LANES, shards // window))
+    """Many, for many hosts and a good shuffle; but a lone host should hold only a part of the data at a time."""
+    windows = shards // window
+    most = min(max(windows // 4, min(windows, 4), 1), _MOST_DEFAULT_LANES)
     divisors = [lanes for lanes in range(1, most + 1) if batch_size % lanes == 0]
     return max(divisors, key=lambda lanes: (lanes & -lanes, lanes))  # hosts mostly come in powers of two
 

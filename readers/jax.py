@@ -114,13 +114,13 @@ def _agreed(loader: Loader, size: int, slots: Array) -> Array:
 
 
 def _narrowed(key: str, value: Array) -> Array:
-    """Unless told otherwise, JAX cuts 64-bit values to 32 bits without a word."""
+    """Unless told otherwise, JAX cuts 64-bit values to 32 bits without a word. Only floats may be rounded."""
     dtype = jax.dtypes.canonicalize_dtype(value.dtype)
     if dtype == value.dtype:
         return value
     with np.errstate(over="ignore"):
         narrow = value.astype(dtype)
-    lost = (narrow != value) & (value == value)
+    lost = narrow != value if dtype.kind in "iu" else np.isfinite(narrow) != np.isfinite(value)
     if lost.any():
         raise ShardkitError(
             f"{key!r} holds the {value.dtype} value {value[lost][0]}, which JAX's {dtype} cannot. Call "

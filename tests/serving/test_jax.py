@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -86,16 +87,18 @@ def test_what_cannot_work_is_refused_at_once(dataset, options, sharding, message
         batches(Loader(dataset, 12, **options), sharding())
 
 
-@pytest.mark.parametrize(("value", "fits"), [(7, True), (2**31, False), (0.5, True), (np.nan, True), (0.1, False)])
+@pytest.mark.parametrize(
+    ("value", "fits"), [(7, True), (2**31, False), (0.5, True), (np.nan, True), (0.1, True), (1e99, False)]
+)
 def test_64_bit_values_are_kept_or_refused(tmp_path, value, fits):
     with shardkit.Writer(tmp_path / "data") as writer:
         writer.add({"wide": value})
     feed = batches(Loader(shardkit.open(tmp_path / "data"), 2), sharding_of("a"))
     if fits:
-        np.testing.assert_array_equal(next(feed)["wide"], [value, value])
+        np.testing.assert_array_equal(next(feed)["wide"], np.float32([value, value]))
         return
     for _ in range(2):
-        with pytest.raises(ShardkitError, match=f"'wide' holds .* {value}, .*jax_enable_x64"):
+        with pytest.raises(ShardkitError, match=f"'wide' holds .* {re.escape(str(value))}, .*jax_enable_x64"):
             next(feed)
     jax.config.update("jax_enable_x64", True)
     try:
