@@ -33,6 +33,8 @@ from shardkit.builders._recipe import Job
 from shardkit.builders._sources.finding import Found, Source
 from shardkit.builders._sources.input import Input
 
+_LEAST_PATIENCE_S = 60  # between two inputs, `prepare` may do work that is neither's
+
 
 @dataclass
 class _Inputs:
@@ -47,7 +49,7 @@ class _Inputs:
             for source in self.sources:
                 for item in inputs_of(source):
                     if isinstance(item, Input) and item.name not in self.left_out:
-                        flows.now_reading(item.name, self.patience.with_input(item))
+                        flows.now_reading(item.name, max(self.patience.with_input(item), _LEAST_PATIENCE_S))
                         yield item
         finally:
             flows.now_reading(None, math.inf)
@@ -67,7 +69,9 @@ def _prepare_flow(_: object, inputs: _Inputs, __: Advance) -> Flow[tuple[dict[st
     while True:
         (result,) = yield [Call(_call_prepare, inputs, "preparing the recipe")]
         if not isinstance(result, InputError):
-            return tuple(result)
+            settings, assets, tally = result
+            tally.notes += some(sorted(inputs.left_out), "the recipe was prepared without inputs that crashed or hung")
+            return settings, assets, tally
         inputs.left_out.add(result.name)
 
 

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass, replace
 
 from shardkit._errors import UsageError
+from shardkit._format.fields import Array
 from shardkit._format.manifest import Manifest
 from shardkit._format.schema import ORIGIN
 from shardkit._format.shard import ShardInfo, write_views
@@ -114,7 +115,8 @@ def _redraw_flow(_: _Context, item: tuple[int, Listing], advance: Advance) -> Fl
 def _redraw_shard(context: _Context, listing: Listing) -> ShardInfo:
     info = read_info(context.source, listing)
     with context.source.local_shard(info.name, info.files) as folder, unit_folder(None, 0) as scratch:
-        shard, columns = StoredShard(context.manifest, listing, folder), {}
+        shard = StoredShard(context.manifest, listing, folder)
+        columns: dict[str, list[Array]] = {}
         for table in shard.schema.tables.values():
             if table.per != "view":
                 records = shard.records(table, shard.units(table))

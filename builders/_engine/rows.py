@@ -107,7 +107,7 @@ def sorted_columns(schema: Schema, slices: Sequence[tuple[Block, slice]]) -> Val
 def view_seeds(keys: U64, seed: int, views: int) -> U64:
     """[rows, views]. A view's seed does not depend on how many there are, so more views keep the first ones."""
     rows = scramble(keys ^ np.uint64(name_hash("views", seed)))
-    return scramble(rows[:, None] + np.arange(views, dtype=np.uint64))
+    return scramble(np.add.outer(rows, np.arange(views, dtype=np.uint64)))
 
 
 def draw_views(blueprint: Blueprint, columns: Values) -> Mapping[str, Any]:

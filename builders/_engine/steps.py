@@ -1,7 +1,7 @@
 """What a worker does for a build: list a source, load an input, pack a split, write a shard."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -193,7 +193,7 @@ class _Sink:
         spooled.pieces += len(pieces)
         return sum(chunk.size for chunk in spooled.chunks[first:])
 
-    def _by_split(self, items: list[Row] | list[Piece]) -> dict[str, list[int]]:
+    def _by_split(self, items: Sequence[Row | Piece]) -> dict[str, list[int]]:
         if self._split and items:
             return {self._split: list(range(len(items)))}
         splits = {group: self._job.split(group or self._job.name) for group in {item.group for item in items}}

@@ -44,7 +44,7 @@ def show(lines: Iterable[str]) -> None:
 
 
 def tally_lines(dropped: Mapping[str, int], counts: Mapping[str, int], notes: Iterable[str]) -> list[str]:
-    lines = []
+    lines: list[str] = []
     for title, numbers in (("Dropped:", dropped), ("Counted:", counts)):
         if numbers:
             width = len(f"{max(numbers.values()):,}")

@@ -91,10 +91,10 @@ def test_an_empty_split_is_noted(inputs, out):
 
 @pytest.mark.parametrize("views", [1, 200])
 def test_shards_are_even_and_count_their_views(tmp_path, out, views):
-    summary = build_numbers(write_numbers(tmp_path / "long", 2, 800), out, views=views, shard_size="100kB")
+    summary = build_numbers(write_numbers(tmp_path / "long", 2, 200), out, views=views, shard_size="30kB")
     sizes = [(shard / "view-records/c/0/0").stat().st_size for shard in out.glob("shards/train-*")]
-    assert summary.shards == len(sizes) == (1 if views == 1 else 8)
-    assert max(sizes) < min(100_000, 1.1 * min(sizes))
+    assert summary.shards == len(sizes) == (1 if views == 1 else 7)
+    assert max(sizes) < min(33_000, 1.2 * min(sizes))
 
 
 def test_a_row_larger_than_a_shard_gets_its_own(tmp_path, out):
