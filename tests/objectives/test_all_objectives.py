@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import shardkit
+from shardkit._preview import page
 from shardkit.builders._recipes import built_in
 from shardkit.builders._recipes.objectives import RECIPES
 from tests.support.objectives import Builder, Built
@@ -77,7 +78,12 @@ def test_it_verifies_and_gives_the_originals_tuple(built):
     arrays = built.ds.as_tuple(built.batch)
     assert [array.shape[1:] for array in arrays] == shapes
     assert [array.dtype for array in arrays] == [np.float32 if len(shape) > 1 else np.int64 for shape in shapes]
-    assert "source" in json.dumps(built.ds.describe(0))
+
+
+def test_the_preview_shows_its_keys_and_source(built):
+    html, origin = page(built.ds, "title", [0]), built.ds.describe(0)
+    assert all(key in html for key in built.batch.keys() - {"row", "view", "valid"})
+    assert origin.get("documents", [origin])[0]["source"] in html
 
 
 def test_numpy_jax_and_torch_agree(built):

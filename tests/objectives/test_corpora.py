@@ -51,6 +51,13 @@ def test_every_format_gives_the_same_rows(make, recipe):
         assert not built.summary.dropped
 
 
+def test_only_a_spreadsheets_quotes_are_removed(make):
+    # A quotation mark is not in the vocabulary, so it shows as "?".
+    built = make("cls", '1\t"a"\n２\t"b ""c"""\n"3"\t"d"\n4.0\t"e" "f"\n', seq_length=7)
+    assert spelt(built["src"]) == ["<?a?___", "<b?c?__", "<d_____", "<?e??f?"]
+    assert built["tgt"].tolist() == [1, 2, 3, 4]
+
+
 def test_columns_can_be_named_and_nested(make):
     corpus = make.file("a.jsonl", '{"translation": {"en": "a", "de": "b"}}\n{"translation": {"en": 5, "de": "c"}}\n')
     built = make("mt", corpus, columns=["translation.de", "translation.en"], seq_length=5, tgt_seq_length=3)

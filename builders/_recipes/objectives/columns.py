@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
@@ -28,9 +29,24 @@ C = TypeVar("C", bound=ClsSettings)
 
 TARGET_TOKENIZER = "tgt_tokenizer.json"
 _CUT = "tokens cut to fit seq_length"
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 
 
 class Columned(CorpusObjective[S]):
+    @classmethod
+    def all_quoted(cls, cells: list[str]) -> bool:
+        """Whether a line surely has every cell in a spreadsheet's quotes."""
+        return False
+
+    @classmethod
+    def _unquoted(cls, cells: list[str]) -> list[str]:
+        """Quotes are text in the plain format, unless doubled ones within a cell show that a spreadsheet added them."""
+        surely = cls.all_quoted(cells)
+        return [
+            cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) and (surely or '""' in cell[1:-1]) else cell
+            for cell in cells
+        ]
+
     @classmethod
     def read_text(cls, settings: S, item: Input, job: Job) -> Iterator[Entry]:
         counts = sorted(set(map(len, cls.layouts)))
@@ -41,6 +57,8 @@ class Columned(CorpusObjective[S]):
             if len(cells) not in counts:
                 job.drop(reason)
                 continue
+            if '"' in line:
+                cells = cls._unquoted(cells)
             if first and tuple(cell.strip().lower() for cell in cells) in headers:
                 job.drop("header lines")
             else:
@@ -140,6 +158,10 @@ class Classified(Columned[C]):
     )
     plain_format = "label, tab, text, and optionally tab, second text on each line"
     closes_single: ClassVar[bool]  # whether a lone text ends in SEP
+
+    @classmethod
+    def all_quoted(cls, cells: list[str]) -> bool:
+        return cells[0].startswith('"')
 
     @classmethod
     def read_cells(cls, cells: list[Any]) -> list[str] | None:

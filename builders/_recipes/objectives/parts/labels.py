@@ -14,7 +14,7 @@ from shardkit.builders._recipes.objectives.parts import Faults, Part
 
 MAX_CLASSES = 100_000
 _LABELS_SAMPLED = 100
-_NUMBER = re.compile(r"[+-]?[0-9]{1,18}(\.0*)?")  # spreadsheets and data frames write 1 as 1.0
+_NUMBER = re.compile(r"[+-]?\d{1,18}(\.0*)?")  # spreadsheets and data frames write 1 as 1.0
 
 
 def label_text(cell: object) -> str:
