@@ -7,6 +7,7 @@ import pytest
 
 import shardkit
 from shardkit import builders
+from shardkit._preview import page
 from tests.support.clips import (
     FRAMEWORKS,
     build,
@@ -157,15 +158,15 @@ def test_tokens_equal_those_of_transformers(shared, tmp_path, settings, name):
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("classes.json", '{"Rain": 9, "Cat": 0, "Dog, big": 2}'),
-        ("classes.txt", "Cat\r\nb\r\nDog, big\r\nd\ne\nf\ng\nh\ni\nRain\n\n"),
-        ("classes.csv", 'index,mid,display_name\n0,/m/0,Cat\n2,/m/2,"Dog, big"\n9,Rain,Wet\n'),
-        ("classes.csv", "My classes;;\n\nIndex;mid;display_name\n0;/m/0;Cat\n;;\n2;/m/2;Dog, big\n9;Rain;Wet\n"),
+        ("classes.json", '{"Ráin": 9, "Cat": 0.0, "Dog, big": "2"}'),
+        ("classes.txt", "Cat\r\nb\r\nDog, big\r\nd\ne\nf\ng\nh\ni\nRáin\n\n"),
+        ("classes.csv", 'index,mid,display_name\n0,/m/0,Cat\n2,/m/2,"Dog, big"\n9,Ráin,Wet\n'),
+        ("classes.csv", "My classes;;\n\nIndex;mid;display_name\n0;/m/0;Cat\n;;\n2;/m/2;Dog, big\n9;Ráin;Wet\n"),
     ],
 )
 def test_class_label_follows_the_given_positions(tmp_path, roberta, name, content):
-    (tmp_path / name).write_text(content)
-    folder = clips(tmp_path / "in", tag=["Rain", "Dog, big", "Owl"])
+    (tmp_path / name).write_text(content, encoding="utf-8")
+    folder = clips(tmp_path / "in", tag=["Ra\u0301in", "Dog, big", "Owl"])
     ds, summary = build(
         "clap", folder, tmp_path / "out", class_label_path=str(tmp_path / name), tokenizer=roberta, **SMALL
     )
@@ -173,6 +174,24 @@ def test_class_label_follows_the_given_positions(tmp_path, roberta, name, conten
         label = finish_in(framework, ds, every_view(ds)[0])["class_label"]
         assert (label.dtype, label[0].tolist()) == (np.float32, [0, 0, 1, 0, 0, 0, 0, 0, 0, 1])
     assert summary.dropped["labels that are not among the classes"] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.json", '// saved today\n{"Cat": 0}', "not valid JSON"),
+        ("a.json", '{"Cat": null}', "'Cat' is at None"),
+        ("a.csv", "Cat,0\n", "column `index`"),
+        ("a.txt", "", "names none"),
+        ("a.pkl", "", "JSON, CSV or text"),
+    ],
+)
+def test_wrong_class_files(tmp_path, roberta, name, content, message):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(shardkit.ShardkitError, match=message):
+        build(
+            "clap", clips(tmp_path / "in"), tmp_path / "out", class_label_path=str(tmp_path / name), tokenizer=roberta
+        )
 
 
 def test_labels_from_folders_and_captions_from_text_files(tmp_path, roberta):
@@ -233,6 +252,7 @@ def test_the_corpus(shared, tmp_path, roberta):
     assert batch["text"]["attention_mask"].shape == (4, 77)
     for row, label in zip(stored["row"], batch["class_label"], strict=True):
         assert np.flatnonzero(label).tolist() == [classes[name] for name in ds.describe(row)["labels"]]
+    assert all(word in page(ds, "title", [0]) for word in ("mel_fusion", ds.describe(0)["labels"][0]))
     with pytest.raises(shardkit.ShardkitError, match="use batch_size alone"):
         shardkit.Loader(ds, tokens_per_batch=10**6)
     with pytest.raises(shardkit.ShardkitError, match="manifest with a text or label column"):

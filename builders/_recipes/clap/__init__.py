@@ -126,7 +126,7 @@ class Clap(Recipe[ClapSettings]):
         # Views go round one shuffle of the captions, since independent draws would leave some unseen for ever.
         place = np.resize(np.random.default_rng(seeds[0]).permutation(counts[pool]), len(seeds))
         caption = sum(counts[:pool]) + place
-        draws = scramble(scramble(seeds)[:, None] + np.arange(5, dtype=np.uint64))
+        draws = scramble(np.add.outer(scramble(seeds), np.arange(5, dtype=np.uint64)))
         views = {
             "start": draws[:, 4] % np.uint64(max(0, samples - settings.clip_samples) + 1),
             "caption": np.stack([np.full_like(place, pool), place], 1),
@@ -145,7 +145,7 @@ class Clap(Recipe[ClapSettings]):
         classes = {"class_num": self._class_num, "classes": name_hash(*sorted(self._classes.items()))}
         return {name: getattr(self.settings, name) for name in names} | classes
 
-    def check(self, stored: Mapping[str, Array]) -> Iterator[tuple[str, str, Array]]:
+    def check(self, stored: Mapping[str, Array]) -> Iterator[tuple[str, str, Any]]:
         settings, samples, start = self.settings, stored["audio/length"], stored["start"]
         yield "audio", "is empty", samples < 1
         yield "start", "is outside the clip", (start < 0) | (start > (samples - settings.clip_samples).clip(0))

@@ -3,6 +3,8 @@
 import csv
 import html
 import io
+import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -19,6 +21,7 @@ from shardkit.builders._sources.input import File
 
 MAX_CAPTIONS = 10_000
 MAX_CLASSES = 100_000
+_NOT_CLASSES = "not a list of classes"
 # A text model reads a few hundred characters, so more is not worth tokenizing.
 _CHARACTERS_PER_TOKEN = 100
 TOKENIZERS = {
@@ -53,9 +56,15 @@ def captions_of(clip: Clip, labels: Sequence[str], settings: ClapSettings) -> li
 
 def labels_of(clip: Clip, settings: ClapSettings) -> list[str]:
     if settings.label_from_folder:
-        return list(filter(None, [PurePosixPath(clip.name).parent.name]))
-    labels = _texts(clip, clip.first("label", "labels", "tag") or "label", separator=";")
-    return [label.strip() for label in labels]
+        labels = [PurePosixPath(clip.name).parent.name]
+    else:
+        labels = _texts(clip, clip.first("label", "labels", "tag") or "label", separator=";")
+    return [_class_name(label) for label in labels if label]
+
+
+def _class_name(name: object) -> str:
+    """One spelling, since macOS writes accents apart from their letters."""
+    return unicodedata.normalize("NFC", str(name).strip())
 
 
 def _texts(clip: Clip, column: str, separator: str | None = None) -> list[str]:
@@ -72,34 +81,43 @@ def _texts(clip: Clip, column: str, separator: str | None = None) -> list[str]:
 
 def read_classes(path: str, encoding: str | None) -> dict[str, int]:
     """Each class's position, from a JSON mapping or list, a table like AudioSet's, or one name a line."""
-    if not Path(path).is_file() or Path(path).suffix.lower() in (".pkl", ".pickle", ".npy", ".npz"):
+    suffix = Path(path).suffix.lower()
+    if not Path(path).is_file() or suffix in (".pkl", ".pickle", ".npy", ".npz"):
         raise UsageError(f"class_label_path is {path!r}, but must be a JSON, CSV or text file")
     text = read_text(File(path, path, Path(path).stat().st_size), encoding).strip()
     listed: Any
-    if text.startswith(("{", "[")):
+    if suffix == ".json" or re.match(r'[{\[]\s*"', text):  # the original keeps JSON in .txt files too
         listed = parse_json(text, path)
-    elif Path(path).suffix.lower() in (".csv", ".tsv"):
+    elif suffix in (".csv", ".tsv"):
         listed = _class_table(text, path)
     else:
         listed = [line.strip() for line in text.split("\n") if line.strip()]
-    classes = listed if isinstance(listed, dict) else {str(name): index for index, name in enumerate(listed)}
-    if not classes or not all(type(index) is int and 0 <= index < MAX_CLASSES for index in classes.values()):
-        raise InputError(path, "not a list of classes", f"each name needs a position from 0 to {MAX_CLASSES - 1:,}")
+    if not listed or not isinstance(listed, dict | list):
+        raise InputError(path, _NOT_CLASSES, "it names none")
+    pairs = listed.items() if isinstance(listed, dict) else ((name, index) for index, name in enumerate(listed))
+    classes = {}
+    for name, index in pairs:
+        whole = re.fullmatch(r"([0-9]{1,9})(\.0+)?", str(index).strip())
+        if not whole or int(whole[1]) >= MAX_CLASSES:
+            raise InputError(path, _NOT_CLASSES, f"{name!r:.40} is at {index!r:.20}, not at 0 to {MAX_CLASSES - 1:,}")
+        classes[_class_name(name)] = int(whole[1])
     return classes
 
 
-def _class_table(text: str, path: str) -> dict[str, Any]:
-    """Every cell of a row names its class, so that AudioSet's labels match by id and by display name."""
-    for separator in ",;\t":
+def _class_table(text: str, path: str) -> dict[str, str]:
+    """Every other cell of a row names its class, so that AudioSet's labels match by id and by display name."""
+    for separator in ",;\t|":
         try:
-            rows = [[cell.strip() for cell in row] for row in csv.reader(io.StringIO(text), delimiter=separator)]
+            table = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+            rows = [[cell.strip() for cell in row] for row in table]
         except csv.Error as error:
-            raise InputError(path, "not a list of classes", str(error)) from None
+            raise InputError(path, _NOT_CLASSES, str(error)) from None
         for number, header in enumerate(rows):
-            if len(header) > 1 and header[0].lower() == "index":
-                body = (row for row in rows[number + 1 :] if any(row) and row != header)
-                return {name: int(row[0]) if row[0].isdecimal() else None for row in body for name in row[1:] if name}
-    raise InputError(path, "not a list of classes", "a table needs a first column `index`, and names in the others")
+            if len(header) > 1 and "index" in (names := [cell.lower() for cell in header]):
+                at = names.index("index")
+                body = (row + [""] * at for row in rows[number + 1 :] if row != header)
+                return {name: row[at] for row in body for i, name in enumerate(row) if name and i != at}
+    raise InputError(path, _NOT_CLASSES, "a table needs a column `index`, and names in the others")
 
 
 def guess_tmodel(tokenizer: Tokenizer) -> TextModel:

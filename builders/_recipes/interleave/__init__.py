@@ -173,7 +173,7 @@ class Interleave(Recipe[InterleaveSettings]):
             "layer_offset": settings.snac_layer_offset,
         }
 
-    def check(self, stored: Mapping[str, Array]) -> Iterator[tuple[str, str, Array]]:
+    def check(self, stored: Mapping[str, Array]) -> Iterator[tuple[str, str, Any]]:
         yield "audio", "ends within a frame", stored["audio/length"] % SLOTS != 0
         yield "audio", "has a code outside the codebook", (stored["audio"] >= codecs.SNAC_CODES).any(1)
         yield "text", "has an id that is not text's", ((stored["text"] < 0) | self._is_speech(stored["text"])).any(1)

@@ -100,7 +100,7 @@ class Tts(Recipe[TtsSettings]):
         if len(ids) > MAX_TOKENS:
             clip.fail("too long a text", f"{len(ids):,} tokens; the limit is {MAX_TOKENS:,}")
         audio, rate_hz = frames.encode(clip, take, settings)
-        values = {"audio": self._checked(clip, audio, take.type), "text": ids}
+        values: dict[str, Any] = {"audio": self._checked(clip, audio, take.type), "text": ids}
         values |= {field.name: columns.value(clip, name, field) for name, field in self._columns.items()}
         if timing:
             values["durations"] = _timed(clip, text, [start for start, _ in offsets], words, rate_hz, len(audio))
@@ -161,7 +161,7 @@ class Tts(Recipe[TtsSettings]):
             "columns": {name: field.dtype.name.replace("int32", "int64") for name, field in self._columns.items()},
         }
 
-    def check(self, stored: Mapping[str, Array]) -> Iterator[tuple[str, str, Array]]:
+    def check(self, stored: Mapping[str, Array]) -> Iterator[tuple[str, str, Any]]:
         settings, audio, tokens = self.settings, stored["audio"], stored["text/length"]
         yield "audio", "is empty", stored["audio/length"] < 1
         if settings.type == "token":
