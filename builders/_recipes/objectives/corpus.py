@@ -151,8 +151,8 @@ class CorpusObjective(TextObjective[S]):
     def advise(self, dropped: Mapping[str, int]) -> str:
         if any("seq_length" in reason for reason in dropped):
             return "Raise the length that the reasons name, as in --set seq_length=512."
-        columns = " and ".join(min(self.layouts, key=len))
-        return f"{self.name} reads {self.plain_format}, or records with {columns}."
+        columns = min(self.layouts, key=len)
+        return f"{self.name} reads {self.plain_format}, or records with {' and '.join(columns)}."
 
 
 class SentenceObjective(CorpusObjective[S]):
