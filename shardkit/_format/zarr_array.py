@@ -34,9 +34,7 @@ def write_array(
 ) -> FileList:
     """Write `items` items, given as consecutive runs of bytes."""
     items = max(items, 1)  # an array without a chunk would have no file
-    chunk_items = spec.chunk_items
-    if not spec.compressor:
-        chunk_items = -(-items // min(items, -(-items * spec.item_bytes // _RAW_CHUNK_BYTES)))
+    chunk_items = spec.chunk_items if spec.compressor else _raw_chunk_items(items, spec.item_bytes)
     chunks = -(-items // chunk_items)
     path = folder / spec.file
     path.parent.mkdir(parents=True)
@@ -55,6 +53,12 @@ def write_array(
         spec.file: (sum(sizes) + len(index), digest.hexdigest()),
         f"{spec.name}/zarr.json": (len(metadata), xxh3_128_hexdigest(metadata)),
     }
+
+
+def _raw_chunk_items(items: int, item_bytes: int) -> int:
+    """A few megabytes' worth, such that padding the last chunk adds a thousandth at most."""
+    most = min(items, max(1, _RAW_CHUNK_BYTES // item_bytes))
+    return next(count for count in range(most, 0, -1) if -items % count <= items // 1000)
 
 
 def _chunks(parts: Iterable[Array], size: int, count: int) -> Iterator[Array]:

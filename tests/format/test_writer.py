@@ -85,3 +85,11 @@ def test_only_a_closed_writer_leaves_a_dataset_and_none_writes_over_files(tmp_pa
     (tmp_path / "mine").write_text("keep")
     with pytest.raises(ShardkitError, match="not an empty folder"):
         Writer(tmp_path)
+
+
+@pytest.mark.parametrize(("rows", "size"), [(10, 921_600), (13, 700_000), (211, 40_000), (7001, 640)])
+def test_the_last_chunk_wastes_next_to_nothing(tmp_path, rows, size):
+    with Writer(tmp_path / "d") as writer:
+        for _ in range(rows):
+            writer.add({"x": np.zeros(size, np.uint8)})
+    assert sum(shardkit.open(tmp_path / "d")._manifest.shards["bytes"]) < rows * (size + 32) * 1.001 + 2500
