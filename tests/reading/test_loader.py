@@ -106,9 +106,10 @@ def test_open_maps_are_bounded(tmp_path, monkeypatch):
 
 def test_reading_loads_nothing_heavy_and_exits_with_an_iterator_open(large):
     script = f"""
-import sys, shardkit
+import queue, sys, shardkit
 ds = shardkit.open({large._source.where!r})
-running = iter(shardkit.Loader(ds, 4))
+running = queue.outlives_its_module = iter(shardkit.Loader(ds, 4))
+sys.keeps_the_module = queue
 ds.finish(next(running)), ds[0], ds.describe(0)
 heavy = ["av", "torch", "jax", "zarr", "tokenizers", "click", "obstore", "ml_dtypes", "shardkit.builders"]
 heavy += ["shardkit.readers." + name for name in ("_remote", "_mixing", "_buckets", "_windowed")]
