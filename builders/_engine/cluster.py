@@ -113,10 +113,15 @@ def _check_reachable(address: str) -> None:
 
 
 def offline_environment(home: str) -> dict[str, str]:
-    """Keeps a Ray head on loopback. Even with its usage reports off, it asks the clouds' metadata addresses where it
-    runs, unless its home folder has this file to tell it."""
+    """Keeps a Ray head on loopback, which switching its usage reports off does not."""
+    # Without this file, it asks the clouds' metadata addresses where it runs.
     Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    return {"HOME": home, "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    return {
+        "HOME": home,
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "nowhere",  # it would still report that reports are off
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this means one machine and 127.0.0.1
+    }
 
 
 @contextmanager
