@@ -1,9 +1,11 @@
 """The loader: an order, a step, and a rank."""
 
+import atexit
 import sys
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+import weakref
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import asdict, replace
 from functools import partial
 from numbers import Integral, Real
@@ -27,6 +29,15 @@ _STALE = (
     "the epochs outnumber the stored views, so examples repeat exactly; "
     "`shardkit views DATASET -o NEW --views K` draws more without the media"
 )
+_iterators: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_iterators() -> None:
+    """Later, the modules that closing needs may be gone."""
+    for iterator in list(_iterators):
+        with suppress(ValueError):  # another thread is inside it
+            iterator.close()
 
 
 class EndlessError(ShardkitError, TypeError):
@@ -146,6 +157,11 @@ class Loader:
         return self._iterate(Delivery(self._slots))
 
     def _iterate(self, delivery: Delivery) -> Iterator[Any]:
+        iterator = self._batches(delivery)
+        _iterators.add(iterator)
+        return iterator
+
+    def _batches(self, delivery: Delivery) -> Generator[Any, None, None]:
         if self._finished:
             self.seek(0)
         while self._step != self._order.steps:

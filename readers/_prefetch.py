@@ -1,6 +1,5 @@
 """Reads an order's batches ahead of their use, on threads."""
 
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -63,7 +62,6 @@ class Prefetcher:
             stack.callback(_stop, pool, stack)
             for session in sessions:
                 stack.enter_context(session.running(sessions))
-            stack.callback(_skip_at_exit, stack)
             if not prefetch:
                 for run in self._runs(step):
                     yield from read(run)
@@ -135,12 +133,6 @@ class Prefetcher:
 
 def reserved_keys(picks: Picks, valid: Array, mixed: bool) -> Batch:
     return {"row": picks.row, "view": picks.view, "valid": valid} | ({"dataset": picks.dataset} if mixed else {})
-
-
-def _skip_at_exit(rest: ExitStack, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-    """By then the threads have ended, and the modules that cleaning up needs may be gone."""
-    if is_finalizing():
-        rest.pop_all()
 
 
 def _stop(pool: ThreadPoolExecutor, rest: ExitStack) -> None:
