@@ -14,6 +14,7 @@ from shardkit._format.reading import Records, ShardReader
 from shardkit._format.schema import Schema
 
 Batch = dict[str, Array]
+Room = Mapping[str, Any]  # a batch to fill, whose padded fields may be Strips
 Layout = dict[str, tuple[tuple[int, ...], np.dtype[Any]]]  # each key's shape for one example, and its type
 Allocate = Callable[[int], Array]  # that many uninitialised bytes
 _RECYCLE_BYTES = 65536
@@ -61,19 +62,20 @@ class Buffers:
         self._free: dict[int, list[Array]] = {}
 
     def batch(self, layout: Layout, count: int) -> Batch:
-        return {key: self._array((count, *shape), dtype) for key, (shape, dtype) in layout.items()}
+        return {key: self.array((count, *shape), dtype) for key, (shape, dtype) in layout.items()}
 
-    def _array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    def array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         size = prod(shape) * dtype.itemsize
         if size < _RECYCLE_BYTES or not self._spares:
             return np.empty(shape, dtype)
-        free = self._free.setdefault(size, [])
+        capacity = 1 << (size - 1).bit_length()  # few sizes, however shapes vary; pages that are not used cost nothing
+        free = self._free.setdefault(capacity, [])
         try:
             memory = free.pop()
         except IndexError:
-            memory = self._allocate(size)
+            memory = self._allocate(capacity)
         # Through a memoryview, `lease` becomes the base of every view of the batch, so it dies last.
-        lease = np.frombuffer(memory.data, np.uint8)
+        lease = np.frombuffer(memory.data, np.uint8, size)
         weakref.finalize(lease, _give_back, free, memory, self._spares).atexit = False
         return lease.view(dtype).reshape(shape)
 
@@ -84,7 +86,7 @@ def _give_back(free: list[Array], memory: Array, spares: int) -> None:
 
 
 def gather(
-    reader: ShardReader, shards: Array, rows: Array, views: Array, out: Batch, slots: Array | None = None
+    reader: ShardReader, shards: Array, rows: Array, views: Array, out: Room, slots: Array | None = None
 ) -> None:
     """Fill `out`, or its `slots`, with views of rows. `rows` count within their `shards`."""
     schema = reader.schema
@@ -102,7 +104,7 @@ def gather(
             )
 
 
-def _fill(reader: ShardReader, records: Records, out: Batch, via: str | None = None) -> None:
+def _fill(reader: ShardReader, records: Records, out: Room, via: str | None = None) -> None:
     for name, column in records.table.columns.items():
         if column.field.via == via:
             if column.field.ragged:

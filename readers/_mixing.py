@@ -68,11 +68,10 @@ class _Mixed:
     def at(self, positions: Array) -> Picks:
         turns, lane = np.divmod(positions, self._lanes)
         taker, before = self._deal.at(turns, lane * self._slots_a_lane)  # staggered, so that each batch has the shares
-        picks = Picks(*(np.empty(len(positions), dtype) for dtype in (np.int32, np.int64, np.int32, bool)))
+        picks = Picks.empty(len(positions))
         for number in np.unique(taker).tolist():
             own = taker == number
-            for whole, part in zip(picks, self._streams[number].at((before * self._lanes + lane)[own]), strict=True):
-                whole[own] = part
+            picks.put(own, self._streams[number].at((before * self._lanes + lane)[own]))
         return picks
 
 

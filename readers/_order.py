@@ -64,6 +64,14 @@ class Picks(NamedTuple):
     view: Array
     stale: Array  # whether the epochs outnumber the views
 
+    @classmethod
+    def empty(cls, count: int) -> "Picks":
+        return cls(*(np.empty(count, dtype) for dtype in (np.int32, np.int64, np.int32, bool)))
+
+    def put(self, where: Array, part: "Picks") -> None:
+        for whole, values in zip(self, part, strict=True):
+            whole[where] = values
+
 
 class Stream(Protocol):
     """An endless sequence of examples."""

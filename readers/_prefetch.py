@@ -11,14 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardkit._format.fields import Array
+from shardkit._format.reading import Strip
 from shardkit.readers._dataset import Dataset
-from shardkit.readers._gather import Allocate, Batch, Buffers, Layout, aligned_bytes, example_bytes, layout_of
+from shardkit.readers._gather import Allocate, Batch, Buffers, aligned_bytes, example_bytes, layout_of
 from shardkit.readers._order import Options, Order, Picks
 from shardkit.readers._source import THREAD_NAME, Demand, Session
 
 # NumPy and threads cost by the call, so the order is worked out for many steps at once and small batches are read
-# several at a time: as many as stay in a core's cache.
-_PLAN_EXAMPLES, _PLAN_STEPS, _RUN_BYTES = 16384, 512, 1 << 20
+# several at a time: about as many as stay in the processor's cache.
+_PLAN_EXAMPLES, _PLAN_STEPS, _RUN_BYTES = 16384, 512, 1 << 21
 
 
 class Delivery(NamedTuple):
@@ -31,11 +32,10 @@ class Delivery(NamedTuple):
 
 
 class _Run(NamedTuple):
-    """Consecutive steps of one bucket."""
+    """Consecutive steps, which are read together: each one's bucket, and all their examples."""
 
     step: int
-    steps: int
-    bucket: int
+    buckets: list[int]
     picks: Picks
     valid: Array
 
@@ -46,7 +46,11 @@ class Prefetcher:
     def __init__(self, datasets: Sequence[Dataset], mixed: bool, order: Order, delivery: Delivery) -> None:
         self._datasets, self._mixed, self._order, self._delivery = datasets, mixed, order, delivery
         self._slots = [delivery.slots(shape.batch_size) for shape in order.shapes]
-        self._layouts: list[Layout] = [layout_of(datasets[0]._manifest.schema, s.widths) for s in order.shapes]
+        self._sizes = np.array([len(slots) for slots in self._slots])
+        schema = datasets[0]._manifest.schema
+        self._fixed, self._padded = layout_of(schema, {}), schema.padded
+        batch_bytes = max(self._sizes * [example_bytes(layout_of(schema, shape.widths)) for shape in order.shapes])
+        self._steps_a_run = max(1, _RUN_BYTES // int(batch_bytes))
 
     def batches(
         self, step: int, options: Options, check: bool, prefetch: int, threads: int
@@ -76,44 +80,49 @@ class Prefetcher:
 
     def _planned(self, steps: range) -> Iterator[_Run]:
         buckets, batches = self._order.locate(np.arange(steps.start, steps.stop))
-        picked = {b: self._order.pick(b, batches[buckets == b], self._slots[b]) for b in set(buckets.tolist())}
-        used = dict.fromkeys(picked, 0)
-        most = 1
-        if len(self._slots) == 1:
-            most = max(1, _RUN_BYTES // (example_bytes(self._layouts[0]) * len(self._slots[0])))
-        for at in range(0, len(steps), most):
-            bucket, count = int(buckets[at]), min(most, len(steps) - at)
-            part = slice(used[bucket], used[bucket] + count * len(self._slots[bucket]))
-            used[bucket] = part.stop
-            picks, valid = picked[bucket]
-            yield _Run(steps[at], count, bucket, Picks(*(array[part] for array in picks)), valid[part])
+        edges = np.concatenate([[0], np.cumsum(self._sizes[buckets])])
+        picks, valid = Picks.empty(edges[-1]), np.empty(edges[-1], bool)
+        for bucket in set(buckets.tolist()):
+            own = np.repeat(buckets == bucket, self._sizes[buckets])
+            part, valid[own] = self._order.pick(bucket, batches[buckets == bucket], self._slots[bucket])
+            picks.put(own, part)
+        for first in range(0, len(steps), self._steps_a_run):
+            stop = min(first + self._steps_a_run, len(steps))
+            run = slice(edges[first], edges[stop])
+            yield _Run(steps[first], buckets[first:stop].tolist(), Picks(*(array[run] for array in picks)), valid[run])
 
     def _runs(self, step: int, stop: int | None = None) -> Iterator[_Run]:
         end = min(end for end in (stop, self._order.steps, 2**62) if end is not None)
-        most = max(1, min(_PLAN_STEPS, _PLAN_EXAMPLES * len(self._slots) // max(map(len, self._slots))))
+        most = max(1, min(_PLAN_STEPS, _PLAN_EXAMPLES * len(self._slots) // int(self._sizes.max())))
         count = min(8, most)  # the first batch should not wait for a long plan
         while step < end:
             yield from self._planned(range(step, min(step + count, end)))
             step, count = step + count, min(4 * count, most)
 
     def _read(self, sessions: list[Session], buffers: Buffers, run: _Run) -> list[tuple[Any, bool]]:
-        picks = run.picks
-        out = buffers.batch(self._layouts[run.bucket], len(run.valid))
+        picks, sizes, shapes = run.picks, self._sizes[run.buckets], [self._order.shapes[b] for b in run.buckets]
+        out, strips = buffers.batch(self._fixed, len(run.valid)), {}
+        for field in self._padded:
+            edges = np.cumsum(np.repeat([0, *(shape.widths[field.name] for shape in shapes)], [1, *sizes]))
+            strips[field.name] = Strip(buffers.array((int(edges[-1]), *field.item_shape), field.dtype), edges)
         for number, (dataset, session) in enumerate(zip(self._datasets, sessions, strict=True)):
             slots = np.flatnonzero(picks.dataset == number) if self._mixed else None
             if slots is None or len(slots):
                 own = ... if slots is None else slots
-                shards, rows = dataset._locate(picks.row[own])
-                session.gather(shards, rows, picks.view[own], out, slots, run.step)
+                session.gather(*dataset._locate(picks.row[own]), picks.view[own], out | strips, slots, run.step)
         out |= reserved_keys(picks, run.valid, self._mixed)
-        size, whole, stage = (
-            len(self._slots[run.bucket]),
-            self._order.shapes[run.bucket].batch_size,
-            self._delivery.stage,
-        )
-        batches = [{key: value[at : at + size] for key, value in out.items()} for at in range(0, len(run.valid), size)]
-        stale = picks.stale.reshape(run.steps, size).any(axis=1).tolist()
-        return list(zip([stage(batch, whole) for batch in batches] if stage else batches, stale, strict=True))
+
+        batches, stage, stale, start = [], self._delivery.stage, picks.stale.any(), 0
+        for shape, size in zip(shapes, sizes.tolist(), strict=True):
+            stop = start + size
+            batch = {key: value[start:stop] for key, value in out.items()}
+            for name, (items, edges) in strips.items():
+                batch[name] = items[edges[start] : edges[stop]].reshape(size, -1, *items.shape[1:])
+            batches.append(
+                (stage(batch, shape.batch_size) if stage else batch, stale and picks.stale[start:stop].any())
+            )
+            start = stop
+        return batches
 
     def _demand(self, number: int, options: Options) -> Demand:
         dataset = self._datasets[number]

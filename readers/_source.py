@@ -9,7 +9,7 @@ from shardkit._format.fields import Array
 from shardkit._format.folder import read_file, versions_in
 from shardkit._format.manifest import Manifest
 from shardkit._format.reading import ShardReader
-from shardkit.readers._gather import Batch, gather
+from shardkit.readers._gather import Room, gather
 
 THREAD_NAME = "shardkit-loader"
 
@@ -39,7 +39,7 @@ class Session:
         """Keep shards readable: their row and view tables or, with `basis`, their basis table."""
         return nullcontext()
 
-    def gather(self, shards: Array, rows: Array, views: Array, out: Batch, slots: Array | None, step: int) -> None:
+    def gather(self, shards: Array, rows: Array, views: Array, out: Room, slots: Array | None, step: int) -> None:
         gather(self.reader, shards, rows, views, out, slots)
 
     def close(self) -> None:

@@ -110,7 +110,7 @@ def _copies(dataset: Dataset, rows: Array, views: Array) -> Iterator[_Copies]:
         records[per] = reader.records(per, shards, units)
         for spec, column in [(table.records, None), *((c.array, c) for c in table.columns.values() if not c.sums)]:
             if spec and column and column.field.ragged:
-                yield _Copies(spec, shards, *(records[per].numbers(column)[:, 1:3].astype(int) * spec.item_bytes).T)
+                yield _Copies(spec, shards, *records[per].extents(column)[1:])
             elif spec:
                 yield _Copies(spec, shards, units * spec.item_bytes, np.full(len(units), spec.item_bytes))
     for window in schema.windows:

@@ -13,7 +13,7 @@ from shardkit._format.fields import Array
 from shardkit._format.manifest import Manifest
 from shardkit._format.reading import DamageError, ShardReader
 from shardkit._units import format_size
-from shardkit.readers._gather import Batch, gather
+from shardkit.readers._gather import Room, gather
 from shardkit.readers._remote.ahead import Fetchers, Forecast, shards_needed
 from shardkit.readers._remote.cache import Cache, Entry, Part
 from shardkit.readers._remote.download import Downloads
@@ -151,7 +151,7 @@ class RemoteSession(Session):
                 failure.shard = shard
                 raise failure from None
 
-    def gather(self, shards: Array, rows: Array, views: Array, out: Batch, slots: Array | None, step: int) -> None:
+    def gather(self, shards: Array, rows: Array, views: Array, out: Room, slots: Array | None, step: int) -> None:
         self._look_ahead(step)
         portions = self._portions(shards)
         if len(portions) == 1:
@@ -173,7 +173,7 @@ class RemoteSession(Session):
             room -= size
         return portions
 
-    def _gather_whole(self, shards: Array, rows: Array, views: Array, out: Batch, slots: Array | None) -> None:
+    def _gather_whole(self, shards: Array, rows: Array, views: Array, out: Room, slots: Array | None) -> None:
         """Each attempt that fails has one damaged entry fetched anew, so the same shard's second failure is final."""
         failed: set[int] = set()
         while True:

@@ -40,6 +40,14 @@ def gather_bytes(addresses: Array, size: int) -> Array:
     return np.asarray(everywhere[addresses - low])
 
 
+def views_of(addresses: Array, sizes: Array) -> list[memoryview]:
+    """The bytes at each address, uncopied. They are valid only while the caller holds the maps."""
+    low = int(addresses.min())
+    starts, stops = addresses - low, addresses - low + sizes
+    everywhere = np.asarray(_Memory(low, (int(stops.max()),))).data
+    return list(map(everywhere.__getitem__, map(slice, starts.tolist(), stops.tolist())))
+
+
 def _unmap(address: int, size: int) -> None:
     _maps.discard(address)
     _libc.munmap(address, size)

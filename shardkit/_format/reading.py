@@ -1,21 +1,23 @@
 """Copies checked records and values out of a dataset's shards."""
 
 import resource
+from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from shardkit._errors import ShardkitError
-from shardkit._format.array_file import ArrayFile, copy_bytes, gather_bytes
+from shardkit._format.array_file import ArrayFile, copy_bytes, gather_bytes, views_of
 from shardkit._format.fields import Array, Per
 from shardkit._format.hashing import record_hashes
 from shardkit._format.manifest import Manifest
 from shardkit._format.schema import BLOCK_BYTES, OWN_ARRAY_BYTES, TABLES, ArraySpec, Column, Table
 from shardkit._format.zarr_array import as_bytes
 
+_SHORT_BYTES = 16384
 _WRONG_SUM = "its checksum is wrong, so it is damaged or misplaced"
 
 
@@ -33,6 +35,13 @@ class DamageError(ShardkitError):
         )
 
 
+class Strip(NamedTuple):
+    """Room for a ragged field in which slots differ in width: slot i has items[edges[i] : edges[i + 1]]."""
+
+    items: Array
+    edges: Array
+
+
 class Records:
     """Records of one table. A unit is a row's index in its shard or, in the view table, row x views + view.
 
@@ -44,6 +53,18 @@ class Records:
 
     def bytes_of(self, column: Column) -> Array:
         return self.data[:, column.offset : column.offset + column.size]
+
+    def slot_numbers(self) -> Array:
+        return np.arange(len(self.units)) if self.slots is None else self.slots
+
+    def extents(self, column: Column) -> tuple[Array, Array, Array]:
+        """The checksum, offset and size in bytes of each value of a field that has its own array."""
+        numbers, item = self.numbers(column), column.field.item_bytes
+        if not column.field.ragged:
+            return numbers[:, 0], self.units * item, np.full(len(numbers), item)
+        # Unchecked records may hold anything, and these must not overflow.
+        offsets, sizes = np.minimum(numbers[:, 1:3], 2**60 // item).astype(np.int64).T * item
+        return numbers[:, 0], offsets, sizes
 
     def numbers(self, column: Column) -> Array:
         """The uint64s of a field that has its own array: [records, 1, 3 or 4]."""
@@ -58,20 +79,18 @@ class ShardReader:
 
     def __init__(self, manifest: Manifest, folder: Callable[[int], str], check: bool = True) -> None:
         self.schema, self._folder, self._check = manifest.schema, folder, check
-        self._rows = manifest.shards["rows"]
         self._salts = np.frombuffer(bytes.fromhex("".join(manifest.shards["salts"])), ">u8").reshape(-1, len(TABLES))
         tables = self.schema.tables.values()
         self._files: dict[str, dict[int, ArrayFile]] = {spec.name: {} for table in tables for spec in table.arrays}
-        self._addresses = {table.per: np.zeros(len(self._rows), np.int64) for table in tables}
+        self._maps = {name: np.zeros((2, len(self._salts)), np.int64) for name in self._files}  # addresses and sizes
         self._recent: dict[str, tuple[str, int, Array]] = {}
         self._disk_reads: dict[str, int] = {}
 
     def release(self, shards: Iterable[int]) -> None:
         """Unmap shards. No thread may be reading them."""
         for shard in shards:
-            for addresses in self._addresses.values():
-                addresses[shard] = 0
-            for files in self._files.values():
+            for name, files in self._files.items():
+                self._maps[name][:, shard] = 0
                 files.pop(shard, None)
 
     def close(self) -> None:
@@ -88,29 +107,37 @@ class ShardReader:
         cause = f"its file cannot be read ({error.strerror})" if isinstance(error, OSError) else str(error)
         raise DamageError(self._folder(int(records.shards[index])), ", ".join(fields), row, cause) from None
 
+    def _addresses(self, spec: ArraySpec, shards: Array, offsets: Array, sizes: Array | int) -> Array | None:
+        """Where these bytes lie in memory, if all are raw, mapped and within their files. If not, the caller reads them
+        one by one, and so finds what is wrong, if anything is."""
+        if spec.compressor:
+            return None
+        starts, ends = self._maps[spec.name]
+        if not starts[shards].all():
+            try:
+                for shard in set(shards[starts[shards] == 0].tolist()):
+                    file = self._file(spec, shard)
+                    if not file.address:
+                        return None
+                    ends[shard], starts[shard] = file.size, file.address
+            except (OSError, ValueError):
+                return None
+        return starts[shards] + offsets if (offsets + sizes <= ends[shards]).all() else None
+
     def records(self, per: Per, shards: Array, units: Array, slots: Array | None = None) -> Records:
-        table, addresses = self.schema.tables[per], self._addresses[per]
-        size = table.records.item_bytes
-        starts = addresses[shards]
-        records = Records(table, shards, units, np.empty((0, size), np.uint8), slots)
-        index = 0
+        table = self.schema.tables[per]
+        size, index = table.records.item_bytes, 0
+        addresses = self._addresses(table.records, shards, units * size, size) if size <= OWN_ARRAY_BYTES else None
+        data = np.empty((len(units), size), np.uint8) if addresses is None else gather_bytes(addresses, size)
+        records = Records(table, shards, units, data, slots)
         try:
-            if not starts.all():
-                for index in np.flatnonzero(starts == 0).tolist():
-                    shard = int(shards[index])
-                    if not addresses[shard]:
-                        addresses[shard] = self._open_records(table, shard).address
-                starts = addresses[shards]
-            if size <= OWN_ARRAY_BYTES and starts.all():
-                records.data = gather_bytes(starts + units * size, size)
-            else:
-                records.data = np.empty((len(units), size), np.uint8)
-                out = as_bytes(records.data).data
+            if addresses is None:
+                out = as_bytes(data).data
                 for index, (shard, unit) in enumerate(zip(shards.tolist(), units.tolist(), strict=True)):
                     self._file(table.records, shard).copy(out[index * size : (index + 1) * size], unit * size)
             if self._check:
                 salts = self._salts[shards, TABLES.index(per)] + units.astype(np.uint64)
-                wrong = record_hashes(records.data) ^ salts != records.data[:, -8:].view("<u8")[:, 0]
+                wrong = record_hashes(data) ^ salts != data[:, -8:].view("<u8")[:, 0]
                 if wrong.any():
                     index = int(wrong.argmax())
                     raise ValueError(_WRONG_SUM)
@@ -118,57 +145,62 @@ class ShardReader:
             self._fail(records, index, table.columns, error)
         return records
 
-    def _open_records(self, table: Table, shard: int) -> ArrayFile:
-        file = self._file(table.records, shard)
-        if file.size < self._rows[shard] * (self.schema.views if table.per == "view" else 1) * table.records.item_bytes:
-            raise ValueError("its file is too short for the shard's rows")
-        return file
-
-    def _places(self, records: Records, column: Column) -> Iterable[tuple[int, int, int, int, int]]:
-        """For each record: slot, shard, checksum, and the value's offset and size in bytes."""
-        numbers, item = records.numbers(column), column.field.item_bytes
-        if column.field.ragged:
-            offsets, sizes = (numbers[:, 1:3] * np.uint64(item)).T.tolist()
+    def copy(self, records: Records, column: Column, out: Array | Strip) -> None:
+        """Fill `out`, which is contiguous, with a field. Ragged values are padded with zeros."""
+        if isinstance(out, Strip):
+            flat, edges = as_bytes(out.items), out.edges * column.field.item_bytes
+        elif column.array:
+            flat, edges = as_bytes(out), np.arange(len(out) + 1) * out[:1].nbytes
         else:
-            offsets, sizes = (records.units * item).tolist(), [item] * len(numbers)
-        slots = range(len(numbers)) if records.slots is None else records.slots.tolist()
-        return zip(slots, records.shards.tolist(), numbers[:, 0].tolist(), offsets, sizes, strict=True)
-
-    def copy(self, records: Records, column: Column, out: Array) -> None:
-        """Fill `out`, a contiguous batch, with a field. Ragged values are padded with zeros."""
-        places = as_bytes(out).reshape(len(out), -1)
-        slots = ... if records.slots is None else records.slots
-        if column.array is None:
-            places[slots] = records.bytes_of(column)
+            places = as_bytes(out).reshape(len(out), -1)
+            places[... if records.slots is None else records.slots] = records.bytes_of(column)
             return
-        width, flat, index = places.shape[1], places.reshape(-1).data, 0
-        clear_tails = column.field.ragged and width >= OWN_ARRAY_BYTES
-        if column.field.ragged and not clear_tails:
-            places[slots] = 0
-        if width >= OWN_ARRAY_BYTES:
-            self._read_ahead(records, column, column.array)
-        files = self._files[column.array.name]
-        try:
-            for index, (slot, shard, checksum, offset, size) in enumerate(self._places(records, column)):  # noqa: B007
-                if size > width:
+        slots = records.slot_numbers()
+        begins, ends = edges[slots], edges[slots + 1]
+        if edges[-1] >= len(edges) * _SHORT_BYTES or not self._copy_short(records, column, flat, begins, ends):
+            self._copy_each(records, column, flat, begins, ends)
+
+    def _copy_short(self, records: Records, column: Column, flat: Array, begins: Array, ends: Array) -> bool:
+        """Short values cost more in Python than in bytes, so these loops all run in C. False if anything is unusual."""
+        assert column.array
+        checksums, offsets, sizes = records.extents(column)
+        addresses = self._addresses(column.array, records.shards, offsets, sizes)
+        if addresses is None or (begins + sizes > ends).any():
+            return False
+        values, stops = views_of(addresses, sizes), (begins + sizes).tolist()
+        if records.slots is None:
+            flat.fill(0)
+        else:
+            deque(map(flat.__setitem__, map(slice, stops, ends.tolist()), [0] * len(stops)), 0)
+        deque(map(flat.data.__setitem__, map(slice, begins.tolist(), stops), values), 0)
+        return not self._check or list(map(xxh3_64_intdigest, values)) == checksums.tolist()
+
+    def _copy_each(self, records: Records, column: Column, flat: Array, begins: Array, ends: Array) -> None:
+        assert column.array
+        self._read_ahead(records, column, column.array)
+        places = (array.tolist() for array in (records.shards, *records.extents(column), begins, ends))
+        for index, (shard, checksum, offset, size, begin, end) in enumerate(zip(*places, strict=True)):
+            try:
+                if begin + size > end:
                     raise ValueError("it is longer than the manifest says")
-                value = flat[slot * width : slot * width + size]
-                (files.get(shard) or self._file(column.array, shard)).copy(value, offset)
+                value = flat.data[begin : begin + size]
+                self._file(column.array, shard).copy(value, offset)
                 if self._check and xxh3_64_intdigest(value) != checksum:  # now, while the copy is in the cache
                     raise ValueError(_WRONG_SUM)
-                if clear_tails:
-                    places[slot, size:] = 0
-        except (OSError, ValueError) as error:
-            self._fail(records, index, [column.field.name], error)
+            except (OSError, ValueError) as error:
+                self._fail(records, index, [column.field.name], error)
+            if begin + size < end:
+                flat[begin + size : end] = 0
 
     def copy_windows(self, records: Records, column: Column, starts: Array, out: Array) -> None:
         """Fill `out`, [batch, *starts' other axes, length, ...], reading only the blocks that the windows touch."""
         assert column.array and column.sums
         begins = (starts.reshape(len(starts), -1).astype(np.int64) * column.field.item_bytes).tolist()
         windows = as_bytes(out).reshape(len(out), len(begins[0]), -1)
+        places = (array.tolist() for array in (records.slot_numbers(), records.shards, *records.extents(column)))
         firsts, index = records.numbers(column)[:, 3].tolist(), 0
         try:
-            for index, (slot, shard, checksum, offset, size) in enumerate(self._places(records, column)):
+            for index, (slot, shard, checksum, offset, size) in enumerate(zip(*places, strict=True)):
                 file = self._file(column.array, shard)
                 sums = self._file(column.sums, shard).span(8 * firsts[index], 8 * -(-size // BLOCK_BYTES)).cast("Q")
                 for window, begin in zip(windows[slot], begins[index], strict=True):
@@ -191,7 +223,8 @@ class ShardReader:
         blocks = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
         if blocks != self._disk_reads.get(spec.name):
             with suppress(OSError, ValueError):  # the copy reports them
-                for _, shard, _, offset, size in self._places(records, column):
+                _, offsets, sizes = records.extents(column)
+                for shard, offset, size in zip(records.shards.tolist(), offsets.tolist(), sizes.tolist(), strict=True):
                     self._file(spec, shard).will_need(offset, size)
         self._disk_reads[spec.name] = blocks
 
