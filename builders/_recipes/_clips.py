@@ -1,7 +1,5 @@
 """One example for an audio recipe, whether it came as a sound file, an .npy file or a record of a table."""
 
-import io
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
@@ -16,9 +14,9 @@ from shardkit.builders._sources import corpus
 from shardkit.builders._sources.decoding import decode_text, parse_json
 from shardkit.builders._sources.input import AUDIO, TRANSCRIPT, Accepts, File, Input
 from shardkit.builders._sources.media import open_media
+from shardkit.builders._sources.npy import read_array
 
 NPY = "the .npy file"  # the column under which a clip holds its own .npy file
-MAX_ARRAY_BYTES = 1_000_000_000
 MAX_JSON_BYTES = 32_000_000
 TABLES = frozenset({".parquet", ".arrow", ".jsonl"})
 SPEECH = Accepts(AUDIO | {".npy"}, TRANSCRIPT, TABLES, columns=("path", "text", "normalized_text"))
@@ -159,21 +157,6 @@ def duration_s(file: File) -> float:
 
 def read_text(file: File, encoding: str | None) -> str:
     return decode_text(file.read(MAX_JSON_BYTES), file.name, encoding)
-
-
-def read_array(file: File) -> Array:
-    """The numbers of an .npy file. Its header is believed only if the file is as long as it says."""
-    data = file.read(MAX_ARRAY_BYTES)
-    stream, npy = io.BytesIO(data), np.lib.format
-    try:
-        read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-        shape, by_column, dtype = read_header(stream)
-        if dtype.kind not in "iuf":
-            raise ValueError(f"its type is {dtype}")
-        array = np.frombuffer(data, dtype, math.prod(shape), stream.tell())
-        return array.reshape(shape, order="F" if by_column else "C")
-    except Exception as error:  # NumPy evaluates the header as a Python literal, which can fail in many ways
-        raise InputError(file.name, "not an .npy file of numbers", f"{error!s:.100}") from None
 
 
 def read_signal(file: File, rate: int, channel: int | None, max_s: float) -> tuple[Array, int]:

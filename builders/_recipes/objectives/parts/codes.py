@@ -12,11 +12,11 @@ from shardkit._format.fields import Array, Field, narrowest
 from shardkit._format.hashing import U64
 from shardkit.builders._features.vq import load_vq
 from shardkit.builders._recipe import Row
-from shardkit.builders._recipes._clips import read_array
 from shardkit.builders._recipes.objectives.parts import Faults, Part, draws
 from shardkit.builders._recipes.objectives.parts.pictures import MEAN, STD, resized
 from shardkit.builders._recipes.objectives.settings import BeitSettings, CodeSettings
 from shardkit.builders._sources.input import Input
+from shardkit.builders._sources.npy import read_array
 
 if TYPE_CHECKING:
     from PIL.Image import Image
