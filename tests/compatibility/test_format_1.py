@@ -1,0 +1,98 @@
+"""Format 1 and order 1, as released. Never make format-1.tar.xz or format-1.json again: mend the code instead.
+
+The archive holds tiny datasets of made-up data: every kind of field under each compressor, and every built-in recipe,
+which between them use every encoding. The JSON file holds what they read as, and loader states with their batches.
+"""
+
+import json
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from xxhash import xxh3_64_hexdigest
+
+import shardkit
+from shardkit._cli import main
+from tests.support.datasets import assert_every_kind, take
+
+pytestmark = pytest.mark.filterwarnings("ignore:the epochs outnumber")
+HERE = Path(__file__).parent
+PINNED = json.loads((HERE / "format-1.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("format-1")
+    with tarfile.open(HERE / "format-1.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def pinned_form(batch, exact):
+    """Each key's type, shape and digest. Computed floats may differ in the last bit, so they give a weighted sum."""
+    found = {}
+    for key, value in batch.items():
+        if isinstance(value, dict):
+            found |= {f"{key}/{inner}": form for inner, form in pinned_form(value, exact).items()}
+        elif exact or value.dtype.kind != "f":
+            found[key] = f"{value.dtype} {list(value.shape)} {xxh3_64_hexdigest(value.tobytes())}"
+        else:
+            found[key] = f"{value.dtype} {list(value.shape)}"
+            found[f"{key} sum"] = float(np.abs(value.ravel()) @ (1.0 + np.arange(value.size) % 251))
+    return found
+
+
+def contents(ds):
+    examples = list(ds.all_views())
+    stored = {key: np.stack([example[key] for example in examples]) for key in examples[0]}
+    described = json.dumps([ds.describe(row, view) for row in range(len(ds)) for view in range(ds.views)])
+    return {
+        "id": ds.id,
+        "stored": pinned_form(stored, exact=True),
+        "finished": pinned_form(ds.finish(stored), exact=False) if ds.recipe else {},
+        "described": xxh3_64_hexdigest(described.encode()),
+    }
+
+
+def loader_of(folder, case):
+    datasets = [shardkit.open(folder / name) for name in case["datasets"]]
+    weights = case.get("weights") and {int(step): weights for step, weights in case["weights"].items()}
+    return shardkit.Loader(shardkit.mix(datasets, weights) if len(datasets) > 1 else datasets[0], **case["options"])
+
+
+def batches_of(loader):
+    keys = ("dataset", "row", "view", "valid")
+    return [{key: " ".join(map(str, b[key].astype(int))) for key in keys if key in b} for b in take(loader, 3)]
+
+
+@pytest.mark.parametrize("name", PINNED["datasets"])
+def test_a_dataset_opens_whole_with_the_same_values(folder, name):
+    assert shardkit.verify(folder / name, workers=0).problems == []
+    found, pinned = contents(shardkit.open(folder / name)), PINNED["datasets"][name]
+    assert found == pinned | {"finished": pytest.approx(pinned["finished"], rel=1e-5)}
+
+
+@pytest.mark.parametrize("compressor", ["none", "lz4", "zstd"])
+def test_every_kind_of_field_holds_what_was_written(folder, compressor):
+    examples = shardkit.open(folder / f"every-kind-{compressor}").all_views()
+    assert len(examples) == 8
+    for index, example in enumerate(examples):
+        assert_every_kind(example, index % 2)
+
+
+@pytest.mark.parametrize("name", PINNED["states"])
+def test_a_state_goes_on_with_the_same_batches(folder, name):
+    case = PINNED["states"][name]
+    loader = loader_of(folder, case)
+    loader.load_state_dict(case["state"])
+    assert batches_of(loader) == case["batches"]
+
+
+@pytest.mark.parametrize("name", ["reserve", "clap", "tts", "interleave", "t5", "vilt"])
+def test_new_views_can_still_be_drawn(folder, tmp_path, name):
+    arguments = ["views", str(folder / name), "-o", str(tmp_path / "new"), "--views", "3", "--workers", "0"]
+    assert CliRunner().invoke(main, arguments).exit_code == 0
+    assert shardkit.open(tmp_path / "new").views == 3
+    assert shardkit.verify(tmp_path / "new", workers=0).problems == []
