@@ -11,10 +11,11 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from statistics import median
 
 import shardkit
 from benchmarks.build_baselines import Segments, decode_floor, middle_s, original_method
@@ -22,6 +23,7 @@ from benchmarks.common import cpu_seconds, machine, scratch, shared_folder, tabl
 
 TALKS = {"hour": (12, 5), "six": (1, 6), "sixty": (1, 60)}  # count, minutes
 QUICK_TALKS = {"hour": (2, 1), "six": (1, 1), "sixty": (1, 2)}
+ROUNDS = 3
 ORIGINAL_TALKS = 2  # the original's method is slow, and costs the same for every segment
 TOLERANCE_S = 2.5  # half the talks' distance between key frames
 Line = tuple[str, str, str, str]  # measure, figures, result, target
@@ -83,8 +85,17 @@ class Bench:
         return self.command(name, "build", self.talks(talks), "--workers", workers, *small_rows, *options)
 
     @cached_property
+    def rounds(self) -> list[tuple[Run, float, Run]]:
+        """A build on one worker, its floor and a build on two, taking turns, since a shared machine's speed drifts."""
+        found = []
+        for number in range(1 if self._quick else ROUNDS):
+            one = self.build(f"one-{number}")
+            found.append((one, self.baseline_s(decode_floor, one.segments), self.build(f"two-{number}", workers=2)))
+        return found
+
+    @property
     def default(self) -> Run:
-        return self.build("default")
+        return sorted((one for one, _, _ in self.rounds), key=lambda run: run.cpu_s)[len(self.rounds) // 2]
 
     def baseline_s(self, method: Callable[[Path, Segments], None], sources: dict[str, Segments]) -> float:
         start = cpu_seconds()
@@ -93,17 +104,23 @@ class Bench:
         return cpu_seconds() - start
 
 
+def _spread(ratios: Iterable[float]) -> str:
+    ordered = sorted(ratios)
+    return f"{median(ordered):.2f}x ({ordered[0]:.2f} to {ordered[-1]:.2f})"
+
+
 def floor(bench: Bench) -> Iterator[Line]:
-    run = bench.default
-    floor_s = bench.baseline_s(decode_floor, run.segments)
-    figures = f"{run.cpu_s:.1f} and {floor_s:.1f} CPU-s for {run.rows} rows"
-    yield "Build against the decode floor", figures, f"{run.cpu_s / floor_s:.2f}x", "at most 1.3x (first aim: 1.5x)"
+    runs, floors_s, _ = zip(*bench.rounds, strict=True)
+    figures = f"{bench.default.cpu_s:.1f} and {median(floors_s):.1f} CPU-s for {bench.default.rows} rows"
+    ratios = (run.cpu_s / floor_s for run, floor_s in zip(runs, floors_s, strict=True))
+    yield "Build against the decode floor", figures, _spread(ratios), "at most 1.3x (first aim: 1.5x)"
 
 
 def workers(bench: Bench) -> Iterator[Line]:
-    one, two = bench.default, bench.build("two", workers=2)
-    figures = f"{two.wall_s:.1f} and {one.wall_s:.1f} s of wall time"
-    yield "Two workers against one", figures, f"{one.wall_s / two.wall_s:.2f}x as fast", "at least 1.7x"
+    ones, twos = zip(*((one.wall_s, two.wall_s) for one, _, two in bench.rounds), strict=True)
+    figures = f"{median(twos):.1f} and {median(ones):.1f} s of wall time"
+    ratios = (one / two for one, two in zip(ones, twos, strict=True))
+    yield "Two workers against one", figures, f"{_spread(ratios)} as fast", "at least 1.7x"
 
 
 def scale(bench: Bench) -> Iterator[Line]:

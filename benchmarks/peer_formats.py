@@ -103,7 +103,8 @@ def write_litdata(case, folder):
 
 
 def read_litdata(case, folder, workers):
-    dataset = litdata.StreamingDataset(str(folder), shuffle=True, drop_last=True)
+    # Its default decodes 32 small rows for each one that a shuffle asks for, and costs several times as much.
+    dataset = litdata.StreamingDataset(str(folder), shuffle=True, drop_last=True, batch_decode=0)
     return _data_loader(dataset, case.batch_size, workers, litdata.StreamingDataLoader)
 
 

@@ -9,7 +9,8 @@ The peers' pins conflict with shardkit's, so give them an environment of their o
 The first run writes about 20 GB under --work, and later runs reuse it. Linux only.
 
 Each figure comes from a new process that is forked after all imports, and opens its dataset afresh. A run lasts one
-epoch, or --seconds if that is sooner. CPU time is that of all threads and workers. Flat out, the cost of opening is
+epoch, or --seconds if that is sooner; flat-out runs that end sooner are repeated, for a median of up to five.
+CPU time is that of all threads and workers. Flat out, the cost of opening is
 included, spread over a whole epoch; in training, the clock starts at the first batch.
 """
 
@@ -167,7 +168,10 @@ def three_runs(case, folder, read, seconds):
     cold = apart(measure, case, folder, read, WORKERS, seconds * 0.6)
     warm(paths)
     training = apart(measure, case, folder, read, WORKERS, seconds * 0.6)
-    return apart(rehearsed, case, folder, read, measure, case, folder, read, 0, seconds), training, cold
+    flat_out, started = [], time.perf_counter()
+    while (len(flat_out) < 5 and time.perf_counter() < started + seconds) or not len(flat_out) % 2:
+        flat_out.append(apart(rehearsed, case, folder, read, measure, case, folder, read, 0, seconds))
+    return sorted(flat_out, key=lambda run: run.cpu_us)[len(flat_out) // 2], training, cold
 
 
 def against_floor(case, folder, read):

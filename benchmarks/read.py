@@ -38,7 +38,7 @@ def reading(block: Path, others: dict[str, Path], rows: int, rounds: int) -> Non
         "floor": lambda: floor_cpu(block, BATCH, steps),
         "loader, checksums on (target 1.6)": lambda: loader_cpu(block, steps, batch_size=BATCH),
         "loader, checksums off (target 1.3)": lambda: loader_cpu(block, steps, batch_size=BATCH, check=False),
-        **{name: lambda path=path: loader_cpu(path, steps // 8 + 1, batch_size=BATCH) for name, path in others.items()},
+        **{name: lambda path=path: loader_cpu(path, steps // 2, batch_size=BATCH) for name, path in others.items()},
     }
     seconds = np.median([[case() for case in cases.values()] for _ in range(rounds)], axis=0)
     paths = [block] * 3 + list(others.values())
@@ -78,7 +78,7 @@ def main() -> None:
     parser.add_argument("--work", type=Path, help="keep the datasets here between runs")
     parser.add_argument("--quick", action="store_true")
     arguments = parser.parse_args()
-    rows, rounds = (16, 1) if arguments.quick else (1024, 7)
+    rows, rounds = (16, 1) if arguments.quick else (1024, 5)
     print(f"{rows} rows, batch {BATCH}; {machine()}\n")
     with scratch() as folder:
         work = arguments.work or folder
