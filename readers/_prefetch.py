@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,7 +19,8 @@ from shardkit.readers._source import THREAD_NAME, Demand, Session
 
 # NumPy and threads cost by the call, so the order is worked out for many steps at once and small batches are read
 # several at a time: about as many as stay in the processor's cache.
-_PLAN_EXAMPLES, _PLAN_STEPS, _RUN_BYTES = 16384, 512, 1 << 21
+_PLAN_EXAMPLES, _PLAN_STEPS, _RUN_BYTES = 16384, 2048, 1 << 21
+T = TypeVar("T")
 
 
 class Delivery(NamedTuple):
@@ -66,17 +67,11 @@ class Prefetcher:
             stack.callback(_stop, pool, stack)
             for session in sessions:
                 stack.enter_context(session.running(sessions))
-            if not prefetch:
+            if prefetch:
+                yield from _ahead(pool, self._runs(step), read, max(prefetch, threads))
+            else:
                 for run in self._runs(step):
                     yield from read(run)
-                return
-            pending: deque[Future[list[tuple[Any, bool]]]] = deque()
-            for run in self._runs(step):
-                pending.append(pool.submit(read, run))
-                if len(pending) > max(prefetch, threads):
-                    yield from pending.popleft().result()
-            while pending:
-                yield from pending.popleft().result()
 
     def _planned(self, steps: range) -> Iterator[_Run]:
         buckets, batches = self._order.locate(np.arange(steps.start, steps.stop))
@@ -97,7 +92,7 @@ class Prefetcher:
         count = min(8, most)  # the first batch should not wait for a long plan
         while step < end:
             yield from self._planned(range(step, min(step + count, end)))
-            step, count = step + count, min(4 * count, most)
+            step, count = step + count, min(8 * count, most)
 
     def _read(self, sessions: list[Session], buffers: Buffers, run: _Run) -> list[tuple[Any, bool]]:
         picks, sizes, shapes = run.picks, self._sizes[run.buckets], [self._order.shapes[b] for b in run.buckets]
@@ -138,6 +133,29 @@ class Prefetcher:
         elif not options.shuffle and options.fraction == 1:
             lanes = len(self._slots)
         return Demand(dataset._shards, shards_at, lane_rows, lanes, options.window or 1)
+
+
+def _ahead(pool: ThreadPoolExecutor, runs: Iterator[_Run], read: Callable[[_Run], list[T]], depth: int) -> Iterator[T]:
+    """The threads plan too, each in its turn, so that the caller waits for nothing but a batch that is not ready."""
+
+    def work(turn: threading.Event, next_turn: threading.Event) -> list[T]:
+        turn.wait()
+        try:
+            run = next(runs, None)
+        finally:
+            next_turn.set()
+        return read(run) if run else []
+
+    pending: deque[Future[list[T]]] = deque()
+    turn = threading.Event()
+    turn.set()
+    while True:
+        while len(pending) <= depth:
+            pending.append(pool.submit(work, turn, turn := threading.Event()))
+        batches = pending.popleft().result()
+        if not batches:
+            return
+        yield from batches
 
 
 def reserved_keys(picks: Picks, valid: Array, mixed: bool) -> Batch:
