@@ -114,7 +114,7 @@ def growth(folder: Path, size: int, settings: dict) -> list[list]:
         corpus = write_corpus(folder / f"x{factor}.txt", "paragraphs", size * factor)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
             figures.append(fresh.submit(build_in_this_process, corpus, folder / f"x{factor}", settings).result())
-    names, targets = ("CPU seconds", "peak memory, MB"), ("at most 10", "about 1")
+    names, targets = ("CPU seconds", "peak memory, MB"), ("about 10", "about 1")
     return [[name, a, b, b / a, target] for name, a, b, target in zip(names, *figures, targets, strict=True)]
 
 
@@ -130,13 +130,14 @@ def main() -> None:
         common = {"tokenizer": str(tokenizer), "seq_length": LENGTH}
         corpora = {layout: write_corpus(folder / f"{layout}.txt", layout, size) for layout in ("paragraphs", "lines")}
         build_cpu(write_corpus(folder / "tiny.txt", "lines", 1000), folder / "tiny", "mlm", common)  # for the imports
-        alone = {layout: tokenizer_cpu(corpus, tokenizer) for layout, corpus in corpora.items()}
 
         rows = []
         for number, (recipe, layout, settings) in enumerate(BUILDS):
+            before = tokenizer_cpu(corpora[layout], tokenizer)  # on both sides, since a shared machine's speed drifts
             seconds = build_cpu(corpora[layout], folder / str(number), recipe, common | settings)
+            alone = (before + tokenizer_cpu(corpora[layout], tokenizer)) / 2
             name = ", ".join([recipe, *islice(settings, 1)])
-            rows.append([name, layout, alone[layout], seconds, seconds / alone[layout], "at most 2"])
+            rows.append([name, layout, alone, seconds, seconds / alone, "at most 2"])
         table(["build", "corpus", "tokenizer alone, CPU s", "build, CPU s", "ratio", "target"], rows)
 
         header = ["Python, us a row", "loader, us", "finish in NumPy, us", "Python / loader", "target", "with finish"]
