@@ -71,7 +71,8 @@ def batches_of(loader):
 def test_a_dataset_opens_whole_with_the_same_values(folder, name):
     assert shardkit.verify(folder / name, workers=0).problems == []
     found, pinned = contents(shardkit.open(folder / name)), PINNED["datasets"][name]
-    assert found == pinned | {"finished": pytest.approx(pinned["finished"], rel=1e-5)}
+    sums = {key: pytest.approx(value, rel=1e-5) for key, value in pinned["finished"].items() if key.endswith(" sum")}
+    assert found == pinned | {"finished": pinned["finished"] | sums}
 
 
 @pytest.mark.parametrize("compressor", ["none", "lz4", "zstd"])
