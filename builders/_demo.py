@@ -53,7 +53,8 @@ def _write_media(path: Path, spoken: Array) -> None:
     tones = (0.5 * fade * np.sin(2 * np.pi * PITCHES_HZ[:, None] * time_s)).astype(np.float32)
     with av.open(str(path), "w") as out:
         video = out.add_stream("libx264" if "libx264" in av.codecs_available else "mpeg4", rate=_FPS)
-        video.width, video.height, video.gop_size, video.thread_count = _WIDTH, _HEIGHT, 5 * _FPS, 1
+        codec = video.codec_context
+        codec.width, codec.height, codec.gop_size, codec.thread_count = _WIDTH, _HEIGHT, 5 * _FPS, 1
         audio = out.add_stream("aac", rate=_RATE, layout="mono", options={"aac_coder": "fast"})
         for index, word in enumerate(spoken):
             sound = av.AudioFrame.from_ndarray(tones[word][None], "fltp", "mono")

@@ -25,7 +25,7 @@ class BucketOrder(Order):
         field = datasets[0]._manifest.schema.sort_field
         if field is None:
             raise UsageError(f"{datasets[0]._source.where} has no ragged row field to bucket by; use batch_size alone")
-        edges = _edges(sum(map(_rung_counts, datasets)), options.buckets or DEFAULT_BUCKETS)
+        edges = _edges(np.sum([_rung_counts(dataset) for dataset in datasets], 0), options.buckets or DEFAULT_BUCKETS)
         widths = [padded_widths([d._manifest for d in datasets], range(*pair)) for pair in pairwise(edges)]
         shapes = [Shape(_batch_size(options, width[field.name]), width) for width in widths]
         by_dataset = [_streams(dataset, number, edges, options) for number, dataset in enumerate(datasets)]

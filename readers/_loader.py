@@ -93,9 +93,10 @@ class Loader:
             raise UsageError("give both rank and world_size, or neither")
         self._world_size: int | None = _optional("world_size", world_size)
         self._rank: int | None = _whole("rank", rank, 0, self._world_size - 1) if self._world_size else None
-        self._check, self._prefetch = bool(check), _whole("prefetch", prefetch, 0, 1024)
-        self._threads = _whole("threads", threads, 1, 256)
-        self._given = Options(
+        self._check: bool = bool(check)
+        self._prefetch: int = _whole("prefetch", prefetch, 0, 1024)
+        self._threads: int = _whole("threads", threads, 1, 256)
+        self._given: Options = Options(
             batch_size=_optional("batch_size", batch_size),
             seed=_whole("seed", seed, -(2**63), 2**64),
             shuffle="windowed" if shuffle == "windowed" else bool(shuffle),
@@ -110,7 +111,7 @@ class Loader:
             bucket_weights=None if bucket_weights is None else np.asarray(bucket_weights).tolist(),
         )
         self._use(dataset)
-        self._warned = False
+        self._warned: bool = False
         self.seek(start_step)
         for shape in self.shapes:
             self._slots(shape.batch_size)
@@ -236,7 +237,9 @@ class Loader:
         `dataset` goes back to the version of the state."""
         if not isinstance(state, Mapping) or not all(key in state for key in ("order_version", "version", "step")):
             raise UsageError(f"this is not a loader's state: {state!r:.200}; pass what state_dict() gave")
-        saved = {key: value if isinstance(value, str) else np.asarray(value).tolist() for key, value in state.items()}
+        saved: dict[str, Any] = {
+            key: value if isinstance(value, str) else np.asarray(value).tolist() for key, value in state.items()
+        }
         step, before = _whole("the state's step", saved["step"], 0, MAX_STEP), self.dataset
         try:
             self._compare(saved, step, ("order_version", "dataset", "split"))

@@ -114,7 +114,7 @@ class Prefetcher:
             for name, (items, edges) in strips.items():
                 batch[name] = items[edges[start] : edges[stop]].reshape(size, -1, *items.shape[1:])
             batches.append(
-                (stage(batch, shape.batch_size) if stage else batch, stale and picks.stale[start:stop].any())
+                (stage(batch, shape.batch_size) if stage else batch, bool(stale and picks.stale[start:stop].any()))
             )
             start = stop
         return batches

@@ -121,7 +121,8 @@ def _cells(column: Any) -> list[Any]:
     if isinstance(column, pyarrow.StructArray) and column.type.num_fields and not column.null_count:
         keys, rows = [field.name for field in column.type], zip(*map(_cells, column.flatten()), strict=True)
         return [dict(zip(keys, row, strict=True)) for row in rows]
-    levels, values = [], column
+    levels: list[Any] = []
+    values = column
     while isinstance(values, pyarrow.ListArray | pyarrow.LargeListArray | pyarrow.FixedSizeListArray):
         if isinstance(values, pyarrow.MapArray) or (levels and values.null_count):
             break

@@ -142,5 +142,5 @@ class Schema:
     def from_json(cls, data: Mapping[str, Any]) -> "Schema":
         if not all(isinstance(field["dtype"], str) for field in data["fields"]):
             raise ShardkitError("a field's type is not a name")
-        declared = [*(Field(**field) for field in data["fields"]), *(Window(**window) for window in data["windows"])]
-        return cls(declared, data["views"], data["compressor"])
+        fields, windows = [Field(**field) for field in data["fields"]], [Window(**each) for each in data["windows"]]
+        return cls([*fields, *windows], data["views"], data["compressor"])

@@ -59,7 +59,7 @@ def _drawn(examples: Examples, key: str, value: Array) -> Markup:
 
 def _thinned(plane: Array) -> Array:
     """Without the zeros that pad its end, and small enough to draw."""
-    plane = plane[: max(1, len(np.trim_zeros(plane.any(1), "b")))]
+    plane = plane[: np.flatnonzero(plane.any(1)).max(initial=0) + 1]
     return plane[:: len(plane) // _MOST_COLUMNS + 1, :: plane.shape[1] // 256 + 1]
 
 

@@ -77,7 +77,7 @@ def _sample(examples: Examples) -> tuple[dict[str, Array], dict[str, int], dict[
     """Lengths, the widths that they are padded to, and span lengths, in a seeded sample of rows; and its size."""
     dataset = examples.dataset
     steps = max(1, min(_SAMPLE_ROWS, _SAMPLE_BYTES // example_bytes(dataset._layout)) // _BATCH)
-    lengths, spans, widths, count = defaultdict(list), defaultdict(list), {}, 0
+    lengths, spans, widths, count = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list), {}, 0
     for batch in islice(Loader(dataset, _BATCH, epochs=1, rank=0, world_size=1), steps):
         stored = {key: value[batch["valid"]] for key, value in batch.items()}
         finished = examples.finished(stored)

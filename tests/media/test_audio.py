@@ -83,7 +83,11 @@ def test_of_several_streams_the_default_is_taken_or_else_the_first(tmp_path, rol
 
 @pytest.mark.parametrize(("name", "codec"), [("a.mp3", "libmp3lame"), ("a.m4a", "aac"), ("a.opus", "libopus")])
 def test_an_encoders_run_up_is_left_out(tmp_path, name, codec):
-    samples, _ = read_audio(make_video(tmp_path / name, 2, None, codec), 16000)
+    if name == "a.mp3":  # PyAV 19 writes too short a run-up into the header, as libsndfile sees too
+        soundfile.write(tmp_path / name, sound(0, 2, 16000), 16000)
+    else:
+        make_video(tmp_path / name, 2, None, codec)
+    samples, _ = read_audio(as_file(tmp_path / name), 16000)
     assert time_heard(samples, 16000, 1) == pytest.approx(1, abs=2e-4)
 
 

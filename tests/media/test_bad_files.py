@@ -13,6 +13,7 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
+import soundfile
 
 from shardkit._errors import InputError, ShardkitError
 from shardkit.builders._sources.input import File
@@ -316,3 +317,11 @@ def test_memory_and_descriptors_stay_level_over_many_files(tmp_path):
     (tmp_path / "text.mp4").write_text("hello")
     before, after = (list(map(int, line.split())) for line in run_capped(MANY, *sorted(tmp_path.iterdir())))
     assert after[0] - before[0] < 5e6 and after[1] == before[1]
+
+
+def test_tags_that_are_not_utf_8_do_no_harm(tmp_path):
+    with soundfile.SoundFile(tmp_path / "a.wav", "w", 16000, 1) as file:
+        file.title = "caf_ noir"
+        file.write(np.zeros(8000))
+    (tmp_path / "a.wav").write_bytes((tmp_path / "a.wav").read_bytes().replace(b"caf_", b"caf\xe9"))
+    assert len(read_audio(as_file(tmp_path / "a.wav"), None)[0]) == 8000

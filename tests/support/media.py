@@ -73,8 +73,9 @@ class Movie:
     def video(self, times_s, codec="libx264", size=(64, 96), draw=picture, pix_fmt="yuv420p", gop=25, options=None):
         """A frame at each time. Returns the stream, for more settings."""
         stream = self.out.add_stream(codec, rate=25, options={**_QUIET.get(codec, {}), **(options or {})})
-        stream.height, stream.width = size
-        stream.pix_fmt, stream.gop_size, stream.thread_count = pix_fmt, gop, 1
+        encoder = stream.codec_context
+        encoder.height, encoder.width = size
+        encoder.pix_fmt, encoder.gop_size, encoder.thread_count = pix_fmt, gop, 1
         tick = Fraction(1, 25 if all(round(t * 100) % 4 == 0 for t in times_s) else 100)
         stream.codec_context.time_base = tick
 
@@ -93,7 +94,7 @@ class Movie:
     def audio(self, start_s, end_s, codec="aac", rate=16000, layout="mono", gains=None, gaps=()):
         """`sound`, with a gain a channel. Packets that start in a gap (start_s, end_s) are left out."""
         stream = self.out.add_stream(codec, rate=rate, layout=layout, options=_QUIET.get(codec, {}))
-        gains = np.float32(gains or [1] * stream.layout.nb_channels)
+        gains = np.float32(gains or [1] * stream.codec_context.layout.nb_channels)
 
         def write():
             samples = sound(start_s, end_s - start_s, rate)[:, None] * gains

@@ -70,10 +70,12 @@ class Container:
         self._av = require("av", "build")
         self._bytes = _Bytes(raw, file)
         options = _DECODER_OPTIONS if probe else {"codec_whitelist": "none"}
+        # Before version 19, which dropped this option, PyAV refuses a file whose tags are not UTF-8.
+        lenient = {"metadata_errors": "replace"} if int(self._av.__version__.partition(".")[0]) < 19 else {}
         try:
             check_whole(file.name, self._bytes.read_at, file.size)
             self.input: InputContainer = self._av.open(
-                self._bytes, "r", options=options, container_options=_CONFINED, metadata_errors="replace"
+                self._bytes, "r", options=options, container_options=_CONFINED, **lenient
             )
         except self._av.FFmpegError as error:
             raise self._unreadable(error, file.size) from None

@@ -64,10 +64,15 @@ def read_header(container: Container) -> Header:
         audio=getattr(audio, "index", None),
         origin_s=origin_s,
         stated_s=stated_s,
-        width=getattr(video, "width", 0),
-        height=getattr(video, "height", 0),
-        sample_rate=getattr(audio, "sample_rate", 0),
+        width=_coded(video, "width"),
+        height=_coded(video, "height"),
+        sample_rate=_coded(audio, "sample_rate"),
     )
+
+
+def _coded(stream: Any, name: str) -> int:
+    """0 without such a stream, or without a decoder for it."""
+    return int(getattr(stream.codec_context, name)) if stream and stream.codec_context else 0
 
 
 def has_role(stream: Any, *roles: str) -> bool:
@@ -75,10 +80,10 @@ def has_role(stream: Any, *roles: str) -> bool:
 
 
 def _video_rank(stream: Any, by_size: bool) -> tuple[bool, bool, bool, int]:
-    pixels = getattr(stream, "width", 0) * getattr(stream, "height", 0) if by_size else 0
+    pixels = _coded(stream, "width") * _coded(stream, "height") if by_size else 0
     return stream.codec_context is None, stream.frames == 1, not has_role(stream, "default"), -pixels
 
 
 def _audio_rank(stream: Any) -> tuple[bool, bool, bool]:
-    is_playable = getattr(stream, "sample_rate", 0) > 0
+    is_playable = _coded(stream, "sample_rate") > 0
     return not is_playable, not has_role(stream, "default"), has_role(stream, "comment", "visual_impaired")
