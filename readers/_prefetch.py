@@ -57,6 +57,11 @@ class Prefetcher:
         self, step: int, options: Options, check: bool, prefetch: int, threads: int
     ) -> Generator[tuple[Any, bool], None, None]:
         """Each batch, and whether it repeats a view. Closing the generator stops its threads and unmaps its files."""
+        if options.lanes and options.window:
+            # Threads must stay within about one window of each other, or they evict each other's shards from a cache.
+            shard_rows = min(len(dataset) // len(dataset._shards) for dataset in self._datasets)
+            window_steps = options.window * shard_rows * options.lanes // self._order.shapes[0].batch_size
+            self._steps_a_run = max(1, min(self._steps_a_run, window_steps // (2 * (threads + 1))))
         with ExitStack() as stack:
             sessions = []
             for number, dataset in enumerate(self._datasets):

@@ -64,6 +64,7 @@ def test_new_views_killed_anywhere_end_in_the_same_bytes(inputs, tmp_path, out):
 def stuck_build(inputs, out, log, first_words):
     """A build in another process, once all its inputs are loaded but 005.num. Gives it and its workers' ids."""
     (inputs / "005.num").write_text(first_words)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would the build
     process = subprocess.Popen(
         command("build", inputs, "-o", out, *FLAGS, "--workers", 1),
         cwd=CHECKOUT, env=os.environ | {"TOY_LOG": str(log)}, stderr=subprocess.PIPE, text=True,
