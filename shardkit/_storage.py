@@ -14,6 +14,7 @@ from urllib.parse import unquote, urlsplit
 
 from shardkit._errors import ShardkitError, UsageError, require
 from shardkit._fork import iterate_safely
+from shardkit._seekable import SizedStream
 
 T = TypeVar("T")
 
@@ -131,22 +132,10 @@ class Store:
         return iterate_safely("obstore", _perform, operation, *target, *arguments)
 
 
-class _Ranges(io.RawIOBase):
+class _Ranges(SizedStream):
     def __init__(self, store: Store, name: str, size: int) -> None:
-        self._store, self._name, self._size, self._position = store, name, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._size)[whence]
-        if position < 0:
-            raise OSError(f"cannot seek to {position}")
-        self._position = position
-        return position
+        super().__init__(size)
+        self._store, self._name = store, name
 
     def _take(self, count: int) -> bytes:
         end = min(self._position + count, self._size)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 from shardkit._errors import InputError
+from shardkit._seekable import SizedStream
 from shardkit._storage import Store, is_url
 from shardkit._units import format_size
 
@@ -73,24 +74,12 @@ class File:
             return stream.read(self.size)
 
 
-class _Stretch(io.RawIOBase):
+class _Stretch(SizedStream):
     """A range of a stream, which it owns."""
 
     def __init__(self, stream: BinaryIO, offset: int, size: int) -> None:
-        self._stream, self._offset, self._size, self._position = stream, offset, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._size)[whence]
-        if position < 0:
-            raise OSError(f"cannot seek to {position}")
-        self._position = position
-        return position
+        super().__init__(size)
+        self._stream, self._offset = stream, offset
 
     def readinto(self, buffer: Any) -> int:
         wanted = min(len(buffer), self._size - self._position)
