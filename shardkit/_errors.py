@@ -16,6 +16,10 @@ class MissingExtraError(ShardkitError):
     """An optional dependency is absent. It stops a build, since no input is at fault."""
 
 
+class MachineError(ShardkitError):
+    """The machine, a mount, the network or a service failed. It stops a build, which can be resumed."""
+
+
 class InputError(ShardkitError):
     """One input cannot be used.
 

@@ -127,7 +127,8 @@ def _on_disk(file: File, path: Path) -> File:
 def load_input(context: Context, argument: tuple[Path, Input]) -> Spooled | InputError:
     folder, item = argument
     job = Job(item.name, context.blueprint.seed, context.holdout)
-    recipe, sink = context.blueprint.recipe, _Sink(context, folder, job)
+    group = item.name if item.part else item.file.name  # a manifest's rows about one file stay together
+    recipe, sink = context.blueprint.recipe, _Sink(context, folder, job, group=group)
     try:
         return sink.take(recipe.load(item, job))
     except Exception as error:
@@ -158,10 +159,13 @@ def write_shard(context: Context, argument: tuple[Path, str, list[tuple[Chunk, s
 
 
 class _Sink:
-    """Spools rows and pieces by split, in chunks of a few megabytes. Without a `split`, each goes by its group."""
+    """Spools rows and pieces by split, in chunks of a few megabytes.
 
-    def __init__(self, context: Context, folder: Path, job: Job, split: str | None = None) -> None:
-        self._schema, self._folder, self._job = context.blueprint.schema, folder, job
+    Without a `split`, each goes by its own group or else by `group`.
+    """
+
+    def __init__(self, context: Context, folder: Path, job: Job, split: str | None = None, group: str = "") -> None:
+        self._schema, self._folder, self._job, self._group = context.blueprint.schema, folder, job, group
         self._split = split or (None if context.holdout else "train")
         self._spooled = Spooled([], Tally(), 0, 0)
         self._items: list[Any] = []
@@ -196,7 +200,7 @@ class _Sink:
     def _by_split(self, items: Sequence[Row | Piece]) -> dict[str, list[int]]:
         if self._split and items:
             return {self._split: list(range(len(items)))}
-        splits = {group: self._job.split(group or self._job.name) for group in {item.group for item in items}}
+        splits = {group: self._job.split(group or self._group) for group in {item.group for item in items}}
         places: dict[str, list[int]] = {}
         for place, item in enumerate(items):
             places.setdefault(splits[item.group], []).append(place)

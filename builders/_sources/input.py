@@ -25,9 +25,10 @@ class Accepts:
 
     media: files that are one input each, whether found in a folder, named by a manifest or packed in a tar.
     sidecars: files that belong to the media file of the same name.
-    corpora: files that hold many records, also when compressed (.gz, .zst). Large ones come in parts.
+    corpora: files that hold many records, also when compressed (.gz, .zst).
     columns: the columns of a manifest that has no header, in order.
     linked: a manifest's columns that name further files. Their cells arrive as Files.
+    by_part: `load` reads only `item.part` of a corpus, so a large one may be cut into several inputs.
     """
 
     media: frozenset[str] = frozenset()
@@ -35,6 +36,7 @@ class Accepts:
     corpora: frozenset[str] = frozenset()
     columns: tuple[str, ...] = ("path",)
     linked: tuple[str, ...] = ()
+    by_part: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,7 +14,7 @@ PICTURES = Accepts(IMAGE, columns=("text", "path"))
 SPEECH = Accepts(
     AUDIO, TRANSCRIPT, frozenset({".parquet", ".arrow", ".jsonl"}), columns=("path", "text", "normalized_text")
 )
-TEXT = Accepts(corpora=frozenset({".txt", ".tsv", ".csv", ".jsonl", ".json", ".parquet", ".arrow"}))
+TEXT = Accepts(corpora=frozenset({".txt", ".tsv", ".csv", ".jsonl", ".json", ".parquet", ".arrow"}), by_part=True)
 
 
 def write(folder, files):

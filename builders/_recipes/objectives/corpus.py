@@ -56,7 +56,9 @@ def rows_of(values: Mapping[str, Array], source: str, positions: Array, **detail
 class CorpusObjective(TextObjective[S]):
     """By default a document is one line, or the text of one record."""
 
-    accepts = Accepts(corpora=frozenset({".txt", ".tsv", ".csv", ".jsonl", ".ndjson", ".json", ".parquet", ".arrow"}))
+    accepts = Accepts(
+        corpora=frozenset({".txt", ".tsv", ".csv", ".jsonl", ".ndjson", ".json", ".parquet", ".arrow"}), by_part=True
+    )
     layouts: ClassVar[Layouts] = (("text",), ("content",), ("document",), ("sentence",))  # usual columns, best first
     plain_format: ClassVar[str] = "one document a line"
 

@@ -22,7 +22,9 @@ from shardkit.builders._sources.input import Accepts, Input
 from shardkit.builders._sources.transcripts import find_transcript, timed_words, video_info
 
 POOL = "random_text.bin"
-_TEXT_FILES = Accepts(corpora=frozenset({".txt", ".text", ".md", ".jsonl", ".ndjson", ".json", ".parquet", ".arrow"}))
+_TEXT_FILES = Accepts(
+    corpora=frozenset({".txt", ".text", ".md", ".jsonl", ".ndjson", ".json", ".parquet", ".arrow"}), by_part=True
+)
 _COUNTED_CHARACTERS = 250_000_000  # past a full pool; counting the rest of a large corpus would take hours
 _PASSAGE_CHARACTERS = 2**16
 # One process does all this before the others can start, so it is bounded whatever the number of inputs.

@@ -82,7 +82,7 @@ class Catalogue:
     def _parts(self, source: CorpusSource) -> list[CorpusSource]:
         suffix, compressed = split_suffix(source.name)
         count = max(1, round(source.size / PART_BYTES))
-        if compressed or count == 1:
+        if compressed or count == 1 or not self.accepts.by_part:
             return [source]
         if suffix == ".parquet":
             try:
