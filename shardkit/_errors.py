@@ -1,7 +1,23 @@
 """The errors that users see."""
 
+import errno
 import importlib
+import re
+from collections.abc import Iterator
 from types import ModuleType
+
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_MACHINE_ERRNOS = (*NO_SPACE, errno.EMFILE, errno.ENFILE, errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.ENODEV)
+# About a file, these come from its mount. About a socket, they may only mean a dead link.
+_MOUNT_ERRNOS = (
+    *(errno.ETIMEDOUT, errno.ECONNABORTED, errno.ECONNRESET, errno.ECONNREFUSED, errno.ESHUTDOWN, errno.ENXIO),
+    *(errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH, errno.EAGAIN),
+    *(getattr(errno, name) for name in ("EREMOTEIO", "EKEYEXPIRED", "ENOKEY") if hasattr(errno, name)),
+)
+# torch, XLA and ONNX Runtime say it only in the text of a RuntimeError.
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|can(no|')t allocate memory|bad_alloc|_ALLOC_FAILED|failed to allocate", re.I
+)
 
 
 class ShardkitError(Exception):
@@ -32,6 +48,37 @@ class InputError(ShardkitError):
 
     def __str__(self) -> str:
         return f"{self.name}: {self.reason}" + (f" ({self.detail})" if self.detail else "")
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """An error, and then those that led to it."""
+    for _ in range(20):  # causes can form a ring
+        if error is not None:
+            yield error
+            error = error.__cause__ or error.__context__
+
+
+def raise_if_machine_fault(error: BaseException, where: str) -> None:
+    """Raise a MachineError if a disk, a mount or a service caused this error. `where` names what was being used."""
+    for cause in causes(error):
+        if isinstance(cause, MachineError):
+            raise cause from None
+        # FFmpeg reports some damaged files as EIO. Its real reads go through a stream that raises for itself.
+        if not isinstance(cause, OSError) or type(cause).__module__ == "av.error":
+            continue
+        if cause.errno in _MACHINE_ERRNOS or (cause.errno in _MOUNT_ERRNOS and cause.filename):
+            remedy = "Make room" if cause.errno in NO_SPACE else "Check the disk, the mount and the system's limits"
+            raise MachineError(f"cannot use {cause.filename or where}: {cause.strerror}. {remedy}") from None
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether the host's memory, or a GPU's, ran out in this error or in one that led to it."""
+    return any(
+        isinstance(cause, MemoryError)
+        or (isinstance(cause, OSError) and cause.errno == errno.ENOMEM)
+        or (isinstance(cause, RuntimeError) and _OUT_OF_MEMORY.search(str(cause)) is not None)
+        for cause in causes(error)
+    )
 
 
 def require(module: str, extra: str) -> ModuleType:
