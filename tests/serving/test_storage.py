@@ -6,7 +6,16 @@ import random
 import pytest
 
 from shardkit._errors import ShardkitError, UsageError
-from shardkit._storage import DeniedError, MissingObjectError, ObjectExistsError, Store, UnreachableError, is_url
+from shardkit._storage import (
+    DeniedError,
+    MissingBucketError,
+    MissingObjectError,
+    ObjectExistsError,
+    StorageError,
+    Store,
+    UnreachableError,
+    is_url,
+)
 
 DATA = random.Random(0).randbytes(2_500_000)
 NO_RETRIES = {"retry_config": {"max_retries": 0}}
@@ -55,7 +64,7 @@ def test_what_is_missing_is_named(s3):
     for call in (Store(s3.url).read, Store(s3.url).size, Store(s3.url).open):
         with pytest.raises(MissingObjectError, match=f"{s3.url}/nothing does not exist"):
             call("nothing")
-    with pytest.raises(MissingObjectError, match="s3://no-such-bucket"):
+    with pytest.raises(MissingBucketError, match="s3://no-such-bucket"):
         list(Store("s3://no-such-bucket").list())
     with pytest.raises(UsageError, match="colour"):
         Store(s3.url, {"colour": "red"}).read("x")
@@ -82,7 +91,7 @@ def test_passing_errors_are_retried(web, tmp_path):
     assert not faults
 
 
-@pytest.mark.parametrize(("status", "kind"), [(503, UnreachableError), (403, DeniedError), (400, ShardkitError)])
+@pytest.mark.parametrize(("status", "kind"), [(503, UnreachableError), (403, DeniedError), (400, StorageError)])
 def test_lasting_errors_name_the_file_and_no_secret(web, status, kind):
     web.fault = lambda name: status
     with pytest.raises(ShardkitError, match=f"{web.url}/data/x") as caught:

@@ -16,10 +16,12 @@ class _Handler(BaseHTTPRequestHandler):
         address = urlsplit(self.path)
         name = unquote(address.path).strip("/")
         self.server.headers.append(self.headers)
-        fault = self.server.fault(name) if self.command == "GET" else None
+        fault = self.server.fault(name) if self.command == "GET" or self.server.fault_heads else None
         path = self.server.folder / name
         if isinstance(fault, int):
             self.answer(fault, b"")
+        elif isinstance(fault, tuple):
+            self.answer(*fault)
         elif "list-type" in address.query:
             self.answer(200, _listing(path, parse_qs(address.query).get("prefix", [""])[0]))
         elif not path.is_file():
@@ -75,14 +77,15 @@ class _Server(ThreadingHTTPServer):
 def serve(folder, tls=None):
     """The server has `url`, `sent` [(name, bytes)], and `fault`, a function of a file's name that may be replaced.
 
-    It gives None, a status, "flip" (a wrong byte), "long", "cut" (a dropped connection) or "stall" (until `resume`).
+    It gives None, a status, (status, body), "flip" (a wrong byte), "long", "cut" (a dropped connection) or "stall"
+    (until `resume`). It is asked about HEAD requests only if `fault_heads` is set.
     """
     server = _Server(("127.0.0.1", 0), _Handler)
     if tls:
         server.socket = tls.wrap_socket(server.socket, server_side=True)
     server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
     server.folder, server.sent, server.headers, server.fault = Path(folder), [], [], lambda name: None
-    server.missing, server.as_gcs = 404, False
+    server.missing, server.as_gcs, server.fault_heads = 404, False, False
     server.stalled, server.resume = threading.Event(), threading.Event()
     thread = threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True)
     thread.start()

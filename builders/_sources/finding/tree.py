@@ -3,14 +3,14 @@
 import os
 import stat
 from collections.abc import Collection
-from contextlib import suppress
 from functools import cached_property
 
 from shardkit._errors import InputError
-from shardkit._storage import DeniedError, MissingObjectError, Store, is_url
+from shardkit._storage import DeniedError, MissingBucketError, MissingObjectError, Store, is_url
 from shardkit.builders._sources.finding.names import WEB, readable
 
 _PROBES_BEFORE_LISTING = 20  # one listing answers for a thousand files, but a bucket may hold billions
+_buckets_seen: set[str] = set()
 
 
 class Folder:
@@ -141,8 +141,15 @@ class _Bucket(Folder):
             self.files()
         if self._listed or filename in self._sizes:
             return None if filename in self._folders else self._sizes.get(filename)
-        with suppress(MissingObjectError):
+        bucket = "/".join(self.location.split("/")[:3])
+        try:
             self._sizes[filename] = Store(self.location).size(filename)
+            _buckets_seen.add(bucket)
+        except MissingObjectError:
+            pass
+        except MissingBucketError:
+            if bucket in _buckets_seen:  # else it is a wrong address, such as one row of a table may hold
+                raise
         return self._sizes.get(filename)
 
 

@@ -1,4 +1,4 @@
-"""Files under an s3://, gs:// or https:// address, through obstore."""
+"""The files under one address."""
 
 import configparser
 import io
@@ -15,6 +15,7 @@ from urllib.parse import unquote, urlsplit
 from shardkit._errors import ShardkitError, UsageError, require
 from shardkit._fork import iterate_safely
 from shardkit._seekable import SizedStream
+from shardkit._storage.errors import CutShortError, StorageError, UnreachableError, cause_of, explain
 
 T = TypeVar("T")
 
@@ -24,26 +25,6 @@ _BLOCK_BYTES = 1 << 20
 _BODY_PAUSES_S = (0.1, 0.5, 2.0)
 _AWS_CREDENTIALS = ("access_key_id", "web_identity_token_file", "container_credentials", "skip_signature")
 _clients: dict[str, Any] = {}  # making one loads the system's certificates, which takes 40 ms
-
-
-class MissingObjectError(ShardkitError):
-    """There is no such file."""
-
-
-class ObjectExistsError(ShardkitError):
-    """An exclusive `put` found a file of that name."""
-
-
-class DeniedError(ShardkitError):
-    """The credentials do not allow it. Without the right to list, S3 says this of a missing file too."""
-
-
-class UnreachableError(ShardkitError):
-    """The network or the server failed, and a few seconds of retrying did not help. It may still pass."""
-
-
-class _CutShortError(UnreachableError):
-    """An answer broke off. obstore retries requests, but resumes answers only from servers that send an ETag."""
 
 
 def is_url(text: object) -> bool:
@@ -84,14 +65,35 @@ class Store:
 
     def list(self, prefix: str = "") -> Iterator[tuple[str, int]]:
         """(name, size) of every file under the folder `prefix`, at any depth. Names include the prefix."""
-        if not self.can_list:
-            raise UsageError(f"{self.url} cannot be listed, as web servers have no way to; name the files instead")
+        self._check_can_list()
         for page in self._run(_list, prefix):
             yield from ((path[len(self._prefix) :], size) for path, size in page if path.startswith(self._prefix))
 
+    def children(self, prefix: str = "") -> dict[str, int | None]:
+        """What lies directly in the folder `prefix`: a file's size, or None for a folder. Names lack the prefix."""
+        self._check_can_list()
+        (found,) = self._run(_children, prefix)
+        return found
+
+    def _check_can_list(self) -> None:
+        if not self.can_list:
+            raise UsageError(f"{self.url} cannot be listed, as web servers have no way to; name the files instead")
+
     def size(self, name: str) -> int:
-        (size,) = self._run(_size, name)
-        return int(size)
+        return self._head(name)[0]
+
+    def stamp(self, name: str) -> str:
+        """Changes when the file does. It is "" if the server gives neither an ETag, a version nor a time."""
+        return self._head(name)[1]
+
+    def _head(self, name: str) -> tuple[int, str]:
+        try:
+            (found,) = self._run(_head, name)
+        except StorageError as error:
+            if self.can_list and error.status and not isinstance(error, UnreachableError):
+                self.read(name, (0, 1))  # the answer to a HEAD has no body, so only a GET gives the error's code
+            raise
+        return found
 
     def stream(self, name: str, span: tuple[int, int] | None = None) -> Iterator[bytes]:
         """A file, or its bytes from span[0] up to span[1], in blocks. An answer that breaks off is not asked again."""
@@ -156,7 +158,7 @@ def _until_whole(attempt: Callable[[], T]) -> T:
     for pause_s in _BODY_PAUSES_S:
         try:
             return attempt()
-        except _CutShortError:
+        except CutShortError:
             time.sleep(pause_s)
     return attempt()
 
@@ -218,36 +220,14 @@ def _perform(
     try:
         client = _client(scheme, root, options)
     except (errors.BaseError, TypeError, ValueError) as error:
-        raise UsageError(f"cannot open {where}: {_cause(error)}. Check the address and storage_options") from None
+        raise UsageError(f"cannot open {where}: {cause_of(error)}. Check the address and storage_options") from None
+    anonymous = scheme.startswith("http") and "default_headers" not in options.get("client_options", {})
     try:
         yield from operation(client, path, *arguments)
-    except _CutShortError as error:
-        raise _CutShortError(f"the download of {where} broke off: {error}. Check the network") from None
+    except CutShortError as error:
+        raise CutShortError(f"the download of {where} broke off: {error}. Check the network") from None
     except (errors.BaseError, OSError, ValueError) as error:
-        raise _explain(error, where) from None
-
-
-def _cause(error: Exception) -> str:
-    """The first line of obstore's text, without secrets from the address or control codes from the server."""
-    line = re.sub(r"(https?://)(?:[^\s/@]*@)?([^\s?]*)\S*", r"\1\2", str(error).partition("\n")[0])
-    return "".join(c for c in line[:400] if c.isprintable()).rstrip(" .:")
-
-
-def _explain(error: Exception, where: str) -> ShardkitError:
-    errors, cause = require("obstore.exceptions", "remote"), _cause(error)
-    match = re.search(r"status code: (\d+)", cause)
-    status = int(match[1]) if match else 0
-    if isinstance(error, FileNotFoundError) or status == 404:
-        return MissingObjectError(f"{where} does not exist; check the address")
-    if isinstance(error, errors.AlreadyExistsError | errors.PreconditionError):
-        return ObjectExistsError(f"{where} exists already")
-    if isinstance(error, errors.PermissionDeniedError | errors.UnauthenticatedError) or status in (401, 403):
-        return DeniedError(f"access to {where} is denied; check the credentials and the address ({cause})")
-    if "redirect" in cause:
-        return ShardkitError(f"cannot reach {where}: {cause}. For S3, set AWS_REGION to the bucket's region")
-    if isinstance(error, errors.GenericError) and (status in (0, 408, 429) or status >= 500):
-        return UnreachableError(f"cannot reach {where}: {cause}. Check the address, the credentials and the network")
-    return ShardkitError(f"cannot use {where}: {cause}")
+        raise explain(error, where, anonymous) from None
 
 
 def _list(client: Any, path: str) -> Iterator[list[tuple[str, int]]]:
@@ -255,8 +235,18 @@ def _list(client: Any, path: str) -> Iterator[list[tuple[str, int]]]:
         yield [(entry["path"], entry["size"]) for entry in page]
 
 
-def _size(client: Any, path: str) -> Iterator[int]:
-    yield client.head(path)["size"]
+def _children(client: Any, path: str) -> Iterator[dict[str, int | None]]:
+    folder = path.rstrip("/")
+    found = client.list_with_delimiter(folder or None)
+    entries = {entry["path"]: entry["size"] for entry in found["objects"]} | dict.fromkeys(found["common_prefixes"])
+    yield {key.rpartition("/")[2]: size for key, size in entries.items() if key != folder}
+
+
+def _head(client: Any, path: str) -> Iterator[tuple[int, str]]:
+    found = client.head(path)
+    modified = int(found["last_modified"].timestamp())  # 0 if the server sent none
+    validators = [str(value) for value in (found["e_tag"], found["version"], modified) if value]
+    yield found["size"], " ".join([*validators, str(found["size"])]) if validators else ""
 
 
 def _get(client: Any, path: str, span: tuple[int, int] | None) -> Iterator[bytes]:
@@ -264,7 +254,7 @@ def _get(client: Any, path: str, span: tuple[int, int] | None) -> Iterator[bytes
     try:
         yield from map(bytes, answer.stream(min_chunk_size=_BLOCK_BYTES))
     except require("obstore.exceptions", "remote").BaseError as error:
-        raise _CutShortError(_cause(error)) from None
+        raise CutShortError(cause_of(error)) from None
 
 
 def _put(client: Any, path: str, data: bytes | Path, exclusive: bool) -> Iterator[None]:
