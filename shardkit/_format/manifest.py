@@ -60,6 +60,11 @@ class Manifest:
     array_bytes: dict[str, int] = field(default_factory=dict)
     shards: dict[str, list[Any]] = field(default_factory=lambda: {column: [] for column in _COLUMNS})
 
+    @property
+    def built_in_recipe(self) -> str | None:
+        """The recipe's name, unless it is a custom recipe, which may have any name, or a Writer made the dataset."""
+        return self.recipe if self.summary.get("request", {}).get("code") is None else None
+
     def extended(self, added: Iterable[ShardInfo]) -> "Manifest":
         """The next version, with these shards after the present ones. Version 1 takes its id from its content."""
         shards = {column: list(values) for column, values in self.shards.items()}
