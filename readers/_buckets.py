@@ -1,6 +1,6 @@
 """Buckets of rows of like length, made by merging rungs of the ladder. Each has one shape and its own epochs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 from itertools import pairwise
 
@@ -59,14 +59,14 @@ class BucketOrder(Order):
         for bucket, shape in enumerate(shapes) if mix else ():
             assert mix
             own = [(step, whole_numbers(phase[bucket])) for (step, _), phase in zip(phases, shares, strict=True)]
-            position = self._first_position(bucket, shape)
-            streams[bucket] = mix._blend(options, by_bucket[bucket], position, own if mix._phases else None)
+            batches = self._deal.before_phases(bucket)
+            positions = {step: count * shape.batch_size for (step, _), count in zip(phases, batches, strict=True)}
+            streams[bucket] = mix._blend(
+                options, by_bucket[bucket], positions.__getitem__, own if mix._phases else None
+            )
         super().__init__(streams, shapes, options)
         if options.epochs:
             self._deal = Deal([(0, self._batches)])
-
-    def _first_position(self, bucket: int, shape: Shape) -> Callable[[int], int]:
-        return lambda step: int(self._deal.counts(np.array([step]))[bucket, 0]) * shape.batch_size
 
     def locate(self, steps: Array) -> tuple[Array, Array]:
         return self._deal.at(steps)

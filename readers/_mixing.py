@@ -54,20 +54,21 @@ class Mix:
             raise UsageError("a mix cannot have both epochs and the windowed order; read its datasets one by one")
         phases = phases or self._phases or [(0, [stream.size for stream in streams])]
         lanes = options.lanes or 1
-        deal = Deal([(position(step) // lanes, weights) for step, weights in phases])
-        return _Mixed(streams, deal, lanes, (options.batch_size or 1) // lanes)
+        stagger = (options.batch_size or 1) // lanes  # so that each batch has the shares
+        deal = Deal([(position(step) // lanes, weights) for step, weights in phases], lanes, stagger)
+        return _Mixed(streams, deal, lanes)
 
 
 class _Mixed:
     """Each lane deals its own positions, so that under the windowed order it keeps to its own shards."""
 
-    def __init__(self, streams: Sequence[Stream], deal: Deal, lanes: int, slots_a_lane: int) -> None:
-        self._streams, self._deal, self._lanes, self._slots_a_lane = streams, deal, lanes, slots_a_lane
+    def __init__(self, streams: Sequence[Stream], deal: Deal, lanes: int) -> None:
+        self._streams, self._deal, self._lanes = streams, deal, lanes
         self.size = sum(stream.size for stream in streams)
 
     def at(self, positions: Array) -> Picks:
         turns, lane = np.divmod(positions, self._lanes)
-        taker, before = self._deal.at(turns, lane * self._slots_a_lane)  # staggered, so that each batch has the shares
+        taker, before = self._deal.at(turns, lane)
         picks = Picks.empty(len(positions))
         for number in np.unique(taker).tolist():
             own = taker == number
