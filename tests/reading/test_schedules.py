@@ -9,6 +9,7 @@ from xxhash import xxh3_64
 
 import shardkit
 from shardkit import Loader
+from shardkit.readers._deal import Deal
 from tests.support.datasets import ragged
 
 ORDERS = {
@@ -70,15 +71,20 @@ def calls(function):
 
 
 @pytest.mark.parametrize("order", ORDERS)
-def test_a_long_schedule_costs_in_proportion_to_start_and_nothing_a_step(datasets, order):
-    def costs(changes):
-        mixed = shardkit.mix(datasets[:2], schedule(changes, 2) | {1000: [1, 1]})
-        loader = Loader(mixed, **ORDERS[order])
-        return calls(lambda: Loader(mixed, **ORDERS[order])), calls(lambda: digest(loader, range(2000, 2010)))
+def test_starting_costs_in_proportion_to_the_schedule(datasets, order):
+    def cost(changes):
+        return calls(lambda: Loader(shardkit.mix(datasets[:2], schedule(changes, 2)), **ORDERS[order]).rows_at(0))
 
-    (short_start, short_steps), (long_start, long_steps) = costs(10), costs(160)
-    assert long_start < 16 * short_start
-    assert long_steps < 2 * short_steps  # a permutation takes more rounds for some rows
+    assert cost(80) < 8 * cost(10)
+
+
+def test_a_step_costs_no_more_after_many_changes_and_little_more_among_many_datasets():
+    def cost(changes, count):
+        deal = Deal([(start, range(1, count + 1)) for start in range(changes)])
+        return calls(lambda: deal.at(np.arange(1000, 1100)))
+
+    assert cost(300, 4) == cost(1, 4)
+    assert cost(1, 256) < 5 * cost(1, 4)
 
 
 def test_a_change_that_no_run_reaches_changes_nothing(datasets):
