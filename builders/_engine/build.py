@@ -14,20 +14,31 @@ from shardkit._format.manifest import Manifest
 from shardkit._terminal import Progress, counted
 from shardkit.builders._engine import planning
 from shardkit.builders._engine.executors import make_executor
-from shardkit.builders._engine.faults import FailedError, explain_disk_errors
+from shardkit.builders._engine.failures import FailureLimit
+from shardkit.builders._engine.faults import FailedError, explain_machine_faults
 from shardkit.builders._engine.flows import Executor
-from shardkit.builders._engine.ledger import squeeze
+from shardkit.builders._engine.ledger import some, squeeze
 from shardkit.builders._engine.locks import WORK
 from shardkit.builders._engine.output import Output, output_at
 from shardkit.builders._engine.recipes import Blueprint, RecipeType
 from shardkit.builders._engine.request import Choices, Request, appending_request, libraries, new_request
 from shardkit.builders._engine.steps import Context, Patience, Tally
-from shardkit.builders._engine.summary import NoRowsError, Summary, conclude, summarise_finished, summarise_part
+from shardkit.builders._engine.summary import (
+    NoRowsError,
+    Summary,
+    conclude,
+    failures_in,
+    summarise_finished,
+    summarise_part,
+)
 from shardkit.builders._engine.units import Unit, build_unit, cut_units, generation_of
-from shardkit.builders._engine.work import Work, check_ours, report_file, unfinished
-from shardkit.builders._sources.finding import Found, find
+from shardkit.builders._engine.work import FIRST, Work, check_ours, report_file, unfinished
+from shardkit.builders._sources.decoding import check_encoding
+from shardkit.builders._sources.finding import Found, Source, find
+from shardkit.builders._sources.finding.sources import TarSource
 
 Path = str | os.PathLike[str]
+_CONTROLS = 8
 
 
 def build(
@@ -49,6 +60,7 @@ def build(
     part: str | None = None,
     timeout: float | None = None,
     strict: bool = False,
+    max_failed: int | float | str | None = None,
     append: bool = False,
     restart: bool = False,
     progress: bool = False,
@@ -57,12 +69,13 @@ def build(
 
     recipe: a name, "module:Class" or a class. settings: override those in the file `config`.
     workers: processes, by default one a core. With 0 the work is done in this process, without isolation.
+    max_failed: a count of inputs, or a fraction of them. If more cannot be used, the build stops.
 
     What is left as None takes its default ("reserve", seed 0, no holdout, "auto", "256MB") or, with `append`, the
     dataset's own value.
     """
     choices = Choices(recipe, settings, config, views, seed, holdout, compressor, shard_size, unit_size)
-    options = Options(workers, executor, address, part, timeout, strict, append, restart, progress)
+    options = Options(workers, executor, address, part, timeout, strict, append, restart, progress, max_failed)
     return run_build(as_specs(inputs), out, choices, options)
 
 
@@ -79,8 +92,10 @@ class Options:
     append: bool = False
     restart: bool = False
     progress: bool = False
+    max_failed: int | float | str | None = None
 
     def __post_init__(self) -> None:
+        FailureLimit.parse(self.max_failed)
         if self.timeout_s is not None and not (isinstance(self.timeout_s, int | float) and self.timeout_s > 0):
             raise UsageError(f"timeout is {self.timeout_s!r}; give a positive number of seconds")
         if self.share and self.restart:
@@ -102,20 +117,20 @@ class Options:
 
 def run_build(specs: Sequence[str], out: Path, choices: Choices, options: Options) -> Summary:
     output = output_at(out)
-    with explain_disk_errors(output.where):
+    with explain_machine_faults(output.where):
         check_ours(output)
         if output.versions() and not (
             options.append or output.names(WORK)
         ):  # needs no lock, so the folder may be read-only
-            return _already_built(output, specs, choices)
+            return _already_built(output, specs, choices, options)
         with output.locked(options.share[0] if options.share else None), options.start(warm=2) as executor:
             return _Build(output, executor, options).run(specs, choices)
 
 
-def finalize(out: Path) -> Summary:
+def finalize(out: Path, max_failed: str | None = None) -> Summary:
     """Commit a build that was made in parts, or say which are missing."""
-    output = output_at(out)
-    with explain_disk_errors(output.where):
+    output, limit = output_at(out), FailureLimit.parse(max_failed)
+    with explain_machine_faults(output.where):
         if not output.names(WORK):
             return summarise_finished(output, output.manifest())
         with output.locked(None):
@@ -125,7 +140,7 @@ def finalize(out: Path) -> Summary:
             if missing := set(range(work.plan.units)) - work.finished():
                 raise ShardkitError(_why_unfinished(work, missing))
             with work.running():
-                return conclude(work)
+                return conclude(work, limit=limit)
 
 
 def _why_unfinished(work: Work, missing: set[int]) -> str:
@@ -141,7 +156,14 @@ def as_specs(inputs: Path | Sequence[Path]) -> list[str]:
 
 
 def find_sources(specs: Sequence[str], recipe: RecipeType, request: Request) -> Found:
-    return find(specs, recipe.accepts, request.settings.get("encoding"))
+    encoding = request.settings.get("encoding")
+    try:
+        encoding = encoding and check_encoding(str(encoding))
+    except UsageError:
+        if request.code is None:
+            raise
+        encoding = None  # a custom recipe may mean something else by the name, such as "mulaw"
+    return find(specs, recipe.accepts, encoding)
 
 
 def stored_blueprint(recipe: RecipeType, manifest: Manifest, assets: Mapping[str, bytes]) -> Blueprint:
@@ -153,10 +175,10 @@ def stored_assets(output: Output, manifest: Manifest) -> dict[str, bytes]:
     return {name: load_asset(output.where, output.read, manifest, name) for name in manifest.assets}
 
 
-def _already_built(output: Output, specs: Sequence[str], choices: Choices) -> Summary:
+def _already_built(output: Output, specs: Sequence[str], choices: Choices, options: Options) -> Summary:
     manifest = output.manifest()
     recipe, request = new_request(choices)
-    planning.check_same(output, manifest, request, find_sources(specs, recipe, request).sources)
+    planning.check_same(output, manifest, request, find_sources(specs, recipe, request).sources, options.progress)
     return summarise_finished(output, manifest)
 
 
@@ -174,31 +196,41 @@ class _Build:
             work = None
         manifest = output.manifest() if output.versions() else None
         if manifest and not options.append:
-            return _already_built(output, specs, choices)
+            return _already_built(output, specs, choices, options)
         recipe, request = appending_request(choices, manifest, output.where) if manifest else new_request(choices)
-        found, only_retries = find_sources(specs, recipe, request), False
+        found, retries = find_sources(specs, recipe, request), set[str]()
         if manifest:
-            found, only_retries = planning.new_sources(output, manifest, found)
+            found, retries = planning.new_sources(output, manifest, found, options.progress)
             if not found.sources:
                 return summarise_finished(output, manifest)
         units = cut_units(found.sources, request.unit_size)
-        if work and work.failed and not options.part and planning.changes_from_work(work, request, found.sources):
+        own = units[options.share[0] :: options.share[1]] if options.share else units
+        changes = self._changes(work, recipe, request, found, own) if work else []
+        if work and work.failed and not options.part and changes:
             work.discard()
-            work = None
+            work, changes = None, []
         try:
             if options.strict and found.skipped:
                 raise found.skipped[0]
-            work = work or self._begin(recipe, request, found, len(units), manifest)
-            self._refuse_changes(work, request, found)
+            FailureLimit.parse(options.max_failed).check(found.skipped, _count_inputs(found.sources, found.skipped))
+            if work is None:
+                work = self._begin(recipe, request, found, len(units), manifest)
+                changes = [] if work.is_new else self._changes(work, recipe, request, found, own)
+            if changes:
+                raise UsageError(
+                    f"{output.where} holds an unfinished build that differs from this one: {'; '.join(changes)}. "
+                    "Undo that to finish it, add --restart to discard it, or choose another folder"
+                )
+            controls = _spread([source for source in found.sources if source.name not in retries], _CONTROLS)
             with work.running():
-                return self._complete(work, recipe, request, units)
+                return self._complete(work, recipe, request, own, controls)
         except InputError as error:
-            raise FailedError(f"{error}. Mend it, or leave out --strict to build the rest") from None
+            raise FailedError(f"{error}. Fix it, or leave out --strict to build the rest") from None
         except NoRowsError:
             if not (manifest and work) or options.part:
                 raise
             work.discard()
-            if not only_retries:
+            if len(retries) < len(found.sources):
                 raise
             output.remove([report_file(work.plan.version)])
             return summarise_finished(output, manifest)
@@ -206,28 +238,36 @@ class _Build:
     def _begin(self, recipe: RecipeType, request: Request, found: Found, units: int, old: Manifest | None) -> Work:
         if old:
             blueprint, tally = stored_blueprint(recipe, old, stored_assets(self.output, old)), Tally()
+            stamps: dict[str, str] = {}
             manifest = planning.extending_manifest(blueprint, request, old)
         else:
-            blueprint, tally = planning.prepare(self.executor, recipe, request, found.sources, self.options.timeout_s)
+            blueprint, tally, stamps = self._prepare(recipe, request, found)
             manifest = planning.empty_manifest(blueprint, request)
         inputs = squeeze({source.name: source.fingerprint for source in found.sources})
         first = planning.first_result(tally, found.skipped)
-        return Work.begin(self.output, manifest, blueprint.assets, inputs, units, libraries(), first)
+        return Work.begin(self.output, manifest, blueprint.assets, inputs, units, libraries(), first, stamps)
 
-    def _refuse_changes(self, work: Work, request: Request, found: Found) -> None:
-        if not work.is_new and (changes := planning.changes_from_work(work, request, found.sources)):
-            raise UsageError(
-                f"{self.output.where} holds an unfinished build that differs from this one: {'; '.join(changes)}. "
-                "Undo that to finish it, add --restart to discard it, or choose another folder"
-            )
+    def _prepare(self, recipe: RecipeType, request: Request, found: Found) -> tuple[Blueprint, Tally, dict[str, str]]:
+        return planning.prepare(self.executor, recipe, request, found.sources, self.options.timeout_s)
 
-    def _complete(self, work: Work, recipe: RecipeType, request: Request, units: list[Unit]) -> Summary:
+    def _changes(self, work: Work, recipe: RecipeType, request: Request, found: Found, own: list[Unit]) -> list[str]:
+        """How this run differs from the one that began the work."""
+        sources = [source for unit in own for source in unit.sources]
+        if changes := planning.changes_from_work(work, request, found.sources, sources, self.options.progress):
+            return changes
+        # Inputs that no finished unit holds may still have shaped the tokenizer or the labels.
+        if touched := planning.touched_since_prepare(work, found.sources):
+            blueprint, _, _ = self._prepare(recipe, request, found)
+            if (blueprint.settings, blueprint.assets) != (work.manifest.settings, work.assets()):
+                return some(touched, "the recipe was prepared from inputs of which some have changed")
+        return []
+
+    def _complete(
+        self, work: Work, recipe: RecipeType, request: Request, units: list[Unit], controls: list[Source]
+    ) -> Summary:
         options = self.options
-        if options.share:
-            index, count = options.share
-            if (agreed := work.parts(count)) != count:
-                raise ShardkitError(f"{self.output.where} is being built in {agreed} parts; use --part I/{agreed}")
-            units = units[index::count]
+        if options.share and (agreed := work.parts(options.share[1])) != options.share[1]:
+            raise ShardkitError(f"{self.output.where} is being built in {agreed} parts; use --part I/{agreed}")
         blueprint = stored_blueprint(recipe, work.manifest, work.assets())
         generation = 1 + max((generation_of(name) or 0 for name in work.manifest.shards["name"]), default=0)
         scratch = None if options.executor == "ray" else work.scratch
@@ -235,8 +275,13 @@ class _Build:
             shutil.rmtree(work.scratch, ignore_errors=True)
         patience = Patience.of(options.timeout_s, request.settings)
         context = Context(
-            blueprint, self.output, scratch, generation, request.holdout, request.shard_size, options.strict, patience
-        )
+            blueprint, self.output, scratch, generation, request.holdout, request.shard_size, options.strict, patience,
+            controls,
+        )  # fmt: skip
+        limit = FailureLimit.parse(options.max_failed)
+        skipped = [] if options.part else failures_in(next(work.results([FIRST])).report)
+        inputs = _count_inputs([source for unit in units for source in unit.sources], skipped)
+        failed = skipped + _keep_within(limit, work, units, len(skipped)) if limit.given else []
         finished, added = work.finished(), 0
         done = sum(unit.size for unit in units if unit.index in finished)
         with Progress("Building", sum(unit.size for unit in units), options.progress, done) as progress:
@@ -244,7 +289,36 @@ class _Build:
             for result in self.executor.run(build_unit, context, missing, progress.advance):
                 work.save(result)
                 added += sum(info.rows for info in result.shards)
+                if limit.given:
+                    failed += failures_in(result.report)
+                    limit.check(failed, inputs)
         if options.part:
-            return summarise_part(work, [unit.index for unit in units], added)
+            summary = summarise_part(work, [unit.index for unit in units], added)
+            limit.check(summary.failed, summary.inputs)
+            return summary
         self.executor.close()
-        return conclude(work, blueprint.recipe.advise, options.strict)
+        return conclude(work, blueprint.recipe.advise, options.strict, limit)
+
+
+def _spread(sources: list[Source], count: int) -> list[Source]:
+    """Up to `count` sources, evenly spaced from the first to the last, with the smallest first."""
+    places = {index * (len(sources) - 1) // (count - 1) for index in range(count)} if sources else ()
+    return sorted((sources[place] for place in places), key=lambda source: (source.size, source.name))
+
+
+def _count_inputs(sources: Sequence[Source], skipped: Sequence[InputError]) -> int | None:
+    return None if any(isinstance(source, TarSource) for source in sources) else len(sources) + len(skipped)
+
+
+def _keep_within(limit: FailureLimit, work: Work, units: list[Unit], skipped: int) -> list[InputError]:
+    """The failures of the finished units. If they are too many already, their units are built again instead."""
+    finished = work.finished()
+    failed, inputs = dict[int, list[InputError]](), skipped
+    for result in work.results(unit.index for unit in units if unit.index in finished):
+        failed[result.index] = failures_in(result.report)
+        inputs += result.report.count("\n")
+    left = _count_inputs([source for unit in units if unit.index not in finished for source in unit.sources], ())
+    if not limit.is_exceeded(skipped + sum(map(len, failed.values())), None if left is None else inputs + left):
+        return [error for errors in failed.values() for error in errors]
+    work.forget(index for index, errors in failed.items() if errors)
+    return []

@@ -7,11 +7,11 @@ from itertools import islice
 
 import numpy as np
 
-from shardkit._errors import InputError, ShardkitError
+from shardkit._errors import InputError
 from shardkit._terminal import Progress
 from shardkit.builders._engine import flows, planning
 from shardkit.builders._engine.build import Options, Path, find_sources, stored_assets, stored_blueprint
-from shardkit.builders._engine.faults import blame_input, blame_recipe
+from shardkit.builders._engine.faults import FailedError, blame_input, blame_recipe
 from shardkit.builders._engine.flows import Advance, Call, Executor, Flow
 from shardkit.builders._engine.output import output_at
 from shardkit.builders._engine.recipes import Blueprint
@@ -21,6 +21,7 @@ from shardkit.builders._engine.steps import Patience, Tally, inputs_of
 from shardkit.builders._engine.units import Unit, cut_units
 from shardkit.builders._engine.work import check_ours
 from shardkit.builders._recipe import Job, Piece, Row
+from shardkit.builders._sources.access import watch_accesses
 from shardkit.builders._sources.finding import Source
 from shardkit.builders._sources.input import Input
 
@@ -52,10 +53,10 @@ def forecast(specs: Sequence[str], out: Path | None, choices: Choices, options: 
     with options.start(warm=2) as executor:
         found = find_sources(specs, recipe, request)
         if output and old:
-            found, _ = planning.new_sources(output, old, found)
+            found, _ = planning.new_sources(output, old, found, options.progress)
             blueprint, tally = stored_blueprint(recipe, old, stored_assets(output, old)), Tally()
         else:
-            blueprint, tally = planning.prepare(executor, recipe, request, found.sources, options.timeout_s)
+            blueprint, tally, _ = planning.prepare(executor, recipe, request, found.sources, options.timeout_s)
         units = cut_units(found.sources, request.unit_size) if found.sources else []
         context = blueprint, Patience.of(options.timeout_s, request.settings)
         with Progress("Looking", len(units), options.progress) as progress:
@@ -82,10 +83,11 @@ def _survey(context: _Context, source: Source) -> list[Surveyed | InputError]:
     def survey(item: Input) -> Surveyed | InputError:
         flows.now_reading(item.name, context[1].with_input(item))
         try:
-            rows, partner = recipe.survey(item)
+            with watch_accesses():
+                rows, partner = recipe.survey(item)
             return item.name, float(rows), str(partner)
         except Exception as error:
-            return blame_input(item.name, item.file.location, error)
+            return blame_input(item.name, error)
 
     return [survey(item) if isinstance(item, Input) else item for item in inputs_of(source)]
 
@@ -113,7 +115,7 @@ def _sample(context: _Context, source: Source) -> float | None:
         return None
     job = Job(item.name, blueprint.seed)
     flows.now_reading(item.name, patience.with_input(item))
-    with suppress(ShardkitError), blame_recipe("sampling"):  # the survey and the build report bad inputs
+    with suppress(FailedError), blame_recipe("sampling"):  # the survey and the build report bad inputs
         given = list(islice(blueprint.recipe.load(item, job), _SAMPLED_ITEMS))
         rows = [row for row in given if isinstance(row, Row)]
         if pieces := [piece.value for piece in given if isinstance(piece, Piece)]:

@@ -1,16 +1,26 @@
 """Whose fault an error is: the machine's, the recipe's or one input's."""
 
-import errno
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from shardkit._errors import InputError, MissingExtraError, ShardkitError, UsageError
-from shardkit._storage import UnreachableError
+from shardkit._errors import (
+    NO_SPACE,
+    InputError,
+    MachineError,
+    MissingExtraError,
+    ShardkitError,
+    UsageError,
+    causes,
+    is_out_of_memory,
+    raise_if_machine_fault,
+)
+from shardkit.builders._sources.access import watch_accesses
 
-_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_MACHINE = (*_NO_SPACE, errno.EMFILE, errno.ENFILE)
+OUT_OF_MEMORY, CRASHED, TIMED_OUT = "out of memory", "crashed its worker", "timed out"
+MEMORY_ADVICE = "Free some memory, or use fewer --workers"
+_RESUME = "run the same command again; finished work is kept"
 
 
 class FailedError(ShardkitError):
@@ -30,17 +40,11 @@ def own_files() -> Iterator[None]:
         raise _OwnFileError(error.errno, error.strerror, error.filename) from None
 
 
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    for _ in range(20):  # causes can form a ring
-        if error is not None:
-            yield error
-            error = error.__cause__ or error.__context__
-
-
-def _raise_if_machine_fault(error: Exception) -> None:
-    for cause in _chain(error):
-        if isinstance(cause, OSError) and (cause.errno in _MACHINE or isinstance(cause, _OwnFileError)):
+def _raise_if_not_theirs(error: Exception, where: str) -> None:
+    for cause in causes(error):
+        if isinstance(cause, _OwnFileError):
             raise OSError(cause.errno, cause.strerror, cause.filename) from None
+    raise_if_machine_fault(error, where)
 
 
 def describe(error: BaseException) -> str:
@@ -51,16 +55,13 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error!s:.500}{where}"
 
 
-def blame_input(name: str, location: str, error: Exception) -> InputError:
+def blame_input(name: str, error: Exception) -> InputError:
     """The error as the input's fault, unless it would befall any input: then it is raised."""
-    _raise_if_machine_fault(error)
+    _raise_if_not_theirs(error, f"a file while reading {name}")
+    if is_out_of_memory(error):
+        return InputError(name, OUT_OF_MEMORY, describe(error))
     if isinstance(error, UsageError | MissingExtraError):
         raise error
-    # A dead link to the web is one input's fault, but a bucket out of reach would cost them all.
-    if location.startswith(("s3://", "gs://")):
-        for cause in _chain(error):
-            if isinstance(cause, UnreachableError):
-                raise cause
     if isinstance(error, InputError):
         detail = error.detail if error.name == name else ": ".join(filter(None, (error.name, error.detail)))
         return InputError(name, error.reason, detail)
@@ -73,22 +74,32 @@ def blame_input(name: str, location: str, error: Exception) -> InputError:
 def blame_recipe(doing: str) -> Iterator[None]:
     """For a recipe's code that works on no one input."""
     try:
-        yield
-    except (UsageError, MissingExtraError, UnreachableError, FailedError):
+        with watch_accesses():
+            yield
+    except (UsageError, MissingExtraError, MachineError, FailedError):
         raise
     except Exception as error:
-        _raise_if_machine_fault(error)
+        _raise_if_not_theirs(error, f"a file while {doing}")
+        if is_out_of_memory(error):
+            raise MachineError(f"out of memory while {doing} ({describe(error)}). {MEMORY_ADVICE}") from None
         cause = str(error) if isinstance(error, ShardkitError) else describe(error)
         raise FailedError(f"the recipe failed while {doing}: {cause}") from error
 
 
 @contextmanager
-def explain_disk_errors(where: str) -> Iterator[None]:
+def explain_machine_faults(where: str) -> Iterator[None]:
+    """Around a whole build: says that it can be resumed."""
     try:
         yield
+    except MachineError as error:
+        error.args = (f"{str(error).rstrip('.')}. Then {_RESUME}", *error.args[1:])
+        raise
+    except MemoryError:
+        raise MachineError(f"out of memory. {MEMORY_ADVICE}, and {_RESUME}") from None
     except OSError as error:
-        remedy = "Make room" if error.errno in _NO_SPACE else "Mend that"
-        raise ShardkitError(
-            f"cannot write {error.filename or where}: {error.strerror or error}. "
-            f"{remedy} and run the same command again; finished work is kept"
-        ) from error
+        remedy = "Make room" if error.errno in NO_SPACE else "Fix that"
+        cause = f"cannot write {error.filename or where}: {error.strerror or error}"
+        raise MachineError(f"{cause}. {remedy} and {_RESUME}") from error
+
+
+explain_disk_errors = explain_machine_faults

@@ -3,6 +3,7 @@
 A flow is a generator: it yields a list of calls, which may run in parallel in workers, and is sent their results.
 """
 
+import gc
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -19,7 +20,9 @@ class Call:
 
     what: completes "a worker died while ...".
     input: names the input to blame for a crash, or for a silence of `timeout_s`. The result is then an InputError.
-    done: is shown the result as soon as it arrives.
+    done: is shown the result as soon as it arrives. If it returns True, the calls yielded with this one that have not
+        begun are dropped, and their results are None.
+    alone: it runs in a new worker while there is no other, so it has all the memory.
     """
 
     function: Callable[[Any, Any], Any]
@@ -27,7 +30,8 @@ class Call:
     what: str = "working"
     input: str | None = None
     timeout_s: float = math.inf
-    done: Callable[[Any], None] | None = None
+    done: Callable[[Any], bool | None] | None = None
+    alone: bool = False
 
 
 Flow = Generator[list[Call], list[Any], T]
@@ -61,6 +65,7 @@ class Running:
     results: Any = None
     missing: int = 0
     value: Any = None
+    interrupted: bool = False
 
     def step(self) -> "list[Task]":
         """The flow's next calls, or none when it has ended with a `value`."""
@@ -70,7 +75,7 @@ class Running:
         except StopIteration as stop:
             self.value = stop.value
             return []
-        self.results, self.missing = [None] * len(calls), len(calls)
+        self.results, self.missing, self.interrupted = [None] * len(calls), len(calls), False
         return [Task(self.rank, index, call, self) for index, call in enumerate(calls)]
 
 
@@ -83,8 +88,8 @@ class Task:
     crashed: bool = field(default=False, compare=False)
 
     def finish(self, result: Any) -> None:
-        if self.call.done:
-            self.call.done(result)
+        if self.call.done and self.call.done(result):
+            self.running.interrupted = True
         self.running.results[self.index] = result
         self.running.missing -= 1
 
@@ -97,7 +102,11 @@ class Inline:
             running = Running(start(context, item, advance), 0)
             while tasks := running.step():
                 for task in tasks:
+                    if task.call.alone:
+                        gc.collect()  # what a failed call held may still be in its traceback
                     task.finish(task.call.function(context, task.call.argument))
+                    if running.interrupted:
+                        break
             yield running.value
 
     def close(self) -> None:

@@ -1,28 +1,24 @@
 """Which sources a dataset was built from, so that a rerun or an append can tell what is new and what has changed."""
 
 import json
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from numcodecs import zstd
-from xxhash import xxh3_64
+from xxhash import xxh3_64_hexdigest
 
 from shardkit._errors import ShardkitError
 from shardkit._format.disk import json_bytes
-from shardkit._storage import Store, is_url
-from shardkit.builders._engine.faults import blame_input
 from shardkit.builders._engine.output import Output
 from shardkit.builders._sources.finding import Source
-from shardkit.builders._sources.finding.sources import TarSource
-from shardkit.builders._sources.input import File, Input
-
-_WHOLE_BYTES = 1 << 20
-_END_BYTES = 1 << 15
+from shardkit.builders._sources.input import File
 
 
 class Entry(NamedTuple):
-    """One source. `failures` holds the reasons if none of its inputs could be used."""
+    """One source. `content` is its digest. `failures` holds the reasons if none of its inputs could be used.
+
+    A skipped file has an entry without a fingerprint. So has a member of a tar that an append should try again.
+    """
 
     fingerprint: str
     size: int
@@ -57,48 +53,6 @@ def read_ledger(output: Output, version: int) -> Ledger:
     return ledger
 
 
-def files_of(source: Source) -> list[File]:
-    """The files that a source reads, without opening any."""
-    if isinstance(source, TarSource):
-        return [File(source.name, source.folder + source.filename, source.size)]
-    items = [item for item in source.inputs() if isinstance(item, Input)]
-    found = (file for item in items for file in (item.file, *item.sidecars, *item.columns.values()))
-    return [file for file in found if isinstance(file, File)]
-
-
-def content_digest(files: Iterable[File]) -> str:
-    """Of small files and the two ends of large ones: enough to notice most edits that keep a file's size."""
-    digest = xxh3_64()
-    for file in files:
-        large = file.size > _WHOLE_BYTES
-        for offset, size in ((0, _END_BYTES), (file.size - _END_BYTES, _END_BYTES)) if large else ((0, file.size),):
-            try:
-                digest.update(_read(file, offset, size))
-            except (ShardkitError, OSError) as error:
-                blame_input(file.name, file.location, error)  # loading will report it, unless this raises
-                return ""
-    return digest.hexdigest()
-
-
-def _read(file: File, offset: int, size: int) -> bytes:
-    if is_url(file.location) and size:  # a stream would read ahead
-        return Store(file.location).read("", (offset, offset + size))
-    with file.open() as stream:
-        stream.seek(offset)
-        return stream.read(size)
-
-
-def has_changed(source: Source, entry: Entry, since_ns: int) -> bool:
-    """Only local files that were touched since the build began are opened."""
-    if source.fingerprint != entry.fingerprint:
-        return True
-    try:
-        touched = entry.content and any(os.stat(file.location).st_ctime_ns >= since_ns for file in files_of(source))
-    except OSError:  # in object storage
-        return False
-    return bool(touched) and content_digest(files_of(source)) != entry.content
-
-
 def some(names: Sequence[str], what: str) -> list[str]:
     """A phrase that names the first few, or none if there are none."""
     more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
@@ -114,3 +68,14 @@ def input_changes(before: Mapping[str, str], sources: Sequence[Source], edited: 
         *some([name for name in before if name not in now], "missing inputs"),
         *some(sorted(changed.union(edited)), "changed inputs"),
     ]
+
+
+def content_digest(files: Iterable[File]) -> str:
+    """Of a small file, or the two ends of a large one."""
+    (file,) = files
+    with file.open() as stream:
+        if file.size <= 1 << 20:
+            return xxh3_64_hexdigest(stream.read())
+        start = stream.read(1 << 15)
+        stream.seek(-(1 << 15), 2)
+        return xxh3_64_hexdigest(start + stream.read())

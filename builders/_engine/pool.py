@@ -16,8 +16,8 @@ from multiprocessing.connection import Pipe, wait
 from pathlib import Path
 from typing import Any, TypeVar
 
-from shardkit._errors import InputError, ShardkitError, require
-from shardkit.builders._engine.faults import FailedError
+from shardkit._errors import InputError, MachineError, ShardkitError, require
+from shardkit.builders._engine.faults import CRASHED, MEMORY_ADVICE, TIMED_OUT, FailedError
 from shardkit.builders._engine.flows import Advance, Running, Start, Task
 
 T = TypeVar("T")
@@ -27,6 +27,7 @@ _ONE_THREAD = dict.fromkeys(
 ) | {"TOKENIZERS_PARALLELISM": "false"}
 _BATCH_S = 0.05  # quick calls are sent several at a time, about this much work in all
 _MAX_BATCH = 64
+_KILLED = "killed, perhaps for lack of memory"
 
 
 def usable_cores() -> int:
@@ -72,6 +73,9 @@ class Pool:
 
     def close(self) -> None:
         self._queue.clear()
+        self._end_workers()
+
+    def _end_workers(self) -> None:
         while self._workers:
             self._workers.pop().kill()
 
@@ -79,9 +83,18 @@ class Pool:
         return len(self._queue) < self._size - sum(worker.busy for worker in self._workers)
 
     def _dispatch(self, context: bytes) -> None:
-        self.warm(sum(worker.busy for worker in self._workers) + len(self._queue))
+        busy = [worker for worker in self._workers if worker.busy]
+        if any(worker.tasks[0].call.alone for worker in busy):
+            return
+        if self._queue and self._queue[0].call.alone:
+            if not busy:
+                self._end_workers()  # idle ones hold memory too: models, and what their allocators keep
+                self.warm(1)
+                self._workers[0].send(context, [heapq.heappop(self._queue)])
+            return
+        self.warm(len(busy) + len(self._queue))
         for worker in self._workers:
-            if self._queue and not worker.busy:
+            if self._queue and not worker.busy and not self._queue[0].call.alone:
                 worker.send(context, self._take_batch())
 
     def _take_batch(self) -> list[Task]:
@@ -90,6 +103,8 @@ class Pool:
         fitting = _BATCH_S / max(self._call_s.get(function, math.inf), 1e-6)
         count = min(fitting, _MAX_BATCH, len(self._queue) / (2 * self._size))
         while len(batch) + 1 <= count and self._queue[0].call.function is function:
+            if self._queue[0].call.alone:
+                break
             batch.append(heapq.heappop(self._queue))
         return batch
 
@@ -108,8 +123,15 @@ class Pool:
                 task = self._lose(worker, timed_out=False)
             else:
                 continue
+            if task and task.running.interrupted:
+                self._drop_queued(task.running)
             if task and not task.running.missing:
                 yield task.running
+
+    def _drop_queued(self, running: Running) -> None:
+        kept = [task for task in self._queue if task.running is not running]
+        running.missing -= len(self._queue) - len(kept)
+        self._queue = sorted(kept)  # which is a heap
 
     def _receive(self, worker: "_Worker") -> Task | None:
         try:
@@ -135,14 +157,17 @@ class Pool:
             heapq.heappush(self._queue, innocent)
         if not timed_out and not task.crashed:  # the machine may be at fault, so a crash must happen twice to count
             task.crashed = True
+            task.call.alone |= ending == _KILLED
             heapq.heappush(self._queue, task)
             return None
         if not worker.started:
-            raise ShardkitError(f"a worker could not start ({ending}); its own message, if any, is above")
+            raise MachineError(f"a worker could not start ({ending}); its own message, if any, is above")
+        if worker.input is None and ending == _KILLED:
+            raise MachineError(f"a worker died twice ({ending}) while {task.call.what}. {MEMORY_ADVICE}")
         if worker.input is None:
             raise FailedError(f"a worker died twice ({ending}) while {task.call.what}")
-        slow = ("timed out", f"after {worker.timeout_s:.4g} s; --timeout allows longer")
-        task.finish(InputError(worker.input, *(slow if timed_out else ("crashed its worker", ending))))
+        slow = (TIMED_OUT, f"after {worker.timeout_s:.4g} s; --timeout allows longer")
+        task.finish(InputError(worker.input, *(slow if timed_out else (CRASHED, ending))))
         return task
 
 
@@ -217,5 +242,5 @@ class _Worker:
         status = self.process.wait()
         self.connection.close()
         if status == -signal.SIGKILL:
-            return "killed, perhaps for lack of memory"
+            return _KILLED
         return f"exit status {status}" if status >= 0 else signal.strsignal(-status) or f"signal {-status}"

@@ -85,7 +85,10 @@ class Journal:
             record = data[end + _HEADER.size : end + _HEADER.size + size]
             if xxh3_64_intdigest(record) != checksum:
                 return
-            key, result = pickle.loads(record)
+            try:
+                key, result = pickle.loads(record)
+            except (ImportError, AttributeError):  # another release wrote it
+                return
             if not all(_read(self._folder, chunk) for chunk in getattr(result, "chunks", ())):
                 return
             self.results[key] = result

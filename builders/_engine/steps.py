@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,18 +13,20 @@ import numpy as np
 from shardkit._errors import InputError, ShardkitError
 from shardkit._format.hashing import name_hash
 from shardkit._format.shard import ShardInfo, write_columns
+from shardkit.builders._engine.contents import digest_of, stamp_of
 from shardkit.builders._engine.faults import blame_input, blame_recipe, own_files
-from shardkit.builders._engine.ledger import content_digest, files_of
 from shardkit.builders._engine.output import Output
 from shardkit.builders._engine.recipes import Blueprint
 from shardkit.builders._engine.rows import Block, draw_views, sorted_columns, to_block
 from shardkit.builders._engine.spool import Chunk, spool, unspool
 from shardkit.builders._recipe import Job, Piece, Row
+from shardkit.builders._sources.access import watch_accesses
 from shardkit.builders._sources.finding import Source
 from shardkit.builders._sources.input import File, Input
 
 _CHUNK_BYTES = 4 << 20
 _MAX_CHUNK_ITEMS = 4096
+_CONTROL_INPUTS, _CONTROL_ROWS = 8, 100
 
 
 @dataclass(frozen=True)
@@ -37,8 +41,11 @@ class Patience:
         """A speech model on one core can take longer than the recording lasts."""
         return cls(chosen_s, 20 if settings.get("align") or settings.get("transcribe") else 1)
 
+    def with_size(self, size: int) -> float:
+        return self.chosen_s or self.factor * (600 + size * 60e-6)
+
     def with_input(self, item: Input) -> float:
-        return self.chosen_s or self.factor * (600 + item.file.size * 60e-6)
+        return self.with_size(item.file.size)
 
     def with_source(self, source: Source) -> float:
         """For listing it, which for a tar is a far larger job than one input."""
@@ -50,6 +57,7 @@ class Context:
     """What every unit of a build shares. Without a `scratch` folder, each unit makes a temporary one.
 
     generation: part of each shard's name, which sets those of an append apart.
+    controls: a few sources from all over the build, whose loading shows whether the machine works.
     """
 
     blueprint: Blueprint
@@ -60,6 +68,7 @@ class Context:
     shard_size: int
     strict: bool
     patience: Patience
+    controls: Sequence[Source]
 
 
 @dataclass
@@ -95,25 +104,36 @@ class Spooled:
     pieces: int
 
 
+@dataclass
+class Listed:
+    """A source's inputs, with its digest and stamp."""
+
+    items: list[Input | InputError]
+    digest: str = ""
+    stamp: str = ""
+
+
 def inputs_of(source: Source) -> Iterator[Input | InputError]:
     try:
         yield from source.inputs()
     except Exception as error:
-        yield blame_input(source.name, source.folder, error)
+        yield blame_input(source.name, error)
 
 
-def list_source(_: Context, argument: tuple[Path, Source]) -> tuple[list[Input | InputError], str]:
-    """A source's inputs and its content digest."""
+def list_source(_: Context, argument: tuple[Path, Source]) -> Listed:
     folder, source = argument
-    digest, held = content_digest(files_of(source)), folder / f"held-{name_hash(source.name):016x}"
+    held = folder / f"held-{name_hash(source.name):016x}"
     held.unlink(missing_ok=True)
-    items = [
-        replace(item, file=_on_disk(item.file, held), sidecars=tuple(_on_disk(file, held) for file in item.sidecars))
-        if isinstance(item, Input) and item.file.data is not None
-        else item
-        for item in inputs_of(source)
-    ]
-    return items, digest
+    with watch_accesses():
+        listed = Listed([], stamp=stamp_of(source))
+        with suppress(InputError):  # loading reports it, if the recipe needs that file
+            listed.digest = digest_of(source, listed.stamp)
+        for item in inputs_of(source):
+            if isinstance(item, Input) and item.file.data is not None:
+                sidecars = tuple(_on_disk(file, held) for file in item.sidecars)
+                item = replace(item, file=_on_disk(item.file, held), sidecars=sidecars)
+            listed.items.append(item)
+    return listed
 
 
 def _on_disk(file: File, path: Path) -> File:
@@ -130,9 +150,27 @@ def load_input(context: Context, argument: tuple[Path, Input]) -> Spooled | Inpu
     group = item.name if item.part else item.file.name  # a manifest's rows about one file stay together
     recipe, sink = context.blueprint.recipe, _Sink(context, folder, job, group=group)
     try:
-        return sink.take(recipe.load(item, job))
+        with watch_accesses():
+            return sink.take(recipe.load(item, job))
     except Exception as error:
-        return blame_input(item.name, item.file.location, error)
+        return blame_input(item.name, error)
+
+
+def load_control(context: Context, argument: tuple[Source | Input, set[str]]) -> bool | InputError:
+    """True if the start of some input loads. Those with the given names are passed over."""
+    control, passed_over = argument
+    items = [control] if isinstance(control, Input) else inputs_of(control)
+    outcome: bool | InputError = False
+    for item in islice((item for item in items if item.name not in passed_over), _CONTROL_INPUTS):
+        try:
+            if isinstance(item, InputError):
+                raise item
+            with watch_accesses():
+                list(islice(context.blueprint.recipe.load(item, Job(item.name)), _CONTROL_ROWS))
+            return True
+        except Exception as error:
+            outcome = blame_input(item.name, error)
+    return outcome
 
 
 def pack_split(context: Context, argument: tuple[Path, str, str, list[Chunk]]) -> Spooled:

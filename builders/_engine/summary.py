@@ -10,6 +10,8 @@ from xxhash import xxh3_128_hexdigest
 from shardkit._errors import InputError
 from shardkit._format.manifest import Manifest
 from shardkit._terminal import plain
+from shardkit.builders._engine.contents import Proofs
+from shardkit.builders._engine.failures import FailureLimit
 from shardkit.builders._engine.faults import FailedError, blame_recipe
 from shardkit.builders._engine.ledger import Ledger, ledger_file, read_ledger, squeeze
 from shardkit.builders._engine.output import Output
@@ -25,7 +27,7 @@ class Summary:
     """A dataset after a build.
 
     rows, bytes, shards, splits, dropped, counts, notes: of the whole dataset or, after a part, of that part.
-    added: the rows that this run added. failed: the inputs that it could not use.
+    added: the rows that this run added. failed: the inputs that it could not use, among `inputs` in all.
     version: None after a part, which commits nothing.
     """
 
@@ -42,6 +44,7 @@ class Summary:
     notes: list[str]
     failed: list[InputError] = field(default_factory=list)
     report: str | None = None
+    inputs: int = 0
 
 
 class NoRowsError(FailedError):
@@ -88,23 +91,31 @@ def summarise_finished(output: Output, manifest: Manifest) -> Summary:
         failed = failures_in(report.decode()) if report else []
     except (ValueError, KeyError, TypeError):  # the report is the user's to edit or delete
         failed = []
-    return summarise(output.where, manifest, 0, failed, name if report else None)
+    summary = summarise(output.where, manifest, 0, failed, name if report else None)
+    return replace(summary, inputs=report.count(b"\n") if report else 0)
 
 
 def summarise_part(work: Work, indices: Iterable[int], added: int) -> Summary:
-    tally, failed, shards = Tally(), [], []
+    tally, failed, shards, inputs = Tally(), [], [], 0
     for result in work.results(indices):
+        inputs += result.report.count("\n")
         tally.add(result.tally)
         failed += failures_in(result.report)
         shards += result.shards
     part = Manifest(work.manifest.schema, summary=tally.to_json()).extended(shards)
-    return replace(summarise(work.output.where, part, added, failed, None), version=None)
+    return replace(summarise(work.output.where, part, added, failed, None), version=None, inputs=inputs)
 
 
-def conclude(work: Work, advise: Callable[[Mapping[str, int]], str] | None = None, strict: bool = False) -> Summary:
+def conclude(
+    work: Work,
+    advise: Callable[[Mapping[str, int]], str] | None = None,
+    strict: bool = False,
+    limit: FailureLimit | None = None,
+) -> Summary:
     """Commit a version whose units are all finished."""
     output, version = work.output, work.plan.version
     tally, ledger, failed, shards = Tally(), Ledger(), [], []
+    inputs, proofs = 0, list[int]()
     work.scratch.mkdir(parents=True, exist_ok=True)
     with open(work.scratch / "report", "w") as report:
         for result in work.results(range(FIRST, work.plan.units)):
@@ -113,8 +124,12 @@ def conclude(work: Work, advise: Callable[[Mapping[str, int]], str] | None = Non
             failed += failures_in(result.report)
             shards += result.shards
             report.write(result.report)
+            inputs += result.report.count("\n")
+            proofs += result.proofs
     if strict and failed:
         raise failed[0]
+    if limit:
+        limit.check(failed, inputs)
     output.write(report_file(version), work.scratch / "report")
     if not shards:
         work.forget(range(work.plan.units))
@@ -129,7 +144,9 @@ def conclude(work: Work, advise: Callable[[Mapping[str, int]], str] | None = Non
     digests = work.manifest.summary.get("files", {}) | {ledger_file(version): xxh3_128_hexdigest(data)}
     manifest = work.commit(shards, total.to_json() | {"files": digests}, {ledger_file(version): data})
     added = sum(info.rows for info in shards)
-    return summarise(output.where, manifest, added, failed, report_file(version), _split_notes(manifest))
+    Proofs(output.where).add(proofs, replace=version == 1)
+    summary = summarise(output.where, manifest, added, failed, report_file(version), _split_notes(manifest))
+    return replace(summary, inputs=inputs)
 
 
 def _split_notes(manifest: Manifest) -> list[str]:

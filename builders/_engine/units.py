@@ -17,11 +17,14 @@ import numpy as np
 from shardkit._errors import InputError
 from shardkit._format.shard import ShardInfo
 from shardkit.builders._engine import steps
+from shardkit.builders._engine.contents import proof_of
 from shardkit.builders._engine.flows import Advance, Call, Flow
 from shardkit.builders._engine.ledger import Entry, Ledger
 from shardkit.builders._engine.spool import Chunk, Journal
-from shardkit.builders._engine.steps import Context, Spooled, Tally
+from shardkit.builders._engine.steps import Context, Listed, Spooled, Tally
+from shardkit.builders._engine.suspects import SUSPECT_REASONS, run_checked
 from shardkit.builders._sources.finding import Source
+from shardkit.builders._sources.finding.sources import TarSource
 from shardkit.builders._sources.input import Input
 
 MAX_UNIT_SOURCES = 10_000
@@ -42,13 +45,14 @@ class Unit:
 
 @dataclass
 class UnitResult:
-    """`report` is JSON Lines, with an entry for each input."""
+    """`report` is JSON Lines, with an entry for each input. For `proofs`, see contents.py."""
 
     index: int
     shards: list[ShardInfo]
     tally: Tally = field(default_factory=Tally)
     ledger: Ledger = field(default_factory=dict)
     report: str = ""
+    proofs: list[int] = field(default_factory=list)
 
 
 def cut_units(sources: Sequence[Source], unit_size: int) -> list[Unit]:
@@ -100,6 +104,11 @@ def failure_key(reason: str) -> str:
     return f"inputs: {reason}"
 
 
+def _may_pass(reason: str) -> bool:
+    """Whether an input that failed so could load another time, although it has not changed."""
+    return reason in SUSPECT_REASONS or reason.startswith("raised ")
+
+
 @contextmanager
 def unit_folder(scratch: Path | None, index: int) -> Iterator[Path]:
     """A lasting folder stays until the unit's result is saved."""
@@ -124,6 +133,7 @@ class _UnitBuild:
         self._context, self._unit, self._folder, self._advance = context, unit, folder, advance
         self._journal = Journal(folder)
         self._result = UnitResult(unit.index, [])
+        self._loaded_well: Input | None = None
 
     def run(self) -> Flow[UnitResult]:
         listed = yield from self._list()
@@ -132,53 +142,89 @@ class _UnitBuild:
         self._result.shards = yield from self._write(chunks)
         return self._result
 
-    def _list(self) -> Flow[list[tuple[list[Input | InputError], str]]]:
-        patience = self._context.patience
-        listed = yield [
-            Call(steps.list_source, (self._folder, source), "listing", source.name, patience.with_source(source))
-            for source in self._unit.sources
+    def _list(self) -> Flow[list[Listed]]:
+        sources, patience = self._unit.sources, self._context.patience
+        found: dict[str, Listed] = {}
+
+        def done(name: str, result: Listed | InputError) -> None:
+            found[name] = Listed([result]) if isinstance(result, InputError) else result
+
+        calls = [
+            Call(
+                steps.list_source, (self._folder, s), "listing", s.name, patience.with_source(s), partial(done, s.name)
+            )
+            for s in sources
         ]
-        listed = [([found], "") if isinstance(found, InputError) else found for found in listed]
+        yield from run_checked(calls, self._controls)
+        listed = [found[source.name] for source in sources]
         # The journal may hold work on files that were edited since.
-        contents = [content for _, content in listed]
-        if self._journal.results.get("contents") != contents:
+        digests = [each.digest for each in listed]
+        if self._journal.results.get("contents") != digests:
             self._journal.clear()
-            self._journal.add("contents", contents)
+            self._journal.add("contents", digests)
         return listed
 
-    def _load(self, listed: list[tuple[list[Input | InputError], str]]) -> Flow[list[Chunk]]:
+    def _load(self, listed: list[Listed]) -> Flow[list[Chunk]]:
         calls = []
-        for source, (items, _) in zip(self._unit.sources, listed, strict=True):
-            for item in items:
-                share, key = (source.size + 1) / len(items), ("load", item.name)
-                if isinstance(item, InputError) or key in self._journal.results:
-                    self._loaded(None, share, self._outcome(item))
+        for source, each in zip(self._unit.sources, listed, strict=True):
+            for item in each.items:
+                share = (source.size + 1) / len(each.items)
+                if isinstance(item, InputError) or ("load", item.name) in self._journal.results:
+                    self._loaded(item, share, self._outcome(item))
                 else:
                     limit = self._context.patience.with_input(item)
-                    done = partial(self._loaded, key, share)
+                    done = partial(self._loaded, item, share)
                     calls.append(Call(steps.load_input, (self._folder, item), "loading", item.name, limit, done))
         # Long inputs go first, so that no worker starts one just as the others finish.
-        yield sorted(calls, key=lambda call: -(call.argument[1].file.size >> 20).bit_length())
+        calls.sort(key=lambda call: -(call.argument[1].file.size >> 20).bit_length())
+        yield from run_checked(calls, self._controls)
         chunks: list[Chunk] = []
         lines: list[str] = []
-        for source, (items, content) in zip(self._unit.sources, listed, strict=True):
-            outcomes = [self._outcome(item) for item in items]
-            lines += map(self._account, items, outcomes)
+        for source, each in zip(self._unit.sources, listed, strict=True):
+            outcomes = [self._outcome(item) for item in each.items]
+            lines += map(self._account, each.items, outcomes)
             chunks += (chunk for outcome in outcomes if isinstance(outcome, Spooled) for chunk in outcome.chunks)
-            failures = [outcome.reason for outcome in outcomes if isinstance(outcome, InputError)]
-            wholly = failures if len(failures) == len(items) else []
-            self._result.ledger[source.name] = Entry(source.fingerprint, source.size, content, wholly)
+            self._enter(source, each, outcomes)
         self._result.report = "".join(lines)
         return chunks
+
+    def _controls(self, suspects: set[str]) -> list[Call]:
+        patience, good = self._context.patience, self._loaded_well
+        if good:
+            return [Call(steps.load_control, (good, suspects), "loading", good.name, patience.with_input(good))]
+        others = [source for source in self._context.controls if source.name not in suspects]
+        return [Call(steps.load_control, (s, suspects), "loading", s.name, patience.with_size(s.size)) for s in others]
+
+    def _enter(self, source: Source, listed: Listed, outcomes: list[Spooled | InputError]) -> None:
+        """Add a source to the ledger."""
+        ledger = self._result.ledger
+        failures = {outcome.name: outcome.reason for outcome in outcomes if isinstance(outcome, InputError)}
+        retried = source.only if isinstance(source, TarSource) else None
+        if retried is None and not any(isinstance(outcome, Spooled) for outcome in outcomes):
+            reasons = [outcome.reason for outcome in outcomes if isinstance(outcome, InputError)]
+            ledger[source.name] = Entry(source.fingerprint, source.size, listed.digest, reasons)
+        else:
+            ledger[source.name] = Entry(source.fingerprint, source.size, listed.digest, [])
+            for item in listed.items:
+                reason = failures.get(item.name, "")
+                if isinstance(item, Input) and _may_pass(reason):
+                    ledger[item.name] = Entry("", 0, "", [reason])
+                elif isinstance(item, Input) and retried:
+                    ledger[item.name] = Entry("", 0, "", [])
+        if listed.stamp:
+            self._result.proofs.append(proof_of(listed.stamp, listed.digest))
 
     def _outcome(self, item: Input | InputError) -> Spooled | InputError:
         return item if isinstance(item, InputError) else self._journal.results["load", item.name]
 
-    def _loaded(self, key: tuple[str, str] | None, share: float, outcome: Spooled | InputError) -> None:
+    def _loaded(self, item: Input | InputError, share: float, outcome: Spooled | InputError) -> None:
         if self._context.strict and isinstance(outcome, InputError):
             raise outcome
-        if key:
-            self._journal.add(key, outcome)
+        if isinstance(item, Input):
+            if ("load", item.name) not in self._journal.results:
+                self._journal.add(("load", item.name), outcome)
+            if isinstance(outcome, Spooled) and outcome.chunks:
+                self._loaded_well = item  # the latest is about the smallest
         self._advance(share)
 
     def _account(self, item: Input | InputError, outcome: Spooled | InputError) -> str:

@@ -82,9 +82,12 @@ class Work:
     @classmethod
     def begin(
         cls, output: Output, manifest: Manifest, assets: Mapping[str, bytes], inputs: bytes, units: int,
-        libraries: dict[str, str], first: UnitResult,
+        libraries: dict[str, str], first: UnitResult, prepared_from: Mapping[str, str] | None = None,
     ) -> "Work":  # fmt: skip
-        """Store a plan. Of parts that race, all get the winner's."""
+        """Store a plan. Of parts that race, all get the winner's.
+
+        prepared_from: the stamps of the sources that the recipe's `prepare` opened, by name.
+        """
         blobs = [manifest.to_bytes(), inputs, *assets.values()]
         digests = [xxh3_128_hexdigest(blob) for blob in blobs]
         for digest, blob in zip(digests, blobs, strict=True):
@@ -92,6 +95,8 @@ class Work:
         plan = Plan(manifest.version + 1, units, libraries, digests[0], digests[1], uuid.uuid4().hex)
         work = cls(output, plan, is_new=True)
         work.save(first)
+        if prepared_from:
+            output.write(f"{work._folder}/prepared-from", squeeze(prepared_from))
         if output.write(_PLAN, json_bytes(asdict(work.plan)), exclusive=True):
             return work
         return cls.find(output) or work
@@ -112,8 +117,9 @@ class Work:
     def scratch(self) -> Path:
         return self.output.scratch() / self.plan.token
 
-    def began_ns(self) -> int:
-        return modified_ns(self.output, _PLAN)
+    def prepared_from(self) -> dict[str, str]:
+        data = self.output.find(f"{self._folder}/prepared-from")
+        return dict(unsqueeze(data, f"{self.output.where}/{WORK}")) if data else {}
 
     def parts(self, count: int | None = None) -> int | None:
         """How many parts the build has. The first to give a count decides."""
@@ -125,7 +131,7 @@ class Work:
     def save(self, result: UnitResult) -> None:
         shards = [asdict(info) for info in result.shards]
         data = {"shards": shards, "tally": result.tally.to_json(), "ledger": result.ledger, "report": result.report}
-        self.output.write(f"{self._folder}/units/{result.index}", squeeze(data))
+        self.output.write(f"{self._folder}/units/{result.index}", squeeze(data | {"proofs": result.proofs}))
         shutil.rmtree(self.scratch / str(result.index), ignore_errors=True)
 
     def finished(self) -> set[int]:
@@ -142,7 +148,7 @@ class Work:
         data = unsqueeze(self.output.read(name), f"{self.output.where}/{name}")
         shards = [ShardInfo(**info) for info in data["shards"]]
         ledger = {source: Entry(*entry) for source, entry in data["ledger"].items()}
-        return UnitResult(index, shards, Tally.from_json(data["tally"]), ledger, data["report"])
+        return UnitResult(index, shards, Tally.from_json(data["tally"]), ledger, data["report"], data.get("proofs", []))
 
     def forget(self, indices: Iterable[int]) -> None:
         """Have units built again."""
@@ -219,8 +225,3 @@ def _tidy(output: Output) -> None:
         for folder in ("", "assets", "inputs", "manifests", "shards"):
             output.remove(os.path.join(folder, name) for name in output.names(folder) if fnmatch(name, ".*.partial"))
     output.remove(f"{WORK}/{name}" for name in output.names(WORK) - {"locks"})
-
-
-def modified_ns(output: Output, name: str) -> int:
-    """A little before a local file was written, as clocks and file systems are coarse. For object storage, 0."""
-    return (output.root / name).stat().st_mtime_ns - 10**9 if isinstance(output, LocalOutput) else 0

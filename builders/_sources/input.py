@@ -7,8 +7,8 @@ from typing import Any, BinaryIO
 
 from shardkit._errors import InputError
 from shardkit._seekable import SizedStream
-from shardkit._storage import Store, is_url
 from shardkit._units import format_size
+from shardkit.builders._sources.access import open_location
 
 VIDEO = frozenset({".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".flv", ".mpg", ".mpeg",
                    ".ogv", ".wmv", ".3gp"})  # fmt: skip
@@ -57,16 +57,9 @@ class File:
         if self.data is not None:
             return io.BytesIO(self.data)
         if self.offset is None:
-            return self._open_whole(self.size)
-        return io.BufferedReader(_Stretch(self._open_whole(self.offset + self.size), self.offset, self.size))
-
-    def _open_whole(self, size: int) -> BinaryIO:
-        if is_url(self.location):
-            return Store(self.location).open("", size)
-        try:
-            return open(self.location, "rb")
-        except OSError as error:
-            raise InputError(self.name, "cannot be read", error.strerror or str(error)) from None
+            return open_location(self.name, self.location, self.size)
+        whole = open_location(self.name, self.location, self.offset + self.size)
+        return io.BufferedReader(_Stretch(whole, self.offset, self.size))
 
     def read(self, limit: int) -> bytes:
         """All the bytes, unless they are more than `limit`."""

@@ -1,5 +1,7 @@
 """The commands that write datasets: build, finalize and views."""
 
+import shlex
+from collections import Counter
 from collections.abc import Iterator
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
@@ -16,10 +18,12 @@ if TYPE_CHECKING:
     from shardkit.builders._engine.summary import Summary
 
 _SHOWN_FAILURES = 10
+_MANY_FAILURES, _MANY_FAILURES_SHARE = 100, 0.1
 _SETTING_FLAGS = ("tokenizer", "pixels", "language", "encoding", "align", "transcribe", "frame_tolerance")
 
 _config = click.option("--config", type=PLACE, metavar="FILE", help="Settings in TOML, JSON or YAML.")
 _set = click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="One setting; may be repeated.")
+_max_failed = click.option("--max-failed", metavar="COUNT_OR_FRACTION", help="Stop if more inputs than this are bad.")
 
 
 class _TakesTexts(click.Command):
@@ -65,6 +69,7 @@ class _TakesTexts(click.Command):
 @click.option("--part", metavar="I/N", help="Build one of N parts; `shardkit finalize` joins them.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="For one input. [default: 600, and 60 a megabyte]")
 @click.option("--strict", is_flag=True, help="Stop at the first bad input.")
+@_max_failed
 @click.option("--append", is_flag=True, help="Add the new inputs to the dataset, as a new version.")
 @click.option("--restart", is_flag=True, help="Discard an unfinished build instead of finishing it.")
 @click.option("--dry-run", is_flag=True, help="List what would be built and skipped, and write nothing.")
@@ -79,7 +84,7 @@ def build(inputs: tuple[str, ...], out: str | None, text: tuple[str, ...], dry_r
 
     flags = [f"{name}={value}" for name in _SETTING_FLAGS if (value := given.pop(name)) is not None]
     how = {name: given.pop(name) for name in ("workers", "executor", "address", "part", "strict", "append", "restart")}
-    options = Options(**how, timeout_s=given.pop("timeout"), progress=True)
+    options = Options(**how, timeout_s=given.pop("timeout"), progress=True, max_failed=given.pop("max_failed"))
     given["assignments"] = [*given["assignments"], *flags]
     choices = Choices(**given, settings={"text": text[0] if len(text) == 1 else text} if text else None)
     if dry_run:
@@ -92,16 +97,24 @@ def build(inputs: tuple[str, ...], out: str | None, text: tuple[str, ...], dry_r
     elif out is None:
         raise click.UsageError("Missing option '-o' / '--out'.")
     else:
-        show(summary_lines(run_build(inputs, out, choices, options)))
+        show(summary_lines(run_build(inputs, out, choices, options), _retry_command(inputs, out, given["recipe"])))
+
+
+def _retry_command(inputs: tuple[str, ...], out: str, recipe: str | None) -> str | None:
+    if len(inputs) > _SHOWN_FAILURES:  # a shell's pattern, which is shorter than its files
+        return None
+    names = [f"./{name}" if name.startswith("-") else name for name in inputs]
+    return shlex.join(["shardkit", "build", *names, "-o", out, *(["--recipe", recipe] if recipe else []), "--append"])
 
 
 @click.command(epilog=examples("shardkit finalize dataset"))
 @click.argument("out", type=PLACE)
-def finalize(out: str) -> None:
+@_max_failed
+def finalize(out: str, max_failed: str | None) -> None:
     """Commit a build made with --part, or name the missing parts."""
     from shardkit.builders._engine import build
 
-    show(summary_lines(build.finalize(out)))
+    show(summary_lines(build.finalize(out, max_failed)))
 
 
 @click.command(epilog=examples("shardkit views dataset -o remasked --views 40 --set mask_rate=0.15"))
@@ -109,6 +122,7 @@ def finalize(out: str) -> None:
 @click.option("-o", "--out", type=PLACE, required=True, metavar="NEW", help="The new dataset.")
 @click.option("--views", type=int, metavar="K", help="Views for each row. [default: as before]")
 @click.option("--seed", type=int, metavar="S", help="Another seed gives other views. [default: as before]")
+@click.option("--shard-size", metavar="SIZE", help="Shards that outgrow this are split. [default: as before]")
 @_config
 @_set
 @recipe_option("my_module:MyRecipe, if a custom recipe built the dataset.")
@@ -126,7 +140,14 @@ def views(dataset: str, out: str, workers: int | None, executor: str, address: s
     show(summary_lines(redraw(dataset, out, Choices(**given), Options(workers, executor, address, progress=True))))
 
 
-def summary_lines(summary: "Summary") -> Iterator[str]:
+def summary_lines(summary: "Summary", retry: str | None = None) -> Iterator[str]:
+    """`retry` is the command that tries the failed inputs again."""
+    failed = len(summary.failed)
+    if failed >= _MANY_FAILURES or failed >= max(3, _MANY_FAILURES_SHARE * summary.inputs):
+        reason, count = Counter(error.reason for error in summary.failed).most_common(1)[0]
+        yield f"Warning: {failed:,} of {summary.inputs:,} inputs were not used ({count:,} of them: {reason})."
+        when = "Once the cause is fixed" + " and the build is finalized" * (summary.version is None)
+        yield f"{when}, try them again with: {retry}" if retry else f"{when}, build again with --append to try them."
     size = f"{counted(summary.rows, 'row')} x {counted(summary.views, 'view')}, {format_size(summary.bytes)}"
     size += f" in {counted(summary.shards, 'shard')}"
     if summary.version is None:

@@ -89,7 +89,11 @@ class CorpusSource(Source):
 
 @dataclass(slots=True)
 class TarSource(Source):
+    """only: if given, the names of the members to build. The others are in the dataset already."""
+
     accepts: Accepts
+    only: frozenset[str] | None = None
 
     def inputs(self) -> Iterator[Input | InputError]:
-        return tar_inputs(File(self.name, self.folder + self.filename, self.size), self.accepts)
+        items = tar_inputs(File(self.name, self.folder + self.filename, self.size), self.accepts)
+        return (item for item in items if self.only is None or item.name in self.only or item.name == self.name)
