@@ -2,11 +2,13 @@
 
 import importlib
 import logging
+import math
 import os
 import pickle
 import socket
 import sys
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -18,13 +20,18 @@ from urllib.parse import urlsplit
 
 from shardkit._errors import ShardkitError, UsageError, require
 from shardkit._storage import UnreachableError
+from shardkit._terminal import counted
 from shardkit.builders._engine.flows import Advance, Start
 from shardkit.builders._engine.pool import Pool, import_path, pack_context
+from shardkit.builders._engine.ray_output import stdout_to_stderr
 from shardkit.builders._engine.request import changed_values, libraries
 
 T = TypeVar("T")
 
 _RETRIES = 10  # of a task whose node is lost, or whose storage is out of reach
+_JOINING_S = 60  # for a larger node to join a cluster that has no autoscaler
+_REMINDER_S = 60
+_POLL_S = 5
 
 
 @dataclass(frozen=True)
@@ -44,11 +51,17 @@ class Cluster:
         self._cleanup = ExitStack()
         self._pending: list[Any] = []
         self._home: str | None = None
+        self._is_redirected = self._has_fitted = False
+        self._too_small_since_s, self._told_s = math.inf, -math.inf
 
     def run(self, start: Start[T], context: Any, items: Iterable[Any], advance: Advance) -> Iterator[T]:
         ray, waiting = self._ray, iter(items)
+        if not self._is_redirected:
+            self._cleanup.enter_context(stdout_to_stderr())
+            self._is_redirected = True
         if not ray.is_initialized():
             self._connect()
+            self._check_cores()
         driver = _Driver(self._workers, os.getcwd(), import_path(), tuple(libraries().items()), self._home)
         task = ray.remote(num_cpus=self._workers, max_retries=_RETRIES, retry_exceptions=[UnreachableError])(_run_flow)
         try:
@@ -59,7 +72,11 @@ class Cluster:
                 self._pending += (task.remote(driver, start, packed, item) for item in islice(waiting, max(room, 0)))
                 if not self._pending:
                     return
-                ready, self._pending = ray.wait(self._pending, timeout=5)
+                ready, self._pending = ray.wait(self._pending, timeout=_POLL_S)
+                if ready:
+                    self._has_fitted = True
+                else:
+                    self._check_cores()
                 for value, progress in ray.get(ready):
                     advance(progress)
                     yield value
@@ -74,6 +91,24 @@ class Cluster:
             with suppress(self._ray.exceptions.RayError):
                 self._ray.cancel(self._pending.pop(), force=True)
         self._cleanup.close()
+        self._is_redirected = False
+
+    def _check_cores(self) -> None:
+        """Ray keeps a task waiting for ever if no node is large enough for it."""
+        now_s = time.monotonic()
+        nodes = [node for node in self._ray.nodes() if node["Alive"]]
+        largest = int(max((node["Resources"].get("CPU", 0) for node in nodes), default=0))
+        if largest >= self._workers:
+            self._has_fitted = True
+            return
+        lack = f"each task needs {counted(self._workers, 'core')} (--workers), and the largest Ray node has {largest}"
+        if largest and not self._has_fitted:  # else nodes are yet to join, or were lost
+            self._too_small_since_s = min(self._too_small_since_s, now_s)
+            if self._home or (now_s >= self._too_small_since_s + _JOINING_S and not _may_autoscale(nodes)):
+                raise UsageError(f"{lack}; use --workers {largest} or fewer")
+        if now_s >= self._told_s + _REMINDER_S:
+            print(f"Waiting for a node to join: {lack}.", file=sys.stderr, flush=True)
+            self._told_s = now_s
 
     def _connect(self) -> None:
         address = self._address or os.environ.get("RAY_ADDRESS")
@@ -97,6 +132,14 @@ class Cluster:
         home = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="shardkit-"))
         with _offline(home):
             self._ray.init("local", include_dashboard=False, object_store_memory=1 << 29, **options)
+
+
+def _may_autoscale(nodes: list[dict[str, Any]]) -> bool:
+    """KubeRay and Ray's second autoscaler name each node's group. The first autoscaler publishes a report."""
+    if any(node.get("Labels", {}).get("ray.io/node-group") for node in nodes):
+        return True
+    store: Any = importlib.import_module("ray.experimental.internal_kv")
+    return b"autoscaler_report" in (store._internal_kv_get("__autoscaling_status") or b"")
 
 
 def _check_reachable(address: str) -> None:
