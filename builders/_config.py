@@ -28,10 +28,12 @@ _DEEP_KEY = re.compile(
 )
 
 
-def load_settings(settings_type: type[S], config: str | Path | None, overrides: Mapping[str, Any]) -> S:
-    """The defaults, changed by the file and then by the overrides. Every fault is a UsageError."""
+def load_settings(
+    settings_type: type[S], config: str | Path | None, overrides: Mapping[str, Any], base: Mapping[str, Any] = {}
+) -> S:
+    """The defaults, changed by `base`, by the file and then by the overrides. Every fault is a UsageError."""
     if config is None:
-        return settings_type.from_values(overrides)
+        return settings_type.from_values({**base, **overrides})
     values: dict[str, Any] = {}
     try:
         for written, value in _flatten(_read(os.fspath(config)), settings_type):
@@ -45,7 +47,7 @@ def load_settings(settings_type: type[S], config: str | Path | None, overrides: 
     except UsageError as error:
         raise UsageError(f"{config}: {error}") from None
     try:
-        return settings_type.from_values({**values, **overrides})
+        return settings_type.from_values({**base, **values, **overrides})
     except UsageError as error:
         if any(str(error).startswith(f"setting {key} ") for key in values.keys() - overrides.keys()):
             raise UsageError(f"{config}: {error}") from None

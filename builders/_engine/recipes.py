@@ -62,9 +62,14 @@ def view_settings(recipe: RecipeType) -> list[str]:
     return [field.name for field in fields(recipe.settings_type) if field.metadata.get("view")]
 
 
+def is_built_in(recipe: RecipeType) -> bool:
+    name = recipe_name(recipe)
+    return recipe.__module__.startswith("shardkit.") and name in NAMES and built_in(name) is recipe
+
+
 def code_digest(recipe: RecipeType) -> str | None:
     """Text that changes with the source of a user's recipe class, or None for a built-in one."""
-    if recipe.__module__.startswith("shardkit."):
+    if is_built_in(recipe):
         return None
     try:
         source = inspect.getsource(recipe)
@@ -79,6 +84,13 @@ def recipe_of(where: str, name: str | None, is_custom: bool, given: str | Recipe
         recipe = find_recipe(given)
         if recipe_name(recipe) != name:
             raise UsageError(f"{where} was built with the recipe {name}, not {recipe_name(recipe)}")
+        if is_custom and is_built_in(recipe):
+            raise UsageError(
+                f"{where} was built with a custom recipe named {name}, not the built-in one; "
+                "give --recipe my_module:MyRecipe"
+            )
+        if not is_custom and not is_built_in(recipe):
+            raise UsageError(f"{where} was built with the built-in recipe {name}, not a custom one; leave out --recipe")
         return recipe
     if is_custom or name is None or name not in NAMES:
         raise UsageError(f"{where} was built with the custom recipe {name}; add --recipe my_module:MyRecipe")

@@ -2,12 +2,16 @@
 
 import os
 from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
 
 from shardkit._errors import UsageError
 from shardkit._format.fields import Array
+from shardkit._format.hashing import name_hash
 from shardkit._format.manifest import Manifest
-from shardkit._format.schema import ORIGIN
-from shardkit._format.shard import ShardInfo, write_views
+from shardkit._format.schema import ORIGIN, Schema
+from shardkit._format.shard import ShardInfo, write_columns, write_views
 from shardkit._terminal import Progress
 from shardkit.builders._engine.build import Options, stored_assets
 from shardkit.builders._engine.faults import blame_recipe, explain_disk_errors, own_files
@@ -15,14 +19,27 @@ from shardkit.builders._engine.flows import Advance, Call, Flow
 from shardkit.builders._engine.ledger import read_ledger, squeeze
 from shardkit.builders._engine.output import Output, output_at
 from shardkit.builders._engine.planning import empty_manifest
-from shardkit.builders._engine.recipes import KEY, Blueprint, code_digest, recipe_of, view_settings
-from shardkit.builders._engine.request import Choices, given_settings, libraries, request_of
-from shardkit.builders._engine.rows import draw_views
+from shardkit.builders._engine.recipes import KEY, Blueprint, recipe_of, view_settings
+from shardkit.builders._engine.request import (
+    Choices,
+    changed_settings,
+    changed_values,
+    chosen_shard_size,
+    libraries,
+    request_of,
+    with_code,
+    with_files,
+)
+from shardkit.builders._engine.rows import Block, draw_views
 from shardkit.builders._engine.steps import Tally
 from shardkit.builders._engine.stored import Listing, StoredShard, listings, read_info, without_shards
 from shardkit.builders._engine.summary import Summary, conclude, summarise_finished
 from shardkit.builders._engine.units import UnitResult, unit_folder
 from shardkit.builders._engine.work import FIRST, Work, check_ours, report_file, unfinished
+
+_GROWTH = 2  # a shard may grow to this many times the shard size and still share its rows' files
+_VIEW_MEMORY_BYTES = 128  # a tiny view counts as this large, since it takes far more memory than disk while drawn
+_MIN_VIEW_LIMIT = 1 << 21
 
 
 @dataclass
@@ -31,10 +48,12 @@ class _Context:
     source: Output
     manifest: Manifest
     output: Output
+    shard_size: int
+    is_smaller: bool  # than the shard size of the source
 
 
 def redraw(dataset: str | os.PathLike[str], out: str | os.PathLike[str], choices: Choices, options: Options) -> Summary:
-    """Of the choices, the recipe, settings, views and seed count."""
+    """Of the choices, the recipe, settings, views, seed and shard size count."""
     source, output = output_at(dataset), output_at(out)
     old = source.manifest()
     blueprint, empty = _plan(source, old, choices)
@@ -47,12 +66,16 @@ def redraw(dataset: str | os.PathLike[str], out: str | os.PathLike[str], choices
             if output.versions():
                 return summarise_finished(output, output.manifest())
             work = _begin(work, output, source, old, blueprint, empty)
-            context, finished = _Context(blueprint, source, without_shards(old), output), work.finished()
+            size, old_size = (request_of(manifest, source.where).shard_size for manifest in (empty, old))
+            context = _Context(blueprint, source, without_shards(old), output, size, size < old_size)
+            finished = work.finished()
             missing = [(index, listing) for index, listing in enumerate(listings(old)) if index not in finished]
             with work.running():
                 with Progress("Drawing", work.plan.units, options.progress, len(finished)) as progress:
                     for result in executor.run(_redraw_flow, context, missing, progress.advance):
                         work.save(result)
+                if any(len(result.shards) > 1 for result in work.results(range(work.plan.units))):
+                    work.manifest = replace(empty, summary=empty.summary | {"split_from": _rows_digest(old)})
                 return replace(conclude(work), failed=[])
 
 
@@ -61,8 +84,7 @@ def _plan(source: Output, old: Manifest, choices: Choices) -> tuple[Blueprint, M
         raise UsageError(f"{source.where} has no views that a recipe drew, so none can be drawn again")
     request = request_of(old, source.where)
     recipe = recipe_of(source.where, old.recipe, request.code is not None, choices.recipe)
-    given = given_settings(recipe, choices, old.settings)
-    given = {key: value for key, value in given.items() if value != old.settings.get(key)}
+    given = changed_settings(recipe, choices, request, old)
     allowed = view_settings(recipe)
     if refused := [key for key in given if key not in allowed]:
         raise UsageError(
@@ -75,29 +97,36 @@ def _plan(source: Output, old: Manifest, choices: Choices) -> tuple[Blueprint, M
     windowed = [{window.source for window in schema.windows} for schema in (old.schema, blueprint.schema)]
     if kept[0] != kept[1] or windowed[0] != windowed[1]:
         raise UsageError(f"the recipe now declares other rows than {source.where} stores; that needs a new build")
-    request = replace(request, code=code_digest(recipe), settings=request.settings | given, views=views, seed=seed)
+    shard_size = chosen_shard_size(choices, request)
+    request = replace(request, settings=request.settings | given, views=views, seed=seed, shard_size=shard_size)
+    request = with_files(with_code(request, recipe), given)
     return blueprint, replace(empty_manifest(blueprint, request), libraries=old.libraries)
 
 
-def _is_redrawn(found: Manifest, old: Manifest, empty: Manifest) -> bool:
+def _rows_digest(manifest: Manifest) -> str:
     """A table's salt stands for its content, and the first is the row table's."""
-    rows = [[salts[:16] for salts in manifest.shards["salts"]] for manifest in (found, old)]
-    return rows[0] == rows[1] and found.summary.get("request") == empty.summary["request"]
+    return f"{name_hash(*(salts[:16] for salts in manifest.shards['salts'])):016x}"
+
+
+def _is_redrawn(found: Manifest, old: Manifest, empty: Manifest) -> bool:
+    if "request" not in found.summary or request_of(empty, "").changes_from(request_of(found, "")):
+        return False
+    return _rows_digest(old) in (_rows_digest(found), found.summary.get("split_from"))
 
 
 def _begin(
     work: Work | None, output: Output, source: Output, old: Manifest, blueprint: Blueprint, empty: Manifest
 ) -> Work:
     inputs = {"the rows of another dataset": f"{old.id} {old.version}"}
-    if work and (work.inputs(), work.manifest.to_bytes(), work.plan.libraries) == (
-        inputs,
-        empty.to_bytes(),
-        libraries(),
-    ):
-        return work
-    if work and not work.failed:
-        raise UsageError(f"{output.where} holds other unfinished work; remove it, or choose another folder")
     if work:
+        changes = request_of(empty, source.where).changes_from(request_of(work.manifest, output.where))
+        changes += changed_values(work.plan.libraries, libraries())
+        plans = {replace(manifest, summary={}).to_bytes() for manifest in (work.manifest, empty)}
+        if work.inputs() == inputs and len(plans) == 1 and not changes:
+            return work
+        if not work.failed:
+            why = f" ({'; '.join(changes)})" if changes else ""
+            raise UsageError(f"{output.where} holds other unfinished work{why}; remove it, or choose another folder")
         work.discard()
     reports = (source.find(report_file(version)) or b"" for version in range(1, old.version + 1))
     ledger = read_ledger(source, old.version)
@@ -107,21 +136,56 @@ def _begin(
 
 def _redraw_flow(_: _Context, item: tuple[int, Listing], advance: Advance) -> Flow[UnitResult]:
     index, listing = item
-    shards = yield [Call(_redraw_shard, listing, f"drawing the views of {listing['name']}")]
+    (shards,) = yield [Call(_redraw_shard, listing, f"drawing the views of {listing['name']}")]
     advance(1)
     return UnitResult(index, shards)
 
 
-def _redraw_shard(context: _Context, listing: Listing) -> ShardInfo:
-    info = read_info(context.source, listing)
+def _redraw_shard(context: _Context, listing: Listing) -> list[ShardInfo]:
+    info, schema = read_info(context.source, listing), context.blueprint.schema
     with context.source.local_shard(info.name, info.files) as folder, unit_folder(None, 0) as scratch:
         shard = StoredShard(context.manifest, listing, folder)
-        columns: dict[str, list[Array]] = {}
-        for table in shard.schema.tables.values():
-            if table.per != "view":
-                records = shard.records(table, shard.units(table))
-                columns |= {name: shard.values(records, c) for name, c in table.columns.items() if name != ORIGIN.name}
-        with context.output.new_shard(info.name, scratch) as target, blame_recipe("drawing views"):
-            views = draw_views(context.blueprint, columns)
-            with own_files():
-                return write_views(target, folder, info, context.blueprint.schema, views)
+        runs = _cut(context, shard)
+
+        def write(name: str, rows: range) -> ShardInfo:
+            columns = _read_rows(shard, rows, with_origins=len(runs) > 1)
+            with context.output.new_shard(name, scratch) as target, blame_recipe("drawing views"):
+                views = draw_views(context.blueprint, columns)
+                with own_files():
+                    if len(runs) == 1:
+                        return write_views(target, folder, info, schema, views)
+                    return write_columns(target, info.split, schema, len(rows), columns, views)
+
+        # Further digits keep the form of name by which an append knows a build's shards.
+        return [write(info.name + f"{place:06d}" * (len(runs) > 1), rows) for place, rows in enumerate(runs)]
+
+
+def _cut(context: _Context, shard: StoredShard) -> list[range]:
+    """The rows of each new shard. They keep their order, and so their numbers."""
+    block, size = Block(shard.rows, {}, {}), context.shard_size
+    for table in shard.schema.tables.values():
+        if table.per != "view" and (ragged := [column for column in table.columns.values() if column.field.ragged]):
+            records = shard.records(table, range(shard.rows))
+            block.lengths |= {column.field.name: records.numbers(column)[:, 2].astype(np.int64) for column in ragged}
+
+    def weigh(schema: Schema) -> Array:
+        least = schema.views * size / max(_MIN_VIEW_LIMIT, size // _VIEW_MEMORY_BYTES)
+        return np.minimum(np.maximum(block.row_bytes(schema), least), size)
+
+    weights = weigh(context.blueprint.schema)
+    ends = np.cumsum(weights)
+    if not context.is_smaller and ends[-1] <= max(_GROWTH * size, np.cumsum(weigh(shard.schema))[-1]):
+        return [range(shard.rows)]
+    count = int(np.ceil(ends[-1] / size))
+    cuts = np.searchsorted(ends - weights / 2, np.arange(count + 1) * ends[-1] / count)
+    return [range(low, high) for low, high in pairwise(np.unique(cuts).tolist())]
+
+
+def _read_rows(shard: StoredShard, rows: range, with_origins: bool) -> dict[str, list[Array]]:
+    columns: dict[str, list[Array]] = {}
+    for table in shard.schema.tables.values():
+        if table.per != "view":
+            records = shard.records(table, rows)
+            wanted = (column for name, column in table.columns.items() if with_origins or name != ORIGIN.name)
+            columns |= {column.field.name: shard.values(records, column) for column in wanted}
+    return columns

@@ -1,0 +1,329 @@
+"""What a rerun, a resume and an append notice: a recipe's code, the files that settings name, and libraries."""
+
+import dataclasses
+import importlib
+import json
+import runpy
+import shutil
+import sys
+import types
+from importlib import metadata
+
+import pytest
+from xxhash import xxh3_64_hexdigest
+
+import shardkit
+from shardkit._errors import UsageError
+from shardkit.builders import build, setting
+from shardkit.builders._engine import named_files
+from shardkit.builders._engine.output import output_at
+from shardkit.builders._engine.recipes import code_digest, recipe_of
+from shardkit.builders._engine.request import Choices, append_notes, appending_request, libraries, new_request
+from shardkit.builders._recipes import built_in
+from tests.support.toy_recipes import Numbers, NumbersSettings, build_numbers, tree, write_numbers
+
+OWN = """
+import os
+from dataclasses import dataclass
+import my_tools.direct
+from shardkit.builders import Accepts, Field, Recipe, Row, Settings, setting
+
+SCALE = 2
+TABLE = {"a": 1}
+TABLE["b"] = 5
+TABLE.update(c=6)
+item = "unrelated"
+_loaded = None
+
+def helper(number):
+    global _loaded
+    _loaded = number
+    from my_lazy import inner
+    return number * SCALE + TABLE["b"] + inner.offset() + my_tools.direct.SHIFT
+
+@dataclass(frozen=True)
+class Chosen(Settings):
+    least: int = setting(0, "")
+    def floor(self):
+        return self.least + 10
+
+class Base(Recipe):
+    settings_type = Chosen
+    accepts = Accepts(media=frozenset({".num"}))
+    def fields(self):
+        return [Field("n", "int32")]
+
+class Mine(Base):
+    def load(self, item, job):
+        import my_library
+        if item.name == os.environ.get("STOP_AT"):
+            raise KeyboardInterrupt
+        yield Row({"n": helper(item.file.size)})
+
+def report():
+    import my_plots
+    return "done"
+
+if __name__ == "__main__":
+    workers = 4
+"""
+FILES = {
+    "my_recipe.py": OWN,
+    "my_plots.py": "DPI = 100",
+    "my_tools/__init__.py": "",
+    "my_tools/direct.py": "SHIFT = 1",
+    "my_lazy/inner.py": "from .deep import far\ndef offset(): return far.OFFSET",
+    "my_lazy/deep/far.py": "import my_lazy.inner\nOFFSET = 3",
+    "my_library.py": "SPEED = 1",
+    "my_library-1.0.dist-info/METADATA": "Name: My_Library\nVersion: 1.0\n",
+    "my_library-1.0.dist-info/RECORD": "my_library.py,,\n",
+}
+KINDS = ["module", "script", "notebook"]
+
+
+class Project:
+    """A user's code. Each `recipe()` is that of a new process."""
+
+    def __init__(self, folder, kind, monkeypatch):
+        self.folder, self._kind, self._patch = folder, kind, monkeypatch
+        for name, text in FILES.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(text)
+        monkeypatch.setattr(sys, "dont_write_bytecode", True)
+        monkeypatch.syspath_prepend(folder)
+
+    def edit(self, name, old, new):
+        text = (self.folder / name).read_text()
+        assert old in text
+        (self.folder / name).write_text(text.replace(old, new))
+
+    def recipe(self):
+        forget_modules()
+        if self._kind == "module":
+            return importlib.import_module("my_recipe").Mine
+        path, main = self.folder / "my_recipe.py", types.ModuleType("__main__")
+        if self._kind == "script":
+            main.__file__ = str(path)
+        self._patch.setitem(sys.modules, "__main__", main)
+        exec(compile(path.read_text(), getattr(main, "__file__", "<cell>"), "exec"), vars(main))
+        return main.Mine
+
+
+def forget_modules():
+    importlib.invalidate_caches()
+    for name in [name for name in sys.modules if name.startswith("my_")]:
+        del sys.modules[name]
+
+
+@pytest.fixture(params=KINDS)
+def project(request, tmp_path, monkeypatch):
+    yield Project(tmp_path / "code", request.param, monkeypatch)
+    forget_modules()
+
+
+def request_for(recipe, **settings):
+    return new_request(Choices(recipe, settings))[1]
+
+
+def notes_of(out, recipe=None):
+    manifest = output_at(out).manifest()
+    return append_notes(manifest, appending_request(Choices(recipe), manifest, str(out))[1])
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "named"),
+    [
+        ("my_recipe.py", "SCALE = 2", "SCALE = 3", "SCALE"),
+        ("my_recipe.py", '"b"] = 5', '"b"] = 7', "TABLE"),
+        ("my_recipe.py", "c=6", "c=7", "TABLE"),
+        ("my_recipe.py", "number * SCALE", "number + SCALE", "helper"),
+        ("my_recipe.py", "least + 10", "least + 11", "Chosen|Mine"),
+        ("my_recipe.py", "int32", "int64", "Base|Mine"),
+        ("my_tools/direct.py", "1", "2", "my_tools/direct.py"),
+        ("my_lazy/deep/far.py", "3", "4", "my_lazy/deep/far.py"),
+        ("my_library-1.0.dist-info/METADATA", "1.0", "1.1", "my-library was '1.0' and is now '1.1'"),
+    ],
+)
+def test_an_edit_of_what_a_recipe_uses_is_named(project, file, old, new, named):
+    before = request_for(project.recipe())
+    project.edit(file, old, new)
+    (change,) = request_for(project.recipe()).changes_from(before)
+    assert any(name in change for name in named.split("|"))
+
+
+def test_other_edits_are_passed_over(project):
+    before = request_for(project.recipe())
+    project.edit("my_recipe.py", "workers = 4", "workers = 8")
+    project.edit("my_recipe.py", "SCALE = 2", "# a comment\n\nSCALE = (2)")
+    project.edit("my_library.py", "1", "2")
+    if project.recipe().__module__ == "__main__":
+        project.edit("my_recipe.py", "unrelated", "other")
+        project.edit("my_recipe.py", "done", "finished")
+        project.edit("my_recipe.py", "Settings, setting", "Settings, setting, build")
+        project.edit("my_plots.py", "100", "200")
+    assert request_for(project.recipe()) == before
+
+
+def test_edited_code_stops_a_resume_and_a_rerun_and_is_noted_by_an_append(project, inputs, out, tmp_path, monkeypatch):
+    def refused():
+        project.edit("my_lazy/deep/far.py", "3", "4")
+        with pytest.raises(UsageError, match=r"the recipe's code has changed \(my_lazy/deep/far.py\)"):
+            build(inputs, out, recipe=project.recipe(), workers=0)
+        project.edit("my_lazy/deep/far.py", "4", "3")
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setenv("STOP_AT", "003.num")
+        build(inputs, out, recipe=project.recipe(), workers=0)
+    refused()
+    recipe = project.recipe()
+    assert build(inputs, out, recipe=recipe, workers=0).rows == 6
+    build(inputs, tmp_path / "after_imports", recipe=recipe, workers=0)
+    project.folder = project.folder.rename(tmp_path / "moved")
+    monkeypatch.syspath_prepend(project.folder)
+    build(inputs, tmp_path / "elsewhere", recipe=project.recipe(), workers=0)
+    assert tree(out) == tree(tmp_path / "after_imports") == tree(tmp_path / "elsewhere")
+    refused()
+    assert notes_of(out, project.recipe()) == []
+    project.edit("my_tools/direct.py", "1", "2")
+    assert "code has changed (my_tools/direct.py)" in notes_of(out, project.recipe())[0]
+    assert build(write_numbers(inputs, 1, start=6), out, recipe=project.recipe(), workers=0, append=True).added == 1
+
+
+def test_a_class_in_a_scripts_function_does_not_depend_on_the_rest_of_it(tmp_path):
+    script = """
+def main():
+    from shardkit.builders._engine.request import Choices, new_request
+    from tests.support.toy_recipes import Numbers
+    views, workers = 5, 1
+    scale = {}
+    class Mine(Numbers):
+        def view(self, row, rng):
+            return scale
+    workers = {}
+    return new_request(Choices(Mine))[1]
+request = main()
+"""
+    requests = []
+    for values in [(1, 1), (1, 2), (2, 2)]:
+        (tmp_path / "run.py").write_text(script.format(*values))
+        requests.append(runpy.run_path(str(tmp_path / "run.py"), run_name="__main__")["request"])
+    assert [r.changes_from(requests[0]) for r in requests[1:]] == [[], ["the recipe's code has changed (scale)"]]
+
+
+@dataclasses.dataclass(frozen=True)
+class PathSettings(NumbersSettings):
+    table: str = setting("", "")
+    cache_dir: str = setting("", "")
+
+
+class WithPaths(Numbers):
+    settings_type = PathSettings
+
+
+@pytest.mark.parametrize(
+    ("recipe", "key", "value", "file"),
+    [
+        ("mlm", "tokenizer", "kept", "tokenizer.json"),
+        ("mlm", "tokenizer", "~/kept", "merges.txt"),
+        ("mlm", "tokenizer", "kept/vocab.txt", "tokenizer_config.json"),
+        ("mt", "tgt_tokenizer", "kept", "vocab.txt"),
+        ("reserve", "text", "kept", "sub/a.txt"),
+        ("reserve", "text", "kept/*/*.txt", "sub/a.txt"),
+        ("reserve", "align", "kept", "weights.bin"),
+        ("tts", "codec", "kept", "weights.bin"),
+        ("dalle", "vq_model", "kept", "sub/weights.bin"),
+        ("clap", "class_label_path", "kept/labels.txt", "labels.txt"),
+        (WithPaths, "table", "kept", "sub/a.bin"),
+        (WithPaths, "table", "kept/*.bin", "a.bin"),
+        (WithPaths, "table", "kept/a.bin", "a.bin"),
+    ],
+)
+def test_one_byte_in_what_a_setting_names_is_noticed(tmp_path, monkeypatch, recipe, key, value, file):
+    requests, data = [], bytearray(3 << 20)
+    for place, byte in (("here", 0), ("moved", 0), ("edited", 1)):
+        (tmp_path / place / "kept/sub").mkdir(parents=True)
+        (tmp_path / place / "kept/vocab.txt").touch()
+        (tmp_path / place / "kept/.lock").write_text(place)
+        data[1_234_567] = byte
+        (tmp_path / place / "kept" / file).write_bytes(data)
+        monkeypatch.chdir(tmp_path / place)
+        monkeypatch.setenv("HOME", str(tmp_path / place))
+        requests.append(request_for(recipe, **{key: value}))
+    assert requests[1] == requests[0]
+    assert requests[2].changes_from(requests[0]) == [f"{value} has changed"]
+
+
+def test_text_caches_and_datasets_are_not_taken_for_a_settings_files(inputs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(inputs, "en")
+    assert not request_for("reserve", language="en").contents
+    assert not request_for(WithPaths, table="/", cache_dir="en").contents
+    before = request_for(WithPaths, table="en")
+    build_numbers(inputs, tmp_path / "en/dataset")
+    assert before.contents and request_for(WithPaths, table="en") == before
+
+
+def test_past_the_limit_blocks_are_compared(tmp_path, monkeypatch):
+    monkeypatch.setattr(named_files, "_LOCAL_LIMITS", (10, 1000, 3))
+    digests = []
+    for changed in (0, 1 << 18, 1 << 19, (1 << 20) - 1):
+        (tmp_path / "weights").write_bytes(bytes(changed) + bytes([changed > 0]) + bytes((1 << 20) - changed - 1))
+        digests += request_for("tts", codec=str(tmp_path)).contents.values()
+    assert [digest == digests[0] for digest in digests] == [True, True, False, False]
+
+
+def test_an_append_refuses_a_changed_model_and_notes_a_changed_tokenizer(inputs, out, tmp_path):
+    for name in ("codec", "tokenizer"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "vocab.txt").write_text("a")
+    build_numbers(inputs, out)
+    request = request_for("tts", codec=str(tmp_path / "codec"), tokenizer=str(tmp_path / "tokenizer"))
+    stored = {"settings": request.settings, "summary": {"request": dataclasses.asdict(request)}}
+    manifest = dataclasses.replace(output_at(out).manifest(), **stored)
+    (tmp_path / "tokenizer/vocab.txt").write_text("b")
+    assert appending_request(Choices(), manifest, "d")[1] == request
+    assert append_notes(manifest, request) == [
+        f"{tmp_path}/tokenizer has changed; the dataset keeps what it first read from it"
+    ]
+    (tmp_path / "codec/vocab.txt").write_text("b")
+    with pytest.raises(UsageError, match=r"needs the models that d was built with, but .*codec has changed"):
+        appending_request(Choices(), manifest, "d")
+
+
+@pytest.mark.parametrize("name", ["soxr", "ftfy", "rjieba", "pyarrow", "zstandard", "diffusers", "snac"])
+def test_an_append_notes_another_library(inputs, out, monkeypatch, name):
+    build_numbers(inputs, out)
+    version, was = metadata.version, libraries()[name]
+    monkeypatch.setattr(metadata, "version", lambda asked: "99" if asked == name else version(asked))
+    (note,) = notes_of(out, Numbers)
+    assert note.endswith(f": {name} was {was!r} and is now '99'")
+
+
+@pytest.mark.parametrize("size", [0, 1 << 20, (1 << 20) + 1])
+def test_a_request_without_the_newer_digests_still_compares(tmp_path, size):
+    data, path = (bytes(range(251)) * 5000)[:size], tmp_path / "table"
+    path.write_bytes(data)
+    digest = xxh3_64_hexdigest(data if size <= 1 << 20 else data[:32768] + data[-32768:])
+    now = request_for(WithPaths, table=str(path))
+    old = dataclasses.replace(now, files={str(path): digest}, contents={}, code_parts={}, code_libraries={})
+    assert now.changes_from(old) == []
+    path.write_bytes(data[:-1] + b"\xff")
+    assert request_for(WithPaths, table=str(path)).changes_from(old) == [f"{path} has changed"]
+
+
+@pytest.mark.parametrize("module", [__name__, "shardkit_extras.recipes", "shardkit.plugin"])
+def test_a_custom_recipe_and_a_built_in_one_of_one_name_are_told_apart(inputs, out, module):
+    namesake = type("Namesake", (Numbers,), {"name": "tts", "__module__": module})
+    assert code_digest(namesake) and code_digest(built_in("tts")) is None
+    build_numbers(inputs, out, recipe=namesake)
+    assert json.loads((out / "manifests/000001.json").read_text())["summary"]["request"]["code"]
+    assert shardkit.verify(out, recipe=namesake).ok
+    with pytest.raises(UsageError, match="custom recipe named tts, not the built-in one"):
+        shardkit.verify(out, recipe="tts")
+    with pytest.raises(UsageError, match="custom recipe named tts, not the built-in one"):
+        build_numbers(inputs, out, recipe="tts", append=True)
+    with pytest.raises(UsageError, match="built-in recipe tts, not a custom one"):
+        recipe_of("d", "tts", False, namesake)
+    assert request_for("tts").changes_from(request_for(namesake)) == [
+        "the recipe was a custom tts and is now the built-in one"
+    ]
