@@ -19,6 +19,7 @@ from shardkit.readers._dataset import Dataset
 from shardkit.readers._gather import Batch
 from shardkit.readers._order import ORDER_VERSION, Options, Order, Shape, whole_order
 from shardkit.readers._prefetch import Delivery, Prefetcher, reserved_keys
+from shardkit.readers._threads import stop_all
 
 if TYPE_CHECKING:
     from shardkit.readers._mixing import Mix
@@ -33,11 +34,12 @@ _iterators: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
 
 
 @atexit.register
-def _close_iterators() -> None:
-    """Later, the modules that closing needs may be gone."""
+def close_iterators() -> None:
+    """At exit. Later, the modules that closing needs may be gone."""
     for iterator in list(_iterators):
         with suppress(ValueError):  # another thread is inside it
             iterator.close()
+    stop_all()
 
 
 class EndlessError(ShardkitError, TypeError):

@@ -5,7 +5,7 @@ to lane p % lanes, which works through its stretch, shuffling within `window` sh
 exactly once an epoch, and nothing depends on the number of hosts.
 """
 
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -26,9 +26,9 @@ def default_lanes(batch_size: int, shards: int, window: int) -> int:
 
 
 class WindowedEpochs(Epochs):
-    @cached_property
-    def _recent(self) -> dict[int, tuple[Array, Array]]:
-        return {}
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._recent: dict[int, tuple[Array, Array]] = {}
 
     def _laid_out(self, epoch: int) -> tuple[Array, Array]:
         """The epoch's shards in order: each one's first row, and where it starts when they lie end to end."""

@@ -1,5 +1,8 @@
 """A loader's batches as JAX arrays."""
 
+import atexit
+import os
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -8,13 +11,15 @@ import numpy as np
 from shardkit._errors import ShardkitError, UsageError, require
 from shardkit._format.fields import Array
 from shardkit.readers._feed import Feed, checked_loader
-from shardkit.readers._gather import Batch
-from shardkit.readers._loader import Loader
+from shardkit.readers._gather import Batch, aligned_bytes
+from shardkit.readers._loader import Loader, close_iterators
 from shardkit.readers._prefetch import Delivery
 
 __all__ = ["batches"]
 
 jax: Any = require("jax", "jax")
+atexit.register(close_iterators)  # again, so that it runs before JAX drops its devices
+_PROCESS = os.getpid()
 
 
 def batches(loader: Loader, sharding: Any) -> Feed:
@@ -70,7 +75,7 @@ def _global(loader: Loader, sharding: Any) -> Delivery:
             start, stop, _ = index[0].indices(size)
             return value[np.searchsorted(slots(size), start) :][: stop - start]
 
-        return jax.make_array_from_callback((size, *value.shape[1:]), sharding, rows_of)
+        return _from_parts((size, *value.shape[1:]), sharding, rows_of)
 
     def stage(batch: Batch, size: int) -> dict[str, Any]:
         return {key: place(_narrowed(key, value), size) for key, value in batch.items()}
@@ -93,9 +98,23 @@ def _stacked(loader: Loader, devices: list[Any]) -> Delivery:
 
     def stage(batch: Batch, _: int) -> Any:
         stacked = {k: _narrowed(k, v).reshape(len(devices), -1, *v.shape[1:]) for k, v in batch.items()}
+        if os.getpid() != _PROCESS:
+            return {key: _from_parts(value.shape, sharding, value.__getitem__) for key, value in stacked.items()}
         return jax.device_put(stacked, sharding)
 
     return Delivery(slots, stage=stage)
+
+
+def _from_parts(shape: tuple[int, ...], sharding: Any, part: Callable[[tuple[slice, ...]], Array]) -> Any:
+    """On the CPU, JAX shares aligned memory and has its threads copy any other. A forked child lacks those threads."""
+    forked = os.getpid() != _PROCESS
+    return jax.make_array_from_callback(shape, sharding, (lambda index: _aligned(part(index))) if forked else part)
+
+
+def _aligned(value: Array) -> Array:
+    copy = aligned_bytes(value.nbytes).view(value.dtype).reshape(value.shape)
+    copy[...] = value
+    return copy
 
 
 def _uneven(loader: Loader, size: int, parts: int) -> UsageError:

@@ -1,7 +1,6 @@
 """Works out which shards an iterator will read soon, and fetches them on threads."""
 
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,7 +12,6 @@ from shardkit.readers._source import THREAD_NAME, Demand
 
 _THREADS = 8  # one connection to S3 or GCS gives about 100 MB/s
 _LOOKS_A_WINDOW, _MOST_LOOKS, _ROWS_A_SHARD = 8, 64, 32
-_JOIN_S = 2  # a thread takes longer to stop only while its connection is silent; it then ends by itself
 
 
 def shards_needed(demand: Demand) -> int:
@@ -78,7 +76,5 @@ class Fetchers:
                 self._fetch(shard)
 
     def join(self) -> None:
-        deadline = time.monotonic() + _JOIN_S
         for thread in self._threads:
-            if thread is not threading.current_thread():
-                thread.join(max(0, deadline - time.monotonic()))
+            thread.join()

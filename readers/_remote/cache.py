@@ -14,7 +14,6 @@ import os
 import re
 import secrets
 import shutil
-import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -24,6 +23,7 @@ from typing import NamedTuple
 from shardkit._errors import ShardkitError
 from shardkit._units import format_size
 from shardkit.readers._remote.locks import Lock, pause
+from shardkit.readers._remote.stopping import Stop
 
 _ENTRY = re.compile(r"(\w+-(\d+))-(\w+)")
 _GONE = "gone"
@@ -47,7 +47,7 @@ class Cache:
     """One session's view of the folder. Its threads share it, and `stop` calls off their waits."""
 
     def __init__(self, folder: Path, limit: int | None) -> None:
-        self.folder, self.stop = folder, threading.Event()
+        self.folder, self.stop = folder, Stop()
         self._root = folder / "shardkit-1"  # nothing outside it is ever touched
         self._entries: dict[str, Entry] = {}
         self._ready: set[Entry] = set()

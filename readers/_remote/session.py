@@ -12,12 +12,17 @@ from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.fields import Array
 from shardkit._format.manifest import Manifest
 from shardkit._format.reading import DamageError, ShardReader
+from shardkit._storage import Store
 from shardkit._units import format_size
 from shardkit.readers._gather import Room, gather
 from shardkit.readers._remote.ahead import Fetchers, Forecast, shards_needed
 from shardkit.readers._remote.cache import Cache, Entry, Part
 from shardkit.readers._remote.download import Downloads
+from shardkit.readers._remote.locks import pause
+from shardkit.readers._remote.stopping import StoppableStore
 from shardkit.readers._source import Demand, Session
+
+_WAIT_S = 0.002
 
 
 class _CachedCopyError(ShardkitError):
@@ -33,45 +38,50 @@ class _Maps:
         entries: dict[int, Entry] = {}
         self.reader = ShardReader(manifest, lambda shard: entries[shard].folder, check)
         self._entries, self._cache, self._generation = entries, cache, cache.generation
-        self._pid, self._changed, self._copying = os.getpid(), threading.Condition(), 0
+        self._pid, self._changed, self._copying = os.getpid(), threading.Condition(), set[int]()
 
     @contextmanager
     def of(self, pinned: dict[int, Entry]) -> Iterator[None]:
         if self._pid != os.getpid():  # the threads that were copying did not come along
-            self._pid, self._changed, self._copying = os.getpid(), threading.Condition(), 0
-        with self._changed:
-            entries = self._entries
-            if self._generation != self._cache.generation or any(entries.get(s, e) != e for s, e in pinned.items()):
-                self._changed.wait_for(lambda: not self._copying)
-                self._generation = self._cache.generation
-                stale = [s for s, e in entries.items() if pinned.get(s, e) != e or not self._cache.holds(e)]
-                self.reader.release(stale)
-                for shard in stale:
-                    del entries[shard]
-            entries |= pinned
-            self._copying += 1
+            self._pid, self._changed, self._copying = os.getpid(), threading.Condition(), set()
         try:
+            with self._changed:
+                self._update(pinned)
+                self._copying.add(threading.get_ident())
             yield
         finally:
             with self._changed:
-                self._copying -= 1
+                self._copying.discard(threading.get_ident())  # unlike a count, right wherever Ctrl-C came
                 self._changed.notify_all()
+
+    def _update(self, pinned: dict[int, Entry]) -> None:
+        entries = self._entries
+        if self._generation != self._cache.generation or any(entries.get(s, e) != e for s, e in pinned.items()):
+            self._changed.wait_for(lambda: not self._copying)
+            self._generation = self._cache.generation
+            stale = [s for s, e in entries.items() if pinned.get(s, e) != e or not self._cache.holds(e)]
+            self.reader.release(stale)
+            for shard in stale:
+                del entries[shard]
+        entries |= pinned
 
 
 class RemoteSession(Session):
-    def __init__(
-        self, manifest: Manifest, check: bool, demand: Demand | None, cache: Cache, downloads: Downloads
-    ) -> None:
+    def __init__(self, manifest: Manifest, check: bool, cache: Cache, store: Store) -> None:
         self._maps = _Maps(manifest, check, cache)
         super().__init__(self._maps.reader)
-        self._demand, self._cache, self._downloads = demand, cache, downloads
+        self._manifest, self._cache = manifest, cache
+        self._downloads = Downloads(StoppableStore(store, cache.stop), manifest)
         self._parts: dict[tuple[int, bool], Part] = {}
-        self._planning = threading.Lock()
-        if demand:
-            sizes = sorted(map(downloads.size, demand.shards.tolist()))
-            self._need = sum(sizes[-shards_needed(demand) :])
-            self._forecast = Forecast(demand, float(np.array(manifest.shards["rows"])[demand.shards].mean()))
         self._fetchers: Fetchers | None = None
+
+    def expect(self, demand: Demand, unread: set[int]) -> None:
+        """Prepare to serve an iterator, which keeps in `unread` the steps that its threads are at."""
+        self._demand, self._unread, self._planning = demand, unread, threading.Lock()
+        sizes = sorted(map(self._downloads.size, demand.shards.tolist()))
+        self._need = sum(sizes[-shards_needed(demand) :])
+        self._forecast = Forecast(demand, float(np.array(self._manifest.shards["rows"])[demand.shards].mean()))
+        self._soon: set[int] = set()
 
     @contextmanager
     def running(self, sessions: Sequence[Session]) -> Iterator[None]:
@@ -92,7 +102,6 @@ class RemoteSession(Session):
         super().close()
 
     def _too_small(self, sharing: Sequence["RemoteSession"]) -> UsageError:
-        assert self._demand
         names = " and ".join(session._downloads.where for session in sharing)
         lanes, window = self._demand.lanes, self._demand.window
         if not lanes:
@@ -118,12 +127,22 @@ class RemoteSession(Session):
             for entry in entries:
                 self._cache.fill(entry, partial(self._downloads.fetch, shard, False, self._cache.stop), wait=False)
 
+    def _wait_for_slower_threads(self, step: int, shards: list[int]) -> None:
+        """The forecast follows the slowest thread. One that fetched beyond it would evict what that thread needs."""
+        while True:
+            with self._planning:
+                slowest = min(self._unread.copy())
+                self._look_ahead(slowest)
+            if step == slowest or all(shard in self._soon or self._cache.has(self._part(shard)) for shard in shards):
+                return
+            pause(self._cache.stop, _WAIT_S)
+
     def _look_ahead(self, step: int) -> None:
-        with self._planning:
-            soon = self._forecast.update(step)
-            if soon is not None and self._fetchers:
-                self._cache.wish([self._part(shard) for shard in soon])
-                self._fetchers.replace([shard for shard in soon if not self._cache.has(self._part(shard))])
+        soon = self._forecast.update(step)
+        if soon is not None and self._fetchers:
+            self._soon = set(soon)
+            self._cache.wish([self._part(shard) for shard in soon])
+            self._fetchers.replace([shard for shard in soon if not self._cache.has(self._part(shard))])
 
     @contextmanager
     def hold(self, shards: Array, basis: bool = False) -> Iterator[None]:
@@ -152,19 +171,20 @@ class RemoteSession(Session):
                 raise failure from None
 
     def gather(self, shards: Array, rows: Array, views: Array, out: Room, slots: Array | None, step: int) -> None:
-        self._look_ahead(step)
-        portions = self._portions(shards)
+        distinct = list(dict.fromkeys(shards.tolist()))
+        self._wait_for_slower_threads(step, distinct)
+        portions = self._portions(distinct)
         if len(portions) == 1:
             return self._gather_whole(shards, rows, views, out, slots)
         for portion in portions:
             own = np.flatnonzero(np.isin(shards, portion))
             self._gather_whole(shards[own], rows[own], views[own], out, own if slots is None else slots[own])
 
-    def _portions(self, shards: Array) -> list[list[int]]:
+    def _portions(self, shards: list[int]) -> list[list[int]]:
         """Small rows are read many steps at a time, which may span more shards than the limit was checked for."""
         portions: list[list[int]] = [[]]
         room = self._need
-        for shard in dict.fromkeys(shards.tolist()):
+        for shard in shards:
             size = self._part(shard).size
             if size > room:
                 portions.append([])

@@ -21,7 +21,9 @@ from shardkit import Loader, ShardkitError
 from shardkit._format.manifest import Manifest, manifest_file
 from shardkit._format.schema import ORIGIN, Schema, encode_origin
 from shardkit._format.shard import write_shard
+from shardkit.readers import _prefetch
 from shardkit.readers._remote import download
+from shardkit.readers._remote.session import RemoteSession
 from tests.support.datasets import assert_every_kind, column, every_kind, numbered, ragged, take
 from tests.support.leaks import disk_bytes, held_by_process, wait_until
 
@@ -161,8 +163,22 @@ def test_the_size_asked_for_is_enough(local, web, cache, options):
         assert_same([ours], [theirs])
         assert cache_bytes(cache, os.getpid()) <= need
     assert cache.joinpath("mine.txt").exists()
-    if "threads" not in options:  # three threads span a whole window of these tiny shards, so their count is chance
-        assert sum(fetches(web).values()) <= 2 * 24 * 1.25
+    assert sum(fetches(web).values()) <= 2 * 24 * 1.25
+
+
+def test_threads_that_run_ahead_evict_nothing_that_a_slow_one_needs(local, web, cache, monkeypatch):
+    gather = RemoteSession.gather
+
+    def slow_at_times(self, *arguments):
+        time.sleep(0.05 * (arguments[-1] % 8 == 1))
+        gather(self, *arguments)
+
+    monkeypatch.setattr(RemoteSession, "gather", slow_at_times)
+    monkeypatch.setattr(_prefetch, "_RUN_BYTES", 1)
+    dataset = shardkit.open(f"{web.url}/data", cache=cache, cache_limit=windowed_need(web, cache))
+    loaders = (Loader(source, 4, epochs=1, threads=4, prefetch=24, **WINDOWED) for source in (dataset, local))
+    assert_same(*map(list, loaders))
+    assert sum(fetches(web).values()) <= 26
 
 
 def test_small_rows_under_the_least_limit(web, cache):
