@@ -19,6 +19,8 @@ WORK = ".build"  # holds all that an unfinished build keeps, apart from shards
 LOCKS = f"{WORK}/locks"
 RENEW_S = 5.0
 EXPIRE_S = 45.0
+_RENEWAL_S = 10.0  # a renewal that takes longer is given up for the next
+_RELEASE_S = 2.0  # after an error or Ctrl-C, a lease that cannot be removed this fast is left to expire
 
 
 def _busy(where: str) -> ShardkitError:
@@ -54,6 +56,8 @@ def _flock(path: Path, kind: int, where: str) -> int:
             if error.errno in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):  # Lustre without its flock option
                 return descriptor
             os.close(descriptor)
+            if error.errno not in (errno.EAGAIN, errno.EACCES):
+                raise
             raise _busy(where) from None
         with suppress(FileNotFoundError):  # its last holder may have removed the file since it was opened
             if os.path.samestat(os.fstat(descriptor), path.stat()):
@@ -65,32 +69,49 @@ def _flock(path: Path, kind: int, where: str) -> int:
 def hold_lease(store: Store, part: int | None) -> Iterator[None]:
     """Object storage has no locks, so the holder keeps rewriting a file. One that stays the same is abandoned."""
     name = f"{LOCKS}/{'all' if part is None else part}"
-    try:
-        store.put(name, _lease(), exclusive=True)
-    except ObjectExistsError:
+    if not _take(store, name):
         _clear_if_dead(store, [name])
-        try:
-            store.put(name, _lease(), exclusive=True)
-        except ObjectExistsError:
-            raise _busy(store.url) from None
+        if not _take(store, name):
+            raise _busy(store.url)
     released = threading.Event()
 
     def renew() -> None:
         while not released.wait(RENEW_S):
             with suppress(ShardkitError):
-                store.put(name, _lease())
+                _within(store, _RENEWAL_S).put(name, _lease())
 
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()
+    finished = False
     try:
         rivals = [other for other, _ in store.list(LOCKS) if other != name] if part is None else [f"{LOCKS}/all"]
         _clear_if_dead(store, rivals)
         yield
+        finished = True
     finally:
         released.set()
-        renewer.join()
+        renewer.join(None if finished else _RELEASE_S)
         with suppress(ShardkitError):
-            store.delete([name])
+            _within(store, EXPIRE_S if finished else _RELEASE_S).delete([name])
+
+
+def _take(store: Store, name: str) -> bool:
+    lease = _lease()
+    try:
+        store.put(name, lease, exclusive=True)
+    except ObjectExistsError:
+        return _read(store, name) == lease  # a retried request can meet its own first try
+    return True
+
+
+def _within(store: Store, seconds: float) -> Store:
+    deadline = time.monotonic() + seconds
+
+    def check() -> None:
+        if time.monotonic() > deadline:
+            raise ShardkitError(f"{store.url} did not answer within {seconds:g} s")
+
+    return store.checking(check)
 
 
 def _lease() -> bytes:

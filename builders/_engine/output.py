@@ -5,15 +5,17 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from shardkit._errors import ShardkitError, UsageError
-from shardkit._format.disk import sync, write_atomically
+from shardkit._format.disk import check_file_system, sync, write_atomically
 from shardkit._format.folder import load_manifest
 from shardkit._format.hashing import name_hash
 from shardkit._format.manifest import Manifest, versions_among
-from shardkit._storage import MissingObjectError, ObjectExistsError, Store, is_url
+from shardkit._storage import MissingObjectError, ObjectExistsError, Store, is_url, is_usable
+from shardkit._storage.waiting import in_thread
 from shardkit.builders._engine.locks import WORK, hold_file, hold_lease
 
 
@@ -61,6 +63,16 @@ class Output:
         if data is None:
             raise ShardkitError(f"{self.where}/{name} is missing; copy or build the dataset again")
         return data
+
+    def read_each(self, names: Iterable[str]) -> list[bytes]:
+        """Read all at once, as object storage answers slowly. Unlike a thread pool, it does not delay Ctrl-C."""
+        return [result(None) for result in [in_thread(partial(self.read, name)) for name in names]]
+
+    def write_once(self, name: str, data: bytes) -> None:
+        """For content that is the same whoever writes it. GCS allows one write a second to a name."""
+        found = self.find(name)
+        if found != data and not (found is None and self.write(name, data, exclusive=True)) and self.find(name) != data:
+            self.write(name, data)  # what was there is damaged
 
     def versions(self) -> list[int]:
         return versions_among(self.names("manifests"))
@@ -144,6 +156,7 @@ class LocalOutput(Output):
     def locked(self, part: int | None) -> Iterator[None]:
         made = [folder for folder in (self.root, *self.root.parents) if not folder.exists()]
         try:
+            check_file_system(self.root / WORK, self.where)
             with hold_file(self.root, self.where, part):
                 yield
         finally:
@@ -185,8 +198,7 @@ class RemoteOutput(Output):
             yield Path(temporary, name)
 
     def names(self, folder: str = "") -> set[str]:
-        start = len(folder) + 1 if folder else 0
-        return {name[start:].partition("/")[0] for name, _ in self.store.list(folder)} - {""}
+        return set(self.store.children(folder)) - {""}
 
     def write(self, name: str, data: bytes | Path, exclusive: bool = False) -> bool:
         try:
@@ -197,7 +209,7 @@ class RemoteOutput(Output):
 
     def remove(self, names: Iterable[str]) -> None:
         for name in names:
-            self.store.delete([name, *(inner for inner, _ in self.store.list(name))])
+            self.store.delete(filter(is_usable, [name, *(inner for inner, _ in self.store.list(name))]))
 
     @contextmanager
     def new_shard(self, name: str, scratch: Path) -> Iterator[Path]:

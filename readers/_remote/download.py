@@ -13,13 +13,14 @@ from shardkit._errors import ShardkitError
 from shardkit._format.hashing import name_hash
 from shardkit._format.manifest import Manifest
 from shardkit._format.shard import ShardInfo, parse_shard_info
-from shardkit._storage import MissingObjectError, Store, UnreachableError
+from shardkit._storage import MissingObjectError, Store
+from shardkit._storage.waiting import OUTAGE_PAUSES_S as _OUTAGE_PAUSES_S
+from shardkit._storage.waiting import in_thread, retried
 from shardkit.readers._remote.cache import Part
 from shardkit.readers._remote.locks import pause
 
 T = TypeVar("T")
 
-_OUTAGE_PAUSES_S = (0.1, 1, 2, 4, 8, 15, 30, 60)  # a job on many machines would rather wait two minutes than end
 _WRONG_ATTEMPTS = 3
 _DISK_BLOCK_BYTES = 4096
 
@@ -43,7 +44,7 @@ class Downloads:
             basis: _DISK_BLOCK_BYTES * (1 + sum(name.count("/") + 1 for name in names))
             for basis, names in self._files.items()
         }
-        self._info = lru_cache(1024)(partial(_fetch_info, store, manifest))
+        self._cached_info = lru_cache(1024)(partial(_fetch_info, store, manifest))
 
     def size(self, shard: int) -> int:
         """The most disk that a shard's batches take. The manifest gives only the whole shard's bytes."""
@@ -52,12 +53,12 @@ class Downloads:
     def part(self, shard: int, basis: bool, stop: threading.Event) -> Part:
         size = self.size(shard)
         if basis:
-            files = self._retried(partial(self._info, shard), stop).files
+            files = self._info(shard, stop).files
             size = sum(files[name][0] for name in self._files[True] if name in files) + self._slack[True]
         return Part(f"{name_hash(self._shards['digest'][shard], basis):016x}-{size}", size)
 
     def fetch(self, shard: int, basis: bool, stop: threading.Event, folder: Path) -> None:
-        info = self._retried(partial(self._info, shard), stop)
+        info = self._info(shard, stop)
         prefix = f"shards/{self._shards['name'][shard]}"
         if info.bytes > self._shards["bytes"][shard] or not info.files.keys() >= set(self._files[basis]):
             raise ShardkitError(f"{self._store.where(prefix)} does not agree with the manifest; upload both again")
@@ -65,10 +66,13 @@ class Downloads:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             self._retried(partial(self._save, f"{prefix}/{name}", *info.files[name], folder / name, stop), stop)
 
+    def _info(self, shard: int, stop: threading.Event) -> ShardInfo:
+        return self._retried(lambda: in_thread(partial(self._cached_info, shard))(partial(pause, stop, 0)), stop)
+
     def _save(self, name: str, size: int, digest: str, path: Path, stop: threading.Event) -> None:
         found = xxh3_128()
         with path.open("wb") as file:
-            for block in _at_most(size, name, self._store.stream(name)):
+            for block in _at_most(size, name, self._store.checking(partial(pause, stop, 0)).stream(name)):
                 pause(stop, 0)
                 file.write(block)
                 found.update(block)
@@ -78,14 +82,10 @@ class Downloads:
             os.fsync(file.fileno())  # or after a power cut, the entry could be ready and its files not
 
     def _retried(self, attempt: Callable[[], T], stop: threading.Event) -> T:
-        pauses, wrong = list(_OUTAGE_PAUSES_S), 0
+        wrong = 0
         while True:
             try:
-                return attempt()
-            except UnreachableError:
-                if not pauses:
-                    raise
-                pause(stop, pauses.pop(0))
+                return retried(attempt, lambda _: _OUTAGE_PAUSES_S, partial(pause, stop, 0))
             except MissingObjectError as error:
                 raise ShardkitError(f"{error}, and that the whole dataset was uploaded") from None
             except _WrongBytesError as error:

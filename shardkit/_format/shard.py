@@ -15,7 +15,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
 from shardkit._errors import ShardkitError
 from shardkit._format import ladder
-from shardkit._format.disk import sync, temporary_name
+from shardkit._format.disk import move, sync, temporary_name
 from shardkit._format.fields import Array, Field, conform
 from shardkit._format.hashing import name_hash, record_hashes
 from shardkit._format.schema import BLOCK_BYTES, TABLES, Column, Schema, Table
@@ -128,7 +128,7 @@ def _staged(folder: Path) -> Iterator[Path]:
         yield staging
         for path in (*staging.rglob("*"), staging):
             sync(path)
-        staging.rename(folder)
+        move(staging, folder)
         sync(folder.parent)
     finally:
         shutil.rmtree(staging, ignore_errors=True)

@@ -9,6 +9,7 @@ from shardkit._storage.errors import (
     StorageError,
     UnreachableError,
 )
+from shardkit._storage.operations import is_usable
 from shardkit._storage.store import Store, is_url
 
 __all__ = [
@@ -21,4 +22,5 @@ __all__ = [
     "Store",
     "UnreachableError",
     "is_url",
+    "is_usable",
 ]

@@ -10,8 +10,10 @@ from shardkit._errors import MachineError, ShardkitError, require
 _CREDENTIAL_CODES = {
     "AuthenticationRequired",
     "ExpiredToken",
+    "ExpiredTokenException",
     "InvalidAccessKeyId",
     "InvalidAuthentication",
+    "InvalidIdentityToken",
     "InvalidSecurity",
     "InvalidToken",
     "RequestExpired",
@@ -21,6 +23,7 @@ _CREDENTIAL_CODES = {
 }
 # These pass with time, although S3 sends some of them with status 200, 400 or 409.
 _PASSING_CODES = {"ConditionalRequestConflict", "InternalError", "OperationAborted", "RequestTimeout", "SlowDown"}
+_NO_CREDENTIALS = re.compile(r"External \w+ credential provider|token request|/latest/(api/token|meta-data)")
 
 
 class StorageError(ShardkitError):
@@ -74,6 +77,8 @@ def explain(error: Exception, where: str, anonymous: bool = False) -> StorageErr
     if answer:
         status, (code, message) = int(answer[2] or 200), _code_and_message(answer[3].strip())
         cause = cause_of(": ".join(filter(None, (f"HTTP {answer[1] or 200}", code, " ".join(message.split())))))
+    elif refused := re.search(r"DeleteObjects request failed .*\(code: (\w+)\)", text):
+        status, code = 200, refused[1]
 
     def made(kind: type[StorageError], message: str) -> StorageError:
         return kind(message, status, code)
@@ -86,16 +91,19 @@ def explain(error: Exception, where: str, anonymous: bool = False) -> StorageErr
         return made(MissingBucketError, f"the bucket of {where} does not exist ({cause}); check the address")
     if code in _PASSING_CODES or status in (408, 429) or status >= 500:
         return made(UnreachableError, f"cannot reach {where}: {cause}. The service is busy or down; try again later")
+    if _NO_CREDENTIALS.search(text.partition("Server returned")[0]):
+        return made(CredentialsError, f"cannot get credentials for {where}: {cause}. Log in, or correct them")
     if isinstance(error, FileNotFoundError) or status == 404:
         return made(MissingObjectError, f"{where} does not exist; check the address")
     if isinstance(error, errors.AlreadyExistsError | errors.PreconditionError):
         return made(ObjectExistsError, f"{where} exists already")
-    if status in (401, 403):
+    if status in (401, 403) or code == "AccessDenied":
         return made(DeniedError, f"access to {where} is denied; check the credentials and the address ({cause})")
     if "Received redirect" in cause or code == "AuthorizationHeaderMalformed":
         return made(StorageError, f"cannot reach {where}: {cause}. For S3, set AWS_REGION to the bucket's region")
     if isinstance(error, errors.GenericError) and not status:
-        return made(UnreachableError, f"cannot reach {where}: {cause}. Check the address and the network")
+        kind = CutShortError if "list response" in cause else UnreachableError
+        return made(kind, f"cannot reach {where}: {cause}. Check the address and the network")
     return made(StorageError, f"cannot use {where}: {cause}")
 
 

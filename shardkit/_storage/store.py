@@ -1,30 +1,28 @@
 """The files under one address."""
 
-import configparser
+import copy
 import io
 import os
 import re
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 from urllib.parse import unquote, urlsplit
 
-from shardkit._errors import ShardkitError, UsageError, require
+from shardkit._errors import MachineError, ShardkitError, UsageError, raise_if_machine_fault, require
 from shardkit._fork import iterate_safely
 from shardkit._seekable import SizedStream
-from shardkit._storage.errors import CutShortError, StorageError, UnreachableError, cause_of, explain
+from shardkit._storage import operations, waiting
+from shardkit._storage.clients import Target, perform
+from shardkit._storage.errors import CutShortError, StorageError, UnreachableError
 
 T = TypeVar("T")
 
 _URL = re.compile(r"([a-z][a-z0-9+.-]+)://", re.IGNORECASE)
 _SCHEMES = ("s3", "gs", "https", "http")
-_BLOCK_BYTES = 1 << 20
 _BODY_PAUSES_S = (0.1, 0.5, 2.0)
-_AWS_CREDENTIALS = ("access_key_id", "web_identity_token_file", "container_credentials", "skip_signature")
-_clients: dict[str, Any] = {}  # making one loads the system's certificates, which takes 40 ms
+_is_up: dict[str, bool] = {}  # for each service: True once it has answered, False once it has outlasted our waiting
 
 
 def is_url(text: object) -> bool:
@@ -58,22 +56,42 @@ class Store:
             shown = parts.netloc.rpartition("@")[2] + parts.path  # a password or a signature stays out of messages
         self._prefix = "".join(f"{part}/" for part in folder.split("/") if part)
         self.url = f"{self._scheme}://{shown.rstrip('/')}"
+        self._check: Callable[[], None] | None = None
         require("obstore", "remote")
+
+    def checking(self, check: Callable[[], None]) -> "Store":
+        """This store, calling `check` now and then while it waits. That may raise, to abandon the request."""
+        store = copy.copy(self)
+        store._check = check
+        return store
 
     def where(self, name: str) -> str:
         return f"{self.url}/{name}" if name else self.url
 
     def list(self, prefix: str = "") -> Iterator[tuple[str, int]]:
-        """(name, size) of every file under the folder `prefix`, at any depth. Names include the prefix."""
+        """(name, size) of every file under the folder `prefix`, at any depth. Names include the prefix.
+
+        A name that fails `is_usable` is listed, but cannot be read or deleted.
+        """
         self._check_can_list()
-        for page in self._run(_list, prefix):
-            yield from ((path[len(self._prefix) :], size) for path, size in page if path.startswith(self._prefix))
+        after = ""
+        pages: Iterator[dict[str, int]] | None = None
+
+        def next_page() -> dict[str, int] | None:
+            nonlocal pages
+            current, pages = pages or self._run(operations.list_pages, prefix, after), None
+            page = next(current, None)
+            pages = current  # after an error it stays None, and a new listing goes on from the last key
+            return page
+
+        while (page := self._retried(next_page)) is not None:
+            after = max([after, *page])
+            yield from ((key[len(self._prefix) :], size) for key, size in page.items() if key.startswith(self._prefix))
 
     def children(self, prefix: str = "") -> dict[str, int | None]:
         """What lies directly in the folder `prefix`: a file's size, or None for a folder. Names lack the prefix."""
         self._check_can_list()
-        (found,) = self._run(_children, prefix)
-        return found
+        return self._call(operations.children, prefix)
 
     def _check_can_list(self) -> None:
         if not self.can_list:
@@ -87,20 +105,30 @@ class Store:
         return self._head(name)[1]
 
     def _head(self, name: str) -> tuple[int, str]:
+        def attempt() -> tuple[int, str]:
+            try:
+                (found,) = self._run(operations.head, name)
+            except StorageError as error:
+                raise self._with_code(error, name) if self.can_list and error.status else error from None
+            return found
+
+        return self._retried(attempt)
+
+    def _with_code(self, error: StorageError, name: str) -> StorageError:
+        """The answer to a HEAD has no body, so only a GET tells an expired token or a missing bucket."""
         try:
-            (found,) = self._run(_head, name)
-        except StorageError as error:
-            if self.can_list and error.status and not isinstance(error, UnreachableError):
-                self.read(name, (0, 1))  # the answer to a HEAD has no body, so only a GET gives the error's code
-            raise
-        return found
+            tuple(self.stream(name, (0, 1)))
+        except StorageError as other:
+            if other.status == error.status or isinstance(other, MachineError):
+                return other
+        return error
 
     def stream(self, name: str, span: tuple[int, int] | None = None) -> Iterator[bytes]:
-        """A file, or its bytes from span[0] up to span[1], in blocks. An answer that breaks off is not asked again."""
-        return self._run(_get, name, span)
+        """A file, or its bytes from span[0] up to span[1], in blocks. The caller waits out an outage."""
+        return self._run(operations.get, name, span)
 
     def read(self, name: str, span: tuple[int, int] | None = None) -> bytes:
-        return _until_whole(lambda: b"".join(self.stream(name, span)))
+        return self._retried(lambda: b"".join(self.stream(name, span)))
 
     def download(self, name: str, path: str | os.PathLike[str]) -> None:
         def attempt() -> None:
@@ -108,30 +136,65 @@ class Store:
                 file.writelines(self.stream(name))
 
         try:
-            _until_whole(attempt)
+            self._retried(attempt)
         except OSError as error:
+            raise_if_machine_fault(error, str(path))
             raise ShardkitError(f"cannot save {self.where(name)} as {path}: {error.strerror or error}") from None
 
     def open(self, name: str, size: int | None = None) -> BinaryIO:
         """A seekable stream that fetches what is read. Giving the size saves a request."""
-        return io.BufferedReader(_Ranges(self, name, self.size(name) if size is None else size), _BLOCK_BYTES)
+        ranges = _Ranges(self, name, self.size(name) if size is None else size)
+        return io.BufferedReader(ranges, operations.BLOCK_BYTES)
 
     def put(self, name: str, data: bytes | Path, exclusive: bool = False) -> None:
         """Write a file, which appears whole or not at all. If `exclusive`, raise ObjectExistsError on a taken name."""
         if isinstance(data, Path) and not data.is_file():
             raise ShardkitError(f"cannot upload {data} to {self.where(name)}: there is no such file")
-        tuple(self._run(_put, name, data, exclusive))
+        self._call(operations.put, name, data, exclusive)
 
     def delete(self, names: Iterable[str]) -> None:
         """Names that are not there are no error."""
         paths = (self._prefix + name for name in names)
         while some := tuple(islice(paths, 1000)):
-            tuple(self._run(_delete, "", some))
+            self._call(operations.delete, "", some)
 
     def _run(self, operation: Callable[..., Iterator[T]], name: str, *arguments: Any) -> Iterator[T]:
-        options = _with_defaults(self._scheme, self._options)
-        target = (self._scheme, self._root, options, self._prefix + name, self.where(name))
-        return iterate_safely("obstore", _perform, operation, *target, *arguments)
+        target = Target(self._scheme, self._root, self._options, self._prefix + name, self.where(name))
+        return waiting.interruptible(iterate_safely("obstore", perform, operation, target, *arguments), self._check)
+
+    def _call(self, operation: Callable[..., Iterator[T]], name: str, *arguments: Any) -> T:
+        (result,) = self._retried(lambda: tuple(self._run(operation, name, *arguments)))
+        return result
+
+    def _retried(self, attempt: Callable[[], T]) -> T:
+        service = self._service()
+        try:
+            result = waiting.retried(attempt, lambda error: self._pauses_s(error, _is_up.get(service)), self._check)
+        except UnreachableError as error:
+            if self._pauses_s(error, _is_up.get(service)) is waiting.OUTAGE_PAUSES_S:
+                _is_up[service] = False
+            raise
+        except StorageError as error:
+            if error.status:
+                _is_up[service] = True
+            raise
+        _is_up[service] = True
+        return result
+
+    def _service(self) -> str:
+        endpoints = [value for key, value in os.environ.items() if key.startswith(("AWS_ENDPOINT", "GOOGLE_BASE_URL"))]
+        return repr((self.url.split("/")[:3], self._options, endpoints))
+
+    def _pauses_s(self, error: UnreachableError, is_up: bool | None) -> Sequence[float]:
+        """What follows obstore's own few seconds of retrying. An address that has never answered may be wrong."""
+        is_cut = isinstance(error, CutShortError)
+        if self.can_list:
+            may_pass = bool(is_up or error.status or is_cut)
+        else:  # a list of web addresses holds many that are broken for good
+            may_pass = error.status in (429, 503) or bool(is_up and not error.status and not is_cut)
+        if may_pass and is_up is not False and "retry_config" not in self._options:
+            return waiting.OUTAGE_PAUSES_S
+        return _BODY_PAUSES_S if is_cut else ()
 
 
 class _Ranges(SizedStream):
@@ -152,121 +215,3 @@ class _Ranges(SizedStream):
 
     def readall(self) -> bytes:
         return self._take(self._size)
-
-
-def _until_whole(attempt: Callable[[], T]) -> T:
-    for pause_s in _BODY_PAUSES_S:
-        try:
-            return attempt()
-        except CutShortError:
-            time.sleep(pause_s)
-    return attempt()
-
-
-def _with_defaults(scheme: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    options = {**given.get("config", {}), **given}
-    options.pop("config", None)
-    named = {key.lower().removeprefix("aws_") for key in options}
-    named |= {key.lower().removeprefix("aws_") for key in os.environ if key.startswith("AWS_")}
-    if scheme == "s3" and not any(key.startswith((*_AWS_CREDENTIALS, "credential_provider")) for key in named):
-        options |= _aws_profile(with_region=not named & {"region", "default_region"})
-    return options
-
-
-def _aws_profile(with_region: bool) -> dict[str, Any]:
-    """What `aws configure` saved, and the AWS tools' switch for instance metadata. obstore knows of neither."""
-    profile = os.environ.get("AWS_PROFILE", "default")
-    files = [
-        os.path.expanduser(os.environ.get("AWS_CONFIG_FILE", "~/.aws/config")),
-        os.path.expanduser(os.environ.get("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials")),
-    ]
-    parser = configparser.ConfigParser(interpolation=None, strict=False)
-    try:
-        parser.read(files, encoding="utf-8-sig")
-    except (configparser.Error, UnicodeError):
-        raise ShardkitError(f"cannot parse {' or '.join(files)}; mend it, or set AWS_ACCESS_KEY_ID") from None
-    saved = {k: v for name in (f"profile {profile}", profile) if name in parser for k, v in parser[name].items()}
-    wanted = ["aws_access_key_id", "aws_secret_access_key", "aws_session_token", *["region"] * with_region]
-    found: dict[str, Any] = {key.removeprefix("aws_"): saved[key] for key in wanted if key in saved}
-    if "access_key_id" not in found and os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true":
-        found["skip_signature"] = True
-    return found
-
-
-def _client(scheme: str, root: str, options: Mapping[str, Any]) -> Any:
-    environment = {key: value for key, value in os.environ.items() if key.startswith(("AWS_", "GOOGLE_"))}
-    key = repr((scheme, root, options, environment))
-    if key not in _clients:
-        addresses = [root, *(v for k, v in {**environment, **options}.items() if re.search("(?i)endpoint|url", k))]
-        # obstore's limit of 30 s covers a whole answer, which a large shard outlasts. Only silence counts here.
-        client_options = {"timeout": "24h", "read_timeout": "60s", **options.get("client_options", {})}
-        client_options.setdefault("allow_http", any(str(a).lower().startswith("http://") for a in addresses))
-        stores = require("obstore.store", "remote")
-        kind = {"s3": stores.S3Store, "gs": stores.GCSStore}.get(scheme, stores.HTTPStore)
-        _clients[key] = kind(root, **{**options, "client_options": client_options})
-    return _clients[key]
-
-
-def _perform(
-    operation: Callable[..., Iterator[T]],
-    scheme: str,
-    root: str,
-    options: Mapping[str, Any],
-    path: str,
-    where: str,
-    *arguments: Any,
-) -> Iterator[T]:
-    errors = require("obstore.exceptions", "remote")
-    try:
-        client = _client(scheme, root, options)
-    except (errors.BaseError, TypeError, ValueError) as error:
-        raise UsageError(f"cannot open {where}: {cause_of(error)}. Check the address and storage_options") from None
-    anonymous = scheme.startswith("http") and "default_headers" not in options.get("client_options", {})
-    try:
-        yield from operation(client, path, *arguments)
-    except CutShortError as error:
-        raise CutShortError(f"the download of {where} broke off: {error}. Check the network") from None
-    except (errors.BaseError, OSError, ValueError) as error:
-        raise explain(error, where, anonymous) from None
-
-
-def _list(client: Any, path: str) -> Iterator[list[tuple[str, int]]]:
-    for page in client.list(path.rstrip("/") or None, chunk_size=1000):
-        yield [(entry["path"], entry["size"]) for entry in page]
-
-
-def _children(client: Any, path: str) -> Iterator[dict[str, int | None]]:
-    folder = path.rstrip("/")
-    found = client.list_with_delimiter(folder or None)
-    entries = {entry["path"]: entry["size"] for entry in found["objects"]} | dict.fromkeys(found["common_prefixes"])
-    yield {key.rpartition("/")[2]: size for key, size in entries.items() if key != folder}
-
-
-def _head(client: Any, path: str) -> Iterator[tuple[int, str]]:
-    found = client.head(path)
-    modified = int(found["last_modified"].timestamp())  # 0 if the server sent none
-    validators = [str(value) for value in (found["e_tag"], found["version"], modified) if value]
-    yield found["size"], " ".join([*validators, str(found["size"])]) if validators else ""
-
-
-def _get(client: Any, path: str, span: tuple[int, int] | None) -> Iterator[bytes]:
-    answer = client.get(path, options={"range": span} if span else {})
-    try:
-        yield from map(bytes, answer.stream(min_chunk_size=_BLOCK_BYTES))
-    except require("obstore.exceptions", "remote").BaseError as error:
-        raise CutShortError(cause_of(error)) from None
-
-
-def _put(client: Any, path: str, data: bytes | Path, exclusive: bool) -> Iterator[None]:
-    client.put(path, data, mode="create" if exclusive else "overwrite", chunk_size=16 << 20, max_concurrency=4)
-    yield None
-
-
-def _delete(client: Any, _: str, paths: tuple[str, ...]) -> Iterator[None]:
-    try:
-        client.delete(paths)
-    except FileNotFoundError:  # S3 ignores missing names; GCS stops at the first
-        for path in paths:
-            with suppress(FileNotFoundError):
-                client.delete(path)
-    yield None

@@ -1,13 +1,18 @@
+import errno
 import gzip
+import os
 
+import boto3
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from shardkit._errors import UsageError
+from shardkit._errors import MachineError, UsageError
 from shardkit.builders._recipe import Job
 from shardkit.builders._sources import corpus
 from shardkit.builders._sources.finding import catalogue, find
+from shardkit.builders._sources.finding.tree import Tree
+from tests.support.cloud import cloud, error  # noqa: F401
 from tests.support.inputs import TEXT, VIDEOS, search, tar_bytes, write
 from tests.support.s3 import s3  # noqa: F401
 from tests.support.web import serve
@@ -73,3 +78,38 @@ def test_a_table_that_is_only_found_causes_no_request(folder):
         write(folder, {"urls.csv": f"url\n{server.url}/a.mp4\n"})
         assert search(folder, VIDEOS)[1]["urls.csv"] == "has rows that cannot be used"
         assert not server.headers
+
+
+def test_a_key_that_cannot_be_fetched_is_reported_and_the_others_are_found(s3):  # noqa: F811
+    client = boto3.Session().client("s3", endpoint_url=s3.endpoint)
+    for key in ("a.mp4", "b/1 +.mp4", "b//2.mp4", "b/3.mp4", "c.mp4"):
+        client.put_object(Bucket=s3.url.removeprefix("s3://"), Key=f"in/{key}", Body=b"data")
+    inputs, skipped = search(f"{s3.url}/in", VIDEOS)
+    assert sorted(inputs) == ["a.mp4", "b/1 +.mp4", "b/3.mp4", "c.mp4"]
+    assert [(name.rstrip("/"), why) for name, why in skipped.items()] == [
+        ("b//2.mp4", "has a key that cannot be fetched")
+    ]
+
+
+def test_a_bucket_that_goes_is_no_missing_file(cloud):  # noqa: F811
+    cloud.objects["a.mp4"] = b"data"
+    tree = Tree()
+    assert tree.root("s3://goes/")[0].size("a.mp4") == 4
+    cloud.before = lambda request: error(404, "NoSuchBucket")
+    assert tree.root("s3://never-there/")[0].size("b.mp4") is None
+    for call in (lambda folder: folder.size("b.mp4"), lambda folder: folder.files()):
+        with pytest.raises(MachineError, match="NoSuchBucket"):
+            call(tree.root("s3://goes/")[0])
+
+
+@pytest.mark.parametrize("number", [errno.ESTALE, errno.ENOTCONN, errno.EIO])
+@pytest.mark.parametrize(("call", "lost"), [("scandir", "sub dir/"), ("stat", "a.mp4"), ("lstat", "sub dir")])
+def test_a_lost_mount_is_no_inputs_fault(folder, monkeypatch, number, call, lost):
+    def failing(path, *arguments, real=getattr(os, call), **options):  # noqa: B008
+        if path == f"{folder}/{lost}":
+            raise OSError(number, os.strerror(number), path)
+        return real(path, *arguments, **options)
+
+    monkeypatch.setattr(os, call, failing)
+    with pytest.raises(MachineError, match=os.strerror(number)):
+        search(folder, VIDEOS)

@@ -119,7 +119,7 @@ def test_gs(gcs):
 
 def test_keys_come_from_an_aws_profile(web, tmp_path, monkeypatch):
     web.fault = lambda name: 403
-    (tmp_path / "config").write_text("[profile work]\nregion = eu-north-1\n")
+    (tmp_path / "config").write_text("[profile work]\nregion = eu-north-1\n[profile other]\n")
     (tmp_path / "credentials").write_text("[work]\r\naws_access_key_id = dummy\r\naws_secret_access_key = du%mmy\r\n")
     for key in ("AWS_ACCESS_KEY_ID", "AWS_REGION", "AWS_DEFAULT_REGION"):
         monkeypatch.delenv(key, raising=False)

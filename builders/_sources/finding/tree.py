@@ -2,11 +2,12 @@
 
 import os
 import stat
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 
-from shardkit._errors import InputError
-from shardkit._storage import DeniedError, MissingBucketError, MissingObjectError, Store, is_url
+from shardkit._errors import InputError, raise_if_machine_fault
+from shardkit._storage import DeniedError, MissingBucketError, MissingObjectError, Store, is_url, is_usable
 from shardkit.builders._sources.finding.names import WEB, readable
 
 _PROBES_BEFORE_LISTING = 20  # one listing answers for a thousand files, but a bucket may hold billions
@@ -62,14 +63,27 @@ class Folder:
             return ()
 
 
+def _status(path: str, follow: bool = True) -> os.stat_result | None:
+    """None if there is no such file. os.path's tests would say the same of a lost mount."""
+    try:
+        return os.stat(path) if follow else os.lstat(path)
+    except (OSError, ValueError) as error:
+        raise_if_machine_fault(error, path)
+        return None
+
+
+def _is_folder(path: str) -> bool:
+    return (status := _status(path)) is not None and stat.S_ISDIR(status.st_mode)
+
+
 class _Local(Folder):
     def _child(self, name: str) -> Folder:
-        if os.path.islink(self.location + name):
+        if (status := _status(self.location + name, follow=False)) and stat.S_ISLNK(status.st_mode):
             root: Folder = self
             while root.parent is not root:
                 root = root.parent
             target = os.path.realpath(self.location + name)
-            if not os.path.islink(target) and os.path.isdir(target):  # else it dangles or loops
+            if not os.path.islink(target) and _is_folder(target):  # else it dangles or loops
                 return root.descend(target)
         return super()._child(name)
 
@@ -82,23 +96,21 @@ class _Local(Folder):
         try:
             with os.scandir(self.location) as entries:
                 for entry in entries:
-                    is_folder = os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
+                    is_folder = _is_folder(entry.path) if entry.is_symlink() else entry.is_dir()
                     (folders if is_folder else files).append(entry.name)
         except (FileNotFoundError, NotADirectoryError, ValueError):
             pass
         except OSError as error:
+            raise_if_machine_fault(error, self.location)
             raise InputError(self.location, "cannot be listed", error.strerror or "") from None
         return sorted(files), sorted(folders)
 
     def size(self, filename: str) -> int | None:
-        try:
-            status = os.stat(self.location + filename)
-        except (OSError, ValueError):
-            return None
-        return status.st_size if stat.S_ISREG(status.st_mode) else None
+        status = _status(self.location + filename)
+        return status.st_size if status and stat.S_ISREG(status.st_mode) else None
 
     def exists(self) -> bool:
-        return os.path.isdir(self.location)
+        return _is_folder(self.location)
 
 
 class _Bucket(Folder):
@@ -115,10 +127,9 @@ class _Bucket(Folder):
             raise self._denied
         if not self._listed:
             try:
-                for name, size in Store(self.location).list():
-                    self._enter(name.split("/"), size)
-            except MissingObjectError:
-                pass
+                with self._asking() as store:
+                    for name, size in store.list():
+                        self._enter(name.split("/"), size)
             except DeniedError as error:
                 self._denied = InputError(self.location, "cannot be listed", str(error))
                 raise self._denied from None
@@ -126,14 +137,39 @@ class _Bucket(Folder):
         # A key that stands for a folder arrives as an empty file of the folder's name.
         return sorted(self._sizes.keys() - self._folders), sorted(self._folders)
 
+    @contextmanager
+    def _asking(self) -> Iterator[Store]:
+        """Passes over a missing file, and a bucket that was never there, as one row of a table may name."""
+        bucket = "/".join(self.location.split("/")[:3])
+        try:
+            with suppress(MissingObjectError):
+                yield Store(self.location)
+            _buckets_seen.add(bucket)
+        except MissingBucketError:
+            if bucket in _buckets_seen:
+                raise
+
     def _enter(self, path: list[str], size: int) -> None:
         folder = self
-        for name in path[:-1]:
-            folder._folders.add(name)
-            child = folder.descend(name)
-            assert isinstance(child, _Bucket)
-            folder, child._listed = child, True
+        for depth, name in enumerate(path):
+            if not (name and is_usable(name)):
+                if size:  # else it only marks a folder
+                    folder._refuse("/".join(path[depth:]))
+                return
+            if depth < len(path) - 1:
+                folder._folders.add(name)
+                child = folder.descend(name)
+                assert isinstance(child, _Bucket)
+                folder, child._listed = child, True
         folder._sizes[path[-1]] = size
+
+    def _refuse(self, key: str) -> None:
+        """Enter a key as a folder that cannot be listed, so that a search reports it."""
+        name = f"%2E{key[1:]}" if key.startswith(".") else key  # or it would count as hidden
+        self._folders.add(name)
+        self._below[name] = child = _Bucket(f"{self.location}{name}/", self)
+        detail = "it holds '//', a part that is '.' or '..', or a control character; rename it"
+        child._denied = InputError(self.location + key, "has a key that cannot be fetched", detail)
 
     def size(self, filename: str) -> int | None:
         self._probes += 1
@@ -141,15 +177,8 @@ class _Bucket(Folder):
             self.files()
         if self._listed or filename in self._sizes:
             return None if filename in self._folders else self._sizes.get(filename)
-        bucket = "/".join(self.location.split("/")[:3])
-        try:
-            self._sizes[filename] = Store(self.location).size(filename)
-            _buckets_seen.add(bucket)
-        except MissingObjectError:
-            pass
-        except MissingBucketError:
-            if bucket in _buckets_seen:  # else it is a wrong address, such as one row of a table may hold
-                raise
+        with self._asking() as store:
+            self._sizes[filename] = store.size(filename)
         return self._sizes.get(filename)
 
 
