@@ -5,7 +5,7 @@ import re
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from shardkit._errors import InputError, ShardkitError, UsageError
@@ -21,7 +21,15 @@ from shardkit.builders._engine.ledger import some, squeeze
 from shardkit.builders._engine.locks import WORK
 from shardkit.builders._engine.output import Output, output_at
 from shardkit.builders._engine.recipes import Blueprint, RecipeType
-from shardkit.builders._engine.request import Choices, Request, appending_request, libraries, new_request
+from shardkit.builders._engine.request import (
+    Choices,
+    Request,
+    append_notes,
+    appending_request,
+    changed_values,
+    libraries,
+    new_request,
+)
 from shardkit.builders._engine.steps import Context, Patience, Tally
 from shardkit.builders._engine.summary import (
     NoRowsError,
@@ -179,7 +187,13 @@ def _already_built(output: Output, specs: Sequence[str], choices: Choices, optio
     manifest = output.manifest()
     recipe, request = new_request(choices)
     planning.check_same(output, manifest, request, find_sources(specs, recipe, request).sources, options.progress)
-    return summarise_finished(output, manifest)
+    return _up_to_date(output, manifest)
+
+
+def _up_to_date(output: Output, manifest: Manifest) -> Summary:
+    summary, changes = summarise_finished(output, manifest), changed_values(manifest.libraries, libraries())
+    notes = [f"it was built with other libraries, so a new build may differ: {'; '.join(changes)}"] if changes else []
+    return replace(summary, notes=summary.notes + notes)
 
 
 @dataclass
@@ -202,7 +216,8 @@ class _Build:
         if manifest:
             found, retries = planning.new_sources(output, manifest, found, options.progress)
             if not found.sources:
-                return summarise_finished(output, manifest)
+                summary = summarise_finished(output, manifest)
+                return replace(summary, notes=list(dict.fromkeys(summary.notes + append_notes(manifest, request))))
         units = cut_units(found.sources, request.unit_size)
         own = units[options.share[0] :: options.share[1]] if options.share else units
         changes = self._changes(work, recipe, request, found, own) if work else []
@@ -238,6 +253,7 @@ class _Build:
     def _begin(self, recipe: RecipeType, request: Request, found: Found, units: int, old: Manifest | None) -> Work:
         if old:
             blueprint, tally = stored_blueprint(recipe, old, stored_assets(self.output, old)), Tally()
+            tally.notes = append_notes(old, request)
             stamps: dict[str, str] = {}
             manifest = planning.extending_manifest(blueprint, request, old)
         else:

@@ -100,6 +100,3 @@ def explain_machine_faults(where: str) -> Iterator[None]:
         remedy = "Make room" if error.errno in NO_SPACE else "Fix that"
         cause = f"cannot write {error.filename or where}: {error.strerror or error}"
         raise MachineError(f"{cause}. {remedy} and {_RESUME}") from error
-
-
-explain_disk_errors = explain_machine_faults

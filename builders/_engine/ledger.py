@@ -5,13 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from numcodecs import zstd
-from xxhash import xxh3_64_hexdigest
 
 from shardkit._errors import ShardkitError
 from shardkit._format.disk import json_bytes
 from shardkit.builders._engine.output import Output
 from shardkit.builders._sources.finding import Source
-from shardkit.builders._sources.input import File
 
 
 class Entry(NamedTuple):
@@ -68,14 +66,3 @@ def input_changes(before: Mapping[str, str], sources: Sequence[Source], edited: 
         *some([name for name in before if name not in now], "missing inputs"),
         *some(sorted(changed.union(edited)), "changed inputs"),
     ]
-
-
-def content_digest(files: Iterable[File]) -> str:
-    """Of a small file, or the two ends of a large one."""
-    (file,) = files
-    with file.open() as stream:
-        if file.size <= 1 << 20:
-            return xxh3_64_hexdigest(stream.read())
-        start = stream.read(1 << 15)
-        stream.seek(-(1 << 15), 2)
-        return xxh3_64_hexdigest(start + stream.read())

@@ -89,7 +89,7 @@ def recipe_of(where: str, name: str | None, is_custom: bool, given: str | Recipe
                 f"{where} was built with a custom recipe named {name}, not the built-in one; "
                 "give --recipe my_module:MyRecipe"
             )
-        if not is_custom and not is_built_in(recipe):
+        if not is_custom and name in NAMES and not issubclass(recipe, built_in(str(name))):
             raise UsageError(f"{where} was built with the built-in recipe {name}, not a custom one; leave out --recipe")
         return recipe
     if is_custom or name is None or name not in NAMES:

@@ -14,7 +14,7 @@ from shardkit._format.schema import ORIGIN, Schema
 from shardkit._format.shard import ShardInfo, write_columns, write_views
 from shardkit._terminal import Progress
 from shardkit.builders._engine.build import Options, stored_assets
-from shardkit.builders._engine.faults import blame_recipe, explain_disk_errors, own_files
+from shardkit.builders._engine.faults import blame_recipe, explain_machine_faults, own_files
 from shardkit.builders._engine.flows import Advance, Call, Flow
 from shardkit.builders._engine.ledger import read_ledger, squeeze
 from shardkit.builders._engine.output import Output, output_at
@@ -57,7 +57,7 @@ def redraw(dataset: str | os.PathLike[str], out: str | os.PathLike[str], choices
     source, output = output_at(dataset), output_at(out)
     old = source.manifest()
     blueprint, empty = _plan(source, old, choices)
-    with explain_disk_errors(output.where):
+    with explain_machine_faults(output.where):
         check_ours(output)
         if output.versions() and not _is_redrawn(output.manifest(), old, empty):
             raise UsageError(f"{output.where} holds a dataset already; choose a new folder for the new views")

@@ -291,12 +291,14 @@ def test_an_append_refuses_a_changed_model_and_notes_a_changed_tokenizer(inputs,
 
 
 @pytest.mark.parametrize("name", ["soxr", "ftfy", "rjieba", "pyarrow", "zstandard", "diffusers", "snac"])
-def test_an_append_notes_another_library(inputs, out, monkeypatch, name):
+def test_a_rerun_and_an_append_note_another_library(inputs, out, monkeypatch, name):
     build_numbers(inputs, out)
     version, was = metadata.version, libraries()[name]
     monkeypatch.setattr(metadata, "version", lambda asked: "99" if asked == name else version(asked))
-    (note,) = notes_of(out, Numbers)
-    assert note.endswith(f": {name} was {was!r} and is now '99'")
+    summaries = [build_numbers(inputs, out), build_numbers(inputs, out, append=True)]
+    summaries.append(build_numbers(write_numbers(inputs, 1, start=6), out, append=True))
+    for summary in summaries:
+        assert summary.notes[-1].endswith(f": {name} was {was!r} and is now '99'")
 
 
 @pytest.mark.parametrize("size", [0, 1 << 20, (1 << 20) + 1])
