@@ -3,19 +3,21 @@
 import json
 import operator
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, get_args
 
 import numpy as np
 
 from shardkit._errors import ShardkitError, UsageError
+from shardkit._format.array_file import Io
 from shardkit._format.fields import Array
 from shardkit._format.folder import load_asset, load_manifest
+from shardkit._format.forms import DATA_ERRORS, check_form, reporting_damage
 from shardkit._format.schema import ORIGIN
 from shardkit.readers import _finish
 from shardkit.readers._gather import Batch, Buffers, gather, layout_of, padded_widths
-from shardkit.readers._source import Session, Source
+from shardkit.readers._source import Session, Source, SourceWithIo
 
 
 class OutOfRangeError(ShardkitError, IndexError):
@@ -31,18 +33,26 @@ def open(
     cache: str | os.PathLike[str] | None = None,
     cache_limit: int | str | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    io: Io = "auto",
 ) -> "Dataset":
     """Open a dataset in a folder or, through a local `cache`, at an s3://, gs:// or https:// URL.
 
     `version` defaults to the newest, and then stays. `finish` is a custom recipe's: `finish(stored)`, with `settings`
     and `dtype` too if its signature names them.
+
+    `io`: "map" maps the files, which is fastest, but a file that is cut meanwhile kills the process. "read" maps
+    nothing, and raises a ShardkitError instead. "auto" reads on network and FUSE file systems, and maps elsewhere.
     """
+    if io not in get_args(Io):
+        raise UsageError(f"io is {io!r}; use 'auto', 'map' or 'read'")
     where = os.fspath(path)
     if "://" in where:
         from shardkit.readers._remote import RemoteSource
 
-        return Dataset(RemoteSource(where, cache, cache_limit, storage_options), split, version, finish)
-    return Dataset(Source(os.path.abspath(os.path.expanduser(where))), split, version, finish)
+        source: Source = RemoteSource(where, cache, cache_limit, storage_options)
+    else:
+        source = Source(os.path.abspath(os.path.expanduser(where)))
+    return Dataset(source if io == "auto" else SourceWithIo(source, io), split, version, finish)
 
 
 def _index(index: SupportsIndex, size: int, what: str) -> int:
@@ -71,6 +81,7 @@ class Dataset:
         self._starts = np.concatenate([[0], np.cumsum(np.array(manifest.shards["rows"])[self._shards])])
         self._widths = padded_widths([manifest])
         self._layout = layout_of(manifest.schema, self._widths)
+        self._followed = _finish.recipe_followed(manifest, self._layout)
         self.split, self.id, self.version = split, manifest.id, manifest.version
         self.recipe, self.settings, self.views = manifest.recipe, manifest.settings, manifest.schema.views
 
@@ -104,14 +115,21 @@ class Dataset:
         """Where an example came from, and all its strings, as JSON data."""
         shards, rows = self._locate(np.array([_index(row, len(self), "row")]))
         _index(view, self.views, "view")
-        if ORIGIN.name not in self._manifest.schema.fields:
+        if ORIGIN not in self._manifest.schema.fields.values():
             return {}
         reader = self._session.reader
         with self._session.hold(shards, basis=True):
             [text] = reader.values(reader.records("basis", shards, rows), ORIGIN.name)
-        origin: dict[str, Any] = json.loads(text.tobytes())
-        describe = _finish.describer(self.recipe)
-        return describe(origin, self.get(row, view), self._manifest.finish) if describe else origin
+        with reporting_damage(f"row {row} of {self._source.where} cannot be described"):
+            origin: dict[str, Any] = json.loads(text.tobytes())
+            check_form(origin, dict, "its description")
+            describe = _finish.describer(self._followed)
+            try:
+                return describe(origin, self.get(row, view), self._manifest.finish) if describe else origin
+            except DATA_ERRORS:
+                if self._manifest.built_in_recipe:
+                    raise
+                return origin  # a subclass may describe its rows in its own way
 
     def asset(self, name: str) -> bytes:
         """A file that the recipe keeps in the dataset, such as "tokenizer.json"."""
@@ -120,12 +138,21 @@ class Dataset:
     def finish(self, stored: Mapping[str, Any], dtype: Any = "float32", **options: Any) -> dict[str, Any]:
         """Expand a stored batch into the model's. Pure: NumPy, JAX (under jit too) or torch arrays in and out, with
         any leading axes."""
-        return _finish.apply(self._manifest, self._layout, self._custom_finish, stored, dtype, options)
+        return _finish.apply(
+            self._source.where,
+            self._manifest,
+            self._followed,
+            self._layout,
+            self._custom_finish,
+            stored,
+            dtype,
+            options,
+        )
 
     def as_tuple(self, batch: Mapping[str, Any]) -> tuple[Any, ...]:
         """A finished batch in the order of the original loader, for recipes whose original gives tuples."""
-        keys: Sequence[str] | None = self._manifest.finish.get("tuple")
-        if keys is None:
+        keys = self._manifest.finish.get("tuple")
+        if not isinstance(keys, list) or not all(isinstance(key, str) for key in keys):
             raise UsageError(f"the recipe of {self._source.where} gives dicts, not tuples; use the batch as it is")
         if not all(key in batch for key in keys):
             raise UsageError(f"as_tuple needs the keys {', '.join(keys)}; call finish first")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from shardkit._errors import MachineError
 from shardkit._format import ladder
 from shardkit._format.fields import Array
 from shardkit._format.manifest import Manifest
@@ -65,6 +66,12 @@ class Buffers:
         return {key: self.array((count, *shape), dtype) for key, (shape, dtype) in layout.items()}
 
     def array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        try:
+            return self._array(shape, dtype)
+        except MemoryError:
+            raise MachineError(f"there is no memory for {dtype} {shape}; lower the batch size or prefetch") from None
+
+    def _array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         size = prod(shape) * dtype.itemsize
         if size < _RECYCLE_BYTES or not self._spares:
             return np.empty(shape, dtype)
@@ -92,11 +99,14 @@ def gather(
     schema = reader.schema
     where = ... if slots is None else slots
     if "view" in schema.tables:
-        _fill(reader, reader.records("view", shards, rows * schema.views + views, slots), out)
+        records = reader.records("view", shards, rows * schema.views + views, slots)
+        _fill(reader, records, out)
+        for name in schema.pointers:
+            reader.check_pointers(records, name, out[name][where])
     if "row" in schema.tables:
         records = reader.records("row", shards, rows, slots)
         _fill(reader, records, out)
-        for via in {field.via for field in schema.fields.values() if field.via}:
+        for via in schema.vias:
             _fill(reader, reader.records("row", shards, out[via][where].astype(np.int64), slots), out, via)
         for window in schema.windows:
             reader.copy_windows(
@@ -106,7 +116,7 @@ def gather(
 
 def _fill(reader: ShardReader, records: Records, out: Room, via: str | None = None) -> None:
     for name, column in records.table.columns.items():
-        if column.field.via == via:
+        if (column.field.via or None) == via:
             if column.field.ragged:
                 out[f"{name}/length"][... if records.slots is None else records.slots] = records.numbers(column)[:, 2]
             if not column.sums:

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+from shardkit._format.array_file import Io
 from shardkit._format.fields import Array
 from shardkit._format.folder import read_file, versions_in
 from shardkit._format.manifest import Manifest
@@ -63,3 +64,22 @@ class Source:
         """Without a demand, the session serves single rows."""
         folder, names = f"{self.where}/shards/", manifest.shards["name"]
         return Session(ShardReader(manifest, lambda shard: folder + names[shard], check))
+
+
+class SourceWithIo(Source):
+    """Another source, local or remote, whose files are mapped or not as the user chose."""
+
+    def __init__(self, source: Source, io: Io) -> None:
+        super().__init__(source.where)
+        self._source, self._io = source, io
+
+    def versions(self) -> list[int]:
+        return self._source.versions()
+
+    def read(self, name: str) -> bytes:
+        return self._source.read(name)
+
+    def session(self, manifest: Manifest, check: bool, demand: Demand | None = None) -> Session:
+        session = self._source.session(manifest, check, demand)
+        session.reader.set_io(self._io)
+        return session

@@ -7,14 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from shardkit._errors import ShardkitError
 from shardkit._format.fields import Array
+from shardkit._format.forms import check_form
 from shardkit._format.manifest import Manifest
+from shardkit._format.manifest_checks import check_widths
 from shardkit._format.reading import Records, ShardReader
 from shardkit._format.schema import Column, Table
 from shardkit._format.shard import ShardInfo, parse_shard_info, split_ragged
 from shardkit.builders._engine.output import Output
 
 BATCH_BYTES = 16 << 20
+_INFO = {"rows": int, "bytes": int, "widths": {str: {str: int}}}
 
 Listing = dict[str, Any]  # a shard's entry in the manifest
 
@@ -28,9 +32,23 @@ def without_shards(manifest: Manifest) -> Manifest:
     return replace(manifest, shards={column: [] for column in manifest.shards})
 
 
+class MislistedError(ShardkitError):
+    """A shard's zarr.json has the digest that the manifest gives, but the two do not agree."""
+
+
 def read_info(output: Output, listing: Listing) -> ShardInfo:
     folder = f"shards/{listing['name']}"
-    return parse_shard_info(output.read(f"{folder}/zarr.json"), f"{output.where}/{folder}", listing["digest"])
+    info = parse_shard_info(output.read(f"{folder}/zarr.json"), f"{output.where}/{folder}", listing["digest"])
+    try:
+        check_form(vars(info), _INFO, "attributes")
+        check_widths(info.widths)
+        if wrong := [key for key, value in listing.items() if getattr(info, key) != value]:
+            raise ValueError(f"they differ in {', '.join(wrong)}")
+    except ValueError as error:
+        raise MislistedError(
+            f"{output.where}/{folder}/zarr.json does not agree with the manifest ({error}); copy the dataset again"
+        ) from None
+    return info
 
 
 class StoredShard:
@@ -38,6 +56,7 @@ class StoredShard:
         self.schema, self.rows, self.folder = manifest.schema, int(listing["rows"]), folder
         alone = replace(manifest, shards={column: [value] for column, value in listing.items()})
         self.reader = ShardReader(alone, lambda _: str(folder))
+        self.reader.set_io("read")  # a file that is cut meanwhile must not kill the process
 
     def units(self, table: Table) -> range:
         return range(self.rows * (self.schema.views if table.per == "view" else 1))
@@ -48,7 +67,7 @@ class StoredShard:
     def padded(self, records: Records, column: Column) -> Iterator[tuple[Records, Array]]:
         """A field's values in runs of bounded size, each padded to its longest."""
         count, field = len(records.units), column.field
-        width = (max(1, int(records.numbers(column)[:, 2].max())),) if field.ragged else ()
+        width = (max(1, int(self.reader.lengths(records, column).max())),) if field.ragged else ()
         if count > 1 and count * max(width, default=1) * field.item_bytes > BATCH_BYTES:
             for half in (slice(count // 2), slice(count // 2, count)):
                 part = Records(records.table, records.shards[half], records.units[half], records.data[half])

@@ -10,10 +10,13 @@ from collections.abc import Callable, Mapping
 from math import prod
 from typing import Any
 
-from shardkit._errors import UsageError
+import numpy as np
+
+from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.fields import RESERVED_KEYS
+from shardkit._format.forms import DATA_ERRORS
 from shardkit._format.manifest import Manifest
-from shardkit.readers._gather import Layout
+from shardkit.readers._gather import Buffers, Layout
 
 Finish = Callable[..., dict[str, Any]]
 _MODULES = ("reserve", "clap", "tts", "interleave")
@@ -36,8 +39,34 @@ def describer(recipe: str | None) -> Finish | None:
     return _find("DESCRIBES", recipe)
 
 
+def recipe_followed(manifest: Manifest, layout: Layout) -> str | None:
+    """The built-in recipe whose batches the dataset holds, if any.
+
+    A custom recipe may have any name. With a built-in one's, it follows that recipe only if it also stores what that
+    recipe's finish needs, as a subclass does. Finishing a blank example shows whether it does.
+    """
+    if manifest.built_in_recipe is not None:
+        return manifest.built_in_recipe
+    finish = built_in(manifest.recipe)
+    if finish is None:
+        return None
+    blank = Buffers().batch(layout, 1)
+    for array in blank.values():
+        array.fill(0)
+    for field in manifest.schema.padded:
+        blank[f"{field.name}/length"].fill(blank[field.name].shape[1])
+    try:
+        with np.errstate(all="ignore"):
+            finish(blank, manifest.finish, "float32")
+    except (*DATA_ERRORS, ShardkitError):
+        return None
+    return manifest.recipe
+
+
 def apply(
+    where: str,
     manifest: Manifest,
+    followed: str | None,
     layout: Layout,
     custom: Callable[..., Mapping[str, Any]] | None,
     stored: Mapping[str, Any],
@@ -48,11 +77,13 @@ def apply(
     dtype = getattr(dtype, "__name__", None) or str(dtype).removeprefix("torch.")
     if dtype not in _FLOATS:
         raise UsageError(f"finish's dtype is {dtype!r}; use one of {', '.join(_FLOATS)}")
-    finish = custom or built_in(manifest.recipe)
+    finish = custom or built_in(followed)
     if finish is None:
         if manifest.recipe is None:
             return dict(stored)
-        raise UsageError(f"recipe {manifest.recipe!r} is not built in; pass its finish to shardkit.open(finish=...)")
+        raise UsageError(
+            f"the recipe {manifest.recipe!r} of {where} is not built in; pass its finish to shardkit.open(finish=...)"
+        )
     missing = [key for key in layout if key not in stored]
     if missing:
         raise UsageError(f"finish needs a stored batch of this dataset, but {', '.join(missing)} is missing")
@@ -70,7 +101,15 @@ def apply(
             call = signature.bind(given, *known.values(), **options)
     except TypeError as error:
         raise UsageError(f"the finish of {manifest.recipe or 'this dataset'}: {error}") from None
-    batch = dict(finish(*call.args, **call.kwargs))
+    try:
+        batch = dict(finish(*call.args, **call.kwargs))
+    except DATA_ERRORS as error:
+        if custom or isinstance(error, ShardkitError):
+            raise
+        raise ShardkitError(
+            f"the finish of {followed} failed ({error!r:.300}). Pass it a stored batch of {where}, unchanged; "
+            "if you did, `shardkit verify` checks the dataset"
+        ) from error
     if len(lead) != 1:
         batch = _reshaped(batch, 1, lead)
     return batch | {key: stored[key] for key in RESERVED_KEYS if key in stored}

@@ -90,4 +90,4 @@ def _field_cells(field: dict[str, Any], total: int) -> tuple[str, ...]:
     ragged = f"<={field['max_length']}" if field["max_length"] else "*"
     shape = ", ".join(ragged if size is None else str(size) for size in field["shape"])
     share = f"{format_size(field['bytes']):>9} {field['bytes'] / max(total, 1):6.1%}"
-    return field["name"], field["per"], f"{field['dtype']}[{shape}]", field["encoding"] or "", share
+    return field["name"], field["per"], f"{field['dtype']}[{shape}]", str(field["encoding"] or ""), share

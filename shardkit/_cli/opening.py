@@ -7,6 +7,7 @@ import click
 from shardkit._cli.shared import PLACE, F
 
 if TYPE_CHECKING:
+    from shardkit._format.array_file import Io
     from shardkit.readers._dataset import Dataset
 
 
@@ -20,7 +21,7 @@ def reading_options(command: F) -> F:
     return command
 
 
-def opened(place: str, split: str, cache: str | None, cache_limit: str | None) -> "Dataset":
+def opened(place: str, split: str, cache: str | None, cache_limit: str | None, io: "Io" = "auto") -> "Dataset":
     import shardkit
 
-    return shardkit.open(place, split, cache=cache, cache_limit=cache_limit)
+    return shardkit.open(place, split, cache=cache, cache_limit=cache_limit, io=io)

@@ -24,8 +24,8 @@ def preview(dataset: str, out: Path, rows: str | None, split: str, cache: str | 
 
     if out.suffix.lower() not in (".html", ".htm") and out.is_file():
         raise ShardkitError(f"{out} exists and is not a page; give -o a name that ends in .html")
-    data = opened(dataset, split, cache, cache_limit)
-    count = min(len(data), 2 if data.recipe == "reserve" else 6)
+    data = opened(dataset, split, cache, cache_limit, "read")
+    count = min(len(data), 2 if data._followed == "reserve" else 6)
     chosen = _numbers(rows, len(data)) if rows is not None else [n * len(data) // count for n in range(count)]
     text = page(data, dataset.rstrip("/").rpartition("/")[2], chosen)
     out.parent.mkdir(parents=True, exist_ok=True)

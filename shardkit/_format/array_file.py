@@ -1,19 +1,26 @@
-"""Reads the one file of an array, from a map where the process has one to spare."""
+"""Reads the one file of an array, from a map or with `pread`."""
 
 import ctypes
 import mmap
 import os
 import struct
 import weakref
+from typing import Literal
 
 import numpy as np
 
 from shardkit._format.compression import decompress
 from shardkit._format.fields import Array
+from shardkit._format.file_systems import is_on_network
 from shardkit._format.schema import ArraySpec
 
-MAX_MAPS = 30_000  # a process, of the 65,530 that Linux allows; other files are read with pread
+Io = Literal["auto", "map", "read"]
+Recent = dict[str, tuple[str, int, Array]]  # each array's last decoded chunk: its file, its number and its bytes
+
+MAX_MAPS = 30_000  # a process, of the 65,530 that Linux allows
+MAX_DESCRIPTORS = 4096  # a process, and no more than a quarter of those that it may open
 _HOLD_GIL_BYTES = 65536  # shorter copies are cheaper through a memoryview; longer ones let other threads run
+TOO_SHORT = "its file is too short for it"
 
 # Python's own mmap keeps a descriptor for each map.
 _libc = ctypes.CDLL(None)
@@ -22,6 +29,12 @@ _libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_
 _libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
 _libc.madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 _maps: set[int] = set()
+_descriptors: set[int] = set()
+
+
+def in_use(maps: bool) -> tuple[int, int]:
+    """How many maps, or else descriptors, this process holds, and how many it should at most."""
+    return (len(_maps), MAX_MAPS) if maps else (len(_descriptors), min(MAX_DESCRIPTORS, os.sysconf("SC_OPEN_MAX") // 4))
 
 
 class _Memory:
@@ -53,28 +66,47 @@ def _unmap(address: int, size: int) -> None:
     _libc.munmap(address, size)
 
 
+def _close(descriptor: int) -> None:
+    _descriptors.discard(descriptor)
+    os.close(descriptor)
+
+
 class ArrayFile:
     """Bytes of an array by offset, whether it is raw or compressed. Damage raises ValueError or OSError.
 
-    `address` is where a raw, mapped array starts, and otherwise 0. `recent` keeps each array's last decoded chunk, and
-    is shared among shards so that it stays small.
+    It holds a map or a descriptor for as long as it lives. `address` is where a raw, mapped array starts, and otherwise
+    0. `io` becomes "read" if the file should not or cannot be mapped. `recent` is shared among shards, to stay small.
     """
 
-    __slots__ = ("_data", "_index_at", "_path", "_recent", "_spec", "_view", "address", "size")
+    __slots__ = (
+        *("__weakref__", "_data", "_descriptor", "_index_at", "_path", "_recent", "_spec", "_view"),
+        *("address", "io", "size"),
+    )
 
-    def __init__(self, path: str, spec: ArraySpec, recent: dict[str, tuple[str, int, Array]]) -> None:
-        self._path, self._spec, self._recent = path, spec, recent
+    def __init__(self, path: str, spec: ArraySpec, recent: Recent, io: Io = "map") -> None:
+        self._path, self._spec, self._recent, self.io = path, spec, recent, io
         self._data: Array | None = None
         self._view = memoryview(b"")
-        self.address = 0
+        self.address, self._descriptor = 0, -1
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
             length = os.fstat(descriptor).st_size
             self._measure(descriptor, length)
-            if len(_maps) < MAX_MAPS:
+            if io == "auto" and is_on_network(descriptor):
+                self.io = "read"
+            if self.io != "read" and len(_maps) < MAX_MAPS:
                 self._map(descriptor, length)
+            if not self.mapped:
+                self._descriptor = descriptor
+                _descriptors.add(descriptor)
+                weakref.finalize(self, _close, descriptor).atexit = False
         finally:
-            os.close(descriptor)
+            if self._descriptor < 0:
+                os.close(descriptor)
+
+    @property
+    def mapped(self) -> bool:
+        return self._data is not None
 
     def _measure(self, descriptor: int, length: int) -> None:
         """The index ends the file and its last entry says where it starts, so a cut shows before any mapping."""
@@ -85,6 +117,7 @@ class ArrayFile:
         if self._spec.compressor:
             whole = whole and os.pread(descriptor, 8, self._index_at) == bytes(8)
             self.size = chunks * self._spec.chunk_items * self._spec.item_bytes
+            whole = whole and self.size <= self._spec.capacity(length)
         else:
             whole = whole and chunks * size == self._index_at
             self.size = self._index_at
@@ -93,7 +126,9 @@ class ArrayFile:
 
     def _map(self, descriptor: int, length: int) -> None:
         address = _libc.mmap(None, length, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
-        if address != -1:  # some file systems cannot map
+        if address == -1:  # some file systems cannot map
+            self.io = "read"
+        else:
             memory = _Memory(address, (length,))
             _maps.add(address)
             weakref.finalize(memory, _unmap, address, length).atexit = False
@@ -101,10 +136,15 @@ class ArrayFile:
             if not self._spec.compressor:
                 self.address, self._view = address, self._data.data[: self.size]
 
+    def check_holds(self, end: int) -> None:
+        if end > self.size:
+            raise ValueError(TOO_SHORT)
+
     def span(self, offset: int, size: int) -> memoryview:
         """The bytes, without a copy where they are mapped."""
         if offset + size <= len(self._view):
             return self._view[offset : offset + size]
+        self.check_holds(offset + size)
         out = np.empty(size, np.uint8).data
         self.copy(out, offset)
         return out
@@ -112,7 +152,7 @@ class ArrayFile:
     def copy(self, out: memoryview, offset: int) -> None:
         end = offset + len(out)
         if end > self.size:
-            raise ValueError("its file is too short for it")
+            raise ValueError(TOO_SHORT)
         if self.address:
             copy_bytes(out, self._view[offset:end])
         elif self._spec.compressor:
@@ -122,20 +162,20 @@ class ArrayFile:
 
     def will_need(self, offset: int, size: int) -> None:
         """Start reading from disk, and return at once."""
-        if self.address and offset + size <= self.size:
+        if self._spec.compressor or not size or offset + size > self.size:
+            return
+        if self.address:
             into_page = offset % mmap.PAGESIZE
             _libc.madvise(self.address + offset - into_page, size + into_page, mmap.MADV_WILLNEED)
+        elif hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self._descriptor, offset, size, os.POSIX_FADV_WILLNEED)
 
     def _pread(self, out: memoryview, offset: int) -> None:
-        descriptor = os.open(self._path, os.O_RDONLY)
-        try:
-            while len(out):
-                count = os.preadv(descriptor, [out], offset)
-                if not count:
-                    raise ValueError("its file is cut short")
-                out, offset = out[count:], offset + count
-        finally:
-            os.close(descriptor)
+        while len(out):
+            count = os.preadv(self._descriptor, [out], offset)
+            if not count:
+                raise ValueError("its file was cut short while it was open")
+            out, offset = out[count:], offset + count
 
     def _stored(self, offset: int, size: int) -> Array:
         if self._data is not None:

@@ -36,7 +36,18 @@ def decompress(compressor: str, data: Array, out: Array) -> None:
         len(data) < 16 or np.frombuffer(data[4:16], "<u4")[::2].tolist() != [len(out), len(data)]
     ):
         raise ValueError("a chunk's header is wrong")
+    if compressor == "zstd" and _zstd_size(data[:18].tobytes()) != len(out):  # a shorter one would leave `out` unfilled
+        raise ValueError("a chunk's header is wrong")
     try:
         (zstd if compressor == "zstd" else blosc).decompress(data, out)
     except (RuntimeError, MemoryError) as error:
         raise ValueError(str(error)) from None
+
+
+def _zstd_size(header: bytes) -> int | None:
+    """The decoded size that a frame declares (RFC 8878, 3.1.1.1)."""
+    if len(header) < 6 or header[:4] != b"\x28\xb5\x2f\xfd":
+        return None
+    single_segment = header[4] >> 5 & 1
+    start, width = 6 - single_segment + (0, 1, 2, 4)[header[4] & 3], (single_segment, 2, 4, 8)[header[4] >> 6]
+    return int.from_bytes(header[start : start + width], "little") + 256 * (width == 2) if width else None

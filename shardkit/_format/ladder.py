@@ -1,5 +1,7 @@
 """The fixed ladder on which shards count their rows' lengths: 0 to 32, then 16 rungs to each doubling."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -23,3 +25,15 @@ def decode_counts(text: str) -> Array:
     dense = np.zeros(len(TOPS), np.int64)
     dense[first : first + len(counts)] = counts
     return dense
+
+
+def counted_rows(texts: Sequence[str]) -> Array:
+    """The rows that each text counts, for many at once. Raises ValueError if `decode_counts` could not read one."""
+    if "".join(texts).encode().translate(None, b"0123456789 "):
+        raise ValueError("shards.lengths holds more than numbers")
+    numbers = np.fromstring(" -1 ".join(["", *texts]), np.int64, sep=" ")  # -1 starts each text
+    marks = np.flatnonzero(numbers < 0)
+    rungs = np.diff(marks, append=len(numbers)) - 2
+    if rungs.min() < 1 or numbers.max() >= 2**31 or (numbers[marks + 1] + rungs).max() > len(TOPS):
+        raise ValueError("shards.lengths does not fit the ladder")
+    return np.asarray(np.add.reduceat(numbers, marks) + 1 - numbers[marks + 1])

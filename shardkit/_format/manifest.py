@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,8 @@ from xxhash import xxh3_128_hexdigest
 
 from shardkit._errors import ShardkitError
 from shardkit._format.disk import json_bytes, write_atomically
+from shardkit._format.forms import DATA_ERRORS
+from shardkit._format.manifest_checks import NAME, check_contents, check_types
 from shardkit._format.schema import Schema
 from shardkit._format.shard import ShardInfo
 from shardkit._format.zarr_array import group_json
@@ -18,7 +20,6 @@ from shardkit._format.zarr_array import group_json
 FORMAT_VERSION = 1
 GROUP_FILES = {"zarr.json": group_json(), "shards/zarr.json": group_json()}
 _COLUMNS = ("name", "split", "rows", "bytes", "digest", "salts", "lengths")
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}")
 
 
 def manifest_file(version: int) -> str:
@@ -32,7 +33,7 @@ def versions_among(names: Iterable[str]) -> list[int]:
 
 def asset_digests(assets: Mapping[str, bytes]) -> dict[str, str]:
     for name in assets:
-        if not _NAME.fullmatch(name):
+        if not NAME.fullmatch(name):
             raise ShardkitError(f"{name!r} cannot name an asset: use letters, digits, dots, dashes and underscores")
     return {name: xxh3_128_hexdigest(data) for name, data in sorted(assets.items())}
 
@@ -108,9 +109,11 @@ class Manifest:
             if items.pop("format") != "shardkit":
                 raise ValueError("it is not shardkit's")
             version = items.pop("format_version")
+            if type(version) is not int or version < 1:
+                raise ValueError("its format_version is wrong")
             if version <= FORMAT_VERSION:
                 return cls._checked(items, data)
-        except (ValueError, TypeError, KeyError, AttributeError, RecursionError, ShardkitError) as error:
+        except (*DATA_ERRORS, ShardkitError) as error:
             raise ShardkitError(f"{where} is damaged ({error!s:.200}); copy the dataset again") from None
         raise ShardkitError(f"{where} has format {version}, and this shardkit reads up to {FORMAT_VERSION}; upgrade it")
 
@@ -118,17 +121,12 @@ class Manifest:
     def _checked(cls, items: dict[str, Any], data: bytes) -> "Manifest":
         if not data.startswith(_first_line(data.partition(b"\n")[2])):
             raise ValueError("its checksum is wrong")
+        check_types(items)
         items["schema"] = Schema.from_json(items["schema"])
         # Keys that a later release adds within this format are passed over.
-        manifest = cls(**{key: items[key] for key in cls.__dataclass_fields__})
-        shards = manifest.shards
-        if not all(map(_NAME.fullmatch, [*shards["name"], *manifest.assets])):
-            raise ValueError("it names a file outside the dataset")
-        if len({len(shards[column]) for column in _COLUMNS}) > 1 or not _all_counts(shards["rows"]):
-            raise ValueError("its list of shards is wrong")
-        if len(bytes.fromhex("".join(shards["salts"]))) != 24 * len(shards["name"]):
-            raise ValueError("its salts are wrong")
-        return manifest
+        items["shards"] = {column: items["shards"][column] for column in _COLUMNS}
+        check_contents(items)
+        return cls(**{key: items[key] for key in cls.__dataclass_fields__})
 
     def commit(self, root: Path) -> None:
         """Make this version exist. Its shards and assets must be in place."""
@@ -142,7 +140,3 @@ class Manifest:
 
 def _first_line(body: bytes) -> bytes:
     return f'{{"checksum":"{xxh3_128_hexdigest(body)}",\n'.encode()
-
-
-def _all_counts(values: Sequence[Any]) -> bool:
-    return all(type(value) is int and 0 < value < 2**31 for value in values)

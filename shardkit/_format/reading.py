@@ -9,11 +9,12 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from shardkit._errors import ShardkitError
-from shardkit._format.array_file import ArrayFile, copy_bytes, gather_bytes, views_of
+from shardkit._errors import ShardkitError, raise_if_machine_fault
+from shardkit._format.array_file import TOO_SHORT, Io, Recent, copy_bytes, gather_bytes, views_of
 from shardkit._format.fields import Array, Per
 from shardkit._format.hashing import record_hashes
 from shardkit._format.manifest import Manifest
+from shardkit._format.open_files import OpenFiles
 from shardkit._format.schema import BLOCK_BYTES, OWN_ARRAY_BYTES, TABLES, ArraySpec, Column, Table
 from shardkit._format.zarr_array import as_bytes
 
@@ -80,61 +81,70 @@ class ShardReader:
     def __init__(self, manifest: Manifest, folder: Callable[[int], str], check: bool = True) -> None:
         self.schema, self._folder, self._check = manifest.schema, folder, check
         self._salts = np.frombuffer(bytes.fromhex("".join(manifest.shards["salts"])), ">u8").reshape(-1, len(TABLES))
-        tables = self.schema.tables.values()
-        self._files: dict[str, dict[int, ArrayFile]] = {spec.name: {} for table in tables for spec in table.arrays}
-        self._maps = {name: np.zeros((2, len(self._salts)), np.int64) for name in self._files}  # addresses and sizes
-        self._recent: dict[str, tuple[str, int, Array]] = {}
+        self._rows = np.array(manifest.shards["rows"], np.int64)
+        recent: Recent = {}
+        specs = [spec for table in self.schema.tables.values() for spec in table.arrays]
+        self._files = {spec.name: OpenFiles(spec, folder, len(self._rows), recent) for spec in specs}
         self._disk_reads: dict[str, int] = {}
 
+    def set_io(self, io: Io) -> None:
+        """Choose, before the first read, whether files are mapped. Otherwise their file system decides."""
+        for files in self._files.values():
+            files.io = io
+
     def release(self, shards: Iterable[int]) -> None:
-        """Unmap shards. No thread may be reading them."""
-        for shard in shards:
-            for name, files in self._files.items():
-                self._maps[name][:, shard] = 0
-                files.pop(shard, None)
+        """Close shards. No thread may be reading them."""
+        if shards := list(shards):
+            for files in self._files.values():
+                files.release(shards)
 
     def close(self) -> None:
-        self.release({shard for files in self._files.values() for shard in files})
-
-    def _file(self, spec: ArraySpec, shard: int) -> ArrayFile:
-        files = self._files[spec.name]
-        return files.get(shard) or files.setdefault(
-            shard, ArrayFile(f"{self._folder(shard)}/{spec.file}", spec, self._recent)
-        )
+        for files in self._files.values():
+            files.release()
 
     def _fail(self, records: Records, index: int, fields: Iterable[str], error: Exception) -> NoReturn:
+        folder = self._folder(int(records.shards[index]))
+        raise_if_machine_fault(error, folder)
         row = int(records.units[index]) // (self.schema.views if records.table.per == "view" else 1)
         cause = f"its file cannot be read ({error.strerror})" if isinstance(error, OSError) else str(error)
-        raise DamageError(self._folder(int(records.shards[index])), ", ".join(fields), row, cause) from None
+        raise DamageError(folder, ", ".join(fields), row, cause) from None
 
-    def _addresses(self, spec: ArraySpec, shards: Array, offsets: Array, sizes: Array | int) -> Array | None:
-        """Where these bytes lie in memory, if all are raw, mapped and within their files. If not, the caller reads them
-        one by one, and so finds what is wrong, if anything is."""
-        if spec.compressor:
-            return None
-        starts, ends = self._maps[spec.name]
-        if not starts[shards].all():
+    def refuse(self, records: Records, name: str, wrong: Array, cause: str) -> None:
+        """Raise a DamageError for the first record in which a field is `wrong`, if there is one."""
+        if wrong.any():
+            self._fail(records, int(wrong.reshape(len(wrong), -1).any(1).argmax()), [name], ValueError(cause))
+
+    def check_pointers(self, views: Records, name: str, values: Array) -> None:
+        """Refuse values of a view field, which is a `via` or starts a window, that lead outside the data."""
+        if name in self.schema.vias:
+            self.refuse(views, name, (values < 0) | (values >= self._rows[views.shards]), "it points outside its shard")
+        elif values.dtype.kind == "i":
+            self.refuse(views, name, values < 0, "it starts a window below 0")
+
+    def lengths(self, records: Records, column: Column) -> Array:
+        """A ragged field's lengths, once its files are known to hold that much. Memory may be allocated for those."""
+        assert column.array
+        _, offsets, sizes = records.extents(column)
+        for shard in np.unique(records.shards).tolist():
+            index = int(np.where(records.shards == shard, offsets + sizes, -1).argmax())
             try:
-                for shard in set(shards[starts[shards] == 0].tolist()):
-                    file = self._file(spec, shard)
-                    if not file.address:
-                        return None
-                    ends[shard], starts[shard] = file.size, file.address
-            except (OSError, ValueError):
-                return None
-        return starts[shards] + offsets if (offsets + sizes <= ends[shards]).all() else None
+                self._files[column.array.name].get(shard).check_holds(int(offsets[index] + sizes[index]))
+            except (OSError, ValueError) as error:
+                self._fail(records, index, [column.field.name], error)
+        return sizes // column.field.item_bytes
 
     def records(self, per: Per, shards: Array, units: Array, slots: Array | None = None) -> Records:
         table = self.schema.tables[per]
-        size, index = table.records.item_bytes, 0
-        addresses = self._addresses(table.records, shards, units * size, size) if size <= OWN_ARRAY_BYTES else None
-        data = np.empty((len(units), size), np.uint8) if addresses is None else gather_bytes(addresses, size)
-        records = Records(table, shards, units, data, slots)
+        files, size, index = self._files[table.records.name], table.records.item_bytes, 0
+        found = files.locate(shards, units * size, size) if size <= OWN_ARRAY_BYTES else None
+        data = np.empty((len(units), size), np.uint8) if found is None else gather_bytes(found[0], size)
+        records, one_by_one = Records(table, shards, units, data, slots), found is None
+        del found  # or an error's traceback would keep every map
         try:
-            if addresses is None:
+            if one_by_one:
                 out = as_bytes(data).data
                 for index, (shard, unit) in enumerate(zip(shards.tolist(), units.tolist(), strict=True)):
-                    self._file(table.records, shard).copy(out[index * size : (index + 1) * size], unit * size)
+                    files.get(shard).copy(out[index * size : (index + 1) * size], unit * size)
             if self._check:
                 salts = self._salts[shards, TABLES.index(per)] + units.astype(np.uint64)
                 wrong = record_hashes(data) ^ salts != data[:, -8:].view("<u8")[:, 0]
@@ -164,10 +174,10 @@ class ShardReader:
         """Short values cost more in Python than in bytes, so these loops all run in C. False if anything is unusual."""
         assert column.array
         checksums, offsets, sizes = records.extents(column)
-        addresses = self._addresses(column.array, records.shards, offsets, sizes)
-        if addresses is None or (begins + sizes > ends).any():
+        found = self._files[column.array.name].locate(records.shards, offsets, sizes)
+        if found is None or (begins + sizes > ends).any():
             return False
-        values, stops = views_of(addresses, sizes), (begins + sizes).tolist()
+        values, stops = views_of(found[0], sizes), (begins + sizes).tolist()
         if records.slots is None:
             flat.fill(0)
         else:
@@ -178,13 +188,14 @@ class ShardReader:
     def _copy_each(self, records: Records, column: Column, flat: Array, begins: Array, ends: Array) -> None:
         assert column.array
         self._read_ahead(records, column, column.array)
+        files = self._files[column.array.name]
         places = (array.tolist() for array in (records.shards, *records.extents(column), begins, ends))
         for index, (shard, checksum, offset, size, begin, end) in enumerate(zip(*places, strict=True)):
             try:
                 if begin + size > end:
                     raise ValueError("it is longer than the manifest says")
                 value = flat.data[begin : begin + size]
-                self._file(column.array, shard).copy(value, offset)
+                files.get(shard).copy(value, offset)
                 if self._check and xxh3_64_intdigest(value) != checksum:  # now, while the copy is in the cache
                     raise ValueError(_WRONG_SUM)
             except (OSError, ValueError) as error:
@@ -195,15 +206,19 @@ class ShardReader:
     def copy_windows(self, records: Records, column: Column, starts: Array, out: Array) -> None:
         """Fill `out`, [batch, *starts' other axes, length, ...], reading only the blocks that the windows touch."""
         assert column.array and column.sums
-        begins = (starts.reshape(len(starts), -1).astype(np.int64) * column.field.item_bytes).tolist()
+        files, sum_files, item = self._files[column.array.name], self._files[column.sums.name], column.field.item_bytes
+        begins = starts.reshape(len(starts), -1).tolist()  # Python's integers cannot overflow
         windows = as_bytes(out).reshape(len(out), len(begins[0]), -1)
         places = (array.tolist() for array in (records.slot_numbers(), records.shards, *records.extents(column)))
         firsts, index = records.numbers(column)[:, 3].tolist(), 0
         try:
             for index, (slot, shard, checksum, offset, size) in enumerate(zip(*places, strict=True)):
-                file = self._file(column.array, shard)
-                sums = self._file(column.sums, shard).span(8 * firsts[index], 8 * -(-size // BLOCK_BYTES)).cast("Q")
-                for window, begin in zip(windows[slot], begins[index], strict=True):
+                file = files.get(shard)
+                if offset + size > file.size:
+                    raise ValueError(TOO_SHORT)
+                sums = sum_files.get(shard).span(8 * firsts[index], 8 * -(-size // BLOCK_BYTES)).cast("Q")
+                for window, start in zip(windows[slot], begins[index], strict=True):
+                    begin = start * item
                     end = max(begin, min(begin + len(window), size))
                     window[end - begin :] = 0
                     if begin == end:
@@ -223,9 +238,9 @@ class ShardReader:
         blocks = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
         if blocks != self._disk_reads.get(spec.name):
             with suppress(OSError, ValueError):  # the copy reports them
-                _, offsets, sizes = records.extents(column)
+                files, (_, offsets, sizes) = self._files[spec.name], records.extents(column)
                 for shard, offset, size in zip(records.shards.tolist(), offsets.tolist(), sizes.tolist(), strict=True):
-                    self._file(spec, shard).will_need(offset, size)
+                    files.get(shard).will_need(offset, size)
         self._disk_reads[spec.name] = blocks
 
     def values(self, records: Records, name: str) -> list[Array]:
@@ -237,7 +252,7 @@ class ShardReader:
             self.copy(records, column, out)
             return [out[i, ...] for i in range(len(out))]
         values = []
-        for i, length in enumerate(records.numbers(column)[:, 2].tolist()):
+        for i, length in enumerate(self.lengths(records, column).tolist()):
             out = np.empty((1, max(length, 1), *field.item_shape), field.dtype)
             one = Records(records.table, records.shards[i : i + 1], records.units[i : i + 1], records.data[i : i + 1])
             self.copy(one, column, out)

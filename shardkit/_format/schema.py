@@ -4,12 +4,14 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
 
-from shardkit._errors import ShardkitError, UsageError
+from shardkit._errors import UsageError
 from shardkit._format.fields import Array, Field, Per, Window
+from shardkit._format.forms import check_form
 
 TABLES: tuple[Per, ...] = ("row", "view", "basis")
 COMPRESSORS = ("auto", "none", "lz4", "zstd")
@@ -17,6 +19,15 @@ ORIGIN = Field("#origin", "uint8", (None,), per="basis")
 OWN_ARRAY_BYTES = 16384  # a fixed value of this size or more has an array to itself; smaller ones share a record
 BLOCK_BYTES = 65536  # a windowed field has a checksum for each block of this size
 MAX_VIEWS = 65535
+MAX_AXES = 60  # of one example's array; NumPy allows 64, and batches add some
+MAX_WINDOW_BYTES = 2**31 - 1  # of one example; a window is padded with zeros, so no file bounds it
+_MOST_COMPRESSION = 32768  # Zstd's: 4 bytes for a block of 128 KiB. LZ4's is lower.
+_JSON = {
+    "fields": [{"name": str, "dtype": str, "shape": [int | None], "per": str, "via": str | None}],
+    "windows": [{"name": str, "source": str, "start": str, "length": int}],
+    "views": int,
+    "compressor": str,
+}
 _to_json = json.JSONEncoder(separators=(",", ":"), default=lambda array: array.tolist()).encode
 
 
@@ -38,6 +49,12 @@ class ArraySpec:
     @property
     def file(self) -> str:
         return f"{self.name}/c" + "/0" * (1 + len(self.item_shape))
+
+    def capacity(self, file_bytes: int) -> int:
+        """The most bytes that a file of this size can hold. Each chunk takes 16 bytes of the index."""
+        if not self.compressor:
+            return file_bytes
+        return min(file_bytes // 16 * self.chunk_items * self.item_bytes, file_bytes * _MOST_COMPRESSION)
 
 
 @dataclass(frozen=True)
@@ -78,7 +95,7 @@ class Table:
         self.fixed_bytes = self.records.item_bytes + sum(own)
 
     def _spec(self, name: str, dtype: np.dtype[Any], item_shape: tuple[int, ...]) -> ArraySpec:
-        item_bytes = int(np.prod(item_shape, dtype=np.int64)) * dtype.itemsize
+        item_bytes = prod(item_shape) * dtype.itemsize
         chunk_bytes = 65536 if self.per == "basis" else 8192
         return ArraySpec(name, dtype, item_shape, item_bytes, self._compressor, max(1, chunk_bytes // item_bytes))
 
@@ -104,6 +121,8 @@ class Schema:
         self.views = views if "view" in self.tables else 1
         self.padded = [f for f in self.fields.values() if f.ragged and f.per != "basis" and f.name not in windowed]
         self.sort_field = next((f for f in self.padded if f.per == "row"), None)
+        self.vias = {field.via for field in self.fields.values() if field.via}
+        self.pointers = sorted(self.vias | {window.start for window in self.windows})
         self.ragged_by_row = [f.name for f in self.fields.values() if f.ragged and f.per != "view"]
         self.fixed_bytes = sum(t.fixed_bytes * (self.views if per == "view" else 1) for per, t in self.tables.items())
 
@@ -115,6 +134,8 @@ class Schema:
         if all(field.per == "basis" for field in fields):
             raise UsageError("a dataset needs at least one row or view field")
         for field in fields:
+            if len(field.shape) > MAX_AXES:
+                raise UsageError(f"field {field.name!r} has {len(field.shape)} axes; the limit is {MAX_AXES}")
             if field.via and (field.per != "row" or field.ragged or self._pointer(field.via).shape):
                 raise UsageError(f"field {field.name!r}: via needs a fixed row field and a scalar view field")
         for window in self.windows:
@@ -122,7 +143,9 @@ class Schema:
             source = self.fields.get(window.source)
             if not (source and source.ragged and source.per == "row"):
                 raise UsageError(f"window {window.name!r}: its source must be a ragged row field")
-            self._pointer(window.start)
+            shape = (*self._pointer(window.start).item_shape, int(window.length), *source.item_shape)
+            if len(shape) > MAX_AXES or prod(shape) * source.dtype.itemsize > MAX_WINDOW_BYTES:
+                raise UsageError(f"window {window.name!r} has shape {shape}; the limits are 2 GiB and {MAX_AXES} axes")
 
     def _pointer(self, name: str) -> Field:
         field = self.fields.get(name)
@@ -140,7 +163,6 @@ class Schema:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Schema":
-        if not all(isinstance(field["dtype"], str) for field in data["fields"]):
-            raise ShardkitError("a field's type is not a name")
+        check_form(data, _JSON, "schema")
         fields, windows = [Field(**field) for field in data["fields"]], [Window(**each) for each in data["windows"]]
         return cls([*fields, *windows], data["views"], data["compressor"])

@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Sequence
 from importlib.resources import files
 
+from shardkit._format.forms import reporting_damage
 from shardkit._preview import arrays, reserve
 from shardkit._preview.examples import Examples
 from shardkit._preview.markup import Markup, tag
@@ -15,8 +16,10 @@ from shardkit.readers._dataset import Dataset
 
 def page(dataset: Dataset, title: str, rows: Sequence[int]) -> str:
     examples = Examples(dataset)
-    show = reserve.row_section if dataset.recipe == "reserve" else arrays.row_section
-    sections = [tag("section", tag("h2", f"Row {row}"), show(examples, row), kind="row") for row in rows]
+    show = reserve.row_section if examples.recipe == "reserve" else arrays.row_section
+    with reporting_damage(f"{dataset._source.where} cannot be shown"):
+        sections = [tag("section", tag("h2", f"Row {row}"), show(examples, row), kind="row") for row in rows]
+        cards = overview(examples)
     style, script = (Markup((files(__name__) / name).read_text(encoding="utf-8")) for name in ("page.css", "page.js"))
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
@@ -28,7 +31,7 @@ def page(dataset: Dataset, title: str, rows: Sequence[int]) -> str:
         tag("title", f"{title}: shardkit preview"),
         tag("style", style),
     )
-    body = tag("body", _header(examples, title), overview(examples), *sections, tag("script", script))
+    body = tag("body", _header(examples, title), cards, *sections, tag("script", script))
     return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
 
 

@@ -51,7 +51,8 @@ def _drawn(examples: Examples, key: str, value: Array) -> Markup:
         return _wave(value, key) if value.dtype.kind not in "biu" or len(value) > 4096 else _runs(value)
     if value.ndim == 3 and 3 in (value.shape[0], value.shape[2]):
         rgb = (value if value.shape[2] == 3 else value.transpose(1, 2, 0)).astype(np.float32)
-        mean, spread = examples.manifest.finish.get("normalize") or (0, 1 / 255 if whole else 1)
+        normalized = examples.finishes and examples.manifest.finish.get("normalize")
+        mean, spread = normalized or (0, 1 / 255 if whole else 1)
         return photo(rgb * np.array(spread) + np.array(mean), key)
     planes = value.reshape(-1, *value.shape[-2:])[:4]
     return join(tag("div", heat_map(_thinned(plane).T[::-1], key), kind="plane") for plane in planes)

@@ -16,7 +16,8 @@ class Examples:
     def __init__(self, dataset: Dataset) -> None:
         self.dataset, self.manifest = dataset, dataset._manifest
         self.views = range(min(dataset.views, MOST_VIEWS))
-        self.finishes = _finish.built_in(dataset.recipe) is not None
+        self.recipe = dataset._followed  # the built-in recipe that says what the keys mean, if any
+        self.finishes = _finish.built_in(self.recipe) is not None
 
     def finished(self, stored: Mapping[str, Array]) -> dict[str, Array]:
         """With nested keys flattened. A custom recipe's finish is not in its dataset, so its arrays stay as stored."""

@@ -81,10 +81,10 @@ def _sample(examples: Examples) -> tuple[dict[str, Array], dict[str, int], dict[
     for batch in islice(Loader(dataset, _BATCH, epochs=1, rank=0, world_size=1), steps):
         stored = {key: value[batch["valid"]] for key, value in batch.items()}
         finished = examples.finished(stored)
-        for name, values, width in _lengths(dataset.recipe, stored, finished):
+        for name, values, width in _lengths(examples.recipe, stored, finished):
             lengths[name] += values.ravel().tolist()
             widths[name] = width
-        for name, values in _spans(dataset.recipe, finished):
+        for name, values in _spans(examples.recipe, finished):
             spans[name] += values.tolist()
         count += len(stored["row"])
     return {k: np.array(v) for k, v in lengths.items()}, widths, {k: np.array(v) for k, v in spans.items()}, count

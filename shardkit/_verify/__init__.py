@@ -19,7 +19,9 @@ from shardkit._verify.report import Problem, Report
 from shardkit._verify.shards import Context, check_flow
 from shardkit.builders._engine.build import stored_assets, stored_blueprint
 from shardkit.builders._engine.executors import make_executor
+from shardkit.builders._engine.faults import FailedError
 from shardkit.builders._engine.output import Output, output_at
+from shardkit.builders._engine.planning import finish_settings
 from shardkit.builders._engine.recipes import Blueprint, RecipeType, recipe_of
 from shardkit.builders._engine.stored import Listing, listings, without_shards
 
@@ -49,6 +51,9 @@ def verify(
     damaged = list(_check_files(output, manifest))
     notes: list[str] = []
     blueprint = None if quick else _blueprint(output, manifest, recipe, notes)
+    if blueprint and recipe is None and not _agrees(blueprint, manifest):
+        damaged.append(Problem(f"in {manifest_file(manifest.version)}, the fields or finish do not fit the settings"))
+        blueprint = None
     if not (quick or find_spec("zarr")):
         notes.append("zarr-python is not installed, so its agreement was not checked; install the 'build' extra")
     shards, size = _placed(manifest), sum(manifest.shards["bytes"])
@@ -97,7 +102,7 @@ def _check_files(output: Output, manifest: Manifest) -> Iterator[Problem]:
     digests = {name: xxh3_128_hexdigest(data) for name, data in GROUP_FILES.items()}
     digests |= {f"assets/{name}": digest for name, digest in manifest.assets.items()}
     for name, digest in (digests | manifest.summary.get("files", {})).items():
-        data = None if name.startswith("/") or ".." in name else output.find(name)
+        data = None if name.startswith("/") or ".." in name or not name.isprintable() else output.find(name)
         if data is None or xxh3_128_hexdigest(data) != digest:
             yield Problem(f"{name} is {'missing' if data is None else 'damaged'}")
 
@@ -108,8 +113,7 @@ def _blueprint(
     if manifest.recipe is None and given is None:
         return None
     try:
-        is_custom = manifest.summary.get("request", {}).get("code") is not None
-        recipe = recipe_of(output.where, manifest.recipe, is_custom, given)
+        recipe = recipe_of(output.where, manifest.recipe, manifest.built_in_recipe is None, given)
         blueprint = stored_blueprint(recipe, manifest, stored_assets(output, manifest))
         blueprint.recipe  # noqa: B018 (made here, so that a recipe which cannot be made is reported once)
     except ShardkitError as error:
@@ -118,6 +122,15 @@ def _blueprint(
         notes.append(f"the recipe's invariants were not checked: {error}")
         return None
     return blueprint
+
+
+def _agrees(blueprint: Blueprint, manifest: Manifest) -> bool:
+    try:
+        return (blueprint.schema.to_json(), finish_settings(blueprint)) == (manifest.schema.to_json(), manifest.finish)
+    except MissingExtraError:
+        return True
+    except (UsageError, FailedError):
+        return False
 
 
 def _placed(manifest: Manifest) -> list[tuple[Listing, int]]:

@@ -11,6 +11,7 @@ import numpy as np
 from xxhash import xxh3_128
 
 from shardkit._errors import InputError, MissingExtraError, ShardkitError, require
+from shardkit._format import ladder
 from shardkit._format.array_file import ArrayFile
 from shardkit._format.manifest import Manifest
 from shardkit._format.reading import DamageError
@@ -23,10 +24,11 @@ from shardkit.builders._engine.faults import describe
 from shardkit.builders._engine.flows import Advance, Call, Flow
 from shardkit.builders._engine.output import Output
 from shardkit.builders._engine.recipes import Blueprint
-from shardkit.builders._engine.stored import BATCH_BYTES, Listing, StoredShard, read_info
+from shardkit.builders._engine.stored import BATCH_BYTES, Listing, MislistedError, StoredShard, read_info
 from shardkit.builders._recipe import Recipe
 from shardkit.readers._gather import Buffers, example_bytes, gather, layout_of, padded_widths
 
+_MISLISTED = "it is not as the manifest lists it"
 _MOST_UNITS = 256  # of one field; damage beyond that counts as the whole shard's
 
 
@@ -54,14 +56,16 @@ def _check_shard(context: Context, listing: Listing) -> list[Problem]:
         info = read_info(output, listing)
     except (UnreachableError, DeniedError):
         raise
+    except MislistedError:
+        return [Problem(_MISLISTED, rows=everything)]
     except ShardkitError:
         state = (
             "missing" if output.size(f"shards/{listing['name']}/zarr.json") is None else "damaged or another shard's"
         )
         return [Problem(f"its zarr.json is {state}", rows=everything)]
     owners = _owners(context.manifest.schema)
-    if info.files.keys() != owners.keys() or any(getattr(info, key) != value for key, value in listing.items()):
-        return [Problem("it is not as the manifest lists it", rows=everything)]
+    if info.files.keys() != owners.keys():
+        return [Problem(_MISLISTED, rows=everything)]
     faults = dict(_wrong_sizes(output, info))
     problems = [Problem(fault, field=owners[name], rows=everything) for name, fault in faults.items()]
     if context.quick:
@@ -75,6 +79,8 @@ def _check_shard(context: Context, listing: Listing) -> list[Problem]:
             for name, (_, digest) in info.files.items()
             if name not in faults and _digest(folder / name) != digest and owners[name] not in named
         )
+        if not problems:
+            problems += _unusable_values(shard, context.manifest, info)
         if context.with_zarr and not problems:
             problems += _zarr_disagreements(shard, owners)
         if context.blueprint and not problems:
@@ -154,6 +160,27 @@ def _read_column(shard: StoredShard, table: Table, column: Column, units: range)
             shard.reader.copy_windows(records, column, np.zeros(len(out), np.int64), out)
 
 
+def _unusable_values(shard: StoredShard, manifest: Manifest, info: ShardInfo) -> Iterator[Problem]:
+    """Values that have the right checksums, but that a loader would refuse."""
+    schema, rung_ends = shard.schema, np.cumsum(ladder.decode_counts(info.lengths))
+
+    def check(table: Table, column: Column, units: range) -> None:
+        records, name = shard.records(table, units), column.field.name
+        if name in schema.pointers:
+            for part, values in shard.padded(records, column):
+                shard.reader.check_pointers(part, name, values)
+        else:
+            widths = np.array([manifest.widths[name].get(str(rung), 0) for rung in range(len(rung_ends))])
+            rows = records.units // (schema.views if table.per == "view" else 1)
+            too_long = shard.reader.lengths(records, column) > widths[np.searchsorted(rung_ends, rows, "right")]
+            shard.reader.refuse(records, name, too_long, "it is longer than the manifest says")
+
+    for name in (*schema.pointers, *(field.name for field in schema.padded)):
+        table = schema.tables[schema.fields[name].per]
+        errors = _damaged(shard, table, partial(check, table, table.columns[name]))
+        yield from _as_problems(shard, name, list(islice(errors, _MOST_UNITS)))
+
+
 def _zarr_disagreements(shard: StoredShard, owners: dict[str, str]) -> Iterator[Problem]:
     zarr = require("zarr", "build")
     for table in shard.schema.tables.values():
@@ -181,7 +208,7 @@ def _disagreement(array: Any, spec: ArraySpec, folder: Path, least_items: int) -
     dtype = np.dtype("uint16") if spec.dtype.name == "bfloat16" else spec.dtype
     if array.shape[1:] != spec.item_shape or array.shape[0] < least_items or array.dtype != dtype:
         return f"sees {array.dtype} {array.shape}, not {dtype} {(least_items, *spec.item_shape)}"
-    ours = ArrayFile(str(folder / spec.file), spec, {})
+    ours = ArrayFile(str(folder / spec.file), spec, {}, "read")
     step = array.chunks[0] * max(1, BATCH_BYTES // (array.chunks[0] * spec.item_bytes))
     for start in range(0, array.shape[0], step):
         theirs = as_bytes(array[start : start + step])
