@@ -25,6 +25,7 @@ _REQUEST = {
     "compressor": str,
     "shard_size": int,
     "unit_size": int,
+    **{f"{key}?": {str: str} for key in ("contents", "code_parts", "code_libraries")},
 }
 _TALLY = {"dropped": {str: int}, "counts": {str: int}, "notes": [str]}
 _MANIFEST = {
