@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from shardkit._errors import ShardkitError, UsageError
+from shardkit._format.disk import check_file_system
 from shardkit._format.fields import Array, Field, Per, Window, conform
 from shardkit._format.manifest import Manifest
 from shardkit._format.schema import Schema
@@ -51,6 +52,7 @@ class Writer:
             self._made_root = not self._root.exists()
             if not self._made_root and (not self._root.is_dir() or any(self._root.iterdir())):
                 raise ShardkitError(f"{self._root} exists and is not an empty folder; remove it or choose another")
+            check_file_system(self._root, str(self._root))
             (self._root / "shards").mkdir(parents=True)
 
     def __enter__(self) -> Self:

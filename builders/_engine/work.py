@@ -8,7 +8,6 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from fnmatch import fnmatch
@@ -91,7 +90,7 @@ class Work:
         blobs = [manifest.to_bytes(), inputs, *assets.values()]
         digests = [xxh3_128_hexdigest(blob) for blob in blobs]
         for digest, blob in zip(digests, blobs, strict=True):
-            output.write(f"{WORK}/blobs/{digest}", blob)
+            output.write_once(f"{WORK}/blobs/{digest}", blob)
         plan = Plan(manifest.version + 1, units, libraries, digests[0], digests[1], uuid.uuid4().hex)
         work = cls(output, plan, is_new=True)
         work.save(first)
@@ -139,13 +138,12 @@ class Work:
 
     def results(self, indices: Iterable[int]) -> Iterator[UnitResult]:
         ordered = sorted(indices)
-        with ThreadPoolExecutor(16) as threads:  # object storage answers slowly, but many at a time
-            for start in range(0, len(ordered), 64):
-                yield from threads.map(self._result, ordered[start : start + 64])
+        for start in range(0, len(ordered), 64):
+            some = ordered[start : start + 64]
+            yield from map(self._result, some, self.output.read_each(f"{self._folder}/units/{i}" for i in some))
 
-    def _result(self, index: int) -> UnitResult:
-        name = f"{self._folder}/units/{index}"
-        data = unsqueeze(self.output.read(name), f"{self.output.where}/{name}")
+    def _result(self, index: int, stored: bytes) -> UnitResult:
+        data = unsqueeze(stored, f"{self.output.where}/{self._folder}/units/{index}")
         shards = [ShardInfo(**info) for info in data["shards"]]
         ledger = {source: Entry(*entry) for source, entry in data["ledger"].items()}
         return UnitResult(index, shards, Tally.from_json(data["tally"]), ledger, data["report"], data.get("proofs", []))

@@ -33,6 +33,23 @@ def test_a_blob_is_written_once_however_many_parts_bring_it(cloud):  # noqa: F81
     assert stored == [("GET", 200)]
 
 
+def test_parts_that_start_together_store_each_blob_once(cloud, inputs):  # noqa: F811
+    cloud.seconds_between_writes, stored = 1, []
+    cloud.after = lambda request, answer: stored.append((request.kind, request.key, answer[0])) or answer
+    with ThreadPoolExecutor(3) as threads:
+        parts = threads.map(lambda i: build_numbers(inputs, "gs://bucket/out", unit_size=300, part=f"{i}/3"), range(3))
+        assert [part.rows for part in parts] == [10, 10, 10]
+    blobs = [key for kind, key, status in stored if kind == "PUT" and status == 200 and "/blobs/" in key]
+    assert len(blobs) == len(set(blobs)) == 3
+
+
+@pytest.mark.parametrize("pattern", ["", "/**/*.num", "/*", "/**"])
+def test_a_key_that_cannot_be_fetched_is_reported(cloud, inputs, out, pattern):  # noqa: F811
+    cloud.objects |= {f"in/a/{path.name}": path.read_bytes() for path in inputs.iterdir()} | {"in/a//x.num": b"1"}
+    summary = build_numbers(f"s3://bucket/in{pattern}", out)
+    assert (summary.rows, summary.dropped) == (30, {"inputs: has a key that cannot be fetched": 1})
+
+
 def test_write_once_replaces_a_damaged_file(tmp_path):
     (tmp_path / "blob").write_bytes(b"sa")
     output_at(tmp_path).write_once("blob", b"same")
@@ -94,5 +111,5 @@ def test_mountpoint_is_refused_with_the_way_out(inputs, out, tmp_path, monkeypat
     with pytest.raises(UsageError, match=advice):
         redraw(out, root / "redrawn", Choices(Numbers, views=2), Options(workers=0))
     assert not root.exists()
-    with pytest.raises(UsageError, match=advice), shardkit.Writer(root / "written") as writer:
-        writer.add({"x": np.arange(3)})
+    with pytest.raises(UsageError, match=advice):
+        shardkit.Writer(root / "written")

@@ -18,6 +18,7 @@ from shardkit._cli import main
 from shardkit._errors import MachineError, UsageError
 from shardkit._storage import Store
 from shardkit.builders._engine.build import finalize
+from tests.support.cloud import cloud, error  # noqa: F401
 from tests.support.s3 import s3  # noqa: F401
 from tests.support.toy_recipes import RECIPE, Numbers, build_numbers, numbers_of, report_of, tree, write_numbers
 
@@ -118,6 +119,31 @@ def test_objects_that_vanish(s3, inputs, out, monkeypatch, deleted, stops):  # n
         with pytest.raises(MachineError, match="has gone too"):
             build_numbers(url, out)
     assert_resumes(s3.upload(inputs, "inputs"), out)
+
+
+@pytest.mark.parametrize(("status", "code"), [(400, "ExpiredToken"), (403, "AccessDenied"), (404, "NoSuchBucket")])
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_bucket_that_is_lost_midway_stops_the_build(cloud, inputs, out, status, code, workers):  # noqa: F811
+    cloud.objects |= {f"in/{path.name}": path.read_bytes() for path in inputs.iterdir()}
+
+    def refuse_once_003_is_loaded(request):
+        asked = [(r.kind, r.key) for r in cloud.requests]
+        listed_at = asked.index(("HEAD", "in/005.num")) if ("HEAD", "in/005.num") in asked else len(asked)
+        return error(status, code) if ("GET", "in/003.num") in asked[listed_at:] else None
+
+    cloud.before = refuse_once_003_is_loaded
+    with pytest.raises(MachineError, match=f"{code}.*run the same command again"):
+        build_numbers("s3://bucket/in", out, workers=workers)
+    cloud.before = lambda request: None
+    assert_resumes("s3://bucket/in", out)
+
+
+def test_one_denied_object_costs_only_itself(cloud, inputs, out):  # noqa: F811
+    cloud.objects |= {f"in/{path.name}": path.read_bytes() for path in inputs.iterdir()}
+    cloud.before = lambda request: error(403, "AccessDenied") if request.key == "in/003.num" else None
+    (failed,) = build_numbers("s3://bucket/in", out).failed
+    assert (failed.name, failed.reason) == ("003.num", "cannot be read")
+    assert "AccessDenied" in failed.detail
 
 
 class Hungry(Numbers):

@@ -73,7 +73,7 @@ def _pattern(base: Folder, path: str, skipped: list[InputError]) -> Iterator[Mat
     while len(parts) > 1 and not _is_pattern(base, parts[0]):
         base = base.descend(parts.pop(0))
     for choice in _expand_braces("/".join(parts)):
-        matches = list(_glob(base, [part for part in choice.split("/") if part not in ("", ".")], "", set()))
+        matches = list(_glob(base, [part for part in choice.split("/") if part not in ("", ".")], "", set(), skipped))
         if not matches and not _WILDCARD.search(choice):
             skipped.append(InputError(clean(choice.partition("?")[0]), "not found", "a brace range or list names it"))
         yield from matches
@@ -102,12 +102,21 @@ def _choices(inside: str) -> list[str]:
     return [str(number).zfill(width) for number in range(low, min(high, low + MAX_EXPANSIONS) + 1)]
 
 
-def _glob(folder: Folder, parts: list[str], prefix: str, seen: set[tuple[Folder, int]]) -> Iterator[Match]:
+def _may_exist(folder: Folder) -> bool:
+    try:
+        return folder.exists()
+    except InputError:  # the search reports why it cannot be listed
+        return True
+
+
+def _glob(
+    folder: Folder, parts: list[str], prefix: str, seen: set[tuple[Folder, int]], skipped: list[InputError]
+) -> Iterator[Match]:
     if (folder, len(parts)) in seen:  # through a link
         return
     seen.add((folder, len(parts)))
     if not parts or parts == ["**"]:
-        if folder.exists():
+        if _may_exist(folder):
             yield Match(folder, "", prefix)
         return
     part, rest = parts[0], parts[1:]
@@ -115,20 +124,21 @@ def _glob(folder: Folder, parts: list[str], prefix: str, seen: set[tuple[Folder,
         if not rest and folder.size(part) is not None:
             yield Match(folder, part, prefix + folder.label(part))
         else:
-            yield from _glob(folder.descend(part), rest, f"{prefix}{part}/", seen)
+            yield from _glob(folder.descend(part), rest, f"{prefix}{part}/", seen, skipped)
         return
     try:
         files, folders = folder.listing()
         if prefix and is_dataset(folder):
             return
-    except InputError:
+    except InputError as error:
+        skipped.append(InputError(clean(prefix or folder.location), error.reason, error.detail))
         return
     if part == "**":
-        yield from _glob(folder, rest, prefix, seen)
+        yield from _glob(folder, rest, prefix, seen, skipped)
     fits = re.compile(f"{fnmatch.translate(part)}|{re.escape(part)}\\Z").match
     for name in () if rest else files:
         if fits(name) and not is_hidden(name):
             yield Match(folder, name, prefix + name)
     for name in folders:
         if fits(name) and not is_hidden(name) and not folder.lies_in(folder.descend(name)):
-            yield from _glob(folder.descend(name), parts if part == "**" else rest, f"{prefix}{name}/", seen)
+            yield from _glob(folder.descend(name), parts if part == "**" else rest, f"{prefix}{name}/", seen, skipped)

@@ -76,6 +76,8 @@ class _Search:
                 catalogue.current = group
                 step(found)
         skipped = catalogue.skipped + [error for location, error in self._unused if location not in catalogue.named]
+        folders = {error.name: error for error in skipped if error.name.endswith("/")}  # one may be met several ways
+        skipped = [error for error in skipped if folders.get(error.name, error) is error]
         return Found(catalogue.finish(groups), sorted(skipped, key=lambda error: error.name))
 
     def _add_manifests(self, matches: list[Match]) -> None:
