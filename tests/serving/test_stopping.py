@@ -176,7 +176,8 @@ def silent(local, web, request):
     ],
 )
 def test_ctrl_c_does_not_wait_for_a_silent_server(silent, web, tmp_path, reading):
-    with python(reading, silent, tmp_path / "cache") as process:
+    no_fetching_ahead = "sys.modules['shardkit.readers._remote.ahead']._THREADS = 0; "  # so the reader itself asks
+    with python(no_fetching_ahead + reading, silent, tmp_path / "cache") as process:
         assert web.stalled.wait(120)
         process.send_signal(signal.SIGINT)
         _, errors, status = outcome(process)
