@@ -161,9 +161,11 @@ def whole_order(datasets: Sequence["Dataset"], options: Options, blend: Blend) -
     size = options.batch_size
     if size is None:
         raise UsageError("a Loader needs batch_size, or tokens_per_batch for rows of varying length")
-    kind = Epochs
+    kind: type[Epochs] = Epochs
     if options.shuffle == "windowed":
-        from shardkit.readers._windowed import WindowedEpochs as kind
+        from shardkit.readers._windowed import WindowedEpochs
+
+        kind = WindowedEpochs
     streams = [kind(dataset, options, (number, 0), len(dataset)) for number, dataset in enumerate(datasets)]
     shape = Shape(size, padded_widths([dataset._manifest for dataset in datasets]))
     return Order([blend(streams, lambda step: step * size)], [shape], options)

@@ -11,6 +11,7 @@ from shardkit._format.manifest import Manifest, manifest_file, versions_among
 from shardkit._storage import DeniedError, MissingObjectError, Store, is_url
 from shardkit._units import parse_size
 from shardkit.readers._remote.cache import Cache
+from shardkit.readers._remote.download import Downloads
 from shardkit.readers._remote.session import RemoteSession
 from shardkit.readers._source import Demand, Session, Source
 
@@ -61,4 +62,4 @@ class RemoteSource(Source):
         return self._store.read(name)
 
     def session(self, manifest: Manifest, check: bool, demand: Demand | None = None) -> Session:
-        return RemoteSession(manifest, check, Cache(self._cache, self._limit), self._store)
+        return RemoteSession(manifest, check, Cache(self._cache, self._limit), Downloads(self._store, manifest))

@@ -22,8 +22,7 @@ from typing import NamedTuple
 
 from shardkit._errors import ShardkitError
 from shardkit._units import format_size
-from shardkit.readers._remote.locks import Lock, pause
-from shardkit.readers._remote.stopping import Stop
+from shardkit.readers._remote.locks import Lock, Stop, pause
 
 _ENTRY = re.compile(r"(\w+-(\d+))-(\w+)")
 _GONE = "gone"

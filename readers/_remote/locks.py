@@ -3,15 +3,35 @@
 import fcntl
 import os
 import threading
+import time
 import weakref
 from pathlib import Path
 from typing import Self
 
+_POLL_S = 0.02
 _open: weakref.WeakSet["Lock"] = weakref.WeakSet()
 
 
 class StoppedError(Exception):
     """The iterator that this work was for has been closed."""
+
+
+class Stop(threading.Event):
+    """An event that takes no lock, since a fork or Ctrl-C could leave that locked."""
+
+    _stopped = False
+
+    def set(self) -> None:
+        self._stopped = True
+
+    def is_set(self) -> bool:
+        return self._stopped
+
+    def wait(self, timeout: float | None = None) -> bool:
+        end = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while not self._stopped and (left := end - time.monotonic()) > 0:
+            time.sleep(min(left, _POLL_S))
+        return self._stopped
 
 
 def pause(stop: threading.Event, seconds: float) -> None:

@@ -12,14 +12,12 @@ from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.fields import Array
 from shardkit._format.manifest import Manifest
 from shardkit._format.reading import DamageError, ShardReader
-from shardkit._storage import Store
 from shardkit._units import format_size
 from shardkit.readers._gather import Room, gather
 from shardkit.readers._remote.ahead import Fetchers, Forecast, shards_needed
 from shardkit.readers._remote.cache import Cache, Entry, Part
 from shardkit.readers._remote.download import Downloads
 from shardkit.readers._remote.locks import pause
-from shardkit.readers._remote.stopping import StoppableStore
 from shardkit.readers._source import Demand, Session
 
 _WAIT_S = 0.002
@@ -67,11 +65,10 @@ class _Maps:
 
 
 class RemoteSession(Session):
-    def __init__(self, manifest: Manifest, check: bool, cache: Cache, store: Store) -> None:
+    def __init__(self, manifest: Manifest, check: bool, cache: Cache, downloads: Downloads) -> None:
         self._maps = _Maps(manifest, check, cache)
         super().__init__(self._maps.reader)
-        self._manifest, self._cache = manifest, cache
-        self._downloads = Downloads(StoppableStore(store, cache.stop), manifest)
+        self._manifest, self._cache, self._downloads = manifest, cache, downloads
         self._parts: dict[tuple[int, bool], Part] = {}
         self._fetchers: Fetchers | None = None
 
