@@ -14,6 +14,7 @@ from shardkit._format.array_file import Io
 from shardkit._format.fields import Array
 from shardkit._format.folder import load_asset, load_manifest
 from shardkit._format.forms import DATA_ERRORS, check_form, reporting_damage
+from shardkit._format.hashing import name_hash
 from shardkit._format.schema import ORIGIN
 from shardkit.readers import _finish
 from shardkit.readers._gather import Batch, Buffers, gather, layout_of, padded_widths
@@ -86,7 +87,7 @@ class Dataset:
         self.recipe, self.settings, self.views = manifest.recipe, manifest.settings, manifest.schema.views
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self._source, self.split, self.version, self._custom_finish, self.id)
+        return _reopen, (self._source, self.split, self.version, self._custom_finish, self._identity)
 
     def __repr__(self) -> str:
         return f"Dataset({self.id}, version {self.version}, {self.split}: {len(self)} rows x {self.views} views)"
@@ -159,6 +160,11 @@ class Dataset:
         return tuple(batch[key] for key in keys)
 
     @cached_property
+    def _identity(self) -> str:
+        """Tells apart copies that were appended to differently. The id follows from the shards of version 1 alone."""
+        return self.id if self.version == 1 else f"{self.id}+{name_hash(*self._manifest.shards['digest']):016x}"
+
+    @cached_property
     def _session(self) -> Session:
         return self._source.session(self._manifest, check=True)
 
@@ -173,8 +179,10 @@ class Dataset:
 
 def _reopen(source: Source, split: str, version: int, finish: Any, identity: str) -> Dataset:
     dataset = Dataset(source, split, version, finish)
-    if dataset.id != identity:
-        raise ShardkitError(f"{source.where} now holds dataset {dataset.id}, but {identity} was pickled; open it anew")
+    if identity not in (dataset._identity, dataset.id):  # the first release pickled only the id
+        raise ShardkitError(
+            f"{source.where} now holds dataset {dataset._identity}, but {identity} was pickled; open it anew"
+        )
     return dataset
 
 

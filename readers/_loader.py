@@ -219,7 +219,8 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """A few JSON values, the same on every rank."""
-        return self._state(self._step)
+        # Not under a key of its own: a checkpoint is often restored into the shape of a fresh state.
+        return self._state(self._step) | {"dataset": " ".join(dataset._identity for dataset in self._datasets)}
 
     def _state(self, step: int) -> dict[str, Any]:
         phases = self._mix._phases if self._mix else None
@@ -243,12 +244,28 @@ class Loader:
             key: value if isinstance(value, str) else np.asarray(value).tolist() for key, value in state.items()
         }
         step, before = _whole("the state's step", saved["step"], 0, MAX_STEP), self.dataset
+        identities = str(saved.get("dataset")).split()
+        saved["dataset"] = " ".join(identity.partition("+")[0] for identity in identities)
+        self._compare(saved, step, ("order_version", "dataset", "split"))
+        if not isinstance(saved["version"], list) or len(saved["version"]) != len(identities):
+            raise UsageError(f"the state's version is {saved['version']!r:.80}; pass what state_dict() gave")
+        datasets = [d._at_version(v) for d, v in zip(self._datasets, saved["version"], strict=True)]
+        for dataset, identity in zip(datasets, identities, strict=True):
+            if identity not in (dataset._identity, dataset.id):  # the first release saved only the id
+                raise ShardkitError(
+                    f"the saved state is of {identity}, but version {dataset.version} of {dataset._source.where} is "
+                    f"{dataset._identity}, a copy that was appended to differently. Open the copy that the state is "
+                    f"from or, to go on with these rows, pass start_step={step} and load no state"
+                )
         try:
-            self._compare(saved, step, ("order_version", "dataset", "split"))
-            if saved["version"] != [dataset.version for dataset in self._datasets]:
-                datasets = [d._at_version(v) for d, v in zip(self._datasets, saved["version"], strict=False)]
+            if tuple(datasets) != self._datasets:
                 self._use(self._mix._with(datasets) if self._mix else datasets[0])
             self._compare(saved, step, [*self._state(step), *saved])
+            if self._order.steps is not None and step > self._order.steps:
+                raise ShardkitError(
+                    f"the saved state is at step {step}, but this loader ends at {self._order.steps}, so the state is "
+                    "from a copy of the data with more rows; open that copy"
+                )
         except ShardkitError:
             self._use(before)
             raise
