@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._errors import UsageError, require
+from shardkit._errors import require
 from shardkit._format.fields import Array
+from shardkit.builders._features.models import loading, placed, running
 from shardkit.builders._features.speech import RATE
 from shardkit.builders._features.speech.loading import load_model
 
@@ -27,7 +28,7 @@ class Codec:
     def __init__(self, name: str) -> None:
         transformers = require("transformers", "models")
         transformers.logging.disable_progress_bar()
-        with _loading("codec", name, "facebook/encodec_24khz"):
+        with loading(f"codec {name}", "give a hub name or folder like facebook/encodec_24khz"):
             config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
             if config.model_type not in ("encodec", "dac", "mimi"):
                 raise ValueError(f"it is a {config.model_type} model, not EnCodec, DAC or Mimi")
@@ -36,7 +37,7 @@ class Codec:
             model, report = transformers.AutoModel.from_pretrained(name, config=config, output_loading_info=True)
             if report["missing_keys"]:
                 raise ValueError(f"it has no weights for {min(report['missing_keys'])}")
-        self._model, self._kind = _placed(model), config.model_type
+            self._model, self._kind = placed(model), config.model_type
         self.sample_rate = int(config.sampling_rate)
         self.hop_samples = int(config.frame_size if self._kind == "mimi" else config.hop_length)
 
@@ -65,12 +66,12 @@ def load_codec(name: str) -> Codec:
 @functools.cache
 def load_snac(name: str) -> Any:
     snac = require("snac", "models")
-    with _loading("snac_model", name, "hubertsiuzdak/snac_24khz"):
+    with loading(f"snac_model {name}", "give a hub name or folder like hubertsiuzdak/snac_24khz"):
         model = snac.SNAC.from_pretrained(name)
         found = (model.sampling_rate, 4 * model.hop_length, list(model.vq_strides))
         if found != (SNAC_RATE, SNAC_FRAME_SAMPLES, [4, 2, 1]) or model.codebook_size > SNAC_CODES:
             raise ValueError(f"it does not make 7 codes below {SNAC_CODES} of {SNAC_FRAME_SAMPLES} samples at 24 kHz")
-    return _placed(model)
+        return placed(model)
 
 
 def snac_tokens(name: str, signal: Array) -> Array:
@@ -100,25 +101,8 @@ def whisper_states(name: str, signal: Array, trim: bool) -> Array:
 
 
 @contextmanager
-def _loading(setting: str, name: str, example: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # the hub, the file system and each kind of model raise their own
-        cause = str(error).strip().partition("\n")[0][:300]
-        raise UsageError(
-            f"{setting} {name} cannot be loaded ({cause}); give a hub name or folder like {example}"
-        ) from error
-
-
-def _placed(model: Any) -> Any:
-    torch = require("torch", "models")
-    torch.set_num_threads(1)  # each worker has one core
-    return model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
-
-
-@contextmanager
 def _running(model: Any, values: Array) -> Iterator[Any]:
     """The values as the model's input, with gradients off."""
     torch, weight = require("torch", "models"), next(model.parameters())
-    with torch.inference_mode():
+    with running():
         yield torch.from_numpy(values).to(weight.device, weight.dtype)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import stat
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -10,9 +11,11 @@ from typing import Any
 
 from shardkit._errors import InputError, ShardkitError, UsageError, require
 from shardkit._storage import Store, is_url
+from shardkit.builders._features.models import first_line, raise_if_hub_fault
 from shardkit.builders._features.tokenizer_json import special_entry
 from shardkit.builders._sources.decoding import decode_text, parse_json
 from shardkit.builders._sources.input import File
+from shardkit.builders._sources.machine import raise_if_not_the_input
 
 MAX_BYTES = 200_000_000  # the largest in common use have about 35 MB
 _HUB_NAME = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@([\w./-]+))?")
@@ -28,7 +31,7 @@ def read_tokenizer(spec: str) -> bytes:
     path = os.path.expanduser(spec)
     if is_url(spec):
         return _from_file(spec, File(spec, spec, Store(spec).size("")).read(MAX_BYTES), lambda _: None)
-    if os.path.isdir(path):
+    if stat.S_ISDIR(_mode(path)):
         return _from_files(spec, partial(_read, path))
     if (data := _read("", path)) is not None:
         return _from_file(spec, data, partial(_read, os.path.dirname(path)))
@@ -100,7 +103,16 @@ def _document(model: dict[str, Any], special: re.Pattern[str], **steps: Any) -> 
 
 def _read(folder: str, filename: str) -> bytes | None:
     path = os.path.join(folder, filename)
-    return File(path, path, os.path.getsize(path)).read(MAX_BYTES) if os.path.isfile(path) else None
+    return File(path, path, os.path.getsize(path)).read(MAX_BYTES) if stat.S_ISREG(_mode(path)) else None
+
+
+def _mode(path: str) -> int:
+    """0 if nothing is there. `os.path.isfile` says so of a lost mount too, and a config would be passed over."""
+    try:
+        return os.stat(path).st_mode
+    except (OSError, ValueError) as error:
+        raise_if_not_the_input(error, path)
+        return 0
 
 
 def _download(repository: str, revision: str | None, filename: str) -> bytes | None:
@@ -111,7 +123,8 @@ def _download(repository: str, revision: str | None, filename: str) -> bytes | N
     except Exception as error:  # the hub's client, and the HTTP library under it, change between versions
         if isinstance(error, errors.EntryNotFoundError) and not isinstance(error, errors.LocalEntryNotFoundError):
             return None
-        cause = str(error).strip().partition("\n")[0][:200]
+        raise_if_hub_fault(error, f"the tokenizer {repository}")
+        cause = first_line(error)
         raise ShardkitError(
             f"the tokenizer {repository} is not a file or folder here, and the Hugging Face hub did not give it "
             f"({cause}). Check the name and the network, set HF_TOKEN if it is gated, or give a tokenizer.json"

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._errors import UsageError, require
+from shardkit._errors import require
 from shardkit._format.fields import Array
+from shardkit.builders._features.models import loading, placed, running
 
 
 class VQ:
@@ -20,19 +21,19 @@ class VQ:
     def encode(self, images: Array) -> Array:
         """float32 [n, H, W, 3], usually in [-1, 1], to codebook indices [n, codes], row by row."""
         torch = require("torch", "models")
-        with torch.inference_mode():
+        with running():
             batch = torch.from_numpy(np.ascontiguousarray(images.transpose(0, 3, 1, 2))).to(self._model.device)
             _, _, (_, _, indices) = self._model.quantize(self._model.encode(batch).latents)
-        return np.asarray(indices.reshape(len(images), -1).cpu())
+            return np.asarray(indices.reshape(len(images), -1).cpu())
 
 
 @functools.cache
 def load_vq(name: str, subfolder: str | None) -> VQ:
     """From a folder or the hub, on a GPU if there is one."""
-    diffusers, torch = require("diffusers", "models"), require("torch", "models")
-    torch.set_num_threads(1)  # each worker has one core
+    diffusers = require("diffusers", "models")
     diffusers.logging.set_verbosity_error()
-    try:
+    advice = "give the folder or hub name of a diffusers VQModel, and vq_subfolder if it lies within a pipeline"
+    with loading(f"vq_model {name}", advice):
         model, report = diffusers.VQModel.from_pretrained(
             name, subfolder=subfolder, low_cpu_mem_usage=False, output_loading_info=True
         )
@@ -40,10 +41,4 @@ def load_vq(name: str, subfolder: str | None) -> VQ:
             raise ValueError(f"it has no weights for {min(report['missing_keys'])}")
         if model.config.in_channels != 3:
             raise ValueError("it does not take RGB images")
-        return VQ(model.to("cuda" if torch.cuda.is_available() else "cpu").eval())
-    except Exception as error:  # the hub, the file system and the model each raise their own
-        cause = str(error).strip().partition("\n")[0][:300]
-        raise UsageError(
-            f"vq_model {name} cannot be loaded ({cause}); give the folder or hub name of a diffusers VQModel, "
-            "and vq_subfolder if it lies within a pipeline"
-        ) from error
+        return VQ(placed(model))

@@ -12,11 +12,13 @@ from shardkit._storage import is_url
 from shardkit._units import format_size
 from shardkit.builders._sources.compression import MAX_EXPANSION
 from shardkit.builders._sources.input import File
+from shardkit.builders._sources.machine import raise_if_not_the_input
 
 ARROW = frozenset({".arrow", ".feather"})
 COLUMNAR = ARROW | {".parquet"}
 _FREE_GROUP_BYTES = 256_000_000
 _BATCH_BYTES = 8_000_000
+_FAILED_ALLOCATION = re.compile(r"(?:m|re)alloc of size (\d+) failed")
 _TEXT_TYPE = re.compile(r"(dictionary<values=)?(large_)?string")
 
 Record = tuple[int, dict[str, Any]]
@@ -101,6 +103,11 @@ def _explained(file: File, kind: str) -> Iterator[None]:
     try:
         yield
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError, KeyError, MemoryError) as error:
+        asked = _FAILED_ALLOCATION.match(str(error))
+        if asked and int(asked[1]) > max(_FREE_GROUP_BYTES, MAX_EXPANSION * file.size):  # a damaged length
+            detail = f"it states a size of {format_size(int(asked[1]))}"
+            raise InputError(file.name, f"not a valid {kind} file", detail) from ValueError()  # hides `error`
+        raise_if_not_the_input(error, file.name)
         raise InputError(file.name, f"not a valid {kind} file", str(error).partition("\n")[0][:200]) from None
 
 

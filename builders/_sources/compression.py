@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 
 from shardkit._errors import InputError, require
 from shardkit.builders._sources.input import File
+from shardkit.builders._sources.machine import raise_if_not_the_input
 
 MAX_EXPANSION = 500  # text shrinks by about 4, and the most repetitive logs by under 100
 _FREE_BYTES = 10_000_000  # up to this size, any expansion is allowed
@@ -65,6 +66,7 @@ def _blocks(stream: BinaryIO, method: str, name: str) -> Iterator[bytes]:
     except EOFError:
         raise InputError(name, "cut short", f"its {method} data ends early; copy or download it again") from None
     except (OSError, zlib.error, lzma.LZMAError, MemoryError) as error:
+        raise_if_not_the_input(error, name)
         raise InputError(name, "cannot be decompressed", f"{method}: {error}") from None
 
 

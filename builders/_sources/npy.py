@@ -8,6 +8,7 @@ import numpy as np
 from shardkit._errors import InputError
 from shardkit._format.fields import Array
 from shardkit.builders._sources.input import File
+from shardkit.builders._sources.machine import raise_if_not_the_input
 
 MAX_ARRAY_BYTES = 1_000_000_000
 
@@ -24,4 +25,5 @@ def read_array(file: File) -> Array:
         array = np.frombuffer(data, dtype, math.prod(shape), stream.tell())
         return array.reshape(shape, order="F" if by_column else "C")
     except Exception as error:  # NumPy evaluates the header as a Python literal, which can fail in many ways
+        raise_if_not_the_input(error, file.name)
         raise InputError(file.name, "not an .npy file of numbers", f"{error!s:.100}") from None

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit._errors import UsageError, require
+from shardkit._errors import UsageError
+from shardkit.builders._features.models import running
 from shardkit.builders._features.speech.loading import RATE, Samples, load_model
 from shardkit.builders._features.speech.viterbi import Scores, Search
 
@@ -75,14 +76,14 @@ def spell(text: str, vocabulary: Mapping[str, int]) -> list[int]:
 
 
 def _logits(model: Any, processor: Any, audio: Iterable[Samples]) -> Iterator[Scores]:
-    torch = require("torch", "models")
     stride = model.config.inputs_to_logits_ratio
     for samples, skipped, last in _windows(audio, _WINDOW_FRAMES * stride, _CONTEXT_FRAMES * stride):
         padded = np.pad(samples, (0, max(0, 2 * stride - len(samples))))
         features = processor.feature_extractor(padded, sampling_rate=RATE, return_tensors="pt")
-        with torch.inference_mode():
+        with running():
             logits = model(**features.to(model.device, dtype=model.dtype)).logits[0, skipped // stride :]
-        yield np.nan_to_num(logits[: None if last else _WINDOW_FRAMES].float().cpu().numpy())
+            scores = logits[: None if last else _WINDOW_FRAMES].float().cpu().numpy()
+        yield np.nan_to_num(scores)
 
 
 def _windows(audio: Iterable[Samples], size: int, context: int) -> Iterator[tuple[Samples, int, bool]]:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit._errors import UsageError, require
+from shardkit._errors import require
+from shardkit.builders._features.models import loading, placed
 
 RATE = 16_000
 Samples = NDArray[np.float32]
@@ -16,11 +17,10 @@ Samples = NDArray[np.float32]
 def load_model(name: str, kind: str, flag: str, example: str) -> tuple[Any, Any]:
     """The model, on a GPU if there is one, and its processor. `kind` names one of transformers' classes."""
     transformers = require("transformers", "models")
-    torch = require("torch", "models")
-    torch.set_num_threads(1)  # each worker has one core
+    require("torch", "models")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    try:
+    with loading(f"{flag} {name}", f"give a hub name or folder like {example}"):
         processor = transformers.AutoProcessor.from_pretrained(name, trust_remote_code=False)
         model, report = getattr(transformers, kind).from_pretrained(
             name, trust_remote_code=False, output_loading_info=True
@@ -30,9 +30,4 @@ def load_model(name: str, kind: str, flag: str, example: str) -> tuple[Any, Any]
             raise ValueError(f"it has no weights for {missing[0]}")
         if processor.feature_extractor.sampling_rate != RATE:
             raise ValueError(f"it does not take audio at {RATE} Hz")
-        return model.to("cuda" if torch.cuda.is_available() else "cpu").eval(), processor
-    except Exception as error:  # the hub, the file system and each kind of model raise their own
-        cause = str(error).strip().partition("\n")[0][:300]
-        raise UsageError(
-            f"{flag} {name} cannot be loaded ({cause}); give a hub name or folder like {example}"
-        ) from error
+        return placed(model), processor

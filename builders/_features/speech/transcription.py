@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._errors import UsageError, require
+from shardkit._errors import UsageError
+from shardkit.builders._features.models import running
 from shardkit.builders._features.speech.loading import RATE, Samples, load_model
 from shardkit.builders._sources.languages import primary_language
 
@@ -65,10 +66,9 @@ def windows(audio: Iterable[Samples]) -> Iterator[tuple[int, Samples]]:
 
 
 def _listen(model: Any, processor: Any, samples: Samples, options: dict[str, Any]) -> list[Piece]:
-    torch = require("torch", "models")
     features = processor.feature_extractor(samples, sampling_rate=RATE, return_tensors="pt", return_attention_mask=True)
     # Timing a last segment of one token warns that it has no variance.
-    with torch.inference_mode(), warnings.catch_warnings(action="ignore", category=UserWarning):
+    with running(), warnings.catch_warnings(action="ignore", category=UserWarning):
         result = model.generate(
             **features.to(model.device, dtype=model.dtype),
             **options,
@@ -79,7 +79,7 @@ def _listen(model: Any, processor: Any, samples: Samples, options: dict[str, Any
             no_speech_threshold=_NO_SPEECH,
             logprob_threshold=_UNSURE_LOG_PROBABILITY,
         )
-    segments = (list(_pieces(segment, processor.tokenizer)) for segment in result["segments"][0])
+        segments = [list(_pieces(segment, processor.tokenizer)) for segment in result["segments"][0]]
     return [piece for pieces in segments if not _is_invented(pieces) for piece in pieces]
 
 

@@ -6,12 +6,15 @@ import tempfile
 from contextlib import suppress
 from typing import Any, Self
 
+from shardkit.builders._sources.machine import temporary_files
+
 
 class Spool:
     """Values in a temporary file that has no name, so that a killed worker leaves nothing behind."""
 
     def __enter__(self) -> Self:
-        self._file = tempfile.TemporaryFile()
+        with temporary_files():
+            self._file = tempfile.TemporaryFile()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -20,14 +23,13 @@ class Spool:
 
     def put(self, value: object) -> int:
         """Store a value, and return its place."""
-        place = self._file.seek(0, os.SEEK_END)
-        try:
+        with temporary_files():
+            place = self._file.seek(0, os.SEEK_END)
             pickle.dump(value, self._file, pickle.HIGHEST_PROTOCOL)
             self._file.flush()
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, f"{tempfile.gettempdir()} (set by TMPDIR)") from None
         return place
 
     def get(self, place: int) -> Any:
-        self._file.seek(place)
-        return pickle.load(self._file)
+        with temporary_files():
+            self._file.seek(place)
+            return pickle.load(self._file)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit._errors import InputError, require
+from shardkit.builders._sources.machine import raise_if_not_the_input
 from shardkit.builders._sources.media.container import Container, damaged
 from shardkit.builders._sources.media.header import Header
 from shardkit.builders._sources.media.limits import MAX_SILENCE_S, check_duration, check_sample_rate
@@ -74,7 +75,8 @@ class Track:
         for packet in container.packets(stream.index):
             try:
                 yield from decode(packet)
-            except self._av.FFmpegError:
+            except self._av.FFmpegError as error:
+                raise_if_not_the_input(error, container.name)
                 failures += 1
                 if failures > _MAX_BAD_PACKETS:
                     raise damaged(container.name, f"its audio cannot be decoded at {self.end_s:.1f} s") from None

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
 from shardkit._errors import InputError, require
 from shardkit.builders._sources.input import File
+from shardkit.builders._sources.machine import can_allocate, raise_if_not_the_input
 from shardkit.builders._sources.media.limits import MAX_FRAME_PIXELS
 from shardkit.builders._sources.media.splices import JOINABLE_FORMATS, run_on
 from shardkit.builders._sources.media.truncation import check_whole, cut_short, needed_size
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,ogg,asf,mxf,nut,ivf,wav,w64,aiff,caf,au,flac,mp3,aac,ac3,eac3,amr,wv,ape"
 _CONFINED = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
 _PLAYLIST_MARKS = (b"#extm3u", b"ffconcat", b"<mpd", b"[playlist]", b"<asx", b"\nm=video", b"\nm=audio")
+_MAX_ALLOCATION_BYTES = 2**31  # FFmpeg answers a larger request as if memory had run out
 _DECODER_OPTIONS = {"threads": "1", "max_pixels": str(MAX_FRAME_PIXELS)}
 
 
@@ -78,6 +80,9 @@ class Container:
                 self._bytes, "r", options=options, container_options=_CONFINED, **lenient
             )
         except self._av.FFmpegError as error:
+            if isinstance(error, MemoryError) and can_allocate(_MAX_ALLOCATION_BYTES):
+                raise damaged(file.name, "its header states an impossible size") from ValueError()  # hides `error`
+            raise_if_not_the_input(error, file.name)
             raise self._unreadable(error, file.size) from None
         finally:
             self._raise_read_failure()
@@ -91,6 +96,7 @@ class Container:
         if not isinstance(error, GeneratorExit):
             self._raise_read_failure()
         if isinstance(error, self._av.FFmpegError):
+            raise_if_not_the_input(error, self.name)
             raise damaged(self.name, error.strerror) from None
 
     def stream(self, index: int) -> Any:
@@ -127,6 +133,7 @@ class Container:
     def _raise_read_failure(self) -> None:
         failure = self._bytes.failure
         if isinstance(failure, OSError):
+            raise_if_not_the_input(failure, self.name)
             raise InputError(self.name, "cannot be read", failure.strerror or str(failure)) from None
         if failure:
             raise failure from None

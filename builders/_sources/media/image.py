@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from shardkit._errors import InputError, require
 from shardkit.builders._sources.input import File
+from shardkit.builders._sources.machine import raise_if_not_the_input
 from shardkit.builders._sources.media.container import damaged
 from shardkit.builders._sources.media.limits import MAX_IMAGE_BYTES, MAX_IMAGE_PIXELS, check_picture
 from shardkit.builders._sources.media.truncation import cut_short, needed_size
@@ -38,6 +39,7 @@ def read_image(source: File | bytes, name: str = "image") -> Image:
         detail = f"the limit is {MAX_IMAGE_PIXELS / 1e6:.0f} million pixels, so scale it down"
         raise InputError(name, "picture too large", detail) from None
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError, TypeError, IndexError) as error:
+        raise_if_not_the_input(error, name)
         if "truncated" in str(error).lower() or needed_size(lambda at, n: data[at : at + n], len(data)) > len(data):
             raise cut_short(name, "its picture is incomplete") from None
         if isinstance(error, pillow.UnidentifiedImageError):
@@ -50,6 +52,8 @@ def read_image(source: File | bytes, name: str = "image") -> Image:
 def _upright_turn(image: Image) -> str | None:
     try:
         return _UPRIGHT.get(image.getexif().get(_EXIF_ORIENTATION, 1))
+    except MemoryError:
+        raise
     except Exception:  # broken EXIF raises all kinds, and viewers still show the picture
         return None
 

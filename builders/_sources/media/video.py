@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit._errors import require
+from shardkit.builders._sources.machine import raise_if_not_the_input
 from shardkit.builders._sources.media.container import Container, damaged
 from shardkit.builders._sources.media.header import Header
 from shardkit.builders._sources.media.limits import MAX_FRAME_PIXELS, check_picture
@@ -50,8 +51,8 @@ def pick_frames(
                 due.popleft()
                 if not due:
                     return
-    except require("av", "build").FFmpegError:
-        return
+    except require("av", "build").FFmpegError as error:
+        raise_if_not_the_input(error, container.name)
 
 
 def _decode_needed(container: Container, stream: Any, timeline: Timeline, wanted: Indices) -> Iterator[VideoFrame]:
@@ -97,7 +98,8 @@ def _decode_all(container: Container, stream: Any) -> Iterator[VideoFrame]:
     for packet in container.packets(stream.index):
         try:
             frames = decoder.decode(packet)
-        except decoding_error:
+        except decoding_error as error:
+            raise_if_not_the_input(error, container.name)
             check_picture(container.name, decoder.width, decoder.height, MAX_FRAME_PIXELS)
             if has_begun:  # before that, it may be a recording that starts between key frames
                 raise damaged(container.name, f"its video cannot be decoded near byte {packet.pos or 0:,}") from None

@@ -1,0 +1,47 @@
+"""Keeps faults of the machine out of InputErrors, which recipes are free to catch and pass over."""
+
+import mmap
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from shardkit._errors import MachineError, ShardkitError, is_out_of_memory, raise_if_machine_fault
+
+_NO_MEMORY = re.compile(r"out of memory when|Allocation error : not enough memory")  # Pillow's words, and zstd's
+_RUST_ERRNO = re.compile(r"\(os error (\d+)\)$")  # as safetensors and the hub's downloader end their messages
+
+
+class OutOfMemoryError(ShardkitError, MemoryError):
+    """Other work may have taken the memory, so the input is not yet to blame."""
+
+
+def raise_if_not_the_input(error: BaseException, name: str) -> None:
+    """Call this before taking a library's error for a fault of the file `name`."""
+    if number := _RUST_ERRNO.search(str(error)):
+        error = OSError(int(number[1]), os.strerror(int(number[1])), name)
+    raise_if_machine_fault(error, name)
+    if is_out_of_memory(error) or _NO_MEMORY.search(str(error)):
+        raise OutOfMemoryError(f"memory ran out while reading {name}; free some, or use fewer --workers") from error
+
+
+def can_allocate(size: int) -> bool:
+    """Whether the system would grant this many bytes now. None is touched."""
+    try:
+        mmap.mmap(-1, size, mmap.MAP_PRIVATE).close()
+    except OSError:
+        return False
+    return True
+
+
+@contextmanager
+def temporary_files() -> Iterator[None]:
+    """Around the use of a temporary file, for whose errors no input is to blame."""
+    try:
+        yield
+    except OSError as error:
+        raise MachineError(
+            f"cannot use a temporary file in {tempfile.tempdir or 'any folder'} (set by TMPDIR): "
+            f"{error.strerror or error}. Make room there, or name another folder"
+        ) from None
