@@ -12,7 +12,7 @@ from shardkit.builders._recipes.objectives.corpus import CorpusObjective, Docume
 from shardkit.builders._recipes.objectives.objective import ENCODER_DECODER, each_row
 from shardkit.builders._recipes.objectives.parts import Part
 from shardkit.builders._recipes.objectives.parts.masking import Masking, Sentinels
-from shardkit.builders._recipes.objectives.parts.runs import Runs
+from shardkit.builders._recipes.objectives.parts.runs import TOKENS_AT_ONCE, Runs
 from shardkit.builders._recipes.objectives.parts.tokens import Starts, Tokens, pack_bits
 from shardkit.builders._recipes.objectives.settings import CorpusSettings, MlmSettings, PackSettings
 
@@ -21,7 +21,11 @@ S = TypeVar("S", bound=PackSettings)
 
 def _cut(tokens: Tokens, documents: Documents, texts: Runs) -> Iterator[Row]:
     pieces, owners, numbers = texts.cut(tokens.width)
-    return rows_of(tokens.lay_out([pieces]), documents.source, documents.positions[owners], piece=numbers)
+    step = max(1, TOKENS_AT_ONCE // tokens.width)
+    for first in range(0, len(pieces), step):
+        some = slice(first, first + step)
+        positions = documents.positions[owners[some]]
+        yield from rows_of(tokens.lay_out([pieces[some]]), documents.source, positions, piece=numbers[some])
 
 
 class Packable(CorpusObjective[S]):
@@ -42,14 +46,15 @@ class Packable(CorpusObjective[S]):
         ids, owners, origins = np.zeros(0, np.int32), np.zeros(0, np.int64), list[dict[str, Any]]()
         for documents in pieces:
             wrapped = self._wrapped(documents)
-            ids = np.append(ids, wrapped.ids)
-            owners = np.append(owners, np.repeat(len(origins) + np.arange(len(wrapped)), wrapped.lengths))
             origins += documents.origins()
-            full = len(ids) - len(ids) % self.tokens.width
-            if full:
-                yield from self._packed(ids[:full], owners[:full], origins)
-                done = owners[full] if full < len(ids) else len(origins)
-                ids, owners, origins = ids[full:], owners[full:] - done, origins[done:]
+            for first in range(0, len(wrapped.ids), TOKENS_AT_ONCE):
+                more = wrapped.ids[first : first + TOKENS_AT_ONCE]
+                begun = wrapped.starts.searchsorted(first + np.arange(len(more)), "right")
+                ids, owners = np.append(ids, more), np.append(owners, len(origins) - len(wrapped) + begun - 1)
+                if full := len(ids) - len(ids) % self.tokens.width:
+                    yield from self._packed(ids[:full], owners[:full], origins)
+                    done = owners[full - 1]
+                    ids, owners, origins = ids[full:], owners[full:] - done, origins[done:]
         if len(ids):
             yield from self._packed(ids, owners, origins)
 

@@ -13,13 +13,12 @@ from shardkit.builders._recipes.objectives.objective import each_row
 from shardkit.builders._recipes.objectives.parts import Part
 from shardkit.builders._recipes.objectives.parts.labels import Labels
 from shardkit.builders._recipes.objectives.parts.masking import Masking
-from shardkit.builders._recipes.objectives.parts.runs import Runs
+from shardkit.builders._recipes.objectives.parts.runs import TOKENS_AT_ONCE, Runs
 from shardkit.builders._recipes.objectives.parts.tokens import Tokens
 from shardkit.builders._recipes.objectives.settings import AlbertSettings, BertSettings
 
 S = TypeVar("S", bound=AlbertSettings)
 _PASSES_AT_ONCE = 8192
-_TOKENS_AT_ONCE = 2**18
 
 
 class Pairs(NamedTuple):
@@ -101,7 +100,7 @@ class Paired(SentenceObjective[S]):
 
     def paired(self, batches: Sequence[Documents], job: Job) -> Iterator[tuple[dict[str, Array], Pairs]]:
         """The fields of some rows at a time, and their pairs."""
-        pool, step = Pool(batches, job.rng), max(1, _TOKENS_AT_ONCE // self.tokens.width)
+        pool, step = Pool(batches, job.rng), max(1, TOKENS_AT_ONCE // self.tokens.width)
         passes = pool.count * self.settings.dup_factor
         for first in range(0, passes, _PASSES_AT_ONCE):
             made = self._pair(pool, np.arange(first, min(first + _PASSES_AT_ONCE, passes)) % pool.count)

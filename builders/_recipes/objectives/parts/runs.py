@@ -9,6 +9,8 @@ import numpy as np
 
 from shardkit._format.fields import Array
 
+TOKENS_AT_ONCE = 2**18
+
 
 def ramps(lengths: Array) -> Array:
     """0..n-1 for each n, end to end."""
@@ -45,6 +47,8 @@ class Runs:
         return Runs(self.ids, self.starts[index], self.lengths[index])
 
     def flat(self) -> Array:
+        if self.lengths.max(initial=0) > TOKENS_AT_ONCE:  # an index for each token would take 24 bytes
+            return np.concatenate([self.ids[a : a + n] for a, n in zip(self.starts, self.lengths, strict=True)])
         ids: Array = self.ids[np.repeat(self.starts, self.lengths) + ramps(self.lengths)]
         return ids
 
