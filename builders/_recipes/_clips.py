@@ -1,6 +1,6 @@
 """One example for an audio recipe, whether it came as a sound file, an .npy file or a record of a table."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any, NoReturn
@@ -10,16 +10,20 @@ import numpy as np
 from shardkit._errors import InputError
 from shardkit._format.fields import Array
 from shardkit.builders._recipe import Job, Row
+from shardkit.builders._recipes._repeats import Repeats, before_tars, find_links, find_repeats, holds_out
 from shardkit.builders._sources import corpus
 from shardkit.builders._sources.decoding import decode_text, parse_json
 from shardkit.builders._sources.input import AUDIO, TRANSCRIPT, Accepts, File, Input
 from shardkit.builders._sources.media import open_media
 from shardkit.builders._sources.npy import read_array
+from shardkit.builders._sources.numbers import exact_array
 
 NPY = "the .npy file"  # the column under which a clip holds its own .npy file
 MAX_JSON_BYTES = 32_000_000
 TABLES = frozenset({".parquet", ".arrow", ".jsonl"})
-SPEECH = Accepts(AUDIO | {".npy"}, TRANSCRIPT, TABLES, columns=("path", "text", "normalized_text"))
+SPEECH = Accepts(AUDIO | {".npy"}, TRANSCRIPT, TABLES, columns=("path", "text", "normalized_text"), by_part=True)
+_FILE_COLUMNS = ("audio", "path", "file", "file_name", "filename", "audio_path", "audio_filepath")
+_MAX_COMPARED_BYTES = 100_000_000_000
 
 
 @dataclass(frozen=True)
@@ -68,15 +72,27 @@ class Clip:
             return File(self.name, "", len(data), data=data)
         return value if isinstance(value, File) else None
 
+    def subject(self, frame_columns: Sequence[str]) -> bytes:
+        """What the records of one sound share: its bytes, else its file's name, else its frames or codes."""
+        if sound := self.file("audio"):
+            return sound.data or b""
+        for column in _FILE_COLUMNS:
+            cell = self.columns.get(column)
+            if isinstance(name := cell.get("path") if isinstance(cell, Mapping) else cell, str) and name.strip():
+                return name.encode(errors="replace")
+        return _as_bytes(self.columns[given]) if (given := self.first(*frame_columns)) else b""
+
     def numbers(self, column: str) -> Array:
         value = self.cell(column)
         return read_array(value) if isinstance(value, File) else self.as_numbers(value, column)
 
     def as_numbers(self, value: Any, what: str) -> Array:
         try:
-            array = np.asarray(value)
+            array = exact_array(value)
         except ValueError:
             self.fail(f"{what} of uneven shape")
+        if array.dtype == object and all(isinstance(number, int | float) for number in array.flat):
+            self.fail(f"{what} too large to store exactly", f"{value!r:.60}")
         if array.dtype.kind not in "biuf":
             self.fail(f"{what} other than numbers", f"{value!r:.60}")
         return array
@@ -125,9 +141,24 @@ def file_clip(item: Input, encoding: str | None) -> Clip:
     return Clip(item.name, columns | {key: item.columns[key] for key in filter(listed.has, item.columns)}, item)
 
 
-def rows_of(clips: Iterable[Clip], make: Callable[[Clip, Job], Row | None], job: Job) -> Iterator[Row]:
+def repeated_sounds(
+    inputs: Iterable[Input], encoding: str | None, frame_columns: Sequence[str], job: Job
+) -> dict[str, bytes]:
+    """The assets that keep the records or the files of one sound in one split."""
+    clips = readable_clips(filter(is_table, before_tars(inputs)), encoding)
+    subjects = (clip.subject(frame_columns) for clip in clips)
+    return find_links(inputs, job) | find_repeats(subjects, job, _MAX_COMPARED_BYTES)
+
+
+def rows_of(
+    clips: Iterable[Clip],
+    make: Callable[[Clip, Job], Row | None],
+    repeats: Repeats,
+    frame_columns: Sequence[str],
+    job: Job,
+) -> Iterator[Row]:
     """A faulty file fails as an input, while a faulty record is dropped from its table."""
-    seen = set()
+    seen, group_of = set(), repeats.grouper()
     for clip in clips:
         try:
             row = make(clip, job)
@@ -140,7 +171,11 @@ def rows_of(clips: Iterable[Clip], make: Callable[[Clip, Job], Row | None], job:
                 job.note(str(error))
         else:
             if row:
-                yield replace(row, group=clip.name) if clip.is_record else row
+                if clip.item and not clip.is_record:
+                    row.group = repeats.group_of_file(clip.item.file)
+                elif holds_out(job):
+                    row.group = group_of(clip.subject(frame_columns), clip.name)
+                yield row
 
 
 def survey_table(item: Input, encoding: str | None) -> tuple[float, str]:
@@ -159,18 +194,10 @@ def read_text(file: File, encoding: str | None) -> str:
     return decode_text(file.read(MAX_JSON_BYTES), file.name, encoding)
 
 
-def read_signal(file: File, rate: int, channel: int | None, max_s: float) -> tuple[Array, int]:
-    """A mono signal and its source's rate. Decoding stops soon after `max_s`, so look at the signal's length."""
-    blocks, count = [], 0
-    with open_media(file) as media:
-        for block in media.audio(rate, channel):
-            blocks.append(block)
-            count += len(block)
-            if count > max_s * rate:
-                break
-        if not count:
-            raise InputError(file.name, "no audio samples")
-        return np.nan_to_num(np.concatenate(blocks), copy=False, posinf=1, neginf=-1), media.sample_rate
+def _as_bytes(cell: Any) -> bytes:
+    if isinstance(cell, np.ndarray):
+        return cell.astype(np.float64).tobytes()  # one type, whichever the table has
+    return b"".join(map(_as_bytes, cell)) if isinstance(cell, list) else repr(cell).encode(errors="replace")
 
 
 def _suffix(file: File) -> str:

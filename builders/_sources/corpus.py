@@ -10,8 +10,6 @@ from collections.abc import Collection, Iterator
 from itertools import islice, takewhile
 from typing import Any, Literal
 
-import numpy as np
-
 from shardkit._errors import InputError
 from shardkit.builders._recipe import Job
 from shardkit.builders._sources import delimited
@@ -19,6 +17,7 @@ from shardkit.builders._sources.columnar import ARROW, COLUMNAR, Record, arrow_r
 from shardkit.builders._sources.compression import is_compressed, split_suffix
 from shardkit.builders._sources.input import Input
 from shardkit.builders._sources.json_records import JSON, is_one_document, json_lines, listed_records, read_document
+from shardkit.builders._sources.numbers import exact_array
 from shardkit.builders._sources.text_lines import Line, Reject, read_lines
 
 MAX_PARAGRAPH_BYTES = 1_000_000
@@ -184,8 +183,8 @@ def _as_array(value: list[Any]) -> Any:
         leaf = leaf[0]
     if type(leaf) in (int, float):
         try:
-            array = np.array(value)
-        except (ValueError, MemoryError):
+            array = exact_array(value)
+        except ValueError:
             return value
         if array.dtype.kind in "iuf":
             return array

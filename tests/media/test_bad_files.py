@@ -17,7 +17,6 @@ import soundfile
 
 from shardkit._errors import InputError, ShardkitError
 from shardkit.builders._sources.input import File
-from shardkit.builders._sources.media import media as media_module
 from shardkit.builders._sources.media import open_media, read_audio
 from tests.support.media import Movie, as_file, make_video, steady, time_shown
 from tests.support.web import serve
@@ -224,7 +223,7 @@ def test_a_failed_read_is_not_the_end_of_the_file(tmp_path, monkeypatch, error):
 
     data = file.read(10**7)
     monkeypatch.setattr(File, "open", lambda _: Failing(data))
-    with pytest.raises(ShardkitError, match=r"cannot be read \(Input/output|unreachable"):
+    with pytest.raises(ShardkitError, match=r"cannot use a.wav: Input/output|unreachable"):
         read_audio(file, None)
 
 
@@ -238,7 +237,7 @@ def test_absurd_gaps_and_lengths(tmp_path, monkeypatch):
         movie.video([0.0, 4e6])
     assert reason(as_file(tmp_path / "long.mkv")) == "too long"
 
-    monkeypatch.setattr(media_module, "MAX_WHOLE_SAMPLES", 16000)
+    monkeypatch.setattr("shardkit.builders._sources.media.sound.MAX_WHOLE_SAMPLES", 16000)
     assert reason(make_video(tmp_path / "a.wav", 2, None, "pcm_s16le"), lambda f: read_audio(f, None)) == "too long"
 
 

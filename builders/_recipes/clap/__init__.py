@@ -16,10 +16,12 @@ from shardkit._format.fields import Array, Field, Window, narrowest
 from shardkit._format.hashing import U64, name_hash, scramble
 from shardkit.builders._features.tokenizer import Tokenizer, load_tokenizer
 from shardkit.builders._recipe import Job, Recipe, Row
-from shardkit.builders._recipes._clips import Clip, file_clip, read_signal
+from shardkit.builders._recipes._clips import Clip, file_clip
+from shardkit.builders._recipes._repeats import Repeats, find_links
 from shardkit.builders._recipes.clap import fusion, text
 from shardkit.builders._recipes.clap.settings import ClapSettings
 from shardkit.builders._sources.input import AUDIO, Accepts, Input
+from shardkit.builders._sources.media import open_media, read_audio, too_long
 
 MAX_CLIP_S = 3600
 
@@ -43,7 +45,11 @@ class Clap(Recipe[ClapSettings]):
         if classes:
             assets["classes.json"] = json.dumps(classes, ensure_ascii=False).encode()
         tmodel = settings.tmodel or text.guess_tmodel(Tokenizer(assets["tokenizer.json"]))
-        return replace(settings, tmodel=tmodel), assets
+        return replace(settings, tmodel=tmodel), assets | find_links(inputs, job)
+
+    @cached_property
+    def _repeats(self) -> Repeats:
+        return Repeats(self.assets)
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
@@ -87,11 +93,10 @@ class Clap(Recipe[ClapSettings]):
         labels = text.labels_of(clip, settings)
         captions = text.captions_of(clip, labels, settings)
         channel = None if settings.channel == "mix" else settings.channel
-        signal, source_rate = read_signal(item.file, settings.sample_rate, channel, MAX_CLIP_S)
-        if len(signal) > MAX_CLIP_S * settings.sample_rate:
-            raise InputError(item.name, "too long", f"the limit is {MAX_CLIP_S} s; cut it into clips")
+        signal, source_rate = read_audio(item.file, settings.sample_rate, channel, MAX_CLIP_S * settings.sample_rate)
         job.count("clips resampled", source_rate != settings.sample_rate)
-        samples = (signal.clip(-1, 1, out=signal) * np.float32(32767)).astype(np.int16)
+        samples = np.multiply(signal.clip(-1, 1, out=signal), np.float32(32767), out=signal).astype(np.int16)
+        del signal  # an hour of it takes 0.7 GB
         ids, lengths = text.tokenize([caption for pool in captions for caption in pool], self._tokenizer, settings)
         job.count("captions cut to context_length", int((lengths > settings.context_length).sum()))
         values = {
@@ -106,7 +111,7 @@ class Clap(Recipe[ClapSettings]):
             values["class_bits"] = self._class_bits(labels, job)
         duration_s = len(samples) / settings.sample_rate
         strings = {"audio_orig_sr": source_rate, "duration_s": duration_s, "labels": labels, "captions": captions}
-        yield Row(values, _names(item) | strings)
+        yield Row(values, _names(item) | strings, self._repeats.group_of_file(item.file))
 
     def _class_bits(self, labels: Sequence[str], job: Job) -> Array:
         known = [self._classes[label] for label in labels if label in self._classes]
@@ -164,13 +169,10 @@ class Clap(Recipe[ClapSettings]):
     def survey(self, item: Input) -> tuple[float, str]:
         clip = file_clip(item, self.settings.encoding)
         captions = text.captions_of(clip, text.labels_of(clip, self.settings), self.settings)[0]
+        with open_media(item.file) as media:
+            if media.least_audio_s > MAX_CLIP_S:
+                raise too_long(item.name, MAX_CLIP_S)
         return 1.0, captions[0][:60] + (f" (and {len(captions) - 1} more)" if len(captions) > 1 else "")
-
-    def advise(self, dropped: Mapping[str, int]) -> str:
-        return (
-            "Each clip needs a caption or a label: build from a manifest with a text or label column, put a .json or "
-            ".txt file beside each clip, or pass --set label_from_folder=true."
-        )
 
 
 def _listed_classes(inputs: Iterable[Input], settings: ClapSettings) -> dict[str, int]:

@@ -47,7 +47,10 @@ def captions_of(clip: Clip, labels: Sequence[str], settings: ClapSettings) -> li
     if not plain and labels:
         plain = [settings.caption_template.replace("{}", ", ".join(labels))]
     if not plain:
-        advice = "give a .json or .txt file of the same name, or build from a manifest with a text or label column"
+        advice = (
+            "give a .json or .txt file of the same name, build from a manifest with a text or label column, "
+            "or pass --set label_from_folder=true"
+        )
         clip.fail("no caption or label", advice)
     if max(map(len, (plain, *augmented))) > MAX_CAPTIONS:
         clip.fail("too many captions", f"the limit is {MAX_CAPTIONS:,}")

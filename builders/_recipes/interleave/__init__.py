@@ -17,10 +17,12 @@ from shardkit.builders._features.tokenizer import Tokenizer, load_tokenizer
 from shardkit.builders._recipe import Job, Recipe, Row
 from shardkit.builders._recipes import _clips
 from shardkit.builders._recipes._clips import Clip
+from shardkit.builders._recipes._repeats import Repeats
 from shardkit.builders._recipes._spoken import TimedWord, has_times, text_of, words_of
 from shardkit.builders._recipes.interleave import speech
 from shardkit.builders._recipes.interleave.settings import MAX_COUNT, MAX_ID, SLOTS, InterleaveSettings
 from shardkit.builders._sources.input import Input
+from shardkit.builders._sources.media import TooLongError, read_audio
 
 _SAMPLE_CLIPS = 16
 _NEEDS_TOKENIZER = "pass the language model's --tokenizer"
@@ -54,7 +56,12 @@ class Interleave(Recipe[InterleaveSettings]):
             codecs.load_snac(settings.snac_model)  # so that a missing model stops the build before it starts
         if settings.whisper_model:
             layout["whisper"] = [codecs.WHISPER_STATES, codecs.load_whisper(settings.whisper_model)[0].config.d_model]
+        assets |= _clips.repeated_sounds(inputs, settings.encoding, speech.CODE_COLUMNS, job)
         return settings, assets | {"layout.json": json.dumps(layout).encode()}
+
+    @cached_property
+    def _repeats(self) -> Repeats:
+        return Repeats(self.assets)
 
     @cached_property
     def _tokenizer(self) -> Tokenizer | None:
@@ -86,7 +93,8 @@ class Interleave(Recipe[InterleaveSettings]):
         return [*fields, self._whisper] if self._whisper else fields
 
     def load(self, item: Input, job: Job) -> Iterator[Row]:
-        return _clips.rows_of(_clips.read_clips(item, job, self.settings.encoding), self._row, job)
+        clips = _clips.read_clips(item, job, self.settings.encoding)
+        return _clips.rows_of(clips, self._row, self._repeats, speech.CODE_COLUMNS, job)
 
     def _row(self, clip: Clip, job: Job) -> Row | None:
         settings = self.settings
@@ -124,9 +132,11 @@ class Interleave(Recipe[InterleaveSettings]):
             return speech.given_codes(clip, column, settings, job)
         if not clip.sound:
             clip.fail("no audio", f"neither snac_tokens nor audio is among {', '.join(clip.columns):.200}")
-        signal, _ = _clips.read_signal(clip.sound, codecs.SNAC_RATE, None, settings.max_dur)
-        too_long = len(signal) > settings.max_dur * codecs.SNAC_RATE
-        return None if too_long else codecs.snac_tokens(settings.snac_model, signal)
+        try:
+            signal, _ = read_audio(clip.sound, codecs.SNAC_RATE, None, settings.max_dur * codecs.SNAC_RATE)
+        except TooLongError:
+            return None
+        return codecs.snac_tokens(settings.snac_model, signal)
 
     def _words(self, clip: Clip, job: Job, frames: int) -> list[TimedWord]:
         settings = self.settings
@@ -210,7 +220,10 @@ class Interleave(Recipe[InterleaveSettings]):
             return f"Set alignment_rate_hz to the rate of start_frame and end_frame; SNAC's is {speech.FRAME_RATE_HZ}."
         if "max_dur" in reasons:
             return f"Cut the audio into clips, or raise max_dur from {self.settings.max_dur} s."
-        return "Each clip needs audio or snac_tokens, and its text needs ready tokens or a --tokenizer."
+        if "more audio than Whisper" in reasons:
+            return f"Cut the audio into clips of up to {codecs.WHISPER_SECONDS} s, or give shorter question_audio."
+        needs = "Each clip needs audio or snac_tokens, and its text needs ready tokens or a --tokenizer."
+        return needs if dropped else ""  # a file that fails brings its own advice
 
 
 def _is_ready(tokens: Any) -> bool:

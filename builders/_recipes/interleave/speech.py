@@ -6,8 +6,9 @@ from shardkit._format.fields import Array
 from shardkit.builders._features import codecs
 from shardkit.builders._features.speech import RATE
 from shardkit.builders._recipe import Job
-from shardkit.builders._recipes._clips import NPY, Clip, read_signal
+from shardkit.builders._recipes._clips import NPY, Clip
 from shardkit.builders._recipes.interleave.settings import MAX_COUNT, MAX_ID, SLOTS, InterleaveSettings
+from shardkit.builders._sources.media import TooLongError, read_audio
 
 CODE_COLUMNS = (NPY, "snac_tokens")
 FRAME_RATE_HZ = codecs.SNAC_RATE / codecs.SNAC_FRAME_SAMPLES
@@ -46,7 +47,8 @@ def whisper_of(clip: Clip, settings: InterleaveSettings) -> Array:
     sound = clip.file("question_audio") if clip.has("question_audio") else clip.sound
     if sound is None:
         clip.fail("no audio for whisper_model", "give question_audio: a path in a manifest, or bytes in a table")
-    signal, _ = read_signal(sound, RATE, None, codecs.WHISPER_SECONDS)
-    if len(signal) > codecs.WHISPER_SECONDS * RATE:
-        clip.fail("more audio than Whisper takes", f"the limit is {codecs.WHISPER_SECONDS} s")
+    try:
+        signal, _ = read_audio(sound, RATE, None, codecs.WHISPER_SECONDS * RATE)
+    except TooLongError:
+        clip.fail("more audio than Whisper takes", f"the limit is {codecs.WHISPER_SECONDS} s; cut it into clips")
     return codecs.whisper_states(settings.whisper_model, signal, settings.whisper_trim)

@@ -1,10 +1,11 @@
 """Objectives that pair a media file with a text."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from shardkit._errors import InputError
 from shardkit.builders._recipe import Job, Row
+from shardkit.builders._recipes._repeats import Repeats
 from shardkit.builders._recipes.objectives.objective import TextObjective, each_row
 from shardkit.builders._recipes.objectives.settings import TextSettings
 from shardkit.builders._sources.decoding import decode_text
@@ -20,11 +21,6 @@ def sidecar_text(item: Input, suffix: str, encoding: str | None) -> str | None:
         if sidecar.name.lower().endswith(suffix):
             return decode_text(sidecar.read(_MAX_SIDECAR_BYTES), sidecar.name, encoding)
     return None
-
-
-def media_row(item: Input, values: Mapping[str, Any], **origin: Any) -> Row:
-    """The group is the file, so that all the rows about it are in one split."""
-    return Row(values, {"source": item.file.name, **origin}, item.file.name)
 
 
 class Captioned(TextObjective[S]):
@@ -47,6 +43,11 @@ class Captioned(TextObjective[S]):
                 item.name, "no text", "give a manifest with a text column, or a .txt file of the same name"
             )
         return texts
+
+    @classmethod
+    def training_texts(cls, settings: S, item: Input, repeats: Repeats, job: Job) -> list[str]:
+        is_held_out = job.split(repeats.group_of_file(item.file)) != "train"
+        return [] if is_held_out else cls.texts(settings, item, Job(item.name))
 
     def media(self, item: Input, job: Job) -> Row | None:
         """What the rows of a file share, or None if it is dropped."""

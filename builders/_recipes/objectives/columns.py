@@ -5,7 +5,6 @@ import dataclasses
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import chain
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -69,6 +68,11 @@ class Columned(CorpusObjective[S]):
     def read_cells(cls, cells: list[Any]) -> list[str] | None:
         return cells if all(isinstance(cell, str) for cell in cells) else None
 
+    @classmethod
+    def subject(cls, settings: S, cells: list[str]) -> bytes:
+        """The first text, which may have several translations, continuations or labels."""
+        return super().subject(settings, cls.texts_in(settings, cells)[:1])
+
 
 def _two_texts(batch: Sequence[Entry], first: Vocabulary, second: Vocabulary, job: Job) -> tuple[Runs, Runs, Array]:
     """Both sides, tokenised, and the positions of the entries that have tokens on both."""
@@ -90,9 +94,8 @@ class Mt(Columned[MtSettings]):
     plain_format = "source, tab, target on each line"
 
     @classmethod
-    def texts(cls, settings: MtSettings, item: Input, job: Job) -> Iterable[str]:
-        sides = 2 if settings.tgt_tokenizer is None else 1
-        return chain.from_iterable(cells[:sides] for _, cells in cls.read(settings, item, job))
+    def texts_in(cls, settings: MtSettings, cells: list[str]) -> list[str]:
+        return cells if settings.tgt_tokenizer is None else cells[:1]
 
     @classmethod
     def prepare(cls, settings: MtSettings, inputs: Iterable[Input], job: Job) -> tuple[MtSettings, dict[str, bytes]]:
@@ -168,8 +171,8 @@ class Classified(Columned[C]):
         return super().read_cells([label_text(cells[0]), *cells[1:]])
 
     @classmethod
-    def texts(cls, settings: C, item: Input, job: Job) -> Iterable[str]:
-        return chain.from_iterable(cells[1:] for _, cells in cls.read(settings, item, job))
+    def texts_in(cls, settings: C, cells: list[str]) -> list[str]:
+        return cells[1:]
 
     @classmethod
     def prepare(cls, settings: C, inputs: Iterable[Input], job: Job) -> tuple[C, dict[str, bytes]]:
@@ -201,11 +204,13 @@ class Classified(Columned[C]):
 
         seconds = [cells[2].strip() if len(cells) == 3 else "" for _, cells in labelled]
         a = vocabulary.encode([cells[1] for _, cells in labelled])
-        encoded = iter(vocabulary.tokenizer.encode([text for text in seconds if text]))
-        b = Runs.from_lists([next(encoded) if text else () for text in seconds])
+        paired, given = np.array(list(map(bool, seconds)), bool), vocabulary.encode(list(filter(None, seconds)))
+        lengths = np.zeros(len(seconds), np.int64)
+        lengths[paired] = given.lengths
+        b = Runs.adjacent(given.ids, lengths)
         kept = a.lengths + b.lengths > 0
         job.drop("texts without tokens", len(kept) - kept.sum())
-        a, b, paired = a[kept], b[kept], np.array(list(map(bool, seconds)), bool)[kept]
+        a, b, paired = a[kept], b[kept], paired[kept]
 
         job.drop(_CUT, _overflow(a, width - 1) + _overflow(b, width - 2 - a.lengths))
         first_sep, second_sep = (Runs.where(has, vocabulary.sep) for has in (paired | self.closes_single, paired))

@@ -1,8 +1,8 @@
 """Objectives that read a text corpus: entries come from lines or records, and are tokenised a batch at a time."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import chain
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from shardkit._errors import InputError, UsageError
 from shardkit._format.fields import Array
 from shardkit.builders._recipe import Job, Piece, Row
+from shardkit.builders._recipes._repeats import GroupOf, Repeats, find_repeats, holds_out
 from shardkit.builders._recipes.objectives.objective import TextObjective, each_row
 from shardkit.builders._recipes.objectives.parts.runs import Runs
 from shardkit.builders._recipes.objectives.settings import CorpusSettings
@@ -23,6 +24,7 @@ Layouts = tuple[tuple[str, ...], ...]
 
 _BATCH_CHARACTERS = 250_000
 _TYPICAL_COMPRESSION = 3
+_MAX_COMPARED_BYTES = 10_000_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,8 +104,31 @@ class CorpusObjective(TextObjective[S]):
         job.drop("records without text in the columns needed", unmatched)
 
     @classmethod
-    def texts(cls, settings: S, item: Input, job: Job) -> Iterable[str]:
-        return chain.from_iterable(texts for _, texts in cls.read(settings, item, job))
+    def texts_in(cls, settings: S, cells: list[str]) -> list[str]:
+        """The texts of an entry that the tokenizer encodes."""
+        return cells
+
+    @classmethod
+    def subject(cls, settings: S, cells: list[str]) -> bytes:
+        """What an entry is about. Entries with the same subject share a split."""
+        return "\n".join(cells).strip().encode(errors="replace")
+
+    @classmethod
+    def repeated_texts(cls, settings: S, inputs: Iterable[Input], job: Job) -> dict[str, bytes]:
+        def subjects() -> Iterator[bytes]:
+            for item in inputs:
+                with suppress(InputError):  # `load` will report it
+                    yield from (cls.subject(settings, cells) for _, cells in cls.read(settings, item, Job(item.name)))
+
+        return find_repeats(subjects(), job, _MAX_COMPARED_BYTES)
+
+    @classmethod
+    def training_texts(cls, settings: S, item: Input, repeats: Repeats, job: Job) -> Iterator[str]:
+        grouper = repeats.grouper()
+        for position, cells in cls.read(settings, item, Job(item.name)):
+            name = group_of(item.file.name, position)
+            if not holds_out(job) or job.split(grouper(cls.subject(settings, cells), name)) == "train":
+                yield from cls.texts_in(settings, cells)
 
     @classmethod
     def prepare(cls, settings: S, inputs: Iterable[Input], job: Job) -> tuple[S, dict[str, bytes]]:
@@ -115,8 +140,24 @@ class CorpusObjective(TextObjective[S]):
         return super().prepare(settings, inputs, job)
 
     def load(self, item: Input, job: Job) -> Iterator[Row | Piece]:
+        source, grouper = item.file.name, self.repeats.grouper()
         for batch in _batches(self.read(self.settings, item, job), self.tokens.width):
-            yield from self.convert(item.file.name, batch, job)
+            for group, entries in self._regrouped(source, batch, grouper, job).items():
+                made = self.convert(source, entries, job)
+                yield from (replace(each, group=group) for each in made) if group else made
+
+    def _regrouped(self, source: str, batch: list[Entry], grouper: GroupOf, job: Job) -> dict[str | None, list[Entry]]:
+        """Under None, the entries that go by their own position. The others are under one group for each split."""
+        if not holds_out(job):
+            return {None: batch}
+        groups: dict[str | None, list[Entry]] = {}
+        first_in_split: dict[str, str] = {}
+        for position, cells in batch:
+            name = group_of(source, position)
+            group = grouper(self.subject(self.settings, cells), name)
+            key = None if group == name else first_in_split.setdefault(job.split(group), group)
+            groups.setdefault(key, []).append((position, cells))
+        return groups
 
     def documents(self, source: str, batch: Sequence[Entry], job: Job) -> Documents:
         """Tokenise a batch, leaving out sentences, and then documents, that have no tokens."""

@@ -10,6 +10,7 @@ from shardkit._errors import InputError
 from shardkit._format.fields import Array, Field
 from shardkit._format.hashing import U64
 from shardkit.builders._recipe import Job, Recipe, Row
+from shardkit.builders._recipes._repeats import Repeats, find_links
 from shardkit.builders._recipes.objectives.parts import Faults, Part
 from shardkit.builders._recipes.objectives.parts.tokens import Tokens
 from shardkit.builders._recipes.objectives.parts.vocabulary import Vocabulary, make_tokenizer
@@ -31,6 +32,18 @@ def each_row(values: Mapping[str, Iterable[Any]]) -> Iterator[dict[str, Any]]:
 
 class Objective(Recipe[S]):
     order: ClassVar[tuple[str, ...]]  # the keys of a finished batch, as the original yields them
+
+    @classmethod
+    def prepare(cls, settings: S, inputs: Iterable[Input], job: Job) -> tuple[S, dict[str, bytes]]:
+        return settings, find_links(inputs, job) if cls.accepts.media else {}
+
+    @cached_property
+    def repeats(self) -> Repeats:
+        return Repeats(self.assets)
+
+    def media_row(self, item: Input, values: Mapping[str, Any], **origin: Any) -> Row:
+        """The group is the file, so that all the rows about it are in one split."""
+        return Row(values, {"source": item.file.name, **origin}, self.repeats.group_of_file(item.file))
 
     def make_parts(self) -> Sequence[Part]:
         raise NotImplementedError
@@ -58,9 +71,14 @@ class TextObjective(Objective[T]):
     roles: ClassVar[tuple[str, ...]] = ("pad", "cls", "sep")
 
     @classmethod
-    def texts(cls, settings: T, item: Input, job: Job) -> Iterable[str]:
-        """The text of an input, for training a tokenizer."""
+    def training_texts(cls, settings: T, item: Input, repeats: Repeats, job: Job) -> Iterable[str]:
+        """The text of an input that `job` puts in the training split, for training a tokenizer."""
         raise NotImplementedError
+
+    @classmethod
+    def repeated_texts(cls, settings: T, inputs: Iterable[Input], job: Job) -> dict[str, bytes]:
+        """The asset that keeps records about one text in one split."""
+        return {}
 
     @classmethod
     def sentinels_needed(cls, settings: T) -> int:
@@ -69,19 +87,20 @@ class TextObjective(Objective[T]):
     @classmethod
     def prepare(cls, settings: T, inputs: Iterable[Input], job: Job) -> tuple[T, dict[str, bytes]]:
         settings, assets = super().prepare(settings, inputs, job)
-        sentinels, sample = cls.sentinels_needed(settings), partial(cls._sample, settings, inputs)
+        assets |= cls.repeated_texts(settings, inputs, job)
+        sentinels, sample = cls.sentinels_needed(settings), partial(cls._sample, settings, inputs, Repeats(assets), job)
         json = make_tokenizer(settings.tokenizer, settings, job, roles=cls.roles, sentinels=sentinels, sample=sample)
         return settings, {**assets, TOKENIZER: json}
 
     @classmethod
-    def _sample(cls, settings: T, inputs: Iterable[Input]) -> Iterator[str]:
+    def _sample(cls, settings: T, inputs: Iterable[Input], repeats: Repeats, job: Job) -> Iterator[str]:
         """A bounded amount of text, from the beginnings of evenly spaced inputs."""
         count = sum(1 for _ in inputs)
         stride = max(1, -(-count // _SAMPLE_INPUTS))
         for item in islice(inputs, 0, None, stride):
             left = _SAMPLE_CHARACTERS * stride // count
             with contextlib.suppress(InputError):  # `load` will report it
-                for text in cls.texts(settings, item, Job(item.name)):
+                for text in cls.training_texts(settings, item, repeats, job):
                     yield text[:left]
                     if (left := left - len(text)) <= 0:
                         break

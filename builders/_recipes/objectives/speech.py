@@ -3,16 +3,13 @@
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
-import numpy as np
-
-from shardkit._format.fields import Array
 from shardkit.builders._recipe import Job, Row
-from shardkit.builders._recipes.objectives.captions import Captioned, media_row
+from shardkit.builders._recipes.objectives.captions import Captioned
 from shardkit.builders._recipes.objectives.parts import Part
 from shardkit.builders._recipes.objectives.parts.fbank import Fbank, SpecAugment
 from shardkit.builders._recipes.objectives.settings import S2tSettings
 from shardkit.builders._sources.input import AUDIO, TRANSCRIPT, Accepts, Input
-from shardkit.builders._sources.media import open_media
+from shardkit.builders._sources.media import TooLongError, open_media, read_audio
 from shardkit.builders._sources.transcripts import TranscriptSettings, find_transcript
 
 _TOO_LONG = "clips longer than max_audio_frames"
@@ -44,23 +41,16 @@ class S2t(Captioned[S2tSettings]):
         return [self.fbank, self.tokens, *([SpecAugment(self.settings)] if self.settings.augments else [])]
 
     def media(self, item: Input, job: Job) -> Row | None:
-        samples = self._samples(item)
-        if samples is None or self.fbank.frames(len(samples)) < self.fbank.stride:
-            job.drop(_TOO_LONG if samples is None else "clips too short for one position of the model")
+        try:
+            samples, _ = read_audio(item.file, self.settings.sampling_rate, 0, self.fbank.max_samples)
+        except TooLongError:
+            job.drop(_TOO_LONG)
+            return None
+        if self.fbank.frames(len(samples)) < self.fbank.stride:
+            job.drop("clips too short for one position of the model")
             return None
         duration_s = len(samples) / self.settings.sampling_rate
-        return media_row(item, self.fbank.values(item.name, samples), duration_s=duration_s)
-
-    def _samples(self, item: Input) -> Array | None:
-        """The first channel, or None as soon as it proves too long."""
-        blocks, count = [np.zeros(0, np.float32)], 0
-        with open_media(item.file) as media:
-            for block in media.audio(self.settings.sampling_rate, channel=0):
-                blocks.append(block)
-                count += len(block)
-                if self.fbank.frames(count) > self.settings.max_audio_frames:
-                    return None
-        return np.concatenate(blocks)
+        return self.media_row(item, self.fbank.values(item.name, samples), duration_s=duration_s)
 
     def survey(self, item: Input) -> tuple[float, str]:
         rows, text = super().survey(item)

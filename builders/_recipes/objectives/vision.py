@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from shardkit._errors import InputError
 from shardkit.builders._recipe import Job, Row
-from shardkit.builders._recipes.objectives.captions import Captioned, media_row, sidecar_text
+from shardkit.builders._recipes.objectives.captions import Captioned, sidecar_text
 from shardkit.builders._recipes.objectives.objective import Objective
 from shardkit.builders._recipes.objectives.parts import Part
 from shardkit.builders._recipes.objectives.parts.codes import Codes, MaskedPatches, fitted_to_model
@@ -79,7 +79,8 @@ class Vit(Pictured[VitSettings]):
                 with contextlib.suppress(InputError):  # `load` will report it
                     yield cls.label(settings, item)
 
-        return dataclasses.replace(settings, classes=settings.classes or classes_among(labels, job)), {}
+        settings = dataclasses.replace(settings, classes=settings.classes or classes_among(labels, job))
+        return super().prepare(settings, inputs, job)
 
     @cached_property
     def labels(self) -> Labels:
@@ -97,7 +98,7 @@ class Vit(Pictured[VitSettings]):
 
     def load(self, item: Input, job: Job) -> list[Row]:
         label, number = self._numbered(item)
-        return [media_row(item, {**self.image_values(item), "label": number}, label=label)]
+        return [self.media_row(item, {**self.image_values(item), "label": number}, label=label)]
 
     def survey(self, item: Input) -> tuple[float, str]:
         return 1.0, f"label {self._numbered(item)[0]}"
@@ -113,7 +114,7 @@ class ImageText(Pictured[T], Captioned[T]):
         return [*super().make_parts(), self.tokens]
 
     def media(self, item: Input, job: Job) -> Row:
-        return media_row(item, self.image_values(item))
+        return self.media_row(item, self.image_values(item))
 
 
 class Clip(ImageText[ClipSettings]):
@@ -181,7 +182,7 @@ class Beit(Coded[BeitSettings]):
 
     def load(self, item: Input, job: Job) -> list[Row]:
         image = read_image(item.file)
-        return [media_row(item, self.codes.values(item, lambda: image) | self.pixels.values(image))]
+        return [self.media_row(item, self.codes.values(item, lambda: image) | self.pixels.values(image))]
 
 
 class Dalle(Coded[DalleSettings], Captioned[DalleSettings]):
@@ -194,7 +195,7 @@ class Dalle(Coded[DalleSettings], Captioned[DalleSettings]):
         return [self.tokens, Flips(self.settings), self.codes]
 
     def media(self, item: Input, job: Job) -> Row:
-        return media_row(item, self.codes.values(item, lambda: read_image(item.file)))
+        return self.media_row(item, self.codes.values(item, lambda: read_image(item.file)))
 
     def finish_settings(self) -> dict[str, Any]:
         extra = {"first_code_id": self.vocabulary.size, "sep_after_codes": self.settings.sep_after_codes}

@@ -10,6 +10,7 @@ import numpy as np
 from shardkit._format.fields import Array, Field, narrowest
 from shardkit._format.pixels import block_bytes
 from shardkit.builders._recipe import Job, Piece, Recipe, Row
+from shardkit.builders._recipes._repeats import Repeats
 from shardkit.builders._recipes.reserve import invariants, rows, texts, tfrecords, videos
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.views import Views
@@ -43,6 +44,10 @@ class Reserve(Recipe[ReserveSettings]):
         return Vocabulary(self.assets)
 
     @cached_property
+    def _repeats(self) -> Repeats:
+        return Repeats(self.assets)
+
+    @cached_property
     def _views(self) -> Views:
         return Views(self.settings, self._vocabulary, np.frombuffer(self.assets[texts.POOL], self._vocabulary.dtype))
 
@@ -65,8 +70,9 @@ class Reserve(Recipe[ReserveSettings]):
         ]
 
     def load(self, item: Input, job: Job) -> Iterator[Row | Piece]:
-        load = tfrecords.load_records if tfrecords.is_tfrecord(item) else videos.load_video
-        return load(item, self.settings, self._vocabulary, job)
+        if tfrecords.is_tfrecord(item):
+            return tfrecords.load_records(item, self.settings, self._vocabulary, job)
+        return videos.load_video(item, self.settings, self._vocabulary, self._repeats, job)
 
     def pack(self, pieces: Iterator[Any], job: Job) -> Iterator[Row]:
         return rows.pack_remainders(pieces, self.settings, job)

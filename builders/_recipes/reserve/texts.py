@@ -1,5 +1,6 @@
 """What is fixed before any row is built: the tokenizer, and the pool of tokens that feeds random_text."""
 
+import re
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
@@ -11,6 +12,7 @@ from shardkit._errors import InputError, ShardkitError
 from shardkit._format.fields import Array
 from shardkit.builders._features.tokenizer import MAX_TRAINING_CHARACTERS, load_tokenizer, train_bpe
 from shardkit.builders._recipe import Job
+from shardkit.builders._recipes._repeats import Repeats, find_links
 from shardkit.builders._recipes.reserve import tfrecords
 from shardkit.builders._recipes.reserve.random_text import RandomText
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
@@ -40,7 +42,8 @@ class _Passage(NamedTuple):
 
 
 def prepare_assets(settings: ReserveSettings, inputs: Iterable[Input], job: Job) -> dict[str, bytes]:
-    transcripts, files = _transcripts(inputs, settings, job), _text_files(settings, job)
+    links = find_links(inputs, job)
+    transcripts, files = _transcripts(inputs, settings, Repeats(links), job), _text_files(settings, job)
     spoken, written = [], []
     if settings.tokenizer is None:
         spoken = _first(transcripts, MAX_TRAINING_CHARACTERS // (2 if settings.text else 1))
@@ -61,7 +64,7 @@ def prepare_assets(settings: ReserveSettings, inputs: Iterable[Input], job: Job)
         pool = _fill_pool(chain(spoken, transcripts), vocabulary, settings.text_pool_tokens, job)
     if settings.num_text_seqs and len(pool):
         _describe_pool(pool, vocabulary, settings, job)
-    return {**assets, POOL: pool.tobytes()}
+    return {**assets, **links, POOL: pool.tobytes()}
 
 
 def _first(passages: Iterator[_Passage], characters: int) -> list[_Passage]:
@@ -72,7 +75,9 @@ def _first(passages: Iterator[_Passage], characters: int) -> list[_Passage]:
     return taken
 
 
-def _transcripts(inputs: Iterable[Input], settings: ReserveSettings, job: Job) -> Generator[_Passage, None, None]:
+def _transcripts(
+    inputs: Iterable[Input], settings: ReserveSettings, repeats: Repeats, job: Job
+) -> Generator[_Passage, None, None]:
     """Those of the training split. Media that have none are transcribed too, until there is enough to learn from."""
     found, wordless, heard_s = 0, 0, 0.0
     for item in inputs:
@@ -88,7 +93,7 @@ def _transcripts(inputs: Iterable[Input], settings: ReserveSettings, job: Job) -
         passage = None
         with suppress(InputError):  # it is reported when it is built
             info = video_info(item, settings.encoding)
-            if job.split(holdout_group(item, info)) != "train":
+            if job.split(holdout_group(item, info, repeats)) != "train":
                 continue
             about = " ".join([info["title"], info["description"], ", ".join(info["tags"])]) if info else ""
             if transcript := find_transcript(item, settings):
@@ -136,7 +141,7 @@ def _passages(lines: Iterable[str], opens_document: bool) -> Iterator[_Passage]:
     """Running text with single spaces, in parts of bounded size."""
     words: list[str] = []
     characters = 0
-    for word in chain.from_iterable(map(str.split, lines)):
+    for word in chain.from_iterable(map(_words, lines)):
         words.append(word)
         characters += len(word) + 1
         if characters >= _PASSAGE_CHARACTERS:
@@ -146,14 +151,20 @@ def _passages(lines: Iterable[str], opens_document: bool) -> Iterator[_Passage]:
         yield _Passage(" " * (not opens_document) + " ".join(words), opens_document)
 
 
+def _words(line: str) -> Iterable[str]:
+    """A list of all the words of a long line would take ten times its size."""
+    return line.split() if len(line) < _PASSAGE_CHARACTERS else (word[0] for word in re.finditer(r"\S+", line))
+
+
 def _fill_pool(passages: Iterator[_Passage], vocabulary: Vocabulary, limit: int, job: Job) -> Array:
     """Documents between START and END, one after another."""
     parts: list[Array] = []
     size = 1  # for the last END
     while size < limit and (batch := _first(passages, _PASSAGE_CHARACTERS)):
-        for passage, ids in zip(batch, vocabulary.tokenizer.encode([passage.text for passage in batch]), strict=True):
+        flat, lengths = vocabulary.tokenizer.encode_flat([passage.text for passage in batch])
+        for passage, ids in zip(batch, np.split(flat.astype(vocabulary.dtype), lengths.cumsum()[:-1]), strict=True):
             opening = [START] if not parts else [END, START] if passage.opens_document else []
-            parts.append(np.array(opening + ids, vocabulary.dtype))
+            parts.append(np.concatenate([np.array(opening, vocabulary.dtype), ids]))
             size += len(parts[-1])
     if size >= limit:
         job.drop("tokens of random text past text_pool_tokens", size - limit)

@@ -50,7 +50,7 @@ def load_records(item: Input, settings: ReserveSettings, vocabulary: Vocabulary,
     needed_tokens = RandomText(settings, vocabulary.span_tokens(False)).length * bool(settings.num_text_seqs)
     first_fault, usable = None, 0
     for index, features in enumerate(tfrecord.examples(item.file)):
-        record = _Record(item.name, index, features, settings, vocabulary)
+        record = _Record(item.file.name, index, features, settings, vocabulary)
         try:
             if len({job.split(source) for source in record.sources()}) > 1:
                 job.drop(MIXED_SPLITS)

@@ -10,6 +10,7 @@ import numpy as np
 
 from shardkit._errors import InputError
 from shardkit.builders._recipe import Job, Piece, Row
+from shardkit.builders._recipes._repeats import Repeats
 from shardkit.builders._recipes.reserve.mel import VideoMels
 from shardkit.builders._recipes.reserve.pictures import VideoFrames
 from shardkit.builders._recipes.reserve.rows import FRONT_CHANCE, Segment, Video, make_row
@@ -23,6 +24,7 @@ from shardkit.builders._sources.transcripts import Word, find_transcript, timed_
 from shardkit.builders._sources.transcripts.info import stored_info
 
 TOO_SHORT = "too short for a segment"
+_HEADER_CHARACTERS = 200_000  # far more than the tokens of a header spell
 _META_KEYS = ("channel_id", "view_count", "average_rating", "upload_date", "categories")
 
 
@@ -36,17 +38,19 @@ def open_video(item: Input) -> Iterator[Media]:
         yield media
 
 
-def holdout_group(item: Input, info: Mapping[str, Any]) -> str:
+def holdout_group(item: Input, info: Mapping[str, Any], repeats: Repeats) -> str:
     """The video's id where it is known, so that two downloads of one video share a split."""
-    return str(info.get("id") or item.file.name)
+    return str(info.get("id") or repeats.group_of_file(item.file))
 
 
-def load_video(item: Input, settings: ReserveSettings, vocabulary: Vocabulary, job: Job) -> Iterator[Row | Piece]:
+def load_video(
+    item: Input, settings: ReserveSettings, vocabulary: Vocabulary, repeats: Repeats, job: Job
+) -> Iterator[Row | Piece]:
     with open_video(item) as media, Spool() as spool:
         words = timed_words(item, settings, job, media.duration_s)
         windows = _windows(item, words, media.duration_s, settings, job)
         info = video_info(item, settings.encoding)
-        video, group = _video(item, info, settings, vocabulary), holdout_group(item, info)
+        video, group = _video(item, info, settings, vocabulary), holdout_group(item, info, repeats)
         ids = vocabulary.encode_words([word.text for word in words])
         mels = VideoMels(media.audio(settings.sample_rate), windows, settings, spool)
         frames = VideoFrames(media, [(window.start_s + window.end_s) / 2 for window in windows], settings, spool)
@@ -105,7 +109,7 @@ def _video(item: Input, info: Mapping[str, Any], settings: ReserveSettings, voca
     texts = [title, info.get("description", ""), ", ".join(info.get("tags", ()))]
     known = stored_info(item, settings.encoding) if info else {}
     meta = json.dumps({key: known[key] for key in _META_KEYS if key in known})
-    header = vocabulary.header(*vocabulary.tokenizer.encode([" ".join(text.split()) for text in texts]))
+    header = vocabulary.header(*vocabulary.tokenizer.encode([" ".join(t[:_HEADER_CHARACTERS].split()) for t in texts]))
     return Video(item.name, info.get("id") or PurePosixPath(item.file.name).stem, title, meta, header)
 
 

@@ -14,6 +14,7 @@ from shardkit.builders._features.tokenizer import Tokenizer, load_tokenizer, tra
 from shardkit.builders._recipe import Job, Recipe, Row
 from shardkit.builders._recipes import _clips
 from shardkit.builders._recipes._clips import Clip
+from shardkit.builders._recipes._repeats import Repeats
 from shardkit.builders._recipes._spoken import TimedWord, has_times, text_of, words_of
 from shardkit.builders._recipes.tts import columns, durations, frames
 from shardkit.builders._recipes.tts.settings import MAX_FRAMES, MAX_TOKENS, TtsSettings
@@ -52,7 +53,12 @@ class Tts(Recipe[TtsSettings]):
             islice(_clips.readable_clips(inputs, settings.encoding), _SAMPLE_CLIPS if settings.columns else 0)
         )
         layout = {"width": width, "columns": {name: columns.infer(name, sample) for name in settings.columns if sample}}
-        return settings, {"tokenizer.json": tokenizer, "layout.json": json.dumps(layout).encode()}
+        repeats = _clips.repeated_sounds(inputs, settings.encoding, frames.columns_of(settings), job)
+        return settings, {"tokenizer.json": tokenizer, "layout.json": json.dumps(layout).encode(), **repeats}
+
+    @cached_property
+    def _repeats(self) -> Repeats:
+        return Repeats(self.assets)
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
@@ -82,7 +88,8 @@ class Tts(Recipe[TtsSettings]):
         return [self._audio, text, *self._columns.values(), *(field for wanted, field in optional if wanted)]
 
     def load(self, item: Input, job: Job) -> Iterator[Row]:
-        return _clips.rows_of(_clips.read_clips(item, job, self.settings.encoding), self._row, job)
+        clips = _clips.read_clips(item, job, self.settings.encoding)
+        return _clips.rows_of(clips, self._row, self._repeats, frames.columns_of(self.settings), job)
 
     def _row(self, clip: Clip, job: Job) -> Row | None:
         settings = self.settings
@@ -203,6 +210,8 @@ class Tts(Recipe[TtsSettings]):
                 f"Clips must last between min_dur ({self.settings.min_dur} s) and max_dur ({self.settings.max_dur} s). "
                 f"Given frames without a duration count as framerate ({self.settings.framerate}) a second."
             )
+        if not dropped:
+            return ""  # a file that fails brings its own advice
         needs = ", and for segments token_duration or word times" if self.settings.segments else ""
         return f"Each clip needs audio, audio_latent or audio_token, and text{needs}."
 

@@ -8,6 +8,7 @@ import numpy as np
 from shardkit._errors import InputError, ShardkitError, UsageError
 from shardkit._format.fields import Array, Field, conform
 from shardkit.builders._recipes._clips import Clip
+from shardkit.builders._sources.numbers import EXACT_IN_FLOAT64
 
 STYLE = "abs_style_intensity"
 
@@ -34,7 +35,16 @@ def value(clip: Clip, name: str, field: Field) -> Array:
         given = clip.numbers(name)
     else:
         clip.fail(f"no {name}")
+    if _loses_whole_number(given, field):
+        clip.fail(f"{name} too large to store exactly", f"{field.dtype} cannot hold {given!r:.60}; give it as text")
     try:
         return conform(field, given)
     except ShardkitError:
         clip.fail(f"{name} of another type than the first clips'", f"{given!r:.60} is not {field.dtype} {field.shape}")
+
+
+def _loses_whole_number(given: Array, field: Field) -> bool:
+    """Floats count too, since a data frame turns a column of ids into floats when one is missing."""
+    whole = given[(np.abs(given) <= EXACT_IN_FLOAT64) & (given == np.rint(given))] if given.dtype.kind == "f" else given
+    with np.errstate(all="ignore"):
+        return field.dtype != bool and whole.astype(field.dtype).ravel().tolist() != whole.ravel().tolist()

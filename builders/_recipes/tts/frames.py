@@ -1,6 +1,7 @@
 """A clip's frames: given latents or codes, a codec's, or a mel spectrogram."""
 
 import functools
+import math
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -14,8 +15,9 @@ from shardkit._format.fields import Array
 from shardkit.builders._features import torch_audio
 from shardkit.builders._features.codecs import load_codec
 from shardkit.builders._features.stft_mel import mel_spectrogram
-from shardkit.builders._recipes._clips import NPY, Clip, read_signal
+from shardkit.builders._recipes._clips import NPY, Clip
 from shardkit.builders._recipes.tts.settings import TtsSettings
+from shardkit.builders._sources.media import TooLongError, read_audio
 
 _COLUMNS = {"latent": "audio_latent", "token": "audio_token"}
 _FLOOR_MAGNITUDE = 1e-5
@@ -24,7 +26,7 @@ _FLOOR_MAGNITUDE = 1e-5
 class Take(NamedTuple):
     """A clip before any encoding, so that one of the wrong duration costs none.
 
-    values: given frames with two axes, or a signal with one.
+    values: given frames with two axes, or a signal with one. A signal over max_dur is not read, and lasts for ever.
     """
 
     values: Array
@@ -43,20 +45,29 @@ def resolve(clips: Iterable[Clip], settings: TtsSettings) -> tuple[TtsSettings, 
                 raise UsageError("type is token, but the inputs are audio: set codec, such as facebook/encodec_24khz")
             if settings.quant_layer and take.type != "token":
                 raise UsageError("quant_layer chooses among codes, but these frames are vectors: unset it")
-            if is_audio or settings.min_dur < take.duration_s < settings.max_dur:
+            if (is_audio and len(take.values)) or settings.min_dur < take.duration_s < settings.max_dur:
                 width = settings.n_mels if is_audio and not settings.codec else encode(clip, take, settings)[0].shape[1]
                 return replace(settings, type=take.type, time_axis=take.time_axis), width
     return settings, 1  # no clip will give a row, and `load` will say why
 
 
-def read_take(clip: Clip, settings: TtsSettings) -> Take:
+def columns_of(settings: TtsSettings) -> list[str]:
+    """Those that may hold a clip's frames."""
     usual = [_COLUMNS[settings.type]] if settings.type else list(_COLUMNS.values())
-    names = [settings.audio_column] if settings.audio_column else usual
+    return [settings.audio_column] if settings.audio_column else usual
+
+
+def read_take(clip: Clip, settings: TtsSettings) -> Take:
+    names = columns_of(settings)
     column = clip.first(NPY, *names)
     if clip.sound and (settings.codec or not column):
         rate = load_codec(settings.codec).sample_rate if settings.codec else settings.sample_rate
-        signal, _ = read_signal(clip.sound, rate, None, settings.max_dur)
-        return Take(signal, len(signal) / rate, (settings.type or "token") if settings.codec else "latent")
+        made = (settings.type or "token") if settings.codec else "latent"
+        try:
+            signal, _ = read_audio(clip.sound, rate, None, settings.max_dur * rate)
+        except TooLongError:
+            return Take(np.zeros(0, np.float32), math.inf, made)
+        return Take(signal, len(signal) / rate, made)
     if not column:
         clip.fail("no audio", f"none of {', '.join(names)} or audio is among {', '.join(clip.columns):.200}")
     values = clip.numbers(column)

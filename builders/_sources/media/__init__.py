@@ -1,6 +1,7 @@
 """Video, audio and images, as a player shows them. PyAV and Pillow are imported on first use."""
 
 from shardkit.builders._sources.media.image import read_image
-from shardkit.builders._sources.media.media import Media, open_media, read_audio
+from shardkit.builders._sources.media.media import Media, open_media
+from shardkit.builders._sources.media.sound import TooLongError, read_audio, too_long
 
-__all__ = ["Media", "open_media", "read_audio", "read_image"]
+__all__ = ["Media", "TooLongError", "open_media", "read_audio", "read_image", "too_long"]

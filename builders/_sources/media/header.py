@@ -12,11 +12,15 @@ from shardkit.builders._sources.media.truncation import cut_short
 # FFmpeg works out the duration of these from the bit rate, the size or the last bytes, and can be far off.
 _NO_STATED_DURATION = {"mp3", "aac", "ac3", "eac3", "amr", "mpeg", "mpegts", "avi"}
 _MAX_PRIMING_S = 0.5
+STATED_SLACK_S = 2.0  # sound files state up to a second or so too much
 
 
 @dataclass(frozen=True)
 class Header:
-    """`video` and `audio` are stream indices. `origin_s` is the timestamp at which a player's clock shows 0."""
+    """`video` and `audio` are stream indices. `origin_s` is the timestamp at which a player's clock shows 0.
+
+    least_audio_s: how long the audio lasts at least, if the file is whole. 0 where another stream may be the longest.
+    """
 
     name: str
     format: str
@@ -27,11 +31,11 @@ class Header:
     width: int
     height: int
     sample_rate: int
+    least_audio_s: float
 
     def falls_short(self, end_s: float) -> bool:
         """Whether data that ends at this time of the player's clock is less than the file promises."""
-        # FLAC counts its samples. Elsewhere, sound files state up to a second or so too much.
-        slack_s = 0.001 if self.format == "flac" else 2.0
+        slack_s = 0.001 if self.format == "flac" else STATED_SLACK_S  # FLAC counts its samples
         # Some formats count their duration from timestamp 0, and some from the first frame.
         return self.stated_s is not None and end_s + max(self.origin_s, 0) + slack_s < self.stated_s
 
@@ -57,6 +61,9 @@ def read_header(container: Container) -> Header:
         stated_s = None
     if stated_s is not None:
         check_duration(container.name, stated_s - max(origin_s, 0))
+    is_alone = (
+        video is None and len(source.streams.audio) == 1 and not (source.streams.subtitles or source.streams.data)
+    )
     return Header(
         name=container.name,
         format=format_name,
@@ -67,6 +74,7 @@ def read_header(container: Container) -> Header:
         width=_coded(video, "width"),
         height=_coded(video, "height"),
         sample_rate=_coded(audio, "sample_rate"),
+        least_audio_s=max(stated_s - abs(origin_s) - STATED_SLACK_S, 0) if stated_s and is_alone else 0.0,
     )
 
 

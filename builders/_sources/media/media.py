@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -14,14 +13,13 @@ import numpy as np
 from shardkit._errors import InputError
 from shardkit._storage import is_url
 from shardkit.builders._sources.input import File
+from shardkit.builders._sources.machine import temporary_files
 from shardkit.builders._sources.media.audio import Samples, Track, resample
 from shardkit.builders._sources.media.container import Container
 from shardkit.builders._sources.media.header import read_header
 from shardkit.builders._sources.media.limits import (
     MAX_FRAME_PIXELS,
-    MAX_WHOLE_SAMPLES,
     check_picture,
-    check_sample_rate,
 )
 from shardkit.builders._sources.media.picture import Fit, Pixels, Screen
 from shardkit.builders._sources.media.subtitles import Cue, choose_track, read_cues
@@ -51,6 +49,7 @@ class Media:
         self.has_video = self._header.video is not None
         self.has_audio = self._header.audio is not None
         self.sample_rate = self._header.sample_rate
+        self.least_audio_s = self._header.least_audio_s
 
     def __enter__(self) -> Self:
         return self
@@ -122,9 +121,13 @@ class Media:
     def _pass(self) -> Container:
         """A container for reading the whole file. A remote one is fetched once, however many passes follow."""
         if self._is_remote:
-            copy = self._open.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            with temporary_files():
+                copy = self._open.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             self._raw.seek(0)
-            shutil.copyfileobj(self._raw, copy, _FETCH_BYTES)
+            while block := self._raw.read(_FETCH_BYTES):
+                with temporary_files():
+                    copy.write(block)
+                    copy.flush()
             self._raw, self._unread, self._is_remote = copy, None, False
         return self._container()
 
@@ -148,18 +151,3 @@ class Media:
 def open_media(file: File) -> Media:
     """Read a file's header. Use the result in a `with` block."""
     return Media(file)
-
-
-def read_audio(file: File, rate: int | None, channel: int | None = None) -> tuple[Samples, int]:
-    """All of a file's audio as mono float32 at `rate`, or at its own if that is None, and its own rate."""
-    with open_media(file) as media:
-        rate = rate or media.sample_rate
-        if media.has_audio:
-            check_sample_rate(file.name, media.sample_rate)
-        data = bytearray()  # it grows in place, where joining blocks would need the memory twice
-        for block in media.audio(rate, channel):
-            data += block.data
-            if len(data) > 4 * MAX_WHOLE_SAMPLES:
-                minutes = MAX_WHOLE_SAMPLES / rate / 60
-                raise InputError(file.name, "too long", f"a clip may have {minutes:.0f} minutes, so split it")
-        return np.frombuffer(data, np.float32), media.sample_rate

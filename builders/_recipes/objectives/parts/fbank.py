@@ -21,6 +21,7 @@ class Fbank(Part):
         self._settings = settings
         self._window, self._hop = (int(settings.sampling_rate * ms * 0.001) for ms in (_WINDOW_MS, _HOP_MS))
         self.stride = 2**settings.conv_layers_num  # also the fewest frames that leave the model a position
+        self.max_samples = self._window + settings.max_audio_frames * self._hop - 1
 
     def frames(self, samples: int) -> int:
         return max(0, 1 + (samples - self._window) // self._hop)

@@ -1,0 +1,23 @@
+"""Arrays from the numbers in users' files, with no whole number rounded."""
+
+from typing import Any
+
+import numpy as np
+
+from shardkit._format.fields import Array
+
+EXACT_IN_FLOAT64 = 2**53
+
+
+def exact_array(value: Any) -> Array:
+    """As `np.asarray`, which takes float64 for [2**63 + 1, 7] and for [2**53 + 1, 0.5].
+
+    Here the first is uint64. The second, which no type of number holds, is an array of objects.
+    """
+    array = np.asarray(value)
+    if array is value or array.dtype != np.float64 or not (np.abs(array) >= EXACT_IN_FLOAT64).any():
+        return array
+    objects = np.array(value, object)
+    if all(isinstance(number, int) and number >= 0 for number in objects.flat):
+        return objects.astype(np.uint64)
+    return objects if any(isinstance(number, int) and float(number) != number for number in objects.flat) else array
