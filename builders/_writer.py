@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from numbers import Integral
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -12,7 +13,7 @@ import numpy as np
 
 from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.disk import check_file_system
-from shardkit._format.fields import Array, Field, Per, Window, conform
+from shardkit._format.fields import Array, Field, Per, Window, conform, may_be_rounded
 from shardkit._format.manifest import Manifest
 from shardkit._format.schema import Schema
 from shardkit._format.shard import ShardInfo, row_bytes, sorted_order, write_shard
@@ -133,7 +134,10 @@ def _inferred(values: Values, per: Per) -> Iterator[Field]:
             array = np.asarray(value)
         except (ValueError, TypeError, RuntimeError) as error:
             raise ShardkitError(f"field {name!r} is not an array: {error}") from None
-        yield Field(name, array.dtype, array.shape, per=per)
+        dtype = array.dtype
+        if may_be_rounded(array) and all(isinstance(number, Integral) for number in np.asarray(value, object).flat):
+            dtype = np.dtype("int64" if array.min() < 0 else "uint64")
+        yield Field(name, dtype, array.shape, per=per)
 
 
 def _copied(schema: Schema, values: Values, is_view: bool) -> dict[str, Array]:

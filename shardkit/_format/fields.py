@@ -1,6 +1,7 @@
 """What a dataset declares about its values."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -140,7 +141,23 @@ def conform(field: Field, value: object, lead: tuple[int, ...] = ()) -> Array:
         fits = array.shape == lead + field.shape
     if not fits:
         raise ShardkitError(f"field {field.name!r} has shape {array.shape}, but {lead + field.shape} was declared")
+    if field.dtype.kind in "iu" and not isinstance(value, np.ndarray) and may_be_rounded(array):
+        return _exact_integers(field, value)
     return array if array.dtype == field.dtype else _cast(field, array)
+
+
+def may_be_rounded(array: Array) -> bool:
+    """NumPy joins whole numbers of different types as float64, which holds them exactly only below 2**53."""
+    return array.dtype == np.float64 and bool((np.abs(array) >= 2**53).any())
+
+
+def _exact_integers(field: Field, value: object) -> Array:
+    numbers = np.asarray(value, object)
+    with suppress(OverflowError, ValueError):
+        whole = [int(number) for number in numbers.flat]
+        if whole == list(numbers.flat):
+            return np.array(whole, field.dtype).reshape(numbers.shape)
+    raise ShardkitError(f"field {field.name!r} has values that its type {field.dtype} cannot hold")
 
 
 def _cast(field: Field, array: Array) -> Array:

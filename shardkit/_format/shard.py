@@ -16,7 +16,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 from shardkit._errors import ShardkitError
 from shardkit._format import ladder
 from shardkit._format.disk import move, sync, temporary_name
-from shardkit._format.fields import Array, Field, conform
+from shardkit._format.fields import Array, Field, conform, may_be_rounded
 from shardkit._format.hashing import name_hash, record_hashes
 from shardkit._format.schema import BLOCK_BYTES, TABLES, Column, Schema, Table
 from shardkit._format.zarr_array import FileList, as_bytes, group_json, write_array
@@ -173,7 +173,7 @@ def conform_ragged(field: Field, values: Sequence[Any]) -> tuple[Array, Array]:
     with suppress(ShardkitError, ValueError, TypeError, RuntimeError):
         lengths = np.fromiter(map(len, values), np.int64, len(values))
         joined = np.concatenate([value for value in values if len(value)])
-        if field.max_length is None or lengths.max() <= field.max_length:
+        if (field.max_length is None or lengths.max() <= field.max_length) and not may_be_rounded(joined):
             return conform(Field(field.name, field.dtype, field.shape), joined), lengths
     each = [conform(field, value) for value in values]  # slow, but it says what is wrong
     return np.concatenate(each), np.array([len(value) for value in each])

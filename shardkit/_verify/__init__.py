@@ -10,10 +10,10 @@ from typing import Any
 
 from xxhash import xxh3_128_hexdigest
 
-from shardkit._errors import MissingExtraError, ShardkitError, UsageError
+from shardkit._errors import MachineError, MissingExtraError, ShardkitError, UsageError
 from shardkit._format.folder import load_manifest
 from shardkit._format.manifest import GROUP_FILES, Manifest, manifest_file
-from shardkit._storage import DeniedError, UnreachableError, is_url
+from shardkit._storage import DeniedError, is_url
 from shardkit._terminal import Progress
 from shardkit._verify.report import Problem, Report
 from shardkit._verify.shards import Context, check_flow
@@ -84,7 +84,7 @@ def _read_manifests(output: Output, versions: list[int]) -> tuple[Manifest | Non
     for version in range(max(versions), 0, -1) if versions else [None]:
         try:
             manifest = load_manifest(output.where, output.read, versions, version)
-        except (UnreachableError, DeniedError):
+        except (MachineError, DeniedError):
             raise
         except ShardkitError as error:
             problems.append(Problem(str(error)))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128
 
-from shardkit._errors import InputError, MissingExtraError, ShardkitError, require
+from shardkit._errors import InputError, MachineError, MissingExtraError, ShardkitError, require
 from shardkit._format import ladder
 from shardkit._format.array_file import ArrayFile
 from shardkit._format.manifest import Manifest
@@ -18,7 +18,7 @@ from shardkit._format.reading import DamageError
 from shardkit._format.schema import ArraySpec, Column, Schema, Table
 from shardkit._format.shard import ShardInfo
 from shardkit._format.zarr_array import as_bytes
-from shardkit._storage import DeniedError, UnreachableError
+from shardkit._storage import DeniedError
 from shardkit._verify.report import Problem
 from shardkit.builders._engine.faults import describe
 from shardkit.builders._engine.flows import Advance, Call, Flow
@@ -54,7 +54,7 @@ def _check_shard(context: Context, listing: Listing) -> list[Problem]:
     output, everything = context.output, range(listing["rows"])
     try:
         info = read_info(output, listing)
-    except (UnreachableError, DeniedError):
+    except (MachineError, DeniedError):
         raise
     except MislistedError:
         return [Problem(_MISLISTED, rows=everything)]

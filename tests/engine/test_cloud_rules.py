@@ -10,7 +10,7 @@ import pytest
 
 import shardkit
 from shardkit._errors import UsageError
-from shardkit._storage import Store
+from shardkit._storage import CredentialsError, Store
 from shardkit.builders._engine import locks
 from shardkit.builders._engine.build import Options
 from shardkit.builders._engine.output import output_at
@@ -48,6 +48,14 @@ def test_a_key_that_cannot_be_fetched_is_reported(cloud, inputs, out, pattern): 
     cloud.objects |= {f"in/a/{path.name}": path.read_bytes() for path in inputs.iterdir()} | {"in/a//x.num": b"1"}
     summary = build_numbers(f"s3://bucket/in{pattern}", out)
     assert (summary.rows, summary.dropped) == (30, {"inputs: has a key that cannot be fetched": 1})
+
+
+@pytest.mark.parametrize("refused", ["manifests/0", "-000/zarr.json"])
+def test_verify_does_not_take_expired_credentials_for_damage(cloud, inputs, refused):  # noqa: F811
+    build_numbers(inputs, "s3://bucket/out")
+    cloud.before = lambda request: error(400, "ExpiredToken") if refused in request.key else None
+    with pytest.raises(CredentialsError, match="ExpiredToken"):
+        shardkit.verify("s3://bucket/out", workers=0)
 
 
 def test_write_once_replaces_a_damaged_file(tmp_path):

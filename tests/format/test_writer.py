@@ -93,3 +93,21 @@ def test_the_last_chunk_wastes_next_to_nothing(tmp_path, rows, size):
         for _ in range(rows):
             writer.add({"x": np.zeros(size, np.uint8)})
     assert sum(shardkit.open(tmp_path / "d")._manifest.shards["bytes"]) < rows * (size + 32) * 1.001 + 2500
+
+
+@pytest.mark.parametrize("shape", [None, (2,), (None,)])
+def test_large_whole_numbers_of_mixed_types_stay_exact(tmp_path, shape):
+    rows = [[np.uint64(2**63 + 1), 1], [np.uint64(2**60 + 1), np.int64(2)]]
+    with Writer(tmp_path / "d", fields=shape and [Field("x", "uint64", shape)]) as writer:
+        for row in rows:
+            writer.add({"x": row})
+        with pytest.raises(ShardkitError, match="cannot hold"):
+            writer.add({"x": [2**63 + 1, -1]})
+    assert [row["x"].tolist() for row in shardkit.open(tmp_path / "d")] == [[2**63 + 1, 1], [2**60 + 1, 2]]
+
+
+def test_large_whole_numbers_stay_exact_across_views(tmp_path):
+    numbers = [np.array([2**63 + 1], np.uint64), np.array([2**60 + 1], np.int64)]
+    with Writer(tmp_path / "d", fields=[Field("x", "uint64", (None,), per="view")]) as writer:
+        writer.add({}, [{"x": number} for number in numbers])
+    assert [int(shardkit.open(tmp_path / "d").get(0, view)["x"][0]) for view in (0, 1)] == [2**63 + 1, 2**60 + 1]
