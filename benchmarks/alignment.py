@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.common import machine, scratch, shared_folder, table
 from shardkit.builders._features.speech import RATE, Samples, align, transcribe
-from shardkit.builders._recipe import Job
+from shardkit.builders._job import Job
 from shardkit.builders._sources.input import File, Input
 from shardkit.builders._sources.media import open_media, read_audio
 from shardkit.builders._sources.transcripts import TranscriptSettings, Word, read_transcript, timed_words

@@ -17,6 +17,7 @@ import shardkit
 from benchmarks.common import machine, scratch, table
 from shardkit._format.manifest import Manifest
 from shardkit._format.shard import parse_shard_info
+from shardkit._storage import open_storage
 
 CASE = """
 import time
@@ -48,7 +49,7 @@ def make(folder: Path, shards: int) -> Path:
     (root / "shards").mkdir(parents=True)
     for each in infos:
         (root / "shards" / each.name).symlink_to(real)
-    Manifest(shardkit.open(folder / "one")._manifest.schema).extended(infos).commit(root)
+    open_storage(root).commit(Manifest(shardkit.open(folder / "one")._manifest.schema).extended(infos), {})
     return root
 
 

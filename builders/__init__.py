@@ -3,7 +3,8 @@
 from shardkit._errors import InputError
 from shardkit._format.fields import Field, Window, narrowest
 from shardkit.builders._engine.build import build
-from shardkit.builders._recipe import Job, Piece, Recipe, Row
+from shardkit.builders._job import Job
+from shardkit.builders._recipe import Piece, Recipe, Row
 from shardkit.builders._settings import Settings, setting
 from shardkit.builders._sources.input import Accepts, File, Input
 

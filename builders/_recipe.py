@@ -1,6 +1,5 @@
 """The interface between a recipe and the build. Ours and users' recipes use the same one."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
@@ -8,7 +7,8 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 
 from shardkit._format.fields import Array, Field, Window
-from shardkit._format.hashing import U64, name_hash
+from shardkit._format.hashing import U64
+from shardkit.builders._job import Job
 from shardkit.builders._settings import Settings
 from shardkit.builders._sources.input import Accepts, Input
 
@@ -35,37 +35,6 @@ class Piece:
 
     value: Any
     group: str | None = None
-
-
-class Job:
-    """What a recipe is lent while it prepares, loads one input or packs one split of a unit."""
-
-    def __init__(self, name: str, seed: int = 0, holdout: float = 0.0) -> None:
-        self.name = name
-        self.rng = np.random.default_rng(name_hash("job", seed, name))
-        self.dropped: Counter[str] = Counter()
-        self.counts: Counter[str] = Counter()
-        self.notes: list[str] = []
-        self._holdout = holdout
-
-    def drop(self, reason: str, count: int = 1) -> None:
-        """Count what is left out. The reason is a fixed phrase that starts with the unit: "lines without a tab"."""
-        if count:
-            self.dropped[reason] += int(count)
-
-    def count(self, what: str, count: int = 1) -> None:
-        """Count something that is kept but worth knowing: "words with estimated times"."""
-        if count:
-            self.counts[what] += int(count)
-
-    def note(self, message: str) -> None:
-        """Tell the user something: in the input's report entry or, outside `load`, in the summary."""
-        if message not in self.notes:
-            self.notes.append(message)
-
-    def split(self, group: str) -> str:
-        """The split of a video, clip or document. It depends on the name alone, so it survives a new seed."""
-        return "validation" if name_hash("holdout", group) < self._holdout * 2**64 else "train"
 
 
 class Recipe(Generic[S]):

@@ -1,9 +1,11 @@
 """Writes a user's own arrays as a dataset."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from types import TracebackType
@@ -14,22 +16,38 @@ import numpy as np
 from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.disk import check_file_system
 from shardkit._format.fields import Array, Field, Per, Window, conform, may_be_rounded
-from shardkit._format.manifest import Manifest
-from shardkit._format.schema import Schema
-from shardkit._format.shard import ShardInfo, row_bytes, sorted_order, write_shard
+from shardkit._format.manifest import Manifest, asset_digests
+from shardkit._format.schema import ORIGIN, Schema, encode_origin
+from shardkit._format.shard import ShardInfo, flatten_views
+from shardkit._storage import open_storage
 from shardkit._units import parse_size
 from shardkit._version import __version__
+from shardkit.builders._engine.write.shards import row_bytes, sort_rows, write_shard
 
 Values = Mapping[str, Any]
+_SHARD_NAME = re.compile(r"train-\d{6,}|\..*\.partial")
 
 
 class Writer:
-    """Collects rows into shards. The dataset exists once the writer closes; after an error inside `with`, what it
-    wrote is removed.
+    """Collects rows into shards. They become a dataset, or its next version, when the writer closes. After an error
+    inside `with`, what it wrote is removed.
 
-    fields: by default, those of the first row and its views, each of a fixed shape. Declare them for ragged fields,
-        by whose length each shard then sorts its rows, and for windows.
-    compressor: "none", "lz4" or "zstd".
+    Args:
+        path: a new or empty local folder or, with `append`, a dataset that a Writer made.
+        shard_size: the largest shard, before compression.
+        fields: by default, those of the first row and its views, each of a fixed shape. Declare them for ragged
+            fields, by whose length each shard then sorts its rows, and for windows.
+        compressor: "none", "lz4" or "zstd". By default "none" or, in an append, the dataset's.
+        assets: files to keep in the dataset, as bytes by name. `Dataset.asset` returns them.
+        append: add the rows to the dataset in `path`, if there is one. Its earlier versions stay as they are.
+
+    Example:
+        >>> with Writer("digits", assets={"classes.txt": b"zero one"}) as writer:
+        ...     writer.add({"label": 1}, origin={"source": "one.png"})
+        >>> with Writer("digits", append=True) as writer:
+        ...     writer.add({"label": 0}, origin={"source": "zero.png"})
+        >>> shardkit.open("digits").describe(1)
+        {'source': 'zero.png'}
     """
 
     def __init__(
@@ -38,23 +56,27 @@ class Writer:
         shard_size: int | str = "256MB",
         *,
         fields: Sequence[Field | Window] | None = None,
-        compressor: str = "none",
+        compressor: str | None = None,
+        assets: Mapping[str, bytes] | None = None,
+        append: bool = False,
     ) -> None:
         if "://" in os.fspath(path):
             raise UsageError(f"{path}: a Writer writes to a local folder; upload that afterwards")
         self._root, self._shard_bytes = Path(path).absolute(), parse_size(shard_size, "shard_size")
-        Schema([Field("x", "uint8")] if fields is None else fields, 1, compressor)  # refuse wrong ones now
-        self._fields, self._compressor = fields, compressor
+        self._storage, self._lock = open_storage(self._root), ExitStack()
+        self._fields, self._compressor = fields, "none" if compressor is None else compressor
+        Schema([Field("x", "uint8")] if fields is None else fields, 1, self._compressor)  # refuse wrong ones now
+        self._assets = _checked_assets({} if assets is None else assets)
+        self._old: Manifest | None = None
         self._schema: Schema | None = None
         self._pending: list[tuple[dict[str, Array], list[dict[str, Array]]]] = []
         self._shards: list[ShardInfo] = []
         self._bytes, self._count, self._closed = 0, 0, False
         with self._writing():
-            self._made_root = not self._root.exists()
-            if not self._made_root and (not self._root.is_dir() or any(self._root.iterdir())):
-                raise ShardkitError(f"{self._root} exists and is not an empty folder; remove it or choose another")
-            check_file_system(self._root, str(self._root))
-            (self._root / "shards").mkdir(parents=True)
+            if append and self._root.is_dir() and self._storage.versions():
+                self._begin_append(compressor)
+            else:
+                self._begin_new()
 
     def __enter__(self) -> Self:
         return self
@@ -65,23 +87,33 @@ class Writer:
         elif not self._closed:
             self._discard()
 
-    def add(self, row: Values, views: Sequence[Values] = ()) -> None:
-        """Add a copy of a row. Every row needs the same number of `views`. A refused row leaves the writer usable."""
+    def add(self, row: Values, views: Sequence[Values] = (), *, origin: Values | None = None) -> None:
+        """Add a copy of a row. A refused row leaves the writer usable.
+
+        Args:
+            row: an array for each field.
+            views: a dict of arrays for each view. Every row needs the same number.
+            origin: JSON data for `Dataset.describe`. A dataset holds origins if its first row has one, even `{}`.
+        """
         if self._closed:
             raise UsageError(f"the writer of {self._root} is closed")
         try:
             if not isinstance(row, Mapping) or not all(isinstance(view, Mapping) for view in views):
                 raise ShardkitError("a row, and each of its views, must be a dict of arrays")
-            schema = self._schema or self._first_schema(row, views)
+            if not isinstance(origin, Mapping | None):
+                raise ShardkitError(f"its origin must be a dict, not {origin!r:.60}")
+            schema = self._schema or self._first_schema(row, views, origin is not None)
             if len(views) != (schema.views if "view" in schema.tables else 0):
                 raise ShardkitError(f"it has {len(views)} views, which the first row or the fields do not allow")
             values, drawn = _copied(schema, row, False), [_copied(schema, view, True) for view in views]
+            if schema.fields.get(ORIGIN.name) == ORIGIN:
+                values[ORIGIN.name] = encode_origin(dict(origin or {}))
+            elif origin is not None:
+                raise ShardkitError("it has an origin, but the dataset's first row had none; give that one origin={}")
         except ShardkitError as error:
             raise ShardkitError(f"{self._root}, row {self._count}: {error}") from None
         self._schema = schema
-        size = row_bytes(schema, values) + sum(
-            view[field.name].nbytes for field in schema.padded if field.per == "view" for view in drawn
-        )
+        size = row_bytes(schema, _ragged_lengths(schema, [values, *drawn]))
         if self._pending and self._bytes + size > self._shard_bytes:
             self._flush(schema)
         self._pending.append((values, drawn))
@@ -89,36 +121,79 @@ class Writer:
         self._count += 1
 
     def close(self) -> None:
-        """Write the last shard and the manifest."""
+        """Write the last shard and the manifest. An append that adds nothing makes no new version."""
         if self._closed:
             return
         if self._schema is None:
             self._discard()
             raise ShardkitError(f"{self._root}: no row was added, so there is no dataset")
-        self._flush(self._schema)
+        if self._pending:
+            self._flush(self._schema)
+        manifest = self._old or Manifest(self._schema, libraries={"shardkit": __version__})
+        assets = {name: data for name, data in self._assets.items() if name not in manifest.assets}
         with self._writing():
-            Manifest(self._schema, libraries={"shardkit": __version__}).extended(self._shards).commit(self._root)
-        self._closed = True
+            if self._shards or assets:
+                manifest = replace(manifest, assets=manifest.assets | asset_digests(assets))
+                self._storage.commit(manifest.extended(self._shards), assets)
+            self._closed = True
+            self._lock.close()
 
-    def _first_schema(self, row: Values, views: Sequence[Values]) -> Schema:
-        fields = self._fields or [*_inferred(row, "row"), *(_inferred(views[0], "view") if views else ())]
-        schema = Schema(fields, len(views) or 1, self._compressor)
+    def _begin_new(self) -> None:
+        self._made_root = not self._root.exists()
+        if not self._made_root and (not self._root.is_dir() or any(self._root.iterdir())):
+            raise ShardkitError(f"{self._root} exists and is not an empty folder; remove it or choose another")
+        check_file_system(self._root, str(self._root))
+        (self._root / "shards").mkdir(parents=True)
+
+    def _begin_append(self, compressor: str | None) -> None:
+        with ExitStack() as lock:
+            lock.enter_context(self._storage.locked(None))
+            old = self._storage.manifest()
+            if old.recipe is not None:
+                raise UsageError(f"a recipe built {self._root}, so add to it with `shardkit build --append`")
+            stored = [field for field in old.schema.fields.values() if field != ORIGIN]
+            if self._fields is not None and set(self._fields) != {*stored, *old.schema.windows}:
+                raise UsageError(f"{self._root} has other fields than these; leave out `fields` to use its own")
+            if compressor not in (None, old.schema.compressor):
+                raise UsageError(f"{self._root} has the compressor {old.schema.compressor!r}; leave out `compressor`")
+            for name, digest in asset_digests(self._assets).items():
+                if old.assets.get(name, digest) != digest:
+                    raise UsageError(f"{self._root} has another asset {name!r}, which its rows may need; rename this")
+            self._old, self._schema, self._lock = old, old.schema, lock.pop_all()
+        self._remove_unlisted_shards()  # of a writer that was killed
+
+    def _first_schema(self, row: Values, views: Sequence[Values], has_origin: bool) -> Schema:
+        fields = list(self._fields or ())
+        if not fields:
+            fields += _inferred(row, "row")
+            fields += _inferred(views[0] if views else {}, "view")
+        schema = Schema([*fields, ORIGIN] if has_origin else fields, len(views) or 1, self._compressor)
         if any(field.via for field in schema.fields.values()):
             raise UsageError("a field with `via` needs a recipe, which sees the rows of a shard")
         return schema
 
     def _flush(self, schema: Schema) -> None:
         rows, views = zip(*self._pending, strict=True)
-        order = sorted_order(schema, rows)
-        by_field = {name: [[view[name] for view in views[i]] for i in order] for name in (views[0] or [{}])[0]}
-        folder = self._root / "shards" / f"train-{len(self._shards):06d}"
+        columns, order = sort_rows(schema, len(rows), {name: [row[name] for row in rows] for name in rows[0]})
+        view_fields = [name for name, field in schema.fields.items() if field.per == "view"]
+        by_field = {name: [[view[name] for view in views[place]] for place in order] for name in view_fields}
+        values = {**columns, **flatten_views(schema, by_field, len(rows))}
+        number = len(self._shards) + (len(self._old.shards["name"]) if self._old else 0)
         with self._writing():
-            self._shards.append(write_shard(folder, "train", schema, [rows[i] for i in order], by_field))
+            self._shards.append(write_shard(self._storage, f"train-{number:06d}", "train", schema, len(rows), values))
         self._pending, self._bytes = [], 0
 
     def _discard(self) -> None:
         self._closed = True
-        shutil.rmtree(self._root if self._made_root else self._root / "shards", ignore_errors=True)
+        if self._old is None:
+            shutil.rmtree(self._root if self._made_root else self._root / "shards", ignore_errors=True)
+            return
+        with self._lock, suppress(OSError, ShardkitError):  # the next append removes what is left
+            self._remove_unlisted_shards()
+
+    def _remove_unlisted_shards(self) -> None:
+        unlisted = self._storage.names("shards").difference(self._storage.manifest().shards["name"])
+        self._storage.remove(f"shards/{name}" for name in unlisted if _SHARD_NAME.fullmatch(name))
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -126,6 +201,24 @@ class Writer:
             yield
         except OSError as error:
             raise ShardkitError(f"{self._root} cannot be written: {error.strerror or error}") from None
+
+
+def _checked_assets(assets: Mapping[str, bytes]) -> dict[str, bytes]:
+    if not isinstance(assets, Mapping) or not all(
+        isinstance(k, str) and isinstance(v, bytes) for k, v in assets.items()
+    ):
+        raise UsageError("assets must be a dict of bytes by file name, such as {'tokenizer.json': path.read_bytes()}")
+    asset_digests(assets)  # refuses a wrong name
+    return dict(assets)
+
+
+def _ragged_lengths(schema: Schema, row_and_views: Sequence[Mapping[str, Array]]) -> dict[str, int]:
+    lengths: dict[str, int] = {}
+    for values in row_and_views:
+        for name, value in values.items():
+            if schema.fields[name].ragged:
+                lengths[name] = lengths.get(name, 0) + len(value)
+    return lengths
 
 
 def _inferred(values: Values, per: Per) -> Iterator[Field]:
@@ -141,7 +234,9 @@ def _inferred(values: Values, per: Per) -> Iterator[Field]:
 
 
 def _copied(schema: Schema, values: Values, is_view: bool) -> dict[str, Array]:
-    fields = {name: field for name, field in schema.fields.items() if (field.per == "view") == is_view}
+    fields = {
+        name: field for name, field in schema.fields.items() if (field.per == "view") == is_view and field != ORIGIN
+    }
     if fields.keys() != values.keys():
         raise ShardkitError(f"{'a view' if is_view else 'it'} has the fields {list(values)}, not {list(fields)}")
     return {name: conform(field, values[name]).copy() for name, field in fields.items()}

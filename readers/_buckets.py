@@ -1,4 +1,4 @@
-"""Buckets of rows of like length, made by merging rungs of the ladder. Each has one shape and its own epochs."""
+"""Buckets of rows of similar length, made by merging length bins. Each has one shape and its own epochs."""
 
 from collections.abc import Sequence
 from fractions import Fraction
@@ -7,25 +7,25 @@ from itertools import pairwise
 import numpy as np
 
 from shardkit._errors import UsageError
-from shardkit._format import ladder
+from shardkit._format import length_bins
 from shardkit._format.fields import Array
 from shardkit.readers._dataset import Dataset
-from shardkit.readers._deal import Deal, whole_numbers
 from shardkit.readers._gather import padded_widths
 from shardkit.readers._mixing import Mix, checked_weights
-from shardkit.readers._order import Epochs, Options, Order, Shape, Stream
+from shardkit.readers._order import Epochs, Order, OrderOptions, Shape, Stream
+from shardkit.readers._weights import WeightedSchedule, whole_numbers
 
 DEFAULT_BUCKETS = 8
 
 
 class BucketOrder(Order):
-    """Deals steps to the buckets so that all go through their epochs at one pace, unless weights say otherwise."""
+    """Chooses a bucket for each step, so that all go through their epochs at one pace unless weights are given."""
 
-    def __init__(self, datasets: Sequence[Dataset], options: Options, mix: Mix | None) -> None:
+    def __init__(self, datasets: Sequence[Dataset], options: OrderOptions, mix: Mix | None) -> None:
         field = datasets[0]._manifest.schema.sort_field
         if field is None:
-            raise UsageError(f"{datasets[0]._source.where} has no ragged row field to bucket by; use batch_size alone")
-        edges = _edges(np.sum([_rung_counts(dataset) for dataset in datasets], 0), options.buckets or DEFAULT_BUCKETS)
+            raise UsageError(f"{datasets[0]._storage.where} has no ragged row field to bucket by; use batch_size alone")
+        edges = _edges(np.sum([_bin_counts(dataset) for dataset in datasets], 0), options.buckets or DEFAULT_BUCKETS)
         widths = [padded_widths([d._manifest for d in datasets], range(*pair)) for pair in pairwise(edges)]
         shapes = [Shape(_batch_size(options, width[field.name]), width) for width in widths]
         by_dataset = [_streams(dataset, number, edges, options) for number, dataset in enumerate(datasets)]
@@ -53,7 +53,7 @@ class BucketOrder(Order):
         ]
         if not all(map(any, rates)):
             raise UsageError("bucket_weights leave no rows to draw at some step; give more buckets a weight")
-        self._deal = Deal([(step, rate) for (step, _), rate in zip(phases, rates, strict=True)])
+        self._deal = WeightedSchedule([(step, rate) for (step, _), rate in zip(phases, rates, strict=True)])
 
         streams: list[Stream] = [streams[0] for streams in by_bucket]
         for bucket, shape in enumerate(shapes) if mix else ():
@@ -61,12 +61,12 @@ class BucketOrder(Order):
             own = [(step, whole_numbers(phase[bucket])) for (step, _), phase in zip(phases, shares, strict=True)]
             batches = self._deal.before_phases(bucket)
             positions = {step: count * shape.batch_size for (step, _), count in zip(phases, batches, strict=True)}
-            streams[bucket] = mix._blend(
+            streams[bucket] = mix._combine(
                 options, by_bucket[bucket], positions.__getitem__, own if mix._phases else None
             )
         super().__init__(streams, shapes, options)
         if options.epochs:
-            self._deal = Deal([(0, self._batches)])
+            self._deal = WeightedSchedule([(0, self._batches)])
 
     def locate(self, steps: Array) -> tuple[Array, Array]:
         return self._deal.at(steps)
@@ -77,12 +77,12 @@ def _shard_counts(dataset: Dataset) -> list[str]:
     return [lengths[shard] for shard in dataset._shards.tolist()]
 
 
-def _rung_counts(dataset: Dataset) -> Array:
-    return np.asarray(sum(map(ladder.decode_counts, _shard_counts(dataset))))
+def _bin_counts(dataset: Dataset) -> Array:
+    return np.asarray(sum(map(length_bins.decode_counts, _shard_counts(dataset))))
 
 
 def _edges(counts: Array, buckets: int) -> list[int]:
-    """The rungs at which buckets start, and one past the last. There are as many as asked, if that many rungs are in
+    """The bins at which buckets start, and one past the last. There are as many as asked, if that many bins are in
     use, and each takes the nearest it can to an equal share of the rows that are left."""
     used = np.flatnonzero(counts)
     ends = np.cumsum(counts[used])
@@ -95,7 +95,7 @@ def _edges(counts: Array, buckets: int) -> list[int]:
     return edges
 
 
-def _batch_size(options: Options, width: int) -> int:
+def _batch_size(options: OrderOptions, width: int) -> int:
     multiple = options.batch_multiple or 1
     if options.tokens_per_batch is None:
         if options.batch_size is None or options.batch_size % multiple:
@@ -109,7 +109,7 @@ def _batch_size(options: Options, width: int) -> int:
     return options.tokens_per_batch // width // multiple * multiple
 
 
-def _boosts(options: Options, buckets: int) -> list[int]:
+def _boosts(options: OrderOptions, buckets: int) -> list[int]:
     if options.bucket_weights is None:
         return [1] * buckets
     if options.epochs:
@@ -117,9 +117,9 @@ def _boosts(options: Options, buckets: int) -> list[int]:
     return whole_numbers(checked_weights(options.bucket_weights, buckets, "bucket"))
 
 
-def _streams(dataset: Dataset, number: int, edges: list[int], options: Options) -> list[Epochs]:
+def _streams(dataset: Dataset, number: int, edges: list[int], options: OrderOptions) -> list[Epochs]:
     """A stream for each bucket. Shards are sorted by length, so a bucket is one run of rows in each."""
-    counts = np.array([np.add.reduceat(ladder.decode_counts(text), edges[:-1]) for text in _shard_counts(dataset)])
+    counts = np.array([np.add.reduceat(length_bins.decode_counts(text), edges[:-1]) for text in _shard_counts(dataset)])
     first_rows = dataset._starts[:-1, None] + np.cumsum(counts, axis=1) - counts
 
     def stream(bucket: int) -> Epochs:

@@ -2,58 +2,25 @@
 
 import json
 import operator
-import os
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, SupportsIndex, get_args
+from typing import Any, SupportsIndex
 
 import numpy as np
 
 from shardkit._errors import ShardkitError, UsageError
-from shardkit._format.array_file import Io
 from shardkit._format.fields import Array
-from shardkit._format.folder import load_asset, load_manifest
 from shardkit._format.forms import DATA_ERRORS, check_form, reporting_damage
-from shardkit._format.hashing import name_hash
+from shardkit._format.hashing import stable_hash
 from shardkit._format.schema import ORIGIN
-from shardkit.readers import _finish
+from shardkit._storage import Storage
+from shardkit.readers import _finishes
 from shardkit.readers._gather import Batch, Buffers, gather, layout_of, padded_widths
-from shardkit.readers._source import Session, Source, SourceWithIo
+from shardkit.readers._shards import OpenShards, ShardOpener
 
 
 class OutOfRangeError(ShardkitError, IndexError):
     pass
-
-
-def open(
-    path: str | os.PathLike[str],
-    split: str = "train",
-    version: int | None = None,
-    finish: Callable[..., Mapping[str, Any]] | None = None,
-    *,
-    cache: str | os.PathLike[str] | None = None,
-    cache_limit: int | str | None = None,
-    storage_options: Mapping[str, Any] | None = None,
-    io: Io = "auto",
-) -> "Dataset":
-    """Open a dataset in a folder or, through a local `cache`, at an s3://, gs:// or https:// URL.
-
-    `version` defaults to the newest, and then stays. `finish` is a custom recipe's: `finish(stored)`, with `settings`
-    and `dtype` too if its signature names them.
-
-    `io`: "map" maps the files, which is fastest, but a file that is cut meanwhile kills the process. "read" maps
-    nothing, and raises a ShardkitError instead. "auto" reads on network and FUSE file systems, and maps elsewhere.
-    """
-    if io not in get_args(Io):
-        raise UsageError(f"io is {io!r}; use 'auto', 'map' or 'read'")
-    where = os.fspath(path)
-    if "://" in where:
-        from shardkit.readers._remote import RemoteSource
-
-        source: Source = RemoteSource(where, cache, cache_limit, storage_options)
-    else:
-        source = Source(os.path.abspath(os.path.expanduser(where)))
-    return Dataset(source if io == "auto" else SourceWithIo(source, io), split, version, finish)
 
 
 def _index(index: SupportsIndex, size: int, what: str) -> int:
@@ -70,24 +37,31 @@ class Dataset:
     """What `shardkit.open` returns. Pickling keeps its place and version, not its open files."""
 
     def __init__(
-        self, source: Source, split: str, version: int | None, finish: Callable[..., Mapping[str, Any]] | None
+        self,
+        storage: Storage,
+        opener: ShardOpener,
+        split: str,
+        version: int | None,
+        finish: Callable[..., Mapping[str, Any]] | None,
     ) -> None:
-        self._source, self._custom_finish = source, finish
-        self._manifest = manifest = load_manifest(source.where, source.read, source.versions(), version)
+        self._storage, self._opener, self._custom_finish = storage, opener, finish
+        self._manifest = manifest = storage.manifest(version)
         splits = manifest.shards["split"]
         if split not in splits:
             advice = "; `shardkit build --holdout FRACTION` makes one" if split == "validation" else ""
-            raise ShardkitError(f"{source.where} has no split {split!r}, only {', '.join(sorted(set(splits)))}{advice}")
+            raise ShardkitError(
+                f"{storage.where} has no split {split!r}, only {', '.join(sorted(set(splits)))}{advice}"
+            )
         self._shards = np.flatnonzero([name == split for name in splits])
         self._starts = np.concatenate([[0], np.cumsum(np.array(manifest.shards["rows"])[self._shards])])
         self._widths = padded_widths([manifest])
         self._layout = layout_of(manifest.schema, self._widths)
-        self._followed = _finish.recipe_followed(manifest, self._layout)
+        self._followed = _finishes.recipe_followed(manifest, self._layout)
         self.split, self.id, self.version = split, manifest.id, manifest.version
         self.recipe, self.settings, self.views = manifest.recipe, manifest.settings, manifest.schema.views
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self._source, self.split, self.version, self._custom_finish, self._identity)
+        return _unpickle, (self._storage, self._opener, self.split, self.version, self._custom_finish, self._identity)
 
     def __repr__(self) -> str:
         return f"Dataset({self.id}, version {self.version}, {self.split}: {len(self)} rows x {self.views} views)"
@@ -103,8 +77,8 @@ class Dataset:
         shards, rows = self._locate(np.array([_index(row, len(self), "row")]))
         views = np.array([_index(view, self.views, "view")])
         out = Buffers().batch(self._layout, 1)
-        with self._session.hold(shards):
-            gather(self._session.reader, shards, rows, views, out)
+        with self._open_shards.hold(shards):
+            gather(self._open_shards.reader, shards, rows, views, out)
         return {key: value[0, ...] for key, value in out.items()}
 
     def all_views(self) -> "AllViews":
@@ -118,13 +92,13 @@ class Dataset:
         _index(view, self.views, "view")
         if ORIGIN not in self._manifest.schema.fields.values():
             return {}
-        reader = self._session.reader
-        with self._session.hold(shards, basis=True):
+        reader = self._open_shards.reader
+        with self._open_shards.hold(shards, basis=True):
             [text] = reader.values(reader.records("basis", shards, rows), ORIGIN.name)
-        with reporting_damage(f"row {row} of {self._source.where} cannot be described"):
+        with reporting_damage(f"row {row} of {self._storage.where} cannot be described"):
             origin: dict[str, Any] = json.loads(text.tobytes())
             check_form(origin, dict, "its description")
-            describe = _finish.describer(self._followed)
+            describe = _finishes.describer(self._followed)
             try:
                 return describe(origin, self.get(row, view), self._manifest.finish) if describe else origin
             except DATA_ERRORS:
@@ -134,13 +108,13 @@ class Dataset:
 
     def asset(self, name: str) -> bytes:
         """A file that the recipe keeps in the dataset, such as "tokenizer.json"."""
-        return load_asset(self._source.where, self._source.read, self._manifest, name)
+        return self._storage.asset(self._manifest, name)
 
     def finish(self, stored: Mapping[str, Any], dtype: Any = "float32", **options: Any) -> dict[str, Any]:
         """Expand a stored batch into the model's. Pure: NumPy, JAX (under jit too) or torch arrays in and out, with
         any leading axes."""
-        return _finish.apply(
-            self._source.where,
+        return _finishes.apply(
+            self._storage.where,
             self._manifest,
             self._followed,
             self._layout,
@@ -154,7 +128,7 @@ class Dataset:
         """A finished batch in the order of the original loader, for recipes whose original gives tuples."""
         keys = self._manifest.finish.get("tuple")
         if not isinstance(keys, list) or not all(isinstance(key, str) for key in keys):
-            raise UsageError(f"the recipe of {self._source.where} gives dicts, not tuples; use the batch as it is")
+            raise UsageError(f"the recipe of {self._storage.where} gives dicts, not tuples; use the batch as it is")
         if not all(key in batch for key in keys):
             raise UsageError(f"as_tuple needs the keys {', '.join(keys)}; call finish first")
         return tuple(batch[key] for key in keys)
@@ -162,11 +136,11 @@ class Dataset:
     @cached_property
     def _identity(self) -> str:
         """Tells apart copies that were appended to differently. The id follows from the shards of version 1 alone."""
-        return self.id if self.version == 1 else f"{self.id}+{name_hash(*self._manifest.shards['digest']):016x}"
+        return self.id if self.version == 1 else f"{self.id}+{stable_hash(*self._manifest.shards['digest']):016x}"
 
     @cached_property
-    def _session(self) -> Session:
-        return self._source.session(self._manifest, check=True)
+    def _open_shards(self) -> OpenShards:
+        return self._opener(self._manifest, True)
 
     def _locate(self, rows: Array) -> tuple[Array, Array]:
         """Each row's shard, by its place in the manifest, and its index there."""
@@ -174,16 +148,24 @@ class Dataset:
         return self._shards[places], rows - self._starts[places]
 
     def _at_version(self, version: int) -> "Dataset":
-        return self if version == self.version else Dataset(self._source, self.split, version, self._custom_finish)
+        if version == self.version:
+            return self
+        return Dataset(self._storage, self._opener, self.split, version, self._custom_finish)
 
 
-def _reopen(source: Source, split: str, version: int, finish: Any, identity: str) -> Dataset:
-    dataset = Dataset(source, split, version, finish)
+def _unpickle(storage: Storage, opener: ShardOpener, split: str, version: int, finish: Any, identity: str) -> Dataset:
+    dataset = Dataset(storage, opener, split, version, finish)
     if identity not in (dataset._identity, dataset.id):  # the first release pickled only the id
         raise ShardkitError(
-            f"{source.where} now holds dataset {dataset._identity}, but {identity} was pickled; open it anew"
+            f"{storage.where} now holds dataset {dataset._identity}, but {identity} was pickled; open it anew"
         )
     return dataset
+
+
+def _reopen(source: Any, split: str, version: int, finish: Any, identity: str) -> Dataset:
+    """What a pickle of the first release calls."""
+    storage, opener = source.upgraded()
+    return _unpickle(storage, opener, split, version, finish, identity)
 
 
 class AllViews:

@@ -8,25 +8,27 @@ from typing import Any
 import numpy as np
 
 from shardkit._errors import MachineError
-from shardkit._format import ladder
+from shardkit._format import length_bins
 from shardkit._format.fields import Array
 from shardkit._format.manifest import Manifest
 from shardkit._format.reading import Records, ShardReader
 from shardkit._format.schema import Schema
 
 Batch = dict[str, Array]
-Room = Mapping[str, Any]  # a batch to fill, whose padded fields may be Strips
+BatchBuffers = Mapping[str, Any]  # a batch to fill, whose padded fields may be RaggedBuffers
 Layout = dict[str, tuple[tuple[int, ...], np.dtype[Any]]]  # each key's shape for one example, and its type
 Allocate = Callable[[int], Array]  # that many uninitialised bytes
 _RECYCLE_BYTES = 65536
 
 
-def padded_widths(manifests: list[Manifest], rungs: range = range(len(ladder.TOPS))) -> dict[str, int]:
-    """The width of each padded field for the rows on these rungs: its longest value, rounded up on the ladder."""
+def padded_widths(manifests: list[Manifest], bins: range = range(len(length_bins.MAX_LENGTHS))) -> dict[str, int]:
+    """The width of each padded field for the rows in these bins: its longest value, rounded up to a bin's end."""
     widths = {}
     for field in manifests[0].schema.padded:
-        found = [width for m in manifests for rung, width in m.widths[field.name].items() if int(rung) in rungs]
-        width = int(ladder.TOPS[ladder.rung_of(max([1, *found]))])
+        found = [
+            width for m in manifests for length_bin, width in m.widths[field.name].items() if int(length_bin) in bins
+        ]
+        width = int(length_bins.MAX_LENGTHS[length_bins.bin_of(max([1, *found]))])
         widths[field.name] = min(width, field.max_length or width)
     return widths
 
@@ -93,7 +95,7 @@ def _give_back(free: list[Array], memory: Array, spares: int) -> None:
 
 
 def gather(
-    reader: ShardReader, shards: Array, rows: Array, views: Array, out: Room, slots: Array | None = None
+    reader: ShardReader, shards: Array, rows: Array, views: Array, out: BatchBuffers, slots: Array | None = None
 ) -> None:
     """Fill `out`, or its `slots`, with views of rows. `rows` count within their `shards`."""
     schema = reader.schema
@@ -114,7 +116,7 @@ def gather(
             )
 
 
-def _fill(reader: ShardReader, records: Records, out: Room, via: str | None = None) -> None:
+def _fill(reader: ShardReader, records: Records, out: BatchBuffers, via: str | None = None) -> None:
     for name, column in records.table.columns.items():
         if (column.field.via or None) == via:
             if column.field.ragged:

@@ -7,7 +7,6 @@ import weakref
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict, replace
-from functools import partial
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -16,8 +15,8 @@ import numpy as np
 from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.fields import Array
 from shardkit.readers._dataset import Dataset
-from shardkit.readers._gather import Batch
-from shardkit.readers._order import ORDER_VERSION, Options, Order, Shape, whole_order
+from shardkit.readers._gather import Batch, padded_widths
+from shardkit.readers._order import ORDER_VERSION, Epochs, Order, OrderOptions, Shape
 from shardkit.readers._prefetch import Delivery, Prefetcher, reserved_keys
 from shardkit.readers._threads import stop_all
 
@@ -85,7 +84,7 @@ class Loader:
         prefetch: int = 2,
         threads: int = 1,
     ) -> None:
-        if not isinstance(dataset, Dataset) and not hasattr(dataset, "_blend"):
+        if not isinstance(dataset, Dataset) and not hasattr(dataset, "_combine"):
             raise UsageError(f"a Loader takes what shardkit.open or shardkit.mix returns, not {dataset!r:.80}")
         if shuffle not in (True, False, "windowed"):
             raise UsageError(f"shuffle is {shuffle!r}; use True, False or 'windowed'")
@@ -98,7 +97,7 @@ class Loader:
         self._check: bool = bool(check)
         self._prefetch: int = _whole("prefetch", prefetch, 0, 1024)
         self._threads: int = _whole("threads", threads, 1, 256)
-        self._given: Options = Options(
+        self._given: OrderOptions = OrderOptions(
             batch_size=_optional("batch_size", batch_size),
             seed=_whole("seed", seed, -(2**63), 2**64),
             shuffle="windowed" if shuffle == "windowed" else bool(shuffle),
@@ -170,9 +169,7 @@ class Loader:
         while self._step != self._order.steps:
             step, order = self._step, self._order
             prefetcher = Prefetcher(self._datasets, self._mix is not None, order, delivery)
-            with closing(
-                prefetcher.batches(step, self._options, self._check, self._prefetch, self._threads)
-            ) as batches:
+            with closing(prefetcher.batches(step, self._check, self._prefetch, self._threads)) as batches:
                 for batch, stale in batches:
                     if stale and not self._warned:
                         self._warned = True
@@ -253,7 +250,7 @@ class Loader:
         for dataset, identity in zip(datasets, identities, strict=True):
             if identity not in (dataset._identity, dataset.id):  # the first release saved only the id
                 raise ShardkitError(
-                    f"the saved state is of {identity}, but version {dataset.version} of {dataset._source.where} is "
+                    f"the saved state is of {identity}, but version {dataset.version} of {dataset._storage.where} is "
                     f"{dataset._identity}, a copy that was appended to differently. Open the copy that the state is "
                     f"from or, to go on with these rows, pass start_step={step} and load no state"
                 )
@@ -291,7 +288,7 @@ def _optional(name: str, value: Any, high: int = _MAX_BATCH) -> int | None:
     return None if value is None else _whole(name, value, 1, high)
 
 
-def _resolved(options: Options, datasets: Sequence[Dataset]) -> Options:
+def _resolved(options: OrderOptions, datasets: Sequence[Dataset]) -> OrderOptions:
     """Refuse options that do not combine, and fill in those that depend on the data."""
     bucketed = options.tokens_per_batch or options.buckets
     if options.batch_size and options.tokens_per_batch:
@@ -313,9 +310,19 @@ def _resolved(options: Options, datasets: Sequence[Dataset]) -> Options:
     return replace(options, lanes=lanes, window=window)
 
 
-def _order_of(datasets: Sequence[Dataset], options: Options, mix: "Mix | None") -> Order:
+def _order_of(datasets: Sequence[Dataset], options: OrderOptions, mix: "Mix | None") -> Order:
     if options.tokens_per_batch or options.buckets:
         from shardkit.readers._buckets import BucketOrder
 
         return BucketOrder(datasets, options, mix)
-    return whole_order(datasets, options, partial(mix._blend, options) if mix else lambda streams, _: streams[0])
+    size = options.batch_size
+    if size is None:
+        raise UsageError("a Loader needs batch_size, or tokens_per_batch for rows of varying length")
+    kind: type[Epochs] = Epochs
+    if options.shuffle == "windowed":
+        from shardkit.readers._windowed import WindowedEpochs
+
+        kind = WindowedEpochs
+    streams = [kind(dataset, options, (number, 0), len(dataset)) for number, dataset in enumerate(datasets)]
+    stream = mix._combine(options, streams, lambda step: step * size) if mix else streams[0]
+    return Order([stream], [Shape(size, padded_widths([dataset._manifest for dataset in datasets]))], options)

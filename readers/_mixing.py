@@ -10,8 +10,8 @@ import numpy as np
 from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.fields import Array
 from shardkit.readers._dataset import Dataset
-from shardkit.readers._deal import Deal, whole_numbers
-from shardkit.readers._order import Options, Picks, Stream
+from shardkit.readers._order import OrderOptions, Picks, Stream
+from shardkit.readers._weights import WeightedSchedule, whole_numbers
 
 Weights = Sequence[float] | Mapping[int, Sequence[float]] | None
 Phases = Sequence[tuple[int, Sequence[int]]]  # a first step, and whole-number weights
@@ -44,8 +44,12 @@ class Mix:
         other._phases = self._phases
         return other
 
-    def _blend(
-        self, options: Options, streams: Sequence[Stream], position: Callable[[int], int], phases: Phases | None = None
+    def _combine(
+        self,
+        options: OrderOptions,
+        streams: Sequence[Stream],
+        position: Callable[[int], int],
+        phases: Phases | None = None,
     ) -> Stream:
         """One stream from one a dataset. `position` gives a step's first position in it."""
         if options.epochs and self._phases:
@@ -55,23 +59,23 @@ class Mix:
         phases = phases or self._phases or [(0, [stream.size for stream in streams])]
         lanes = options.lanes or 1
         stagger = (options.batch_size or 1) // lanes  # so that each batch has the shares
-        deal = Deal([(position(step) // lanes, weights) for step, weights in phases], lanes, stagger)
-        return _Mixed(streams, deal, lanes)
+        schedule = WeightedSchedule([(position(step) // lanes, weights) for step, weights in phases], lanes, stagger)
+        return _Mixed(streams, schedule, lanes)
 
 
 class _Mixed:
-    """Each lane deals its own positions, so that under the windowed order it keeps to its own shards."""
+    """Each lane has its own schedule, so that under the windowed order it keeps to its own shards."""
 
-    def __init__(self, streams: Sequence[Stream], deal: Deal, lanes: int) -> None:
-        self._streams, self._deal, self._lanes = streams, deal, lanes
+    def __init__(self, streams: Sequence[Stream], schedule: WeightedSchedule, lanes: int) -> None:
+        self._streams, self._schedule, self._lanes = streams, schedule, lanes
         self.size = sum(stream.size for stream in streams)
 
     def at(self, positions: Array) -> Picks:
-        turns, lane = np.divmod(positions, self._lanes)
-        taker, before = self._deal.at(turns, lane)
+        in_lane, lane = np.divmod(positions, self._lanes)
+        chosen, before = self._schedule.at(in_lane, lane)
         picks = Picks.empty(len(positions))
-        for number in np.unique(taker).tolist():
-            own = taker == number
+        for number in np.unique(chosen).tolist():
+            own = chosen == number
             picks.put(own, self._streams[number].at((before * self._lanes + lane)[own]))
         return picks
 
@@ -112,6 +116,6 @@ def _check_alike(first: Dataset, other: Dataset) -> None:
     for trait in ours | theirs:
         if ours.get(trait) != theirs.get(trait):
             raise ShardkitError(
-                f"cannot mix: the {trait} is {ours.get(trait)} in {first._source.where} but {theirs.get(trait)} in "
-                f"{other._source.where}. Build both with the same settings and the same --tokenizer"
+                f"cannot mix: the {trait} is {ours.get(trait)} in {first._storage.where} but {theirs.get(trait)} in "
+                f"{other._storage.where}. Build both with the same settings and the same --tokenizer"
             )

@@ -9,10 +9,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from shardkit._errors import UsageError
 from shardkit._format.fields import Array
-from shardkit._format.hashing import U64, name_hash, scramble
-from shardkit.readers._gather import padded_widths
+from shardkit._format.hashing import U64, splitmix64, stable_hash
 
 if TYPE_CHECKING:
     from shardkit.readers._dataset import Dataset
@@ -22,7 +20,7 @@ _ROUNDS = 6
 
 
 @dataclass(frozen=True)
-class Options:
+class OrderOptions:
     """Everything but the data that decides the order. `Loader` explains each."""
 
     batch_size: int | None
@@ -39,6 +37,9 @@ class Options:
     bucket_weights: list[float] | None
 
 
+Options = OrderOptions  # its name in a Loader that the first release pickled
+
+
 def permute(index: Array, size: Array | int, key: U64 | int) -> Array:
     """Where a keyed permutation of range(size) sends each index. Size and key may differ from index to index.
 
@@ -49,7 +50,9 @@ def permute(index: Array, size: Array | int, key: U64 | int) -> Array:
     side = np.maximum(np.ceil(np.sqrt(size)), 4).astype(np.uint64)  # a smaller square shuffles unevenly
     left, right = np.divmod(index, side)
     for turn in range(_ROUNDS):
-        left += (scramble(right * np.uint64(_ROUNDS) + np.uint64(turn) + key) >> np.uint64(32)) * side >> np.uint64(32)
+        left += (splitmix64(right * np.uint64(_ROUNDS) + np.uint64(turn) + key) >> np.uint64(32)) * side >> np.uint64(
+            32
+        )
         left, right = right, np.minimum(left, left - side)  # modulo side: the difference wraps if negative
     result = (left * side + right).astype(np.int64)
     outside = result >= size.astype(np.int64)
@@ -87,21 +90,21 @@ class Epochs:
     def __init__(
         self,
         dataset: "Dataset",
-        options: Options,
+        options: OrderOptions,
         name: tuple[int, int],
         size: int,
         to_row: Callable[[Array], Array] | None = None,
     ) -> None:
         self._dataset, self._options, self._number, self._whole, self._to_row = dataset, options, name[0], size, to_row
         self.size = size if options.fraction == 1 else min(size, max(1, round(size * options.fraction)))
-        self._key = np.uint64(name_hash("order", options.seed, *name))
-        self._fraction_key = name_hash("fraction", options.fraction_seed, *name)
+        self._key = np.uint64(stable_hash("order", options.seed, *name))
+        self._fraction_key = stable_hash("fraction", options.fraction_seed, *name)
 
     def _arrange(self, offsets: Array, epochs: Array) -> Array:
         return permute(offsets, self.size, self._epoch_keys(epochs)) if self._options.shuffle else offsets
 
     def _epoch_keys(self, epochs: Array) -> U64:
-        return scramble(scramble(epochs.astype(np.uint64)) ^ self._key)
+        return splitmix64(splitmix64(epochs.astype(np.uint64)) ^ self._key)
 
     def at(self, positions: Array) -> Picks:
         epochs, offsets = np.divmod(positions, self.size)
@@ -112,7 +115,7 @@ class Epochs:
             rows = self._to_row(rows)
         count, views = self._dataset.views, np.zeros(rows.shape, np.int32)
         if count > 1:
-            first = scramble(rows.astype(np.uint64) ^ ~self._key) >> np.uint64(32)
+            first = splitmix64(rows.astype(np.uint64) ^ ~self._key) >> np.uint64(32)
             views[:] = (first.astype(np.int64) + epochs) % count
         last_epoch = np.maximum(epochs, (self._options.epochs or 1) - 1)  # where it is known, warn from the start
         stale = (last_epoch >= count) & ("view" in self._dataset._manifest.schema.tables)
@@ -129,7 +132,8 @@ class Shape(NamedTuple):
 class Order:
     """Cuts streams into batches: one stream, or one for each bucket. `steps` is None if it never ends."""
 
-    def __init__(self, streams: Sequence[Stream], shapes: Sequence[Shape], options: Options) -> None:
+    def __init__(self, streams: Sequence[Stream], shapes: Sequence[Shape], options: OrderOptions) -> None:
+        self.options = options
         self.shapes, self._streams, self._lanes = tuple(shapes), streams, options.lanes or 1
         self._ends = [stream.size * options.epochs for stream in streams] if options.epochs else []
         self._batches = [-(-end // shape.batch_size) for end, shape in zip(self._ends, shapes, strict=False)]
@@ -151,21 +155,3 @@ class Order:
             last_of_lane = np.maximum(end - 1 - (end - 1 - positions) % lanes, 0)
             positions = np.where(valid, positions, last_of_lane)
         return self._streams[bucket].at(positions), valid
-
-
-Blend = Callable[[Sequence[Stream], Callable[[int], int]], Stream]
-
-
-def whole_order(datasets: Sequence["Dataset"], options: Options, blend: Blend) -> Order:
-    """The order without buckets. `blend` makes one stream from the datasets', given a step's first position."""
-    size = options.batch_size
-    if size is None:
-        raise UsageError("a Loader needs batch_size, or tokens_per_batch for rows of varying length")
-    kind: type[Epochs] = Epochs
-    if options.shuffle == "windowed":
-        from shardkit.readers._windowed import WindowedEpochs
-
-        kind = WindowedEpochs
-    streams = [kind(dataset, options, (number, 0), len(dataset)) for number, dataset in enumerate(datasets)]
-    shape = Shape(size, padded_widths([dataset._manifest for dataset in datasets]))
-    return Order([blend(streams, lambda step: step * size)], [shape], options)

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardkit._format.fields import Array
-from shardkit._format.reading import Strip
+from shardkit._format.reading import RaggedBuffer
 from shardkit.readers._dataset import Dataset
 from shardkit.readers._gather import Allocate, Batch, Buffers, aligned_bytes, example_bytes, layout_of
-from shardkit.readers._order import Options, Order, Picks
-from shardkit.readers._source import THREAD_NAME, Session
-from shardkit.readers._threads import Threads
+from shardkit.readers._order import Order, Picks
+from shardkit.readers._shards import OpenShards
+from shardkit.readers._threads import THREAD_NAME, Threads
 
 # NumPy and threads cost by the call, so the order is worked out for many steps at once and small batches are read
 # several at a time: about as many as stay in the processor's cache.
@@ -51,33 +51,28 @@ class Prefetcher:
         self._fixed, self._padded = layout_of(schema, {}), schema.padded
         batch_bytes = max(self._sizes * [example_bytes(layout_of(schema, shape.widths)) for shape in order.shapes])
         self._steps_a_run = max(1, _RUN_BYTES // int(batch_bytes))
+        self.open_shards: list[OpenShards] = []  # one for each dataset
         self.unread: set[int] = set()  # the first steps of the runs that threads have taken and not yet copied
 
-    def batches(
-        self, step: int, options: Options, check: bool, prefetch: int, threads: int
-    ) -> Generator[tuple[Any, bool], None, None]:
+    def batches(self, step: int, check: bool, prefetch: int, threads: int) -> Generator[tuple[Any, bool], None, None]:
         """Each batch, and whether it repeats a view. Closing the generator stops its threads and unmaps its files.
 
         In a forked child, which has none of the threads, it ends early.
         """
-        sessions = [dataset._source.session(dataset._manifest, check) for dataset in self.datasets]
-        if any("://" in dataset._source.where for dataset in self.datasets):
-            from shardkit.readers._remote.demand import announce
-
-            announce(self, sessions, options)
+        self.open_shards = [dataset._opener(dataset._manifest, check) for dataset in self.datasets]
         ahead, process, running = max(prefetch, threads), os.getpid(), ExitStack()
-        read = partial(self._read, sessions, Buffers(ahead + 2, self._delivery.allocate))
+        read = partial(self._read, Buffers(ahead + 2, self._delivery.allocate))
         workers = Threads(self._taken(step), read, running.close)
         try:
-            for session in sessions:
-                running.enter_context(session.running(sessions))
+            for shards in self.open_shards:
+                running.enter_context(shards.running(self))
             for batches in workers.results(threads if prefetch else 0, ahead):
                 yield from batches
                 if os.getpid() != process:
                     return
         finally:
             if os.getpid() == process:
-                _close(workers, sessions)
+                _close(workers, self.open_shards)
 
     def _taken(self, step: int) -> Iterator[_Run]:
         for run in self.runs(step):
@@ -105,17 +100,17 @@ class Prefetcher:
             yield from self._planned(range(step, min(step + count, end)))
             step, count = step + count, min(8 * count, most)
 
-    def _read(self, sessions: list[Session], buffers: Buffers, run: _Run) -> list[tuple[Any, bool]]:
+    def _read(self, buffers: Buffers, run: _Run) -> list[tuple[Any, bool]]:
         picks, sizes, shapes = run.picks, self._sizes[run.buckets], [self.order.shapes[b] for b in run.buckets]
-        out, strips = buffers.batch(self._fixed, len(run.valid)), {}
+        out, ragged = buffers.batch(self._fixed, len(run.valid)), {}
         for field in self._padded:
             edges = np.cumsum(np.repeat([0, *(shape.widths[field.name] for shape in shapes)], [1, *sizes]))
-            strips[field.name] = Strip(buffers.array((int(edges[-1]), *field.item_shape), field.dtype), edges)
-        for number, (dataset, session) in enumerate(zip(self.datasets, sessions, strict=True)):
+            ragged[field.name] = RaggedBuffer(buffers.array((int(edges[-1]), *field.item_shape), field.dtype), edges)
+        for number, (dataset, shards) in enumerate(zip(self.datasets, self.open_shards, strict=True)):
             slots = np.flatnonzero(picks.dataset == number) if self._mixed else None
             if slots is None or len(slots):
                 own = ... if slots is None else slots
-                session.gather(*dataset._locate(picks.row[own]), picks.view[own], out | strips, slots, run.step)
+                shards.gather(*dataset._locate(picks.row[own]), picks.view[own], out | ragged, slots, run.step)
         self.unread.remove(run.step)
         out |= reserved_keys(picks, run.valid, self._mixed)
 
@@ -123,7 +118,7 @@ class Prefetcher:
         for shape, size in zip(shapes, sizes.tolist(), strict=True):
             stop = start + size
             batch = {key: value[start:stop] for key, value in out.items()}
-            for name, (items, edges) in strips.items():
+            for name, (items, edges) in ragged.items():
                 batch[name] = items[edges[start] : edges[stop]].reshape(size, -1, *items.shape[1:])
             batches.append(
                 (stage(batch, shape.batch_size) if stage else batch, bool(stale and picks.stale[start:stop].any()))
@@ -136,11 +131,11 @@ def reserved_keys(picks: Picks, valid: Array, mixed: bool) -> Batch:
     return {"row": picks.row, "view": picks.view, "valid": valid} | ({"dataset": picks.dataset} if mixed else {})
 
 
-def _close(workers: Threads[Any, Any], sessions: list[Session]) -> None:
+def _close(workers: Threads[Any, Any], open_shards: list[OpenShards]) -> None:
     def close() -> None:
         workers.stop()  # if Ctrl-C cuts this short, the files stay mapped until the last thread lets go of them
-        for session in sessions:
-            session.close()
+        for shards in open_shards:
+            shards.close()
 
     if threading.current_thread().name.startswith(THREAD_NAME):
         # The garbage collector closed the iterator from inside a read, which cannot wait for itself.

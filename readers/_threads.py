@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
-from shardkit.readers._source import THREAD_NAME
-
+THREAD_NAME = "shardkit-loader"
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _started: weakref.WeakSet["Threads[Any, Any]"] = weakref.WeakSet()

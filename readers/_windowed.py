@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from shardkit._format.fields import Array
-from shardkit._format.hashing import scramble
+from shardkit._format.hashing import splitmix64
 from shardkit.readers._order import Epochs, permute
 
 DEFAULT_WINDOW = 4
@@ -61,7 +61,7 @@ class WindowedEpochs(Epochs):
             number = (shard - first) * windows // count
             low = np.maximum(edges[first - (-number * count // windows)], begin)
             high = np.minimum(edges[first - (-(number + 1) * count // windows)], end)
-            keys = scramble(self._epoch_keys(epochs[now]) ^ low.astype(np.uint64))
+            keys = splitmix64(self._epoch_keys(epochs[now]) ^ low.astype(np.uint64))
             place = low + permute(place - low, high - low, keys)
             shard = np.searchsorted(edges, place, "right") - 1
             rows[now] = first_rows[shard] + place - edges[shard]

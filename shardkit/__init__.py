@@ -10,16 +10,17 @@ from shardkit._version import __version__
 if TYPE_CHECKING:
     from shardkit._verify import verify
     from shardkit.builders._writer import Writer
-    from shardkit.readers._dataset import Dataset, open
+    from shardkit.readers._dataset import Dataset
     from shardkit.readers._loader import Loader
     from shardkit.readers._mixing import mix
+    from shardkit.readers._open import open
 
 __all__ = ["Dataset", "Field", "Loader", "ShardkitError", "Window", "Writer", "__version__", "mix", "open", "verify"]
 
 # Loaded on first use, so that a reader loads no builder and a builder no reader.
 _HOMES = {
     "Dataset": "readers._dataset",
-    "open": "readers._dataset",
+    "open": "readers._open",
     "Loader": "readers._loader",
     "mix": "readers._mixing",
     "Writer": "builders._writer",

@@ -38,7 +38,7 @@ def report(
         name: asdict(measure_loader(dataset, steps, step_ms / 1e3, check=check, threads=threads, **order))
         for name, check in {"first pass": True, "again": True, "again, no checksums": False}.items()
     }
-    copies = "://" not in dataset._source.where and dataset._manifest.schema.compressor in ("auto", "none")
+    copies = "://" not in dataset._storage.where and dataset._manifest.schema.compressor in ("auto", "none")
     floor = measure_floor(dataset, steps, **order) if copies else None
     return {"steps": steps, "batch_size": batch_size, "example_bytes": size, "passes": passes, "floor_cpu_s": floor}
 
@@ -74,9 +74,9 @@ def measure_floor(dataset: Dataset, steps: int, **options: Any) -> float:
     loader = Loader(dataset, **options)
     picks = [loader.rows_at(step) for step in range(steps)]
     plan = [list(_copies(dataset, pick["row"], pick["view"])) for pick in picks]
-    dataset._session.close()
+    dataset._open_shards.close()
     size = max(sum(int(copies.sizes.sum()) for copies in step) for step in plan)
-    folders = [f"{dataset._source.where}/shards/{name}" for name in dataset._manifest.shards["name"]]
+    folders = [f"{dataset._storage.where}/shards/{name}" for name in dataset._manifest.shards["name"]]
 
     started = time.process_time()
     buffers = [np.empty(size, np.uint8) for _ in range(_BUFFERS)]
@@ -100,19 +100,19 @@ def measure_floor(dataset: Dataset, steps: int, **options: Any) -> float:
 
 
 def _copies(dataset: Dataset, rows: Array, views: Array) -> Iterator[_Copies]:
-    schema, reader = dataset._manifest.schema, dataset._session.reader
+    schema, reader = dataset._manifest.schema, dataset._open_shards.reader
     shards, rows = dataset._locate(rows)
     records: dict[str, Records] = {}
     for per, table in schema.tables.items():
         if per == "basis":
             continue
-        units = rows * schema.views + views if per == "view" else rows
-        records[per] = reader.records(per, shards, units)
+        indices = rows * schema.views + views if per == "view" else rows
+        records[per] = reader.records(per, shards, indices)
         for spec, column in [(table.records, None), *((c.array, c) for c in table.columns.values() if not c.sums)]:
             if spec and column and column.field.ragged:
                 yield _Copies(spec, shards, *records[per].extents(column)[1:])
             elif spec:
-                yield _Copies(spec, shards, units * spec.item_bytes, np.full(len(units), spec.item_bytes))
+                yield _Copies(spec, shards, indices * spec.item_bytes, np.full(len(indices), spec.item_bytes))
     for window in schema.windows:
         column = schema.tables["row"].columns[window.source]
         assert column.array

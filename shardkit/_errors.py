@@ -3,9 +3,13 @@
 import errno
 import importlib
 import re
+import traceback
 from collections.abc import Iterator
+from pathlib import Path
 from types import ModuleType
 
+OUT_OF_MEMORY, CRASHED, TIMED_OUT = "out of memory", "crashed its worker", "timed out"
+MEMORY_ADVICE = "Free some memory, or use fewer --workers"
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _MACHINE_ERRNOS = (*NO_SPACE, errno.EMFILE, errno.ENFILE, errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.ENODEV)
 # About a file, these come from its mount. About a socket, they may only mean a dead link.
@@ -21,11 +25,15 @@ _OUT_OF_MEMORY = re.compile(
 
 
 class ShardkitError(Exception):
-    """Something that a user can cause and mend. The message says what, where, and what to do."""
+    """Something that a user can cause and fix. The message says what, where, and what to do."""
 
 
 class UsageError(ShardkitError):
-    """A wrong argument or setting, as opposed to bad data. The command line exits with status 2."""
+    """A wrong argument or setting, as opposed to bad data. It stops a build, with exit status 2.
+
+    Example:
+        >>> error = UsageError("size is 100, but must be a multiple of 16")
+    """
 
 
 class MissingExtraError(ShardkitError):
@@ -33,7 +41,15 @@ class MissingExtraError(ShardkitError):
 
 
 class MachineError(ShardkitError):
-    """The machine, a mount, the network or a service failed. It stops a build, which can be resumed."""
+    """The machine, a mount, the network or a service failed. It stops a build, which can be resumed.
+
+    Example:
+        >>> error = MachineError("the captioning server does not answer. Start it")
+    """
+
+
+class FailedError(ShardkitError):
+    """The build cannot succeed as it was asked for, so running it again unchanged would not help."""
 
 
 class InputError(ShardkitError):
@@ -48,6 +64,14 @@ class InputError(ShardkitError):
 
     def __str__(self) -> str:
         return f"{self.name}: {self.reason}" + (f" ({self.detail})" if self.detail else "")
+
+
+def describe_error(error: BaseException) -> str:
+    """An unexpected exception in one line, with where it arose."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
+    where = f", at {Path(own[-1].filename).name}:{own[-1].lineno}" if own else ""
+    return f"{type(error).__name__}: {error!s:.500}{where}"
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -86,7 +110,11 @@ def require(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise MissingExtraError(
-            f"this needs the '{extra}' extra, but {module} cannot be imported ({error}). "
-            f"In shardkit's checkout, run: pip install '.[{extra}]'"
-        ) from error
+        raise missing_extra(module, extra, error) from error
+
+
+def missing_extra(module: str, extra: str, error: ImportError) -> MissingExtraError:
+    return MissingExtraError(
+        f"this needs the '{extra}' extra, but {module} cannot be imported ({error}). "
+        f"In shardkit's checkout, run: pip install '.[{extra}]'"
+    )

@@ -7,20 +7,25 @@ from itertools import islice
 
 import numpy as np
 
-from shardkit._errors import InputError
-from shardkit._terminal import Progress
-from shardkit.builders._engine import flows, planning
-from shardkit.builders._engine.build import Options, Path, find_sources, stored_assets, stored_blueprint
-from shardkit.builders._engine.faults import FailedError, blame_input, blame_recipe
-from shardkit.builders._engine.flows import Advance, Call, Executor, Flow
-from shardkit.builders._engine.output import output_at
-from shardkit.builders._engine.recipes import Blueprint
-from shardkit.builders._engine.request import Choices, appending_request, new_request
-from shardkit.builders._engine.rows import to_block
-from shardkit.builders._engine.steps import Patience, Tally, inputs_of
-from shardkit.builders._engine.units import Unit, cut_units
-from shardkit.builders._engine.work import check_ours
-from shardkit.builders._recipe import Job, Piece, Row
+from shardkit._errors import FailedError, InputError
+from shardkit._progress import Progress
+from shardkit._storage import open_storage
+from shardkit._workers import flows
+from shardkit._workers.flows import Advance, Call, Executor, Flow
+from shardkit.builders._engine.build import check_target
+from shardkit.builders._engine.context import Timeouts
+from shardkit.builders._engine.plan.changes import new_sources
+from shardkit.builders._engine.plan.prepare import prepare
+from shardkit.builders._engine.plan.sources import find_sources, inputs_of
+from shardkit.builders._engine.plan.units import Unit, cut_units
+from shardkit.builders._engine.request.args import BuildArgs, PathLike
+from shardkit.builders._engine.request.request import appending_request, new_request
+from shardkit.builders._engine.results import Tally
+from shardkit.builders._engine.write.blocks import to_block
+from shardkit.builders._faults import blame_input, blame_recipe
+from shardkit.builders._job import Job
+from shardkit.builders._prepared import PreparedRecipe, stored_recipe
+from shardkit.builders._recipe import Piece, Row
 from shardkit.builders._sources.access import watch_accesses
 from shardkit.builders._sources.finding import Source
 from shardkit.builders._sources.input import Input
@@ -29,11 +34,11 @@ _SAMPLED_SOURCES = 8
 _SAMPLED_ITEMS = 500
 
 Surveyed = tuple[str, float, str]  # an input's name, about how many rows it gives, and what it is paired with
-_Context = tuple[Blueprint, Patience]
+_SurveyContext = tuple[PreparedRecipe, Timeouts]
 
 
 @dataclass(frozen=True)
-class Forecast:
+class Estimate:
     """`bytes` is before any compression."""
 
     inputs: list[Surveyed]
@@ -44,44 +49,46 @@ class Forecast:
     notes: list[str]
 
 
-def forecast(specs: Sequence[str], out: Path | None, choices: Choices, options: Options) -> Forecast:
-    output = None if out is None else output_at(out)
-    if output:
-        check_ours(output)
-    old = output.manifest() if output and options.append and output.versions() else None
-    recipe, request = appending_request(choices, old, output.where) if output and old else new_request(choices)
-    with options.start(warm=2) as executor:
+def estimate(specs: Sequence[str], out: PathLike | None, args: BuildArgs) -> Estimate:
+    storage = None if out is None else open_storage(out)
+    if storage:
+        check_target(storage, args)
+    old = storage.manifest() if storage and args.append and storage.versions() else None
+    recipe, request = appending_request(args, old, storage.where) if storage and old else new_request(args)
+    with args.start_workers(warm=2) as executor:
         found = find_sources(specs, recipe, request)
-        if output and old:
-            found, _ = planning.new_sources(output, old, found, options.progress)
-            blueprint, tally = stored_blueprint(recipe, old, stored_assets(output, old)), Tally()
+        if storage and old:
+            found, _ = new_sources(storage, old, found, args.progress)
+            prepared, tally = stored_recipe(recipe, old, storage.assets(old)), Tally()
         else:
-            blueprint, tally, _ = planning.prepare(executor, recipe, request, found.sources, options.timeout_s)
+            prepared, tally, _ = prepare(executor, recipe, request, found.sources, args.timeout_s)
         units = cut_units(found.sources, request.unit_size) if found.sources else []
-        context = blueprint, Patience.of(options.timeout_s, request.settings)
-        with Progress("Looking", len(units), options.progress) as progress:
+        context = prepared, Timeouts.of(args.timeout_s, request.settings)
+        with Progress("Looking", len(units), args.progress) as progress:
             by_unit = dict(executor.run(_survey_flow, context, units, progress.advance))
         results = [result for unit in units for result in by_unit[unit.index]]
         inputs = [result for result in results if not isinstance(result, InputError)]
         skipped = [*found.skipped, *(result for result in results if isinstance(result, InputError))]
         rows = sum(rows for _, rows, _ in inputs)
         size = rows and rows * _row_bytes(executor, context, found.sources)
-    return Forecast(inputs, skipped, len(units), rows, size, tally.notes)
+    return Estimate(inputs, skipped, len(units), rows, size, tally.notes)
 
 
-def _survey_flow(context: _Context, unit: Unit, advance: Advance) -> Flow[tuple[int, list[Surveyed | InputError]]]:
+def _survey_flow(
+    context: _SurveyContext, unit: Unit, advance: Advance
+) -> Flow[tuple[int, list[Surveyed | InputError]]]:
     results = yield [
-        Call(_survey, source, "looking", source.name, context[1].with_source(source)) for source in unit.sources
+        Call(_survey, source, "looking", source.name, context[1].for_source(source)) for source in unit.sources
     ]
     advance(1)
     return unit.index, [one for result in results for one in ([result] if isinstance(result, InputError) else result)]
 
 
-def _survey(context: _Context, source: Source) -> list[Surveyed | InputError]:
+def _survey(context: _SurveyContext, source: Source) -> list[Surveyed | InputError]:
     recipe = context[0].recipe
 
     def survey(item: Input) -> Surveyed | InputError:
-        flows.now_reading(item.name, context[1].with_input(item))
+        flows.now_reading(item.name, context[1].for_input(item))
         try:
             with watch_accesses():
                 rows, partner = recipe.survey(item)
@@ -92,7 +99,7 @@ def _survey(context: _Context, source: Source) -> list[Surveyed | InputError]:
     return [survey(item) if isinstance(item, Input) else item for item in inputs_of(source)]
 
 
-def _row_bytes(executor: Executor, context: _Context, sources: Sequence[Source]) -> float:
+def _row_bytes(executor: Executor, context: _SurveyContext, sources: Sequence[Source]) -> float:
     """Rows of a fixed size need no sample."""
     schema = context[0].schema
     if all(not field.ragged or field.per == "basis" for field in schema.fields.values()):
@@ -102,24 +109,24 @@ def _row_bytes(executor: Executor, context: _Context, sources: Sequence[Source])
     return sum(sorted(means)) / len(means) if means else schema.fixed_bytes
 
 
-def _sample_flow(context: _Context, source: Source, _: Advance) -> Flow[float | None]:
-    (mean,) = yield [Call(_sample, source, "sampling", source.name, context[1].with_source(source))]
+def _sample_flow(context: _SurveyContext, source: Source, _: Advance) -> Flow[float | None]:
+    (mean,) = yield [Call(_sample, source, "sampling", source.name, context[1].for_source(source))]
     return None if isinstance(mean, InputError) else mean
 
 
-def _sample(context: _Context, source: Source) -> float | None:
+def _sample(context: _SurveyContext, source: Source) -> float | None:
     """The mean size of the first rows of a source's first input."""
-    blueprint, patience = context
+    prepared, timeouts = context
     item = next((item for item in inputs_of(source) if isinstance(item, Input)), None)
     if item is None:
         return None
-    job = Job(item.name, blueprint.seed)
-    flows.now_reading(item.name, patience.with_input(item))
+    job = Job(item.name, prepared.seed)
+    flows.now_reading(item.name, timeouts.for_input(item))
     with suppress(FailedError), blame_recipe("sampling"):  # the survey and the build report bad inputs
-        given = list(islice(blueprint.recipe.load(item, job), _SAMPLED_ITEMS))
+        given = list(islice(prepared.recipe.load(item, job), _SAMPLED_ITEMS))
         rows = [row for row in given if isinstance(row, Row)]
         if pieces := [piece.value for piece in given if isinstance(piece, Piece)]:
-            rows += blueprint.recipe.pack(iter(pieces), job)
+            rows += prepared.recipe.pack(iter(pieces), job)
         if rows:
-            return float(to_block(blueprint.schema, rows, "", np.arange(len(rows))).row_bytes(blueprint.schema).mean())
+            return float(to_block(prepared.schema, rows, "", np.arange(len(rows))).row_bytes(prepared.schema).mean())
     return None

@@ -2,40 +2,41 @@
 
 import os
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 
 from shardkit._errors import UsageError
 from shardkit._format.fields import Array
-from shardkit._format.hashing import name_hash
+from shardkit._format.hashing import stable_hash
 from shardkit._format.manifest import Manifest
 from shardkit._format.schema import ORIGIN, Schema
-from shardkit._format.shard import ShardInfo, write_columns, write_views
-from shardkit._terminal import Progress
-from shardkit.builders._engine.build import Options, stored_assets
-from shardkit.builders._engine.faults import blame_recipe, explain_machine_faults, own_files
-from shardkit.builders._engine.flows import Advance, Call, Flow
-from shardkit.builders._engine.ledger import read_ledger, squeeze
-from shardkit.builders._engine.output import Output, output_at
-from shardkit.builders._engine.planning import empty_manifest
-from shardkit.builders._engine.recipes import KEY, Blueprint, recipe_of, view_settings
-from shardkit.builders._engine.request import (
-    Choices,
+from shardkit._format.shard import ShardInfo, write_views
+from shardkit._format.stored_shard import ShardListing, StoredShard, listings, without_shards
+from shardkit._libraries import changed_values, libraries
+from shardkit._progress import Progress
+from shardkit._storage import Storage, open_storage
+from shardkit._workers.flows import Advance, Call, Flow
+from shardkit.builders._engine.commit.commit import commit_build
+from shardkit.builders._engine.commit.summary import Summary, summarise_finished
+from shardkit.builders._engine.plan.ledger import compress_json, read_ledger
+from shardkit.builders._engine.plan.prepare import empty_manifest
+from shardkit.builders._engine.plan.state import FIRST, BuildState, check_ours, report_file, unfinished
+from shardkit.builders._engine.request.args import BuildArgs
+from shardkit.builders._engine.request.request import (
     changed_settings,
-    changed_values,
     chosen_shard_size,
-    libraries,
     request_of,
     with_code,
     with_files,
 )
-from shardkit.builders._engine.rows import Block, draw_views
-from shardkit.builders._engine.steps import Tally
-from shardkit.builders._engine.stored import Listing, StoredShard, listings, read_info, without_shards
-from shardkit.builders._engine.summary import Summary, conclude, summarise_finished
-from shardkit.builders._engine.units import UnitResult, unit_folder
-from shardkit.builders._engine.work import FIRST, Work, check_ours, report_file, unfinished
+from shardkit.builders._engine.results import Tally, UnitResult
+from shardkit.builders._engine.unit import unit_folder
+from shardkit.builders._engine.write.blocks import RowBlock
+from shardkit.builders._engine.write.shards import even_cuts, write_shard
+from shardkit.builders._engine.write.views import draw_views
+from shardkit.builders._faults import explain_machine_faults
+from shardkit.builders._prepared import KEY, PreparedRecipe
+from shardkit.builders._registry import recipe_of, view_settings
 
 _GROWTH = 2  # a shard may grow to this many times the shard size and still share its rows' files
 _VIEW_MEMORY_BYTES = 128  # a tiny view counts as this large, since it takes far more memory than disk while drawn
@@ -43,69 +44,69 @@ _MIN_VIEW_LIMIT = 1 << 21
 
 
 @dataclass
-class _Context:
-    blueprint: Blueprint
-    source: Output
+class _ViewsContext:
+    prepared: PreparedRecipe
+    source: Storage
     manifest: Manifest
-    output: Output
+    storage: Storage
     shard_size: int
     is_smaller: bool  # than the shard size of the source
 
 
-def redraw(dataset: str | os.PathLike[str], out: str | os.PathLike[str], choices: Choices, options: Options) -> Summary:
-    """Of the choices, the recipe, settings, views, seed and shard size count."""
-    source, output = output_at(dataset), output_at(out)
+def redraw(dataset: str | os.PathLike[str], out: str | os.PathLike[str], args: BuildArgs) -> Summary:
+    """Of `args`, the recipe, settings, views, seed and shard size count, and where the work runs."""
+    source, storage = open_storage(dataset), open_storage(out)
     old = source.manifest()
-    blueprint, empty = _plan(source, old, choices)
-    with explain_machine_faults(output.where):
-        check_ours(output)
-        if output.versions() and not _is_redrawn(output.manifest(), old, empty):
-            raise UsageError(f"{output.where} holds a dataset already; choose a new folder for the new views")
-        with output.locked(None), options.start() as executor:
-            work = unfinished(output)
-            if output.versions():
-                return summarise_finished(output, output.manifest())
-            work = _begin(work, output, source, old, blueprint, empty)
+    prepared, empty = _plan(source, old, args)
+    with explain_machine_faults(storage.where):
+        check_ours(storage)
+        if storage.versions() and not _is_redrawn(storage.manifest(), old, empty):
+            raise UsageError(f"{storage.where} holds a dataset already; choose a new folder for the new views")
+        with storage.locked(None), args.start_workers() as executor:
+            state = unfinished(storage)
+            if storage.versions():
+                return summarise_finished(storage, storage.manifest())
+            state = _begin(state, storage, source, old, prepared, empty)
             size, old_size = (request_of(manifest, source.where).shard_size for manifest in (empty, old))
-            context = _Context(blueprint, source, without_shards(old), output, size, size < old_size)
-            finished = work.finished()
+            context = _ViewsContext(prepared, source, without_shards(old), storage, size, size < old_size)
+            finished = state.finished()
             missing = [(index, listing) for index, listing in enumerate(listings(old)) if index not in finished]
-            with work.running():
-                with Progress("Drawing", work.plan.units, options.progress, len(finished)) as progress:
+            with state.running():
+                with Progress("Drawing", state.plan.units, args.progress, len(finished)) as progress:
                     for result in executor.run(_redraw_flow, context, missing, progress.advance):
-                        work.save(result)
-                if any(len(result.shards) > 1 for result in work.results(range(work.plan.units))):
-                    work.manifest = replace(empty, summary=empty.summary | {"split_from": _rows_digest(old)})
-                return replace(conclude(work), failed=[])
+                        state.save(result)
+                if any(len(result.shards) > 1 for result in state.results(range(state.plan.units))):
+                    state.manifest = replace(empty, summary=empty.summary | {"split_from": _rows_digest(old)})
+                return replace(commit_build(state), failed=[])
 
 
-def _plan(source: Output, old: Manifest, choices: Choices) -> tuple[Blueprint, Manifest]:
+def _plan(source: Storage, old: Manifest, args: BuildArgs) -> tuple[PreparedRecipe, Manifest]:
     if KEY.name not in old.schema.fields:
         raise UsageError(f"{source.where} has no views that a recipe drew, so none can be drawn again")
     request = request_of(old, source.where)
-    recipe = recipe_of(source.where, old.recipe, request.code is not None, choices.recipe)
-    given = changed_settings(recipe, choices, request, old)
+    recipe = recipe_of(source.where, old, args.recipe)
+    given = changed_settings(recipe, args, request, old)
     allowed = view_settings(recipe)
     if refused := [key for key in given if key not in allowed]:
         raise UsageError(
             f"{', '.join(refused)} decides the stored rows, so changing it needs a new build. "
             f"New views can change: {', '.join(allowed) or 'only --views and --seed'}"
         )
-    views, seed = choices.views or request.views, old.seed if choices.seed is None else choices.seed
-    blueprint = Blueprint(recipe, old.settings | given, stored_assets(source, old), views, seed, old.schema.compressor)
-    kept = [[f for f in schema.fields.values() if f.per != "view"] for schema in (old.schema, blueprint.schema)]
-    windowed = [{window.source for window in schema.windows} for schema in (old.schema, blueprint.schema)]
+    views, seed = args.views or request.views, old.seed if args.seed is None else args.seed
+    prepared = PreparedRecipe(recipe, old.settings | given, source.assets(old), views, seed, old.schema.compressor)
+    kept = [[f for f in schema.fields.values() if f.per != "view"] for schema in (old.schema, prepared.schema)]
+    windowed = [{window.source for window in schema.windows} for schema in (old.schema, prepared.schema)]
     if kept[0] != kept[1] or windowed[0] != windowed[1]:
         raise UsageError(f"the recipe now declares other rows than {source.where} stores; that needs a new build")
-    shard_size = chosen_shard_size(choices, request)
+    shard_size = chosen_shard_size(args, request)
     request = replace(request, settings=request.settings | given, views=views, seed=seed, shard_size=shard_size)
     request = with_files(with_code(request, recipe), given)
-    return blueprint, replace(empty_manifest(blueprint, request), libraries=old.libraries)
+    return prepared, replace(empty_manifest(prepared, request), libraries=old.libraries)
 
 
 def _rows_digest(manifest: Manifest) -> str:
     """A table's salt stands for its content, and the first is the row table's."""
-    return f"{name_hash(*(salts[:16] for salts in manifest.shards['salts'])):016x}"
+    return f"{stable_hash(*(salts[:16] for salts in manifest.shards['salts'])):016x}"
 
 
 def _is_redrawn(found: Manifest, old: Manifest, empty: Manifest) -> bool:
@@ -115,54 +116,62 @@ def _is_redrawn(found: Manifest, old: Manifest, empty: Manifest) -> bool:
 
 
 def _begin(
-    work: Work | None, output: Output, source: Output, old: Manifest, blueprint: Blueprint, empty: Manifest
-) -> Work:
+    state: BuildState | None,
+    storage: Storage,
+    source: Storage,
+    old: Manifest,
+    prepared: PreparedRecipe,
+    empty: Manifest,
+) -> BuildState:
     inputs = {"the rows of another dataset": f"{old.id} {old.version}"}
-    if work:
-        changes = request_of(empty, source.where).changes_from(request_of(work.manifest, output.where))
-        changes += changed_values(work.plan.libraries, libraries())
-        plans = {replace(manifest, summary={}).to_bytes() for manifest in (work.manifest, empty)}
-        if work.inputs() == inputs and len(plans) == 1 and not changes:
-            return work
-        if not work.failed:
+    if state:
+        changes = request_of(empty, source.where).changes_from(request_of(state.manifest, storage.where))
+        changes += changed_values(state.plan.libraries, libraries())
+        plans = {replace(manifest, summary={}).to_bytes() for manifest in (state.manifest, empty)}
+        if state.inputs() == inputs and len(plans) == 1 and not changes:
+            return state
+        if not state.failed:
             why = f" ({'; '.join(changes)})" if changes else ""
-            raise UsageError(f"{output.where} holds other unfinished work{why}; remove it, or choose another folder")
-        work.discard()
+            raise UsageError(f"{storage.where} holds other unfinished work{why}; remove it, or choose another folder")
+        state.discard()
     reports = (source.find(report_file(version)) or b"" for version in range(1, old.version + 1))
     ledger = read_ledger(source, old.version)
     first = UnitResult(FIRST, [], Tally.from_json(old.summary), ledger, b"".join(reports).decode(errors="replace"))
-    return Work.begin(output, empty, blueprint.assets, squeeze(inputs), len(old.shards["name"]), libraries(), first)
+    return BuildState.begin(
+        storage, empty, prepared.assets, compress_json(inputs), len(old.shards["name"]), libraries(), first
+    )
 
 
-def _redraw_flow(_: _Context, item: tuple[int, Listing], advance: Advance) -> Flow[UnitResult]:
+def _redraw_flow(_: _ViewsContext, item: tuple[int, ShardListing], advance: Advance) -> Flow[UnitResult]:
     index, listing = item
     (shards,) = yield [Call(_redraw_shard, listing, f"drawing the views of {listing['name']}")]
     advance(1)
     return UnitResult(index, shards)
 
 
-def _redraw_shard(context: _Context, listing: Listing) -> list[ShardInfo]:
-    info, schema = read_info(context.source, listing), context.blueprint.schema
+def _redraw_shard(context: _ViewsContext, listing: ShardListing) -> list[ShardInfo]:
+    context.storage.check_is_shared()
+    info, schema = context.source.shard_info(listing), context.prepared.schema
     with context.source.local_shard(info.name, info.files) as folder, unit_folder(None, 0) as scratch:
         shard = StoredShard(context.manifest, listing, folder)
         runs = _cut(context, shard)
 
-        def write(name: str, rows: range) -> ShardInfo:
-            columns = _read_rows(shard, rows, with_origins=len(runs) > 1)
-            with context.output.new_shard(name, scratch) as target, blame_recipe("drawing views"):
-                views = draw_views(context.blueprint, columns)
-                with own_files():
-                    if len(runs) == 1:
-                        return write_views(target, folder, info, schema, views)
-                    return write_columns(target, info.split, schema, len(rows), columns, views)
+        if len(runs) == 1:
+            views = draw_views(context.prepared, shard.rows, _read_rows(shard, runs[0], with_origins=False))
+            with context.storage.new_shard(info.name, scratch) as target:
+                return [write_views(target, folder, info, schema, views)]
+        shards = []
+        for place, rows in enumerate(runs):
+            name = f"{info.name}{place:06d}"  # further digits keep the form by which an append knows a build's shards
+            columns = _read_rows(shard, rows, with_origins=True)
+            values = {**columns, **draw_views(context.prepared, len(rows), columns)}
+            shards.append(write_shard(context.storage, name, info.split, schema, len(rows), values, scratch))
+        return shards
 
-        # Further digits keep the form of name by which an append knows a build's shards.
-        return [write(info.name + f"{place:06d}" * (len(runs) > 1), rows) for place, rows in enumerate(runs)]
 
-
-def _cut(context: _Context, shard: StoredShard) -> list[range]:
+def _cut(context: _ViewsContext, shard: StoredShard) -> list[range]:
     """The rows of each new shard. They keep their order, and so their numbers."""
-    block, size = Block(shard.rows, {}, {}), context.shard_size
+    block, size = RowBlock(shard.rows, {}, {}), context.shard_size
     for table in shard.schema.tables.values():
         if table.per != "view" and (ragged := [column for column in table.columns.values() if column.field.ragged]):
             records = shard.records(table, range(shard.rows))
@@ -172,13 +181,10 @@ def _cut(context: _Context, shard: StoredShard) -> list[range]:
         least = schema.views * size / max(_MIN_VIEW_LIMIT, size // _VIEW_MEMORY_BYTES)
         return np.minimum(np.maximum(block.row_bytes(schema), least), size)
 
-    weights = weigh(context.blueprint.schema)
-    ends = np.cumsum(weights)
-    if not context.is_smaller and ends[-1] <= max(_GROWTH * size, np.cumsum(weigh(shard.schema))[-1]):
+    weights = weigh(context.prepared.schema)
+    if not context.is_smaller and np.cumsum(weights)[-1] <= max(_GROWTH * size, np.cumsum(weigh(shard.schema))[-1]):
         return [range(shard.rows)]
-    count = int(np.ceil(ends[-1] / size))
-    cuts = np.searchsorted(ends - weights / 2, np.arange(count + 1) * ends[-1] / count)
-    return [range(low, high) for low, high in pairwise(np.unique(cuts).tolist())]
+    return even_cuts(weights, size)
 
 
 def _read_rows(shard: StoredShard, rows: range, with_origins: bool) -> dict[str, list[Array]]:

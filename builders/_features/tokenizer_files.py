@@ -10,7 +10,8 @@ from functools import partial
 from typing import Any
 
 from shardkit._errors import InputError, ShardkitError, UsageError, require
-from shardkit._storage import Store, is_url
+from shardkit._storage import is_url
+from shardkit._storage.objects import ObjectStore
 from shardkit.builders._features.models import first_line, raise_if_hub_fault
 from shardkit.builders._features.tokenizer_json import special_entry
 from shardkit.builders._sources.decoding import decode_text, parse_json
@@ -30,7 +31,7 @@ Fetch = Callable[[str], bytes | None]  # the file of this name that belongs to t
 def read_tokenizer(spec: str) -> bytes:
     path = os.path.expanduser(spec)
     if is_url(spec):
-        return _from_file(spec, File(spec, spec, Store(spec).size("")).read(MAX_BYTES), lambda _: None)
+        return _from_file(spec, File(spec, spec, ObjectStore(spec).size("")).read(MAX_BYTES), lambda _: None)
     if stat.S_ISDIR(_mode(path)):
         return _from_files(spec, partial(_read, path))
     if (data := _read("", path)) is not None:

@@ -9,8 +9,9 @@ import numpy as np
 
 from shardkit._errors import InputError
 from shardkit._format.fields import Array
-from shardkit.builders._recipe import Job, Row
-from shardkit.builders._recipes._repeats import Repeats, before_tars, find_links, find_repeats, holds_out
+from shardkit.builders._job import Job
+from shardkit.builders._recipe import Row
+from shardkit.builders._recipes._repeats import Repeats, before_tars, find_links, find_repeats
 from shardkit.builders._sources import corpus
 from shardkit.builders._sources.decoding import decode_text, parse_json
 from shardkit.builders._sources.input import AUDIO, TRANSCRIPT, Accepts, File, Input
@@ -173,7 +174,7 @@ def rows_of(
             if row:
                 if clip.item and not clip.is_record:
                     row.group = repeats.group_of_file(clip.item.file)
-                elif holds_out(job):
+                elif job.holdout:
                     row.group = group_of(clip.subject(frame_columns), clip.name)
                 yield row
 

@@ -15,7 +15,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from shardkit._storage import is_url
-from shardkit.builders._recipe import Job
+from shardkit.builders._job import Job
 from shardkit.builders._sources.input import File, Input
 from shardkit.builders._sources.machine import raise_if_not_the_input
 
@@ -27,10 +27,6 @@ _RECENT_RECORDS = 2**16
 GroupOf = Callable[[bytes, str], str]  # from a record's subject, or b"" if it has none, and its own name
 
 
-def holds_out(job: Job) -> bool:
-    return job._holdout > 0
-
-
 def before_tars(inputs: Iterable[Input]) -> Iterator[Input]:
     """Going on would have one process read every tar."""
     return takewhile(lambda item: item.file.offset is None and item.file.data is None, inputs)
@@ -38,7 +34,7 @@ def before_tars(inputs: Iterable[Input]) -> Iterator[Input]:
 
 def find_repeats(subjects: Iterable[bytes], job: Job, max_bytes: int) -> dict[str, bytes]:
     """The asset for `Repeats`, if one is needed. The other workers wait for this, hence the limits."""
-    if not holds_out(job):
+    if not job.holdout:
         return {}
     hashes, size = array("Q"), 0
     for subject in filter(None, subjects):
@@ -64,7 +60,7 @@ def find_links(inputs: Iterable[Input], job: Job) -> dict[str, bytes]:
     """The asset for `Repeats.group_of_file`, if symbolic or hard links make one file several inputs."""
     firsts: dict[tuple[int, int, int], str] = {}
     links = {}
-    for item in before_tars(inputs) if holds_out(job) else ():
+    for item in before_tars(inputs) if job.holdout else ():
         file = item.file
         if is_url(file.location):
             continue

@@ -9,7 +9,7 @@ import numpy as np
 
 from shardkit._errors import InputError
 from shardkit._format.fields import Array
-from shardkit.builders._recipe import Job
+from shardkit.builders._job import Job
 from shardkit.builders._recipes._clips import Clip
 from shardkit.builders._settings import setting
 from shardkit.builders._sources.transcripts import Transcript, TranscriptSettings, find_transcript, timed_words

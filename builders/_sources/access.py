@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any, BinaryIO, NoReturn
 
 from shardkit._errors import InputError, MachineError, ShardkitError, raise_if_machine_fault
-from shardkit._storage import DeniedError, MissingObjectError, Store, is_url
+from shardkit._storage import is_url
+from shardkit._storage.errors import DeniedError, MissingObjectError
+from shardkit._storage.objects import ObjectStore
 
 UNREADABLE = "cannot be read"
 _BUSY_STATUSES = (429, 503)
@@ -47,7 +49,7 @@ def open_location(name: str, location: str, size: int) -> BinaryIO:
     for accesses in _watchers:
         accesses.opened.add(location)
     try:
-        stream = Store(location).open("", size) if is_url(location) else open(location, "rb")  # noqa: SIM115
+        stream = ObjectStore(location).open("", size) if is_url(location) else open(location, "rb")  # noqa: SIM115
     except OSError as error:
         _raise_explained(name, location, error)
     return io.BufferedReader(_Explaining(stream, name, location))
@@ -126,7 +128,7 @@ def _check_service(location: str, error: ShardkitError) -> None:
         raise error
     elif isinstance(error, MissingObjectError):
         try:
-            is_lost = next(Store(location.rpartition("/")[0]).list(), None) is None
+            is_lost = next(ObjectStore(location.rpartition("/")[0]).list(), None) is None
         except MissingObjectError:
             is_lost = True
         except DeniedError:

@@ -11,7 +11,7 @@ from itertools import islice, takewhile
 from typing import Any, Literal
 
 from shardkit._errors import InputError
-from shardkit.builders._recipe import Job
+from shardkit.builders._job import Job
 from shardkit.builders._sources import delimited
 from shardkit.builders._sources.columnar import ARROW, COLUMNAR, Record, arrow_records, parquet_records
 from shardkit.builders._sources.compression import is_compressed, split_suffix

@@ -1,65 +1,53 @@
 """Datasets in object storage. Shards are fetched ahead into a local cache, checked, and then read like any others."""
 
 import os
-from bisect import bisect_left
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from shardkit._errors import UsageError
-from shardkit._format.manifest import Manifest, manifest_file, versions_among
-from shardkit._storage import DeniedError, MissingObjectError, Store, is_url
+from shardkit._format.array_file import Io
+from shardkit._format.manifest import Manifest
+from shardkit._storage import Storage
+from shardkit._storage.base import is_url
+from shardkit._storage.objects import ObjectStore
+from shardkit._storage.remote import RemoteStorage
 from shardkit._units import parse_size
 from shardkit.readers._remote.cache import Cache
-from shardkit.readers._remote.download import Downloads
-from shardkit.readers._remote.session import RemoteSession
-from shardkit.readers._source import Demand, Session, Source
-
-_MOST_VERSIONS = 999_999
+from shardkit.readers._remote.download import Downloader
+from shardkit.readers._remote.shards import CachedShards
+from shardkit.readers._shards import OpenShards, ShardOpener
 
 
-class RemoteSource(Source):
-    def __init__(
-        self,
-        url: str,
-        cache: str | os.PathLike[str] | None,
-        cache_limit: int | str | None,
-        storage_options: Mapping[str, Any] | None,
-    ) -> None:
-        self._store = Store(url, storage_options)
-        super().__init__(self._store.url)
-        if cache is None:
-            cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "shardkit")
-        if not isinstance(cache, str | os.PathLike) or is_url(cache):
-            raise UsageError(f"cache is {cache!r}; give a folder on a local disk")
-        self._cache = Path(cache).expanduser().absolute()
-        self._limit = None if cache_limit is None else parse_size(cache_limit, "cache_limit")
+def open_remote(
+    url: str,
+    storage_options: Mapping[str, Any] | None,
+    cache: str | os.PathLike[str] | None,
+    cache_limit: int | str | None,
+    io: Io,
+) -> tuple[Storage, ShardOpener]:
+    storage = RemoteStorage(ObjectStore(url, storage_options))
+    if cache is None:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "shardkit")
+    if not isinstance(cache, str | os.PathLike) or is_url(cache):
+        raise UsageError(f"cache is {cache!r}; give a folder on a local disk")
+    limit = None if cache_limit is None else parse_size(cache_limit, "cache_limit")
+    return storage, partial(_open_cached_shards, storage.store, Path(cache).expanduser().absolute(), limit, io)
 
-    def versions(self) -> list[int]:
-        if self._store.can_list:
-            try:
-                return versions_among(name.removeprefix("manifests/") for name, _ in self._store.list("manifests"))
-            except DeniedError:
-                pass  # many public buckets may be read but not listed
-        # Versions count up from 1, so the last is found by doubling and then halving.
-        beyond = 1
-        while beyond <= _MOST_VERSIONS and not self._lacks(beyond):
-            beyond *= 2
-        return list(range(1, bisect_left(range(beyond), True, beyond // 2 + 1, key=self._lacks)))
 
-    def _lacks(self, version: int) -> bool:
-        try:
-            self._store.size(manifest_file(version))
-        except MissingObjectError:
-            return True
-        except DeniedError:
-            if version == 1:
-                raise
-            return True
-        return False
+def _open_cached_shards(
+    store: ObjectStore, cache: Path, limit: int | None, io: Io, manifest: Manifest, check: bool
+) -> OpenShards:
+    return CachedShards(manifest, check, io, Cache(cache, limit), Downloader(store, manifest))
 
-    def read(self, name: str) -> bytes:
-        return self._store.read(name)
 
-    def session(self, manifest: Manifest, check: bool, demand: Demand | None = None) -> Session:
-        return RemoteSession(manifest, check, Cache(self._cache, self._limit), Downloads(self._store, manifest))
+class RemoteSource:
+    """Named by a Dataset that the first release pickled."""
+
+    _store: ObjectStore
+    _cache: Path
+    _limit: int | None
+
+    def upgraded(self) -> tuple[Storage, ShardOpener]:
+        return RemoteStorage(self._store), partial(_open_cached_shards, self._store, self._cache, self._limit, "auto")

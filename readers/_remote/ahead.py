@@ -7,8 +7,9 @@ from contextlib import suppress
 from math import ceil
 
 from shardkit._errors import ShardkitError
-from shardkit.readers._remote.locks import StoppedError
-from shardkit.readers._source import THREAD_NAME, Demand
+from shardkit.readers._remote.demand import Demand
+from shardkit.readers._remote.stopping import StoppedError
+from shardkit.readers._threads import THREAD_NAME
 
 _THREADS = 8  # one connection to S3 or GCS gives about 100 MB/s
 _LOOKS_A_WINDOW, _MOST_LOOKS, _ROWS_A_SHARD = 8, 64, 32

@@ -21,23 +21,24 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shardkit._errors import ShardkitError
+from shardkit._storage.file_lock import FileLock
 from shardkit._units import format_size
-from shardkit.readers._remote.locks import Lock, Stop, pause
+from shardkit.readers._remote.stopping import Stop, acquire, pause
 
 _ENTRY = re.compile(r"(\w+-(\d+))-(\w+)")
 _GONE = "gone"
 _WAIT_S = 0.02
 
 
-class Part(NamedTuple):
+class Download(NamedTuple):
     """Files that are fetched together. `name` is KEY-SIZE, where the key follows from their content."""
 
     name: str
     size: int
 
 
-class Entry(NamedTuple):
-    part: Part
+class CacheEntry(NamedTuple):
+    part: Download
     nonce: str  # tells a part that went and came back from the one that a reader mapped
     folder: str
 
@@ -48,9 +49,9 @@ class Cache:
     def __init__(self, folder: Path, limit: int | None) -> None:
         self.folder, self.stop = folder, Stop()
         self._root = folder / "shardkit-1"  # nothing outside it is ever touched
-        self._entries: dict[str, Entry] = {}
-        self._ready: set[Entry] = set()
-        self._wishes: Lock | None = None
+        self._entries: dict[str, CacheEntry] = {}
+        self._ready: set[CacheEntry] = set()
+        self._wishes: FileLock | None = None
         self._warned = False
         self.generation: str | None = None
         with self._locked():
@@ -67,33 +68,33 @@ class Cache:
             ) from None
 
     @contextmanager
-    def _locked(self) -> Iterator[Lock]:
+    def _locked(self) -> Iterator[FileLock]:
         with self._explained():
             if not (self._root / "claims").is_dir():
                 (self._root / "entries").mkdir(parents=True, exist_ok=True)
                 (self._root / "claims").mkdir(exist_ok=True)
-            with Lock(self._root / "lock") as lock:
-                lock.wait(self.stop)
+            with FileLock(self._root / "lock") as lock:
+                acquire(lock, self.stop)
                 yield lock
 
-    def _scan(self) -> list[Entry]:
+    def _scan(self) -> list[CacheEntry]:
         folder = self._root / "entries"
         matches = filter(None, map(_ENTRY.fullmatch, os.listdir(folder)))
-        return [Entry(Part(match[1], int(match[2])), match[3], f"{folder}/{match[0]}") for match in matches]
+        return [CacheEntry(Download(match[1], int(match[2])), match[3], f"{folder}/{match[0]}") for match in matches]
 
-    def holds(self, entry: Entry) -> bool:
+    def holds(self, entry: CacheEntry) -> bool:
         """Whether it was there at the last look, which `generation` names."""
         return self._entries.get(entry.part.name) == entry
 
-    def has(self, part: Part) -> bool:
+    def has(self, part: Download) -> bool:
         """Whether it was there, and whole, at the last look."""
         return self._entries.get(part.name) in self._ready
 
-    def is_ready(self, entry: Entry) -> bool:
+    def is_ready(self, entry: CacheEntry) -> bool:
         return entry in self._ready
 
     @contextmanager
-    def pinned(self, parts: Sequence[Part], urgent: bool = True) -> Iterator[list[Entry]]:
+    def pinned(self, parts: Sequence[Download], urgent: bool = True) -> Iterator[list[CacheEntry]]:
         """Entries for parts that together fit the limit. Unless `urgent`, none if that would take room from others."""
         with ExitStack() as stack:
             while True:
@@ -111,24 +112,24 @@ class Cache:
                 pause(self.stop, _WAIT_S)
             yield entries
 
-    def fill(self, entry: Entry, download: Callable[[Path], None], wait: bool = True) -> None:
+    def fill(self, entry: CacheEntry, download: Callable[[Path], None], wait: bool = True) -> None:
         """Make a pinned entry whole, unless another is at work on it and `wait` is off."""
         folder = Path(entry.folder)
-        with self._explained(), Lock(folder / "lock") as lock:
+        with self._explained(), FileLock(folder / "lock") as lock:
             if not (wait or lock.attempt()):
                 return
-            lock.wait(self.stop)
+            acquire(lock, self.stop)
             if not (folder / "ready").exists():
                 download(folder)
                 (folder / "ready").touch()
         self._ready.add(entry)
 
-    def discard(self, entry: Entry) -> None:
+    def discard(self, entry: CacheEntry) -> None:
         """Have a damaged entry fetched anew. Its files stay until nobody has them pinned."""
         with self._locked() as lock, suppress(FileNotFoundError):
             self._retire(lock, entry)
 
-    def wish(self, parts: Sequence[Part]) -> None:
+    def wish(self, parts: Sequence[Download]) -> None:
         """Say what will be read, soonest first. Those parts go last, and never for the sake of fetching ahead."""
         with self._locked():
             self._wishes = self._wishes or self._claim()
@@ -138,8 +139,8 @@ class Cache:
         if self._wishes:
             _withdraw(self._wishes)
 
-    def _claim(self) -> Lock:
-        claim = Lock(self._root / "claims" / secrets.token_hex(8))
+    def _claim(self) -> FileLock:
+        claim = FileLock(self._root / "claims" / secrets.token_hex(8))
         claim.attempt()  # nobody else can see it yet
         return claim
 
@@ -147,7 +148,7 @@ class Cache:
         """All that the living have claimed, each with its earliest place in a list, from 0 up to 1."""
         places: dict[str, float] = {}
         for path in (self._root / "claims").iterdir():
-            with suppress(FileNotFoundError), Lock(path, create=False) as claim:
+            with suppress(FileNotFoundError), FileLock(path, create=False) as claim:
                 if claim.attempt():
                     path.unlink()
                     continue
@@ -156,7 +157,7 @@ class Cache:
                     places[word] = min(index / len(words), places.get(word, 1))
         return places
 
-    def _admit(self, lock: Lock, parts: Sequence[Part], urgent: bool) -> bool:
+    def _admit(self, lock: FileLock, parts: Sequence[Download], urgent: bool) -> bool:
         """Make room, and an empty entry for each part that has none."""
         entries, wanted = self._scan(), set(parts)
         missing = wanted - {entry.part for entry in entries}
@@ -175,18 +176,18 @@ class Cache:
         self.generation = lock.read()
         return True
 
-    def _victims(self, entries: list[Entry], excess: int, urgent: bool) -> list[Entry] | None:
+    def _victims(self, entries: list[CacheEntry], excess: int, urgent: bool) -> list[CacheEntry] | None:
         """Entries that free `excess` bytes: the oldest that nobody wishes for, and then those wished for last."""
         places = self._claims()
 
-        def turn(entry: Entry) -> tuple[float, float]:
+        def turn(entry: CacheEntry) -> tuple[float, float]:
             try:
                 made = os.stat(f"{entry.folder}/ready").st_mtime
             except FileNotFoundError:
                 made = 0  # what a killed download left
             return -places.get(entry.part.name, 2), 0 if entry.part.name.startswith(_GONE) else made
 
-        victims: list[Entry] = []
+        victims: list[CacheEntry] = []
         for entry in sorted((e for e in entries if e.nonce not in places), key=turn):
             if entry.part.name in places:
                 if not urgent:
@@ -208,13 +209,13 @@ class Cache:
                 stacklevel=1,
             )
 
-    def _retire(self, lock: Lock, entry: Entry) -> Path:
+    def _retire(self, lock: FileLock, entry: CacheEntry) -> Path:
         """In this order, a process that is killed half-way leaves nothing that a reader would trust."""
         lock.write(secrets.token_hex(8))
         return Path(entry.folder).rename(self._root / "entries" / f"{_GONE}-{entry.part.size}-{entry.nonce}")
 
 
-def _withdraw(claim: Lock) -> None:
+def _withdraw(claim: FileLock) -> None:
     with claim:
         if not claim.file.closed:  # if it is, this is a forked child, and the claim is its parent's
             claim.path.unlink(missing_ok=True)

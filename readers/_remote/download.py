@@ -10,14 +10,15 @@ from typing import TypeVar
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from shardkit._errors import ShardkitError
-from shardkit._format.hashing import name_hash
+from shardkit._format.hashing import stable_hash
 from shardkit._format.manifest import Manifest
 from shardkit._format.shard import ShardInfo, parse_shard_info
-from shardkit._storage import MissingObjectError, Store
+from shardkit._storage.errors import MissingObjectError
+from shardkit._storage.objects import ObjectStore
 from shardkit._storage.waiting import OUTAGE_PAUSES_S as _OUTAGE_PAUSES_S
 from shardkit._storage.waiting import in_thread, retried
-from shardkit.readers._remote.cache import Part
-from shardkit.readers._remote.locks import pause
+from shardkit.readers._remote.cache import Download
+from shardkit.readers._remote.stopping import pause
 
 T = TypeVar("T")
 
@@ -29,10 +30,10 @@ class _WrongBytesError(Exception):
     """Its argument is the name of the file."""
 
 
-class Downloads:
+class Downloader:
     """A shard comes in two parts: what batches read, and its `basis`, which only `describe` does."""
 
-    def __init__(self, store: Store, manifest: Manifest) -> None:
+    def __init__(self, store: ObjectStore, manifest: Manifest) -> None:
         self._store, self._shards, self.where = store, manifest.shards, store.url
         tables = manifest.schema.tables.values()
         self._files = {
@@ -50,12 +51,12 @@ class Downloads:
         """The most disk that a shard's batches take. The manifest gives only the whole shard's bytes."""
         return int(self._shards["bytes"][shard]) + self._slack[False]
 
-    def part(self, shard: int, basis: bool, stop: threading.Event) -> Part:
+    def download(self, shard: int, basis: bool, stop: threading.Event) -> Download:
         size = self.size(shard)
         if basis:
             files = self._info(shard, stop).files
             size = sum(files[name][0] for name in self._files[True] if name in files) + self._slack[True]
-        return Part(f"{name_hash(self._shards['digest'][shard], basis):016x}-{size}", size)
+        return Download(f"{stable_hash(self._shards['digest'][shard], basis):016x}-{size}", size)
 
     def fetch(self, shard: int, basis: bool, stop: threading.Event, folder: Path) -> None:
         info = self._info(shard, stop)
@@ -104,7 +105,7 @@ def _at_most(size: int, name: str, blocks: Iterator[bytes]) -> Iterator[bytes]:
         yield block
 
 
-def _fetch_info(store: Store, manifest: Manifest, shard: int) -> ShardInfo:
+def _fetch_info(store: ObjectStore, manifest: Manifest, shard: int) -> ShardInfo:
     shards = manifest.shards
     folder = f"shards/{shards['name'][shard]}"
     name = f"{folder}/zarr.json"

@@ -14,8 +14,8 @@ from shardkit._terminal import counted
 from shardkit._units import format_size
 
 if TYPE_CHECKING:
-    from shardkit.builders._engine.dry_run import Forecast
-    from shardkit.builders._engine.summary import Summary
+    from shardkit.builders._engine.commit.summary import Summary
+    from shardkit.builders._engine.dry_run import Estimate
 
 _SHOWN_FAILURES = 10
 _MANY_FAILURES, _MANY_FAILURES_SHARE = 100, 0.1
@@ -67,44 +67,49 @@ class _TakesTexts(click.Command):
 @click.option("--frame-tolerance", metavar="SECONDS", help="Take a key frame this near, which is quicker.")
 @executor_options
 @click.option("--part", metavar="I/N", help="Build one of N parts; `shardkit finalize` joins them.")
-@click.option("--timeout", type=float, metavar="SECONDS", help="For one input. [default: 600, and 60 a megabyte]")
+@click.option(
+    "--timeout", "timeout_s", type=float, metavar="SECONDS", help="For one input. [default: 600, and 60 a megabyte]"
+)
 @click.option("--strict", is_flag=True, help="Stop at the first bad input.")
 @_max_failed
 @click.option("--append", is_flag=True, help="Add the new inputs to the dataset, as a new version.")
 @click.option("--restart", is_flag=True, help="Discard an unfinished build instead of finishing it.")
+@click.option("--overwrite", is_flag=True, help="Replace a finished dataset in OUT. Nothing else is ever removed.")
+@click.option("--limit", type=int, metavar="N", help="Build from the first N inputs only, to try a recipe.")
 @click.option("--dry-run", is_flag=True, help="List what would be built and skipped, and write nothing.")
 def build(inputs: tuple[str, ...], out: str | None, text: tuple[str, ...], dry_run: bool, **given: Any) -> None:
     """Build a dataset from folders, files, manifests or tars.
 
     After any interruption, the same command finishes what is missing.
     """
-    from shardkit.builders._engine.build import Options, run_build
-    from shardkit.builders._engine.dry_run import forecast
-    from shardkit.builders._engine.request import Choices
+    from shardkit.builders._engine.build import run_build
+    from shardkit.builders._engine.dry_run import estimate
+    from shardkit.builders._engine.request.args import BuildArgs
 
     flags = [f"{name}={value}" for name in _SETTING_FLAGS if (value := given.pop(name)) is not None]
-    how = {name: given.pop(name) for name in ("workers", "executor", "address", "part", "strict", "append", "restart")}
-    options = Options(**how, timeout_s=given.pop("timeout"), progress=True, max_failed=given.pop("max_failed"))
     given["assignments"] = [*given["assignments"], *flags]
-    choices = Choices(**given, settings={"text": text[0] if len(text) == 1 else text} if text else None)
+    args = BuildArgs(**given, settings={"text": text[0] if len(text) == 1 else text} if text else None, progress=True)
     if dry_run:
-        found = forecast(inputs, out, choices, options)
-        show(_forecast_lines(found))
-        if options.strict and found.skipped:
+        found = estimate(inputs, out, args)
+        show(_estimate_lines(found))
+        if args.strict and found.skipped:
             raise ShardkitError("with --strict, the skipped inputs would stop the build")
-        if not (found.inputs or options.append):
+        if not (found.inputs or args.append):
             raise ShardkitError("every input would be skipped")
     elif out is None:
         raise click.UsageError("Missing option '-o' / '--out'.")
     else:
-        show(summary_lines(run_build(inputs, out, choices, options), _retry_command(inputs, out, given["recipe"])))
+        show(summary_lines(run_build(inputs, out, args), _retry_command(inputs, out, args.recipe, args.limit)))
 
 
-def _retry_command(inputs: tuple[str, ...], out: str, recipe: str | None) -> str | None:
+def _retry_command(inputs: tuple[str, ...], out: str, recipe: object, limit: int | None) -> str | None:
     if len(inputs) > _SHOWN_FAILURES:  # a shell's pattern, which is shorter than its files
         return None
-    names = [f"./{name}" if name.startswith("-") else name for name in inputs]
-    return shlex.join(["shardkit", "build", *names, "-o", out, *(["--recipe", recipe] if recipe else []), "--append"])
+    words = ["shardkit", "build", *(f"./{name}" if name.startswith("-") else name for name in inputs), "-o", out]
+    for flag, value in (("--recipe", recipe), ("--limit", limit)):
+        if value:
+            words += flag, str(value)
+    return shlex.join([*words, "--append"])
 
 
 @click.command(epilog=examples("shardkit finalize dataset"))
@@ -127,17 +132,16 @@ def finalize(out: str, max_failed: str | None) -> None:
 @_set
 @recipe_option("my_module:MyRecipe, if a custom recipe built the dataset.")
 @executor_options
-def views(dataset: str, out: str, workers: int | None, executor: str, address: str | None, **given: Any) -> None:
+def views(dataset: str, out: str, **given: Any) -> None:
     """Draw new views of a dataset's rows, without its inputs.
 
     The new dataset shares the rows' files where the file system allows. `shardkit recipes NAME` marks the settings
     that can change.
     """
-    from shardkit.builders._engine.build import Options
     from shardkit.builders._engine.redraw import redraw
-    from shardkit.builders._engine.request import Choices
+    from shardkit.builders._engine.request.args import BuildArgs
 
-    show(summary_lines(redraw(dataset, out, Choices(**given), Options(workers, executor, address, progress=True))))
+    show(summary_lines(redraw(dataset, out, BuildArgs(**given, progress=True))))
 
 
 def summary_lines(summary: "Summary", retry: str | None = None) -> Iterator[str]:
@@ -146,7 +150,7 @@ def summary_lines(summary: "Summary", retry: str | None = None) -> Iterator[str]
     if failed >= _MANY_FAILURES or failed >= max(3, _MANY_FAILURES_SHARE * summary.inputs):
         reason, count = Counter(error.reason for error in summary.failed).most_common(1)[0]
         yield f"Warning: {failed:,} of {summary.inputs:,} inputs were not used ({count:,} of them: {reason})."
-        when = "Once the cause is fixed" + " and the build is finalized" * (summary.version is None)
+        when = "Once the cause is fixed" if summary.version else "Once the cause is fixed and the build is finalized"
         yield f"{when}, try them again with: {retry}" if retry else f"{when}, build again with --append to try them."
     size = f"{counted(summary.rows, 'row')} x {counted(summary.views, 'view')}, {format_size(summary.bytes)}"
     size += f" in {counted(summary.shards, 'shard')}"
@@ -170,7 +174,7 @@ def summary_lines(summary: "Summary", retry: str | None = None) -> Iterator[str]
         yield f"Report: {summary.report}"
 
 
-def _forecast_lines(found: "Forecast") -> Iterator[str]:
+def _estimate_lines(found: "Estimate") -> Iterator[str]:
     for name, rows, partner in found.inputs:
         about = counted(rows, "row") if rows >= 10 or rows.is_integer() else f"{rows:.2g} rows"
         yield f"use   {name}{f' + {partner}' if partner else ''}: about {about}"

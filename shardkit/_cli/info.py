@@ -25,20 +25,18 @@ def info(dataset: str, as_json: bool, version: int | None) -> None:
 
 
 def _facts(dataset: str, version: int | None) -> dict[str, Any]:
-    from shardkit._format.folder import load_manifest
-    from shardkit._verify import versions_at
-    from shardkit.builders._engine.output import output_at
+    from shardkit._storage import open_storage
 
-    output = output_at(dataset)
-    versions = versions_at(output, dataset)
-    manifest = load_manifest(output.where, output.read, versions, version)
+    storage = open_storage(dataset)
+    versions = storage.versions()
+    manifest = storage.manifest(version, versions)
     shards, schema, sizes = manifest.shards, manifest.schema.to_json(), manifest.field_bytes()
     splits = {split: {"rows": 0, "bytes": 0, "shards": 0} for split in sorted(set(shards["split"]))}
     for split, rows, size in zip(shards["split"], shards["rows"], shards["bytes"], strict=True):
         for key, amount in (("rows", rows), ("bytes", size), ("shards", 1)):
             splits[split][key] += amount
     return {
-        "path": output.where,
+        "path": storage.where,
         "id": manifest.id,
         "version": manifest.version,
         "versions": versions,

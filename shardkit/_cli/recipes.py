@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 import click
 
 from shardkit._cli.shared import complete_recipe, examples, show
+from shardkit._errors import UsageError
 from shardkit._terminal import columns
 
 if TYPE_CHECKING:
-    from shardkit.builders._engine.recipes import RecipeType
+    from shardkit.builders._registry import RecipeType
 
 
 @click.command(epilog=examples("shardkit recipes", "shardkit recipes reserve"))
@@ -23,11 +24,16 @@ def recipes(name: str | None) -> None:
 
     NAME may also be my_module:MyRecipe.
     """
-    from shardkit.builders._engine.recipes import find_recipe
-    from shardkit.builders._recipes import NAMES
+    from shardkit.builders._registry import find_recipe, recipe_names
+
+    def purpose(known: str) -> str:
+        try:
+            return _purpose(find_recipe(known))
+        except UsageError as error:  # one broken package must not hide the other recipes
+            return f"Cannot be used: {error}"
 
     if name is None:
-        show(columns((known, _purpose(find_recipe(known))) for known in NAMES))
+        show(columns((known, purpose(known)) for known in recipe_names()))
     else:
         show(_lines(name, find_recipe(name)))
 
@@ -42,7 +48,8 @@ def _lines(name: str, recipe: "RecipeType") -> Iterator[str]:
     yield f"{name}: {_purpose(recipe)}"
     accepts = recipe.accepts
     for title, suffixes in (("Reads", accepts.media | accepts.corpora), ("Beside them", accepts.sidecars)):
-        yield from textwrap.wrap(f"{title}: {' '.join(sorted(suffixes))}" * bool(suffixes), 100, subsequent_indent="  ")
+        if suffixes:
+            yield from textwrap.wrap(f"{title}: {' '.join(sorted(suffixes))}", 100, subsequent_indent="  ")
     hints, fields = typing.get_type_hints(recipe.settings_type), dataclasses.fields(recipe.settings_type)
     yield ""
     yield (

@@ -13,13 +13,14 @@ PLACE = click.Path(readable=False)  # or a URL; the type only makes shells compl
 
 
 def examples(*commands: str) -> str:
-    return f"\b\nExample{'s' * (len(commands) > 1)}:\n" + "\n".join(f"  {command}" for command in commands)
+    title = "Examples" if len(commands) > 1 else "Example"
+    return f"\b\n{title}:\n" + "\n".join(f"  {command}" for command in commands)
 
 
 def complete_recipe(_: click.Context, __: click.Parameter, start: str) -> list[str]:
-    from shardkit.builders._recipes import NAMES
+    from shardkit.builders._registry import recipe_names
 
-    return [name for name in NAMES if name.startswith(start)]
+    return [name for name in recipe_names() if name.startswith(start)]
 
 
 def recipe_option(meaning: str) -> Callable[[F], F]:

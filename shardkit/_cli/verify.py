@@ -42,6 +42,6 @@ def report_lines(report: "Report") -> Iterator[str]:
     yield from (f"Note: {note}" for note in report.notes)
     if report.ok:
         size = f"{counted(report.rows, 'row')}, {format_size(report.bytes)} in {counted(report.shards, 'shard')}"
-        yield f"{report.path} is OK: {size}." + " No payload was read." * report.quick
+        yield f"{report.path} is OK: {size}." + (" No payload was read." if report.quick else "")
     else:
         yield f"{report.path} FAILED with {counted(len(report.problems), 'problem')}."

@@ -58,7 +58,7 @@ def views_of(addresses: Array, sizes: Array) -> list[memoryview]:
     low = int(addresses.min())
     starts, stops = addresses - low, addresses - low + sizes
     everywhere = np.asarray(_Memory(low, (int(stops.max()),))).data
-    return list(map(everywhere.__getitem__, map(slice, starts.tolist(), stops.tolist())))
+    return [everywhere[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
 
 
 def _unmap(address: int, size: int) -> None:

@@ -48,7 +48,7 @@ class Field:
     per: "row" is stored once and "view" once for each view. "basis" is stored once, compressed, and left out of
         batches: it is what views are drawn from.
     max_length: the longest ragged value allowed.
-    encoding: a name for how the stored numbers stand for the real ones, such as "block".
+    encoding: only a label, which says how your values are already encoded, such as "block". It encodes nothing.
     via: for a row field, a scalar view field that holds a row's index within the shard. Batches hold that row's value.
     """
 
@@ -109,6 +109,10 @@ class Field:
     @cached_property
     def item_bytes(self) -> int:
         return prod(self.item_shape) * self.dtype.itemsize
+
+    def conform(self, value: object) -> Array:
+        """The value as it would be stored. Raises a ShardkitError if its shape or its numbers do not fit."""
+        return conform(self, value)
 
 
 @dataclass(frozen=True)

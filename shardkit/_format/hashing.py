@@ -7,13 +7,31 @@ from xxhash import xxh3_64_intdigest
 U64 = NDArray[np.uint64]
 
 
-def name_hash(*parts: object) -> int:
-    """64 bits from names and numbers, the same in every process."""
+def stable_hash(*parts: object) -> int:
+    """A 64-bit hash that is the same in every process and every release, unlike Python's `hash`.
+
+    Args:
+        parts: names and numbers. Each is hashed as its `str`.
+
+    Example:
+        >>> stable_hash("crop", 3) == stable_hash("crop", "3")
+        True
+    """
     return xxh3_64_intdigest("\0".join(map(str, parts)).encode(errors="surrogatepass"))
 
 
-def scramble(x: U64) -> U64:
-    """SplitMix64's step: a bijection in which every input bit moves every output bit."""
+def splitmix64(x: U64) -> U64:
+    """Random bits from each seed, by one step of SplitMix64. With it, `Recipe.views` draws many views at once.
+
+    Args:
+        x: a uint64 array of any shape. Add a different number to the seeds for each thing that you draw.
+
+    Example:
+        >>> seeds = np.arange(6, dtype=np.uint64).reshape(3, 2)
+        >>> starts = splitmix64(seeds + np.uint64(stable_hash("start"))) % 100
+        >>> starts.shape
+        (3, 2)
+    """
     x = x + np.uint64(0x9E3779B97F4A7C15)
     x ^= x >> np.uint64(30)
     x *= np.uint64(0xBF58476D1CE4E5B9)

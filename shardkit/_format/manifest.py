@@ -4,13 +4,12 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from xxhash import xxh3_128_hexdigest
 
 from shardkit._errors import ShardkitError
-from shardkit._format.disk import json_bytes, write_atomically
+from shardkit._format.disk import json_bytes
 from shardkit._format.forms import DATA_ERRORS
 from shardkit._format.manifest_checks import NAME, check_contents, check_types
 from shardkit._format.schema import Schema
@@ -66,17 +65,22 @@ class Manifest:
         """The recipe's name, unless it is a custom recipe, which may have any name, or a Writer made the dataset."""
         return self.recipe if self.summary.get("request", {}).get("code") is None else None
 
+    @property
+    def registered_recipe(self) -> str | None:
+        """The recipe's name, if an installed package had registered it under that name when the dataset was built."""
+        return self.recipe if self.summary.get("request", {}).get("registered") else None
+
     def extended(self, added: Iterable[ShardInfo]) -> "Manifest":
         """The next version, with these shards after the present ones. Version 1 takes its id from its content."""
         shards = {column: list(values) for column, values in self.shards.items()}
-        widths = {name: dict(by_rung) for name, by_rung in self.widths.items()}
+        widths = {name: dict(by_bin) for name, by_bin in self.widths.items()}
         array_bytes = dict(self.array_bytes)
         for info in added:
             for column in _COLUMNS:
                 shards[column].append(getattr(info, column))
-            for name, by_rung in info.widths.items():
+            for name, by_bin in info.widths.items():
                 merged = widths.setdefault(name, {})
-                merged |= {rung: max(width, merged.get(rung, 0)) for rung, width in by_rung.items()}
+                merged |= {length_bin: max(width, merged.get(length_bin, 0)) for length_bin, width in by_bin.items()}
             for name, (size, _) in info.files.items():
                 array = name.partition("/")[0]
                 array_bytes[array] = array_bytes.get(array, 0) + size
@@ -127,15 +131,6 @@ class Manifest:
         items["shards"] = {column: items["shards"][column] for column in _COLUMNS}
         check_contents(items)
         return cls(**{key: items[key] for key in cls.__dataclass_fields__})
-
-    def commit(self, root: Path) -> None:
-        """Make this version exist. Its shards and assets must be in place."""
-        for name, data in GROUP_FILES.items():
-            write_atomically(root / name, data)
-        try:
-            write_atomically(root / manifest_file(self.version), self.to_bytes(), exclusive=True)
-        except FileExistsError:
-            raise ShardkitError(f"{root} already has a version {self.version}; another build wrote it") from None
 
 
 def _first_line(body: bytes) -> bytes:

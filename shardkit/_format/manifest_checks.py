@@ -7,13 +7,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from shardkit._format import ladder
+from shardkit._format import length_bins
 from shardkit._format.forms import check_depth, check_form
 from shardkit._format.schema import COMPRESSORS, MAX_VIEWS, ArraySpec, Schema
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}")
 _SHARDS_AT_ONCE = 4096
-_RUNGS = {str(rung) for rung in range(len(ladder.TOPS))}
+_BINS = {str(length_bin) for length_bin in range(len(length_bins.MAX_LENGTHS))}
 _REQUEST = {
     "recipe": str,
     "code": str | None,
@@ -26,6 +26,8 @@ _REQUEST = {
     "shard_size": int,
     "unit_size": int,
     **{f"{key}?": {str: str} for key in ("contents", "code_parts", "code_libraries")},
+    "limit?": int,
+    "registered?": bool,
 }
 _TALLY = {"dropped": {str: int}, "counts": {str: int}, "notes": [str]}
 _MANIFEST = {
@@ -72,14 +74,14 @@ def check_contents(items: Mapping[str, Any]) -> None:
 
 
 def check_widths(widths: Mapping[str, Mapping[str, int]]) -> None:
-    for name, by_rung in widths.items():
-        if not by_rung or not by_rung.keys() <= _RUNGS:
-            raise ValueError(f"the widths of {name!r} do not fit the ladder")
-        _check_range(f"a width of {name!r}", list(by_rung.values()), 0, 2**31)
+    for name, by_bin in widths.items():
+        if not by_bin or not by_bin.keys() <= _BINS:
+            raise ValueError(f"the widths of {name!r} do not fit the length bins")
+        _check_range(f"a width of {name!r}", list(by_bin.values()), 0, 2**31)
 
 
 def _check_range(name: str, values: list[Any], low: int, stop: int) -> None:
-    for value in (min(values), max(values)) if values else ():
+    for value in (min(values, default=low), max(values, default=low)):
         if not low <= value < stop:
             raise ValueError(f"{name} is {value}, which is out of range")
 
@@ -103,7 +105,7 @@ def _check_shards(shards: Mapping[str, list[Any]]) -> None:
         raise ValueError("its salts are wrong")
     for start in range(0, len(salts), _SHARDS_AT_ONCE):
         some = slice(start, start + _SHARDS_AT_ONCE)
-        if ladder.counted_rows(shards["lengths"][some]).tolist() != shards["rows"][some]:
+        if length_bins.counted_rows(shards["lengths"][some]).tolist() != shards["rows"][some]:
             raise ValueError("shards.lengths and shards.rows count different rows")
 
 
@@ -124,11 +126,11 @@ def _check_sizes(
     if widths.keys() != {field.name for field in schema.padded}:
         raise ValueError("widths does not list the padded fields")
     for per, table in schema.tables.items():
-        units = most_rows * (schema.views if per == "view" else 1)
-        check_holds(table.records, units)
+        records = most_rows * (schema.views if per == "view" else 1)
+        check_holds(table.records, records)
         for name, column in table.columns.items():
             longest = max(widths[name].values()) if name in widths else 0
             if longest > (column.field.max_length or longest):
                 raise ValueError(f"a width of {name!r} is over its max_length")
             if column.array:
-                check_holds(column.array, max(longest, 1) if column.field.ragged else units)
+                check_holds(column.array, max(longest, 1) if column.field.ragged else records)

@@ -4,7 +4,7 @@ import resource
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -36,33 +36,33 @@ class DamageError(ShardkitError):
         )
 
 
-class Strip(NamedTuple):
-    """Room for a ragged field in which slots differ in width: slot i has items[edges[i] : edges[i + 1]]."""
+class RaggedBuffer(NamedTuple):
+    """Memory for a ragged field whose slots differ in width: slot i has items[edges[i] : edges[i + 1]]."""
 
     items: Array
     edges: Array
 
 
 class Records:
-    """Records of one table. A unit is a row's index in its shard or, in the view table, row x views + view.
+    """Records of one table. An index is a row's number in its shard or, in the view table, row x views + view.
 
     `slots` says where in a batch each belongs, if they do not fill it in order.
     """
 
-    def __init__(self, table: Table, shards: Array, units: Array, data: Array, slots: Array | None = None) -> None:
-        self.table, self.shards, self.units, self.data, self.slots = table, shards, units, data, slots
+    def __init__(self, table: Table, shards: Array, indices: Array, data: Array, slots: Array | None = None) -> None:
+        self.table, self.shards, self.indices, self.data, self.slots = table, shards, indices, data, slots
 
     def bytes_of(self, column: Column) -> Array:
         return self.data[:, column.offset : column.offset + column.size]
 
     def slot_numbers(self) -> Array:
-        return np.arange(len(self.units)) if self.slots is None else self.slots
+        return np.arange(len(self.indices)) if self.slots is None else self.slots
 
     def extents(self, column: Column) -> tuple[Array, Array, Array]:
         """The checksum, offset and size in bytes of each value of a field that has its own array."""
         numbers, item = self.numbers(column), column.field.item_bytes
         if not column.field.ragged:
-            return numbers[:, 0], self.units * item, np.full(len(numbers), item)
+            return numbers[:, 0], self.indices * item, np.full(len(numbers), item)
         # Unchecked records may hold anything, and these must not overflow.
         offsets, sizes = np.minimum(numbers[:, 1:3], 2**60 // item).astype(np.int64).T * item
         return numbers[:, 0], offsets, sizes
@@ -70,6 +70,11 @@ class Records:
     def numbers(self, column: Column) -> Array:
         """The uint64s of a field that has its own array: [records, 1, 3 or 4]."""
         return self.bytes_of(column).copy().view("<u8")
+
+
+def _assign_slices(target: Any, starts: list[int], stops: list[int], values: Iterable[Any]) -> None:
+    """`target[start:stop] = value` for each, looping in C. For short values, a loop costs more than the copies."""
+    deque(map(target.__setitem__, map(slice, starts, stops), values), maxlen=0)
 
 
 class ShardReader:
@@ -105,7 +110,7 @@ class ShardReader:
     def _fail(self, records: Records, index: int, fields: Iterable[str], error: Exception) -> NoReturn:
         folder = self._folder(int(records.shards[index]))
         raise_if_machine_fault(error, folder)
-        row = int(records.units[index]) // (self.schema.views if records.table.per == "view" else 1)
+        row = int(records.indices[index]) // (self.schema.views if records.table.per == "view" else 1)
         cause = f"its file cannot be read ({error.strerror})" if isinstance(error, OSError) else str(error)
         raise DamageError(folder, ", ".join(fields), row, cause) from None
 
@@ -133,20 +138,20 @@ class ShardReader:
                 self._fail(records, index, [column.field.name], error)
         return sizes // column.field.item_bytes
 
-    def records(self, per: Per, shards: Array, units: Array, slots: Array | None = None) -> Records:
+    def records(self, per: Per, shards: Array, indices: Array, slots: Array | None = None) -> Records:
         table = self.schema.tables[per]
         files, size, index = self._files[table.records.name], table.records.item_bytes, 0
-        found = files.locate(shards, units * size, size) if size <= OWN_ARRAY_BYTES else None
-        data = np.empty((len(units), size), np.uint8) if found is None else gather_bytes(found[0], size)
-        records, one_by_one = Records(table, shards, units, data, slots), found is None
+        found = files.locate(shards, indices * size, size) if size <= OWN_ARRAY_BYTES else None
+        data = np.empty((len(indices), size), np.uint8) if found is None else gather_bytes(found[0], size)
+        records, one_by_one = Records(table, shards, indices, data, slots), found is None
         del found  # or an error's traceback would keep every map
         try:
             if one_by_one:
                 out = as_bytes(data).data
-                for index, (shard, unit) in enumerate(zip(shards.tolist(), units.tolist(), strict=True)):
-                    files.get(shard).copy(out[index * size : (index + 1) * size], unit * size)
+                for index, (shard, record) in enumerate(zip(shards.tolist(), indices.tolist(), strict=True)):
+                    files.get(shard).copy(out[index * size : (index + 1) * size], record * size)
             if self._check:
-                salts = self._salts[shards, TABLES.index(per)] + units.astype(np.uint64)
+                salts = self._salts[shards, TABLES.index(per)] + indices.astype(np.uint64)
                 wrong = record_hashes(data) ^ salts != data[:, -8:].view("<u8")[:, 0]
                 if wrong.any():
                     index = int(wrong.argmax())
@@ -155,9 +160,9 @@ class ShardReader:
             self._fail(records, index, table.columns, error)
         return records
 
-    def copy(self, records: Records, column: Column, out: Array | Strip) -> None:
+    def copy(self, records: Records, column: Column, out: Array | RaggedBuffer) -> None:
         """Fill `out`, which is contiguous, with a field. Ragged values are padded with zeros."""
-        if isinstance(out, Strip):
+        if isinstance(out, RaggedBuffer):
             flat, edges = as_bytes(out.items), out.edges * column.field.item_bytes
         elif column.array:
             flat, edges = as_bytes(out), np.arange(len(out) + 1) * out[:1].nbytes
@@ -171,7 +176,7 @@ class ShardReader:
             self._copy_each(records, column, flat, begins, ends)
 
     def _copy_short(self, records: Records, column: Column, flat: Array, begins: Array, ends: Array) -> bool:
-        """Short values cost more in Python than in bytes, so these loops all run in C. False if anything is unusual."""
+        """Copy many short values at once. False if anything is unusual."""
         assert column.array
         checksums, offsets, sizes = records.extents(column)
         found = self._files[column.array.name].locate(records.shards, offsets, sizes)
@@ -181,8 +186,8 @@ class ShardReader:
         if records.slots is None:
             flat.fill(0)
         else:
-            deque(map(flat.__setitem__, map(slice, stops, ends.tolist()), [0] * len(stops)), 0)
-        deque(map(flat.data.__setitem__, map(slice, begins.tolist(), stops), values), 0)
+            _assign_slices(flat, stops, ends.tolist(), [0] * len(stops))
+        _assign_slices(flat.data, begins.tolist(), stops, values)
         return not self._check or list(map(xxh3_64_intdigest, values)) == checksums.tolist()
 
     def _copy_each(self, records: Records, column: Column, flat: Array, begins: Array, ends: Array) -> None:
@@ -226,7 +231,9 @@ class ShardReader:
                     low, high = begin - begin % BLOCK_BYTES, min(end + -end % BLOCK_BYTES, size)
                     blocks = file.span(offset + low, high - low)
                     copy_bytes(window.data[: end - begin], blocks[begin - low : end - low])
-                    for at in range(low, high, BLOCK_BYTES) if self._check else ():
+                    if not self._check:
+                        continue
+                    for at in range(low, high, BLOCK_BYTES):
                         found = xxh3_64_intdigest(blocks[at - low : at - low + BLOCK_BYTES])
                         if found ^ checksum ^ at != sums[at // BLOCK_BYTES]:
                             raise ValueError(_WRONG_SUM)
@@ -248,13 +255,13 @@ class ShardReader:
         column = records.table.columns[name]
         field = column.field
         if not field.ragged:
-            out = np.empty((len(records.units), *field.item_shape), field.dtype)
+            out = np.empty((len(records.indices), *field.item_shape), field.dtype)
             self.copy(records, column, out)
             return [out[i, ...] for i in range(len(out))]
         values = []
         for i, length in enumerate(self.lengths(records, column).tolist()):
             out = np.empty((1, max(length, 1), *field.item_shape), field.dtype)
-            one = Records(records.table, records.shards[i : i + 1], records.units[i : i + 1], records.data[i : i + 1])
+            one = Records(records.table, records.shards[i : i + 1], records.indices[i : i + 1], records.data[i : i + 1])
             self.copy(one, column, out)
             values.append(out[0, :length])
         return values

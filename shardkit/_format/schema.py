@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._errors import UsageError
+from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.fields import Array, Field, Per, Window
 from shardkit._format.forms import check_form
 
@@ -32,7 +32,11 @@ _to_json = json.JSONEncoder(separators=(",", ":"), default=lambda array: array.t
 
 
 def encode_origin(origin: Mapping[str, Any]) -> Array:
-    return np.frombuffer(_to_json(origin).encode(), np.uint8)
+    try:
+        text = _to_json(origin)
+    except (TypeError, ValueError, AttributeError) as error:
+        raise ShardkitError(f"a row's origin is not JSON data: {error}") from None
+    return np.frombuffer(text.encode(), np.uint8)
 
 
 @dataclass(frozen=True)
@@ -123,7 +127,6 @@ class Schema:
         self.sort_field = next((f for f in self.padded if f.per == "row"), None)
         self.vias = {field.via for field in self.fields.values() if field.via}
         self.pointers = sorted(self.vias | {window.start for window in self.windows})
-        self.ragged_by_row = [f.name for f in self.fields.values() if f.ragged and f.per != "view"]
         self.fixed_bytes = sum(t.fixed_bytes * (self.views if per == "view" else 1) for per, t in self.tables.items())
 
     def _check(self, declared: list[Field | Window]) -> None:

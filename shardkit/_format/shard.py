@@ -14,10 +14,10 @@ import numpy as np
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
 from shardkit._errors import ShardkitError
-from shardkit._format import ladder
+from shardkit._format import length_bins
 from shardkit._format.disk import move, sync, temporary_name
 from shardkit._format.fields import Array, Field, conform, may_be_rounded
-from shardkit._format.hashing import name_hash, record_hashes
+from shardkit._format.hashing import record_hashes, stable_hash
 from shardkit._format.schema import BLOCK_BYTES, TABLES, Column, Schema, Table
 from shardkit._format.zarr_array import FileList, as_bytes, group_json, write_array
 
@@ -29,8 +29,8 @@ _SMALL_BYTES = 2048  # values shorter than this are cheaper to copy than to view
 class ShardInfo:
     """A shard's own account of itself: the attributes of its zarr.json, and the digest and size of that file.
 
-    salts: 16 hex digits for each of TABLES. lengths: rows on the ladder. widths: for each padded field, its longest
-    value among the rows of each rung in use.
+    salts: 16 hex digits for each of TABLES. lengths: the rows in each length bin. widths: for each padded field, its
+    longest value among the rows of each bin in use.
     """
 
     name: str
@@ -59,44 +59,21 @@ def parse_shard_info(data: bytes, where: str, digest: str | None = None) -> Shar
         raise ShardkitError(f"{where}/zarr.json is damaged, or belongs to another shard; copy it again") from None
 
 
-def row_bytes(schema: Schema, values: Mapping[str, Array]) -> int:
-    """About what a row adds to a shard before compression. Ragged view fields are left out."""
-    return schema.fixed_bytes + sum(values[name].nbytes for name in schema.ragged_by_row)
-
-
-def sorted_order(schema: Schema, rows: Sequence[Mapping[str, Array]]) -> Sequence[int]:
-    """The order in which a shard must hold these rows. Draw views after sorting, as they may point at rows."""
-    field = schema.sort_field
-    return sorted(range(len(rows)), key=lambda i: len(rows[i][field.name])) if field else range(len(rows))
-
-
-def write_shard(
-    folder: Path, split: str, schema: Schema, rows: Sequence[Mapping[str, Array]], views: Mapping[str, Any]
-) -> ShardInfo:
-    """Write sorted, conformed `rows` with their `views`, which hold values indexed [row][view], to a new folder."""
-    values = {name: [row[name] for row in rows] for name, field in schema.fields.items() if field.per != "view"}
-    return write_columns(folder, split, schema, len(rows), values, views)
-
-
-def write_columns(
-    folder: Path, split: str, schema: Schema, rows: int, columns: Values, views: Mapping[str, Any]
-) -> ShardInfo:
-    """As `write_shard`, given the values of each row field and basis field."""
-    values = {**columns, **_flatten_views(schema, views, rows)}
-    rungs = ladder.rung_of(list(map(len, values[schema.sort_field.name])) if schema.sort_field else [0] * rows)
-    widths = {field.name: _widths(values[field.name], rungs) for field in schema.padded}
+def write_columns(folder: Path, split: str, schema: Schema, rows: int, values: Values) -> ShardInfo:
+    """Write a new shard. `values` hold the sorted rows' columns, and their views as `flatten_views` gives them."""
+    bins = length_bins.bin_of(list(map(len, values[schema.sort_field.name])) if schema.sort_field else [0] * rows)
+    widths = {field.name: _widths(values[field.name], bins) for field in schema.padded}
     files: FileList = {}
     with _staged(folder) as staging:
         salts = [_write_table(staging, folder.name, schema.tables.get(per), values, files) for per in TABLES]
-        info = ShardInfo(folder.name, split, rows, "".join(salts), ladder.encode_counts(rungs), widths, files)
+        info = ShardInfo(folder.name, split, rows, "".join(salts), length_bins.encode_counts(bins), widths, files)
         return _write_info(staging, info)
 
 
-def write_views(folder: Path, old_folder: Path, old: ShardInfo, schema: Schema, views: Mapping[str, Any]) -> ShardInfo:
+def write_views(folder: Path, old_folder: Path, old: ShardInfo, schema: Schema, values: Values) -> ShardInfo:
     """Write a shard that shares another's rows, through hard links where it can, and has new views."""
-    values = _flatten_views(schema, views, old.rows)
-    rungs = np.repeat(np.arange(len(ladder.TOPS)), ladder.decode_counts(old.lengths))
-    widths = {f.name: old.widths[f.name] if f.per == "row" else _widths(values[f.name], rungs) for f in schema.padded}
+    bins = np.repeat(np.arange(len(length_bins.MAX_LENGTHS)), length_bins.decode_counts(old.lengths))
+    widths = {f.name: old.widths[f.name] if f.per == "row" else _widths(values[f.name], bins) for f in schema.padded}
     files: FileList = {}
     salts = []
     with _staged(folder) as staging:
@@ -141,12 +118,13 @@ def _write_info(folder: Path, info: ShardInfo) -> ShardInfo:
     return parse_shard_info(data, info.name)
 
 
-def _widths(values: Sequence[Array] | Array, rungs: Array) -> dict[str, int]:
-    longest = np.array([len(value) for value in values]).reshape(len(rungs), -1).max(axis=1)
-    return {str(rung): int(longest[rungs == rung].max()) for rung in np.unique(rungs)}
+def _widths(values: Sequence[Array] | Array, bins: Array) -> dict[str, int]:
+    longest = np.array([len(value) for value in values]).reshape(len(bins), -1).max(axis=1)
+    return {str(length_bin): int(longest[bins == length_bin].max()) for length_bin in np.unique(bins)}
 
 
-def _flatten_views(schema: Schema, views: Mapping[str, Any], rows: int) -> dict[str, Sequence[Array] | Array]:
+def flatten_views(schema: Schema, views: Mapping[str, Any], rows: int) -> Values:
+    """Check values that are indexed [row][view], and give them row after row."""
     fields = [field for field in schema.fields.values() if field.per == "view"]
     if set(views) != {field.name for field in fields}:
         raise ShardkitError(f"views have the fields {sorted(views)}, but {[f.name for f in fields]} were declared")
@@ -193,7 +171,7 @@ def _write_table(folder: Path, shard: str, table: Table | None, values: Values, 
         held = _write_column(folder, column, values[name], files) if column.array else np.asarray(values[name])
         records[:, column.offset : column.offset + column.size] = as_bytes(held).reshape(count, -1)
     # A salt that depends on the content tells this shard even from its namesake in another dataset.
-    salt = xxh3_64_intdigest(records.data, name_hash(shard, table.per))
+    salt = xxh3_64_intdigest(records.data, stable_hash(shard, table.per))
     sums = record_hashes(records) ^ (np.arange(count, dtype=np.uint64) + np.uint64(salt))
     records[:, -8:] = as_bytes(sums).reshape(count, 8)
     layout = {name: [column.offset, column.size] for name, column in table.columns.items()}

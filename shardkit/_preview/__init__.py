@@ -17,7 +17,7 @@ from shardkit.readers._dataset import Dataset
 def page(dataset: Dataset, title: str, rows: Sequence[int]) -> str:
     examples = Examples(dataset)
     show = reserve.row_section if examples.recipe == "reserve" else arrays.row_section
-    with reporting_damage(f"{dataset._source.where} cannot be shown"):
+    with reporting_damage(f"{dataset._storage.where} cannot be shown"):
         sections = [tag("section", tag("h2", f"Row {row}"), show(examples, row), kind="row") for row in rows]
         cards = overview(examples)
     style, script = (Markup((files(__name__) / name).read_text(encoding="utf-8")) for name in ("page.css", "page.js"))
@@ -41,7 +41,7 @@ def _header(examples: Examples, title: str) -> Markup:
         dataset.recipe or "written arrays",
         f"{dataset.split} split of version {dataset.version}",
         counted(len(dataset), "row"),
-        f"{counted(dataset.views, 'view')} a row" + f", {shown} of them shown" * (shown < dataset.views),
+        f"{counted(dataset.views, 'view')} a row" + (f", {shown} of them shown" if shown < dataset.views else ""),
         *([] if examples.finishes else ["shown as stored"]),
     ]
     stepper = tag(

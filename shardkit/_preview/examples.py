@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
+from shardkit._entry_points import FINISHES, registered
 from shardkit._format.fields import RESERVED_KEYS, Array
 from shardkit.builders._features.tokenizer import Tokenizer
-from shardkit.readers import _finish
+from shardkit.readers import _finishes
 from shardkit.readers._dataset import Dataset
 
 MOST_VIEWS = 40
@@ -17,10 +18,12 @@ class Examples:
         self.dataset, self.manifest = dataset, dataset._manifest
         self.views = range(min(dataset.views, MOST_VIEWS))
         self.recipe = dataset._followed  # the built-in recipe that says what the keys mean, if any
-        self.finishes = _finish.built_in(self.recipe) is not None
+        self.finishes = _finishes.built_in(self.recipe) is not None or self.manifest.registered_recipe in registered(
+            FINISHES
+        )
 
     def finished(self, stored: Mapping[str, Array]) -> dict[str, Array]:
-        """With nested keys flattened. A custom recipe's finish is not in its dataset, so its arrays stay as stored."""
+        """With nested keys flattened. Without a built-in or registered finish, the arrays stay as stored."""
         batch = self.dataset.finish(stored) if self.finishes else stored
         return {key: value for key, value in _flattened(batch) if key not in RESERVED_KEYS}
 

@@ -1,26 +1,31 @@
-"""Files under an s3://, gs:// or https:// address, through obstore."""
+"""One way to reach a dataset's files, local or remote. The code for remote ones is loaded only for a URL."""
 
-from shardkit._storage.errors import (
-    CredentialsError,
-    DeniedError,
-    MissingBucketError,
-    MissingObjectError,
-    ObjectExistsError,
-    StorageError,
-    UnreachableError,
-)
-from shardkit._storage.operations import is_usable
-from shardkit._storage.store import Store, is_url
+import os
+from collections.abc import Mapping
+from typing import Any
 
-__all__ = [
-    "CredentialsError",
-    "DeniedError",
-    "MissingBucketError",
-    "MissingObjectError",
-    "ObjectExistsError",
-    "StorageError",
-    "Store",
-    "UnreachableError",
-    "is_url",
-    "is_usable",
-]
+from shardkit._errors import UsageError
+from shardkit._storage.base import Storage, is_url
+from shardkit._storage.local import LocalStorage
+
+__all__ = ["Storage", "is_url", "open_storage"]
+
+
+def open_storage(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> Storage:
+    text = os.fspath(path)
+    if not text:
+        raise UsageError("the dataset's path is empty; name a folder")
+    if not is_url(text):
+        return LocalStorage(text)
+    from shardkit._storage.objects import ObjectStore
+    from shardkit._storage.remote import RemoteStorage
+
+    return RemoteStorage(ObjectStore(text, storage_options))
+
+
+def __getattr__(name: str) -> Any:
+    if name != "Store":  # the name of ObjectStore in a Dataset that the first release pickled
+        raise AttributeError(name)
+    from shardkit._storage.objects import ObjectStore
+
+    return ObjectStore

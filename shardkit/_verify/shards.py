@@ -1,4 +1,4 @@
-"""Checks one shard: its files, the checksum of each unit, what zarr-python reads, and the recipe's invariants."""
+"""Checks one shard: its files, the checksum of each record, what zarr-python reads, and the recipe's invariants."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,38 +10,37 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128
 
-from shardkit._errors import InputError, MachineError, MissingExtraError, ShardkitError, require
-from shardkit._format import ladder
+from shardkit._errors import InputError, MachineError, MissingExtraError, ShardkitError, describe_error, require
+from shardkit._format import length_bins
 from shardkit._format.array_file import ArrayFile
 from shardkit._format.manifest import Manifest
 from shardkit._format.reading import DamageError
 from shardkit._format.schema import ArraySpec, Column, Schema, Table
 from shardkit._format.shard import ShardInfo
+from shardkit._format.stored_shard import BATCH_BYTES, MislistedError, ShardListing, StoredShard
 from shardkit._format.zarr_array import as_bytes
-from shardkit._storage import DeniedError
+from shardkit._storage import Storage
+from shardkit._storage.errors import DeniedError
 from shardkit._verify.report import Problem
-from shardkit.builders._engine.faults import describe
-from shardkit.builders._engine.flows import Advance, Call, Flow
-from shardkit.builders._engine.output import Output
-from shardkit.builders._engine.recipes import Blueprint
-from shardkit.builders._engine.stored import BATCH_BYTES, Listing, MislistedError, StoredShard, read_info
+from shardkit._workers.flows import Advance, Call, Flow
+from shardkit.builders._prepared import PreparedRecipe
 from shardkit.builders._recipe import Recipe
 from shardkit.readers._gather import Buffers, example_bytes, gather, layout_of, padded_widths
 
 _MISLISTED = "it is not as the manifest lists it"
-_MOST_UNITS = 256  # of one field; damage beyond that counts as the whole shard's
+_MOST_RECORDS = 256  # of one field; damage beyond that counts as the whole shard's
 
 
 @dataclass
-class Context:
-    output: Output
+class VerifyContext:
+    storage: Storage
     manifest: Manifest
-    blueprint: Blueprint | None
+    prepared: PreparedRecipe | None
     quick: bool
     with_zarr: bool
 
 
-def check_flow(_: Context, listing: Listing, advance: Advance) -> Flow[tuple[str, list[Problem]]]:
+def check_flow(_: VerifyContext, listing: ShardListing, advance: Advance) -> Flow[tuple[str, list[Problem]]]:
     (found,) = yield [Call(_check_shard, listing, input=listing["name"])]
     advance(listing["bytes"])
     if isinstance(found, InputError):
@@ -49,30 +48,30 @@ def check_flow(_: Context, listing: Listing, advance: Advance) -> Flow[tuple[str
     return listing["name"], found
 
 
-def _check_shard(context: Context, listing: Listing) -> list[Problem]:
+def _check_shard(context: VerifyContext, listing: ShardListing) -> list[Problem]:
     """Each kind of check needs those before it to have passed."""
-    output, everything = context.output, range(listing["rows"])
+    storage, everything = context.storage, range(listing["rows"])
     try:
-        info = read_info(output, listing)
+        info = storage.shard_info(listing)
     except (MachineError, DeniedError):
         raise
     except MislistedError:
         return [Problem(_MISLISTED, rows=everything)]
     except ShardkitError:
         state = (
-            "missing" if output.size(f"shards/{listing['name']}/zarr.json") is None else "damaged or another shard's"
+            "missing" if storage.size(f"shards/{listing['name']}/zarr.json") is None else "damaged or another shard's"
         )
         return [Problem(f"its zarr.json is {state}", rows=everything)]
     owners = _owners(context.manifest.schema)
     if info.files.keys() != owners.keys():
         return [Problem(_MISLISTED, rows=everything)]
-    faults = dict(_wrong_sizes(output, info))
+    faults = dict(_wrong_sizes(storage, info))
     problems = [Problem(fault, field=owners[name], rows=everything) for name, fault in faults.items()]
     if context.quick:
         return problems
-    with output.local_shard(info.name, info.files) as folder:
+    with storage.local_shard(info.name, info.files) as folder:
         shard = StoredShard(context.manifest, listing, folder)
-        problems += _wrong_units(shard, set(faults))
+        problems += _wrong_records(shard, set(faults))
         named = {problem.field for problem in problems}
         problems += (
             Problem(f"{name} is damaged: its digest is wrong", field=owners[name])
@@ -83,8 +82,8 @@ def _check_shard(context: Context, listing: Listing) -> list[Problem]:
             problems += _unusable_values(shard, context.manifest, info)
         if context.with_zarr and not problems:
             problems += _zarr_disagreements(shard, owners)
-        if context.blueprint and not problems:
-            problems += _broken_invariants(shard, context.manifest, context.blueprint)
+        if context.prepared and not problems:
+            problems += _broken_invariants(shard, context.manifest, context.prepared)
     return problems
 
 
@@ -96,9 +95,9 @@ def _owners(schema: Schema) -> dict[str, str]:
     return {file: fields for spec, fields in specs.items() for file in (spec.file, f"{spec.name}/zarr.json")}
 
 
-def _wrong_sizes(output: Output, info: ShardInfo) -> Iterator[tuple[str, str]]:
+def _wrong_sizes(storage: Storage, info: ShardInfo) -> Iterator[tuple[str, str]]:
     for name, (size, _) in info.files.items():
-        found = output.size(f"shards/{info.name}/{name}")
+        found = storage.size(f"shards/{info.name}/{name}")
         if found != size:
             yield (
                 name,
@@ -117,32 +116,34 @@ def _digest(path: Path) -> str | None:
     return digest.hexdigest()
 
 
-def _wrong_units(shard: StoredShard, unusable: set[str]) -> Iterator[Problem]:
+def _wrong_records(shard: StoredShard, unusable: set[str]) -> Iterator[Problem]:
     for table in shard.schema.tables.values():
         if table.records.file in unusable:
             continue
-        bad_records = list(islice(_damaged(shard, table, partial(shard.records, table)), _MOST_UNITS))
+        bad_records = list(islice(_damaged(shard, table, partial(shard.records, table)), _MOST_RECORDS))
         yield from _as_problems(shard, ", ".join(table.columns), bad_records)
-        for name, column in table.columns.items() if len(bad_records) < _MOST_UNITS else ():
+        if len(bad_records) >= _MOST_RECORDS:
+            continue
+        for name, column in table.columns.items():
             if column.array and not any(spec and spec.file in unusable for spec in (column.array, column.sums)):
                 errors = _damaged(shard, table, partial(_read_column, shard, table, column))
                 rows = {error.row for error in bad_records}
                 yield from _as_problems(
-                    shard, name, list(islice((e for e in errors if e.row not in rows), _MOST_UNITS))
+                    shard, name, list(islice((e for e in errors if e.row not in rows), _MOST_RECORDS))
                 )
 
 
 def _as_problems(shard: StoredShard, field: str, errors: list[DamageError]) -> Iterator[Problem]:
-    if len(errors) >= _MOST_UNITS:
+    if len(errors) >= _MOST_RECORDS:
         yield Problem(errors[0].cause, field=field, rows=range(errors[0].row, shard.rows))
     elif errors:
         yield Problem(errors[0].cause, field=field, rows=sorted({error.row for error in errors}))
 
 
 def _damaged(shard: StoredShard, table: Table, read: Callable[[range], object]) -> Iterator[DamageError]:
-    """The error of each unit that cannot be read, in order, found by halving."""
-    units, step = shard.units(table), max(1, BATCH_BYTES // max(table.records.item_bytes, 256))
-    waiting = [units[start : start + step] for start in reversed(units[::step])]
+    """The error of each record that cannot be read, in order, found by halving."""
+    indices, step = shard.indices(table), max(1, BATCH_BYTES // max(table.records.item_bytes, 256))
+    waiting = [indices[start : start + step] for start in reversed(indices[::step])]
     while waiting:
         run = waiting.pop()
         try:
@@ -154,31 +155,31 @@ def _damaged(shard: StoredShard, table: Table, read: Callable[[range], object]) 
                 waiting += run[len(run) // 2 :], run[: len(run) // 2]
 
 
-def _read_column(shard: StoredShard, table: Table, column: Column, units: range) -> None:
-    for records, out in shard.padded(shard.records(table, units), column):
+def _read_column(shard: StoredShard, table: Table, column: Column, indices: range) -> None:
+    for records, out in shard.padded(shard.records(table, indices), column):
         if column.sums:  # a window over the whole value checks each of its blocks
             shard.reader.copy_windows(records, column, np.zeros(len(out), np.int64), out)
 
 
 def _unusable_values(shard: StoredShard, manifest: Manifest, info: ShardInfo) -> Iterator[Problem]:
     """Values that have the right checksums, but that a loader would refuse."""
-    schema, rung_ends = shard.schema, np.cumsum(ladder.decode_counts(info.lengths))
+    schema, bin_ends = shard.schema, np.cumsum(length_bins.decode_counts(info.lengths))
 
-    def check(table: Table, column: Column, units: range) -> None:
-        records, name = shard.records(table, units), column.field.name
+    def check(table: Table, column: Column, indices: range) -> None:
+        records, name = shard.records(table, indices), column.field.name
         if name in schema.pointers:
             for part, values in shard.padded(records, column):
                 shard.reader.check_pointers(part, name, values)
         else:
-            widths = np.array([manifest.widths[name].get(str(rung), 0) for rung in range(len(rung_ends))])
-            rows = records.units // (schema.views if table.per == "view" else 1)
-            too_long = shard.reader.lengths(records, column) > widths[np.searchsorted(rung_ends, rows, "right")]
+            widths = np.array([manifest.widths[name].get(str(length_bin), 0) for length_bin in range(len(bin_ends))])
+            rows = records.indices // (schema.views if table.per == "view" else 1)
+            too_long = shard.reader.lengths(records, column) > widths[np.searchsorted(bin_ends, rows, "right")]
             shard.reader.refuse(records, name, too_long, "it is longer than the manifest says")
 
     for name in (*schema.pointers, *(field.name for field in schema.padded)):
         table = schema.tables[schema.fields[name].per]
         errors = _damaged(shard, table, partial(check, table, table.columns[name]))
-        yield from _as_problems(shard, name, list(islice(errors, _MOST_UNITS)))
+        yield from _as_problems(shard, name, list(islice(errors, _MOST_RECORDS)))
 
 
 def _zarr_disagreements(shard: StoredShard, owners: dict[str, str]) -> Iterator[Problem]:
@@ -189,19 +190,19 @@ def _zarr_disagreements(shard: StoredShard, owners: dict[str, str]) -> Iterator[
                 array = zarr.open_array(shard.folder / spec.name, mode="r")
                 fault = _disagreement(array, spec, shard.folder, _least_items(shard, table, spec))
             except Exception as error:
-                fault = f"cannot read it: {describe(error)}"
+                fault = f"cannot read it: {describe_error(error)}"
             if fault:
                 yield Problem(f"in {spec.name}, zarr-python {fault}", field=owners[spec.file])
 
 
 def _least_items(shard: StoredShard, table: Table, spec: ArraySpec) -> int:
     """How many items of an array the reader uses."""
-    units = shard.units(table)
+    indices = shard.indices(table)
     for column in table.columns.values():
         if column.field.ragged and spec in (column.array, column.sums):
-            last = shard.records(table, units[-1:]).numbers(column)[0]
+            last = shard.records(table, indices[-1:]).numbers(column)[0]
             return int(last[1] + last[2] if spec == column.array else last[3])
-    return len(units)
+    return len(indices)
 
 
 def _disagreement(array: Any, spec: ArraySpec, folder: Path, least_items: int) -> str | None:
@@ -217,8 +218,8 @@ def _disagreement(array: Any, spec: ArraySpec, folder: Path, least_items: int) -
     return None
 
 
-def _broken_invariants(shard: StoredShard, manifest: Manifest, blueprint: Blueprint) -> Iterator[Problem]:
-    if type(blueprint.recipe).check is Recipe.check:
+def _broken_invariants(shard: StoredShard, manifest: Manifest, prepared: PreparedRecipe) -> Iterator[Problem]:
+    if type(prepared.recipe).check is Recipe.check:
         return
     layout, views = layout_of(shard.schema, padded_widths([manifest])), shard.schema.views
     step, buffers = min(max(1, BATCH_BYTES // example_bytes(layout)), 4096), Buffers(spares=2)
@@ -228,11 +229,11 @@ def _broken_invariants(shard: StoredShard, manifest: Manifest, blueprint: Bluepr
         batch = buffers.batch(layout, len(rows))
         try:
             gather(shard.reader, np.zeros_like(rows), rows, view, batch)
-            for field, fault, wrong in blueprint.recipe.check(batch):
+            for field, fault, wrong in prepared.recipe.check(batch):
                 found.setdefault((field, fault), set()).update(rows[np.asarray(wrong, bool)].tolist())
         except MissingExtraError:
             raise
         except Exception as error:
-            yield Problem(f"the recipe's check failed: {describe(error)}", rows=range(rows[0], rows[-1] + 1))
+            yield Problem(f"the recipe's check failed: {describe_error(error)}", rows=range(rows[0], rows[-1] + 1))
             break
     yield from (Problem(fault, field=field, rows=sorted(rows)) for (field, fault), rows in found.items() if rows)

@@ -168,7 +168,7 @@ def test_a_recipe_in_the_working_directory_reaches_the_workers_and_a_terminal_ge
     arguments = [sys.executable, "-P", "-m", "shardkit._cli", *BUILD.split(), "--recipe", "mine:Mine", "--workers", "1"]
     try:
         subprocess.run(arguments, env=os.environ | {"PYTHONPATH": str(CHECKOUT)}, stderr=terminal, check=True)
-        assert f"\rBuilding [{'#' * 30}] 100%" in os.read(reading, 65536).decode()
+        assert f"\rBuilding [{'█' * 30}] 100%" in os.read(reading, 65536).decode()
     finally:
         os.close(reading)
         os.close(terminal)

@@ -13,7 +13,7 @@ import shardkit
 from shardkit import ShardkitError
 from shardkit._errors import UsageError
 from shardkit.builders import Accepts, Field, Job, Piece, Recipe, Row, build
-from shardkit.builders._engine.units import MAX_UNIT_SOURCES, cut_units
+from shardkit.builders._engine.plan.units import MAX_UNIT_SOURCES, cut_units
 from tests.support.killing import CHECKOUT
 from tests.support.toy_recipes import Everything, Numbers, build_numbers, numbers_of, report_of, tree, write_numbers
 

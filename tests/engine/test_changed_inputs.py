@@ -10,7 +10,8 @@ from xxhash import xxh3_64_hexdigest
 import shardkit
 from shardkit._errors import UsageError
 from shardkit.builders import Accepts, Field, Recipe, Row, Settings, build, setting
-from shardkit.builders._engine import contents, steps
+from shardkit.builders._engine.load import steps
+from shardkit.builders._engine.plan import contents
 from shardkit.builders._sources import input as input_module
 from shardkit.builders._sources.finding import catalogue
 from tests.support.s3 import s3  # noqa: F401

@@ -10,12 +10,11 @@ import pytest
 
 import shardkit
 from shardkit._errors import UsageError
-from shardkit._storage import CredentialsError, Store
-from shardkit.builders._engine import locks
-from shardkit.builders._engine.build import Options
-from shardkit.builders._engine.output import output_at
+from shardkit._storage import leases, open_storage
+from shardkit._storage.errors import CredentialsError
+from shardkit._storage.objects import ObjectStore
 from shardkit.builders._engine.redraw import redraw
-from shardkit.builders._engine.request import Choices
+from shardkit.builders._engine.request.args import BuildArgs
 from tests.support.cloud import cloud, error  # noqa: F401
 from tests.support.toy_recipes import Numbers, build_numbers, tree
 
@@ -23,7 +22,7 @@ from tests.support.toy_recipes import Numbers, build_numbers, tree
 def test_a_blob_is_written_once_however_many_parts_bring_it(cloud):  # noqa: F811
     cloud.seconds_between_writes, stored = 1, []
     cloud.after = lambda request, answer: stored.append((request.kind, answer[0])) or answer
-    output = output_at("gs://bucket")
+    output = open_storage("gs://bucket")
     with ThreadPoolExecutor(12) as threads:
         list(threads.map(lambda _: output.write_once("blob", b"same"), range(12)))
     assert cloud.objects == {"blob": b"same"}
@@ -60,14 +59,14 @@ def test_verify_does_not_take_expired_credentials_for_damage(cloud, inputs, refu
 
 def test_write_once_replaces_a_damaged_file(tmp_path):
     (tmp_path / "blob").write_bytes(b"sa")
-    output_at(tmp_path).write_once("blob", b"same")
+    open_storage(tmp_path).write_once("blob", b"same")
     assert (tmp_path / "blob").read_bytes() == b"same"
 
 
 def test_a_lease_that_was_stored_despite_an_error_is_ours(cloud, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(locks, "EXPIRE_S", 0.5)
+    monkeypatch.setattr(leases, "EXPIRE_S", 0.5)
     cloud.after = lambda request, answer: error(500, "InternalError") if len(cloud.requests) == 1 else answer
-    with locks.hold_lease(Store("s3://bucket"), None):
+    with leases.hold_lease(ObjectStore("s3://bucket"), None):
         assert [request.kind for request in cloud.requests] == ["PUT", "PUT", "GET", "LIST"]
     assert not cloud.objects
 
@@ -98,7 +97,7 @@ def mount(monkeypatch, root, folder_errno, file_errno=None):
 
 def write_three_ways(inputs, root):
     build_numbers(inputs, root / "built", unit_size=500)
-    redraw(root / "built", root / "redrawn", Choices(Numbers, views=2), Options(workers=0))
+    redraw(root / "built", root / "redrawn", BuildArgs(recipe=Numbers, views=2, workers=0))
     with shardkit.Writer(root / "written") as writer:
         writer.add({"x": np.arange(3)})
     return tree(root)
@@ -113,11 +112,11 @@ def test_mountpoint_is_refused_with_the_way_out(inputs, out, tmp_path, monkeypat
     root, advice = tmp_path / "mount", "cannot rename a file.*s3://"
     build_numbers(inputs, out)
     mount(monkeypatch, root, errno.ENOSYS, errno.ENOSYS)
-    monkeypatch.setattr(Options, "start", lambda *_, **__: pytest.fail("work was begun"))
+    monkeypatch.setattr(BuildArgs, "start_workers", lambda *_, **__: pytest.fail("work was begun"))
     with pytest.raises(UsageError, match=advice):
         build_numbers(inputs, root / "built")
     with pytest.raises(UsageError, match=advice):
-        redraw(out, root / "redrawn", Choices(Numbers, views=2), Options(workers=0))
+        redraw(out, root / "redrawn", BuildArgs(recipe=Numbers, views=2, workers=0))
     assert not root.exists()
     with pytest.raises(UsageError, match=advice):
         shardkit.Writer(root / "written")

@@ -9,14 +9,14 @@ import pytest
 import shardkit
 from shardkit import ShardkitError
 from shardkit._errors import UsageError
-from shardkit.builders._engine.build import Options, finalize
+from shardkit.builders._engine.build import finalize
 from shardkit.builders._engine.redraw import redraw
-from shardkit.builders._engine.request import Choices
+from shardkit.builders._engine.request.args import BuildArgs
 from tests.support.toy_recipes import Everything, Numbers, build_numbers, numbers_of, report_of, tree, write_numbers
 
 
 def new_views(old, new, recipe=Numbers, workers=0, **choices):
-    return redraw(old, new, Choices(recipe, **choices), Options(workers))
+    return redraw(old, new, BuildArgs(recipe=recipe, workers=workers, **choices))
 
 
 def test_append_adds_only_what_is_new_and_keeps_the_settings(inputs, out):

@@ -14,12 +14,14 @@ from xxhash import xxh3_64_hexdigest
 
 import shardkit
 from shardkit._errors import UsageError
+from shardkit._libraries import libraries
+from shardkit._storage import open_storage
 from shardkit.builders import build, setting
-from shardkit.builders._engine import named_files
-from shardkit.builders._engine.output import output_at
-from shardkit.builders._engine.recipes import code_digest, recipe_of
-from shardkit.builders._engine.request import Choices, append_notes, appending_request, libraries, new_request
+from shardkit.builders._engine.request import named_files
+from shardkit.builders._engine.request.args import BuildArgs
+from shardkit.builders._engine.request.request import append_notes, appending_request, new_request
 from shardkit.builders._recipes import built_in
+from shardkit.builders._registry import code_digest, recipe_of
 from tests.support.toy_recipes import Numbers, NumbersSettings, build_numbers, tree, write_numbers
 
 OWN = """
@@ -122,12 +124,12 @@ def project(request, tmp_path, monkeypatch):
 
 
 def request_for(recipe, **settings):
-    return new_request(Choices(recipe, settings))[1]
+    return new_request(BuildArgs(recipe=recipe, settings=settings))[1]
 
 
 def notes_of(out, recipe=None):
-    manifest = output_at(out).manifest()
-    return append_notes(manifest, appending_request(Choices(recipe), manifest, str(out))[1])
+    manifest = open_storage(out).manifest()
+    return append_notes(manifest, appending_request(BuildArgs(recipe=recipe), manifest, str(out))[1])
 
 
 @pytest.mark.parametrize(
@@ -192,7 +194,8 @@ def test_edited_code_stops_a_resume_and_a_rerun_and_is_noted_by_an_append(projec
 def test_a_class_in_a_scripts_function_does_not_depend_on_the_rest_of_it(tmp_path):
     script = """
 def main():
-    from shardkit.builders._engine.request import Choices, new_request
+    from shardkit.builders._engine.request.args import BuildArgs
+    from shardkit.builders._engine.request.request import new_request
     from tests.support.toy_recipes import Numbers
     views, workers = 5, 1
     scale = {}
@@ -200,7 +203,7 @@ def main():
         def view(self, row, rng):
             return scale
     workers = {}
-    return new_request(Choices(Mine))[1]
+    return new_request(BuildArgs(recipe=Mine))[1]
 request = main()
 """
     requests = []
@@ -278,16 +281,16 @@ def test_an_append_refuses_a_changed_model_and_notes_a_changed_tokenizer(inputs,
         (tmp_path / name / "vocab.txt").write_text("a")
     build_numbers(inputs, out)
     request = request_for("tts", codec=str(tmp_path / "codec"), tokenizer=str(tmp_path / "tokenizer"))
-    stored = {"settings": request.settings, "summary": {"request": dataclasses.asdict(request)}}
-    manifest = dataclasses.replace(output_at(out).manifest(), **stored)
+    stored = {"recipe": "tts", "settings": request.settings, "summary": {"request": dataclasses.asdict(request)}}
+    manifest = dataclasses.replace(open_storage(out).manifest(), **stored)
     (tmp_path / "tokenizer/vocab.txt").write_text("b")
-    assert appending_request(Choices(), manifest, "d")[1] == request
+    assert appending_request(BuildArgs(), manifest, "d")[1] == request
     assert append_notes(manifest, request) == [
         f"{tmp_path}/tokenizer has changed; the dataset keeps what it first read from it"
     ]
     (tmp_path / "codec/vocab.txt").write_text("b")
     with pytest.raises(UsageError, match=r"needs the models that d was built with, but .*codec has changed"):
-        appending_request(Choices(), manifest, "d")
+        appending_request(BuildArgs(), manifest, "d")
 
 
 @pytest.mark.parametrize("name", ["soxr", "ftfy", "rjieba", "pyarrow", "zstandard", "diffusers", "snac"])
@@ -324,8 +327,9 @@ def test_a_custom_recipe_and_a_built_in_one_of_one_name_are_told_apart(inputs, o
         shardkit.verify(out, recipe="tts")
     with pytest.raises(UsageError, match="custom recipe named tts, not the built-in one"):
         build_numbers(inputs, out, recipe="tts", append=True)
+    of_built_in = dataclasses.replace(open_storage(out).manifest(), summary={"request": request_for("tts").to_json()})
     with pytest.raises(UsageError, match="built-in recipe tts, not a custom one"):
-        recipe_of("d", "tts", False, namesake)
+        recipe_of("d", of_built_in, namesake)
     assert request_for("tts").changes_from(request_for(namesake)) == [
         "the recipe was a custom tts and is now the built-in one"
     ]

@@ -16,7 +16,7 @@ from click.testing import CliRunner
 from shardkit import ShardkitError
 from shardkit._cli import main
 from shardkit._errors import MachineError, UsageError
-from shardkit._storage import Store
+from shardkit._storage.objects import ObjectStore
 from shardkit.builders._engine.build import finalize
 from tests.support.cloud import cloud, error  # noqa: F401
 from tests.support.s3 import s3  # noqa: F401
@@ -112,7 +112,7 @@ def test_one_deleted_file_costs_only_itself(inputs, out, monkeypatch):
 def test_objects_that_vanish(s3, inputs, out, monkeypatch, deleted, stops):  # noqa: F811
     url = s3.upload(inputs, "inputs")
     with monkeypatch.context() as patch:
-        on_loading(patch, "001.num", lambda: Store(url).delete(deleted))
+        on_loading(patch, "001.num", lambda: ObjectStore(url).delete(deleted))
         if not stops:
             assert build_numbers(url, out).dropped == {"inputs: cannot be read": 1}
             return

@@ -5,28 +5,27 @@ import pytest
 
 import shardkit
 from shardkit._errors import UsageError
+from shardkit._format.stored_shard import StoredShard, listings
+from shardkit._storage import open_storage
 from shardkit.builders._engine import redraw as module
-from shardkit.builders._engine.build import Options
-from shardkit.builders._engine.output import output_at
-from shardkit.builders._engine.request import Choices
-from shardkit.builders._engine.stored import StoredShard, listings
+from shardkit.builders._engine.request.args import BuildArgs
 from tests.support.toy_recipes import Everything, Numbers, build_numbers, numbers_of, tree, write_numbers
 
 
 def new_views(old, new, recipe=Numbers, **choices):
-    return module.redraw(old, new, Choices(recipe, **choices), Options(0))
+    return module.redraw(old, new, BuildArgs(recipe=recipe, workers=0, **choices))
 
 
 def shards_of(path):
-    return output_at(path).manifest().shards
+    return open_storage(path).manifest().shards
 
 
 def stored_values(path):
-    manifest, found = output_at(path).manifest(), []
+    manifest, found = open_storage(path).manifest(), []
     for listing in listings(manifest):
         shard = StoredShard(manifest, listing, path / "shards" / listing["name"])
         for table in manifest.schema.tables.values():
-            records = shard.records(table, shard.units(table))
+            records = shard.records(table, shard.indices(table))
             found += (value.tobytes() for column in table.columns.values() for value in shard.values(records, column))
     return found
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from shardkit.builders._engine.cluster import offline_environment
+from shardkit._workers.cluster import offline_environment
 from tests.support.killing import CHECKOUT, command, is_running, wait_until
 from tests.support.toy_recipes import RECIPE, Numbers, build_numbers, report_of, tree
 
@@ -38,7 +38,7 @@ import ray
 from ray.cluster_utils import Cluster
 from ray.experimental.internal_kv import _internal_kv_del, _internal_kv_put
 from shardkit import ShardkitError, _cli, verify
-from shardkit.builders._engine import cluster as executor
+from shardkit._workers import cluster as executor
 from tests.engine.test_ray import Killer
 from tests.support.toy_recipes import build_numbers
 
@@ -95,7 +95,7 @@ class Killer(Numbers):
     def __init__(self, settings, assets):
         super().__init__(settings, assets)
         mark = Path(os.environ["TOY_LOG"] + ".killed")
-        if sys.argv[0].endswith("_engine/worker.py") and not mark.exists():
+        if sys.argv[0].endswith("_workers/worker.py") and not mark.exists():
             mark.touch()
             os.kill(os.getppid(), signal.SIGKILL)
 

@@ -11,10 +11,9 @@ import shardkit
 from shardkit import ShardkitError
 from shardkit._errors import UsageError
 from shardkit.builders._engine import build as engine
-from shardkit.builders._engine import planning
-from shardkit.builders._engine.build import Options
+from shardkit.builders._engine.plan import changes
 from shardkit.builders._engine.redraw import redraw
-from shardkit.builders._engine.request import Choices
+from shardkit.builders._engine.request.args import BuildArgs
 from tests.support.killing import CHECKOUT, command, is_running, killed_folders, wait_until
 from tests.support.toy_recipes import (
     RECIPE,
@@ -56,7 +55,7 @@ def test_an_append_killed_anywhere_harms_nothing_and_ends_in_the_same_bytes(inpu
 def test_new_views_killed_anywhere_end_in_the_same_bytes(inputs, tmp_path, out):
     build_numbers(inputs, out, unit_size=500)
     for folder in killed_folders(["views", out, "--recipe", RECIPE, "--workers", 0, "--views", 5], tmp_path, 12):
-        redraw(out, folder, Choices(Numbers, views=5), Options(workers=0))
+        redraw(out, folder, BuildArgs(recipe=Numbers, views=5, workers=0))
         assert tree(folder) == tree(tmp_path / "whole"), folder.name
 
 
@@ -127,7 +126,7 @@ def test_changes_are_named_and_never_mixed_in(inputs, out, tmp_path, monkeypatch
         with pytest.raises(UsageError, match=message):
             build_numbers(inputs, out, **OPTIONS, **options)
     with monkeypatch.context() as patch, pytest.raises(UsageError, match=r"numpy was .* and is now '9'"):
-        patch.setattr(planning, "libraries", lambda: {"numpy": "9"})
+        patch.setattr(changes, "libraries", lambda: {"numpy": "9"})
         build_numbers(inputs, out, **OPTIONS)
     (inputs / "000.num").write_text((inputs / "000.num").read_text().replace("1001", "1002"))
     (inputs / "005.num").write_text("5")

@@ -63,11 +63,11 @@ def test_the_page_is_enough_to_read_a_dataset(tmp_path, compressor):
         assert xxh3_128_hexdigest((folder / "zarr.json").read_bytes()) == entry["digest"]
         row_salt, view_salt, basis_salt = (int(entry["salts"][at : at + 16], 16) for at in (0, 16, 32))
         first, *counts = map(int, entry["lengths"].split())
-        for index, rung in enumerate(np.repeat(first + np.arange(len(counts)), counts).tolist()):
+        for index, length_bin in enumerate(np.repeat(first + np.arange(len(counts)), counts).tolist()):
             row = read_record(folder, schema, "row", row_salt, index)
             row |= read_record(folder, schema, "basis", basis_salt, index)
             views = [read_record(folder, schema, "view", view_salt, index * 2 + view) for view in range(2)]
             np.testing.assert_equal((row | {"half": row["half"].astype(float)}, views), every_kind_row(int(row["x"])))
-            assert rung == next(n for n, top in enumerate(tops) if top >= len(row["Frames/mel"]))
+            assert length_bin == next(n for n, top in enumerate(tops) if top >= len(row["Frames/mel"]))
             found.append(row["x"])
     assert found == [row["x"] for row in ours]

@@ -13,7 +13,7 @@ from numcodecs import zstd
 
 import shardkit
 from shardkit import Field, Loader, ShardkitError, Window
-from shardkit._format import ladder
+from shardkit._format import length_bins
 from shardkit._format.compression import decompress
 from shardkit.builders import build
 from tests.support.editing import edit_manifest, edit_record, read_manifest, write_manifest
@@ -45,7 +45,7 @@ def dataset(folder, tmp_path):
     ("path", "value", "message"),
     [
         (("shards", "rows", 0), 2**31 - 1, "count different rows"),
-        (("shards", "lengths", 0), "448 2 3", "ladder"),
+        (("shards", "lengths", 0), "448 2 3", "length bins"),
         (("shards", "lengths", 0), "3 -1 6", "more than numbers"),
         (("shards", "split", 1), None, r"shards.split\[1\] is None"),
         (("shards", "name", 1), "train-1-000000-000", "list of shards"),
@@ -56,7 +56,7 @@ def dataset(folder, tmp_path):
         (("schema", "windows", 0, "length"), 2**40, "2 GiB"),
         (("widths", "run", "9"), 41, "max_length"),
         (("widths", "run"), ..., "padded fields"),
-        (("widths", "run", "x"), 1, "ladder"),
+        (("widths", "run", "x"), 1, "length bins"),
         (("summary", "dropped"), {"lines": "3"}, "summary.dropped"),
         (("summary", "notes"), [[]], "summary.notes"),
         (("summary", "request", "holdout"), 2, "holdout"),
@@ -94,8 +94,10 @@ def test_a_window_past_the_limit_is_refused_before_it_is_written(tmp_path):
 
 def test_rows_are_counted_for_many_shards_as_for_one():
     rng = np.random.default_rng(0)
-    rungs = [rng.integers(low, len(ladder.TOPS), rng.integers(1, 3000)) for low in rng.integers(449, size=50)]
-    assert ladder.counted_rows(list(map(ladder.encode_counts, rungs))).tolist() == list(map(len, rungs))
+    bins = [
+        rng.integers(low, len(length_bins.MAX_LENGTHS), rng.integers(1, 3000)) for low in rng.integers(449, size=50)
+    ]
+    assert length_bins.counted_rows(list(map(length_bins.encode_counts, bins))).tolist() == list(map(len, bins))
 
 
 @pytest.mark.parametrize("size", [2, 255, 256, 65_791, 65_792, 5_000_000])

@@ -15,7 +15,7 @@ import pytest
 import zstandard
 
 from shardkit._errors import InputError, ShardkitError
-from shardkit.builders._recipe import Job
+from shardkit.builders._job import Job
 from shardkit.builders._sources import corpus, text_lines
 from tests.support.inputs import mutate, parts, run_capped, write
 

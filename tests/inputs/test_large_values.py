@@ -15,7 +15,7 @@ from shardkit import ShardkitError
 from shardkit.builders import Job
 from shardkit.builders._features import tokenizer
 from shardkit.builders._recipes.objectives import documents
-from shardkit.builders._recipes.objectives.parts import runs
+from shardkit.builders._recipes.objectives.components import runs
 from shardkit.builders._sources import corpus
 from shardkit.builders._sources.media import TooLongError, read_audio, sound
 from shardkit.builders._sources.media.audio import Track

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from shardkit._errors import MachineError, UsageError
-from shardkit.builders._recipe import Job
+from shardkit.builders._job import Job
 from shardkit.builders._sources import corpus
 from shardkit.builders._sources.finding import catalogue, find
 from shardkit.builders._sources.finding.tree import Tree

@@ -9,16 +9,14 @@ import pytest
 
 import shardkit
 from shardkit import Loader, ShardkitError
-from shardkit._format.shard import write_shard
 from tests.support.datasets import column, numbered, take
 from tests.support.web import serve
 
 
 def append(path, values):
-    manifest = shardkit.open(path)._manifest
-    rows = [{"x": np.int32(x)} for x in values]
-    shard = write_shard(path / f"shards/more-{manifest.version}", "train", manifest.schema, rows, {})
-    manifest.extended([shard]).commit(path)
+    with shardkit.Writer(path, append=True) as writer:
+        for x in values:
+            writer.add({"x": np.int32(x)})
     return shardkit.open(path)
 
 

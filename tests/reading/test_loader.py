@@ -25,7 +25,7 @@ def large(tmp_path_factory):
 
 def maps_of(ds):
     with open("/proc/self/maps") as maps:
-        return sum(ds._source.where in line for line in maps)
+        return sum(ds._storage.where in line for line in maps)
 
 
 def test_prefetched_batches_do_not_count(large):
@@ -107,7 +107,7 @@ def test_open_maps_are_bounded(tmp_path, monkeypatch):
 def test_reading_loads_nothing_heavy_and_exits_with_an_iterator_open(large):
     script = f"""
 import queue, sys, shardkit
-ds = shardkit.open({large._source.where!r})
+ds = shardkit.open({large._storage.where!r})
 running = queue.outlives_its_module = iter(shardkit.Loader(ds, 4))
 sys.keeps_the_module = queue
 ds.finish(next(running)), ds[0], ds.describe(0)

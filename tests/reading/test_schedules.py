@@ -9,7 +9,7 @@ from xxhash import xxh3_64
 
 import shardkit
 from shardkit import Loader
-from shardkit.readers._deal import Deal
+from shardkit.readers._weights import WeightedSchedule
 from tests.support.datasets import ragged
 
 ORDERS = {
@@ -80,7 +80,7 @@ def test_starting_costs_in_proportion_to_the_schedule(datasets, order):
 
 def test_a_step_costs_no_more_after_many_changes_and_little_more_among_many_datasets():
     def cost(changes, count):
-        deal = Deal([(start, range(1, count + 1)) for start in range(changes)])
+        deal = WeightedSchedule([(start, range(1, count + 1)) for start in range(changes)])
         return calls(lambda: deal.at(np.arange(1000, 1100)))
 
     assert cost(300, 4) == cost(1, 4)

@@ -65,8 +65,9 @@ def test_who_may_import_what(importers, forbidden, exempt):
 
 
 def test_the_readers_core_loads_no_optional_part():
-    optional = [f"{R}.{name}" for name in ("_remote", "_mixing", "_buckets", "_windowed", "_deal")]
-    assert offences(AT_LOAD, [R], [*optional, "shardkit._storage"], optional) == []
+    optional = [f"{R}.{name}" for name in ("_remote", "_mixing", "_buckets", "_windowed", "_weights")]
+    remote = [f"shardkit._storage.{name}" for name in ("remote", "objects", "leases")]
+    assert offences(AT_LOAD, [R], [*optional, *remote], optional) == []
 
 
 def test_the_public_names_are_the_documented_ones():

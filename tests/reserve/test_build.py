@@ -14,7 +14,7 @@ import zstandard
 import shardkit
 from shardkit.builders._demo import PITCHES_HZ, WORDS, make_videos
 from shardkit.builders._features.tokenizer import Tokenizer
-from shardkit.builders._recipe import Job
+from shardkit.builders._job import Job
 from shardkit.builders._recipes.reserve import texts
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.vocabulary import END, MASK, SPECIALS, START, Vocabulary, vocabulary_assets

@@ -9,13 +9,13 @@ import pytest
 import scipy.signal
 from PIL import Image
 
-from shardkit.builders._recipe import Job
+from shardkit.builders._job import Job
 from shardkit.builders._recipes.reserve.mel import VideoMels
 from shardkit.builders._recipes.reserve.pictures import VideoFrames, limit_size, resize, store_picture
 from shardkit.builders._recipes.reserve.rows import LEFT_OVER, Segment, Video, pack_remainders
+from shardkit.builders._recipes.reserve.segments import SegmentSpan, cut_segments
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.spool import Spool
-from shardkit.builders._recipes.reserve.windows import TimeWindow, cut_windows
 from shardkit.builders._sources.media import open_media
 from tests.support.media import Movie, as_file
 from tests.support.reserve import unpatch
@@ -23,7 +23,7 @@ from tests.support.reserve import unpatch
 
 def windows_of(words_a_second, seconds=3000):
     times = [(t, t + 0.01) for t in np.arange(4, seconds, 1 / words_a_second).tolist()]
-    return times, cut_windows(times, seconds, ReserveSettings(), np.random.default_rng(0))
+    return times, cut_segments(times, seconds, ReserveSettings(), np.random.default_rng(0))
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_windows_adjoin_and_hold_each_word_once(words_a_second):
 def test_a_window_stays_slow_before_a_burst_of_words():
     times = [(0.0, 0.1), *((5 + i / 4, 5.1 + i / 4) for i in range(15))]
     for seed in range(20):
-        assert [w.speed for w in cut_windows(times, 100, ReserveSettings(), np.random.default_rng(seed))] == [1, 1]
+        assert [w.speed for w in cut_segments(times, 100, ReserveSettings(), np.random.default_rng(seed))] == [1, 1]
 
 
 @pytest.mark.parametrize(
@@ -152,7 +152,7 @@ def test_mel_agrees_with_librosa(changes):
     sound += 2000 * np.sin(np.arange(38 * rate) ** 1.2 / 40)
     sound[-5] = 9000  # the peak, in no window
     sound = sound.round()
-    windows = [TimeWindow(0.37, 5.37, 1, []), TimeWindow(5.37, 15.37, 2, []), TimeWindow(15.37, 30.37, 3, [])]
+    windows = [SegmentSpan(0.37, 5.37, 1, []), SegmentSpan(5.37, 15.37, 2, []), SegmentSpan(15.37, 30.37, 3, [])]
     blocks = np.split((sound / 32768).astype(np.float32), np.sort(rng.integers(len(sound), size=50)))
     with Spool() as spool:
         mels = VideoMels(blocks, windows, settings, spool)
@@ -177,7 +177,7 @@ def test_mel_agrees_with_librosa(changes):
 def test_sound_that_ends_early_or_is_inaudible_gives_silence():
     hiss = np.random.default_rng(0).uniform(-1e-5, 1e-5, 50_000).astype(np.float32)
     with Spool() as spool:
-        mels = VideoMels([hiss], [TimeWindow(0, 5, 1, []), TimeWindow(5, 10, 1, [])], ReserveSettings(), spool)
+        mels = VideoMels([hiss], [SegmentSpan(0, 5, 1, []), SegmentSpan(5, 10, 1, [])], ReserveSettings(), spool)
         assert [(mel.shape, mel.max(), scale) for mel, scale in map(mels.get, (0, 1))] == [((188, 64), 0, 255)] * 2
 
 

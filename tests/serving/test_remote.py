@@ -20,10 +20,11 @@ import shardkit
 from shardkit import Loader, ShardkitError
 from shardkit._format.manifest import Manifest, manifest_file
 from shardkit._format.schema import ORIGIN, Schema, encode_origin
-from shardkit._format.shard import write_shard
+from shardkit._storage import open_storage
+from shardkit.builders._engine.write.shards import write_shard
 from shardkit.readers import _prefetch
 from shardkit.readers._remote import download
-from shardkit.readers._remote.session import RemoteSession
+from shardkit.readers._remote.shards import CachedShards
 from tests.support.datasets import assert_every_kind, column, every_kind, numbered, ragged, take
 from tests.support.leaks import disk_bytes, held_by_process, wait_until
 
@@ -114,7 +115,7 @@ def test_versions_are_found_without_a_listing(web, cache, missing):
     manifest = numbered(root, 10)._manifest
     for version in range(2, 10):
         manifest = manifest.extended([])
-        manifest.commit(root)
+        open_storage(root).commit(manifest, {})
         assert shardkit.open(f"{web.url}/data", cache=cache).version == version
     assert shardkit.open(f"{web.url}/data", version=3, cache=cache).version == 3
     with pytest.raises(ShardkitError, match="has no manifest" if missing == 404 else "denied"):
@@ -167,13 +168,13 @@ def test_the_size_asked_for_is_enough(local, web, cache, options):
 
 
 def test_threads_that_run_ahead_evict_nothing_that_a_slow_one_needs(local, web, cache, monkeypatch):
-    gather = RemoteSession.gather
+    gather = CachedShards.gather
 
     def slow_at_times(self, *arguments):
         time.sleep(0.05 * (arguments[-1] % 8 == 1))
         gather(self, *arguments)
 
-    monkeypatch.setattr(RemoteSession, "gather", slow_at_times)
+    monkeypatch.setattr(CachedShards, "gather", slow_at_times)
     monkeypatch.setattr(_prefetch, "_RUN_BYTES", 1)
     dataset = shardkit.open(f"{web.url}/data", cache=cache, cache_limit=windowed_need(web, cache))
     loaders = (Loader(source, 4, epochs=1, threads=4, prefetch=24, **WINDOWED) for source in (dataset, local))
@@ -266,10 +267,11 @@ def test_a_damaged_or_deleted_cache_mends_itself(local, web, cache):
 
 
 def test_only_describe_fetches_the_basis(web, cache):
-    schema = Schema([shardkit.Field("x", "int32"), ORIGIN])
-    rows = [{"x": np.int32(x), ORIGIN.name: encode_origin({"source": f"{x}.mp4"})} for x in range(6)]
-    infos = [write_shard(web.folder / f"data/shards/s{n}", "train", schema, rows[3 * n :][:3], {}) for n in (0, 1)]
-    Manifest(schema).extended(infos).commit(web.folder / "data")
+    storage, schema, infos = open_storage(web.folder / "data"), Schema([shardkit.Field("x", "int32"), ORIGIN]), []
+    for n, numbers in enumerate(np.arange(6, dtype=np.int32).reshape(2, 3)):
+        values = {"x": numbers, ORIGIN.name: [encode_origin({"source": f"{x}.mp4"}) for x in numbers]}
+        infos.append(write_shard(storage, f"s{n}", "train", schema, 3, values))
+    storage.commit(Manifest(schema).extended(infos), {})
     dataset = shardkit.open(f"{web.url}/data", cache=cache)
     assert sorted(column(list(Loader(dataset, 2, epochs=1)), "x")) == list(range(6))
     assert not fetches(web, "basis-records")

@@ -60,7 +60,7 @@ for _ in range(150):
     next(iter(loader))
 print(loader.step, threading.active_count())
 """
-    with python(script, local._source.where, tmp_path) as process:
+    with python(script, local._storage.where, tmp_path) as process:
         assert outcome(process, 120) == ("150 1\n", "", 0)
 
 
@@ -109,7 +109,7 @@ for prefetch, make in cases:
 
 @pytest.mark.parametrize("remote", [False, True])
 def test_a_forked_child_may_use_close_or_leave_its_parents_iterator(local, web, tmp_path, remote):
-    where = f"{web.url}/data" if remote else local._source.where
+    where = f"{web.url}/data" if remote else local._storage.where
     with python("cases = [(0, iter), (4, iter)]" + FORKS, where, tmp_path) as process:
         assert outcome(process, 240) == ("", "", 0)
 
@@ -145,7 +145,7 @@ def after_main():
 threading.Thread(target=forever, daemon=True).start()
 threading.Thread(target=after_main).start()
 """
-    with python(script, local._source.where, tmp_path) as process:
+    with python(script, local._storage.where, tmp_path) as process:
         assert outcome(process) == ("30\n", "", 0)
 
 

@@ -6,16 +6,16 @@ import random
 import pytest
 
 from shardkit._errors import ShardkitError, UsageError
-from shardkit._storage import (
+from shardkit._storage import is_url
+from shardkit._storage.errors import (
     DeniedError,
     MissingBucketError,
     MissingObjectError,
     ObjectExistsError,
     StorageError,
-    Store,
     UnreachableError,
-    is_url,
 )
+from shardkit._storage.objects import ObjectStore
 
 DATA = random.Random(0).randbytes(2_500_000)
 NO_RETRIES = {"retry_config": {"max_retries": 0}}
@@ -29,15 +29,15 @@ def test_what_counts_as_an_address():
 @pytest.mark.parametrize("url", ["ftp://host/x", "s3://", "s3:///x", "https://[x/"])
 def test_other_addresses_are_refused(url):
     with pytest.raises(UsageError, match="cannot use"):
-        Store(url)
+        ObjectStore(url)
 
 
 def test_s3_round_trip_with_odd_names(s3, tmp_path):
-    store = pickle.loads(pickle.dumps(Store(f"{s3.url}/my data #1 100%/")))
+    store = pickle.loads(pickle.dumps(ObjectStore(f"{s3.url}/my data #1 100%/")))
     files = {"a": b"", "ab/c": b"1", "a b/Ünï [x]+?#%20.mp4": b"22", "a b/deep/e": b"333"}
     for name, data in files.items():
         store.put(name, data)
-    Store(f"{s3.url}/my data #1 100%-other").put("x", b"x")
+    ObjectStore(f"{s3.url}/my data #1 100%-other").put("x", b"x")
     assert dict(store.list()) == {name: len(data) for name, data in files.items()}
     assert sorted(name for name, _ in store.list("a b")) == sorted(name for name in files if name.startswith("a b/"))
     assert {name: store.read(name) for name in files} == files
@@ -53,7 +53,7 @@ def test_s3_round_trip_with_odd_names(s3, tmp_path):
 
 
 def test_an_exclusive_put_keeps_the_first(s3):
-    store = Store(s3.url)
+    store = ObjectStore(s3.url)
     store.put("x", b"first", exclusive=True)
     with pytest.raises(ObjectExistsError, match=f"{s3.url}/x"):
         store.put("x", b"second", exclusive=True)
@@ -61,18 +61,18 @@ def test_an_exclusive_put_keeps_the_first(s3):
 
 
 def test_what_is_missing_is_named(s3):
-    for call in (Store(s3.url).read, Store(s3.url).size, Store(s3.url).open):
+    for call in (ObjectStore(s3.url).read, ObjectStore(s3.url).size, ObjectStore(s3.url).open):
         with pytest.raises(MissingObjectError, match=f"{s3.url}/nothing does not exist"):
             call("nothing")
     with pytest.raises(MissingBucketError, match="s3://no-such-bucket"):
-        list(Store("s3://no-such-bucket").list())
+        list(ObjectStore("s3://no-such-bucket").list())
     with pytest.raises(UsageError, match="colour"):
-        Store(s3.url, {"colour": "red"}).read("x")
+        ObjectStore(s3.url, {"colour": "red"}).read("x")
 
 
 def test_a_stream_acts_like_a_file(web):
     (web.folder / "a b").write_bytes(DATA)
-    stream, plain, draw = Store(web.url).open("a b"), io.BytesIO(DATA), random.Random(1)
+    stream, plain, draw = ObjectStore(web.url).open("a b"), io.BytesIO(DATA), random.Random(1)
     for _ in range(20):
         offset, whence = draw.choice([(draw.randrange(len(DATA) + 99), 0), (5, 1), (-draw.randrange(9999), 2)])
         count = draw.choice([0, 1, 5000, 1_200_000, -1])
@@ -85,8 +85,8 @@ def test_passing_errors_are_retried(web, tmp_path):
     (web.folder / "x").write_bytes(DATA)
     faults = [503, "cut", 500, 429, None, "cut", None]
     web.fault = lambda name: faults.pop(0)
-    assert Store(web.url).read("x") == DATA
-    Store(web.url).download("x", tmp_path / "x")
+    assert ObjectStore(web.url).read("x") == DATA
+    ObjectStore(web.url).download("x", tmp_path / "x")
     assert (tmp_path / "x").read_bytes() == DATA
     assert not faults
 
@@ -95,24 +95,24 @@ def test_passing_errors_are_retried(web, tmp_path):
 def test_lasting_errors_name_the_file_and_no_secret(web, status, kind):
     web.fault = lambda name: status
     with pytest.raises(ShardkitError, match=f"{web.url}/data/x") as caught:
-        Store(web.url.replace("//", "//me:hunter2@") + "/data?signature=hunter2", NO_RETRIES).read("x")
+        ObjectStore(web.url.replace("//", "//me:hunter2@") + "/data?signature=hunter2", NO_RETRIES).read("x")
     assert type(caught.value) is kind
     assert "hunter2" not in str(caught.value)
 
 
 def test_https_checks_the_certificate(secure_web):
     (secure_web.folder / "x").write_bytes(b"hello")
-    assert Store(secure_web.url, secure_web.options).read("x") == b"hello"
+    assert ObjectStore(secure_web.url, secure_web.options).read("x") == b"hello"
     with pytest.raises(UnreachableError):
-        Store(secure_web.url, NO_RETRIES).read("x")
+        ObjectStore(secure_web.url, NO_RETRIES).read("x")
     with pytest.raises(UsageError, match="cannot be listed"):
-        list(Store(secure_web.url).list())
+        list(ObjectStore(secure_web.url).list())
 
 
 def test_gs(gcs):
     (gcs.folder / "bucket/data").mkdir(parents=True)
     (gcs.folder / "bucket/data/x y").write_bytes(b"hello")
-    store = Store("gs://bucket/data", gcs.options)
+    store = ObjectStore("gs://bucket/data", gcs.options)
     assert list(store.list()) == [("x y", 5)]
     assert store.read("x y", (1, 3)) == b"el"
 
@@ -127,13 +127,13 @@ def test_keys_come_from_an_aws_profile(web, tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
     monkeypatch.setenv("AWS_PROFILE", "work")
     with pytest.raises(DeniedError):
-        Store("s3://bucket", {"endpoint": web.url, "metadata_endpoint": web.url}).read("x")
+        ObjectStore("s3://bucket", {"endpoint": web.url, "metadata_endpoint": web.url}).read("x")
     assert "Credential=dummy/" in web.headers[0]["Authorization"]
     assert "/eu-north-1/" in web.headers[0]["Authorization"]
 
     monkeypatch.setenv("AWS_PROFILE", "other")  # no keys, and instance metadata is switched off
     with pytest.raises(DeniedError):
-        Store("s3://bucket", {"endpoint": web.url, "metadata_endpoint": web.url}).read("x")
+        ObjectStore("s3://bucket", {"endpoint": web.url, "metadata_endpoint": web.url}).read("x")
     assert [headers["Authorization"] for headers in web.headers[1:]] == [None]
 
 
@@ -148,7 +148,7 @@ def _read_after_fork(store):
 
 def test_a_forked_process_can_read(web):
     (web.folder / "x").write_bytes(DATA)
-    store = Store(web.url)
+    store = ObjectStore(web.url)
     assert store.size("x") == len(DATA)
     child = multiprocessing.get_context("fork").Process(target=_read_after_fork, args=(store,), daemon=True)
     child.start()

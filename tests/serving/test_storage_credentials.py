@@ -8,7 +8,8 @@ from urllib.parse import parse_qs
 import boto3
 import pytest
 
-from shardkit._storage import CredentialsError, Store
+from shardkit._storage.errors import CredentialsError
+from shardkit._storage.objects import ObjectStore
 from tests.support.cloud import closed_port, cloud, error  # noqa: F401
 
 KEYS = "aws_access_key_id = dummy\naws_secret_access_key = dummy\n"
@@ -40,10 +41,10 @@ def test_the_environments_client_options_hold(cloud, monkeypatch, scheme, variab
     monkeypatch.setenv(f"{variable}_PROXY_URL", cloud.url)
     monkeypatch.setenv(f"{variable}_USER_AGENT", "from the environment")
     cloud.objects |= {"x": b"data", "a//b": b""}
-    assert Store(f"{scheme}://bucket").read("x") == b"data"
-    assert Store(f"{scheme}://bucket", {"client_options": {"user_agent": "given"}}).read("x") == b"data"
+    assert ObjectStore(f"{scheme}://bucket").read("x") == b"data"
+    assert ObjectStore(f"{scheme}://bucket", {"client_options": {"user_agent": "given"}}).read("x") == b"data"
     assert [request.headers["User-Agent"] for request in cloud.requests] == ["from the environment", "given"]
-    assert len(list(Store(f"{scheme}://bucket").list())) == 2
+    assert len(list(ObjectStore(f"{scheme}://bucket").list())) == 2
     assert all(request.target.startswith(behind) for request in cloud.requests)
 
 
@@ -55,15 +56,18 @@ def test_endpoints_rank_as_in_the_aws_tools(server, monkeypatch, best):
     services = f"services = own\n[services own]\ns3 =\n  endpoint_url = {service}\n" if service else ""
     server.config.write_text(f"[profile work]\n{KEYS}endpoint_url = {profile}\n{services}")
     assert boto3.Session().client("s3", endpoint_url=given).meta.endpoint_url == server.url
-    assert Store("s3://bucket", {"endpoint": given} if given else {}).read("x") == b"data"
+    assert ObjectStore("s3://bucket", {"endpoint": given} if given else {}).read("x") == b"data"
 
 
 def test_a_mistyped_profile_is_refused_before_any_request(server):
     server.config.write_text(f"[profile wrok]\n{KEYS}")
     with pytest.raises(CredentialsError, match=r"AWS_PROFILE is 'work'.*aws-config"):
-        Store("s3://bucket").read("x")
+        ObjectStore("s3://bucket").read("x")
     assert not server.requests
-    assert Store("s3://bucket", {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy"}).read("x") == b"data"
+    assert (
+        ObjectStore("s3://bucket", {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy"}).read("x")
+        == b"data"
+    )
 
 
 @pytest.mark.parametrize("kind", ["role", "sso", "process"])
@@ -103,7 +107,7 @@ def test_aws_credentials_are_obtained_and_renewed(server, tmp_path, kind):
         patch.setattr("botocore.credentials.SSOProvider._SSO_TOKEN_CACHE_DIR", str(cache))
         for key in ("FIRST", "SECOND"):
             valid.write_text(key)
-            assert Store("s3://bucket").size("x") == 4
+            assert ObjectStore("s3://bucket").size("x") == 4
             assert key_of(server.requests[-1]) == key
 
 
@@ -113,7 +117,7 @@ def test_aws_credentials_are_obtained_and_renewed(server, tmp_path, kind):
 )
 def test_credentials_that_cannot_be_had_are_named(server, profile):
     server.config.write_text(f"[profile work]\n{profile}\n")
-    for call in (Store("s3://bucket").read, Store("s3://bucket").children):
+    for call in (ObjectStore("s3://bucket").read, ObjectStore("s3://bucket").children):
         with pytest.raises(CredentialsError, match=r"cannot get .*(custom-process|SSO)"):
             call("x")
     assert not server.requests
@@ -144,8 +148,8 @@ def test_googles_federated_credentials_are_exchanged_and_renewed(server, tmp_pat
     server.objects["a//b"] = b""
     for token in ("first", "second"):
         subject.write_text(token)
-        assert Store("gs://bucket").read("x") == b"data"
-    assert len(list(Store("gs://bucket").list())) == 2
+        assert ObjectStore("gs://bucket").read("x") == b"data"
+    assert len(list(ObjectStore("gs://bucket").list())) == 2
     subject.write_text("revoked")
     with pytest.raises(CredentialsError, match="invalid_grant"):
-        Store("gs://bucket").read("x")
+        ObjectStore("gs://bucket").read("x")

@@ -5,15 +5,15 @@ import pickle
 import pytest
 
 from shardkit._errors import MachineError
-from shardkit._storage import (
+from shardkit._storage.errors import (
     CredentialsError,
     DeniedError,
     MissingBucketError,
     MissingObjectError,
     StorageError,
-    Store,
     UnreachableError,
 )
+from shardkit._storage.objects import ObjectStore
 
 NO_RETRIES = {"retry_config": {"max_retries": 0}}
 
@@ -46,7 +46,7 @@ def google_json(code):
 def test_an_error_has_the_services_code_and_message(gcs, status, code, body, kind):
     gcs.fault, gcs.fault_heads = lambda name: (status, body(code)), True
     keys = {"endpoint": gcs.url, "metadata_endpoint": gcs.url, "access_key_id": "dummy", "secret_access_key": "dummy"}
-    for store in (Store("s3://bucket", keys | NO_RETRIES), Store("gs://bucket", gcs.options | NO_RETRIES)):
+    for store in (ObjectStore("s3://bucket", keys | NO_RETRIES), ObjectStore("gs://bucket", gcs.options | NO_RETRIES)):
         for call in (store.read, store.children, *[store.size] * (kind is not UnreachableError)):
             with pytest.raises(StorageError, match=f"{code}: It's so") as caught:
                 call("x")
@@ -59,13 +59,13 @@ def test_an_error_has_the_services_code_and_message(gcs, status, code, body, kin
 def test_a_web_servers_401_blames_credentials_only_if_some_were_sent(web):
     web.fault = lambda name: 401
     with pytest.raises(DeniedError):
-        Store(web.url).read("x")
+        ObjectStore(web.url).read("x")
     with pytest.raises(CredentialsError, match="401"):
-        Store(web.url, {"client_options": {"default_headers": {"Authorization": "Bearer dummy"}}}).read("x")
+        ObjectStore(web.url, {"client_options": {"default_headers": {"Authorization": "Bearer dummy"}}}).read("x")
 
 
 def test_a_stamp_follows_an_edit_of_the_same_size(s3, web):
-    store, stamps = Store(s3.url), []
+    store, stamps = ObjectStore(s3.url), []
     for data in (b"one", b"two"):
         store.put("x", data)
         stamps += [store.stamp("x"), store.stamp("x")]
@@ -73,13 +73,13 @@ def test_a_stamp_follows_an_edit_of_the_same_size(s3, web):
     with pytest.raises(MissingObjectError):
         store.stamp("y")
     with pytest.raises(MissingBucketError):
-        Store(f"{s3.url}-gone").stamp("x")
+        ObjectStore(f"{s3.url}-gone").stamp("x")
     (web.folder / "x").write_bytes(os.urandom(3))
-    assert Store(web.url).stamp("x") == ""
+    assert ObjectStore(web.url).stamp("x") == ""
 
 
 def test_children_are_one_level(s3):
-    store = Store(f"{s3.url}/top")
+    store = ObjectStore(f"{s3.url}/top")
     for name in ("a", "b/c", "b/d/e", "bb/f"):
         store.put(name, name.encode())
     assert store.children() == {"a": 1, "b": None, "bb": None}

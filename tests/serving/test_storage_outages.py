@@ -6,7 +6,9 @@ from collections import Counter
 
 import pytest
 
-from shardkit._storage import Store, UnreachableError, clients, settings, waiting
+from shardkit._storage import clients, settings, waiting
+from shardkit._storage.errors import UnreachableError
+from shardkit._storage.objects import ObjectStore
 from tests.support.cloud import closed_port, cloud, error  # noqa: F401
 
 
@@ -16,13 +18,13 @@ def server(cloud, monkeypatch):  # noqa: F811
     resolve = settings.resolve
     monkeypatch.setattr(clients, "resolve", lambda *a: resolve(*a) | {"retry_config": {"max_retries": 0}})
     monkeypatch.setattr(waiting, "OUTAGE_PAUSES_S", (0, 0, 0, 0))
-    monkeypatch.setattr("shardkit._storage.store._is_up", {})
+    monkeypatch.setattr("shardkit._storage.objects._is_up", {})
     return cloud
 
 
 @pytest.mark.parametrize(("scheme", "status"), [("s3", 503), ("gs", 429)])
 def test_every_request_waits_out_throttling(server, scheme, status):
-    store, refusals = Store(f"{scheme}://bucket"), []
+    store, refusals = ObjectStore(f"{scheme}://bucket"), []
     server.before = lambda request: refusals.pop() if refusals else None
     for call, expected in [
         (lambda: store.put("a/x", b"123"), None),
@@ -41,12 +43,12 @@ def test_every_request_waits_out_throttling(server, scheme, status):
 def test_a_broken_listing_goes_on_from_its_last_key(server):
     server.objects |= {f"{n:04d}": b"" for n in range(2500)}
     server.after = lambda request, answer: (200, answer[1][:999]) if len(server.requests) in (1, 3) else answer
-    assert [name for name, _ in Store("s3://bucket").list()] == sorted(server.objects)
+    assert [name for name, _ in ObjectStore("s3://bucket").list()] == sorted(server.objects)
     assert [request.query.get("start-after") for request in server.requests] == [None, None, None, "0999", "0999"]
 
 
 def test_an_outage_is_waited_for_once_until_the_service_answers_again(server):
-    store, tries = Store("s3://bucket"), []
+    store, tries = ObjectStore("s3://bucket"), []
     for answer in [error(503, "SlowDown"), error(503, "SlowDown"), None, error(503, "SlowDown")]:
         server.before, server.requests = lambda request, answer=answer: answer, []
         if answer:
@@ -62,14 +64,14 @@ def test_a_wrong_address_or_a_broken_link_is_not_waited_for(server, monkeypatch)
     monkeypatch.setattr(waiting.time, "sleep", lambda seconds: pytest.fail("it waited"))
     monkeypatch.setattr(waiting, "OUTAGE_PAUSES_S", (1,))
     server.before = lambda request: (500, b"")
-    for store in (Store("s3://bucket", {"endpoint": closed_port()}), Store(server.url)):
+    for store in (ObjectStore("s3://bucket", {"endpoint": closed_port()}), ObjectStore(server.url)):
         with pytest.raises(UnreachableError):
             store.read("x")
 
 
 def test_a_steady_upload_outlasts_the_limit_on_silence(server):
     server.seconds_per_mib = 0.1
-    Store("s3://bucket", {"client_options": {"read_timeout": "1s"}}).put("x", bytes(15 << 20))
+    ObjectStore("s3://bucket", {"client_options": {"read_timeout": "1s"}}).put("x", bytes(15 << 20))
     assert [len(request.body) for request in server.requests] == [15 << 20]
 
 
@@ -77,7 +79,7 @@ def test_a_steady_upload_outlasts_the_limit_on_silence(server):
 def test_a_key_that_obstore_refuses_hides_no_other(server, scheme):
     names = [f"a/{n:04d} é+" for n in range(2200)] + ["a/1500//x", "a/1500/y", "a//z", "a/tab\there", "b/../c"]
     server.objects |= {f"top/{name}": b"1" for name in names}
-    store = Store(f"{scheme}://bucket/top")
+    store = ObjectStore(f"{scheme}://bucket/top")
     assert Counter(name for name, _ in store.list()) == Counter(names)
     assert store.children("a/1500") == {"y": 1}
     del server.objects["top/a//z"]  # now the first page is sound
@@ -90,9 +92,9 @@ def test_a_key_that_obstore_refuses_hides_no_other(server, scheme):
     "call",
     [
         "import shardkit; shardkit.open('s3://bucket/data')",
-        "from shardkit._storage import Store; from shardkit.builders._engine.locks import hold_lease\n"
-        "with hold_lease(Store('s3://bucket'), 0): Store('s3://bucket').put('data/x', b'')",
-        "from shardkit.builders._engine.output import output_at; output_at('s3://bucket/data').read_each('abc')",
+        "from shardkit._storage.objects import ObjectStore; from shardkit._storage.leases import hold_lease\n"
+        "with hold_lease(ObjectStore('s3://bucket'), 0): ObjectStore('s3://bucket').put('data/x', b'')",
+        "from shardkit._storage import open_storage; open_storage('s3://bucket/data').read_each('abc')",
     ],
 )
 def test_ctrl_c_does_not_wait_for_a_silent_server(cloud, call):  # noqa: F811

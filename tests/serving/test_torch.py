@@ -209,7 +209,7 @@ group.destroy_process_group()
 
 
 def test_two_gloo_processes_share_each_batch(dataset, tmp_path):
-    command = [sys.executable, "-c", _RANK, dataset._source.where, str(tmp_path / "meeting")]
+    command = [sys.executable, "-c", _RANK, dataset._storage.where, str(tmp_path / "meeting")]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     ranks = [subprocess.Popen([*command, str(n)], env=environment, stdout=subprocess.PIPE) for n in range(2)]
     try:

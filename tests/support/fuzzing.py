@@ -22,9 +22,8 @@ from shardkit._cli import info
 from shardkit._errors import is_out_of_memory
 from shardkit._preview import page
 from shardkit.builders import build
-from shardkit.builders._engine.build import Options
 from shardkit.builders._engine.redraw import redraw
-from shardkit.builders._engine.request import Choices
+from shardkit.builders._engine.request.args import BuildArgs
 from tests.support import editing
 from tests.support.toy_recipes import Everything
 
@@ -83,7 +82,7 @@ def uses(root, recipe, inputs):
         "info": lambda: info.main([str(root)], standalone_mode=False),
         "verify": lambda: list(map(str, shardkit.verify(root, recipe=recipe, workers=0).problems)),
         "preview": lambda: page(shardkit.open(root), "title", [0]),
-        "views": lambda: redraw(root, root.with_name("views"), Choices(recipe, views=2), Options(workers=0)),
+        "views": lambda: redraw(root, root.with_name("views"), BuildArgs(recipe=recipe, views=2, workers=0)),
         "append": lambda: inputs and build(inputs, root, recipe=recipe, append=True, workers=0),
     }
 

@@ -16,7 +16,8 @@ import shardkit
 from shardkit._format.fields import conform
 from shardkit.builders import build
 from shardkit.builders._features.tokenizer import train_bpe
-from shardkit.builders._recipe import Job, Row
+from shardkit.builders._job import Job
+from shardkit.builders._recipe import Row
 from shardkit.builders._recipes.reserve import Reserve
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.vocabulary import SPECIALS, vocabulary_assets

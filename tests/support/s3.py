@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from shardkit._storage import Store
+from shardkit._storage.objects import ObjectStore
 
 # It runs until its standard input closes, so it cannot outlive the tests.
 _SERVER = """
@@ -36,7 +36,7 @@ class Bucket:
 
     def upload(self, folder, prefix):
         """Copy a folder's files to the bucket, and return their address."""
-        store = Store(f"{self.url}/{prefix}")
+        store = ObjectStore(f"{self.url}/{prefix}")
         for path in sorted(Path(folder).rglob("*")):
             if path.is_file():
                 store.put(path.relative_to(folder).as_posix(), path)

@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 
 from shardkit._errors import InputError, UsageError
-from shardkit.builders._recipe import Job
+from shardkit.builders._job import Job
 from shardkit.builders._sources.transcripts import TranscriptSettings, find_transcript, timed_words, video_info
 from tests.support.media import make_video
 from tests.support.transcripts import WORD_TIMED, WORDS, input_of, srt, times

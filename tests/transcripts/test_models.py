@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from shardkit._errors import InputError, UsageError
-from shardkit.builders._features.speech import RATE, Heard, alignment
-from shardkit.builders._recipe import Job
+from shardkit.builders._features.speech import RATE, AlignedWord, alignment, listening
+from shardkit.builders._job import Job
 from shardkit.builders._sources.media import read_audio
-from shardkit.builders._sources.transcripts import TranscriptSettings, listening, read_transcript, timed_words
+from shardkit.builders._sources.transcripts import TranscriptSettings, read_transcript, timed_words
 from tests.support.media import as_file
 from tests.support.transcripts import assert_in_order, input_of, srt, times
 
@@ -61,7 +61,7 @@ def test_cue_times_are_sharpened(clip):
 
 def test_a_long_unheard_passage_gets_no_invented_times(monkeypatch, tmp_path):
     texts = ["heard"] * 20 + ["7"] * 2 + ["heard"] + ["lost"] * 20
-    spans = [Heard(i, i + 1, True) if text == "heard" else None for i, text in enumerate(texts)]
+    spans = [AlignedWord(i, i + 1, True) if text == "heard" else None for i, text in enumerate(texts)]
     monkeypatch.setattr(listening, "align", lambda *_: spans)
     item, job = input_of(wav(tmp_path / "a.wav", np.zeros(RATE)), {}, text=" ".join(texts)), Job("a")
     words = timed_words(item, TranscriptSettings(align="made"), job, 60)

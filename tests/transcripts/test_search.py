@@ -7,7 +7,8 @@ import pytest
 
 from shardkit.builders._features.speech import viterbi
 from shardkit.builders._features.speech.alignment import spell
-from shardkit.builders._features.speech.transcription import RATE, windows
+from shardkit.builders._features.speech.loading import RATE
+from shardkit.builders._features.speech.transcription import windows
 from shardkit.builders._features.speech.viterbi import Search
 
 LABELS, BLANK, SEPARATOR = 30, 0, 1

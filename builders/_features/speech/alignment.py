@@ -24,7 +24,7 @@ _PAUSE_S = 0.2
 _CLEAR_SHARE = 0.7
 
 
-class Heard(NamedTuple):
+class AlignedWord(NamedTuple):
     """clear: the model would have spelled the word much like this unprompted. Any text can be forced onto any audio."""
 
     start_s: float
@@ -34,7 +34,7 @@ class Heard(NamedTuple):
 
 def align(
     name: str, audio: Iterable[Samples], texts: Sequence[str], near_s: Sequence[tuple[float, float]] | None = None
-) -> list[Heard | None]:
+) -> list[AlignedWord | None]:
     """The start and end of each word; None if it is not heard, or cannot be spelled in the model's letters.
 
     near_s: each word's rough times, in order.
@@ -47,7 +47,7 @@ def align(
     vocabulary = dict(tokenizer.get_vocab())
     separator = vocabulary.pop(tokenizer.word_delimiter_token, None)
     spellings = {index: letters for index, text in enumerate(texts) if (letters := spell(text, vocabulary))}
-    spans: list[Heard | None] = [None] * len(texts)
+    spans: list[AlignedWord | None] = [None] * len(texts)
     if spellings:
         indices, allowed = np.array(list(spellings)), None
         if near_s is not None:
@@ -57,7 +57,7 @@ def align(
         heard = frames[:, 0] >= 0
         edges_s = _widened(frames[heard] * frame_s).tolist()
         for index, (start_s, end_s), share in zip(indices[heard], edges_s, agreement[heard].tolist(), strict=True):
-            spans[index] = Heard(start_s, end_s, share >= _CLEAR_SHARE)
+            spans[index] = AlignedWord(start_s, end_s, share >= _CLEAR_SHARE)
     return spans
 
 

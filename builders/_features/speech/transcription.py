@@ -23,10 +23,10 @@ _NO_SPEECH = 0.6
 _UNSURE_LOG_PROBABILITY = -1.0
 _LOOP_COMPRESSION = 2.4
 
-Piece = tuple[str, float, float]
+TimedText = tuple[str, float, float]
 
 
-def transcribe(name: str, audio: Iterable[Samples], language: str | None = None) -> Iterator[list[Piece] | None]:
+def transcribe(name: str, audio: Iterable[Samples], language: str | None = None) -> Iterator[list[TimedText] | None]:
     """For each window, pieces of text that bring their own spaces, with start and end; None if the model looped."""
     model, processor = load_model(name, "AutoModelForSpeechSeq2Seq", "--transcribe", _EXAMPLE)
     options = _options(name, model.generation_config, language)
@@ -65,7 +65,7 @@ def windows(audio: Iterable[Samples]) -> Iterator[tuple[int, Samples]]:
         yield start, held
 
 
-def _listen(model: Any, processor: Any, samples: Samples, options: dict[str, Any]) -> list[Piece]:
+def _listen(model: Any, processor: Any, samples: Samples, options: dict[str, Any]) -> list[TimedText]:
     features = processor.feature_extractor(samples, sampling_rate=RATE, return_tensors="pt", return_attention_mask=True)
     # Timing a last segment of one token warns that it has no variance.
     with running(), warnings.catch_warnings(action="ignore", category=UserWarning):
@@ -83,13 +83,13 @@ def _listen(model: Any, processor: Any, samples: Samples, options: dict[str, Any
     return [piece for pieces in segments if not _is_invented(pieces) for piece in pieces]
 
 
-def _is_invented(pieces: list[Piece]) -> bool:
+def _is_invented(pieces: list[TimedText]) -> bool:
     """Given noise or music, Whisper thanks us for watching. Such words take no time, or an age."""
     durations_s = [end_s - start_s for text, start_s, end_s in pieces if any(map(str.isalnum, text))]
     return 2 * sum(0 < duration_s < _LONGEST_TOKEN_S for duration_s in durations_s) <= len(durations_s)
 
 
-def _pieces(segment: dict[str, Any], tokenizer: Any) -> Iterator[Piece]:
+def _pieces(segment: dict[str, Any], tokenizer: Any) -> Iterator[TimedText]:
     """A token's time is that of its end. Tokens are bytes, so it may take several to make a character."""
     tokens: list[int] = []
     start_s = float(segment["start"])

@@ -13,9 +13,10 @@ import numpy as np
 
 from shardkit._errors import InputError, UsageError
 from shardkit._format.fields import Array, Field, Window, narrowest
-from shardkit._format.hashing import U64, name_hash, scramble
+from shardkit._format.hashing import U64, splitmix64, stable_hash
 from shardkit.builders._features.tokenizer import Tokenizer, load_tokenizer
-from shardkit.builders._recipe import Job, Recipe, Row
+from shardkit.builders._job import Job
+from shardkit.builders._recipe import Recipe, Row
 from shardkit.builders._recipes._clips import Clip, file_clip
 from shardkit.builders._recipes._repeats import Repeats, find_links
 from shardkit.builders._recipes.clap import fusion, text
@@ -131,7 +132,7 @@ class Clap(Recipe[ClapSettings]):
         # Views go round one shuffle of the captions, since independent draws would leave some unseen for ever.
         place = np.resize(np.random.default_rng(seeds[0]).permutation(counts[pool]), len(seeds))
         caption = sum(counts[:pool]) + place
-        draws = scramble(np.add.outer(scramble(seeds), np.arange(5, dtype=np.uint64)))
+        draws = splitmix64(np.add.outer(splitmix64(seeds), np.arange(5, dtype=np.uint64)))
         views = {
             "start": draws[:, 4] % np.uint64(max(0, samples - settings.clip_samples) + 1),
             "caption": np.stack([np.full_like(place, pool), place], 1),
@@ -147,7 +148,7 @@ class Clap(Recipe[ClapSettings]):
         # The spectrogram's settings and the classes are here so that datasets which differ in them do not mix.
         mel = ("window_size", "hop_size", "fmin", "fmax") if self.settings.fusion else ()
         names = ("sample_rate", "data_filling", "longer_from", "tmodel", *mel)
-        classes = {"class_num": self._class_num, "classes": name_hash(*sorted(self._classes.items()))}
+        classes = {"class_num": self._class_num, "classes": stable_hash(*sorted(self._classes.items()))}
         return {name: getattr(self.settings, name) for name in names} | classes
 
     def check(self, stored: Mapping[str, Array]) -> Iterator[tuple[str, str, Any]]:

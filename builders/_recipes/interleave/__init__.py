@@ -14,7 +14,8 @@ from shardkit._errors import InputError, ShardkitError, UsageError
 from shardkit._format.fields import Array, Field, conform
 from shardkit.builders._features import codecs
 from shardkit.builders._features.tokenizer import Tokenizer, load_tokenizer
-from shardkit.builders._recipe import Job, Recipe, Row
+from shardkit.builders._job import Job
+from shardkit.builders._recipe import Recipe, Row
 from shardkit.builders._recipes import _clips
 from shardkit.builders._recipes._clips import Clip
 from shardkit.builders._recipes._repeats import Repeats

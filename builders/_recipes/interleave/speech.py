@@ -5,7 +5,7 @@ import numpy as np
 from shardkit._format.fields import Array
 from shardkit.builders._features import codecs
 from shardkit.builders._features.speech import RATE
-from shardkit.builders._recipe import Job
+from shardkit.builders._job import Job
 from shardkit.builders._recipes._clips import NPY, Clip
 from shardkit.builders._recipes.interleave.settings import MAX_COUNT, MAX_ID, SLOTS, InterleaveSettings
 from shardkit.builders._sources.media import TooLongError, read_audio

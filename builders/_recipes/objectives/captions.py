@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
 from shardkit._errors import InputError
-from shardkit.builders._recipe import Job, Row
+from shardkit.builders._job import Job
+from shardkit.builders._recipe import Row
 from shardkit.builders._recipes._repeats import Repeats
 from shardkit.builders._recipes.objectives.objective import TextObjective, each_row
 from shardkit.builders._recipes.objectives.settings import TextSettings

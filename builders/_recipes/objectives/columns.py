@@ -11,15 +11,16 @@ import numpy as np
 
 from shardkit._errors import InputError
 from shardkit._format.fields import Array
-from shardkit.builders._recipe import Job, Row
-from shardkit.builders._recipes.objectives.corpus import CorpusObjective, Entry, rows_of
+from shardkit.builders._job import Job
+from shardkit.builders._recipe import Row
+from shardkit.builders._recipes.objectives.components import Component
+from shardkit.builders._recipes.objectives.components.labels import Labels, classes_among, label_text
+from shardkit.builders._recipes.objectives.components.masking import Masking
+from shardkit.builders._recipes.objectives.components.runs import Runs
+from shardkit.builders._recipes.objectives.components.tokens import Tokens
+from shardkit.builders._recipes.objectives.components.vocabulary import Vocabulary, make_tokenizer
+from shardkit.builders._recipes.objectives.corpus import CorpusEntry, CorpusObjective, rows_of
 from shardkit.builders._recipes.objectives.objective import ENCODER_DECODER
-from shardkit.builders._recipes.objectives.parts import Part
-from shardkit.builders._recipes.objectives.parts.labels import Labels, classes_among, label_text
-from shardkit.builders._recipes.objectives.parts.masking import Masking
-from shardkit.builders._recipes.objectives.parts.runs import Runs
-from shardkit.builders._recipes.objectives.parts.tokens import Tokens
-from shardkit.builders._recipes.objectives.parts.vocabulary import Vocabulary, make_tokenizer
 from shardkit.builders._recipes.objectives.settings import ClsMlmSettings, ClsSettings, CorpusSettings, MtSettings
 from shardkit.builders._sources.input import Input
 
@@ -47,7 +48,7 @@ class Columned(CorpusObjective[S]):
         ]
 
     @classmethod
-    def read_text(cls, settings: S, item: Input, job: Job) -> Iterator[Entry]:
+    def read_text(cls, settings: S, item: Input, job: Job) -> Iterator[CorpusEntry]:
         counts = sorted(set(map(len, cls.layouts)))
         reason = f"lines without {' or '.join(map(str, counts))} tab-separated cells"
         headers, first = set(cls.layouts), True
@@ -74,7 +75,9 @@ class Columned(CorpusObjective[S]):
         return super().subject(settings, cls.texts_in(settings, cells)[:1])
 
 
-def _two_texts(batch: Sequence[Entry], first: Vocabulary, second: Vocabulary, job: Job) -> tuple[Runs, Runs, Array]:
+def _two_texts(
+    batch: Sequence[CorpusEntry], first: Vocabulary, second: Vocabulary, job: Job
+) -> tuple[Runs, Runs, Array]:
     """Both sides, tokenised, and the positions of the entries that have tokens on both."""
     a, b = first.encode([cells[0] for _, cells in batch]), second.encode([cells[1] for _, cells in batch])
     kept = (a.lengths > 0) & (b.lengths > 0)
@@ -110,10 +113,10 @@ class Mt(Columned[MtSettings]):
         vocabulary = self.vocabulary if json is None else Vocabulary(json, self.settings)
         return Tokens(vocabulary, self.settings.tgt_seq_length + 1, "target")
 
-    def make_parts(self) -> list[Part]:
+    def make_components(self) -> list[Component]:
         return [self.tokens, self.target]
 
-    def convert(self, source: str, batch: Sequence[Entry], job: Job) -> Iterator[Row]:
+    def convert(self, source: str, batch: Sequence[CorpusEntry], job: Job) -> Iterator[Row]:
         a, b, positions = _two_texts(batch, self.vocabulary, self.target.vocabulary, job)
         values: dict[str, Array] = {}
         for side, runs, reason in ((self.tokens, a, _CUT), (self.target, b, "tokens cut to fit tgt_seq_length")):
@@ -134,10 +137,10 @@ class Prefixlm(Columned[CorpusSettings]):
         # One more than a row shows, because the last position's target is the token after it.
         return Tokens(self.vocabulary, self.settings.seq_length + 1, two_segments=True)
 
-    def make_parts(self) -> list[Part]:
+    def make_components(self) -> list[Component]:
         return [self.tokens]
 
-    def convert(self, source: str, batch: Sequence[Entry], job: Job) -> Iterator[Row]:
+    def convert(self, source: str, batch: Sequence[CorpusEntry], job: Job) -> Iterator[Row]:
         vocabulary = self.vocabulary
         a, b, positions = _two_texts(batch, vocabulary, vocabulary, job)
         kept = a.lengths + 2 < self.settings.seq_length
@@ -192,10 +195,10 @@ class Classified(Columned[C]):
     def labels(self) -> Labels:
         return Labels(self.settings.classes)
 
-    def make_parts(self) -> list[Part]:
+    def make_components(self) -> list[Component]:
         return [self.tokens, self.labels]
 
-    def convert(self, source: str, batch: Sequence[Entry], job: Job) -> Iterator[Row]:
+    def convert(self, source: str, batch: Sequence[CorpusEntry], job: Job) -> Iterator[Row]:
         vocabulary, width = self.vocabulary, self.tokens.width
         numbers = [self.labels.number(cells[0].strip()) for _, cells in batch]
         labelled = [entry for entry, number in zip(batch, numbers, strict=True) if number is not None]
@@ -237,5 +240,5 @@ class ClsMlm(Classified[ClsMlmSettings]):
     name, settings_type, order = "cls_mlm", ClsMlmSettings, ("src", "tgt_mlm", "tgt_cls", "seg")
     roles, closes_single = ("pad", "cls", "sep", "mask"), True
 
-    def make_parts(self) -> list[Part]:
-        return [*super().make_parts(), Masking(self.vocabulary, self.settings)]
+    def make_components(self) -> list[Component]:
+        return [*super().make_components(), Masking(self.vocabulary, self.settings)]

@@ -9,17 +9,18 @@ import numpy as np
 
 from shardkit._errors import InputError, UsageError
 from shardkit._format.fields import Array
-from shardkit.builders._recipe import Job, Piece, Row
-from shardkit.builders._recipes._repeats import GroupOf, Repeats, find_repeats, holds_out
+from shardkit.builders._job import Job
+from shardkit.builders._recipe import Piece, Row
+from shardkit.builders._recipes._repeats import GroupOf, Repeats, find_repeats
+from shardkit.builders._recipes.objectives.components.runs import Runs
 from shardkit.builders._recipes.objectives.objective import TextObjective, each_row
-from shardkit.builders._recipes.objectives.parts.runs import Runs
 from shardkit.builders._recipes.objectives.settings import CorpusSettings
 from shardkit.builders._sources import corpus
 from shardkit.builders._sources.compression import is_compressed
 from shardkit.builders._sources.input import Accepts, Input
 
 S = TypeVar("S", bound=CorpusSettings)
-Entry = tuple[int, list[str]]  # a position in the file, with a document's sentences or a line's cells
+CorpusEntry = tuple[int, list[str]]  # a position in the file, with a document's sentences or a line's cells
 Layouts = tuple[tuple[str, ...], ...]
 
 _BATCH_CHARACTERS = 250_000
@@ -65,7 +66,7 @@ class CorpusObjective(TextObjective[S]):
     plain_format: ClassVar[str] = "one document a line"
 
     @classmethod
-    def read_text(cls, settings: S, item: Input, job: Job) -> Iterator[Entry]:
+    def read_text(cls, settings: S, item: Input, job: Job) -> Iterator[CorpusEntry]:
         lines = corpus.lines(item, settings.encoding, job)
         return ((position, [line]) for position, line in lines if line and not line.isspace())
 
@@ -75,17 +76,17 @@ class CorpusObjective(TextObjective[S]):
         sentences = _as_lines(cells[0])
         return None if sentences is None else ["\n".join(sentences)]
 
-    def convert(self, source: str, batch: Sequence[Entry], job: Job) -> Iterable[Row | Piece]:
+    def convert(self, source: str, batch: Sequence[CorpusEntry], job: Job) -> Iterable[Row | Piece]:
         raise NotImplementedError
 
     @classmethod
-    def read(cls, settings: S, item: Input, job: Job) -> Iterator[Entry]:
+    def read(cls, settings: S, item: Input, job: Job) -> Iterator[CorpusEntry]:
         if corpus.kind(item, settings.encoding) == "text":
             return cls.read_text(settings, item, job)
         return cls._read_records(settings, item, job)
 
     @classmethod
-    def _read_records(cls, settings: S, item: Input, job: Job) -> Iterator[Entry]:
+    def _read_records(cls, settings: S, item: Input, job: Job) -> Iterator[CorpusEntry]:
         layouts = (settings.columns,) if settings.columns else cls.layouts
         wanted = {part for layout in layouts for name in layout for part in (name, name.partition(".")[0])}
         unmatched = matched = 0
@@ -127,7 +128,7 @@ class CorpusObjective(TextObjective[S]):
         grouper = repeats.grouper()
         for position, cells in cls.read(settings, item, Job(item.name)):
             name = group_of(item.file.name, position)
-            if not holds_out(job) or job.split(grouper(cls.subject(settings, cells), name)) == "train":
+            if not job.holdout or job.split(grouper(cls.subject(settings, cells), name)) == "train":
                 yield from cls.texts_in(settings, cells)
 
     @classmethod
@@ -146,11 +147,13 @@ class CorpusObjective(TextObjective[S]):
                 made = self.convert(source, entries, job)
                 yield from (replace(each, group=group) for each in made) if group else made
 
-    def _regrouped(self, source: str, batch: list[Entry], grouper: GroupOf, job: Job) -> dict[str | None, list[Entry]]:
+    def _regrouped(
+        self, source: str, batch: list[CorpusEntry], grouper: GroupOf, job: Job
+    ) -> dict[str | None, list[CorpusEntry]]:
         """Under None, the entries that go by their own position. The others are under one group for each split."""
-        if not holds_out(job):
+        if not job.holdout:
             return {None: batch}
-        groups: dict[str | None, list[Entry]] = {}
+        groups: dict[str | None, list[CorpusEntry]] = {}
         first_in_split: dict[str, str] = {}
         for position, cells in batch:
             name = group_of(source, position)
@@ -159,7 +162,7 @@ class CorpusObjective(TextObjective[S]):
             groups.setdefault(key, []).append((position, cells))
         return groups
 
-    def documents(self, source: str, batch: Sequence[Entry], job: Job) -> Documents:
+    def documents(self, source: str, batch: Sequence[CorpusEntry], job: Job) -> Documents:
         """Tokenise a batch, leaving out sentences, and then documents, that have no tokens."""
         sentences = self.vocabulary.encode([text for _, texts in batch for text in texts])
         kept = sentences.lengths > 0
@@ -169,9 +172,9 @@ class CorpusObjective(TextObjective[S]):
         positions = np.array([position for position, _ in batch])[counts > 0]
         return Documents(source, positions, sentences[kept], np.append(0, counts[counts > 0].cumsum()))
 
-    def pieces(self, source: str, batch: Sequence[Entry], job: Job) -> Iterator[Piece]:
+    def pieces(self, source: str, batch: Sequence[CorpusEntry], job: Job) -> Iterator[Piece]:
         """A batch as one Documents for each split, for objectives that put several documents in a row."""
-        splits: dict[str, list[Entry]] = {}
+        splits: dict[str, list[CorpusEntry]] = {}
         for entry in batch:
             splits.setdefault(job.split(group_of(source, entry[0])), []).append(entry)
         for entries in splits.values():
@@ -204,7 +207,7 @@ class SentenceObjective(CorpusObjective[S]):
     plain_format = "one sentence a line, with a blank line between documents"
 
     @classmethod
-    def read_text(cls, settings: S, item: Input, job: Job) -> Iterator[Entry]:
+    def read_text(cls, settings: S, item: Input, job: Job) -> Iterator[CorpusEntry]:
         return corpus.paragraphs(item, settings.encoding, job)
 
     @classmethod
@@ -234,9 +237,9 @@ def _nested(value: Any, name: str) -> Any:
     return value
 
 
-def _batches(entries: Iterable[Entry], width: int) -> Iterator[list[Entry]]:
+def _batches(entries: Iterable[CorpusEntry], width: int) -> Iterator[list[CorpusEntry]]:
     """Even a short entry can fill a row of `width` with padding, so that counts towards a batch's size too."""
-    batch, characters = list[Entry](), 0
+    batch, characters = list[CorpusEntry](), 0
     for entry in entries:
         batch.append(entry)
         characters += 1 + width // 16 + sum(map(len, entry[1]))

@@ -5,13 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from shardkit.builders._recipe import Job, Row
-from shardkit.builders._recipes.objectives.corpus import Documents, Entry, SentenceObjective, rows_of
+from shardkit.builders._job import Job
+from shardkit.builders._recipe import Row
+from shardkit.builders._recipes.objectives.components import Component
+from shardkit.builders._recipes.objectives.components.masking import ShuffledMasking
+from shardkit.builders._recipes.objectives.components.runs import Runs
+from shardkit.builders._recipes.objectives.components.tokens import Starts, Tokens, pack_bits
+from shardkit.builders._recipes.objectives.corpus import CorpusEntry, Documents, SentenceObjective, rows_of
 from shardkit.builders._recipes.objectives.objective import ENCODER_DECODER
-from shardkit.builders._recipes.objectives.parts import Part
-from shardkit.builders._recipes.objectives.parts.masking import ShuffledMasking
-from shardkit.builders._recipes.objectives.parts.runs import Runs
-from shardkit.builders._recipes.objectives.parts.tokens import Starts, Tokens, pack_bits
 from shardkit.builders._recipes.objectives.settings import BartSettings, GsgSettings
 
 _GAP_SHARE = 0.3
@@ -37,10 +38,10 @@ class Gsg(SentenceObjective[GsgSettings]):
     def target(self) -> Tokens:
         return Tokens(self.vocabulary, self.settings.tgt_seq_length, "target")
 
-    def make_parts(self) -> list[Part]:
+    def make_components(self) -> list[Component]:
         return [self.tokens, self.target]
 
-    def convert(self, source: str, batch: Sequence[Entry], job: Job) -> Iterator[Row]:
+    def convert(self, source: str, batch: Sequence[CorpusEntry], job: Job) -> Iterator[Row]:
         documents, vocabulary = self.documents(source, batch, job), self.vocabulary
         lengths = documents.sentences.lengths.tolist()
         longest = min(self.tokens.width, self.target.width) - 3
@@ -92,11 +93,11 @@ class Bart(SentenceObjective[BartSettings]):
     name, settings_type, order = "bart", BartSettings, ENCODER_DECODER
     roles = ("pad", "cls", "sep", "mask")
 
-    def make_parts(self) -> list[Part]:
+    def make_components(self) -> list[Component]:
         masking = ShuffledMasking(self.vocabulary, self.settings)
         return [self.tokens, Starts("sentence_starts", self.tokens.width), masking]
 
-    def convert(self, source: str, batch: Sequence[Entry], job: Job) -> Iterator[Row]:
+    def convert(self, source: str, batch: Sequence[CorpusEntry], job: Job) -> Iterator[Row]:
         documents, room = self.documents(source, batch, job), self.tokens.width - 2
         lengths = documents.sentences.lengths.tolist()
         groups, owners, offsets = list[list[int]](), list[int](), list[int]()

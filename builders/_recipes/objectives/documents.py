@@ -7,13 +7,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from shardkit._format.fields import Array
-from shardkit.builders._recipe import Job, Piece, Row
-from shardkit.builders._recipes.objectives.corpus import CorpusObjective, Documents, Entry, rows_of
+from shardkit.builders._job import Job
+from shardkit.builders._recipe import Piece, Row
+from shardkit.builders._recipes.objectives.components import Component
+from shardkit.builders._recipes.objectives.components.masking import Masking, Sentinels
+from shardkit.builders._recipes.objectives.components.runs import TOKENS_AT_ONCE, Runs
+from shardkit.builders._recipes.objectives.components.tokens import Starts, Tokens, pack_bits
+from shardkit.builders._recipes.objectives.corpus import CorpusEntry, CorpusObjective, Documents, rows_of
 from shardkit.builders._recipes.objectives.objective import ENCODER_DECODER, each_row
-from shardkit.builders._recipes.objectives.parts import Part
-from shardkit.builders._recipes.objectives.parts.masking import Masking, Sentinels
-from shardkit.builders._recipes.objectives.parts.runs import TOKENS_AT_ONCE, Runs
-from shardkit.builders._recipes.objectives.parts.tokens import Starts, Tokens, pack_bits
 from shardkit.builders._recipes.objectives.settings import CorpusSettings, MlmSettings, PackSettings
 
 S = TypeVar("S", bound=PackSettings)
@@ -31,11 +32,11 @@ def _cut(tokens: Tokens, documents: Documents, texts: Runs) -> Iterator[Row]:
 class Packable(CorpusObjective[S]):
     """Each document is wrapped in CLS and SEP once, however many rows it fills."""
 
-    def make_parts(self) -> list[Part]:
+    def make_components(self) -> list[Component]:
         starts = [Starts("document_starts", self.tokens.width)] if self.settings.full_sentences else []
         return [self.tokens, *starts]
 
-    def convert(self, source: str, batch: Sequence[Entry], job: Job) -> Iterable[Row | Piece]:
+    def convert(self, source: str, batch: Sequence[CorpusEntry], job: Job) -> Iterable[Row | Piece]:
         if self.settings.full_sentences:
             return self.pieces(source, batch, job)
         documents = self.documents(source, batch, job)
@@ -78,8 +79,8 @@ class Mlm(Packable[MlmSettings]):
     name, settings_type, order = "mlm", MlmSettings, ("src", "tgt", "seg")
     roles = ("pad", "cls", "sep", "mask")
 
-    def make_parts(self) -> list[Part]:
-        return [*super().make_parts(), Masking(self.vocabulary, self.settings)]
+    def make_components(self) -> list[Component]:
+        return [*super().make_components(), Masking(self.vocabulary, self.settings)]
 
 
 class T5(Packable[MlmSettings]):
@@ -91,8 +92,8 @@ class T5(Packable[MlmSettings]):
     def sentinels_needed(cls, settings: MlmSettings) -> int:
         return Sentinels.needed(settings)
 
-    def make_parts(self) -> list[Part]:
-        return [*super().make_parts(), Sentinels(self.vocabulary, self.settings)]
+    def make_components(self) -> list[Component]:
+        return [*super().make_components(), Sentinels(self.vocabulary, self.settings)]
 
 
 class Lm(Packable[PackSettings]):
@@ -110,9 +111,9 @@ class Bilm(CorpusObjective[CorpusSettings]):
 
     name, settings_type, order = "bilm", CorpusSettings, ("src", "tgt_forward", "tgt_backward", "seg")
 
-    def make_parts(self) -> list[Part]:
+    def make_components(self) -> list[Component]:
         return [self.tokens]
 
-    def convert(self, source: str, batch: Sequence[Entry], job: Job) -> Iterable[Row]:
+    def convert(self, source: str, batch: Sequence[CorpusEntry], job: Job) -> Iterable[Row]:
         documents = self.documents(source, batch, job)
         return _cut(self.tokens, documents, documents.sentences)

@@ -9,11 +9,12 @@ from typing import Any, ClassVar, TypeVar
 from shardkit._errors import InputError
 from shardkit._format.fields import Array, Field
 from shardkit._format.hashing import U64
-from shardkit.builders._recipe import Job, Recipe, Row
+from shardkit.builders._job import Job
+from shardkit.builders._recipe import Recipe, Row
 from shardkit.builders._recipes._repeats import Repeats, find_links
-from shardkit.builders._recipes.objectives.parts import Faults, Part
-from shardkit.builders._recipes.objectives.parts.tokens import Tokens
-from shardkit.builders._recipes.objectives.parts.vocabulary import Vocabulary, make_tokenizer
+from shardkit.builders._recipes.objectives.components import Component, Faults
+from shardkit.builders._recipes.objectives.components.tokens import Tokens
+from shardkit.builders._recipes.objectives.components.vocabulary import Vocabulary, make_tokenizer
 from shardkit.builders._recipes.objectives.settings import ObjectiveSettings, TextSettings
 from shardkit.builders._sources.input import Input
 
@@ -45,12 +46,12 @@ class Objective(Recipe[S]):
         """The group is the file, so that all the rows about it are in one split."""
         return Row(values, {"source": item.file.name, **origin}, self.repeats.group_of_file(item.file))
 
-    def make_parts(self) -> Sequence[Part]:
+    def make_components(self) -> Sequence[Component]:
         raise NotImplementedError
 
     @cached_property
-    def parts(self) -> Sequence[Part]:
-        return self.make_parts()
+    def parts(self) -> Sequence[Component]:
+        return self.make_components()
 
     def fields(self) -> list[Field]:
         return [field for part in self.parts for field in part.fields()]

@@ -7,14 +7,15 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from shardkit._format.fields import Array
-from shardkit.builders._recipe import Job, Piece, Row
-from shardkit.builders._recipes.objectives.corpus import Documents, Entry, SentenceObjective, rows_of
+from shardkit.builders._job import Job
+from shardkit.builders._recipe import Piece, Row
+from shardkit.builders._recipes.objectives.components import Component
+from shardkit.builders._recipes.objectives.components.labels import Labels
+from shardkit.builders._recipes.objectives.components.masking import Masking
+from shardkit.builders._recipes.objectives.components.runs import TOKENS_AT_ONCE, Runs
+from shardkit.builders._recipes.objectives.components.tokens import Tokens
+from shardkit.builders._recipes.objectives.corpus import CorpusEntry, Documents, SentenceObjective, rows_of
 from shardkit.builders._recipes.objectives.objective import each_row
-from shardkit.builders._recipes.objectives.parts import Part
-from shardkit.builders._recipes.objectives.parts.labels import Labels
-from shardkit.builders._recipes.objectives.parts.masking import Masking
-from shardkit.builders._recipes.objectives.parts.runs import TOKENS_AT_ONCE, Runs
-from shardkit.builders._recipes.objectives.parts.tokens import Tokens
 from shardkit.builders._recipes.objectives.settings import AlbertSettings, BertSettings
 
 S = TypeVar("S", bound=AlbertSettings)
@@ -63,7 +64,7 @@ class Paired(SentenceObjective[S]):
     def tokens(self) -> Tokens:
         return Tokens(self.vocabulary, self.settings.seq_length, two_segments=True)
 
-    def make_parts(self) -> list[Part]:
+    def make_components(self) -> list[Component]:
         return [self.tokens, Labels(("in order", "not in order")), Masking(self.vocabulary, self.settings)]
 
     def alter(self, pool: Pool, true: Pairs, goals: Array) -> tuple[Pairs, Array]:
@@ -114,7 +115,7 @@ class Bert(Paired[BertSettings]):
 
     name, settings_type = "bert", BertSettings
 
-    def convert(self, source: str, batch: Sequence[Entry], job: Job) -> Iterable[Piece]:
+    def convert(self, source: str, batch: Sequence[CorpusEntry], job: Job) -> Iterable[Piece]:
         return self.pieces(source, batch, job)
 
     def pack(self, pieces: Iterator[Documents], job: Job) -> Iterator[Row]:
@@ -142,7 +143,7 @@ class Albert(Paired[AlbertSettings]):
 
     name, settings_type = "albert", AlbertSettings
 
-    def convert(self, source: str, batch: Sequence[Entry], job: Job) -> Iterator[Row]:
+    def convert(self, source: str, batch: Sequence[CorpusEntry], job: Job) -> Iterator[Row]:
         documents = self.documents(source, batch, job)
         for values, pairs in self.paired([documents], job):
             yield from rows_of(values, source, documents.positions[pairs.a_document])

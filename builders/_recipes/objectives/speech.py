@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
-from shardkit.builders._recipe import Job, Row
+from shardkit.builders._job import Job
+from shardkit.builders._recipe import Row
 from shardkit.builders._recipes.objectives.captions import Captioned
-from shardkit.builders._recipes.objectives.parts import Part
-from shardkit.builders._recipes.objectives.parts.fbank import Fbank, SpecAugment
+from shardkit.builders._recipes.objectives.components import Component
+from shardkit.builders._recipes.objectives.components.fbank import Fbank, SpecAugment
 from shardkit.builders._recipes.objectives.settings import S2tSettings
 from shardkit.builders._sources.input import AUDIO, TRANSCRIPT, Accepts, Input
 from shardkit.builders._sources.media import TooLongError, open_media, read_audio
@@ -37,7 +38,7 @@ class S2t(Captioned[S2tSettings]):
     def fbank(self) -> Fbank:
         return Fbank(self.settings)
 
-    def make_parts(self) -> list[Part]:
+    def make_components(self) -> list[Component]:
         return [self.fbank, self.tokens, *([SpecAugment(self.settings)] if self.settings.augments else [])]
 
     def media(self, item: Input, job: Job) -> Row | None:

@@ -8,14 +8,15 @@ from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
 from shardkit._errors import InputError
-from shardkit.builders._recipe import Job, Row
+from shardkit.builders._job import Job
+from shardkit.builders._recipe import Row
 from shardkit.builders._recipes.objectives.captions import Captioned, sidecar_text
+from shardkit.builders._recipes.objectives.components import Component
+from shardkit.builders._recipes.objectives.components.codes import Codes, MaskedPatches, fitted_to_model
+from shardkit.builders._recipes.objectives.components.labels import Labels, classes_among, label_text
+from shardkit.builders._recipes.objectives.components.masking import Masking
+from shardkit.builders._recipes.objectives.components.pictures import Crops, Flips, MatchedCrops, Pixels
 from shardkit.builders._recipes.objectives.objective import Objective
-from shardkit.builders._recipes.objectives.parts import Part
-from shardkit.builders._recipes.objectives.parts.codes import Codes, MaskedPatches, fitted_to_model
-from shardkit.builders._recipes.objectives.parts.labels import Labels, classes_among, label_text
-from shardkit.builders._recipes.objectives.parts.masking import Masking
-from shardkit.builders._recipes.objectives.parts.pictures import Crops, Flips, MatchedCrops, Pixels
 from shardkit.builders._recipes.objectives.settings import (
     BeitSettings,
     ClipSettings,
@@ -48,7 +49,7 @@ class Pictured(Objective[P]):
     def crops(self) -> Crops:
         return Crops(self.settings)
 
-    def make_parts(self) -> list[Part]:
+    def make_components(self) -> list[Component]:
         return [self.pixels, self.crops, Flips(self.settings)]
 
     def image_values(self, item: Input) -> dict[str, Any]:
@@ -86,8 +87,8 @@ class Vit(Pictured[VitSettings]):
     def labels(self) -> Labels:
         return Labels(self.settings.classes)
 
-    def make_parts(self) -> list[Part]:
-        return [*super().make_parts(), self.labels]
+    def make_components(self) -> list[Component]:
+        return [*super().make_components(), self.labels]
 
     def _numbered(self, item: Input) -> tuple[str, int]:
         label = self.label(self.settings, item)
@@ -110,8 +111,8 @@ class Vit(Pictured[VitSettings]):
 class ImageText(Pictured[T], Captioned[T]):
     accepts = Accepts(media=IMAGE, sidecars=frozenset({".txt"}), columns=("text", "path"))
 
-    def make_parts(self) -> list[Part]:
-        return [*super().make_parts(), self.tokens]
+    def make_components(self) -> list[Component]:
+        return [*super().make_components(), self.tokens]
 
     def media(self, item: Input, job: Job) -> Row:
         return self.media_row(item, self.image_values(item))
@@ -137,8 +138,8 @@ class Vilt(ImageText[ViltSettings]):
     def crops(self) -> Crops:
         return MatchedCrops(self.settings)
 
-    def make_parts(self) -> list[Part]:
-        return [*super().make_parts(), Masking(self.vocabulary, self.settings)]
+    def make_components(self) -> list[Component]:
+        return [*super().make_components(), Masking(self.vocabulary, self.settings)]
 
 
 class Coded(Objective[C]):
@@ -177,7 +178,7 @@ class Beit(Coded[BeitSettings]):
     def pixels(self) -> Pixels:
         return Pixels(self.settings)
 
-    def make_parts(self) -> list[Part]:
+    def make_components(self) -> list[Component]:
         return [self.pixels, Flips(self.settings), self.codes, MaskedPatches(self.settings)]
 
     def load(self, item: Input, job: Job) -> list[Row]:
@@ -191,7 +192,7 @@ class Dalle(Coded[DalleSettings], Captioned[DalleSettings]):
     name, settings_type, order = "dalle", DalleSettings, ("src", "tgt", "seg")
     accepts = Accepts(media=IMAGE, sidecars=frozenset({".txt", ".npy"}), columns=("text", "path"))
 
-    def make_parts(self) -> list[Part]:
+    def make_components(self) -> list[Component]:
         return [self.tokens, Flips(self.settings), self.codes]
 
     def media(self, item: Input, job: Job) -> Row:

@@ -9,7 +9,8 @@ import numpy as np
 
 from shardkit._format.fields import Array, Field, narrowest
 from shardkit._format.pixels import block_bytes
-from shardkit.builders._recipe import Job, Piece, Recipe, Row
+from shardkit.builders._job import Job
+from shardkit.builders._recipe import Piece, Recipe, Row
 from shardkit.builders._recipes._repeats import Repeats
 from shardkit.builders._recipes.reserve import invariants, rows, texts, tfrecords, videos
 from shardkit.builders._recipes.reserve.settings import ReserveSettings

@@ -8,9 +8,9 @@ import numpy as np
 
 from shardkit._format.fields import Array
 from shardkit.builders._features import torch_audio
+from shardkit.builders._recipes.reserve.segments import SegmentSpan
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.spool import Spool
-from shardkit.builders._recipes.reserve.windows import TimeWindow
 
 _LOWEST_HZ = 20.0
 _CAP_PERCENTILE = 99
@@ -24,7 +24,7 @@ class VideoMels:
     """
 
     def __init__(
-        self, blocks: Iterable[Array], windows: Sequence[TimeWindow], settings: ReserveSettings, spool: Spool
+        self, blocks: Iterable[Array], windows: Sequence[SegmentSpan], settings: ReserveSettings, spool: Spool
     ) -> None:
         self._spool, self._peak = spool, 1.0
         extents = [(int(settings.sample_rate * w.start_s), settings.segment_samples * w.speed) for w in windows]

@@ -22,7 +22,7 @@ class Spool:
             self._file.close()
 
     def put(self, value: object) -> int:
-        """Store a value, and return its place."""
+        """ObjectStore a value, and return its place."""
         with temporary_files():
             place = self._file.seek(0, os.SEEK_END)
             pickle.dump(value, self._file, pickle.HIGHEST_PROTOCOL)

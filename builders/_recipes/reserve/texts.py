@@ -11,7 +11,7 @@ import numpy as np
 from shardkit._errors import InputError, ShardkitError
 from shardkit._format.fields import Array
 from shardkit.builders._features.tokenizer import MAX_TRAINING_CHARACTERS, load_tokenizer, train_bpe
-from shardkit.builders._recipe import Job
+from shardkit.builders._job import Job
 from shardkit.builders._recipes._repeats import Repeats, find_links
 from shardkit.builders._recipes.reserve import tfrecords
 from shardkit.builders._recipes.reserve.random_text import RandomText

@@ -9,7 +9,8 @@ import numpy as np
 
 from shardkit._errors import InputError, UsageError
 from shardkit._format.fields import Array
-from shardkit.builders._recipe import Job, Row
+from shardkit.builders._job import Job
+from shardkit.builders._recipe import Row
 from shardkit.builders._recipes.reserve.pictures import store_picture
 from shardkit.builders._recipes.reserve.random_text import RandomText
 from shardkit.builders._recipes.reserve.rows import Segment, Video, make_row

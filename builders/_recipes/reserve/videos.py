@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 
 from shardkit._errors import InputError
-from shardkit.builders._recipe import Job, Piece, Row
+from shardkit.builders._job import Job
+from shardkit.builders._recipe import Piece, Row
 from shardkit.builders._recipes._repeats import Repeats
 from shardkit.builders._recipes.reserve.mel import VideoMels
 from shardkit.builders._recipes.reserve.pictures import VideoFrames
 from shardkit.builders._recipes.reserve.rows import FRONT_CHANCE, Segment, Video, make_row
+from shardkit.builders._recipes.reserve.segments import END_MARGIN_S, SegmentSpan, cut_segments
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.spool import Spool
 from shardkit.builders._recipes.reserve.vocabulary import Vocabulary
-from shardkit.builders._recipes.reserve.windows import END_MARGIN_S, TimeWindow, cut_windows
 from shardkit.builders._sources.input import Input
 from shardkit.builders._sources.media import Media, open_media
 from shardkit.builders._sources.transcripts import Word, find_transcript, timed_words, video_info
@@ -91,8 +92,8 @@ def survey_video(item: Input, settings: ReserveSettings) -> tuple[float, str]:
 
 def _windows(
     item: Input, words: Sequence[Word], duration_s: float, settings: ReserveSettings, job: Job
-) -> list[TimeWindow]:
-    windows = cut_windows([(word.start_s, word.end_s) for word in words], duration_s, settings, job.rng)
+) -> list[SegmentSpan]:
+    windows = cut_segments([(word.start_s, word.end_s) for word in words], duration_s, settings, job.rng)
     if not windows:
         detail = (
             f"it lasts {duration_s:.1f} s, and its first word is at {words[0].start_s:.1f} s; a segment takes "

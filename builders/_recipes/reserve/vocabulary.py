@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from shardkit._format.fields import Array, narrowest
-from shardkit._format.hashing import name_hash
+from shardkit._format.hashing import stable_hash
 from shardkit.builders._features.tokenizer import Tokenizer, with_specials_first
 
 SPECIALS = tuple(
@@ -31,7 +31,7 @@ def vocabulary_assets(given: bytes) -> dict[str, bytes]:
     tokens = [tokenizer.token(i) for i in range(tokenizer.size)]
     special = {*tokenizer.special_ids, *range(len(SPECIALS))}
     unspoken = {i for i in range(tokenizer.size) if not _SPOKEN.fullmatch(tokenizer.decode([i]))}
-    if name_hash(*tokens) == _ORIGINAL_TOKENS_HASH:
+    if stable_hash(*tokens) == _ORIGINAL_TOKENS_HASH:
         unspoken.update(_ORIGINAL_BAD_TOKENS)
     one, two, both = tokenizer.encode(["one", "two", "one two"])
     facts = {

@@ -11,7 +11,8 @@ import numpy as np
 from shardkit._errors import ShardkitError
 from shardkit._format.fields import Array, Field, conform, narrowest
 from shardkit.builders._features.tokenizer import Tokenizer, load_tokenizer, train_bpe, with_added_tokens
-from shardkit.builders._recipe import Job, Recipe, Row
+from shardkit.builders._job import Job
+from shardkit.builders._recipe import Recipe, Row
 from shardkit.builders._recipes import _clips
 from shardkit.builders._recipes._clips import Clip
 from shardkit.builders._recipes._repeats import Repeats
@@ -93,7 +94,7 @@ class Tts(Recipe[TtsSettings]):
 
     def _row(self, clip: Clip, job: Job) -> Row | None:
         settings = self.settings
-        take = frames.read_take(clip, settings)
+        take = frames.read_raw(clip, settings)
         if not settings.min_dur < take.duration_s < settings.max_dur:
             job.drop("clips at or under min_dur" if take.duration_s <= settings.min_dur else "clips at or over max_dur")
             return None

@@ -23,7 +23,7 @@ _COLUMNS = {"latent": "audio_latent", "token": "audio_token"}
 _FLOOR_MAGNITUDE = 1e-5
 
 
-class Take(NamedTuple):
+class RawClip(NamedTuple):
     """A clip before any encoding, so that one of the wrong duration costs none.
 
     values: given frames with two axes, or a signal with one. A signal over max_dur is not read, and lasts for ever.
@@ -39,7 +39,7 @@ def resolve(clips: Iterable[Clip], settings: TtsSettings) -> tuple[TtsSettings, 
     """The settings with the type and time axis of the first usable clip, and the width of its frames."""
     for clip in clips:
         with suppress(InputError):
-            take = read_take(clip, settings)
+            take = read_raw(clip, settings)
             is_audio = take.values.ndim == 1
             if settings.type not in (None, take.type):
                 raise UsageError("type is token, but the inputs are audio: set codec, such as facebook/encodec_24khz")
@@ -57,7 +57,7 @@ def columns_of(settings: TtsSettings) -> list[str]:
     return [settings.audio_column] if settings.audio_column else usual
 
 
-def read_take(clip: Clip, settings: TtsSettings) -> Take:
+def read_raw(clip: Clip, settings: TtsSettings) -> RawClip:
     names = columns_of(settings)
     column = clip.first(NPY, *names)
     if clip.sound and (settings.codec or not column):
@@ -66,8 +66,8 @@ def read_take(clip: Clip, settings: TtsSettings) -> Take:
         try:
             signal, _ = read_audio(clip.sound, rate, None, settings.max_dur * rate)
         except TooLongError:
-            return Take(np.zeros(0, np.float32), math.inf, made)
-        return Take(signal, len(signal) / rate, made)
+            return RawClip(np.zeros(0, np.float32), math.inf, made)
+        return RawClip(signal, len(signal) / rate, made)
     if not column:
         clip.fail("no audio", f"none of {', '.join(names)} or audio is among {', '.join(clip.columns):.200}")
     values = clip.numbers(column)
@@ -81,7 +81,7 @@ def read_take(clip: Clip, settings: TtsSettings) -> Take:
     if axis is None and values.ndim == 2:
         axis = 1 if kind == "token" and len(values) < values.shape[1] else 0
     values = values[:, None] if values.ndim == 1 else values.T if axis else values
-    return Take(values, _duration_s(clip, settings, len(values)), kind, axis)
+    return RawClip(values, _duration_s(clip, settings, len(values)), kind, axis)
 
 
 def _duration_s(clip: Clip, settings: TtsSettings, frames: int) -> float:
@@ -93,7 +93,7 @@ def _duration_s(clip: Clip, settings: TtsSettings, frames: int) -> float:
     return float(duration.item())
 
 
-def encode(clip: Clip, take: Take, settings: TtsSettings) -> tuple[Array, float]:
+def encode(clip: Clip, take: RawClip, settings: TtsSettings) -> tuple[Array, float]:
     """The frames [frames, width], and how many of them make a second."""
     if take.values.ndim == 2:
         frames, rate_hz = take.values, len(take.values) / take.duration_s

@@ -5,7 +5,8 @@ from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import quote
 
-from shardkit._storage import DeniedError, is_url
+from shardkit._storage import is_url
+from shardkit._storage.errors import DeniedError
 from shardkit.builders._sources.finding.names import WEB, clean, loose, readable, suffix_of
 from shardkit.builders._sources.finding.tree import Folder, Tree, split_path
 

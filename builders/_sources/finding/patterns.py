@@ -9,7 +9,7 @@ from itertools import chain, product
 from typing import NamedTuple
 
 from shardkit._errors import InputError, UsageError
-from shardkit._storage import DeniedError
+from shardkit._storage.errors import DeniedError
 from shardkit.builders._sources.finding.names import WEB, clean, is_hidden, readable
 from shardkit.builders._sources.finding.tree import Folder, Tree, split_path
 

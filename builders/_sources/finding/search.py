@@ -12,11 +12,11 @@ from shardkit._errors import InputError, ShardkitError, UsageError
 from shardkit.builders._sources.compression import split_suffix
 from shardkit.builders._sources.decoding import check_encoding
 from shardkit.builders._sources.finding.catalogue import Catalogue
-from shardkit.builders._sources.finding.listed import Table
-from shardkit.builders._sources.finding.manifests import MAYBE_TABLES, TABLES
+from shardkit.builders._sources.finding.input_table import InputTable
 from shardkit.builders._sources.finding.names import clean, is_hidden, readable, suffix_of
 from shardkit.builders._sources.finding.patterns import Match, expand, is_dataset
 from shardkit.builders._sources.finding.sources import CorpusSource, Source, TarSource
+from shardkit.builders._sources.finding.table_reader import MAYBE_TABLES, TABLES
 from shardkit.builders._sources.finding.tree import Folder
 from shardkit.builders._sources.input import AUDIO, IMAGE, VIDEO, Accepts, File
 from shardkit.builders._sources.json_records import read_document
@@ -35,6 +35,11 @@ class Found:
 
     sources: Sequence[Source]
     skipped: list[InputError]
+
+
+def as_specs(paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) -> list[str]:
+    """One path or several, as a list."""
+    return [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
 def find(specs: Sequence[str], accepts: Accepts, encoding: str | None = None) -> Found:
@@ -87,7 +92,7 @@ class _Search:
             if filename in self._catalogue.taken(folder) or self._is_companion(folder, filename):
                 continue
             try:
-                table = Table(self._catalogue, folder, _file(folder, filename, name))
+                table = InputTable(self._catalogue, folder, _file(folder, filename, name))
             except InputError as error:
                 if split_suffix(name)[0] in TABLES:
                     raise
@@ -200,7 +205,7 @@ class _Search:
         if not is_table or not self._accepts.media:
             return False
         try:
-            table = Table(self._catalogue, folder, _file(*match), root)
+            table = InputTable(self._catalogue, folder, _file(*match), root)
             if table.names_media:
                 table.describe_inputs(own)
                 self._catalogue.taken(folder)[filename] = None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardkit._errors import InputError
-from shardkit._format.hashing import name_hash
+from shardkit._format.hashing import stable_hash
 from shardkit.builders._sources.finding.names import clean
 from shardkit.builders._sources.finding.tars import tar_inputs
 from shardkit.builders._sources.input import Accepts, File, Input
@@ -23,7 +23,7 @@ class Source:
     @property
     def fingerprint(self) -> str:
         """Changes with the names, sizes or cells of all that belongs to it, and not when it is moved or touched."""
-        return f"{name_hash(self.name, self.size, *self._details()):016x}"
+        return f"{stable_hash(self.name, self.size, *self._details()):016x}"
 
     def inputs(self) -> Iterator[Input | InputError]:
         raise NotImplementedError
@@ -89,10 +89,13 @@ class CorpusSource(Source):
 
 @dataclass(slots=True)
 class TarSource(Source):
-    """only: if given, the names of the members to build. The others are in the dataset already."""
+    """only: if given, the names of the members to build. The others are in the dataset already, or `later`.
+    later: the names of those that --limit leaves for an append.
+    """
 
     accepts: Accepts
     only: frozenset[str] | None = None
+    later: frozenset[str] = frozenset()
 
     def inputs(self) -> Iterator[Input | InputError]:
         items = tar_inputs(File(self.name, self.folder + self.filename, self.size), self.accepts)

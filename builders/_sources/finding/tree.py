@@ -7,7 +7,10 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 
 from shardkit._errors import InputError, raise_if_machine_fault
-from shardkit._storage import DeniedError, MissingBucketError, MissingObjectError, Store, is_url, is_usable
+from shardkit._storage import is_url
+from shardkit._storage.errors import DeniedError, MissingBucketError, MissingObjectError
+from shardkit._storage.objects import ObjectStore
+from shardkit._storage.operations import is_usable
 from shardkit.builders._sources.finding.names import WEB, readable
 
 _PROBES_BEFORE_LISTING = 20  # one listing answers for a thousand files, but a bucket may hold billions
@@ -138,12 +141,12 @@ class _Bucket(Folder):
         return sorted(self._sizes.keys() - self._folders), sorted(self._folders)
 
     @contextmanager
-    def _asking(self) -> Iterator[Store]:
+    def _asking(self) -> Iterator[ObjectStore]:
         """Passes over a missing file, and a bucket that was never there, as one row of a table may name."""
         bucket = "/".join(self.location.split("/")[:3])
         try:
             with suppress(MissingObjectError):
-                yield Store(self.location)
+                yield ObjectStore(self.location)
             _buckets_seen.add(bucket)
         except MissingBucketError:
             if bucket in _buckets_seen:
@@ -193,7 +196,7 @@ class _Web(Folder):
 
     def size(self, filename: str) -> int | None:
         try:
-            return Store(self.location + filename).size("")
+            return ObjectStore(self.location + filename).size("")
         except MissingObjectError:
             return None
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from av import AudioFrame
 
 Samples = NDArray[np.float32]
-Block = tuple[int, Samples]  # with its rate
+RatedSamples = tuple[int, Samples]  # with its rate
 
 _BLOCK_SAMPLES = 2**16
 _JITTER_S = 0.04  # timestamps of sound files wander by up to half of this, most of all for Vorbis
@@ -44,7 +44,7 @@ class Track:
         self._silence_s = 0.0
         self._to_cut = 0
 
-    def blocks(self, container: Container, stream: Any) -> Iterator[Block]:
+    def blocks(self, container: Container, stream: Any) -> Iterator[RatedSamples]:
         tick_s, origin_s = float(stream.time_base), self._header.origin_s
         # Beside a picture, the first sample is placed exactly. Alone, it is where the clock starts.
         jitter_s = _JITTER_S if self._header.video is None else 0.0
@@ -84,7 +84,7 @@ class Track:
         if failures and not self.end_s:
             raise damaged(container.name, "none of its audio can be decoded")
 
-    def _step(self, late_s: float, rate: int) -> Iterator[Block]:
+    def _step(self, late_s: float, rate: int) -> Iterator[RatedSamples]:
         """Bring the signal to a frame that is this much later than its end."""
         if late_s < -MAX_STEP_BACK_S and self.end_s > 0:
             raise damaged(self._header.name, f"the timestamps of its audio step back by {-late_s:.1f} s")
@@ -99,7 +99,7 @@ class Track:
         for start in range(0, count, _BLOCK_SAMPLES):
             yield rate, np.zeros(min(count - start, _BLOCK_SAMPLES), np.float32)
 
-    def _drain(self) -> Iterator[Block]:
+    def _drain(self) -> Iterator[RatedSamples]:
         frame = self._fifo.read()
         if frame is None:
             return
@@ -137,7 +137,7 @@ def _mono(name: str, frame: AudioFrame, channel: int | None) -> Samples:
     return mono
 
 
-def resample(blocks: Iterable[Block], rate: int) -> Iterator[Samples]:
+def resample(blocks: Iterable[RatedSamples], rate: int) -> Iterator[Samples]:
     for source_rate, run in itertools.groupby(blocks, key=lambda block: block[0]):
         if source_rate == rate:
             yield from (samples for _, samples in run)

@@ -21,8 +21,8 @@ from shardkit.builders._sources.media.limits import (
     MAX_FRAME_PIXELS,
     check_picture,
 )
-from shardkit.builders._sources.media.picture import Fit, Pixels, Screen
-from shardkit.builders._sources.media.subtitles import Cue, choose_track, read_cues
+from shardkit.builders._sources.media.picture import Fit, FrameConverter, Pixels
+from shardkit.builders._sources.media.subtitles import SubtitleEvent, choose_track, read_cues
 from shardkit.builders._sources.media.timeline import Timeline, scan
 from shardkit.builders._sources.media.video import pick_frames, play_frames
 
@@ -82,7 +82,7 @@ class Media:
         timeline, done = self._timeline, 0
         with self._pass() as container:
             stream = container.stream(index)
-            screen = Screen(self._file.name, stream, fit)
+            screen = FrameConverter(self._file.name, stream, fit)
             for frame in pick_frames(container, stream, self._header, timeline, times, tolerance_s):
                 done += 1
                 yield screen.show(frame)
@@ -104,7 +104,7 @@ class Media:
         if track.end_s <= 0:
             raise InputError(self._file.name, "no audio", "its audio stream is empty")
 
-    def subtitles(self, language: str | None = None) -> list[Cue]:
+    def subtitles(self, language: str | None = None) -> list[SubtitleEvent]:
         """(start_s, end_s, text) of the best text track, or [] if there is none. The text has ASS markup."""
         self._unread = self._container()
         index = choose_track(self._unread, language)

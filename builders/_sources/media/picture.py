@@ -24,7 +24,7 @@ _WHITE_NITS, _PEAK_NITS = 203, 1000  # ITU-R BT.2408
 _BT2020_TO_BT709 = np.array([[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]])
 
 
-class Screen:
+class FrameConverter:
     """A window of the stream's own displayed size, or of `fit` of that. Frames of another shape get black bars."""
 
     def __init__(self, name: str, stream: Any, fit: Fit | None) -> None:

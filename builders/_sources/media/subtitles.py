@@ -11,7 +11,7 @@ from shardkit.builders._sources.media.container import Container
 from shardkit.builders._sources.media.header import Header, has_role
 from shardkit.builders._sources.media.limits import MAX_SUBTITLE_BYTES
 
-Cue = tuple[float, float, str]
+SubtitleEvent = tuple[float, float, str]
 
 _ASS_FIELDS_BEFORE_TEXT = 8
 
@@ -27,7 +27,7 @@ def choose_track(container: Container, language: str | None) -> int | None:
     return None if best is None else best.index
 
 
-def read_cues(container: Container, stream: Any, header: Header) -> list[Cue]:
+def read_cues(container: Container, stream: Any, header: Header) -> list[SubtitleEvent]:
     tick_s = float(stream.time_base)
     cues, size = [], 0
     for packet in container.packets(stream.index):

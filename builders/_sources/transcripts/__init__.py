@@ -1,11 +1,11 @@
 """Transcripts of any format, as timed words."""
 
+from shardkit.builders._features.speech.words import timed_words
 from shardkit.builders._sources.transcripts.choosing import find_transcript
 from shardkit.builders._sources.transcripts.info import video_info
 from shardkit.builders._sources.transcripts.model import Transcript, Word
 from shardkit.builders._sources.transcripts.reading import read_transcript
 from shardkit.builders._sources.transcripts.settings import TranscriptSettings
-from shardkit.builders._sources.transcripts.words import timed_words
 
 __all__ = [
     "Transcript",

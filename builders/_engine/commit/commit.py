@@ -1,0 +1,83 @@
+"""Joins the results of all units into a new version of the dataset."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from xxhash import xxh3_128_hexdigest
+
+from shardkit._errors import FailedError, InputError
+from shardkit._format.manifest import Manifest
+from shardkit._terminal import plain
+from shardkit.builders._engine.commit.summary import Summary, summarise
+from shardkit.builders._engine.plan.contents import Proofs
+from shardkit.builders._engine.plan.ledger import Ledger, compress_json, ledger_file, read_ledger
+from shardkit.builders._engine.plan.state import FIRST, BuildState, report_file
+from shardkit.builders._engine.plan.units import SPLITS
+from shardkit.builders._engine.request.failure_limit import FailureLimit
+from shardkit.builders._engine.results import Tally, failure_key, failures_in
+from shardkit.builders._faults import blame_recipe
+
+_SHOWN = 8
+
+
+class NoRowsError(FailedError):
+    """The inputs gave no row."""
+
+
+def commit_build(
+    state: BuildState,
+    advise: Callable[[Mapping[str, int]], str] | None = None,
+    strict: bool = False,
+    limit: FailureLimit | None = None,
+) -> Summary:
+    """Commit a version whose units are all finished."""
+    storage, version = state.storage, state.plan.version
+    tally, ledger, failed, shards = Tally(), Ledger(), [], []
+    inputs, proofs = 0, list[int]()
+    state.scratch.mkdir(parents=True, exist_ok=True)
+    with open(state.scratch / "report", "w") as report:
+        for result in state.results(range(FIRST, state.plan.units)):
+            tally.add(result.tally)
+            ledger |= result.ledger
+            failed += failures_in(result.report)
+            shards += result.shards
+            report.write(result.report)
+            inputs += result.report.count("\n")
+            proofs += result.proofs
+    if strict and failed:
+        raise failed[0]
+    if limit:
+        limit.check(failed, inputs)
+    storage.write(report_file(version), state.scratch / "report")
+    if not shards:
+        state.forget(range(state.plan.units))
+        with blame_recipe("advising"):
+            advice = advise(dict(tally.dropped)) if advise else ""
+        raise NoRowsError(_why_no_rows(tally, failed, advice, f"{storage.where}/{report_file(version)}"))
+    total = Tally.from_json(state.manifest.summary).add(tally)
+    # An input that an earlier version failed on counts only as it fared now.
+    tried_again = (entry for name, entry in read_ledger(storage, version - 1).items() if name in ledger)
+    total.dropped -= Counter(failure_key(reason) for entry in tried_again for reason in entry.failures)
+    data = compress_json(ledger)
+    digests = state.manifest.summary.get("files", {}) | {ledger_file(version): xxh3_128_hexdigest(data)}
+    manifest = state.commit(shards, total.to_json() | {"files": digests}, {ledger_file(version): data})
+    added = sum(info.rows for info in shards)
+    Proofs(storage.where).add(proofs, replace=version == 1)
+    summary = summarise(storage.where, manifest, added, failed, report_file(version), _split_notes(manifest))
+    return replace(summary, inputs=inputs)
+
+
+def _split_notes(manifest: Manifest) -> list[str]:
+    if not manifest.summary["request"]["holdout"]:
+        return []
+    empty = set(SPLITS) - set(manifest.shards["split"])
+    return [f"the {split} split has no rows; it needs more inputs, or another --holdout" for split in empty]
+
+
+def _why_no_rows(tally: Tally, failed: list[InputError], advice: str, report: str) -> str:
+    lines = ["the inputs gave no row."]
+    lines += (f"  dropped {count:,} {reason}" for reason, count in tally.dropped.most_common())
+    lines += (f"  {error}" for error in failed[:_SHOWN])
+    lines += (*tally.notes, advice, f"{report} has an entry for each input.")
+    return "\n".join(plain(line) for line in lines if line)

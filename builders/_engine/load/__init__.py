@@ -1,0 +1,1 @@
+"""Stage 3, load: the recipe turns inputs into rows, which wait in a spool on disk."""

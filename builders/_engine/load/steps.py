@@ -1,0 +1,163 @@
+"""What a worker does to load a unit: list a source, load an input, pack a split."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shardkit._errors import InputError, ShardkitError
+from shardkit._format.hashing import stable_hash
+from shardkit.builders._engine.context import BuildContext
+from shardkit.builders._engine.load.spool import Chunk, spool, unspool
+from shardkit.builders._engine.plan.contents import digest_of, stamp_of
+from shardkit.builders._engine.plan.sources import inputs_of
+from shardkit.builders._engine.results import Tally
+from shardkit.builders._engine.write.blocks import to_block
+from shardkit.builders._faults import blame_input, blame_recipe
+from shardkit.builders._job import Job
+from shardkit.builders._recipe import Piece, Row
+from shardkit.builders._sources.access import watch_accesses
+from shardkit.builders._sources.finding import Source
+from shardkit.builders._sources.input import File, Input
+
+_CHUNK_BYTES = 4 << 20
+_MAX_CHUNK_ITEMS = 4096
+_CONTROL_INPUTS, _CONTROL_ROWS = 8, 100
+
+
+@dataclass
+class Spooled:
+    """What came of loading an input, or of packing."""
+
+    chunks: list[Chunk]
+    tally: Tally
+    rows: int
+    pieces: int
+
+
+@dataclass
+class Listed:
+    """A source's inputs, with its digest and stamp."""
+
+    items: list[Input | InputError]
+    digest: str = ""
+    stamp: str = ""
+
+
+def list_source(_: BuildContext, argument: tuple[Path, Source]) -> Listed:
+    folder, source = argument
+    held = folder / f"held-{stable_hash(source.name):016x}"
+    held.unlink(missing_ok=True)
+    with watch_accesses():
+        listed = Listed([], stamp=stamp_of(source))
+        with suppress(InputError):  # loading reports it, if the recipe needs that file
+            listed.digest = digest_of(source, listed.stamp)
+        for item in inputs_of(source):
+            if isinstance(item, Input) and item.file.data is not None:
+                sidecars = tuple(_on_disk(file, held) for file in item.sidecars)
+                item = replace(item, file=_on_disk(item.file, held), sidecars=sidecars)
+            listed.items.append(item)
+    return listed
+
+
+def _on_disk(file: File, path: Path) -> File:
+    """The members of a compressed tar go to disk, where they take no memory and every worker can reach them."""
+    with open(path, "ab") as held:
+        offset = held.tell()
+        held.write(file.read(file.size))
+    return File(file.name, str(path), file.size, offset)
+
+
+def load_input(context: BuildContext, argument: tuple[Path, Input]) -> Spooled | InputError:
+    folder, item = argument
+    job = Job(item.name, context.prepared.seed, context.request.holdout)
+    group = item.name if item.part else item.file.name  # a manifest's rows about one file stay together
+    recipe, sink = context.prepared.recipe, _Sink(context, folder, job, group=group)
+    try:
+        with watch_accesses():
+            return sink.take(recipe.load(item, job))
+    except Exception as error:
+        return blame_input(item.name, error)
+
+
+def load_control(context: BuildContext, argument: tuple[Source | Input, set[str]]) -> bool | InputError:
+    """True if the start of some input loads. Those with the given names are passed over."""
+    control, passed_over = argument
+    items = [control] if isinstance(control, Input) else inputs_of(control)
+    outcome: bool | InputError = False
+    for item in islice((item for item in items if item.name not in passed_over), _CONTROL_INPUTS):
+        try:
+            if isinstance(item, InputError):
+                raise item
+            with watch_accesses():
+                list(islice(context.prepared.recipe.load(item, Job(item.name)), _CONTROL_ROWS))
+            return True
+        except Exception as error:
+            outcome = blame_input(item.name, error)
+    return outcome
+
+
+def pack_split(context: BuildContext, argument: tuple[Path, str, str, list[Chunk]]) -> Spooled:
+    folder, unit, split, chunks = argument
+    job = Job(f"{unit}#{split}", context.prepared.seed, context.request.holdout)
+    pieces = (piece for chunk in chunks for piece in unspool(folder, chunk))
+    with blame_recipe(f"packing the inputs from {unit} on"):
+        packed = _Sink(context, folder, job, split).take(context.prepared.recipe.pack(pieces, job))
+        if packed.pieces:
+            raise ShardkitError("pack() must give Rows, not Pieces")
+    return packed
+
+
+class _Sink:
+    """Spools rows and pieces by split, in chunks of a few megabytes.
+
+    Without a `split`, each goes by its own group or else by `group`.
+    """
+
+    def __init__(
+        self, context: BuildContext, folder: Path, job: Job, split: str | None = None, group: str = ""
+    ) -> None:
+        self._schema, self._folder, self._job, self._group = context.prepared.schema, folder, job, group
+        self._split = split or (None if context.request.holdout else "train")
+        self._spooled = Spooled([], Tally(), 0, 0)
+        self._items: list[Any] = []
+
+    def take(self, given: Iterable[Row | Piece]) -> Spooled:
+        limit = 1
+        for item in given:
+            self._items.append(item)
+            if len(self._items) >= limit:
+                limit = max(1, min(8 * limit, limit * _CHUNK_BYTES // self._flush(), _MAX_CHUNK_ITEMS))
+        self._flush()
+        self._spooled.tally.add(self._job)
+        return self._spooled
+
+    def _flush(self) -> int:
+        """Returns the bytes spooled."""
+        items, self._items = self._items, []
+        rows = [item for item in items if isinstance(item, Row)]
+        pieces = [item for item in items if isinstance(item, Piece)]
+        if len(rows) + len(pieces) < len(items):
+            raise ShardkitError("load() must give Rows or Pieces, and pack() Rows")
+        spooled, first = self._spooled, len(self._spooled.chunks)
+        for split, places in self._by_split(rows).items():
+            block = to_block(self._schema, [rows[i] for i in places], self._job.name, np.add(places, spooled.rows))
+            spooled.chunks.append(spool(self._folder, block, split, block.row_bytes(self._schema)))
+        for split, places in self._by_split(pieces).items():
+            spooled.chunks.append(spool(self._folder, [pieces[i].value for i in places], split))
+        spooled.rows += len(rows)
+        spooled.pieces += len(pieces)
+        return sum(chunk.size for chunk in spooled.chunks[first:])
+
+    def _by_split(self, items: Sequence[Row | Piece]) -> dict[str, list[int]]:
+        if self._split and items:
+            return {self._split: list(range(len(items)))}
+        splits = {group: self._job.split(group or self._group) for group in {item.group for item in items}}
+        places: dict[str, list[int]] = {}
+        for place, item in enumerate(items):
+            places.setdefault(splits[item.group], []).append(place)
+        return places

@@ -1,0 +1,116 @@
+"""Compares a run with what its folder holds: a finished dataset, one to append to, or an unfinished build."""
+
+import posixpath
+from collections.abc import Sequence
+from dataclasses import replace
+
+from shardkit._errors import UsageError
+from shardkit._format.manifest import Manifest
+from shardkit._libraries import changed_values, libraries
+from shardkit._storage import Storage
+from shardkit._terminal import first_few
+from shardkit.builders._engine.plan.contents import Proofs, edited_sources, is_among, stamp_of
+from shardkit.builders._engine.plan.ledger import Ledger, input_changes, read_ledger
+from shardkit.builders._engine.plan.state import BuildState
+from shardkit.builders._engine.request.request import Request, request_of
+from shardkit.builders._sources.finding import Found, Source
+from shardkit.builders._sources.finding.sources import CorpusSource, TarSource
+
+
+def changes_from_state(
+    state: BuildState, request: Request, sources: Sequence[Source], own: Sequence[Source], progress: bool
+) -> list[str]:
+    """All that differs from what an unfinished build began with. Only `own` sources are compared by content."""
+    if changes := request.changes_from(request_of(state.manifest, state.storage.where)):
+        return changes
+    ledger, proofs = Ledger(), set[int]()
+    for result in state.results(state.finished()):
+        ledger |= result.ledger
+        proofs.update(result.proofs)
+    edited, _ = edited_sources(own, ledger, proofs, progress)
+    return changed_values(state.plan.libraries, libraries()) + input_changes(state.inputs(), sources, edited)
+
+
+def touched_since_prepare(state: BuildState, sources: Sequence[Source]) -> list[str]:
+    """The sources that `prepare` opened, and that may have been edited since."""
+    stamps = state.prepared_from()
+    return [s.name for s in sources if s.name in stamps and not (stamps[s.name] and stamps[s.name] == stamp_of(s))]
+
+
+def _edited(storage: Storage, sources: Sequence[Source], ledger: Ledger, progress: bool) -> list[str]:
+    proofs = Proofs(storage.where)
+    edited, new_proofs = edited_sources(sources, ledger, proofs.load(), progress)
+    proofs.add(new_proofs)
+    return edited
+
+
+def _cut_as_before(sources: Sequence[Source], ledger: Ledger) -> list[Source]:
+    """Earlier releases cut a large corpus into parts for every recipe, and a dataset knows it by their names."""
+    cut: list[Source] = []
+    for source in sources:
+        parts = 0
+        while isinstance(source, CorpusSource) and f"{source.name}#{parts:06d}" in ledger:
+            parts += 1
+        cut += source.cut(parts) if parts and isinstance(source, CorpusSource) else [source]
+    return cut
+
+
+def check_same(
+    storage: Storage, manifest: Manifest, request: Request, sources: Sequence[Source], progress: bool
+) -> None:
+    """Raise unless a finished dataset is what this build would make."""
+    if changes := request.changes_from(request_of(manifest, storage.where)):
+        raise UsageError(
+            f"{storage.where} holds a finished dataset, but {'; '.join(changes)}. "
+            "Choose another folder, or add --overwrite to replace it"
+        )
+    ledger = read_ledger(storage, manifest.version)
+    sources = _cut_as_before(sources, ledger)
+    before = {name: entry.fingerprint for name, entry in ledger.items() if entry.fingerprint}
+    if changes := input_changes(before, sources, _edited(storage, sources, ledger, progress)):
+        raise UsageError(
+            f"{storage.where} holds a finished dataset of other inputs ({'; '.join(changes)}). "
+            "Use --append to add new ones, --overwrite to replace it, or choose another folder"
+        )
+
+
+def new_sources(storage: Storage, manifest: Manifest, found: Found, progress: bool) -> tuple[Found, set[str]]:
+    """What an append has to build, and the names of those sources that failed before and have the same size."""
+    ledger = read_ledger(storage, manifest.version)
+    named = _cut_as_before(found.sources, ledger)
+    used = {name: entry for name, entry in ledger.items() if not entry.failures}
+    if edited := _edited(storage, named, used, progress):
+        raise UsageError(
+            f"an append replaces nothing in {storage.where}, but there are {first_few(edited, 'changed inputs')[0]}. "
+            "If these are other files of the same names, name the folder above theirs; if not, build a new dataset"
+        )
+    # Naming another folder renames inputs, which must not bring them in twice.
+    present, absent = {source.name for source in named}, dict[tuple[str, int], set[str]]()
+    for name, entry in used.items():
+        if entry.content and name not in present:
+            absent.setdefault((posixpath.basename(name), entry.size), set()).add(entry.content)
+    members = _failed_members(ledger, {source.name for source in named if isinstance(source, TarSource)})
+    sources: list[Source] = []
+    for source in named:
+        if source.name not in used:
+            if not is_among(source, absent.get((posixpath.basename(source.name), source.size), ())):
+                sources.append(source)
+        elif isinstance(source, TarSource):
+            waiting = frozenset(members.get(source.name, ()))
+            if waiting - source.later:
+                sources.append(replace(source, only=waiting - source.later, later=frozenset()))
+    retries = {s.name for s in sources if s.name in ledger and ledger[s.name].fingerprint == s.fingerprint}
+    return Found(sources, [error for error in found.skipped if error.name not in used]), retries
+
+
+def _failed_members(ledger: Ledger, tars: set[str]) -> dict[str, list[str]]:
+    """For each of these tars, the members that an append should try again."""
+    members: dict[str, list[str]] = {}
+    if not tars:
+        return members
+    for name, entry in ledger.items():
+        tar = name
+        while entry.failures and not entry.fingerprint and (tar := posixpath.dirname(tar).rstrip("/")):
+            if tar in tars:
+                members.setdefault(tar, []).append(name)
+    return members

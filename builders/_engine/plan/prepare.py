@@ -1,0 +1,121 @@
+"""Runs the recipe's `prepare`, and makes the manifest that a build will add its shards to."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from shardkit._errors import InputError, MachineError, ShardkitError, UsageError
+from shardkit._format.manifest import Manifest, asset_digests
+from shardkit._libraries import libraries
+from shardkit._terminal import first_few
+from shardkit._workers import flows
+from shardkit._workers.flows import Advance, Call, Executor, Flow
+from shardkit.builders._engine.context import Timeouts
+from shardkit.builders._engine.plan.contents import files_of, stamp_of
+from shardkit.builders._engine.plan.ledger import LedgerEntry
+from shardkit.builders._engine.plan.sources import inputs_of
+from shardkit.builders._engine.plan.state import FIRST
+from shardkit.builders._engine.request.request import Request
+from shardkit.builders._engine.results import Tally, UnitResult, failure_key, failure_line
+from shardkit.builders._faults import blame_recipe
+from shardkit.builders._job import Job
+from shardkit.builders._prepared import PreparedRecipe
+from shardkit.builders._registry import RecipeType
+from shardkit.builders._sources.access import watch_accesses
+from shardkit.builders._sources.finding import Source
+from shardkit.builders._sources.input import Input
+
+_LEAST_TIMEOUT_S = 60  # between two inputs, `prepare` may do work that is neither's
+_MAX_LEFT_OUT = 10  # inputs, or one in a hundred if that is more
+_Prepared = tuple[dict[str, Any], dict[str, bytes], Tally, dict[str, str]]
+
+
+@dataclass
+class _Inputs:
+    """The inputs as `prepare` sees them: without those that crashed it or hung it in an earlier try."""
+
+    sources: Sequence[Source]
+    timeouts: Timeouts
+    left_out: set[str] = field(default_factory=set)
+
+    def __iter__(self) -> Iterator[Input]:
+        try:
+            for source in self.sources:
+                for item in inputs_of(source):
+                    if isinstance(item, Input) and item.name not in self.left_out:
+                        flows.now_reading(item.name, max(self.timeouts.for_input(item), _LEAST_TIMEOUT_S))
+                        yield item
+        finally:
+            flows.now_reading(None, math.inf)
+
+
+def _call_prepare(context: tuple[RecipeType, Request], inputs: _Inputs) -> _Prepared:
+    recipe, request = context
+    job = Job("prepare", request.seed, request.holdout)
+    with blame_recipe("preparing"), watch_accesses() as accesses:
+        settings, assets = recipe.prepare(recipe.settings_type.from_values(request.settings), inputs, job)
+        if not all(isinstance(data, bytes) for data in assets.values()):
+            raise ShardkitError("prepare() must give its files as bytes")
+        values = settings.to_values()
+    read = []
+    if accesses.opened:
+        read = [s for s in inputs.sources if any(file.location in accesses.opened for file in files_of(s))]
+    return values, dict(assets), Tally().add(job), {source.name: stamp_of(source) for source in read}
+
+
+def _prepare_flow(_: object, inputs: _Inputs, __: Advance) -> Flow[_Prepared]:
+    while True:
+        (result,) = yield [Call(_call_prepare, inputs, "preparing the recipe")]
+        if not isinstance(result, InputError):
+            settings, assets, tally, stamps = result
+            tally.notes += first_few(
+                sorted(inputs.left_out), "the recipe was prepared without inputs that crashed or hung"
+            )
+            return settings, assets, tally, stamps
+        inputs.left_out.add(result.name)
+        if len(inputs.left_out) > max(_MAX_LEFT_OUT, len(inputs.sources) // 100):
+            raise MachineError(
+                f"{len(inputs.left_out):,} inputs crashed or hung while the recipe was prepared, so the machine seems "
+                f"to be at fault. The last was {result}. Check the machine's memory and mounts"
+            )
+
+
+def prepare(
+    executor: Executor, recipe: RecipeType, request: Request, sources: Sequence[Source], timeout_s: float | None
+) -> tuple[PreparedRecipe, Tally, dict[str, str]]:
+    """Also gives the stamps of the sources that it opened. It runs in a worker, since those may be media."""
+    inputs = _Inputs(sources, Timeouts.of(timeout_s, request.settings))
+    ((settings, assets, tally, stamps),) = executor.run(_prepare_flow, (recipe, request), [inputs], flows.unwatched)
+    prepared = PreparedRecipe(recipe, settings, assets, request.views, request.seed, request.compressor)
+    if prepared.schema.views < request.views != recipe.default_views:
+        tally.notes.append(f"{request.recipe} draws nothing at random here, so each row has one view")
+    return prepared, tally, stamps
+
+
+def empty_manifest(prepared: PreparedRecipe, request: Request) -> Manifest:
+    return Manifest(
+        prepared.schema,
+        request.recipe,
+        dict(prepared.settings),
+        prepared.finish_settings(),
+        request.seed,
+        libraries(),
+        asset_digests(prepared.assets),
+        {"request": request.to_json(), **Tally().to_json()},
+    )
+
+
+def extending_manifest(prepared: PreparedRecipe, request: Request, manifest: Manifest) -> Manifest:
+    if prepared.schema.to_json() != manifest.schema.to_json() or prepared.finish_settings() != manifest.finish:
+        raise UsageError("the recipe no longer has the dataset's fields or finish settings, so it cannot append")
+    return replace(manifest, summary=manifest.summary | {"request": request.to_json()})
+
+
+def first_result(tally: Tally, skipped: Sequence[InputError]) -> UnitResult:
+    result = UnitResult(FIRST, [], tally)
+    for error in skipped:
+        tally.dropped[failure_key(error.reason)] += 1
+        result.ledger.setdefault(error.name, LedgerEntry("", 0, "", [])).failures.append(error.reason)
+    result.report = "".join(failure_line(error, "skipped") for error in skipped)
+    return result

@@ -1,0 +1,222 @@
+"""An unfinished version of a dataset: its plan, its finished units, and its commit.
+
+Each file appears whole or not at all, and in an order such that a build may be killed between any two.
+"""
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from xxhash import xxh3_128_hexdigest
+
+from shardkit._errors import FailedError, InputError, MissingExtraError, ShardkitError, UsageError
+from shardkit._format.disk import json_bytes
+from shardkit._format.manifest import Manifest
+from shardkit._format.shard import ShardInfo
+from shardkit._storage import Storage
+from shardkit._storage.base import BUILD_FOLDER
+from shardkit._storage.local import LocalStorage
+from shardkit.builders._engine.plan.ledger import LedgerEntry, compress_json, decompress_json, ledger_file
+from shardkit.builders._engine.plan.units import generation_of
+from shardkit.builders._engine.results import Tally, UnitResult
+
+_PLAN = f"{BUILD_FOLDER}/plan.json"
+FIRST = -1  # the index of the result that holds what is known before any unit
+BYSTANDERS = {BUILD_FOLDER, "lost+found", ".DS_Store"}
+
+
+def report_file(version: int) -> str:
+    return f"reports/{version:06d}.jsonl"
+
+
+def check_ours(storage: Storage) -> None:
+    if not (storage.versions() or storage.find(_PLAN)) and (names := storage.names() - BYSTANDERS):
+        if storage.find(_PLAN):  # another part has just begun
+            return
+        raise UsageError(
+            f"{storage.where} holds files that are not this build's, such as {min(names)}; choose a new or empty folder"
+        )
+
+
+@dataclass(frozen=True)
+class Plan:
+    """manifest and inputs are digests of blobs: the manifest to extend, and the fingerprints of the sources.
+
+    token: keeps this plan's files apart from what an earlier one left behind.
+    """
+
+    version: int
+    units: int
+    libraries: dict[str, str]
+    manifest: str
+    inputs: str
+    token: str
+
+
+class BuildState:
+    def __init__(self, storage: Storage, plan: Plan, is_new: bool = False) -> None:
+        self.storage, self.plan, self.is_new = storage, plan, is_new
+        self._folder = f"{BUILD_FOLDER}/{plan.token}"
+        self.manifest = Manifest.from_bytes(self._blob(plan.manifest), f"{storage.where}/{BUILD_FOLDER}")
+
+    @classmethod
+    def find(cls, storage: Storage) -> "BuildState | None":
+        data = storage.find(_PLAN)
+        if data is None:
+            return None
+        try:
+            plan = Plan(**json.loads(data))
+            uuid.UUID(plan.token)
+        except (ValueError, TypeError, AttributeError):
+            raise ShardkitError(f"{storage.where}/{_PLAN} is damaged; remove the unfinished build") from None
+        return cls(storage, plan)
+
+    @classmethod
+    def begin(
+        cls, storage: Storage, manifest: Manifest, assets: Mapping[str, bytes], inputs: bytes, units: int,
+        libraries: dict[str, str], first: UnitResult, prepared_from: Mapping[str, str] | None = None,
+    ) -> "BuildState":  # fmt: skip
+        """Store a plan. Of parts that race, all get the winner's.
+
+        prepared_from: the stamps of the sources that the recipe's `prepare` opened, by name.
+        """
+        blobs = [manifest.to_bytes(), inputs, *assets.values()]
+        digests = [xxh3_128_hexdigest(blob) for blob in blobs]
+        for digest, blob in zip(digests, blobs, strict=True):
+            storage.write_once(f"{BUILD_FOLDER}/blobs/{digest}", blob)
+        plan = Plan(manifest.version + 1, units, libraries, digests[0], digests[1], uuid.uuid4().hex)
+        state = cls(storage, plan, is_new=True)
+        state.save(first)
+        if prepared_from:
+            storage.write(f"{state._folder}/prepared-from", compress_json(prepared_from))
+        if storage.write(_PLAN, json_bytes(asdict(state.plan)), exclusive=True):
+            return state
+        return cls.find(storage) or state
+
+    def _blob(self, digest: str) -> bytes:
+        data = self.storage.find(f"{BUILD_FOLDER}/blobs/{digest}")
+        if data is None or xxh3_128_hexdigest(data) != digest:
+            raise ShardkitError(f"{self.storage.where}/{BUILD_FOLDER} is damaged; remove the unfinished build")
+        return data
+
+    def assets(self) -> dict[str, bytes]:
+        return {name: self._blob(digest) for name, digest in self.manifest.assets.items()}
+
+    def inputs(self) -> Any:
+        return decompress_json(self._blob(self.plan.inputs), f"{self.storage.where}/{BUILD_FOLDER}")
+
+    @property
+    def scratch(self) -> Path:
+        return self.storage.scratch() / self.plan.token
+
+    def prepared_from(self) -> dict[str, str]:
+        data = self.storage.find(f"{self._folder}/prepared-from")
+        return dict(decompress_json(data, f"{self.storage.where}/{BUILD_FOLDER}")) if data else {}
+
+    def parts(self, count: int | None = None) -> int | None:
+        """How many parts the build has. The first to give a count decides."""
+        if count:
+            self.storage.write(f"{self._folder}/parts", str(count).encode(), exclusive=True)
+        data = self.storage.find(f"{self._folder}/parts")
+        return int(data) if data else None
+
+    def save(self, result: UnitResult) -> None:
+        shards = [asdict(info) for info in result.shards]
+        data = {"shards": shards, "tally": result.tally.to_json(), "ledger": result.ledger, "report": result.report}
+        self.storage.write(f"{self._folder}/units/{result.index}", compress_json(data | {"proofs": result.proofs}))
+        shutil.rmtree(self.scratch / str(result.index), ignore_errors=True)
+
+    def finished(self) -> set[int]:
+        return {int(name) for name in self.storage.names(f"{self._folder}/units") if name.isdigit()}
+
+    def results(self, indices: Iterable[int]) -> Iterator[UnitResult]:
+        ordered = sorted(indices)
+        for start in range(0, len(ordered), 64):
+            some = ordered[start : start + 64]
+            yield from map(self._result, some, self.storage.read_each(f"{self._folder}/units/{i}" for i in some))
+
+    def _result(self, index: int, stored: bytes) -> UnitResult:
+        data = decompress_json(stored, f"{self.storage.where}/{self._folder}/units/{index}")
+        shards = [ShardInfo(**info) for info in data["shards"]]
+        ledger = {source: LedgerEntry(*entry) for source, entry in data["ledger"].items()}
+        return UnitResult(index, shards, Tally.from_json(data["tally"]), ledger, data["report"], data.get("proofs", []))
+
+    def forget(self, indices: Iterable[int]) -> None:
+        """Have units built again."""
+        for index in indices:
+            shutil.rmtree(self.scratch / str(index), ignore_errors=True)
+            self.storage.remove([f"{self._folder}/units/{index}"])
+
+    @property
+    def failed(self) -> bool:
+        return self.storage.find(f"{self._folder}/failed") is not None
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Remembers a failure, as opposed to an interruption: the next run may then ask for something else."""
+        self.storage.remove([f"{self._folder}/failed"])
+        try:
+            yield
+        except (FailedError, InputError, UsageError, MissingExtraError):
+            with suppress(OSError, ShardkitError):
+                self.storage.write(f"{self._folder}/failed", b"")
+            raise
+
+    def discard(self) -> None:
+        """Leave the folder as it was before this version was begun, or as its commit made it."""
+        versions = self.storage.versions()
+        if self.plan.version not in versions:
+            self.forget(range(self.plan.units))
+            self.storage.write(f"{self._folder}/failed", b"")
+            self._sweep(self.manifest)
+            self.storage.remove([ledger_file(self.plan.version)])
+        if not versions:
+            self.storage.remove(["assets", "inputs", "reports", "manifests", "shards", "zarr.json"])
+        _tidy(self.storage)
+
+    def _sweep(self, manifest: Manifest) -> None:
+        """Remove shards that the manifest does not list."""
+        strays = self.storage.names("shards") - {*manifest.shards["name"], "zarr.json"}
+        self.storage.remove(f"shards/{name}" for name in strays if name.startswith(".") or generation_of(name))
+
+    def commit(self, shards: list[ShardInfo], summary: dict[str, Any], files: Mapping[str, bytes]) -> Manifest:
+        """`files` are written first. The manifest comes last, and makes the version exist."""
+        manifest = replace(self.manifest, summary=self.manifest.summary | summary).extended(shards)
+        if missing := {info.name for info in shards} - self.storage.names("shards"):
+            self.forget(r.index for r in self.results(range(self.plan.units)) if missing & {s.name for s in r.shards})
+            raise ShardkitError(f"{self.storage.where}/shards/{min(missing)} has gone; run the build again")
+        self._sweep(manifest)
+        for name, data in files.items():
+            self.storage.write(name, data)
+        self.storage.commit(manifest, self.assets() if manifest.version == 1 else {})
+        self.discard()
+        return manifest
+
+
+def unfinished(storage: Storage, alone: bool = True) -> BuildState | None:
+    """The work in a locked folder. One that was killed just after its commit is cleared away."""
+    state = BuildState.find(storage)
+    if state and state.plan.version not in storage.versions():
+        return state
+    if state and not alone:
+        raise ShardkitError(f"the last build of {storage.where} was cut off; run `shardkit finalize` on it first")
+    if alone:
+        _tidy(storage)
+    return None
+
+
+def _tidy(storage: Storage) -> None:
+    """Remove the plan, and then all that killed builds left behind."""
+    storage.remove([_PLAN])
+    shutil.rmtree(storage.scratch(), ignore_errors=True)
+    if isinstance(storage, LocalStorage):
+        for folder in ("", "assets", "inputs", "manifests", "shards"):
+            storage.remove(os.path.join(folder, name) for name in storage.names(folder) if fnmatch(name, ".*.partial"))
+    storage.remove(f"{BUILD_FOLDER}/{name}" for name in storage.names(BUILD_FOLDER) - {"locks"})

@@ -1,0 +1,211 @@
+"""All that decides a dataset's bytes, apart from the inputs and the libraries."""
+
+import dataclasses
+import os
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from shardkit._errors import ShardkitError, UsageError
+from shardkit._format.manifest import Manifest
+from shardkit._libraries import LIBRARIES, changed_values, differing_keys, libraries
+from shardkit._units import parse_size
+from shardkit.builders._config import load_settings, parse_assignment
+from shardkit.builders._engine.request.args import BuildArgs
+from shardkit.builders._engine.request.named_files import content_digests, end_digests, is_model
+from shardkit.builders._engine.request.recipe_code import code_parts
+from shardkit.builders._registry import (
+    RecipeType,
+    code_digest,
+    find_recipe,
+    is_built_in,
+    is_registered,
+    recipe_name,
+    recipe_of,
+)
+
+_SHARD_SIZE = 256_000_000
+_parsing = threading.Lock()  # in some releases of Python 3.11, two threads in ast.parse can raise a SystemError
+
+
+@dataclass(frozen=True)
+class Request:
+    """code: see `code_digest`. code_parts, code_libraries: see `code_parts`. settings: before `prepare`.
+    files, contents: see `end_digests` and `content_digests`. registered: see `is_registered`.
+
+    Older datasets lack the fields that have defaults, so only what two requests both hold is compared.
+    """
+
+    recipe: str
+    code: str | None
+    settings: dict[str, Any]
+    files: dict[str, str]
+    views: int
+    seed: int
+    holdout: float
+    compressor: str
+    shard_size: int
+    unit_size: int
+    contents: dict[str, str] = dataclasses.field(default_factory=dict)
+    code_parts: dict[str, str] = dataclasses.field(default_factory=dict)
+    code_libraries: dict[str, str] = dataclasses.field(default_factory=dict)
+    limit: int | None = None
+    registered: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        stored = dataclasses.asdict(self)
+        return {key: value for key, value in stored.items() if value or key not in ("limit", "registered")}
+
+    def changes_from(self, old: "Request") -> list[str]:
+        if self.recipe != old.recipe:
+            return [f"the recipe was {old.recipe} and is now {self.recipe}"]
+        if (self.code is None) != (old.code is None):
+            was, now = ("a custom", "the built-in") if old.code else ("the built-in", "a custom")
+            return [f"the recipe was {was} {old.recipe} and is now {now} one"]
+        return [
+            *_code_changes(old, self),
+            *changed_values(old.settings, self.settings),
+            *_file_changes(old, self),
+            *changed_values(old._flags(), self._flags()),
+        ]
+
+    def _flags(self) -> dict[str, Any]:
+        names = ("views", "seed", "holdout", "compressor", "shard_size", "unit_size", "limit")
+        return {"--" + name.replace("_", "-"): getattr(self, name) for name in names}
+
+
+def _code_changes(old: Request, new: Request) -> list[str]:
+    changes = []
+    if parts := differing_keys(old.code_parts, new.code_parts):
+        more = " and more" if len(parts) > 5 else ""
+        changes.append(f"the recipe's code has changed ({', '.join(parts[:5])}{more})")
+    elif old.code != new.code:
+        changes.append("the recipe's code has changed")
+    return changes + changed_values(old.code_libraries, new.code_libraries)
+
+
+def _file_changes(old: Request, new: Request) -> list[str]:
+    paths = [key.partition("=")[2] for key in differing_keys(old.contents, new.contents)]
+    return [f"{path} has changed" for path in dict.fromkeys(paths + differing_keys(old.files, new.files))]
+
+
+def request_of(manifest: Manifest, where: str) -> Request:
+    try:
+        stored = manifest.summary["request"]
+        return Request(
+            **{field.name: stored[field.name] for field in dataclasses.fields(Request) if field.name in stored}
+        )
+    except (KeyError, TypeError):
+        raise UsageError(f"{where} holds a dataset that no recipe built; choose another folder") from None
+
+
+def new_request(args: BuildArgs) -> tuple[RecipeType, Request]:
+    recipe = find_recipe(args.recipe or "reserve")
+    settings = _settings(recipe, args, {})
+    shard_size = _size(args.shard_size, "the shard size", _SHARD_SIZE)
+    # A byte of text makes far more work, and more stored bytes, than a byte of video.
+    unit_size = max(shard_size, _SHARD_SIZE) * 4 // (1 if recipe.accepts.media else 16)
+    request = Request(
+        recipe=recipe_name(recipe),
+        code=None,
+        settings=settings,
+        files={},
+        views=args.views or recipe.default_views,
+        seed=args.seed or 0,
+        holdout=float(args.holdout or 0),
+        compressor=args.compressor or "auto",
+        shard_size=shard_size,
+        unit_size=_size(args.unit_size, "the unit size", unit_size),
+        limit=args.limit,
+    )
+    return recipe, with_files(with_code(request, recipe), settings)
+
+
+def with_code(request: Request, recipe: RecipeType) -> Request:
+    if is_built_in(recipe):
+        return request
+    with _parsing:
+        digest, (parts, versions) = code_digest(recipe), code_parts(recipe)
+    others = {name: version for name, version in versions.items() if name not in LIBRARIES}
+    return dataclasses.replace(
+        request, code=digest, code_parts=parts, code_libraries=others, registered=is_registered(recipe)
+    )
+
+
+def with_files(request: Request, settings: Mapping[str, Any]) -> Request:
+    """With today's digests of what these settings name."""
+    contents = request.contents | content_digests(settings, is_custom=request.code is not None)
+    return dataclasses.replace(request, files=request.files | end_digests(settings), contents=contents)
+
+
+def appending_request(args: BuildArgs, manifest: Manifest, where: str) -> tuple[RecipeType, Request]:
+    """The dataset's own request. Only the sizes and the limit may be chosen anew."""
+    old = request_of(manifest, where)
+    recipe = recipe_of(where, manifest, args.recipe)
+    given = changed_settings(recipe, args, old, manifest)
+    options = {name: getattr(args, name) for name in ("views", "seed", "holdout", "compressor")}
+    asked = dataclasses.replace(old, **{name: value for name, value in options.items() if value is not None})
+    if changes := changed_values(_filled(recipe, old), given) + asked.changes_from(old):
+        raise UsageError(f"an append keeps the settings of {where}, but {'; '.join(changes)}. Leave that out")
+    request = with_files(with_code(old, recipe), {k: v for k, v in old.settings.items() if old.code or is_model(k)})
+    if old.code is None and (changes := _file_changes(old, request)):
+        raise UsageError(
+            f"an append needs the models that {where} was built with, but {'; '.join(changes)}. "
+            "Put the old files back, or build a new dataset"
+        )
+    return recipe, dataclasses.replace(
+        request,
+        shard_size=chosen_shard_size(args, old),
+        unit_size=_size(args.unit_size, "the unit size", old.unit_size),
+        limit=args.limit,
+    )
+
+
+def append_notes(old_manifest: Manifest, request: Request) -> list[str]:
+    """What has changed since a dataset was built, and does not stop an append."""
+    old = request_of(old_manifest, "the folder")
+    changes = _code_changes(old, request) + _file_changes(old, request)
+    changes += changed_values(old_manifest.libraries, libraries())
+    notes = [f"new rows may be made differently from the earlier ones: {'; '.join(changes)}"] if changes else []
+    if old.code is None:
+        with suppress(ShardkitError, OSError):  # an append does not need these files
+            now = with_files(old, {key: value for key, value in old.settings.items() if not is_model(key)})
+            notes += (f"{change}; the dataset keeps what it first read from it" for change in _file_changes(old, now))
+    return notes
+
+
+def chosen_shard_size(args: BuildArgs, old: Request) -> int:
+    return _size(args.shard_size, "the shard size", old.shard_size)
+
+
+def changed_settings(recipe: RecipeType, args: BuildArgs, old: Request, manifest: Manifest) -> dict[str, Any]:
+    """The settings that the user gave, apart from those that the dataset has, before or after `prepare`."""
+    before = _filled(recipe, old)
+    after = before | manifest.settings
+    return {k: v for k, v in _settings(recipe, args, old.settings).items() if v not in (before[k], after[k])}
+
+
+def _filled(recipe: RecipeType, request: Request) -> dict[str, Any]:
+    """With the settings that the recipe has gained since."""
+    return recipe.settings_type.from_values(request.settings).to_values()
+
+
+def _overrides(recipe: RecipeType, args: BuildArgs) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [plain(item) for item in value]
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    assigned = dict(parse_assignment(text, recipe.settings_type) for text in args.assignments)
+    return assigned | {key: plain(value) for key, value in (args.settings or {}).items()}
+
+
+def _settings(recipe: RecipeType, args: BuildArgs, base: Mapping[str, Any]) -> dict[str, Any]:
+    config = None if args.config is None else os.fspath(args.config)
+    return load_settings(recipe.settings_type, config, _overrides(recipe, args), base).to_values()
+
+
+def _size(given: int | str | None, what: str, default: int) -> int:
+    return default if given is None else parse_size(given, what)

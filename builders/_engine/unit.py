@@ -1,0 +1,186 @@
+"""Builds one unit: list its sources, load their inputs, pack, then write shards."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from shardkit._errors import InputError
+from shardkit._format.shard import ShardInfo
+from shardkit._workers.flows import Advance, Call, Flow
+from shardkit.builders._engine.context import BuildContext
+from shardkit.builders._engine.load import steps
+from shardkit.builders._engine.load.spool import Chunk, Journal
+from shardkit.builders._engine.load.steps import Listed, Spooled
+from shardkit.builders._engine.load.suspects import SUSPECT_REASONS, run_checked
+from shardkit.builders._engine.plan.contents import proof_of
+from shardkit.builders._engine.plan.ledger import LedgerEntry
+from shardkit.builders._engine.plan.units import SPLITS, Unit, shard_name
+from shardkit.builders._engine.results import UnitResult, failure_key, failure_line, report_line
+from shardkit.builders._engine.write.steps import cut_shards, write_spooled
+from shardkit.builders._sources.finding import Source
+from shardkit.builders._sources.finding.sources import TarSource
+from shardkit.builders._sources.input import Input
+
+
+def _may_pass(reason: str) -> bool:
+    """Whether an input that failed so could load another time, although it has not changed."""
+    return reason in SUSPECT_REASONS or reason.startswith("raised ")
+
+
+@contextmanager
+def unit_folder(scratch: Path | None, index: int) -> Iterator[Path]:
+    """A lasting folder stays until the unit's result is saved."""
+    if scratch:
+        (scratch / str(index)).mkdir(parents=True, exist_ok=True)
+        yield scratch / str(index)
+    else:
+        folder = tempfile.mkdtemp(prefix="shardkit-")
+        try:
+            yield Path(folder)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def build_unit(context: BuildContext, unit: Unit, advance: Advance) -> Flow[UnitResult]:
+    with unit_folder(context.scratch, unit.index) as folder:
+        return (yield from _UnitBuild(context, unit, folder, advance).run())
+
+
+class _UnitBuild:
+    def __init__(self, context: BuildContext, unit: Unit, folder: Path, advance: Advance) -> None:
+        self._context, self._unit, self._folder, self._advance = context, unit, folder, advance
+        self._journal = Journal(folder)
+        self._result = UnitResult(unit.index, [])
+        self._loaded_well: Input | None = None
+
+    def run(self) -> Flow[UnitResult]:
+        listed = yield from self._list()
+        chunks = yield from self._load(listed)
+        chunks += yield from self._pack(chunks)
+        self._result.shards = yield from self._write(chunks)
+        return self._result
+
+    def _list(self) -> Flow[list[Listed]]:
+        sources, timeouts = self._unit.sources, self._context.timeouts
+        found: dict[str, Listed] = {}
+
+        def done(name: str, result: Listed | InputError) -> None:
+            found[name] = Listed([result]) if isinstance(result, InputError) else result
+
+        calls = [
+            Call(steps.list_source, (self._folder, s), "listing", s.name, timeouts.for_source(s), partial(done, s.name))
+            for s in sources
+        ]
+        yield from run_checked(calls, self._controls)
+        listed = [found[source.name] for source in sources]
+        # The journal may hold work on files that were edited since.
+        digests = [each.digest for each in listed]
+        if self._journal.results.get("contents") != digests:
+            self._journal.clear()
+            self._journal.add("contents", digests)
+        return listed
+
+    def _load(self, listed: list[Listed]) -> Flow[list[Chunk]]:
+        calls = []
+        for source, each in zip(self._unit.sources, listed, strict=True):
+            for item in each.items:
+                share = (source.size + 1) / len(each.items)
+                if isinstance(item, InputError) or ("load", item.name) in self._journal.results:
+                    self._loaded(item, share, self._outcome(item))
+                else:
+                    limit = self._context.timeouts.for_input(item)
+                    done = partial(self._loaded, item, share)
+                    calls.append(Call(steps.load_input, (self._folder, item), "loading", item.name, limit, done))
+        # Long inputs go first, so that no worker starts one just as the others finish.
+        calls.sort(key=lambda call: -(call.argument[1].file.size >> 20).bit_length())
+        yield from run_checked(calls, self._controls)
+        chunks: list[Chunk] = []
+        lines: list[str] = []
+        for source, each in zip(self._unit.sources, listed, strict=True):
+            outcomes = [self._outcome(item) for item in each.items]
+            lines += map(self._account, each.items, outcomes)
+            chunks += (chunk for outcome in outcomes if isinstance(outcome, Spooled) for chunk in outcome.chunks)
+            self._enter(source, each, outcomes)
+        self._result.report = "".join(lines)
+        return chunks
+
+    def _controls(self, suspects: set[str]) -> list[Call]:
+        timeouts, good = self._context.timeouts, self._loaded_well
+        if good:
+            return [Call(steps.load_control, (good, suspects), "loading", good.name, timeouts.for_input(good))]
+        others = [source for source in self._context.controls if source.name not in suspects]
+        return [Call(steps.load_control, (s, suspects), "loading", s.name, timeouts.for_size(s.size)) for s in others]
+
+    def _enter(self, source: Source, listed: Listed, outcomes: list[Spooled | InputError]) -> None:
+        """Add a source to the ledger."""
+        ledger = self._result.ledger
+        failures = {outcome.name: outcome.reason for outcome in outcomes if isinstance(outcome, InputError)}
+        retried = source.only if isinstance(source, TarSource) else None
+        if retried is None and not any(isinstance(outcome, Spooled) for outcome in outcomes):
+            reasons = [outcome.reason for outcome in outcomes if isinstance(outcome, InputError)]
+            ledger[source.name] = LedgerEntry(source.fingerprint, source.size, listed.digest, reasons)
+        else:
+            ledger[source.name] = LedgerEntry(source.fingerprint, source.size, listed.digest, [])
+            for item in listed.items:
+                reason = failures.get(item.name, "")
+                if isinstance(item, Input) and _may_pass(reason):
+                    ledger[item.name] = LedgerEntry("", 0, "", [reason])
+                elif retried and item.name != source.name:
+                    ledger[item.name] = LedgerEntry("", 0, "", [])
+        if isinstance(source, TarSource):
+            ledger |= {name: LedgerEntry("", 0, "", ["past --limit"]) for name in sorted(source.later)}
+        if listed.stamp:
+            self._result.proofs.append(proof_of(listed.stamp, listed.digest))
+
+    def _outcome(self, item: Input | InputError) -> Spooled | InputError:
+        return item if isinstance(item, InputError) else self._journal.results["load", item.name]
+
+    def _loaded(self, item: Input | InputError, share: float, outcome: Spooled | InputError) -> None:
+        if self._context.strict and isinstance(outcome, InputError):
+            raise outcome
+        if isinstance(item, Input):
+            if ("load", item.name) not in self._journal.results:
+                self._journal.add(("load", item.name), outcome)
+            if isinstance(outcome, Spooled) and outcome.chunks:
+                self._loaded_well = item  # the latest is about the smallest
+        self._advance(share)
+
+    def _account(self, item: Input | InputError, outcome: Spooled | InputError) -> str:
+        """Add an input to the unit's tally, and return its entry in the report."""
+        if isinstance(outcome, InputError):
+            self._result.tally.dropped[failure_key(outcome.reason)] += 1
+            return failure_line(outcome)
+        assert isinstance(item, Input)
+        self._result.tally.add(outcome.tally, with_notes=False)
+        details = {"sidecars": [file.name for file in item.sidecars], "rows": outcome.rows, "pieces": outcome.pieces}
+        return report_line(item.name, "used" if outcome.chunks else "empty", **details, **outcome.tally.to_json())
+
+    def _journaled(self, calls: dict[tuple[str, str], Call]) -> Flow[list[Any]]:
+        for key, call in calls.items():
+            call.done = partial(self._journal.add, key)
+        yield [call for key, call in calls.items() if key not in self._journal.results]
+        return [self._journal.results[key] for key in calls]
+
+    def _pack(self, chunks: list[Chunk]) -> Flow[list[Chunk]]:
+        name, calls = self._unit.sources[0].name, {}
+        for split in SPLITS:
+            if pieces := [chunk for chunk in chunks if chunk.split == split and chunk.row_bytes is None]:
+                argument = (self._folder, name, split, pieces)
+                calls["pack", split] = Call(steps.pack_split, argument, f"packing the inputs from {name} on")
+        packed: list[Spooled] = yield from self._journaled(calls)
+        for split_result in packed:
+            self._result.tally.add(split_result.tally)
+        return [chunk for split_result in packed for chunk in split_result.chunks]
+
+    def _write(self, chunks: list[Chunk]) -> Flow[list[ShardInfo]]:
+        calls = {}
+        for split in SPLITS:
+            rows = [chunk for chunk in chunks if chunk.split == split and chunk.row_bytes is not None]
+            for place, slices in enumerate(cut_shards(rows, self._context.request.shard_size)):
+                name = shard_name(split, self._context.generation, self._unit.index, place)
+                calls["shard", name] = Call(write_spooled, (self._folder, name, slices), f"writing {name}")
+        return (yield from self._journaled(calls))

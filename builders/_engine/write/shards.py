@@ -1,0 +1,54 @@
+"""Sizes, sorts and writes the rows of a shard. Builds, `shardkit views` and the Writer all write through here."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shardkit._format.fields import Array
+from shardkit._format.schema import Schema
+from shardkit._format.shard import ShardInfo, Values, write_columns
+from shardkit._storage import Storage
+
+
+def row_bytes(schema: Schema, lengths: Mapping[str, Any]) -> Any:
+    """About what a row adds to a shard, before compression.
+
+    lengths: the items in each ragged field, over all the row's views. Numbers for one row, or arrays for many.
+    """
+    return schema.fixed_bytes + sum(count * schema.fields[name].item_bytes for name, count in lengths.items())
+
+
+def even_cuts(sizes: Array, shard_size: int) -> list[range]:
+    """The rows of the fewest shards that `shard_size` allows, all about as large. No size may be above it."""
+    ends = np.cumsum(sizes)
+    count = int(np.ceil(ends[-1] / shard_size))
+    cuts = np.searchsorted(ends - sizes / 2, np.arange(count + 1) * ends[-1] / count)
+    return [range(low, high) for low, high in pairwise(np.unique(cuts).tolist())]
+
+
+def sort_rows(schema: Schema, rows: int, columns: Values) -> tuple[Values, list[int]]:
+    """The columns in the order that a shard holds them, and where each row was. Draw views after this, as they may
+    point at rows."""
+    if schema.sort_field is None:
+        return columns, list(range(rows))
+    order = np.argsort([len(value) for value in columns[schema.sort_field.name]], kind="stable")
+    places = order.tolist()
+    in_order: dict[str, Sequence[Array] | Array] = {}
+    for name, values in columns.items():
+        if isinstance(values, np.ndarray):
+            in_order[name] = reordered = values[order]
+            reordered.flags.writeable = values.flags.writeable
+        else:
+            in_order[name] = [values[place] for place in places]
+    return in_order, places
+
+
+def write_shard(
+    storage: Storage, name: str, split: str, schema: Schema, rows: int, values: Values, scratch: Path | None = None
+) -> ShardInfo:
+    """`values` hold the sorted columns, and the views as `flatten_views` gives them."""
+    with storage.new_shard(name, scratch) as folder:
+        return write_columns(folder, split, schema, rows, values)

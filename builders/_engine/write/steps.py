@@ -1,0 +1,46 @@
+"""What a build does to write a unit's shards: divide the spooled rows among them, and write each in a worker."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from shardkit._format.shard import ShardInfo
+from shardkit.builders._engine.context import BuildContext
+from shardkit.builders._engine.load.spool import Chunk, unspool
+from shardkit.builders._engine.write.blocks import join_blocks
+from shardkit.builders._engine.write.shards import even_cuts, sort_rows, write_shard
+from shardkit.builders._engine.write.views import draw_views
+
+_ROW_MEMORY_BYTES = 2048  # what even a tiny row takes while its shard is written
+_MIN_ROW_LIMIT = 1 << 17
+
+Slices = list[tuple[Chunk, slice]]  # the rows of one shard
+
+
+def cut_shards(chunks: Sequence[Chunk], shard_size: int) -> list[Slices]:
+    sizes = [chunk.row_bytes for chunk in chunks if chunk.row_bytes is not None]
+    if not sizes:
+        return []
+    least = shard_size / max(_MIN_ROW_LIMIT, shard_size // _ROW_MEMORY_BYTES)
+    firsts = [0, *np.cumsum([len(size) for size in sizes]).tolist()]
+    shards = []
+    for rows in even_cuts(np.clip(np.concatenate(sizes), least, shard_size), shard_size):
+        slices = []
+        for index in range(bisect_right(firsts, rows.start) - 1, bisect_left(firsts, rows.stop)):
+            first, end = firsts[index], firsts[index + 1]
+            slices.append((chunks[index], slice(max(rows.start, first) - first, min(rows.stop, end) - first)))
+        shards.append(slices)
+    return shards
+
+
+def write_spooled(context: BuildContext, argument: tuple[Path, str, Slices]) -> ShardInfo:
+    folder, name, slices = argument
+    schema, split = context.prepared.schema, slices[0][0].split
+    context.storage.check_is_shared()
+    rows = sum(chosen.stop - chosen.start for _, chosen in slices)
+    blocks = [(unspool(folder, chunk), chosen) for chunk, chosen in slices]
+    columns, _ = sort_rows(schema, rows, join_blocks(schema, blocks))
+    views = draw_views(context.prepared, rows, columns)
+    return write_shard(context.storage, name, split, schema, rows, {**columns, **views}, folder)

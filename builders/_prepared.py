@@ -1,0 +1,53 @@
+"""A recipe after its `prepare`, in a form that can be sent to workers."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+from shardkit._format.fields import Field
+from shardkit._format.manifest import Manifest
+from shardkit._format.schema import ORIGIN, Schema
+from shardkit.builders._faults import blame_recipe
+from shardkit.builders._recipe import Recipe
+from shardkit.builders._registry import RecipeType, view_settings
+
+KEY = Field("#key", "uint64", per="basis")  # stands for the input's name and the row's index in the seeds of its views
+
+
+@dataclass
+class PreparedRecipe:
+    """All that a process needs to make the prepared recipe and its schema."""
+
+    recipe_type: RecipeType
+    settings: Mapping[str, Any]
+    assets: Mapping[str, bytes]
+    views: int
+    seed: int
+    compressor: str
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
+    def recipe(self) -> Recipe[Any]:
+        with blame_recipe("starting"):
+            return self.recipe_type(self.recipe_type.settings_type.from_values(self.settings), self.assets)
+
+    @cached_property
+    def schema(self) -> Schema:
+        with blame_recipe("declaring its fields"):
+            declared = list(self.recipe.fields())
+        has_views = any(isinstance(field, Field) and field.per == "view" for field in declared)
+        may_have_views = has_views or bool(view_settings(self.recipe_type))
+        return Schema([*declared, ORIGIN, *[KEY] * may_have_views], self.views, self.compressor)
+
+    def finish_settings(self) -> dict[str, Any]:
+        with blame_recipe("giving its finish_settings()"):
+            return dict(json.loads(json.dumps(dict(self.recipe.finish_settings()))))
+
+
+def stored_recipe(recipe: RecipeType, manifest: Manifest, assets: Mapping[str, bytes]) -> PreparedRecipe:
+    schema = manifest.schema
+    return PreparedRecipe(recipe, manifest.settings, assets, schema.views, manifest.seed, schema.compressor)

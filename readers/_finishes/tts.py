@@ -1,0 +1,114 @@
+"""Lina's two collates, from frames, bare text tokens and the lengths of pieces or segments."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from shardkit._arrays import Ops, Tensor
+from shardkit.readers._finishes._runs import locate, pick
+
+
+def finish(stored: Mapping[str, Tensor], settings: Mapping[str, Any], dtype: str) -> dict[str, Any]:
+    ops = Ops(stored["audio"])
+    y_len = ops.cast(stored["audio/length"], "int32")
+    y_mask = ops.arange(stored["audio"].shape[1]) < y_len[:, None]
+    batch = {
+        "audio_token": ops.cast(stored["audio"], "int64" if settings["type"] == "token" else dtype),
+        "y_mask": y_mask,
+        "y_len": ops.cast(y_len, "int64"),
+        **(_segments if settings["segments"] else _plain)(ops, stored, settings, y_mask),
+    }
+    for name, column_dtype in settings["columns"].items():
+        batch[name] = ops.cast(stored[f"column:{name}"], column_dtype)
+        if f"column:{name}/length" in stored:
+            batch[f"{name}_len"] = ops.cast(stored[f"column:{name}/length"], "int64")
+    return batch
+
+
+def _plain(ops: Ops, stored: Mapping[str, Tensor], settings: Mapping[str, Any], y_mask: Tensor) -> dict[str, Any]:
+    x_len = ops.cast(stored["text/length"], "int32")[:, None] + _marks(settings)
+    x = ops.arange(stored["text"].shape[1] + _marks(settings))[None]
+    x_mask, x_last = x < x_len, x == x_len - 1
+    y_last = ops.arange(y_mask.shape[1]) == stored["audio/length"][:, None] - 1
+    stop = ops.cast(stored["stop"], "int64")[:, None] if "stop" in stored else 1
+    tokens = _wrap(ops, pick(ops, stored["text"], x - int(settings["bos"] is not None)), x == 0, x_last, settings)
+    batch = {
+        "text_token": ops.cast(tokens * x_mask, "int64"),
+        "crossatt_mask": y_mask[:, :, None] & x_mask[:, None],
+        "encoder_mask": x_mask[:, :, None] & x_mask[:, None],
+        "stop_token": ops.cast(y_last, "int64") * stop,
+        "text_stop_token": ops.cast(x_last, "int64") * stop,
+        "x_len": ops.cast(x_len[:, 0], "int64"),
+    }
+    if "pieces" in stored:
+        piece, place = locate(ops, ops.cast(stored["pieces"], "int32"), x.shape[1])
+        batch["encoder_mask"] = batch["encoder_mask"] & (piece[:, :, None] == piece[:, None])
+        batch["text_rel_pos"] = ops.cast(place * x_mask, "int64")
+    return batch
+
+
+def _segments(ops: Ops, stored: Mapping[str, Tensor], settings: Mapping[str, Any], y_mask: Tensor) -> dict[str, Any]:
+    sizes, marks = ops.cast(stored["segments"], "int32"), _marks(settings)
+    frames = sizes[:, :, 1]
+    real = frames > 0
+    tokens = (sizes[:, :, 0] + marks) * real
+    x_len = tokens.sum(1)
+    x = ops.arange(stored["text"].shape[1] + marks * sizes.shape[1])[None]
+    x_mask = x < x_len[:, None]
+    x_segment, x_place = locate(ops, tokens, x.shape[1])
+    y_segment, y_place = locate(ops, frames, y_mask.shape[1])
+    x_last = x_mask & (x_place == pick(ops, tokens, x_segment) - 1)
+    y_last = y_mask & (y_place == pick(ops, frames, y_segment) - 1)
+    bare = pick(ops, stored["text"], x - marks * x_segment - int(settings["bos"] is not None))
+    ends = frames.cumsum(1)
+    batch = {
+        "text_token": ops.cast(_wrap(ops, bare, x_place == 0, x_last, settings) * x_mask, "int64"),
+        "crossatt_mask": y_mask[:, :, None] & x_mask[:, None],
+        "encoder_mask": x_mask[:, :, None] & x_mask[:, None],
+        "x_mask": x_mask,
+        "stop_token": ops.cast(y_last, "int32"),
+        "text_stop_token": ops.cast(x_last, "int32"),
+        "x_len": ops.cast(x_len, "int64"),
+        "text_rel_pos": ops.cast(x_place * x_mask, "int64"),
+        "audio_rel_pos": ops.cast(y_place * y_mask, "int64"),
+        "segments": ops.cast(ops.stack([ends - frames, ends], 2) * real[:, :, None], "int64"),
+    }
+    if settings["margins"] is not None:
+        low, high = (pick(ops, edge, y_segment)[:, :, None] for edge in _blocks(ops, tokens, *settings["margins"]))
+        batch["crossatt_mask"] = y_mask[:, :, None] & (x[None] >= low) & (x[None] < high)
+    if "parity" in stored:
+        shifted = (x_segment + ops.cast(stored["parity"], "int32")[:, None]) % 2
+        batch["crossatt_rel_pos"] = ops.cast((x_place + shifted * settings["shift"]) * x_mask, "int64")
+    return batch
+
+
+def _blocks(ops: Ops, tokens: Tensor, past: int, future: int) -> tuple[Tensor, Tensor]:
+    """The range of text that each segment's frames see. A margin reaches no further than the neighbouring segment."""
+    none = tokens[:, :1] * 0
+    before, after = ops.concat([none, tokens[:, :-1]], 1), ops.concat([tokens[:, 1:], none], 1)
+    ends = tokens.cumsum(1)
+    return ends - tokens - ops.clip(before, high=past), ends + ops.clip(after, high=future)
+
+
+def _marks(settings: Mapping[str, Any]) -> int:
+    return sum(settings[mark] is not None for mark in ("bos", "eos"))
+
+
+def _wrap(ops: Ops, tokens: Tensor, first: Tensor, last: Tensor, settings: Mapping[str, Any]) -> Tensor:
+    tokens = tokens if settings["bos"] is None else ops.where(first, settings["bos"], tokens)
+    return tokens if settings["eos"] is None else ops.where(last, settings["eos"], tokens)
+
+
+def describe(origin: Mapping[str, Any], stored: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    if not settings["segments"]:
+        return dict(origin)
+    segments, token, frame = [], 0, 0
+    for tokens, frames in stored["segments"].tolist():
+        if frames:
+            ids = stored["text"][token : token + tokens].tolist()
+            segments.append({"start": frame, "end": frame + frames, "text_token": ids})
+            token, frame = token + tokens, frame + frames
+    return {**origin, "segments": segments}
+
+
+FINISHES = {"tts": finish}
+DESCRIBES = {"tts": describe}

@@ -1,0 +1,44 @@
+"""`shardkit.open`."""
+
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, get_args
+
+from shardkit._errors import UsageError
+from shardkit._format.array_file import Io
+from shardkit._storage import open_storage
+from shardkit.readers._dataset import Dataset
+from shardkit.readers._shards import open_local_shards
+
+
+def open(
+    path: str | os.PathLike[str],
+    split: str = "train",
+    version: int | None = None,
+    finish: Callable[..., Mapping[str, Any]] | None = None,
+    *,
+    cache: str | os.PathLike[str] | None = None,
+    cache_limit: int | str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    io: Io = "auto",
+) -> Dataset:
+    """Open a dataset in a folder or, through a local `cache`, at an s3://, gs:// or https:// URL.
+
+    `version` defaults to the newest, and then stays. `finish` is that of a custom recipe that no installed package
+    registers. It is called as `finish(stored)`, with `settings` and `dtype` too if its signature names them.
+
+    `io`: "map" maps the files, which is fastest, but a file that is cut meanwhile kills the process. "read" maps
+    nothing, and raises a ShardkitError instead. "auto" reads on network and FUSE file systems, and maps elsewhere.
+    """
+    if io not in get_args(Io):
+        raise UsageError(f"io is {io!r}; use 'auto', 'map' or 'read'")
+    where = os.fspath(path)
+    if "://" in where:
+        from shardkit.readers._remote import open_remote
+
+        storage, opener = open_remote(where, storage_options, cache, cache_limit, io)
+    else:
+        storage = open_storage(os.path.abspath(os.path.expanduser(where)))
+        opener = partial(open_local_shards, storage.where, io)
+    return Dataset(storage, opener, split, version, finish)
