@@ -15,10 +15,11 @@ import numpy as np
 
 from benchmarks.common import machine, scratch, shared_folder, table
 from shardkit.builders._features.speech import RATE, Samples, align, transcribe
+from shardkit.builders._features.speech.words import timed_words
 from shardkit.builders._job import Job
 from shardkit.builders._sources.input import File, Input
 from shardkit.builders._sources.media import open_media, read_audio
-from shardkit.builders._sources.transcripts import TranscriptSettings, Word, read_transcript, timed_words
+from shardkit.builders._sources.transcripts import TranscriptSettings, Word, read_transcript
 
 ALIGN, TRANSCRIBE = "facebook/wav2vec2-base-960h", "openai/whisper-tiny"
 
@@ -40,7 +41,7 @@ def joined(grids: list[Path]) -> tuple[Samples, list[list[Word]]]:
     parts, clips, at_s = [], [], 0.0
     for grid in grids:
         audio = next(path for path in grid.parent.glob(f"{grid.stem}.*") if path.suffix in (".wav", ".flac", ".mp3"))
-        parts.append(read_audio(as_file(audio), RATE)[0])
+        parts.append(read_audio(as_file(audio), RATE).samples)
         clips.append([Word(w.text, at_s + w.start_s, at_s + w.end_s) for w in read_transcript(as_file(grid)).words])
         at_s += len(parts[-1]) / RATE
     return np.concatenate(parts), clips

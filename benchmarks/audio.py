@@ -15,7 +15,7 @@ from benchmarks import audio_online
 from benchmarks.common import cpu_seconds, machine, scratch, shared_folder, table
 from benchmarks.floor import floor_cpu, loader_cpu
 from shardkit import builders
-from shardkit.builders._features.tokenizer import Tokenizer, train_bpe
+from shardkit.builders._features.tokenizer import Tokenizer, make_tokenizer
 from shardkit.builders._sources.input import File
 from shardkit.builders._sources.media import read_audio
 
@@ -31,7 +31,7 @@ def ljspeech_like_s(count, rng):
 def sound_clips(folder, count, rng):
     """Real sounds, joined and cut to 3 to 25 s, as (FLAC bytes, caption) and as files."""
     paths = sorted((shared_folder() / "corpus/sounds").glob("*.ogg"))
-    sounds = np.concatenate([read_audio(File(p.name, str(p), p.stat().st_size), 48000)[0] for p in paths])
+    sounds = np.concatenate([read_audio(File(p.name, str(p), p.stat().st_size), 48000).samples for p in paths])
     folder.mkdir()
     clips = []
     for index, samples in enumerate(rng.integers(3 * 48000, 25 * 48000, count)):
@@ -117,7 +117,9 @@ def waste_row(name, path, tokens_per_batch):
 
 def clap_rows(root, quick):
     clips = sound_clips(root / "sounds", 4 if quick else 128, np.random.default_rng(0))
-    (root / "tokenizer.json").write_bytes(data := train_bpe([caption for _, caption in clips], ["<pad>"], 300))
+    (root / "tokenizer.json").write_bytes(
+        data := make_tokenizer(None, [caption for _, caption in clips], special_tokens=["<pad>"], vocab_size=300).data
+    )
     for mode in ("rand_trunc", "fusion"):
         path = build("clap", root / "sounds", root / mode, tokenizer=str(root / "tokenizer.json"), data_truncating=mode)
         online = partial(audio_online.clap, tokenizer=Tokenizer(data), fusion=mode == "fusion")

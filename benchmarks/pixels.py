@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from benchmarks.common import cpu_seconds, machine, shared_folder, table
-from shardkit._format.pixels import decode_block, encode_block, to_patches
-from shardkit.builders._sources.input import IMAGE, VIDEO, File
+from shardkit._pixels import decode_block, encode_block, to_patches
+from shardkit.builders._sources.input import IMAGE_SUFFIXES, VIDEO_SUFFIXES, File
 from shardkit.builders._sources.media import open_media, read_image
 
 HEIGHT, WIDTH, PATCH = 192, 320, 16
@@ -23,9 +23,9 @@ def pictures(corpus: Path, frames_each: int) -> Iterator[tuple[str, Image.Image]
     """Evenly spaced frames of every video, and every image."""
     for path in sorted([*(corpus / "video").iterdir(), *(corpus / "images").iterdir()]):
         file = File(path.name, str(path), path.stat().st_size)
-        if path.suffix in IMAGE:
+        if path.suffix in IMAGE_SUFFIXES:
             yield "images", read_image(file)
-        elif path.suffix in VIDEO:
+        elif path.suffix in VIDEO_SUFFIXES:
             with open_media(file) as media:
                 times_s = [(i + 0.5) / frames_each * media.duration_s for i in range(frames_each)]
                 yield from (("video frames", Image.fromarray(frame)) for frame in media.frames(times_s))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.common import cpu_seconds, machine, scratch, table
 from shardkit.builders._sources.finding import find
-from shardkit.builders._sources.input import TRANSCRIPT, VIDEO, Accepts
+from shardkit.builders._sources.input import TRANSCRIPT_SUFFIXES, VIDEO_SUFFIXES, Accepts
 
 FILES_A_FOLDER = 1000
 
@@ -48,7 +48,7 @@ def peak_megabytes() -> float:
 def plan(spec: Path) -> tuple[int, float, float, float]:
     """Inputs, CPU-seconds to find them and to fingerprint them, and peak memory."""
     start = cpu_seconds()
-    sources = find([str(spec)], Accepts(VIDEO, TRANSCRIPT)).sources
+    sources = find([str(spec)], Accepts(VIDEO_SUFFIXES, TRANSCRIPT_SUFFIXES)).sources
     found = cpu_seconds()
     for source in sources:
         _ = source.fingerprint

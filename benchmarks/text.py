@@ -15,7 +15,7 @@ import shardkit
 from benchmarks.common import cpu_seconds, machine, scratch, shared_folder, table
 from benchmarks.floor import loader_cpu
 from shardkit.builders import build
-from shardkit.builders._features.tokenizer import load_tokenizer
+from shardkit.builders._features.tokenizer import make_tokenizer
 
 TOKENIZER = "google-bert/bert-base-uncased"
 LENGTH, BATCH = 128, 256
@@ -126,7 +126,7 @@ def main() -> None:
     print(f"{machine()}; {TOKENIZER}; {size / 1e6:g} MB of English; length {LENGTH}; default views\n")
     with scratch() as folder:
         tokenizer = folder / "tokenizer.json"
-        tokenizer.write_bytes(load_tokenizer(TOKENIZER))
+        tokenizer.write_bytes(make_tokenizer(TOKENIZER).data)
         common = {"tokenizer": str(tokenizer), "seq_length": LENGTH}
         corpora = {layout: write_corpus(folder / f"{layout}.txt", layout, size) for layout in ("paragraphs", "lines")}
         build_cpu(write_corpus(folder / "tiny.txt", "lines", 1000), folder / "tiny", "mlm", common)  # for the imports

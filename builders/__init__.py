@@ -1,11 +1,13 @@
-"""Building datasets, and the interface for writing a recipe."""
+"""Building datasets, and the interface for writing a recipe. `media`, `text` and `models` are its toolkit."""
 
-from shardkit._errors import InputError
+from shardkit._errors import InputError, MachineError
 from shardkit._format.fields import Field, Window, narrowest
+from shardkit._format.hashing import splitmix64, stable_hash
 from shardkit.builders._engine.build import build
 from shardkit.builders._job import Job
 from shardkit.builders._recipe import Piece, Recipe, Row
 from shardkit.builders._settings import Settings, setting
+from shardkit.builders._sources.finding import find_inputs
 from shardkit.builders._sources.input import Accepts, File, Input
 
 __all__ = [
@@ -15,12 +17,16 @@ __all__ = [
     "Input",
     "InputError",
     "Job",
+    "MachineError",
     "Piece",
     "Recipe",
     "Row",
     "Settings",
     "Window",
     "build",
+    "find_inputs",
     "narrowest",
     "setting",
+    "splitmix64",
+    "stable_hash",
 ]

@@ -40,8 +40,10 @@ class PreparedRecipe:
         with blame_recipe("declaring its fields"):
             declared = list(self.recipe.fields())
         has_views = any(isinstance(field, Field) and field.per == "view" for field in declared)
-        may_have_views = has_views or bool(view_settings(self.recipe_type))
-        return Schema([*declared, ORIGIN, *[KEY] * may_have_views], self.views, self.compressor)
+        declared.append(ORIGIN)
+        if has_views or view_settings(self.recipe_type):
+            declared.append(KEY)
+        return Schema(declared, self.views, self.compressor)
 
     def finish_settings(self) -> dict[str, Any]:
         with blame_recipe("giving its finish_settings()"):

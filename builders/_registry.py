@@ -14,10 +14,26 @@ from shardkit._errors import ShardkitError, UsageError, describe_error
 from shardkit._format.hashing import stable_hash
 from shardkit._format.manifest import Manifest
 from shardkit.builders._recipe import Recipe
-from shardkit.builders._recipes import NAMES, built_in
 from shardkit.builders._sources.input import Accepts
 
 RecipeType = type[Recipe[Any]]
+_MODULES = {
+    "reserve": "reserve",
+    "clap": "clap",
+    "tts": "tts",
+    "interleave": "interleave",
+    **dict.fromkeys(
+        ("bert", "albert", "mlm", "lm", "bilm", "mt", "t5", "gsg", "bart", "cls", "prefixlm", "cls_mlm"), "objectives"
+    ),
+    **dict.fromkeys(("vit", "vilt", "clip", "beit", "dalle", "s2t"), "objectives"),
+}
+NAMES = tuple(_MODULES)
+
+
+def built_in(name: str) -> RecipeType:
+    """The recipe with one of NAMES. Its module lists it in `RECIPES`."""
+    recipes: tuple[RecipeType, ...] = importlib.import_module(f"shardkit.builders._recipes.{_MODULES[name]}").RECIPES
+    return next(recipe for recipe in recipes if recipe.name == name)
 
 
 def find_recipe(recipe: str | RecipeType) -> RecipeType:

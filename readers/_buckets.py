@@ -53,23 +53,23 @@ class BucketOrder(Order):
         ]
         if not all(map(any, rates)):
             raise UsageError("bucket_weights leave no rows to draw at some step; give more buckets a weight")
-        self._deal = WeightedSchedule([(step, rate) for (step, _), rate in zip(phases, rates, strict=True)])
+        self._schedule = WeightedSchedule([(step, rate) for (step, _), rate in zip(phases, rates, strict=True)])
 
         streams: list[Stream] = [streams[0] for streams in by_bucket]
-        for bucket, shape in enumerate(shapes) if mix else ():
-            assert mix
-            own = [(step, whole_numbers(phase[bucket])) for (step, _), phase in zip(phases, shares, strict=True)]
-            batches = self._deal.before_phases(bucket)
-            positions = {step: count * shape.batch_size for (step, _), count in zip(phases, batches, strict=True)}
-            streams[bucket] = mix._combine(
-                options, by_bucket[bucket], positions.__getitem__, own if mix._phases else None
-            )
+        if mix:
+            for bucket, shape in enumerate(shapes):
+                own = [(step, whole_numbers(phase[bucket])) for (step, _), phase in zip(phases, shares, strict=True)]
+                batches = self._schedule.before_phases(bucket)
+                positions = {step: count * shape.batch_size for (step, _), count in zip(phases, batches, strict=True)}
+                streams[bucket] = mix._combine(
+                    options, by_bucket[bucket], positions.__getitem__, own if mix._phases else None
+                )
         super().__init__(streams, shapes, options)
         if options.epochs:
-            self._deal = WeightedSchedule([(0, self._batches)])
+            self._schedule = WeightedSchedule([(0, self._batches)])
 
     def locate(self, steps: Array) -> tuple[Array, Array]:
-        return self._deal.at(steps)
+        return self._schedule.at(steps)
 
 
 def _shard_counts(dataset: Dataset) -> list[str]:

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from shardkit._errors import ShardkitError
+from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.fields import Field, Window
 from shardkit._version import __version__
 
@@ -15,7 +15,19 @@ if TYPE_CHECKING:
     from shardkit.readers._mixing import mix
     from shardkit.readers._open import open
 
-__all__ = ["Dataset", "Field", "Loader", "ShardkitError", "Window", "Writer", "__version__", "mix", "open", "verify"]
+__all__ = [
+    "Dataset",
+    "Field",
+    "Loader",
+    "ShardkitError",
+    "UsageError",
+    "Window",
+    "Writer",
+    "__version__",
+    "mix",
+    "open",
+    "verify",
+]
 
 # Loaded on first use, so that a reader loads no builder and a builder no reader.
 _HOMES = {

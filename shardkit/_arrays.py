@@ -1,9 +1,4 @@
-"""The array operations that NumPy, JAX and torch spell differently, so that each `finish` is written once.
-
-Everything else that a `finish` needs is common to the three: operators, indexing, `.reshape`, `.sum(axis)`,
-`.cumsum(axis)`, `.any(axis)` and `.all(axis)`. Cast stored integers to int32 first: in torch, uint16 lacks operators,
-and a uint8 index is a mask. No framework is imported here; the one that made an array is already loaded.
-"""
+"""The array operations of `shardkit.ops`. No framework is imported here: the one that made an array is loaded."""
 
 import sys
 from collections.abc import Sequence
@@ -16,72 +11,256 @@ from shardkit._format.fields import numpy_dtype
 Tensor = Any  # an array of NumPy, JAX or torch
 
 
-class Ops:
-    """Operations in the framework, and on the device, of the array given. Types are named by text."""
+def is_torch(x: Tensor) -> bool:
+    return "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor)
 
-    def __init__(self, like: Tensor) -> None:
-        torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
-        self.is_torch = torch is not None and isinstance(like, torch.Tensor)
-        self.is_jax = not self.is_torch and jax is not None and isinstance(like, jax.Array)
-        self.xp: Any = torch if self.is_torch else sys.modules["jax.numpy"] if self.is_jax else np
-        self._place = {"device": like.device} if self.is_torch else {}
 
-    def dtype(self, name: str) -> Any:
-        """The framework's type. "int64" is int32 in JAX."""
-        if self.is_torch:
-            return getattr(self.xp, name)
-        if name == "int64" and self.is_jax:
-            return np.dtype("int32")
-        return numpy_dtype(name)
+def is_jax(x: Tensor) -> bool:
+    return "jax" in sys.modules and isinstance(x, sys.modules["jax"].Array)
 
-    def cast(self, x: Tensor, dtype: str) -> Tensor:
-        return x.to(self.dtype(dtype)) if self.is_torch else x.astype(self.dtype(dtype), copy=False)
 
-    def constant(self, values: Any, dtype: str) -> Tensor:
-        return self.xp.asarray(values, dtype=self.dtype(dtype), **self._place)
+def namespace(x: Tensor) -> Any:
+    if isinstance(x, np.ndarray):
+        return np
+    if is_torch(x):
+        return sys.modules["torch"]
+    return sys.modules["jax.numpy"] if is_jax(x) else np
 
-    def arange(self, count: int) -> Tensor:
-        return self.xp.arange(count, dtype=self.dtype("int32"), **self._place)
 
-    def full(self, shape: Sequence[int], value: float, dtype: str) -> Tensor:
-        return self.xp.full(tuple(shape), value, dtype=self.dtype(dtype), **self._place)
+def dtype_in(like: Tensor, name: str) -> Any:
+    if is_torch(like):
+        return getattr(sys.modules["torch"], name)
+    return np.dtype("int32") if name == "int64" and is_jax(like) else numpy_dtype(name)
 
-    def where(self, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        return self.xp.where(condition, x, y)
 
-    def clip(self, x: Tensor, low: Tensor = None, high: Tensor = None) -> Tensor:
-        """Each bound may be a number, an array or None."""
-        if low is not None:
-            x = self.xp.clip(x, low, None)
-        return x if high is None else self.xp.clip(x, None, high)
+def _device_of(like: Tensor) -> dict[str, Any]:
+    return {"device": like.device} if is_torch(like) else {}
 
-    def concat(self, arrays: Sequence[Tensor], axis: int) -> Tensor:
-        return self.xp.concatenate(list(arrays), axis)
 
-    def stack(self, arrays: Sequence[Tensor], axis: int) -> Tensor:
-        return self.xp.stack(list(arrays), axis)
+def astype(x: Tensor, dtype: str) -> Tensor:
+    """`x` in another type, with no copy if it has that type already.
 
-    def broadcast(self, x: Tensor, shape: Sequence[int]) -> Tensor:
-        return self.xp.broadcast_to(x, tuple(shape))
+    Args:
+        x: an array.
+        dtype: the type's name, such as "int32" or "bfloat16". In JAX, "int64" gives int32.
 
-    def permute(self, x: Tensor, axes: Sequence[int]) -> Tensor:
-        return x.permute(*axes) if self.is_torch else x.transpose(*axes)
+    Example:
+        >>> ops.astype(np.array([255], np.uint8), "float32") / 255
+        array([1.], dtype=float32)
+    """
+    return x.to(dtype_in(x, dtype)) if is_torch(x) else x.astype(dtype_in(x, dtype), copy=False)
 
-    def take_along(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
-        """`indices` must be in range, and have as many axes as `x`; the other axes broadcast."""
-        if self.is_torch:
-            return self.xp.take_along_dim(x, indices.long(), axis)
-        return self.xp.take_along_axis(x, indices, axis)
 
-    def argsort(self, x: Tensor, axis: int) -> Tensor:
-        """Stable."""
-        if self.is_torch:
-            return self.xp.argsort(x, dim=axis, stable=True)
-        return self.xp.argsort(x, axis=axis, stable=True)
+def asarray(values: Any, dtype: str, *, like: Tensor) -> Tensor:
+    """An array from Python numbers.
 
-    def fit(self, x: Tensor, width: int, fill: float = 0) -> Tensor:
-        """Cut or pad axis 1 to a width."""
-        if x.shape[1] >= width:
-            return x[:, :width]
-        shape = (x.shape[0], width - x.shape[1], *x.shape[2:])
-        return self.concat([x, self.xp.full(shape, fill, dtype=x.dtype, **self._place)], 1)
+    Args:
+        values: a number, or nested lists of numbers.
+        dtype: the type's name.
+        like: an array whose framework and device the result takes.
+
+    Example:
+        >>> ops.asarray([0.5, 0.25], "float32", like=np.zeros(1))
+        array([0.5 , 0.25], dtype=float32)
+    """
+    return namespace(like).asarray(values, dtype=dtype_in(like, dtype), **_device_of(like))
+
+
+def arange(count: int, *, like: Tensor) -> Tensor:
+    """The int32 numbers from 0 to `count` - 1.
+
+    Args:
+        count: how many.
+        like: an array whose framework and device the result takes.
+
+    Example:
+        >>> lengths = np.array([1, 2])
+        >>> (ops.arange(3, like=lengths) < lengths[:, None]).tolist()
+        [[True, False, False], [True, True, False]]
+    """
+    return namespace(like).arange(count, dtype=dtype_in(like, "int32"), **_device_of(like))
+
+
+def full(shape: Sequence[int], value: float, dtype: str, *, like: Tensor) -> Tensor:
+    """An array of one value.
+
+    Args:
+        shape: the result's shape.
+        value: a number.
+        dtype: the type's name.
+        like: an array whose framework and device the result takes.
+
+    Example:
+        >>> ops.full((2,), -100, "int32", like=np.zeros(1))
+        array([-100, -100], dtype=int32)
+    """
+    return namespace(like).full(tuple(shape), value, dtype=dtype_in(like, dtype), **_device_of(like))
+
+
+def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """`x` where the condition holds, and `y` elsewhere. All three broadcast.
+
+    Args:
+        condition: a bool array.
+        x: an array or a number.
+        y: an array or a number.
+
+    Example:
+        >>> ops.where(np.array([True, False]), np.array([7, 8]), -100).tolist()
+        [7, -100]
+    """
+    return namespace(condition).where(condition, x, y)
+
+
+def clip(x: Tensor, low: Tensor = None, high: Tensor = None) -> Tensor:
+    """`x`, kept within bounds.
+
+    Args:
+        x: an array.
+        low: a number, an array, or None for no bound.
+        high: likewise. It wins where it is below `low`.
+
+    Example:
+        >>> ops.clip(np.array([-1, 5, 9]), 0, 7).tolist()
+        [0, 5, 7]
+    """
+    if low is not None:
+        x = namespace(x).clip(x, low, None)
+    return x if high is None else namespace(x).clip(x, None, high)
+
+
+def concatenate(arrays: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """Arrays joined along an axis that they have.
+
+    Args:
+        arrays: of one framework.
+        axis: the axis that grows.
+
+    Example:
+        >>> ops.concatenate([np.zeros((4, 1)), np.zeros((4, 2))], 1).shape
+        (4, 3)
+    """
+    return namespace(arrays[0]).concatenate(list(arrays), axis)
+
+
+def stack(arrays: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """Arrays joined along a new axis.
+
+    Args:
+        arrays: of one framework and one shape.
+        axis: the place of the new axis.
+
+    Example:
+        >>> ops.stack([np.zeros(4), np.ones(4)], 1).shape
+        (4, 2)
+    """
+    return namespace(arrays[0]).stack(list(arrays), axis)
+
+
+def broadcast_to(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """`x`, repeated along its axes of size 1.
+
+    Args:
+        x: an array.
+        shape: the result's shape.
+
+    Example:
+        >>> ops.broadcast_to(np.zeros((4, 1)), (4, 3)).shape
+        (4, 3)
+    """
+    return namespace(x).broadcast_to(x, tuple(shape))
+
+
+def transpose(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """`x` with its axes in another order.
+
+    Args:
+        x: an array.
+        axes: all its axes, in the new order.
+
+    Example:
+        >>> ops.transpose(np.zeros((8, 32, 48, 3)), (0, 3, 1, 2)).shape
+        (8, 3, 32, 48)
+    """
+    return x.permute(*axes) if is_torch(x) else x.transpose(*axes)
+
+
+def flip(x: Tensor, axis: int) -> Tensor:
+    """`x` reversed along an axis. torch has no `[::-1]`.
+
+    Args:
+        x: an array.
+        axis: the axis to reverse.
+
+    Example:
+        >>> ops.flip(np.array([[1, 2, 3]]), 1).tolist()
+        [[3, 2, 1]]
+    """
+    return namespace(x).flip(x, (axis,))
+
+
+def amax(x: Tensor, axis: int) -> Tensor:
+    """The largest values along an axis. torch's `max` method gives their indices too.
+
+    Args:
+        x: an array.
+        axis: the axis to reduce.
+
+    Example:
+        >>> ops.amax(np.array([[1, 5], [7, 2]]), 1).tolist()
+        [5, 7]
+    """
+    return namespace(x).amax(x, axis)
+
+
+def take_along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """The values of `x` at indices along one axis. The other axes broadcast.
+
+    Args:
+        x: an array.
+        indices: integers from 0, in range, with as many axes as `x`.
+        axis: the axis that they index.
+
+    Example:
+        >>> ops.take_along_axis(np.array([[10, 20, 30]]), np.array([[2, 0]]), 1).tolist()
+        [[30, 10]]
+    """
+    if is_torch(x):
+        return namespace(x).take_along_dim(x, indices.long(), axis)
+    return namespace(x).take_along_axis(x, indices, axis)
+
+
+def argsort(x: Tensor, axis: int = -1) -> Tensor:
+    """The indices that sort `x`. Equal values keep their order.
+
+    Args:
+        x: an array.
+        axis: the axis to sort along.
+
+    Example:
+        >>> ops.argsort(np.array([1, 0, 1, 0])).tolist()
+        [1, 3, 0, 2]
+    """
+    if is_torch(x):
+        return namespace(x).argsort(x, dim=axis, stable=True)
+    return namespace(x).argsort(x, axis=axis, stable=True)
+
+
+def pad_or_trim(x: Tensor, length: int, axis: int, fill: float = 0) -> Tensor:
+    """`x` with one axis at a set length: padded at its end, or cut there.
+
+    Args:
+        x: an array.
+        length: the new length of the axis.
+        axis: the axis to change.
+        fill: the value to pad with.
+
+    Example:
+        >>> ops.pad_or_trim(np.array([[1, 2]]), 3, axis=1, fill=-100).tolist()
+        [[1, 2, -100]]
+    """
+    axis %= x.ndim
+    if x.shape[axis] >= length:
+        return x[(slice(None),) * axis + (slice(length),)]
+    shape = (*x.shape[:axis], length - x.shape[axis], *x.shape[axis + 1 :])
+    return concatenate([x, namespace(x).full(shape, fill, dtype=x.dtype, **_device_of(x))], axis)

@@ -2,41 +2,101 @@
 
 import re
 import socket
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
 
 from shardkit._errors import MachineError, UsageError, causes, is_out_of_memory, require
 from shardkit.builders._sources.machine import raise_if_not_the_input
 
 _DEVICE_FAULT = re.compile(r"CUDA (\w+ )?error|cu(DNN|FFT) error|CU(BLAS|DNN|SOLVER)_STATUS|HIP error|NVIDIA driver")
+_loaded: dict[tuple[Any, str, str], Any] = {}
+
+
+def load_torch() -> ModuleType:
+    """torch, on one thread: each worker has one core, and sums must not depend on the number of cores."""
+    torch = require("torch", "build")
+    if torch.get_num_threads() != 1:
+        torch.set_num_threads(1)
+    return torch
+
+
+def device() -> str:
+    """The torch device on which this worker runs models: a GPU if there is one, and else the CPU.
+
+    Example:
+        >>> import torch
+        >>> model = torch.nn.Linear(4, 2).to(models.device())
+    """
+    return "cuda" if load_torch().cuda.is_available() else "cpu"
+
+
+def load_model(model_class: Any, name: str, *, hint: str = "check its name and its class", **options: Any) -> Any:
+    """A pretrained model on `device()`, in evaluation mode. Each worker loads it once, however often this is called.
+
+    No code from the hub is run, and a model that lacks some of its weights is refused. A failure stops the build,
+    as a MachineError if memory, the GPU or the network is at fault, and else as a UsageError.
+
+    Args:
+        model_class: a class with `from_pretrained`, as in transformers and diffusers. Processors and configs work too.
+        name: a name on the Hugging Face hub, or a folder.
+        hint: what the error tells the user to do, such as which setting to change.
+        options: further keywords of `from_pretrained`.
+
+    Example:
+        >>> from transformers import WhisperModel
+        >>> model = models.load_model(WhisperModel, "openai/whisper-tiny", hint="set encoder to a Whisper model")
+        >>> model.training
+        False
+    """
+    key = model_class, name, repr(sorted(options.items()))
+    if key not in _loaded:
+        torch = load_torch()
+        try:
+            model = _from_pretrained(model_class, name, options)
+            _loaded[key] = model.to(device()).eval() if isinstance(model, torch.nn.Module) else model
+        except Exception as error:  # the hub, the file system and each kind of model raise their own
+            if is_out_of_memory(error):  # it would befall every input
+                raise MachineError(f"there is not enough memory to load {name}. Use fewer --workers") from error
+            _raise_if_device_fault(error)
+            raise_if_hub_fault(error, f"the model {name}")
+            raise UsageError(f"the model {name} cannot be loaded ({first_line(error)}); {hint}") from error
+    return _loaded[key]
+
+
+def _from_pretrained(model_class: Any, name: str, options: dict[str, Any]) -> Any:
+    libraries = {base.__module__.partition(".")[0] for base in model_class.__mro__} & {"transformers", "diffusers"}
+    for library in libraries:
+        sys.modules[library].logging.set_verbosity_error()
+        sys.modules[library].logging.disable_progress_bar()
+    if "transformers" in libraries:
+        options = {"trust_remote_code": False, **options}
+    has_weights = issubclass(model_class, load_torch().nn.Module) or model_class.__name__.startswith("AutoModel")
+    if not (libraries and has_weights):
+        return model_class.from_pretrained(name, **options)
+    model, report = model_class.from_pretrained(name, **options, output_loading_info=True)
+    # wav2vec 2.0's mask embedding serves only training. Any other missing weight would be filled with noise.
+    if missing := [key for key in report["missing_keys"] if "masked_spec_embed" not in key]:
+        raise ValueError(f"it has no weights for {min(missing)}")
+    return model
 
 
 @contextmanager
-def loading(what: str, advice: str) -> Iterator[None]:
-    """`what` is a setting with its value, and `advice` says what the setting takes."""
+def inference() -> Iterator[None]:
+    """Run torch code inside this: without gradients, on one thread, and with a fault of the GPU as a MachineError.
+
+    A GPU reports a fault late, so copy the results to the host inside it too.
+
+    Example:
+        >>> import torch
+        >>> with models.inference():
+        ...     torch.ones(2, device=models.device()).cpu().numpy()
+        array([1., 1.], dtype=float32)
+    """
     try:
-        yield
-    except Exception as error:  # the hub, the file system and each kind of model raise their own
-        if is_out_of_memory(error):  # it would befall every input
-            raise MachineError(f"there is not enough memory to load {what}. Use fewer --workers") from error
-        _raise_if_device_fault(error)
-        raise_if_hub_fault(error, what)
-        raise UsageError(f"{what} cannot be loaded ({first_line(error)}); {advice}") from error
-
-
-def placed(model: Any) -> Any:
-    """The model on a GPU if there is one, ready to run."""
-    torch = require("torch", "models")
-    torch.set_num_threads(1)  # each worker has one core
-    return model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
-
-
-@contextmanager
-def running() -> Iterator[None]:
-    """Turns gradients off. A GPU reports a fault late, so copy results to the host inside this too."""
-    try:
-        with require("torch", "models").inference_mode():
+        with load_torch().inference_mode():
             yield
     except RuntimeError as error:
         if not is_out_of_memory(error):

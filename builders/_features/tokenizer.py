@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -26,18 +27,35 @@ _PAD_TOKENS = ("[PAD]", "<pad>", "<|PAD|>", "<|pad|>", "<PAD>", "<|padding|>")
 _LONG_WORD = re.compile(r"(\S{64}|\s{64})")
 
 
-def load_tokenizer(spec: str) -> bytes:
-    """A tokenizer.json, a BERT vocab.txt, a folder that holds either, or a name on the Hugging Face hub."""
-    data = read_tokenizer(spec)
-    _parse(data, spec)
-    return data
+def make_tokenizer(
+    name: str | os.PathLike[str] | None,
+    texts: Iterable[str] = (),
+    *,
+    special_tokens: Sequence[str] = (),
+    vocab_size: int = 32768,
+) -> "Tokenizer":
+    """The tokenizer that the user named or, if they named none, one that is trained now.
 
+    Call it in `Recipe.prepare`, and return its `data` as the asset "tokenizer.json". Workers and training jobs then
+    all have the same one.
 
-def train_bpe(texts: Iterable[str], specials: Sequence[str], vocab_size: int) -> bytes:
-    """A lower-case, byte-level BPE with the specials first, from the first MAX_TRAINING_CHARACTERS of the texts.
+    Args:
+        name: a tokenizer.json, a BERT vocab.txt, a folder that holds either, or a name on the Hugging Face hub.
+            With a name, the other arguments are not used.
+        texts: what a lower-case, byte-level BPE is trained on. Only the first 20 million characters are read.
+        special_tokens: they get the first ids of the trained tokenizer.
+        vocab_size: the most ids that it gets. It has fewer if the texts run out of pairs to merge.
 
-    It is smaller than `vocab_size` if the texts run out of pairs to merge.
+    Example:
+        >>> tokenizer = text.make_tokenizer(None, ["a cat", "a hat"], special_tokens=["[PAD]"], vocab_size=300)
+        >>> assets = {"tokenizer.json": tokenizer.data}
     """
+    if name is None:
+        return Tokenizer(_train_bpe(texts, special_tokens, vocab_size))
+    return Tokenizer(read_tokenizer(os.fspath(name)), os.fspath(name))
+
+
+def _train_bpe(texts: Iterable[str], specials: Sequence[str], vocab_size: int) -> bytes:
     if vocab_size < 256 + len(specials):
         raise UsageError(f"vocab_size is {vocab_size}, but must be at least {256 + len(specials)}, to hold every byte")
     library = require("tokenizers", "build")
@@ -57,62 +75,76 @@ def train_bpe(texts: Iterable[str], specials: Sequence[str], vocab_size: int) ->
     return _dump(tokenizer)
 
 
-def with_specials_first(data: bytes, specials: Sequence[str]) -> bytes:
-    """The same tokenizer with the specials at ids 0 to n-1, and every other token after them in its old order."""
-    tokenizer = _parse(data)
-    marked = {token.content for token in tokenizer.get_added_tokens_decoder().values() if token.special}
-    if all(token in marked and tokenizer.token_to_id(token) == index for index, token in enumerate(specials)):
-        return data
-    document = json.loads(tokenizer.to_str())
-    tokenizer_json.put_first(document, specials)
-    return _dump(_parse(json.dumps(document).encode()))
-
-
-def with_added_tokens(data: bytes, tokens: Sequence[str], special: bool) -> bytes:
-    """The same tokenizer with these tokens, each kept whole. New ones take the next ids."""
-    if not tokens:
-        return data
-    tokenizer, added_token = _parse(data), require("tokenizers", "build").AddedToken
-    added = [added_token(_valid(token), normalized=False, special=special) for token in tokens]
-    (tokenizer.add_special_tokens if special else tokenizer.add_tokens)(added)
-    return _dump(tokenizer)
-
-
 class Tokenizer:
-    """Never truncates, pads or drops merges at random. Text that spells a special token stays text.
+    """A tokenizer that never truncates, pads or drops merges at random. Text that spells a special token stays text.
 
-    size: one more than the largest id. pad_id: None if it has no padding token.
+    Args:
+        data: the bytes of a tokenizer.json, which stay available as `data`.
+        name: what errors call it.
+
+    vocab_size: one more than the largest id. special_ids: a set. pad_id: None if it has no padding token.
+
+    Example:
+        >>> tokenizer = text.Tokenizer(assets["tokenizer.json"])
+        >>> tokenizer.pad_id, tokenizer.decode(tokenizer.encode(["a cat"])[0])
+        (0, ' a cat')
     """
 
-    def __init__(self, data: bytes) -> None:
-        self._data, self._stock = data, _parse(data)
+    def __init__(self, data: bytes, name: str = "tokenizer.json") -> None:
+        self.data, self._stock = data, _parse(data, name)
         added = self._stock.get_added_tokens_decoder()
         self.special_ids: frozenset[int] = frozenset(index for index, token in added.items() if token.special)
-        self.size: int = max(self._stock.get_vocab().values(), default=-1) + 1
         stated = [self._stock.padding["pad_token"]] if self._stock.padding else []
         self.pad_id = next((i for i in map(self.token_id, [*stated, *_PAD_TOKENS]) if i is not None), None)
-        self._encoder = _for_text(self._stock)
-        if self._spells_specials():
-            document = json.loads(self._stock.to_str())
-            tokenizer_json.hide_specials(document)
-            self._encoder = _for_text(_parse(json.dumps(document).encode()))
+
+    @cached_property
+    def vocab_size(self) -> int:
+        return int(max(self._stock.get_vocab().values(), default=-1)) + 1
+
+    @cached_property
+    def _encoder(self) -> Any:
+        encoder = _for_text(self._stock)
+        if not self._spells_specials(encoder):
+            return encoder
+        document = json.loads(self._stock.to_str())
+        tokenizer_json.hide_specials(document)
+        return _for_text(_parse(json.dumps(document).encode()))
+
+    def with_added_tokens(self, tokens: Sequence[str], *, special: bool = False) -> "Tokenizer":
+        """A copy with these tokens, each kept whole. New ones take the next ids. Text never gives a `special` one."""
+        if not tokens:
+            return self
+        tokenizer, added_token = _parse(self.data), require("tokenizers", "build").AddedToken
+        added = [added_token(_valid(token), normalized=False, special=special) for token in tokens]
+        (tokenizer.add_special_tokens if special else tokenizer.add_tokens)(added)
+        return Tokenizer(_dump(tokenizer))
+
+    def with_specials_first(self, tokens: Sequence[str]) -> "Tokenizer":
+        """A copy with these special tokens at ids 0 to n-1, and every other token after them in its old order."""
+        if all(self.token_id(token) == index and index in self.special_ids for index, token in enumerate(tokens)):
+            return self
+        document = json.loads(_parse(self.data).to_str())
+        tokenizer_json.put_first(document, tokens)
+        return Tokenizer(_dump(_parse(json.dumps(document).encode())))
 
     def __reduce__(self) -> tuple[type["Tokenizer"], tuple[bytes]]:
-        return Tokenizer, (self._data,)
+        return Tokenizer, (self.data,)
 
     def token_id(self, token: str) -> int | None:
+        """The id of a token, or None if it has none."""
         found: int | None = self._stock.token_to_id(_valid(token))
         return found
 
     def token(self, index: int) -> str | None:
+        """The token with an id, or None if there is none."""
         found: str | None = self._stock.id_to_token(index)
         return found
 
-    def encode(self, texts: Sequence[str], wrap: bool = False) -> list[list[int]]:
-        """With `wrap`, each gets the tokenizer's own marks, such as [CLS] and [SEP]."""
-        if not wrap and _has_long(texts):
+    def encode(self, texts: Sequence[str], *, add_special_tokens: bool = False) -> list[list[int]]:
+        """The ids of each text. `add_special_tokens` adds the tokenizer's own marks, such as [CLS] and [SEP]."""
+        if not add_special_tokens and _has_long(texts):
             return [ids.tolist() for ids in self._arrays(texts)]
-        return [encoding.ids for encoding in self._encodings(texts, "encode_batch_fast", wrap)]
+        return [encoding.ids for encoding in _encodings(self._encoder, texts, "encode_batch_fast", add_special_tokens)]
 
     def encode_flat(self, texts: Sequence[str]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
         """All the ids, joined, and how many each text has."""
@@ -125,7 +157,9 @@ class Tokenizer:
 
     def encode_offsets(self, texts: Sequence[str]) -> list[tuple[list[int], list[tuple[int, int]]]]:
         """For each text, its ids and the range of characters that each came from."""
-        return [(encoding.ids, encoding.offsets) for encoding in self._encodings(texts, "encode_batch", False)]
+        return [
+            (encoding.ids, encoding.offsets) for encoding in _encodings(self._encoder, texts, "encode_batch", False)
+        ]
 
     def decode(self, ids: Iterable[int]) -> str:
         """Special tokens are shown."""
@@ -164,26 +198,30 @@ class Tokenizer:
         return ids[len(before) :] if ids[: len(before)] == before else None
 
     def _ids(self, text: str) -> list[int]:
-        ids: list[int] = next(self._encodings([text], "encode_batch_fast", False)).ids
+        ids: list[int] = next(_encodings(self._encoder, [text], "encode_batch_fast", False)).ids
         return ids
 
-    def _encodings(self, texts: Sequence[str], method: str, wrap: bool) -> Iterator[Any]:
-        for batch in _batches(texts):
-            with _explained("the tokenizer cannot encode some text", "give another"), _one_thread():
-                encodings = getattr(self._encoder, method)(batch, add_special_tokens=wrap)
-            yield from encodings
-
-    def _spells_specials(self) -> bool:
+    def _spells_specials(self, encoder: Any) -> bool:
         """Whether text can match a special token's entry in the model. Mostly, cuts at punctuation prevent it."""
         if type(self._stock.model).__name__ not in ("BPE", "WordPiece"):
             return True
         tokens = {index: str(self.token(index)) for index in self.special_ids}
+        probes = [f"{token} .{token}1{token}\n{token}" for token in tokens.values()]
         try:
-            encoded = self.encode([f"{token} .{token}1{token}\n{token}" for token in tokens.values()])
+            encoded = [found.ids for found in _encodings(encoder, probes, "encode_batch_fast", False)]
         except ShardkitError as error:
             raise_if_not_the_input(error, "a tokenizer")
             return True
         return any(index in ids for index, ids in zip(tokens, encoded, strict=True))
+
+
+def _encodings(encoder: Any, texts: Sequence[str], method: str, add_special_tokens: bool) -> Iterator[Any]:
+    if isinstance(texts, str):
+        raise UsageError("a Tokenizer encodes a list of texts; give [text] for one")
+    for batch in _batches(texts):
+        with _explained("the tokenizer cannot encode some text", "give another"), _one_thread():
+            encodings = getattr(encoder, method)(batch, add_special_tokens=add_special_tokens)
+        yield from encodings
 
 
 def _parse(data: bytes, name: str = "tokenizer.json") -> Any:

@@ -2,34 +2,28 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
 from typing import Any, NoReturn
 
 import numpy as np
 
-from shardkit._errors import InputError
-from shardkit._format.fields import Array
-from shardkit.builders._job import Job
-from shardkit.builders._recipe import Row
+from shardkit.builders import Accepts, File, Input, InputError, Job, Row
 from shardkit.builders._recipes._repeats import Repeats, before_tars, find_links, find_repeats
-from shardkit.builders._sources import corpus
-from shardkit.builders._sources.decoding import decode_text, parse_json
-from shardkit.builders._sources.input import AUDIO, TRANSCRIPT, Accepts, File, Input
-from shardkit.builders._sources.media import open_media
-from shardkit.builders._sources.npy import read_array
-from shardkit.builders._sources.numbers import exact_array
+from shardkit.builders._recipes._types import Array
+from shardkit.builders.media import AUDIO_SUFFIXES, open_media, read_array
+from shardkit.builders.text import TRANSCRIPT_SUFFIXES, exact_array, parse_json, read_records, read_text
 
 NPY = "the .npy file"  # the column under which a clip holds its own .npy file
-MAX_JSON_BYTES = 32_000_000
 TABLES = frozenset({".parquet", ".arrow", ".jsonl"})
-SPEECH = Accepts(AUDIO | {".npy"}, TRANSCRIPT, TABLES, columns=("path", "text", "normalized_text"), by_part=True)
+SPEECH = Accepts(
+    AUDIO_SUFFIXES | {".npy"}, TRANSCRIPT_SUFFIXES, TABLES, columns=("path", "text", "normalized_text"), by_part=True
+)
 _FILE_COLUMNS = ("audio", "path", "file", "file_name", "filename", "audio_path", "audio_filepath")
 _MAX_COMPARED_BYTES = 100_000_000_000
 
 
 @dataclass(frozen=True)
 class Clip:
-    """columns: a record's cells or, for a file, those of its manifest row over the keys of its JSON sidecar.
+    """columns: a record's cells or, for a file, those of its input table row over the keys of its JSON sidecar.
     item: the file and its sidecars. A record has one only if its `audio` cell holds a sound file.
     """
 
@@ -40,7 +34,7 @@ class Clip:
 
     @property
     def sound(self) -> File | None:
-        if self.item and (self.is_record or _suffix(self.item.file) != ".npy"):
+        if self.item and (self.is_record or self.item.file.suffix != ".npy"):
             return self.item.file
         return None
 
@@ -67,7 +61,7 @@ class Clip:
             return value
 
     def file(self, column: str) -> File | None:
-        """A file that a manifest's cell names, or that a cell holds in the way of Hugging Face's Audio."""
+        """A file that an input table's cell names, or that a cell holds in the way of Hugging Face's Audio."""
         value = self.columns.get(column)
         if isinstance(value, Mapping) and isinstance(data := value.get("bytes"), bytes):
             return File(self.name, "", len(data), data=data)
@@ -109,12 +103,12 @@ class Clip:
 
 
 def is_table(item: Input) -> bool:
-    return _suffix(item.file) not in SPEECH.media
+    return item.file.suffix not in SPEECH.media
 
 
 def read_clips(item: Input, job: Job, encoding: str | None) -> Iterator[Clip]:
     if is_table(item):
-        for position, record in corpus.records(item, job, encoding):
+        for position, record in read_records(item, job, encoding):
             clip = Clip(f"{item.file.name}:{position}", record, None, is_record=True)
             sound = clip.file("audio")
             yield replace(clip, item=Input(clip.name, sound)) if sound else clip
@@ -135,7 +129,7 @@ def readable_clips(inputs: Iterable[Input], encoding: str | None) -> Iterator[Cl
 def file_clip(item: Input, encoding: str | None) -> Clip:
     columns: dict[str, Any] = {}
     for sidecar in item.sidecars:
-        if _suffix(sidecar) == ".json":
+        if sidecar.suffix == ".json":
             data = parse_json(read_text(sidecar, encoding), sidecar.name)
             columns |= data if isinstance(data, dict) else {}
     listed = Clip(item.name, item.columns, item)
@@ -191,15 +185,7 @@ def duration_s(file: File) -> float:
         return media.duration_s
 
 
-def read_text(file: File, encoding: str | None) -> str:
-    return decode_text(file.read(MAX_JSON_BYTES), file.name, encoding)
-
-
 def _as_bytes(cell: Any) -> bytes:
     if isinstance(cell, np.ndarray):
         return cell.astype(np.float64).tobytes()  # one type, whichever the table has
     return b"".join(map(_as_bytes, cell)) if isinstance(cell, list) else repr(cell).encode(errors="replace")
-
-
-def _suffix(file: File) -> str:
-    return PurePosixPath(file.name).suffix.lower()

@@ -14,10 +14,7 @@ from itertools import takewhile
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from shardkit._storage import is_url
-from shardkit.builders._job import Job
-from shardkit.builders._sources.input import File, Input
-from shardkit.builders._sources.machine import raise_if_not_the_input
+from shardkit.builders import File, Input, Job
 
 _ASSET = "repeats.bin"  # the sorted hashes of the repeated subjects, as little-endian uint64
 _LINKS = "links.json"  # for each further name of a file, its first one
@@ -29,7 +26,7 @@ GroupOf = Callable[[bytes, str], str]  # from a record's subject, or b"" if it h
 
 def before_tars(inputs: Iterable[Input]) -> Iterator[Input]:
     """Going on would have one process read every tar."""
-    return takewhile(lambda item: item.file.offset is None and item.file.data is None, inputs)
+    return takewhile(lambda item: not item.file.in_tar, inputs)
 
 
 def find_repeats(subjects: Iterable[bytes], job: Job, max_bytes: int) -> dict[str, bytes]:
@@ -58,16 +55,17 @@ def find_repeats(subjects: Iterable[bytes], job: Job, max_bytes: int) -> dict[st
 
 def find_links(inputs: Iterable[Input], job: Job) -> dict[str, bytes]:
     """The asset for `Repeats.group_of_file`, if symbolic or hard links make one file several inputs."""
+    if not job.holdout:
+        return {}
     firsts: dict[tuple[int, int, int], str] = {}
     links = {}
-    for item in before_tars(inputs) if job.holdout else ():
+    for item in before_tars(inputs):
         file = item.file
-        if is_url(file.location):
+        if "://" in file.location:
             continue
         try:
             status = os.stat(file.location)
-        except OSError as error:
-            raise_if_not_the_input(error, file.name)
+        except (FileNotFoundError, NotADirectoryError, PermissionError):  # any other error is the machine's
             continue  # `load` will report it
         first = firsts.setdefault((status.st_dev, status.st_ino, status.st_size), file.name)
         if status.st_ino and first != file.name:  # some mounts number no file

@@ -7,12 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardkit._errors import InputError
-from shardkit._format.fields import Array
-from shardkit.builders._job import Job
+from shardkit.builders import InputError, Job, setting
 from shardkit.builders._recipes._clips import Clip
-from shardkit.builders._settings import setting
-from shardkit.builders._sources.transcripts import Transcript, TranscriptSettings, find_transcript, timed_words
+from shardkit.builders._recipes._types import Array
+from shardkit.builders.text import Transcript, TranscriptSettings, find_transcript, timed_words
 
 MAX_CHARACTERS = 20_000
 

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from itertools import islice, takewhile
-from typing import Any, Literal
+from typing import Any
 
 from shardkit._errors import InputError
 from shardkit.builders._job import Job
@@ -18,7 +18,7 @@ from shardkit.builders._sources.compression import is_compressed, split_suffix
 from shardkit.builders._sources.input import Input
 from shardkit.builders._sources.json_records import JSON, is_one_document, json_lines, listed_records, read_document
 from shardkit.builders._sources.numbers import exact_array
-from shardkit.builders._sources.text_lines import Line, Reject, read_lines
+from shardkit.builders._sources.text_lines import Line, Reject, file_lines
 
 MAX_PARAGRAPH_BYTES = 1_000_000
 _KNOWN_COLUMN = re.compile(
@@ -27,34 +27,64 @@ _KNOWN_COLUMN = re.compile(
 _COLUMN = re.compile(r"[\w .#/()-]{0,40}")
 
 
-def kind(item: Input, encoding: str | None = None) -> Literal["text", "records"]:
-    """A .tsv file holds records if it has a header, and else lines of text with tabs in them."""
+def has_records(item: Input, encoding: str | None = None) -> bool:
+    """Whether a corpus is a table, for `read_records`, and not plain text. A .tsv file is a table if it has a header.
+
+    Args:
+        item: a corpus, or a part of one.
+        encoding: as for `read_text`.
+
+    Example:
+        >>> text.has_records(table), text.has_records(book)
+        (True, False)
+    """
     suffix = split_suffix(item.file.name)[0]
     if suffix == ".tsv":
-        return "records" if _header(item, encoding, suffix) else "text"
-    return "records" if suffix in COLUMNAR or suffix in JSON or suffix == ".csv" else "text"
+        return _header(item, encoding, suffix) is not None
+    return suffix in COLUMNAR or suffix in JSON or suffix == ".csv"
 
 
-def lines(item: Input, encoding: str | None = None, job: Job | None = None) -> Iterator[Line]:
-    """(position, line without its end), blank lines too. An unreadable line is counted, or with no job raises."""
+def read_lines(item: Input, job: Job, encoding: str | None = None) -> Iterator[Line]:
+    """(position, line without its end) for each line of a corpus, blank ones too. The position is a byte offset.
+
+    Args:
+        item: a corpus, which may be compressed. Only `item.part` is read, so declare `Accepts(by_part=True)`.
+        job: counts what cannot be read, as dropped.
+        encoding: as for `read_text`.
+
+    Example:
+        >>> list(text.read_lines(book, job))
+        [(0, 'One.'), (5, 'Two.'), (10, ''), (11, 'Three.')]
+    """
     start, end = _span(item)
-    found = read_lines(item.file, encoding, _rejecter(item, job), start)
+    found = file_lines(item.file, encoding, _rejecter(item, job), start)
     return found if end is None else takewhile(lambda line: line[0] < end, found)
 
 
-def paragraphs(item: Input, encoding: str | None = None, job: Job | None = None) -> Iterator[tuple[int, list[str]]]:
-    """(position, lines) of each run of lines between blank lines. A part's edge cuts none. To bound memory, a run that
-    has outgrown MAX_PARAGRAPH_BYTES is cut where the file's next multiple of that size falls."""
+def read_paragraphs(item: Input, job: Job, encoding: str | None = None) -> Iterator[tuple[int, list[str]]]:
+    """(position, lines) for each run of lines between blank lines. The edge of a part cuts none.
+
+    To bound memory, a run of over a megabyte is cut where the file's next whole megabyte falls, and that is counted.
+
+    Args:
+        item: a corpus, which may be compressed. Only `item.part` is read, so declare `Accepts(by_part=True)`.
+        job: counts what cannot be read, as dropped.
+        encoding: as for `read_text`.
+
+    Example:
+        >>> list(text.read_paragraphs(book, job))
+        [(0, ['One.', 'Two.']), (11, ['Three.'])]
+    """
     start, end = _span(item)
     back = max(0, start - 2 * MAX_PARAGRAPH_BYTES)  # nothing earlier bears on a cut, so all parts see the same cuts
     last_blank, previous, inside = 0, 0, False
     first, paragraph = 0, list[str]()
-    for position, line in read_lines(item.file, encoding, _rejecter(item, job), back):
+    for position, line in file_lines(item.file, encoding, _rejecter(item, job), back):
         blank = not line or line.isspace()
         mark = position - position % MAX_PARAGRAPH_BYTES
         cut = previous < mark and last_blank < mark - MAX_PARAGRAPH_BYTES
         if paragraph and (blank or cut):
-            if job and not blank:
+            if not blank:
                 job.count("cuts in documents that go on for megabytes without a blank line")
             yield first, paragraph
             paragraph = []
@@ -71,12 +101,23 @@ def paragraphs(item: Input, encoding: str | None = None, job: Job | None = None)
         yield first, paragraph
 
 
-def records(
-    item: Input, job: Job, encoding: str | None = None, columns: Collection[str] | None = None
+def read_records(
+    item: Input, job: Job, encoding: str | None = None, *, columns: Collection[str] | None = None
 ) -> Iterator[Record]:
-    """(position, record). Lists of numbers are NumPy arrays, and the cells of CSV and TSV are text.
+    """(position, record) for each record of a JSON Lines, JSON, CSV, TSV, Parquet or Arrow file.
 
-    columns: those that are needed, which spares reading the rest. Others may be given too.
+    A record is a dict. Lists of numbers are NumPy arrays, and the cells of CSV and TSV are text. The position is a byte
+    offset or a row number, and is the same however the file is cut into parts.
+
+    Args:
+        item: a corpus, which may be compressed. Only `item.part` is read, so declare `Accepts(by_part=True)`.
+        job: counts what cannot be read, as dropped.
+        encoding: as for `read_text`.
+        columns: those that are needed, which spares reading the rest. Records may have others too.
+
+    Example:
+        >>> list(text.read_records(table, job))
+        [(0, {'text': 'Hello', 'label': 1})]
     """
     suffix, part, reject = split_suffix(item.file.name)[0], item.part or (0, 1), _rejecter(item, job)
     if suffix in COLUMNAR:
@@ -88,7 +129,7 @@ def records(
             return iter(())
         found = listed_records(read_document(item.file, encoding), lambda _, reason: job.drop(reason))
     else:
-        found = json_lines(lines(item, encoding, job), item.name, reject)
+        found = json_lines(read_lines(item, job, encoding), item.name, reject)
     return ((position, _with_arrays(record, columns)) for position, record in found)
 
 
@@ -99,20 +140,18 @@ def _span(item: Input) -> tuple[int, int | None]:
     return index * item.file.size // count, (index + 1) * item.file.size // count if index + 1 < count else None
 
 
-def _rejecter(item: Input, job: Job | None) -> Reject:
+def _rejecter(item: Input, job: Job) -> Reject:
     start, end = _span(item)
 
     def reject(position: int, reason: str) -> None:
         if position >= start and (end is None or position < end):
-            if job is None:
-                raise InputError(item.name, f"has {reason}", f"the first is at byte {position}")
             job.drop(reason)
 
     return reject
 
 
 def _head(item: Input, encoding: str | None, count: int) -> list[Line]:
-    found = read_lines(item.file, encoding, lambda *_: None)
+    found = file_lines(item.file, encoding, lambda *_: None)
     return list(islice((line for line in found if line[1].strip()), count))
 
 
@@ -156,7 +195,7 @@ def _delimited_records(
     start, end = _span(item)
     # A part may begin inside a quoted cell. Reading from a row's length before it finds where rows begin.
     back = max(header_position, start - delimited.MAX_ROW_SPAN_BYTES)
-    found = read_lines(item.file, encoding, reject, back if start else 0)
+    found = file_lines(item.file, encoding, reject, back if start else 0)
     for position, cells in delimited.read_rows(found, delimited.Dialect(delimiter, len(names))):
         if end is not None and position >= end:
             return

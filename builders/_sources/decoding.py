@@ -9,6 +9,7 @@ import numpy as np
 
 from shardkit._errors import InputError, UsageError
 from shardkit.builders._sources.code_pages import plausible_code_pages
+from shardkit.builders._sources.input import File
 
 MAX_NESTING = 100
 MAX_CONTAINERS = 2_000_000  # an empty JSON object takes 25 times as much memory as text
@@ -43,6 +44,21 @@ def detect_encoding(sample: bytes, name: str, encoding: str | None = None) -> st
     A byte-order mark or valid UTF-8 outranks `encoding`, so that one setting serves a folder of old and new files.
     """
     return _detect(sample, name, encoding, whole=False)
+
+
+def read_text(file: File, encoding: str | None = None, *, max_bytes: int = 32_000_000) -> str:
+    """A whole text file, however it was saved: without a byte-order mark, and with one kind of line end.
+
+    Args:
+        file: `item.file` or a sidecar.
+        encoding: for a file that is not Unicode, such as "cp1252". Without it, an ambiguous file is an InputError.
+        max_bytes: a larger file is an InputError. Read a corpus with `file_lines` instead.
+
+    Example:
+        >>> text.read_text(item.sidecar(".txt"))
+        'A café.'
+    """
+    return decode_text(file.read(max_bytes), file.name, encoding)
 
 
 def decode_text(data: bytes, name: str, encoding: str | None = None) -> str:
@@ -103,7 +119,19 @@ def _legacy(data: bytes, name: str, bad_offset: int) -> str:
 
 
 def parse_json(text: str, name: str) -> Any:
-    """JSON data, nested at most MAX_NESTING deep. Half a surrogate pair, which UTF-8 cannot hold, becomes "?"."""
+    """JSON data, or an InputError that says where the text is wrong. The limit of nesting is 100 levels.
+
+    Half a surrogate pair, which UTF-8 cannot hold, becomes "?".
+
+    Args:
+        text: the JSON.
+        name: what errors call it.
+
+    Example:
+        >>> file = item.sidecar(".info.json")
+        >>> text.parse_json(text.read_text(file), file.name)["title"]
+        'A talk'
+    """
     if text.count("[") + text.count("{") > MAX_NESTING:
         _check_brackets(text, name)
     if _SURROGATE.search(text):

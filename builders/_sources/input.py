@@ -3,6 +3,7 @@
 import io
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 from typing import Any, BinaryIO
 
 from shardkit._errors import InputError
@@ -10,11 +11,13 @@ from shardkit._seekable import SizedStream
 from shardkit._units import format_size
 from shardkit.builders._sources.access import open_location
 
-VIDEO = frozenset({".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".flv", ".mpg", ".mpeg",
-                   ".ogv", ".wmv", ".3gp"})  # fmt: skip
-AUDIO = frozenset({".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".aac", ".aif", ".aiff", ".wma", ".mka"})
-IMAGE = frozenset({".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"})
-TRANSCRIPT = frozenset(
+VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".flv", ".mpg",
+                            ".mpeg", ".ogv", ".wmv", ".3gp"})  # fmt: skip
+AUDIO_SUFFIXES = frozenset(
+    {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".aac", ".aif", ".aiff", ".wma", ".mka"}
+)
+IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"})
+TRANSCRIPT_SUFFIXES = frozenset(
     {".vtt", ".srt", ".ass", ".ssa", ".json", ".json3", ".srv3", ".textgrid", ".ctm", ".lab", ".txt"}
 )
 
@@ -23,11 +26,11 @@ TRANSCRIPT = frozenset(
 class Accepts:
     """The files that a recipe reads, by lower-case suffix.
 
-    media: files that are one input each, whether found in a folder, named by a manifest or packed in a tar.
+    media: files that are one input each, whether found in a folder, named by an input table or packed in a tar.
     sidecars: files that belong to the media file of the same name.
     corpora: files that hold many records, also when compressed (.gz, .zst).
-    columns: the columns of a manifest that has no header, in order.
-    linked: a manifest's columns that name further files. Their cells arrive as Files.
+    columns: the columns of an input table that has no header, in order.
+    linked: an input table's columns that name further files. Their cells arrive as Files.
     by_part: `load` reads only `item.part` of a corpus, so a large one may be cut into several inputs.
     """
 
@@ -51,6 +54,16 @@ class File:
     size: int
     offset: int | None = None
     data: bytes | None = field(default=None, repr=False)
+
+    @property
+    def suffix(self) -> str:
+        """The last suffix of its name, in lower case, such as ".mp4"."""
+        return PurePosixPath(self.name).suffix.lower()
+
+    @property
+    def in_tar(self) -> bool:
+        """Whether it lies inside another file, as a tar's member does, so that `location` is not its own path."""
+        return self.offset is not None or self.data is not None
 
     def open(self) -> BinaryIO:
         """A seekable stream of just these bytes."""
@@ -96,8 +109,9 @@ class Input:
     """One media file with what belongs to it, or one part of a corpus.
 
     name: unique in a build, and the same wherever the inputs are moved. It seeds the input's draws.
-    file: has a name of its own, which the parts of a corpus share, as do a manifest's rows about one file.
-    columns: its manifest row, without `path`. A `transcript` cell arrives as the only transcript among the sidecars.
+    file: has a name of its own, which the parts of a corpus share, as do an input table's rows about one file.
+    columns: its row of an input table, without `path`. A `transcript` cell arrives as the only
+        transcript among the sidecars.
     part: (index, count) for a part of a corpus.
     """
 
@@ -106,3 +120,15 @@ class Input:
     sidecars: tuple[File, ...] = ()
     columns: Mapping[str, Any] = field(default_factory=dict)
     part: tuple[int, int] | None = None
+
+    def sidecar(self, suffix: str) -> File | None:
+        """The first sidecar whose name ends in a suffix, in any letter case, or None.
+
+        Args:
+            suffix: such as ".txt" or ".info.json". The recipe must list its last part in `Accepts(sidecars=...)`.
+
+        Example:
+            >>> item.sidecar(".txt").name
+            'talk.txt'
+        """
+        return next((file for file in self.sidecars if file.name.lower().endswith(suffix.lower())), None)

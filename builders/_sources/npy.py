@@ -14,7 +14,15 @@ MAX_ARRAY_BYTES = 1_000_000_000
 
 
 def read_array(file: File) -> Array:
-    """The numbers of an .npy file. Its header is believed only if the file is as long as it says."""
+    """The numbers of an .npy file, read-only. Nothing is unpickled, and the limit is 1 GB.
+
+    Args:
+        file: `item.file` or a sidecar.
+
+    Example:
+        >>> media.read_array(item.sidecar(".npy")).tolist()
+        [1, 2, 3]
+    """
     data = file.read(MAX_ARRAY_BYTES)
     stream, npy = io.BytesIO(data), np.lib.format
     try:

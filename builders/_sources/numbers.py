@@ -10,9 +10,17 @@ EXACT_IN_FLOAT64 = 2**53
 
 
 def exact_array(value: Any) -> Array:
-    """As `np.asarray`, which takes float64 for [2**63 + 1, 7] and for [2**53 + 1, 0.5].
+    """An array of the numbers in a cell or in JSON data, with no whole number rounded.
 
-    Here the first is uint64. The second, which no type of number holds, is an array of objects.
+    `np.asarray` takes float64 for [2**63 + 1, 7] and for [2**53 + 1, 0.5]. Here the first is uint64, and the second,
+    which no type of number holds, is an array of objects.
+
+    Args:
+        value: a number, nested lists, or an array.
+
+    Example:
+        >>> text.exact_array([2**63 + 1, 7]).tolist()
+        [9223372036854775809, 7]
     """
     array = np.asarray(value)
     if array is value or array.dtype != np.float64 or not (np.abs(array) >= EXACT_IN_FLOAT64).any():

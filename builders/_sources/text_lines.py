@@ -24,7 +24,7 @@ Line = tuple[int, str]
 Reject = Callable[[int, str], None]  # told the position of each record that is left out, and why
 
 
-def read_lines(file: File, encoding: str | None, reject: Reject, start: int = 0) -> Iterator[Line]:
+def file_lines(file: File, encoding: str | None, reject: Reject, start: int = 0) -> Iterator[Line]:
     """(byte offset, text) of each line that begins at `start` or later. A line ends in LF, CR LF or CR.
 
     A compressed file cannot be entered in the middle, so it has lines only if `start` is 0.

@@ -3,50 +3,50 @@
 from collections.abc import Mapping
 from typing import Any
 
-from shardkit._arrays import Ops, Tensor
+from shardkit import ops
+from shardkit.readers._finishes._types import Tensor
 
 SILENCE_DB = -100.0
 
 
 def finish(stored: Mapping[str, Tensor], settings: Mapping[str, Any], dtype: str) -> dict[str, Any]:
-    ops = Ops(stored["waveform"])
-    length = ops.cast(stored["audio/length"], "int32")[:, None]
-    samples = _fill(ops, stored["waveform"], length, settings["data_filling"])
+    length = ops.astype(stored["audio/length"], "int32")[:, None]
+    samples = _fill(stored["waveform"], length, settings["data_filling"])
     batch = {
-        "waveform": ops.cast(ops.cast(samples, "float32") / 32767.0, dtype),
+        "waveform": ops.astype(ops.astype(samples, "float32") / 32767.0, dtype),
         "longer": length >= settings["longer_from"],
-        "text": _text(ops, stored, settings["tmodel"]),
+        "text": _text(stored, settings["tmodel"]),
     }
     if "mel_fusion" in stored:
         mel = stored["mel_fusion"]
-        frame = ops.cast(stored["mel_start"], "int32")[:, :, None] + ops.arange(mel.shape[2])
+        frame = ops.astype(stored["mel_start"], "int32")[:, :, None] + ops.arange(mel.shape[2], like=length)
         # The silent frames at a spectrogram's end are not stored.
         heard = frame < stored["mel/length"][:, None, None]
-        batch["mel_fusion"] = ops.cast(ops.where(heard[..., None], mel, SILENCE_DB), dtype)
+        batch["mel_fusion"] = ops.astype(ops.where(heard[..., None], mel, SILENCE_DB), dtype)
     if "class_bits" in stored:
-        bits = (ops.cast(stored["class_bits"], "int32")[:, :, None] >> ops.arange(8)) & 1
-        batch["class_label"] = ops.cast(bits.reshape(len(bits), -1)[:, : settings["class_num"]], "float32")
+        bits = (ops.astype(stored["class_bits"], "int32")[:, :, None] >> ops.arange(8, like=length)) & 1
+        batch["class_label"] = ops.astype(bits.reshape(len(bits), -1)[:, : settings["class_num"]], "float32")
     return batch
 
 
-def _fill(ops: Ops, window: Tensor, length: Tensor, filling: str) -> Tensor:
+def _fill(window: Tensor, length: Tensor, filling: str) -> Tensor:
     """Fill the windows of short clips, which arrive padded with zeros."""
     if filling == "pad":
         return window
     width = window.shape[1]
-    position = ops.arange(width)[None]
+    position = ops.arange(width, like=window)[None]
     period = ops.clip(length, 1, width)
-    tiled = ops.take_along(window, position % period, 1)
+    tiled = ops.take_along_axis(window, position % period, 1)
     return tiled if filling == "repeat" else ops.where(position < width // period * period, tiled, 0)
 
 
-def _text(ops: Ops, stored: Mapping[str, Tensor], tmodel: str) -> Any:
-    ids = ops.cast(stored["text"], "int64")
+def _text(stored: Mapping[str, Tensor], tmodel: str) -> Any:
+    ids = ops.astype(stored["text"], "int64")
     if tmodel == "transformer":
         return ids
-    real = ops.arange(ids.shape[1]) < ops.cast(stored["text_length"], "int32")[:, None]
-    types = {"token_type_ids": ops.full(ids.shape, 0, "int64")} if tmodel == "bert" else {}
-    return {"input_ids": ids, **types, "attention_mask": ops.cast(real, "int64")}
+    real = ops.arange(ids.shape[1], like=ids) < ops.astype(stored["text_length"], "int32")[:, None]
+    types = {"token_type_ids": ops.full(ids.shape, 0, "int64", like=ids)} if tmodel == "bert" else {}
+    return {"input_ids": ids, **types, "attention_mask": ops.astype(real, "int64")}
 
 
 def describe(origin: Mapping[str, Any], stored: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:

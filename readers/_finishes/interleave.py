@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any, NamedTuple
 
-from shardkit._arrays import Ops, Tensor
-from shardkit._errors import UsageError
+from shardkit import UsageError, ops
 from shardkit.readers._finishes._runs import locate, pick
+from shardkit.readers._finishes._types import Tensor
 
 SLOTS = 7  # tokens in a SNAC frame
 PADDING = -100
@@ -25,41 +25,40 @@ class _Plan(NamedTuple):
 def finish(
     stored: Mapping[str, Tensor], settings: Mapping[str, Any], dtype: str, text_ratio: Any = 0.9
 ) -> dict[str, Any]:
-    ops = Ops(stored["audio"])
-    tenths = _tenths(ops, text_ratio)
+    tenths = _tenths(text_ratio, stored["audio"])
     limit = settings["max_seq_len"]
     # Without pauses, overlapping words repeat their frames, so the stored widths are no bound.
     width = min(limit, stored["audio"].shape[1] + stored["text"].shape[1] + 1) if settings["keep_pauses"] else limit
-    position = ops.arange(width)[None]
-    plan = _positional(ops, stored, tenths, position)
+    position = ops.arange(width, like=tenths)[None]
+    plan = _positional(stored, tenths, position)
     if "words" in stored and stored["words"].shape[1]:
-        aligned = _aligned(ops, stored, tenths, width, settings["keep_pauses"])
+        aligned = _aligned(stored, tenths, width, settings["keep_pauses"])
         has_words = (stored["words/length"][:, None] > 0) & (tenths > 0)
         plan = _Plan(*(ops.where(has_words, a, b) for a, b in zip(aligned, plan, strict=True)))
 
     slot = plan.source % SLOTS
     real = position < plan.length
     is_audio = real & plan.is_audio & (position - slot + SLOTS <= limit)
-    speech = pick(ops, stored["audio"], plan.source) + settings["base_offset"] + settings["layer_offset"] * slot
-    ids = ops.where(real & ~plan.is_audio, pick(ops, stored["text"], plan.source), PADDING)
+    speech = pick(stored["audio"], plan.source) + settings["base_offset"] + settings["layer_offset"] * slot
+    ids = ops.where(real & ~plan.is_audio, pick(stored["text"], plan.source), PADDING)
     ids = ops.where(position == plan.length, settings["eos_token"], ops.where(is_audio, speech, ids))
-    batch = {"interleaved": ops.cast(ids, "int64"), "is_audio_mask": is_audio}
+    batch = {"interleaved": ops.astype(ids, "int64"), "is_audio_mask": is_audio}
     if "whisper" in stored:
-        batch["whisper"] = ops.cast(stored["whisper"], dtype)
-        batch["whisper_len"] = ops.cast(stored["whisper/length"], "int64")
+        batch["whisper"] = ops.astype(stored["whisper"], dtype)
+        batch["whisper_len"] = ops.astype(stored["whisper/length"], "int64")
     return batch
 
 
-def _tenths(ops: Ops, ratio: Any) -> Tensor:
+def _tenths(ratio: Any, like: Tensor) -> Tensor:
     """[1, 1]. An array may be traced or on a device, so it is clipped where a number is checked."""
     if not (0 <= float(ratio) <= 1 if isinstance(ratio, Real) else getattr(ratio, "shape", None) == ()):
         raise UsageError(f"text_ratio is {ratio!r}, but must be one number from 0 to 1")
-    return ops.clip(ops.cast(ops.constant(ratio, "float32").reshape(1, 1) * 10 + 0.5, "int32"), 0, 10)
+    return ops.clip(ops.astype(ops.asarray(ratio, "float32", like=like).reshape(1, 1) * 10 + 0.5, "int32"), 0, 10)
 
 
-def _positional(ops: Ops, stored: Mapping[str, Tensor], tenths: Tensor, position: Tensor) -> _Plan:
-    audio, text = (ops.cast(stored[f"{name}/length"], "int32")[:, None] for name in ("audio", "text"))
-    frames = pick(ops, ops.constant([FRAMES_PER_TEXT_TOKEN], "int32"), tenths)
+def _positional(stored: Mapping[str, Tensor], tenths: Tensor, position: Tensor) -> _Plan:
+    audio, text = (ops.astype(stored[f"{name}/length"], "int32")[:, None] for name in ("audio", "text"))
+    frames = pick(ops.asarray([FRAMES_PER_TEXT_TOKEN], "int32", like=tenths), tenths)
     text = ops.where((frames > 0) | (audio == 0), text, 0)
     stretch = SLOTS * ops.clip(frames, 1)
     woven = ops.clip((audio + stretch - 1) // stretch, high=text)  # text tokens that have audio after them
@@ -70,25 +69,25 @@ def _positional(ops: Ops, stored: Mapping[str, Tensor], tenths: Tensor, position
     return _Plan(~(leads | trails), source, audio + text)
 
 
-def _aligned(ops: Ops, stored: Mapping[str, Tensor], tenths: Tensor, width: int, keep_pauses: bool) -> _Plan:
+def _aligned(stored: Mapping[str, Tensor], tenths: Tensor, width: int, keep_pauses: bool) -> _Plan:
     """Each word is two runs, the pause before it and the word itself. A last run holds the remaining audio."""
-    words = ops.cast(stored["words"], "int32")
+    words = ops.astype(stored["words"], "int32")
     start, end, tokens = SLOTS * words[:, :, 0], SLOTS * words[:, :, 1], words[:, :, 2]
-    count = ops.cast(stored["words/length"], "int32")[:, None]
-    as_text = ops.fit(ops.cast(stored["rank"], "int32"), words.shape[1]) < count * tenths // 10
-    previous_end = ops.concat([end[:, :1] * 0, end[:, :-1]], 1)
+    count = ops.astype(stored["words/length"], "int32")[:, None]
+    as_text = ops.pad_or_trim(ops.astype(stored["rank"], "int32"), words.shape[1], axis=1) < count * tenths // 10
+    previous_end = ops.concatenate([end[:, :1] * 0, end[:, :-1]], 1)
     pause = ops.clip(start - previous_end, 0) * int(keep_pauses)
-    last_end = ops.xp.amax(end, 1)[:, None]
+    last_end = ops.amax(end, 1)[:, None]
 
     def runs(pauses: Tensor, spoken: Tensor, rest: Tensor) -> Tensor:
-        return ops.concat([ops.stack([pauses, spoken], 2).reshape(len(words), -1), rest], 1)
+        return ops.concatenate([ops.stack([pauses, spoken], 2).reshape(len(words), -1), rest], 1)
 
     lengths = runs(pause, ops.where(as_text, tokens, end - start), stored["audio/length"][:, None] - last_end)
-    first_token = ops.cast(tokens.cumsum(1), "int32") - tokens
+    first_token = ops.astype(tokens.cumsum(1), "int32") - tokens
     sources = runs(previous_end, ops.where(as_text, first_token, start), last_end)
-    run, place = locate(ops, lengths, width)
-    is_text = (run % 2 == 1) & (pick(ops, as_text, run // 2) == 1)
-    return _Plan(~is_text, pick(ops, sources, run) + place, ops.cast(lengths.sum(1), "int32")[:, None])
+    run, place = locate(lengths, width)
+    is_text = (run % 2 == 1) & (pick(as_text, run // 2) == 1)
+    return _Plan(~is_text, pick(sources, run) + place, ops.astype(lengths.sum(1), "int32")[:, None])
 
 
 def describe(origin: Mapping[str, Any], stored: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -35,7 +35,7 @@ class _Commands(click.Group):
             ctx.exit(2 if isinstance(error, UsageError) else 1)
         except KeyboardInterrupt:
             resumes = ctx.invoked_subcommand in ("build", "views", "finalize")
-            click.echo("Interrupted." + " Run the same command again to go on." * resumes, err=True)
+            click.echo("Interrupted. Run the same command again to go on." if resumes else "Interrupted.", err=True)
             ctx.exit(130)
 
 

@@ -78,7 +78,7 @@ class _TakesTexts(click.Command):
 @click.option("--limit", type=int, metavar="N", help="Build from the first N inputs only, to try a recipe.")
 @click.option("--dry-run", is_flag=True, help="List what would be built and skipped, and write nothing.")
 def build(inputs: tuple[str, ...], out: str | None, text: tuple[str, ...], dry_run: bool, **given: Any) -> None:
-    """Build a dataset from folders, files, manifests or tars.
+    """Build a dataset from folders, files, input tables or tars.
 
     After any interruption, the same command finishes what is missing.
     """

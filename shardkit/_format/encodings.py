@@ -13,7 +13,7 @@ def block_bytes(patch_size: int) -> int:
         patch_size: the side of a patch in pixels, a multiple of 8.
 
     Example:
-        >>> block_bytes(16)
+        >>> media.block_bytes(16)
         240
     """
     if patch_size <= 0 or patch_size % 8:

@@ -111,7 +111,15 @@ class Field:
         return prod(self.item_shape) * self.dtype.itemsize
 
     def conform(self, value: object) -> Array:
-        """The value as it would be stored. Raises a ShardkitError if its shape or its numbers do not fit."""
+        """The value as it would be stored. Raises a ShardkitError if its shape or its numbers do not fit.
+
+        Args:
+            value: an array, a number or nested lists.
+
+        Example:
+            >>> Field("ids", "uint8", (None,)).conform([1, 2])
+            array([1, 2], dtype=uint8)
+        """
         return conform(self, value)
 
 

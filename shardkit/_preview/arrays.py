@@ -38,7 +38,7 @@ def row_section(examples: Examples, row: int) -> Markup:
 
 def _described(value: object) -> Markup:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return tag("bdi", text[:_MOST_CHARACTERS] + " …" * (len(text) > _MOST_CHARACTERS))
+    return tag("bdi", f"{text[:_MOST_CHARACTERS]} …" if len(text) > _MOST_CHARACTERS else text)
 
 
 def _drawn(examples: Examples, key: str, value: Array) -> Markup:
@@ -78,7 +78,7 @@ def _runs(values: Array) -> Markup:
 
 def _tokens(tokenizer: Tokenizer | None, ids: list[int]) -> Iterator[object]:
     def kind(token: int) -> int | str:
-        if tokenizer and 0 <= token < tokenizer.size:
+        if tokenizer and 0 <= token < tokenizer.vocab_size:
             return token if token in tokenizer.special_ids or token == 0 else "text"
         return token if token < 0 else "ids"
 
@@ -90,6 +90,6 @@ def _tokens(tokenizer: Tokenizer | None, ids: list[int]) -> Iterator[object]:
             yield tag("span", f"{len(tokens)} ids from {tokens[0]}", kind="special", title=" ".join(map(str, tokens)))
         else:
             name = (tokenizer.token(tokens[0]) if tokenizer and tokens[0] >= 0 else None) or str(tokens[0])
-            label = name + f" ×{len(tokens)}" * (len(tokens) > 1)
+            label = f"{name} ×{len(tokens)}" if len(tokens) > 1 else name
             hidden = "mask" in name.lower() or "extra_id" in name
             yield tag("mark", label) if hidden else tag("span", label, kind="special")

@@ -106,9 +106,9 @@ def _timeline(settings: Mapping[str, Any], segment: Mapping[str, Any], index: in
         }
         cuts.append(in_view(view.number, *(tag("span", span, kind="cut", style=css) for span, css in spans.items())))
         masks.append(in_view(view.number, *(tag("span", *view.masks_over(s), style=css) for s, css in spans.items())))
-    times = f" {segment['start_s']:.2f} to {segment['end_s']:.2f} s" + f", speed {segment['speed']}" * (
-        segment["speed"] != 1
-    )
+    times = f" {segment['start_s']:.2f} to {segment['end_s']:.2f} s"
+    if segment["speed"] != 1:
+        times += f", speed {segment['speed']}"
     return tag(
         "div",
         tag("div", tag("bdi", segment["source"], title=segment.get("title", "")), times, kind="source"),

@@ -75,7 +75,8 @@ def delete(connection: Connection, _: str, paths: tuple[str, ...]) -> Iterator[N
     try:
         client.delete(paths)
     except FileNotFoundError:  # S3 ignores missing names; GCS stops at the first
-        for path in paths if len(paths) > 1 else ():
-            with suppress(FileNotFoundError):
-                client.delete(path)
+        if len(paths) > 1:
+            for path in paths:
+                with suppress(FileNotFoundError):
+                    client.delete(path)
     yield None

@@ -18,7 +18,7 @@ class Problem:
     first_row: int = 0
 
     def __str__(self) -> str:
-        place = [f"shard {self.shard}"] * bool(self.shard) + [f"field {self.field}"] * bool(self.field)
+        place = [f"{what} {name}" for what, name in (("shard", self.shard), ("field", self.field)) if name]
         if self.rows:
             noun = "row" if len(self.rows) == 1 else "rows"
             in_split = f" ({self.split} {noun} {_runs(self.rows, self.first_row)})" if self.first_row else ""

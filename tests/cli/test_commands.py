@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 import shardkit
 from shardkit._cli import main
-from shardkit.builders._recipes import NAMES
+from shardkit.builders._registry import NAMES
 from tests.support.killing import CHECKOUT
 from tests.support.toy_recipes import RECIPE, write_numbers
 

@@ -1,4 +1,4 @@
-"""Format 1 and order 1, as released. Never make format-1.tar.xz or format-1.json again: mend the code instead.
+"""Format 1 and order 1, as released. Never make format-1.tar.xz or format-1.json again: fix the code instead.
 
 The archive holds tiny datasets of made-up data: every kind of field under each compressor, and every built-in recipe,
 which between them use every encoding. The JSON file holds what they read as, and loader states with their batches.

@@ -20,8 +20,7 @@ from shardkit.builders import build, setting
 from shardkit.builders._engine.request import named_files
 from shardkit.builders._engine.request.args import BuildArgs
 from shardkit.builders._engine.request.request import append_notes, appending_request, new_request
-from shardkit.builders._recipes import built_in
-from shardkit.builders._registry import code_digest, recipe_of
+from shardkit.builders._registry import built_in, code_digest, recipe_of
 from tests.support.toy_recipes import Numbers, NumbersSettings, build_numbers, tree, write_numbers
 
 OWN = """

@@ -22,7 +22,7 @@ from tests.support.inputs import mutate, parts, run_capped, write
 PACKERS = {"gz": gzip.compress, "zst": zstandard.compress, "bz2": bz2.compress, "xz": lzma.compress}
 
 
-def read(path, count=1, reader=corpus.lines, encoding=None):
+def read(path, count=1, reader=corpus.read_lines, encoding=None):
     """(what all the parts give, what they drop). Positions must rise."""
     job = Job("")
     found = [pair for item in parts(path, count) for pair in reader(item, encoding=encoding, job=job)]
@@ -48,13 +48,13 @@ def test_each_line_and_paragraph_belongs_to_one_part(tmp_path, monkeypatch, enco
         paragraphs = [run.strip("\n").split("\n") for run in runs if run.strip("\n")]
         for count in (1, 2, 5, path.stat().st_size + 1):
             assert read(path, count, encoding="gb18030") == (expected, {})
-            assert read(path, count, corpus.paragraphs, "gb18030") == (paragraphs, {})
+            assert read(path, count, corpus.read_paragraphs, "gb18030") == (paragraphs, {})
 
 
 def test_positions_are_byte_offsets(tmp_path):
     (item,) = parts(saved(tmp_path, "a.txt", "\ufeffé\r\n\nb"))
-    assert list(corpus.lines(item)) == [(3, "é"), (7, ""), (8, "b")]
-    assert list(corpus.paragraphs(item)) == [(3, ["é"]), (8, ["b"])]
+    assert list(corpus.read_lines(item, Job(""))) == [(3, "é"), (7, ""), (8, "b")]
+    assert list(corpus.read_paragraphs(item, Job(""))) == [(3, ["é"]), (8, ["b"])]
     assert read(saved(tmp_path, "empty.txt", "")) == read(saved(tmp_path, "mark.txt", "\ufeff")) == ([], {})
 
 
@@ -64,10 +64,10 @@ def test_endless_paragraphs_are_cut_alike_by_all_parts(tmp_path, monkeypatch):
     for _ in range(40):
         lines = [rng.choices(["", f"{n}", f"{n:x>50}"], [1, 15, 1])[0] for n in range(80)]
         path = saved(tmp_path, "a.txt", "\n".join(lines))
-        whole, _ = read(path, 1, corpus.paragraphs)
+        whole, _ = read(path, 1, corpus.read_paragraphs)
         assert [line for paragraph in whole for line in paragraph] == [line for line in lines if line]
         assert max(len("\n".join(paragraph[:-1])) for paragraph in whole) <= 40
-        assert all(read(path, count, corpus.paragraphs)[0] == whole for count in (3, 17))
+        assert all(read(path, count, corpus.read_paragraphs)[0] == whole for count in (3, 17))
 
 
 @pytest.mark.parametrize("suffix", PACKERS)
@@ -76,7 +76,7 @@ def test_compressed(tmp_path, suffix):
     data = b"".join(PACKERS[suffix]("".join(f"{x}\n" for x in half).encode()) for half in (lines[:9], lines[9:]))
     assert read(saved(tmp_path, f"a.txt.{suffix}", data)) == (lines, {})
     assert read(saved(tmp_path, "misnamed.txt", data), 3) == (lines, {})
-    assert read(tmp_path / "misnamed.txt", 3, corpus.paragraphs) == ([lines], {})
+    assert read(tmp_path / "misnamed.txt", 3, corpus.read_paragraphs) == ([lines], {})
     with pytest.raises(InputError, match="cut short"):
         read(saved(tmp_path, f"a.txt.{suffix}", data[:-20]))
 
@@ -88,8 +88,7 @@ def test_bad_lines_are_counted_once(tmp_path, monkeypatch):
     for count in (1, 2, 9):
         lines, dropped = read(path, count)
         assert (lines, list(dropped.values())) == (["end"], [1, 1])
-    with pytest.raises(InputError, match="not valid utf-8"):
-        list(corpus.lines(parts(path)[0]))
+    assert any("not valid utf-8" in reason for reason in dropped)
 
 
 def test_a_legacy_encoding_that_shows_late(tmp_path):
@@ -112,7 +111,7 @@ def test_binary_files_are_refused(tmp_path):
 def test_memory_does_not_grow_with_the_file(tmp_path):
     (item,) = parts(saved(tmp_path, "a.txt.gz", gzip.compress((b"word " * 199 + b"\n") * 30_000, 1)))
     tracemalloc.start()
-    count = sum(len(lines) for _, lines in corpus.paragraphs(item))
+    count = sum(len(lines) for _, lines in corpus.read_paragraphs(item, Job("")))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert count == 30_000
@@ -131,19 +130,19 @@ def test_tables_read_as_the_csv_module_wrote_them(tmp_path, name, delimiter, quo
         csv.writer(buffer, delimiter=delimiter, quoting=quoting).writerows([["id", "Text", "more"], *rows])
         expected = [dict(zip(("id", "text", "more"), row, strict=True)) for row in rows]
         for count in (1, 7):
-            assert read(saved(tmp_path, name, buffer.getvalue()), count, corpus.records) == (expected, {})
+            assert read(saved(tmp_path, name, buffer.getvalue()), count, corpus.read_records) == (expected, {})
 
 
 def test_stray_quotes_titles_and_short_rows(tmp_path):
     path = saved(tmp_path, "a.tsv", 'My reviews\n\nlabel\ttext\n1\t"open\n0\t"a" b\nshort\n1\t5" disk\n')
-    assert corpus.kind(parts(path)[0]) == "records"
-    rows, dropped = read(path, 2, corpus.records)
+    assert corpus.has_records(parts(path)[0])
+    rows, dropped = read(path, 2, corpus.read_records)
     assert [row["text"] for row in rows] == ['"open', '"a" b', '5" disk']
     assert list(dropped.values()) == [1]
-    rows, _ = read(saved(tmp_path, "a.tsv", 'label\ttext\n1\t"open\n0\tclosed"\n'), 1, corpus.records)
+    rows, _ = read(saved(tmp_path, "a.tsv", 'label\ttext\n1\t"open\n0\tclosed"\n'), 1, corpus.read_records)
     assert [row["text"] for row in rows] == ['"open', 'closed"']
-    assert corpus.kind(parts(saved(tmp_path, "b.tsv", "1\tgood\n0\ttext\n"))[0]) == "text"
-    assert read(saved(tmp_path, "c.csv", "text\nOne, two\nThree, four\n"), 1, corpus.records)[0] == [
+    assert not corpus.has_records(parts(saved(tmp_path, "b.tsv", "1\tgood\n0\ttext\n"))[0])
+    assert read(saved(tmp_path, "c.csv", "text\nOne, two\nThree, four\n"), 1, corpus.read_records)[0] == [
         {"text": "One, two"},
         {"text": "Three, four"},
     ]
@@ -151,12 +150,12 @@ def test_stray_quotes_titles_and_short_rows(tmp_path):
 
 def test_json(tmp_path):
     text = '{"a": [[1, 2]], "b": ["x"]}\n\n{"cut\n[1]\n' + "[" * 5000 + '\n{"a": [[1], [2, 3]], "b": "\\ud83d"}'
-    (first, second), dropped = read(saved(tmp_path, "a.jsonl", text), 3, corpus.records)
+    (first, second), dropped = read(saved(tmp_path, "a.jsonl", text), 3, corpus.read_records)
     assert (first["a"].shape, first["b"], second) == ((1, 2), ["x"], {"a": [[1], [2, 3]], "b": "?"})
     assert dropped == {"lines that are not valid JSON": 2, "records that are not JSON objects": 1}
     records = [{"text": "a"}, {"text": "b"}]
     for text in (json.dumps(records), json.dumps({"data": records}, indent=2), "\n".join(map(json.dumps, records))):
-        assert read(saved(tmp_path, "a.json", text), 3, corpus.records) == (records, {})
+        assert read(saved(tmp_path, "a.json", text), 3, corpus.read_records) == (records, {})
 
 
 def save_table(path, table, rows):
@@ -190,12 +189,12 @@ TABLE = pa.table(
 def test_columnar(tmp_path, name):
     path = save_table(tmp_path / name, TABLE, 4)
     for count in (1, 3, 20):
-        rows, _ = read(path, count, corpus.records)
+        rows, _ = read(path, count, corpus.read_records)
         assert plain(rows) == TABLE.to_pylist()
     assert (rows[3]["codes"].dtype, rows[3]["codes"].shape) == (np.int16, (2, 3))
     assert (rows[3]["fixed"].dtype, rows[3]["audio"]["array"].shape) == (np.float32, (3,))
-    assert all(list(corpus.records(item, Job(""))) for item in parts(path, 3))
-    assert next(corpus.records(parts(path)[0], Job(""), columns=["text", "absent"])) == (0, {"text": "row 0"})
+    assert all(list(corpus.read_records(item, Job(""))) for item in parts(path, 3))
+    assert next(corpus.read_records(parts(path)[0], Job(""), columns=["text", "absent"])) == (0, {"text": "row 0"})
 
 
 def test_hugging_face_arrays(tmp_path):
@@ -204,7 +203,7 @@ def test_hugging_face_arrays(tmp_path):
     latents = [np.arange(n * 3, dtype=np.float32).reshape(n, 3) for n in (2, 5)]
     features = datasets.Features(x=datasets.Array2D((None, 3), "float32"))
     datasets.Dataset.from_dict({"x": latents}, features).save_to_disk(tmp_path)
-    rows, _ = read(next(tmp_path.glob("*.arrow")), 1, corpus.records)
+    rows, _ = read(next(tmp_path.glob("*.arrow")), 1, corpus.read_records)
     for row, expected in zip(rows, latents, strict=True):
         np.testing.assert_array_equal(row["x"], expected, strict=True)
 
@@ -223,8 +222,8 @@ def test_damaged_corpora_raise_only_our_errors(tmp_path, name):
     for _ in range(200):
         path = saved(tmp_path, name, mutate(sound, rng))
         try:
-            refused += bool(read(path, 2, corpus.records)[1])
-            read(path, 2, corpus.paragraphs)
+            refused += bool(read(path, 2, corpus.read_records)[1])
+            read(path, 2, corpus.read_paragraphs)
         except ShardkitError:
             refused += 1
     assert refused
@@ -248,7 +247,8 @@ from shardkit.builders._sources.input import File, Input
 for path in sorted(Path(sys.argv[1]).iterdir()):
     item, job = Input(path.name, File(path.name, str(path), path.stat().st_size)), Job("")
     try:
-        print(sum(1 for _ in (corpus.lines if ".txt" in path.name else corpus.records)(item, job=job)), *job.dropped)
+        read = corpus.read_lines if ".txt" in path.name else corpus.read_records
+        print(sum(1 for _ in read(item, job)), *job.dropped)
     except InputError as error:
         print(error.reason)
 """

@@ -12,7 +12,8 @@ from PIL import Image
 
 import shardkit
 from shardkit.builders import Job, build
-from shardkit.builders._recipes import NAMES, _repeats
+from shardkit.builders._recipes import _repeats
+from shardkit.builders._registry import NAMES
 from tests.support import reserve
 from tests.support.clips import noise, write_records, write_wav
 from tests.support.media import make_video

@@ -34,7 +34,7 @@ def plain(cell):
 def test_json_lists_keep_their_whole_numbers(tmp_path):
     lists = [[2**63 + 1, 7], [[7], [2**64 - 1]], [ODD, 0.5], [2**63 + 1, -1], [2**70 + 1, 1], [ODD, None], [1e300, 1]]
     path = write_records(tmp_path / "a.jsonl", [{"n": each} for each in lists])
-    cells = [record["n"] for _, record in corpus.records(parts(path)[0], Job(""))]
+    cells = [record["n"] for _, record in corpus.read_records(parts(path)[0], Job(""))]
     assert list(map(plain, cells)) == lists
     assert (cells[0].dtype, cells[-1].dtype) == (np.uint64, np.float64)
 
@@ -42,7 +42,7 @@ def test_json_lists_keep_their_whole_numbers(tmp_path):
 def test_parquet_columns_with_nulls_keep_their_whole_numbers(tmp_path):
     records = [{"n": ODD, "list": [ODD, None], "struct": {"n": ODD}}, {"n": None, "list": None, "struct": {"n": None}}]
     pq.write_table(pa.Table.from_pylist(records), tmp_path / "a.parquet")
-    assert [record for _, record in corpus.records(parts(tmp_path / "a.parquet")[0], Job(""))] == records
+    assert [record for _, record in corpus.read_records(parts(tmp_path / "a.parquet")[0], Job(""))] == records
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def prose(rng, count):
 def trained(kind):
     sample = [prose(random.Random(seed), 20) for seed in range(50)]
     if kind == "byte-level":
-        return tokenizer.train_bpe(sample, [], 400)
+        return tokenizer.make_tokenizer(None, sample, special_tokens=[], vocab_size=400).data
     if kind == "wordpiece":
         made, trainer = Reference(models.WordPiece()), trainers.WordPieceTrainer(special_tokens=["[UNK]"])
         made.normalizer, made.pre_tokenizer = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
@@ -111,7 +111,7 @@ def test_a_long_sound_is_refused_from_its_header(tmp_path, monkeypatch):
     (tmp_path / "vocab").mkdir()
     (tmp_path / "vocab/vocab.txt").write_text("\n".join(TOKENS))
     monkeypatch.delattr(Track, "blocks")
-    monkeypatch.setattr("shardkit.builders._features.codecs.load_snac", lambda _: None)
+    monkeypatch.setattr("shardkit.builders._recipes.interleave.encoders.load_snac", lambda _: None)
     advice = {"clap": "cut it into clips", "tts": "max_dur", "interleave": "raise max_dur", "s2t": "max_audio_frames"}
     for recipe, words in advice.items():
         with pytest.raises(ShardkitError, match=words) as caught:
@@ -122,23 +122,23 @@ def test_a_long_sound_is_refused_from_its_header(tmp_path, monkeypatch):
 def test_a_long_sound_without_a_stated_length_is_refused_in_little_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(sound, "_FREE_SAMPLES", 100_000)
     file = make_video(tmp_path / "a.mp3", 30, None, "libmp3lame")
-    count = len(read_audio(file, 192_000)[0])
+    count = len(read_audio(file, 192_000).samples)
     tracemalloc.start()
     try:
         with pytest.raises(TooLongError):
-            read_audio(file, 192_000, max_samples=count - 1)
+            read_audio(file, 192_000, max_duration_s=(count - 1) / 192_000)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
     assert peak < 4 * count * 0.75
-    assert len(read_audio(file, 192_000, max_samples=count)[0]) == count
+    assert len(read_audio(file, 192_000, max_duration_s=count / 192_000).samples) == count
 
 
 def test_a_limit_counts_the_samples_and_not_a_longer_picture(tmp_path):
     with Movie(tmp_path / "a.mkv") as movie:
         movie.video(steady(0, 8))
         movie.audio(0, 1, "pcm_s16le", 16000, "mono")
-    assert len(read_audio(as_file(tmp_path / "a.mkv"), None, max_samples=16000)[0]) == 16000
+    assert len(read_audio(as_file(tmp_path / "a.mkv"), None, max_duration_s=1).samples) == 16000
     write_wav(tmp_path / "a.wav", noise(16001), 16000)
     with pytest.raises(TooLongError, match="the limit is 1 s"):
-        read_audio(as_file(tmp_path / "a.wav"), None, max_samples=16000)
+        read_audio(as_file(tmp_path / "a.wav"), None, max_duration_s=1)

@@ -23,11 +23,13 @@ from PIL import Image, ImageFile
 
 from shardkit._errors import InputError, MachineError, UsageError, is_out_of_memory
 from shardkit.builders import File, Job
-from shardkit.builders._features import codecs, vq
-from shardkit.builders._features.speech.loading import load_model
-from shardkit.builders._features.tokenizer import load_tokenizer
-from shardkit.builders._recipes import built_in
+from shardkit.builders._features.speech.loading import load_speech_model
+from shardkit.builders._features.tokenizer import make_tokenizer
+from shardkit.builders._recipes.interleave.encoders import load_snac
+from shardkit.builders._recipes.objectives.components import vq
 from shardkit.builders._recipes.reserve.spool import Spool
+from shardkit.builders._recipes.tts.codec import Codec
+from shardkit.builders._registry import built_in
 from shardkit.builders._sources.columnar import arrow_records
 from shardkit.builders._sources.finding import find
 from shardkit.builders._sources.media import open_media, read_audio, read_image
@@ -207,7 +209,7 @@ def test_a_tokenizers_config_on_a_lost_mount_is_not_passed_over(folder, monkeypa
 
     monkeypatch.setattr(os, "stat", lost)
     with pytest.raises(MachineError, match=r"tokenizer_config\.json"):
-        load_tokenizer(str(folder / "vocab.txt"))
+        make_tokenizer(str(folder / "vocab.txt"))
 
 
 def caused_by(cause):
@@ -219,10 +221,10 @@ def caused_by(cause):
 @pytest.mark.parametrize(
     ("library", "load"),
     [
-        ("transformers", lambda: codecs.load_codec("a/b")),
-        ("snac", lambda: codecs.load_snac("a/b")),
-        ("diffusers", lambda: vq.load_vq("a/b", None)),
-        ("transformers", lambda: load_model("a/b", "WhisperModel", "--transcribe", "c/d")),
+        ("transformers", lambda: Codec("a/b")),
+        ("snac", lambda: load_snac("a/b")),
+        ("diffusers", lambda: vq.VQ("a/b", None)),
+        ("transformers", lambda: load_speech_model("a/b", "WhisperModel", "--transcribe", "c/d")),
     ],
 )
 def test_a_model_that_the_machine_cannot_load(library, load, monkeypatch):
@@ -235,7 +237,7 @@ def test_a_model_that_the_machine_cannot_load(library, load, monkeypatch):
         (OSError("a/b is not a model"), UsageError, "cannot be loaded"),
     ]
     for fault, kind, message in cases:
-        loader = SimpleNamespace(from_pretrained=raising(fault))
+        loader = type("Loader", (), {"from_pretrained": raising(fault)})
         monkeypatch.setitem(
             sys.modules, library, Mock(AutoConfig=loader, AutoProcessor=loader, SNAC=loader, VQModel=loader)
         )
@@ -243,11 +245,12 @@ def test_a_model_that_the_machine_cannot_load(library, load, monkeypatch):
             load()
 
 
-def test_a_gpu_that_fails_under_a_model():
+def test_a_gpu_that_fails_under_a_model(monkeypatch):
     def encode(message):
-        config = SimpleNamespace(num_vq_embeddings=4, down_block_types=[0])
+        config = SimpleNamespace(num_vq_embeddings=4, down_block_types=[0], in_channels=3)
         model = SimpleNamespace(config=config, device="cpu", quantize=None, encode=raising(RuntimeError(message)))
-        vq.VQ(model).encode(np.zeros((1, 2, 2, 3), np.float32))
+        monkeypatch.setattr(vq, "load_model", lambda *_, **__: model)
+        vq.VQ("a/b", None).encode(np.zeros((1, 2, 2, 3), np.float32))
 
     for message in ("CUDA error: an illegal memory access was encountered", "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR"):
         with pytest.raises(MachineError, match="GPU failed"):

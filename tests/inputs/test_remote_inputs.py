@@ -51,7 +51,7 @@ def test_corpora_in_a_bucket(tmp_path, s3, monkeypatch):  # noqa: F811
     write(tmp_path, {"c.jsonl": "".join(f'{{"n": {n}}}\n' for n in range(100))})
     inputs, _ = search(s3.upload(tmp_path, "in"), TEXT)
     assert len(inputs) == 3 + 1 + 3
-    assert [row["n"] for item in inputs.values() for _, row in corpus.records(item, Job(""))] == [*range(100)] * 3
+    assert [row["n"] for item in inputs.values() for _, row in corpus.read_records(item, Job(""))] == [*range(100)] * 3
 
 
 def test_a_web_server(folder):

@@ -11,10 +11,7 @@ from shardkit._errors import ShardkitError, UsageError
 from shardkit.builders._features import tokenizer as module
 from shardkit.builders._features.tokenizer import (
     Tokenizer,
-    load_tokenizer,
-    train_bpe,
-    with_added_tokens,
-    with_specials_first,
+    make_tokenizer,
 )
 from tests.support.inputs import mutate, run_capped, write
 
@@ -51,32 +48,34 @@ def small(kind):
 
 
 def check_remapping(data, texts):
-    old, remapped = Tokenizer(data), with_specials_first(data, SPECIALS)
+    old, remapped = Tokenizer(data), Tokenizer(data).with_specials_first(SPECIALS).data
     new, stock = Tokenizer(remapped), tokenizers.Tokenizer.from_buffer(remapped)
     assert [stock.token_to_id(token) for token in SPECIALS] == [0, 1, 2, 3]
-    assert sorted(stock.get_vocab().values()) == list(range(new.size))
-    for before, after in zip(old.encode(texts, wrap=True), new.encode(texts, wrap=True), strict=True):
+    assert sorted(stock.get_vocab().values()) == list(range(new.vocab_size))
+    for before, after in zip(
+        old.encode(texts, add_special_tokens=True), new.encode(texts, add_special_tokens=True), strict=True
+    ):
         expected = [{"[UNK]": "<|UNK|>", "<unk>": "<|UNK|>"}.get(token, token) for token in map(old.token, before)]
         assert list(map(new.token, after)) == expected
     assert new.special_ids.intersection(itertools.chain(*new.encode(texts))) <= {2}
     assert stock.encode(texts[0], add_special_tokens=False).ids == new.encode(texts[:1])[0]
-    assert with_specials_first(remapped, SPECIALS) is remapped
+    assert new.with_specials_first(SPECIALS).data is remapped
 
 
 @pytest.mark.parametrize("kind", ["BPE", "WordPiece", "WordLevel", "Unigram"])
 def test_each_kind_of_model(kind):
     tokenizer = pickle.loads(pickle.dumps(Tokenizer(small(kind))))
-    assert (tokenizer.size, tokenizer.pad_id, tokenizer.special_ids) == (10, 8, {1, 7, 8})
-    assert tokenizer.encode(["a b extra z a"], wrap=True) == [[7, 0, 2, 9, 1, 0, 8]]
+    assert (tokenizer.vocab_size, tokenizer.pad_id, tokenizer.special_ids) == (10, 8, {1, 7, 8})
+    assert tokenizer.encode(["a b extra z a"], add_special_tokens=True) == [[7, 0, 2, 9, 1, 0, 8]]
     assert not {7, 8}.intersection(tokenizer.encode(["<s> <end>"])[0])
     check_remapping(small(kind), ["a b extra z a", "<s> <|PAD|> <end>"])
 
 
 @pytest.mark.parametrize("name", HUB)
 def test_tokenizers_of_the_hub(shared, name):
-    data = load_tokenizer(name)
+    data = make_tokenizer(name).data
     stock = tokenizers.Tokenizer.from_buffer(data)
-    assert Tokenizer(data).encode(TEXTS[:2], wrap=True) == [stock.encode(text).ids for text in TEXTS[:2]]
+    assert Tokenizer(data).encode(TEXTS[:2], add_special_tokens=True) == [stock.encode(text).ids for text in TEXTS[:2]]
     check_remapping(data, TEXTS)
 
 
@@ -86,55 +85,55 @@ def test_older_files_give_the_same_ids(shared, tmp_path, name, files):
 
     for file in files:
         (tmp_path / file).symlink_to(hf_hub_download(name, file))
-    ours, theirs = (Tokenizer(load_tokenizer(spec)) for spec in (str(tmp_path), name))
+    ours, theirs = (make_tokenizer(spec) for spec in (str(tmp_path), name))
     texts = [*TEXTS, (shared / "corpus/text/frankenstein.txt").read_text()[:5000]]
-    assert ours.encode(texts, wrap=True) == theirs.encode(texts, wrap=True)
-    assert (ours.size, ours.special_ids, ours.pad_id) == (theirs.size, theirs.special_ids, theirs.pad_id)
+    assert ours.encode(texts, add_special_tokens=True) == theirs.encode(texts, add_special_tokens=True)
+    assert (ours.vocab_size, ours.special_ids, ours.pad_id) == (theirs.vocab_size, theirs.special_ids, theirs.pad_id)
 
 
 def test_reserves_own_tokenizer_is_left_as_it_is(shared):
     path = shared / "reference/lowercase_encoder.json"
     specials = [token["content"] for token in json.loads(path.read_bytes())["added_tokens"]]
-    assert with_specials_first(load_tokenizer(str(path)), specials) == path.read_bytes()
+    assert make_tokenizer(path).with_specials_first(specials).data == path.read_bytes()
     assert Tokenizer(path.read_bytes()).encode(["title:"]) == [[3388, 35]]
 
 
 @pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
 def test_a_vocabularys_ids_are_its_line_numbers(tmp_path, encoding, end):
-    data = load_tokenizer(str(write(tmp_path, {"v.txt": (end.join(VOCAB) + end).encode(encoding)}) / "v.txt"))
-    tokenizer = Tokenizer(data)
-    assert tokenizer.encode(["The CATS 猫 [MASK] dog"], wrap=True) == [[3, 1, 12, 7, 13, 8, 10, 9, 2, 4]]
-    assert (tokenizer.size, tokenizer.special_ids) == (14, {0, 2, 3, 4, 5})
-    more = Tokenizer(with_added_tokens(with_added_tokens(data, ["<x>", "[MASK]"], True), ["[Laugh]"], False))
+    tokenizer = make_tokenizer(write(tmp_path, {"v.txt": (end.join(VOCAB) + end).encode(encoding)}) / "v.txt")
+    assert tokenizer.encode(["The CATS 猫 [MASK] dog"], add_special_tokens=True) == [[3, 1, 12, 7, 13, 8, 10, 9, 2, 4]]
+    assert (tokenizer.vocab_size, tokenizer.special_ids) == (14, {0, 2, 3, 4, 5})
+    more = tokenizer.with_added_tokens(["<x>", "[MASK]"], special=True).with_added_tokens(["[Laugh]"])
     assert (more.token_id("<x>"), more.encode(["[Laugh] <x>"])) == (14, [[15, 2, 2, 2]])
 
 
 def test_cased_vocabularies(tmp_path):
     write(tmp_path, {"vocab.txt": "[UNK]\nCat\ncat"})
-    assert Tokenizer(load_tokenizer(str(tmp_path))).encode(["Cat"]) == [[1]]
+    assert make_tokenizer(str(tmp_path)).encode(["Cat"]) == [[1]]
     write(tmp_path, {"tokenizer_config.json": '{"do_lower_case": true}'})
-    assert Tokenizer(load_tokenizer(str(tmp_path))).encode(["Cat"]) == [[2]]
+    assert make_tokenizer(str(tmp_path)).encode(["Cat"]) == [[2]]
 
 
 def test_training():
     texts = ["The cat sat on the mat.", "the <s> hat \ud800"] * 20
-    data = train_bpe(texts, SPECIALS, 268)
+    data = make_tokenizer(None, texts, special_tokens=SPECIALS, vocab_size=268).data
     tokenizer = Tokenizer(data)
-    assert data == train_bpe(iter(texts), SPECIALS, 268) == with_specials_first(data, SPECIALS)
-    assert tokenizer.size == 268
+    assert data == make_tokenizer(None, iter(texts), special_tokens=SPECIALS, vocab_size=268).data
+    assert data == tokenizer.with_specials_first(SPECIALS).data
+    assert tokenizer.vocab_size == 268
     ids, offsets = tokenizer.encode_offsets(["THE 한글 <s>"])[0]
     assert (tokenizer.token(ids[0]), offsets[0], min(ids) > 3) == ("Ġthe", (0, 3), True)
     assert tokenizer.decode(ids) == " the 한글 <s>"
     flat, lengths = tokenizer.encode_flat(["the", "", "the the"])
     assert (flat.tolist(), lengths.tolist()) == (ids[:1] * 3, [1, 0, 2])
     with pytest.raises(UsageError, match="at least 260"):
-        train_bpe(texts, SPECIALS, 100)
+        make_tokenizer(None, texts, special_tokens=SPECIALS, vocab_size=100)
 
 
 def test_training_reads_a_bounded_amount(monkeypatch):
     monkeypatch.setattr(module, "MAX_TRAINING_CHARACTERS", 1000)
-    tokenizer = Tokenizer(train_bpe(itertools.chain(["a" * 900], itertools.repeat(""), ["bb"]), [], 300))
-    assert max(len(tokenizer.token(index)) for index in range(tokenizer.size)) == 65
+    tokenizer = make_tokenizer(None, itertools.chain(["a" * 900], itertools.repeat(""), ["bb"]), vocab_size=300)
+    assert max(len(tokenizer.token(index)) for index in range(tokenizer.vocab_size)) == 65
 
 
 def test_no_thread_is_left(shared):
@@ -143,7 +142,7 @@ import os
 os.environ["TOKENIZERS_PARALLELISM"] = "true"
 from shardkit.builders._features.tokenizer import *
 before = os.listdir("/proc/self/task")
-Tokenizer(load_tokenizer(sys.argv[1])).encode(["a b"] * 100), train_bpe(["a b"] * 100, [], 300)
+make_tokenizer(sys.argv[1]).encode(["a b"] * 100), make_tokenizer(None, ["a b"] * 100, vocab_size=300)
 print(os.listdir("/proc/self/task") == before, os.environ["TOKENIZERS_PARALLELISM"])
 """
     assert run_capped(code, HUB[0]) == ["True true"]
@@ -163,7 +162,7 @@ print(os.listdir("/proc/self/task") == before, os.environ["TOKENIZERS_PARALLELIS
 def test_what_is_not_a_tokenizer(tmp_path, monkeypatch, spec, message):
     monkeypatch.chdir(write(tmp_path, {"spiece.model": "x", "words.txt": "a\nb", "config.json": "{}"}))
     with pytest.raises(ShardkitError, match=message):
-        load_tokenizer(spec)
+        make_tokenizer(spec)
 
 
 @pytest.mark.parametrize("kind", ["BPE", "Unigram", "vocab"])
@@ -171,8 +170,8 @@ def test_damaged_tokenizers_raise_only_our_errors(tmp_path, kind):
     sound, rng, outcomes = "\n".join(VOCAB).encode() if kind == "vocab" else small(kind), random.Random(kind), set()
     for _ in range(400):
         try:
-            data = load_tokenizer(str(write(tmp_path, {"file": mutate(sound, rng)}) / "file"))
-            outcomes.add(bool(Tokenizer(with_specials_first(data, SPECIALS)).encode(TEXTS, wrap=True)))
+            tokenizer = make_tokenizer(str(write(tmp_path, {"file": mutate(sound, rng)}) / "file"))
+            outcomes.add(bool(tokenizer.with_specials_first(SPECIALS).encode(TEXTS, add_special_tokens=True)))
         except ShardkitError:
             outcomes.add(False)
     assert outcomes == {True, False}

@@ -44,7 +44,7 @@ FORMATS = [
 def read_all(file):
     with open_media(file) as media:
         assert media.duration_s >= 0
-        media.subtitles()
+        media._subtitles()
         frames = list(media.frames([0.2, 1.5])) if media.has_video else []
         return frames, np.concatenate(list(media.audio(8000)))
 
@@ -323,4 +323,4 @@ def test_tags_that_are_not_utf_8_do_no_harm(tmp_path):
         file.title = "caf_ noir"
         file.write(np.zeros(8000))
     (tmp_path / "a.wav").write_bytes((tmp_path / "a.wav").read_bytes().replace(b"caf_", b"caf\xe9"))
-    assert len(read_audio(as_file(tmp_path / "a.wav"), None)[0]) == 8000
+    assert len(read_audio(as_file(tmp_path / "a.wav"), None).samples) == 8000

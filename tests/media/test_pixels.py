@@ -11,7 +11,8 @@ import torch
 from PIL import Image
 
 from shardkit._errors import UsageError
-from shardkit._format.pixels import block_bytes, decode_block, encode_block, to_patches
+from shardkit._format.encodings import block_bytes
+from shardkit._pixels import decode_block, encode_block, to_patches
 from shardkit.builders._sources.media import read_image
 from tests.support.media import as_file
 

@@ -171,7 +171,7 @@ def test_non_square_pixels_are_widened_before_turning_and_fitting(tmp_path, degr
         stream.codec_context.sample_aspect_ratio = Fraction(2)
         stream.set_display_rotation(degrees)
     assert first_frame(as_file(tmp_path / "a.mp4")).shape == shape
-    small = first_frame(as_file(tmp_path / "a.mp4"), fit=lambda height, width: (height // 2, width // 2))
+    small = first_frame(as_file(tmp_path / "a.mp4"), size=lambda height, width: (height // 2, width // 2))
     assert small.shape == (shape[0] // 2, shape[1] // 2, 3)
 
 
@@ -206,7 +206,7 @@ def test_colour_matrices_and_ranges(tmp_path, matrix, full, bits):
     for rgb in np.array([(200, 40, 60), (30, 220, 90), (0, 0, 0), (255, 255, 255)]):
         file = flat_movie(tmp_path / "a.mp4", rgb / 255, matrix, tag=matrix, full=full, bits=bits)
         for fit in (None, lambda *_: (32, 48)):
-            assert np.abs(first_frame(file, fit=fit) - rgb).max() <= (1 if rgb.any() else 0)
+            assert np.abs(first_frame(file, size=fit) - rgb).max() <= (1 if rgb.any() else 0)
 
 
 @pytest.mark.parametrize(("size", "matrix"), [((480, 640), 6), ((576, 720), 6), ((720, 1280), 1)])

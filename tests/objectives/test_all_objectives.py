@@ -10,8 +10,8 @@ import pytest
 
 import shardkit
 from shardkit._preview import page
-from shardkit.builders._recipes import built_in
 from shardkit.builders._recipes.objectives import RECIPES
+from shardkit.builders._registry import built_in
 from tests.support.objectives import Builder, Built
 
 L, T, P = 64, 48, 6

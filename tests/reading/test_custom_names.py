@@ -10,7 +10,7 @@ import pytest
 import shardkit
 from shardkit import ShardkitError
 from shardkit._preview import page
-from shardkit.builders._recipes import NAMES
+from shardkit.builders._registry import NAMES
 from tests.support.editing import edit_manifest
 from tests.support.toy_recipes import Numbers, build_numbers, write_numbers
 

@@ -3,6 +3,7 @@
 import ast
 import importlib
 import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -57,11 +58,63 @@ B, R = "shardkit.builders", "shardkit.readers"
         ([f"{B}._sources", f"{B}._features"], [f"{B}._recipes", f"{B}._engine"], []),
         ([R], ["multiprocessing", "subprocess", "pickle"], []),
         (["shardkit"], ["tokenizers"], [f"{B}._features.tokenizer"]),
+        (["shardkit._verify", "shardkit._workers"], [f"{B}._engine"], []),
+        (["shardkit._workers", "shardkit._storage"], [B, R], []),
+        ([R], [f"{R}._remote"], [f"{R}._remote", f"{R}._open"]),
         (["shardkit"], ["click"], ["shardkit._cli"]),
     ],
 )
 def test_who_may_import_what(importers, forbidden, exempt):
     assert offences(ANYWHERE, importers, forbidden, exempt) == []
+
+
+def is_public(name):
+    module, _, last = name.rpartition(".")
+    if name in SOURCES:
+        return "._" not in name
+    return "._" not in module and last in importlib.import_module(module).__all__
+
+
+@pytest.mark.parametrize(("package", "exempt"), [(f"{B}._recipes", None), (f"{R}._finishes", f"{R}._finishes")])
+def test_built_in_recipes_use_only_public_names(package, exempt):
+    """The one exempt module finds and calls a finish, and holds none."""
+    modules = [name for name in SOURCES if within(name, [package]) and name != exempt]
+    ours = {other for name in modules for other in ANYWHERE[name] if within(other, ["shardkit"])}
+    outside = {name for name in ours if not within(name, [package])}
+    assert outside and sorted(name for name in outside if not is_public(name)) == []
+    attributes = (node for name in modules for node in ast.walk(SOURCES[name]) if isinstance(node, ast.Attribute))
+    used = {ast.unparse(node) for node in attributes if re.match(r"_[a-z]", node.attr)}
+    assert sorted(name for name in used if not re.fullmatch(r"(self|cls)\.\w+|.*\._replace", name)) == []
+    of_ops = (node for name in modules for node in ast.walk(SOURCES[name]) if isinstance(node, ast.Attribute))
+    assert all(is_public(f"shardkit.ops.{node.attr}") for node in of_ops if getattr(node.value, "id", "") == "ops")
+
+
+def module_of(name):
+    return name if name in SOURCES else name.rpartition(".")[0]
+
+
+@pytest.mark.parametrize("level", ["modules", "packages"])
+def test_no_imports_form_a_circle(level):
+    """Imports within functions count too. `shardkit` itself loads its names only on first use."""
+
+    def group(name):
+        return name if level == "modules" else re.match(r"shardkit(\.(builders|readers))?(\.\w+)?", name)[0]
+
+    graph = {}
+    for name in SOURCES.keys() - {"shardkit"}:
+        needed = {group(module_of(other)) for other in ANYWHERE[name] if within(other, ["shardkit"])}
+        graph.setdefault(group(name), set()).update(needed - {group(name)})
+    assert len(list(TopologicalSorter(graph).static_order())) > 30  # it raises a CycleError that shows the circle
+
+
+def test_the_architecture_page_names_files_that_exist():
+    page = (ROOT / "docs/architecture.md").read_text()
+    for heading, folder in (("One video, to a shard", "builders"), ("One row, to the device", "readers")):
+        files = re.findall(r"`([\w/]+\.py)`", page.split(f"## {heading}")[1].split("\n## ")[0])
+        assert (
+            files
+            and [f for f in files if not (ROOT / f if f.startswith("shardkit/") else ROOT / folder / f).exists()] == []
+        )
 
 
 def test_the_readers_core_loads_no_optional_part():

@@ -6,8 +6,8 @@ import pytest
 
 import shardkit
 from shardkit._errors import InputError
+from shardkit.builders._recipes.reserve import tfrecord_format
 from shardkit.builders._recipes.reserve.vocabulary import AUDIOSPAN, MASK
-from shardkit.builders._sources import tfrecord
 from shardkit.builders._sources.input import File
 from tests.support.reserve import (
     SMALL_FRAMES,
@@ -24,7 +24,7 @@ VIDEOS = ["a"] * 10 + ["b"] * 6
 
 
 def parse(data):
-    return list(tfrecord.examples(File("x.tfrecord", "", len(data), data=data)))
+    return list(tfrecord_format.examples(File("x.tfrecord", "", len(data), data=data)))
 
 
 def random_features(rng):
@@ -78,8 +78,8 @@ def test_limits_and_other_files_are_named(monkeypatch):
     size = struct.pack("<Q", 2**40)
     with pytest.raises(InputError, match="too large"):
         parse(size + frame(size)[-4:])
-    monkeypatch.setattr(tfrecord, "MAX_FIELDS", 100)
-    monkeypatch.setattr(tfrecord, "MAX_NUMBERS", 100)
+    monkeypatch.setattr(tfrecord_format, "MAX_FIELDS", 100)
+    monkeypatch.setattr(tfrecord_format, "MAX_NUMBERS", 100)
     with pytest.raises(InputError, match="over 100 fields"):
         parse(frame(b"\x10\x01" * 101))
     with pytest.raises(InputError, match="over 100 numbers"):

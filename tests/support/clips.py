@@ -7,7 +7,7 @@ import numpy as np
 
 import shardkit
 from shardkit import builders
-from shardkit.builders._recipes import built_in
+from shardkit.builders._registry import built_in
 
 FRAMEWORKS = ("numpy", "jax", "torch")
 

@@ -7,12 +7,23 @@ import tarfile
 
 from shardkit._errors import InputError
 from shardkit.builders._sources.finding import find
-from shardkit.builders._sources.input import AUDIO, IMAGE, TRANSCRIPT, VIDEO, Accepts, File, Input
+from shardkit.builders._sources.input import (
+    AUDIO_SUFFIXES,
+    IMAGE_SUFFIXES,
+    TRANSCRIPT_SUFFIXES,
+    VIDEO_SUFFIXES,
+    Accepts,
+    File,
+    Input,
+)
 
-VIDEOS = Accepts(VIDEO, TRANSCRIPT, columns=("path", "transcript"))
-PICTURES = Accepts(IMAGE, columns=("text", "path"))
+VIDEOS = Accepts(VIDEO_SUFFIXES, TRANSCRIPT_SUFFIXES, columns=("path", "transcript"))
+PICTURES = Accepts(IMAGE_SUFFIXES, columns=("text", "path"))
 SPEECH = Accepts(
-    AUDIO, TRANSCRIPT, frozenset({".parquet", ".arrow", ".jsonl"}), columns=("path", "text", "normalized_text")
+    AUDIO_SUFFIXES,
+    TRANSCRIPT_SUFFIXES,
+    frozenset({".parquet", ".arrow", ".jsonl"}),
+    columns=("path", "text", "normalized_text"),
 )
 TEXT = Accepts(corpora=frozenset({".txt", ".tsv", ".csv", ".jsonl", ".json", ".parquet", ".arrow"}), by_part=True)
 

@@ -17,8 +17,8 @@ def command(*arguments):
     return [sys.executable, "-m", "shardkit._cli", *map(str, arguments)]
 
 
-def wait_until(condition, patience_s=120):
-    deadline = time.monotonic() + patience_s
+def wait_until(condition, timeout_s=120):
+    deadline = time.monotonic() + timeout_s
     while not (result := condition()):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.05)

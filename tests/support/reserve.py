@@ -15,7 +15,7 @@ from PIL import Image
 import shardkit
 from shardkit._format.fields import conform
 from shardkit.builders import build
-from shardkit.builders._features.tokenizer import train_bpe
+from shardkit.builders._features.tokenizer import make_tokenizer
 from shardkit.builders._job import Job
 from shardkit.builders._recipe import Row
 from shardkit.builders._recipes.reserve import Reserve
@@ -50,7 +50,12 @@ def unpatch(patches, grid, patch=16):
 
 @functools.cache
 def tokenizer_json():
-    return train_bpe(["title: description: tags: one two three four, five six seven."] * 3, SPECIALS, 400)
+    return make_tokenizer(
+        None,
+        ["title: description: tags: one two three four, five six seven."] * 3,
+        special_tokens=SPECIALS,
+        vocab_size=400,
+    ).data
 
 
 @functools.cache

@@ -3,8 +3,9 @@ import dataclasses
 import pytest
 
 from shardkit._errors import InputError, UsageError
+from shardkit.builders._features.speech.words import timed_words
 from shardkit.builders._job import Job
-from shardkit.builders._sources.transcripts import TranscriptSettings, find_transcript, timed_words, video_info
+from shardkit.builders._sources.transcripts import TranscriptSettings, find_transcript, video_info
 from tests.support.media import make_video
 from tests.support.transcripts import WORD_TIMED, WORDS, input_of, srt, times
 
@@ -103,8 +104,10 @@ def test_video_info(video):
     expected = {"id": "x1", "title": "Tea", "description": "", "tags": ["a", "b"]}
     assert video_info(input_of(video, {"a.json": WHISPER, "a.info.json": INFO})) == expected
     sample = {"key": "0001", "status": "success", "caption": "A kettle"}
-    assert video_info(input_of(video, {"a.json": {**sample, "yt_meta_dict": {"info": INFO}}})) == expected
-    assert video_info(input_of(video, {"a.json": sample})) == {
+    assert (
+        video_info(input_of(video, {"a.json": {**sample, "yt_meta_dict": {"info": INFO}}})).items() >= expected.items()
+    )
+    assert video_info(input_of(video, {"a.json": sample})) == sample | {
         "id": "0001",
         "title": "A kettle",
         "description": "",

@@ -6,7 +6,7 @@ import pytest
 from praatio import textgrid as praat
 
 from shardkit._errors import InputError
-from shardkit.builders._sources.input import TRANSCRIPT
+from shardkit.builders._sources.input import TRANSCRIPT_SUFFIXES
 from shardkit.builders._sources.transcripts import video_info
 from tests.support.transcripts import assert_in_order, file_of, input_of, read, times
 
@@ -21,7 +21,7 @@ def corpus(shared):
 def test_every_file_is_read_or_refused_for_its_reason(shared, corpus):
     paths = [path for folder in ("transcripts", "speech", "video") for path in (shared / "corpus" / folder).rglob("*")]
     refused, count = {}, 0
-    for path in (path for path in paths if path.suffix.lower() in TRANSCRIPT):
+    for path in (path for path in paths if path.suffix.lower() in TRANSCRIPT_SUFFIXES):
         try:
             transcript = corpus(path)
         except InputError as error:

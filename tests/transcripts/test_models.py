@@ -7,9 +7,10 @@ import pytest
 
 from shardkit._errors import InputError, UsageError
 from shardkit.builders._features.speech import RATE, AlignedWord, alignment, listening
+from shardkit.builders._features.speech.words import timed_words
 from shardkit.builders._job import Job
 from shardkit.builders._sources.media import read_audio
-from shardkit.builders._sources.transcripts import TranscriptSettings, read_transcript, timed_words
+from shardkit.builders._sources.transcripts import TranscriptSettings, read_transcript
 from tests.support.media import as_file
 from tests.support.transcripts import assert_in_order, input_of, srt, times
 
@@ -80,7 +81,7 @@ def test_the_wrong_text_is_not_aligned(shared):
 
 def test_speech_after_a_long_silence_is_transcribed(clip, tmp_path):
     audio, reference = clip
-    late = wav(tmp_path / "a.wav", np.concatenate([np.zeros(48 * RATE), read_audio(audio, RATE)[0]]))
+    late = wav(tmp_path / "a.wav", np.concatenate([np.zeros(48 * RATE), read_audio(audio, RATE).samples]))
     job = Job("a")
     words = timed_words(input_of(late, {}), TranscriptSettings(transcribe=TRANSCRIBE, language="en-US"), job, 53.2)
     assert [word.text.strip(".,").lower() for word in words[-10:]] == [word.text for word in reference[-10:]]

@@ -75,7 +75,7 @@ def _on_disk(file: File, path: Path) -> File:
 def load_input(context: BuildContext, argument: tuple[Path, Input]) -> Spooled | InputError:
     folder, item = argument
     job = Job(item.name, context.prepared.seed, context.request.holdout)
-    group = item.name if item.part else item.file.name  # a manifest's rows about one file stay together
+    group = item.name if item.part else item.file.name  # an input table's rows about one file stay together
     recipe, sink = context.prepared.recipe, _Sink(context, folder, job, group=group)
     try:
         with watch_accesses():

@@ -69,7 +69,7 @@ def digest_of(source: Source, stamp: str) -> str:
 
 @lru_cache(16)
 def _hash_once(files: tuple[File, ...], _stamp: str) -> str:
-    """A manifest may have many rows about one file."""
+    """An input table may have many rows about one file."""
     return _hash((file, 0, file.size) for file in files)
 
 

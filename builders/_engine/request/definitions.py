@@ -96,8 +96,9 @@ def _changed(statement: ast.stmt, imported: set[str]) -> Iterator[str]:
         if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
             yield _root(node)
         called = list(getattr(node, "decorator_list", ()))
-        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-            called += [node.value.func] * isinstance(node.value.func, ast.Attribute)
+        call = node.value if isinstance(node, ast.Expr) else None
+        if isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute):
+            called.append(call.func)
         yield from {_root(function) for function in called} - imported
 
 

@@ -85,7 +85,8 @@ def _tokenizer_files(value: str) -> Iterator[File]:
     paths = [os.path.join(path, name) for name in _TOKENIZER_FILES]
     if os.path.isfile(path):
         beside = {"vocab.json": ["merges.txt"]}.get(os.path.basename(path), [])
-        beside += ["tokenizer_config.json"] * (not path.lower().endswith(".json"))
+        if not path.lower().endswith(".json"):
+            beside.append("tokenizer_config.json")
         paths = [path, *(os.path.join(os.path.dirname(path), name) for name in beside)]
     return (File(os.path.basename(p), p, os.path.getsize(p)) for p in paths if os.path.isfile(p))
 

@@ -49,7 +49,9 @@ def _follow(imports: list[str], own: str) -> tuple[dict[str, str], dict[str, str
     digests, versions, seen = dict[str, str](), dict[str, str](), {own, "__main__"}
     while imports:
         wanted = imports.pop()
-        for name, spec in _specs(wanted) if wanted not in seen else ():
+        if wanted in seen:
+            continue
+        for name, spec in _specs(wanted):
             if not (spec.has_location and spec.origin):
                 continue
             path, is_package = Path(spec.origin), spec.submodule_search_locations is not None
@@ -59,7 +61,7 @@ def _follow(imports: list[str], own: str) -> tuple[dict[str, str], dict[str, str
                 break
             if name not in seen:
                 seen.add(name)
-                key = name.replace(".", "/") + "/__init__" * is_package + path.suffix
+                key = name.replace(".", "/") + ("/__init__" if is_package else "") + path.suffix
                 if tree := _parse(path):
                     digests[key] = syntax_digest(_run_on_import(tree))
                     imports += _imports(_run_on_import(tree), name if is_package else name.rpartition(".")[0])

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit._errors import UsageError
-from shardkit.builders._features.models import running
-from shardkit.builders._features.speech.loading import RATE, Samples, load_model
+from shardkit.builders._features.models import inference
+from shardkit.builders._features.speech.loading import RATE, Samples, load_speech_model
 from shardkit.builders._features.speech.viterbi import Scores, Search
 
 _EXAMPLE = "facebook/wav2vec2-base-960h"
@@ -39,7 +39,7 @@ def align(
 
     near_s: each word's rough times, in order.
     """
-    model, processor = load_model(name, "AutoModelForCTC", "--align", _EXAMPLE)
+    model, processor = load_speech_model(name, "AutoModelForCTC", "--align", _EXAMPLE)
     tokenizer = processor.tokenizer
     if not hasattr(model.config, "inputs_to_logits_ratio") or not hasattr(tokenizer, "word_delimiter_token"):
         raise UsageError(f"--align {name} is not a model of letters of the wav2vec 2.0 family, such as {_EXAMPLE}")
@@ -80,7 +80,7 @@ def _logits(model: Any, processor: Any, audio: Iterable[Samples]) -> Iterator[Sc
     for samples, skipped, last in _windows(audio, _WINDOW_FRAMES * stride, _CONTEXT_FRAMES * stride):
         padded = np.pad(samples, (0, max(0, 2 * stride - len(samples))))
         features = processor.feature_extractor(padded, sampling_rate=RATE, return_tensors="pt")
-        with running():
+        with inference():
             logits = model(**features.to(model.device, dtype=model.dtype)).logits[0, skipped // stride :]
             scores = logits[: None if last else _WINDOW_FRAMES].float().cpu().numpy()
         yield np.nan_to_num(scores)

@@ -1,33 +1,21 @@
-"""Models from the Hugging Face hub or from a folder."""
+"""Loads the models that align and transcribe."""
 
-import functools
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit._errors import require
-from shardkit.builders._features.models import loading, placed
+from shardkit._errors import UsageError, require
+from shardkit.builders._features.models import load_model
 
 RATE = 16_000
 Samples = NDArray[np.float32]
 
 
-@functools.cache
-def load_model(name: str, kind: str, flag: str, example: str) -> tuple[Any, Any]:
-    """The model, on a GPU if there is one, and its processor. `kind` names one of transformers' classes."""
-    transformers = require("transformers", "models")
-    require("torch", "models")
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    with loading(f"{flag} {name}", f"give a hub name or folder like {example}"):
-        processor = transformers.AutoProcessor.from_pretrained(name, trust_remote_code=False)
-        model, report = getattr(transformers, kind).from_pretrained(
-            name, trust_remote_code=False, output_loading_info=True
-        )
-        # The mask's embedding serves only training. Any other missing weight would be filled with noise.
-        if missing := sorted(key for key in report["missing_keys"] if "masked_spec_embed" not in key):
-            raise ValueError(f"it has no weights for {missing[0]}")
-        if processor.feature_extractor.sampling_rate != RATE:
-            raise ValueError(f"it does not take audio at {RATE} Hz")
-        return placed(model), processor
+def load_speech_model(name: str, kind: str, flag: str, example: str) -> tuple[Any, Any]:
+    """The model and its processor. `kind` names one of transformers' classes."""
+    transformers, hint = require("transformers", "models"), f"{flag} takes a hub name or folder like {example}"
+    processor = load_model(transformers.AutoProcessor, name, hint=hint)
+    if getattr(getattr(processor, "feature_extractor", None), "sampling_rate", None) != RATE:
+        raise UsageError(f"the model {name} cannot be loaded (it does not take audio at {RATE} Hz); {hint}")
+    return load_model(getattr(transformers, kind), name, hint=hint), processor

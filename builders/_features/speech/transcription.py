@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from shardkit._errors import UsageError
-from shardkit.builders._features.models import running
-from shardkit.builders._features.speech.loading import RATE, Samples, load_model
+from shardkit.builders._features.models import inference
+from shardkit.builders._features.speech.loading import RATE, Samples, load_speech_model
 from shardkit.builders._sources.languages import primary_language
 
 _EXAMPLE = "openai/whisper-tiny"
@@ -28,7 +28,7 @@ TimedText = tuple[str, float, float]
 
 def transcribe(name: str, audio: Iterable[Samples], language: str | None = None) -> Iterator[list[TimedText] | None]:
     """For each window, pieces of text that bring their own spaces, with start and end; None if the model looped."""
-    model, processor = load_model(name, "AutoModelForSpeechSeq2Seq", "--transcribe", _EXAMPLE)
+    model, processor = load_speech_model(name, "AutoModelForSpeechSeq2Seq", "--transcribe", _EXAMPLE)
     options = _options(name, model.generation_config, language)
     for start, samples in windows(audio):
         if np.abs(samples).max() < _SILENT_PEAK or len(samples) < _HOP:
@@ -68,7 +68,7 @@ def windows(audio: Iterable[Samples]) -> Iterator[tuple[int, Samples]]:
 def _listen(model: Any, processor: Any, samples: Samples, options: dict[str, Any]) -> list[TimedText]:
     features = processor.feature_extractor(samples, sampling_rate=RATE, return_tensors="pt", return_attention_mask=True)
     # Timing a last segment of one token warns that it has no variance.
-    with running(), warnings.catch_warnings(action="ignore", category=UserWarning):
+    with inference(), warnings.catch_warnings(action="ignore", category=UserWarning):
         result = model.generate(
             **features.to(model.device, dtype=model.dtype),
             **options,

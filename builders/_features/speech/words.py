@@ -11,7 +11,22 @@ from shardkit.builders._sources.transcripts.timing import within
 
 
 def timed_words(item: Input, settings: TranscriptSettings, job: Job, duration_s: float) -> list[Word]:
-    """At least one word, in order, with 0 <= start_s <= end_s <= the next start_s, and none past `duration_s`."""
+    """The words of a media file with their times: from its transcript, or from the models that the settings name.
+
+    There is at least one word, or an InputError says why not. They are in order, and none overlaps the next or ends
+    after `duration_s`.
+
+    Args:
+        item: an input of a recipe with `Accepts(sidecars=TRANSCRIPT_SUFFIXES)`.
+        settings: the recipe's, if they subclass TranscriptSettings.
+        job: is told which transcript was used, and what was dropped or estimated.
+        duration_s: how long the media lasts.
+
+    Example:
+        >>> words = text.timed_words(item, text.TranscriptSettings(), job, duration_s=2.0)
+        >>> [word.text for word in words], words[0].start_s
+        (['Hello', 'there.'], 0.5)
+    """
     choice = choose(item, settings, need_times=not settings.align)
     transcript = choice.transcript
     if transcript and (transcript.timed or settings.align):

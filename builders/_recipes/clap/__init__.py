@@ -11,18 +11,27 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._errors import InputError, UsageError
-from shardkit._format.fields import Array, Field, Window, narrowest
-from shardkit._format.hashing import U64, splitmix64, stable_hash
-from shardkit.builders._features.tokenizer import Tokenizer, load_tokenizer
-from shardkit.builders._job import Job
-from shardkit.builders._recipe import Recipe, Row
+from shardkit.builders import (
+    Accepts,
+    Field,
+    Input,
+    InputError,
+    Job,
+    Recipe,
+    Row,
+    Window,
+    narrowest,
+    splitmix64,
+    stable_hash,
+)
 from shardkit.builders._recipes._clips import Clip, file_clip
+from shardkit.builders._recipes._labels import MAX_CLASSES, sorted_classes
 from shardkit.builders._recipes._repeats import Repeats, find_links
+from shardkit.builders._recipes._types import U64, Array
 from shardkit.builders._recipes.clap import fusion, text
 from shardkit.builders._recipes.clap.settings import ClapSettings
-from shardkit.builders._sources.input import AUDIO, Accepts, Input
-from shardkit.builders._sources.media import open_media, read_audio, too_long
+from shardkit.builders.media import AUDIO_SUFFIXES, TooLongError, open_media, read_audio
+from shardkit.builders.text import Tokenizer, make_tokenizer
 
 MAX_CLIP_S = 3600
 
@@ -32,7 +41,9 @@ class Clap(Recipe[ClapSettings]):
 
     name = "clap"
     settings_type = ClapSettings
-    accepts = Accepts(media=AUDIO, sidecars=frozenset({".json", ".txt", ".lab"}), columns=("path", "text", "label"))
+    accepts = Accepts(
+        media=AUDIO_SUFFIXES, sidecars=frozenset({".json", ".txt", ".lab"}), columns=("path", "text", "label")
+    )
 
     @classmethod
     def prepare(
@@ -42,10 +53,11 @@ class Clap(Recipe[ClapSettings]):
             classes = text.read_classes(settings.class_label_path, settings.encoding)
         else:
             classes = _listed_classes(inputs, settings)
-        assets = {"tokenizer.json": load_tokenizer(settings.tokenizer or text.TOKENIZERS[settings.tmodel or "roberta"])}
+        tokenizer = make_tokenizer(settings.tokenizer or text.TOKENIZERS[settings.tmodel or "roberta"])
+        assets = {"tokenizer.json": tokenizer.data}
         if classes:
             assets["classes.json"] = json.dumps(classes, ensure_ascii=False).encode()
-        tmodel = settings.tmodel or text.guess_tmodel(Tokenizer(assets["tokenizer.json"]))
+        tmodel = settings.tmodel or text.guess_tmodel(tokenizer)
         return replace(settings, tmodel=tmodel), assets | find_links(inputs, job)
 
     @cached_property
@@ -65,7 +77,7 @@ class Clap(Recipe[ClapSettings]):
         return max(self._classes.values(), default=-1) + 1
 
     def fields(self) -> Sequence[Field | Window]:
-        settings, ids = self.settings, narrowest(0, self._tokenizer.size - 1)
+        settings, ids = self.settings, narrowest(0, self._tokenizer.vocab_size - 1)
         width, lengths = settings.context_length, narrowest(0, settings.context_length)
         fields: list[Field | Window] = [
             Field("audio", "int16", (None,)),
@@ -94,10 +106,11 @@ class Clap(Recipe[ClapSettings]):
         labels = text.labels_of(clip, settings)
         captions = text.captions_of(clip, labels, settings)
         channel = None if settings.channel == "mix" else settings.channel
-        signal, source_rate = read_audio(item.file, settings.sample_rate, channel, MAX_CLIP_S * settings.sample_rate)
+        audio = read_audio(item.file, settings.sample_rate, channel=channel, max_duration_s=MAX_CLIP_S)
+        signal, source_rate = audio.samples, audio.source_sample_rate
         job.count("clips resampled", source_rate != settings.sample_rate)
         samples = np.multiply(signal.clip(-1, 1, out=signal), np.float32(32767), out=signal).astype(np.int16)
-        del signal  # an hour of it takes 0.7 GB
+        del audio, signal  # an hour of it takes 0.7 GB
         ids, lengths = text.tokenize([caption for pool in captions for caption in pool], self._tokenizer, settings)
         job.count("captions cut to context_length", int((lengths > settings.context_length).sum()))
         values = {
@@ -156,7 +169,7 @@ class Clap(Recipe[ClapSettings]):
         yield "audio", "is empty", samples < 1
         yield "start", "is outside the clip", (start < 0) | (start > (samples - settings.clip_samples).clip(0))
         yield "waveform", "holds -32768, which no sample rounds to", stored["waveform"].min(1) < -32767
-        yield "text", "has an id outside the vocabulary", (stored["text"] >= self._tokenizer.size).any(1)
+        yield "text", "has an id outside the vocabulary", (stored["text"] >= self._tokenizer.vocab_size).any(1)
         yield "text_length", "is over context_length", stored["text_length"] > settings.context_length
         if settings.fusion:
             firsts, choices = np.array([fusion.start_ranges(n, settings) for n in samples.tolist()]).transpose(1, 0, 2)
@@ -171,35 +184,32 @@ class Clap(Recipe[ClapSettings]):
         clip = file_clip(item, self.settings.encoding)
         captions = text.captions_of(clip, text.labels_of(clip, self.settings), self.settings)[0]
         with open_media(item.file) as media:
-            if media.least_audio_s > MAX_CLIP_S:
-                raise too_long(item.name, MAX_CLIP_S)
+            if media.duration_s > MAX_CLIP_S:
+                raise TooLongError(item.name, "too long", f"the limit is {MAX_CLIP_S} s; cut it into clips")
         return 1.0, captions[0][:60] + (f" (and {len(captions) - 1} more)" if len(captions) > 1 else "")
 
 
 def _listed_classes(inputs: Iterable[Input], settings: ClapSettings) -> dict[str, int]:
-    """The sorted labels of a manifest or of folders. Sidecars are left out: their tags are mostly free text."""
-    names: set[str] = set()
-    for item in inputs:
-        if _in_tar(item) and not settings.label_from_folder:
-            break  # it has no columns, and going on would read every tar
-        with suppress(InputError):
-            names.update(text.labels_of(Clip(item.name, item.columns, item), settings))
-        if len(names) > text.MAX_CLASSES:
-            raise UsageError(f"there are over {text.MAX_CLASSES:,} different labels; set class_label_path")
+    """The sorted labels of an input table or of folders. Sidecars are left out: their tags are mostly free text."""
+
+    def labels() -> Iterator[str]:
+        for item in inputs:
+            if item.file.in_tar and not settings.label_from_folder:
+                break  # it has no columns, and going on would read every tar
+            with suppress(InputError):
+                yield from text.labels_of(Clip(item.name, item.columns, item), settings)
+
+    names = sorted_classes(labels(), "set class_label_path")
     # Labels that are all numbers, like ESC-50's targets, keep their values.
-    if all(name.isdecimal() and len(name) < len(str(text.MAX_CLASSES)) for name in names):
-        return {name: int(name) for name in sorted(names)}
-    return {name: index for index, name in enumerate(sorted(names))}
-
-
-def _in_tar(item: Input) -> bool:
-    return item.file.offset is not None or item.file.data is not None
+    if all(name.isdecimal() and len(name) < len(str(MAX_CLASSES)) for name in names):
+        return {name: int(name) for name in names}
+    return {name: index for index, name in enumerate(names)}
 
 
 def _names(item: Input) -> dict[str, Any]:
     """The names that WebDataset and the original give a sample."""
     name, path = item.file.name, PurePosixPath(item.file.name)
-    tar = re.match(r"(.*?\.t(?:ar|gz)(?:\.\w+)?)/(.*)", name, re.IGNORECASE) if _in_tar(item) else None
+    tar = re.match(r"(.*?\.t(?:ar|gz)(?:\.\w+)?)/(.*)", name, re.IGNORECASE) if item.file.in_tar else None
     url, member = tar.groups() if tar else (name, name)
     return {
         "source": item.name,

@@ -6,28 +6,34 @@ as all four parts. Silent frames at the end are left out.
 
 import numpy as np
 
-from shardkit._format.fields import Array
-from shardkit.builders._features import torch_audio
-from shardkit.builders._features.stft_mel import mel_spectrogram
+from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.clap.settings import ClapSettings
+from shardkit.builders.media import mel_spectrogram
+from shardkit.builders.models import inference
 
 _FLOOR_POWER = 1e-10
 
 
 def stored_mel(samples: Array, settings: ClapSettings) -> Array:
     """From int16 samples to decibels, float32 [frames, mel_bins]."""
-    torch, torchaudio = torch_audio.load()
-    size = settings.window_size
-    bands = torchaudio.functional.melscale_fbanks(
-        size // 2 + 1, settings.fmin, settings.fmax, settings.mel_bins, settings.sample_rate, None, "htk"
+    import torch
+
+    power = mel_spectrogram(
+        _filled(samples, settings) / np.float32(32767),
+        settings.sample_rate,
+        n_fft=settings.window_size,
+        hop_length=settings.hop_size,
+        n_mels=settings.mel_bins,
+        fmin_hz=settings.fmin,
+        fmax_hz=settings.fmax,
+        scale="htk",
     )
-    signal = _filled(samples, settings) / np.float32(32767)
-    power = mel_spectrogram(signal, bands, size, settings.hop_size, padding=size // 2, power=2)
-    mel = 10 * power.clamp(min=_FLOOR_POWER).log10()
-    if len(samples) >= settings.longer_from:
-        shape = (settings.chunk_frames, settings.mel_bins)
-        shrunk = torch.nn.functional.interpolate(mel[None, None], shape, mode="bilinear", antialias=False)
-        mel = torch.cat([shrunk[0, 0], mel])
+    with inference():
+        mel = 10 * torch.from_numpy(power).clamp(min=_FLOOR_POWER).log10()
+        if len(samples) >= settings.longer_from:
+            shape = (settings.chunk_frames, settings.mel_bins)
+            shrunk = torch.nn.functional.interpolate(mel[None, None], shape, mode="bilinear", antialias=False)
+            mel = torch.cat([shrunk[0, 0], mel])
     decibels: Array = mel.numpy()
     heard = np.flatnonzero((decibels != 10 * np.log10(_FLOOR_POWER)).any(1))
     return decibels[: heard.max(initial=0) + 1]

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from shardkit._errors import UsageError
-from shardkit.builders._settings import Settings, setting
-from shardkit.builders._sources.decoding import check_encoding
+from shardkit import UsageError
+from shardkit.builders import Settings, setting
 
 TextModel = Literal["roberta", "bert", "bart", "transformer"]
 
@@ -44,8 +43,6 @@ class ClapSettings(Settings):
     encoding: str | None = setting(None, "The encoding of text files. Unset: detected.")
 
     def check(self) -> None:
-        if self.encoding is not None:
-            check_encoding(self.encoding)
         if "{}" not in self.caption_template:
             raise UsageError("setting caption_template must hold {}, which stands for a clip's labels")
         if self.fusion and not self.fmin < self.fmax <= self.sample_rate / 2:

@@ -11,16 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._errors import InputError, UsageError, require
-from shardkit._format.fields import Array
-from shardkit.builders._features.tokenizer import Tokenizer
-from shardkit.builders._recipes._clips import Clip, read_text
+from shardkit import UsageError
+from shardkit.builders import File, InputError
+from shardkit.builders._recipes._clips import Clip
+from shardkit.builders._recipes._labels import MAX_CLASSES
+from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.clap.settings import ClapSettings, TextModel
-from shardkit.builders._sources.decoding import parse_json
-from shardkit.builders._sources.input import File
+from shardkit.builders.text import Tokenizer, parse_json, read_text
 
 MAX_CAPTIONS = 10_000
-MAX_CLASSES = 100_000
 _NOT_CLASSES = "not a list of classes"
 # A text model reads a few hundred characters, so more is not worth tokenizing.
 _CHARACTERS_PER_TOKEN = 100
@@ -48,7 +47,7 @@ def captions_of(clip: Clip, labels: Sequence[str], settings: ClapSettings) -> li
         plain = [settings.caption_template.replace("{}", ", ".join(labels))]
     if not plain:
         advice = (
-            "give a .json or .txt file of the same name, build from a manifest with a text or label column, "
+            "give a .json or .txt file of the same name, build from an input table with a text or label column, "
             "or pass --set label_from_folder=true"
         )
         clip.fail("no caption or label", advice)
@@ -124,7 +123,7 @@ def _class_table(text: str, path: str) -> dict[str, str]:
 
 
 def guess_tmodel(tokenizer: Tokenizer) -> TextModel:
-    marks = {tokenizer.token(token) for token in tokenizer.encode([""], wrap=True)[0]}
+    marks = {tokenizer.token(token) for token in tokenizer.encode([""], add_special_tokens=True)[0]}
     if marks & {"<|startoftext|>", "<start_of_text>"}:
         return "transformer"
     return "bert" if "[CLS]" in marks else "roberta"
@@ -135,9 +134,10 @@ def tokenize(texts: Sequence[str], tokenizer: Tokenizer, settings: ClapSettings)
     width, is_clip = settings.context_length, settings.tmodel == "transformer"
     texts = [text[: width * _CHARACTERS_PER_TOKEN] for text in texts]
     if is_clip:
-        repair = require("ftfy", "build").fix_text
-        texts = [" ".join(html.unescape(html.unescape(repair(text))).split()).lower() for text in texts]
-    marks, *encoded = tokenizer.encode(["", *texts], wrap=True)
+        import ftfy
+
+        texts = [" ".join(html.unescape(html.unescape(ftfy.fix_text(text))).split()).lower() for text in texts]
+    marks, *encoded = tokenizer.encode(["", *texts], add_special_tokens=True)
     pad = 0 if is_clip else tokenizer.pad_id or 0
     ids = np.full((len(texts), width), pad)
     for row, tokens in zip(ids, encoded, strict=True):

@@ -10,20 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._errors import InputError, ShardkitError, UsageError
-from shardkit._format.fields import Array, Field, conform
-from shardkit.builders._features import codecs
-from shardkit.builders._features.tokenizer import Tokenizer, load_tokenizer
-from shardkit.builders._job import Job
-from shardkit.builders._recipe import Recipe, Row
+from shardkit import ShardkitError, UsageError
+from shardkit.builders import Field, Input, InputError, Job, Recipe, Row
 from shardkit.builders._recipes import _clips
 from shardkit.builders._recipes._clips import Clip
 from shardkit.builders._recipes._repeats import Repeats
 from shardkit.builders._recipes._spoken import TimedWord, has_times, text_of, words_of
-from shardkit.builders._recipes.interleave import speech
+from shardkit.builders._recipes._types import Array
+from shardkit.builders._recipes.interleave import encoders, speech
 from shardkit.builders._recipes.interleave.settings import MAX_COUNT, MAX_ID, SLOTS, InterleaveSettings
-from shardkit.builders._sources.input import Input
-from shardkit.builders._sources.media import TooLongError, read_audio
+from shardkit.builders.media import TooLongError, read_audio
+from shardkit.builders.text import Tokenizer, make_tokenizer
 
 _SAMPLE_CLIPS = 16
 _NEEDS_TOKENIZER = "pass the language model's --tokenizer"
@@ -41,7 +38,7 @@ class Interleave(Recipe[InterleaveSettings]):
     def prepare(
         cls, settings: InterleaveSettings, inputs: Iterable[Input], job: Job
     ) -> tuple[InterleaveSettings, dict[str, bytes]]:
-        assets = {"tokenizer.json": load_tokenizer(settings.tokenizer)} if settings.tokenizer else {}
+        assets = {"tokenizer.json": make_tokenizer(settings.tokenizer).data} if settings.tokenizer else {}
         clips = _clips.readable_clips(inputs, settings.encoding)
         layout: dict[str, Any] = {"whisper": None}
         ready, encodes, seen = False, False, False
@@ -54,9 +51,12 @@ class Interleave(Recipe[InterleaveSettings]):
         if seen and not (ready or settings.tokenizer):
             raise UsageError(f"the inputs have no ready text_tokens: {_NEEDS_TOKENIZER}")
         if encodes:
-            codecs.load_snac(settings.snac_model)  # so that a missing model stops the build before it starts
+            encoders.load_snac(settings.snac_model)  # so that a missing model stops the build before it starts
         if settings.whisper_model:
-            layout["whisper"] = [codecs.WHISPER_STATES, codecs.load_whisper(settings.whisper_model)[0].config.d_model]
+            layout["whisper"] = [
+                encoders.WHISPER_STATES,
+                encoders.load_whisper(settings.whisper_model)[0].config.d_model,
+            ]
         assets |= _clips.repeated_sounds(inputs, settings.encoding, speech.CODE_COLUMNS, job)
         return settings, assets | {"layout.json": json.dumps(layout).encode()}
 
@@ -74,7 +74,7 @@ class Interleave(Recipe[InterleaveSettings]):
         if shape is None:
             return None
         # Batches round a width up, but never past a field's limit: so Whisper's whole output keeps its shape.
-        limit = codecs.WHISPER_STATES if shape[0] == codecs.WHISPER_STATES else None
+        limit = encoders.WHISPER_STATES if shape[0] == encoders.WHISPER_STATES else None
         return Field("whisper", self.settings.whisper_dtype, (None, *shape[1:]), max_length=limit)
 
     @property
@@ -134,10 +134,10 @@ class Interleave(Recipe[InterleaveSettings]):
         if not clip.sound:
             clip.fail("no audio", f"neither snac_tokens nor audio is among {', '.join(clip.columns):.200}")
         try:
-            signal, _ = read_audio(clip.sound, codecs.SNAC_RATE, None, settings.max_dur * codecs.SNAC_RATE)
+            signal = read_audio(clip.sound, encoders.SNAC_RATE, max_duration_s=settings.max_dur).samples
         except TooLongError:
             return None
-        return codecs.snac_tokens(settings.snac_model, signal)
+        return encoders.snac_tokens(settings.snac_model, signal)
 
     def _words(self, clip: Clip, job: Job, frames: int) -> list[TimedWord]:
         settings = self.settings
@@ -186,7 +186,7 @@ class Interleave(Recipe[InterleaveSettings]):
 
     def check(self, stored: Mapping[str, Array]) -> Iterator[tuple[str, str, Any]]:
         yield "audio", "ends within a frame", stored["audio/length"] % SLOTS != 0
-        yield "audio", "has a code outside the codebook", (stored["audio"] >= codecs.SNAC_CODES).any(1)
+        yield "audio", "has a code outside the codebook", (stored["audio"] >= encoders.SNAC_CODES).any(1)
         yield "text", "has an id that is not text's", ((stored["text"] < 0) | self._is_speech(stored["text"])).any(1)
         if self._whisper:
             yield "whisper", "is not finite", ~np.isfinite(stored["whisper"]).reshape(len(stored["audio"]), -1).all(1)
@@ -222,7 +222,7 @@ class Interleave(Recipe[InterleaveSettings]):
         if "max_dur" in reasons:
             return f"Cut the audio into clips, or raise max_dur from {self.settings.max_dur} s."
         if "more audio than Whisper" in reasons:
-            return f"Cut the audio into clips of up to {codecs.WHISPER_SECONDS} s, or give shorter question_audio."
+            return f"Cut the audio into clips of up to {encoders.WHISPER_SECONDS} s, or give shorter question_audio."
         needs = "Each clip needs audio or snac_tokens, and its text needs ready tokens or a --tokenizer."
         return needs if dropped else ""  # a file that fails brings its own advice
 
@@ -242,7 +242,7 @@ def _checked_whisper(clip: Clip, states: Array, field: Field) -> Array:
     if not np.isfinite(states).all():
         clip.fail("whisper features that are not finite")
     try:
-        return conform(field, states)
+        return field.conform(states)
     except ShardkitError as error:
         clip.fail("whisper features unlike the first clip's", str(error))
 

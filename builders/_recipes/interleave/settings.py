@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from shardkit.builders._features.codecs import SNAC_CODES
+from shardkit.builders import setting
 from shardkit.builders._recipes._spoken import SpokenSettings
-from shardkit.builders._settings import setting
+from shardkit.builders._recipes.interleave.encoders import SNAC_CODES
 
 SLOTS = 7  # tokens in a SNAC frame
 MAX_COUNT = 65_535  # of a clip's frames, words or text tokens

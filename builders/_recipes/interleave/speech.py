@@ -2,16 +2,15 @@
 
 import numpy as np
 
-from shardkit._format.fields import Array
-from shardkit.builders._features import codecs
-from shardkit.builders._features.speech import RATE
-from shardkit.builders._job import Job
+from shardkit.builders import Job
 from shardkit.builders._recipes._clips import NPY, Clip
+from shardkit.builders._recipes._types import Array
+from shardkit.builders._recipes.interleave import encoders
 from shardkit.builders._recipes.interleave.settings import MAX_COUNT, MAX_ID, SLOTS, InterleaveSettings
-from shardkit.builders._sources.media import TooLongError, read_audio
+from shardkit.builders.media import TooLongError, read_audio
 
 CODE_COLUMNS = (NPY, "snac_tokens")
-FRAME_RATE_HZ = codecs.SNAC_RATE / codecs.SNAC_FRAME_SAMPLES
+FRAME_RATE_HZ = encoders.SNAC_RATE / encoders.SNAC_FRAME_SAMPLES
 
 
 def given_codes(clip: Clip, column: str, settings: InterleaveSettings, job: Job) -> Array:
@@ -20,14 +19,14 @@ def given_codes(clip: Clip, column: str, settings: InterleaveSettings, job: Job)
     if isinstance(value, list) and len(value) == 3 and all(isinstance(level, list | np.ndarray) for level in value):
         levels = [clip.whole_numbers(level, "SNAC codes", MAX_ID) for level in value]
         if len(levels[1]) == 2 * len(levels[0]) and len(levels[2]) == 4 * len(levels[0]):
-            value = codecs.flatten_snac(*levels)
+            value = encoders.flatten_snac(*levels)
     array = clip.as_numbers(value, "SNAC codes")
     ids = clip.whole_numbers(array.reshape(-1) if array.shape[1:] == (SLOTS,) else array, "SNAC codes", MAX_ID)
     job.drop("SNAC tokens of an incomplete last frame", len(ids) % SLOTS)
     frames = ids[: len(ids) - len(ids) % SLOTS].reshape(-1, SLOTS)
     offsets = settings.snac_base_offset + settings.snac_layer_offset * np.arange(SLOTS)
     codes = np.where(frames >= settings.snac_base_offset, frames - offsets, frames).reshape(-1)
-    if (wrong := np.flatnonzero((codes < 0) | (codes >= codecs.SNAC_CODES))).size:
+    if (wrong := np.flatnonzero((codes < 0) | (codes >= encoders.SNAC_CODES))).size:
         detail = f"{ids[wrong[0]]} at place {wrong[0]}; see snac_base_offset and snac_layer_offset"
         clip.fail("a SNAC token that is neither a code nor an id of its slot", detail)
     if len(frames) > MAX_COUNT:
@@ -46,9 +45,9 @@ def whisper_of(clip: Clip, settings: InterleaveSettings) -> Array:
         return given[0] if given.ndim > 2 and len(given) == 1 else given
     sound = clip.file("question_audio") if clip.has("question_audio") else clip.sound
     if sound is None:
-        clip.fail("no audio for whisper_model", "give question_audio: a path in a manifest, or bytes in a table")
+        clip.fail("no audio for whisper_model", "give question_audio: a path in an input table, or bytes in a table")
     try:
-        signal, _ = read_audio(sound, RATE, None, codecs.WHISPER_SECONDS * RATE)
+        signal = read_audio(sound, encoders.WHISPER_RATE, max_duration_s=encoders.WHISPER_SECONDS).samples
     except TooLongError:
-        clip.fail("more audio than Whisper takes", f"the limit is {codecs.WHISPER_SECONDS} s; cut it into clips")
-    return codecs.whisper_states(settings.whisper_model, signal, settings.whisper_trim)
+        clip.fail("more audio than Whisper takes", f"the limit is {encoders.WHISPER_SECONDS} s; cut it into clips")
+    return encoders.whisper_states(settings.whisper_model, signal, settings.whisper_trim)

@@ -1,4 +1,4 @@
-"""TencentPretrain's 18 objectives. Each is a short definition over the shared `parts`."""
+"""TencentPretrain's 18 objectives. Each is a short definition over the shared `components`."""
 
 from shardkit.builders._recipes.objectives.columns import Cls, ClsMlm, Mt, Prefixlm
 from shardkit.builders._recipes.objectives.denoising import Bart, Gsg

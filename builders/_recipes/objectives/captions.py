@@ -3,14 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
-from shardkit._errors import InputError
-from shardkit.builders._job import Job
-from shardkit.builders._recipe import Row
+from shardkit.builders import Input, InputError, Job, Row
 from shardkit.builders._recipes._repeats import Repeats
 from shardkit.builders._recipes.objectives.objective import TextObjective, each_row
 from shardkit.builders._recipes.objectives.settings import TextSettings
-from shardkit.builders._sources.decoding import decode_text
-from shardkit.builders._sources.input import Input
+from shardkit.builders.text import read_text
 
 S = TypeVar("S", bound=TextSettings)
 
@@ -18,10 +15,8 @@ _MAX_SIDECAR_BYTES = 1_000_000
 
 
 def sidecar_text(item: Input, suffix: str, encoding: str | None) -> str | None:
-    for sidecar in item.sidecars:
-        if sidecar.name.lower().endswith(suffix):
-            return decode_text(sidecar.read(_MAX_SIDECAR_BYTES), sidecar.name, encoding)
-    return None
+    sidecar = item.sidecar(suffix)
+    return read_text(sidecar, encoding, max_bytes=_MAX_SIDECAR_BYTES) if sidecar else None
 
 
 class Captioned(TextObjective[S]):
@@ -41,7 +36,7 @@ class Captioned(TextObjective[S]):
             texts = [beside]
         if not texts:
             raise InputError(
-                item.name, "no text", "give a manifest with a text column, or a .txt file of the same name"
+                item.name, "no text", "give an input table with a text column, or a .txt file of the same name"
             )
         return texts
 
@@ -73,4 +68,4 @@ class Captioned(TextObjective[S]):
         return len(texts), repr(texts[0][:60])
 
     def advise(self, dropped: Mapping[str, int]) -> str:
-        return f"{self.name} reads a manifest with text, tab, path on each line, or files with a .txt beside each."
+        return f"{self.name} reads an input table with text, tab, path on each line, or files with a .txt beside each."

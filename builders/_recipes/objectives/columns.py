@@ -9,20 +9,17 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from shardkit._errors import InputError
-from shardkit._format.fields import Array
-from shardkit.builders._job import Job
-from shardkit.builders._recipe import Row
+from shardkit.builders import Input, InputError, Job, Row
+from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.objectives.components import Component
 from shardkit.builders._recipes.objectives.components.labels import Labels, classes_among, label_text
 from shardkit.builders._recipes.objectives.components.masking import Masking
 from shardkit.builders._recipes.objectives.components.runs import Runs
 from shardkit.builders._recipes.objectives.components.tokens import Tokens
-from shardkit.builders._recipes.objectives.components.vocabulary import Vocabulary, make_tokenizer
+from shardkit.builders._recipes.objectives.components.vocabulary import Vocabulary, tokenizer_with_roles
 from shardkit.builders._recipes.objectives.corpus import CorpusEntry, CorpusObjective, rows_of
 from shardkit.builders._recipes.objectives.objective import ENCODER_DECODER
 from shardkit.builders._recipes.objectives.settings import ClsMlmSettings, ClsSettings, CorpusSettings, MtSettings
-from shardkit.builders._sources.input import Input
 
 S = TypeVar("S", bound=CorpusSettings)
 C = TypeVar("C", bound=ClsSettings)
@@ -104,7 +101,9 @@ class Mt(Columned[MtSettings]):
     def prepare(cls, settings: MtSettings, inputs: Iterable[Input], job: Job) -> tuple[MtSettings, dict[str, bytes]]:
         settings, assets = super().prepare(settings, inputs, job)
         if (spec := settings.tgt_tokenizer) is not None:
-            assets[TARGET_TOKENIZER] = make_tokenizer(spec, settings, job, roles=cls.roles, sentinels=0, sample=tuple)
+            assets[TARGET_TOKENIZER] = tokenizer_with_roles(
+                spec, settings, job, roles=cls.roles, sentinels=0, sample=tuple
+            )
         return settings, assets
 
     @cached_property

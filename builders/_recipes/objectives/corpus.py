@@ -7,23 +7,21 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from shardkit._errors import InputError, UsageError
-from shardkit._format.fields import Array
-from shardkit.builders._job import Job
-from shardkit.builders._recipe import Piece, Row
+from shardkit import UsageError
+from shardkit.builders import Accepts, Input, InputError, Job, Piece, Row
 from shardkit.builders._recipes._repeats import GroupOf, Repeats, find_repeats
+from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.objectives.components.runs import Runs
 from shardkit.builders._recipes.objectives.objective import TextObjective, each_row
 from shardkit.builders._recipes.objectives.settings import CorpusSettings
-from shardkit.builders._sources import corpus
-from shardkit.builders._sources.compression import is_compressed
-from shardkit.builders._sources.input import Accepts, Input
+from shardkit.builders.text import has_records, read_lines, read_paragraphs, read_records
 
 S = TypeVar("S", bound=CorpusSettings)
 CorpusEntry = tuple[int, list[str]]  # a position in the file, with a document's sentences or a line's cells
 Layouts = tuple[tuple[str, ...], ...]
 
 _BATCH_CHARACTERS = 250_000
+_COMPRESSED = (".gz", ".zst", ".zstd", ".bz2", ".xz", ".parquet")
 _TYPICAL_COMPRESSION = 3
 _MAX_COMPARED_BYTES = 10_000_000_000
 
@@ -67,7 +65,7 @@ class CorpusObjective(TextObjective[S]):
 
     @classmethod
     def read_text(cls, settings: S, item: Input, job: Job) -> Iterator[CorpusEntry]:
-        lines = corpus.lines(item, settings.encoding, job)
+        lines = read_lines(item, job, settings.encoding)
         return ((position, [line]) for position, line in lines if line and not line.isspace())
 
     @classmethod
@@ -81,7 +79,7 @@ class CorpusObjective(TextObjective[S]):
 
     @classmethod
     def read(cls, settings: S, item: Input, job: Job) -> Iterator[CorpusEntry]:
-        if corpus.kind(item, settings.encoding) == "text":
+        if not has_records(item, settings.encoding):
             return cls.read_text(settings, item, job)
         return cls._read_records(settings, item, job)
 
@@ -90,7 +88,7 @@ class CorpusObjective(TextObjective[S]):
         layouts = (settings.columns,) if settings.columns else cls.layouts
         wanted = {part for layout in layouts for name in layout for part in (name, name.partition(".")[0])}
         unmatched = matched = 0
-        for position, record in corpus.records(item, job, settings.encoding, wanted):
+        for position, record in read_records(item, job, settings.encoding, columns=wanted):
             cells = _cells(record, layouts)
             entry = None if cells is None else cls.read_cells(cells)
             if entry is None:
@@ -190,7 +188,7 @@ class CorpusObjective(TextObjective[S]):
         if next(batches, None) is None:
             return rows, ""
         part_bytes = item.file.size / (item.part or (0, 1))[1]
-        packed = is_compressed(item.file) or item.file.name.lower().endswith(".parquet")
+        packed = item.file.suffix in _COMPRESSED
         sample_bytes = sum(len(text.encode(errors="replace")) + 1 for _, texts in sample for text in texts)
         return rows * max(1, part_bytes * (_TYPICAL_COMPRESSION if packed else 1) / sample_bytes), ""
 
@@ -208,7 +206,7 @@ class SentenceObjective(CorpusObjective[S]):
 
     @classmethod
     def read_text(cls, settings: S, item: Input, job: Job) -> Iterator[CorpusEntry]:
-        return corpus.paragraphs(item, settings.encoding, job)
+        return read_paragraphs(item, job, settings.encoding)
 
     @classmethod
     def read_cells(cls, cells: list[Any]) -> list[str] | None:

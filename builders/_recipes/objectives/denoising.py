@@ -5,8 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from shardkit.builders._job import Job
-from shardkit.builders._recipe import Row
+from shardkit.builders import Job, Row
 from shardkit.builders._recipes.objectives.components import Component
 from shardkit.builders._recipes.objectives.components.masking import ShuffledMasking
 from shardkit.builders._recipes.objectives.components.runs import Runs

@@ -6,9 +6,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from shardkit._format.fields import Array
-from shardkit.builders._job import Job
-from shardkit.builders._recipe import Piece, Row
+from shardkit.builders import Job, Piece, Row
+from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.objectives.components import Component
 from shardkit.builders._recipes.objectives.components.masking import Masking, Sentinels
 from shardkit.builders._recipes.objectives.components.runs import TOKENS_AT_ONCE, Runs

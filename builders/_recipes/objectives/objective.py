@@ -1,22 +1,18 @@
-"""What every objective shares: a recipe made of parts, and the tokenizer of those that read text."""
+"""What every objective shares: a recipe made of components, and the tokenizer of those that read text."""
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import islice, repeat
+from itertools import islice
 from typing import Any, ClassVar, TypeVar
 
-from shardkit._errors import InputError
-from shardkit._format.fields import Array, Field
-from shardkit._format.hashing import U64
-from shardkit.builders._job import Job
-from shardkit.builders._recipe import Recipe, Row
+from shardkit.builders import Field, Input, InputError, Job, Recipe, Row
 from shardkit.builders._recipes._repeats import Repeats, find_links
+from shardkit.builders._recipes._types import U64, Array
 from shardkit.builders._recipes.objectives.components import Component, Faults
 from shardkit.builders._recipes.objectives.components.tokens import Tokens
-from shardkit.builders._recipes.objectives.components.vocabulary import Vocabulary, make_tokenizer
+from shardkit.builders._recipes.objectives.components.vocabulary import Vocabulary, tokenizer_with_roles
 from shardkit.builders._recipes.objectives.settings import ObjectiveSettings, TextSettings
-from shardkit.builders._sources.input import Input
 
 S = TypeVar("S", bound=ObjectiveSettings)
 T = TypeVar("T", bound=TextSettings)
@@ -27,8 +23,9 @@ _SAMPLE_CHARACTERS = 16_000_000
 _SAMPLE_INPUTS = 100_000
 
 
-def each_row(values: Mapping[str, Iterable[Any]]) -> Iterator[dict[str, Any]]:
-    return map(dict, map(zip, repeat(tuple(values)), zip(*values.values(), strict=True)))  # no Python for each row
+def each_row(columns: Mapping[str, Iterable[Any]]) -> Iterator[dict[str, Any]]:
+    names = list(columns)
+    return (dict(zip(names, values, strict=True)) for values in zip(*columns.values(), strict=True))
 
 
 class Objective(Recipe[S]):
@@ -50,22 +47,22 @@ class Objective(Recipe[S]):
         raise NotImplementedError
 
     @cached_property
-    def parts(self) -> Sequence[Component]:
+    def components(self) -> Sequence[Component]:
         return self.make_components()
 
     def fields(self) -> list[Field]:
-        return [field for part in self.parts for field in part.fields()]
+        return [field for component in self.components for field in component.fields()]
 
     def views(self, rows: Sequence[Row], seeds: U64) -> dict[str, Any]:
-        return {name: values for part in self.parts for name, values in part.views(rows, seeds).items()}
+        return {name: values for component in self.components for name, values in component.views(rows, seeds).items()}
 
     def finish_settings(self) -> dict[str, Any]:
-        shared = {key: value for part in self.parts for key, value in part.finish_settings().items()}
+        shared = {key: value for component in self.components for key, value in component.finish_settings().items()}
         return {"tuple": list(self.order), **shared}
 
     def check(self, stored: Mapping[str, Array]) -> Faults:
-        for part in self.parts:
-            yield from part.check(stored)
+        for component in self.components:
+            yield from component.check(stored)
 
 
 class TextObjective(Objective[T]):
@@ -90,7 +87,9 @@ class TextObjective(Objective[T]):
         settings, assets = super().prepare(settings, inputs, job)
         assets |= cls.repeated_texts(settings, inputs, job)
         sentinels, sample = cls.sentinels_needed(settings), partial(cls._sample, settings, inputs, Repeats(assets), job)
-        json = make_tokenizer(settings.tokenizer, settings, job, roles=cls.roles, sentinels=sentinels, sample=sample)
+        json = tokenizer_with_roles(
+            settings.tokenizer, settings, job, roles=cls.roles, sentinels=sentinels, sample=sample
+        )
         return settings, {**assets, TOKENIZER: json}
 
     @classmethod

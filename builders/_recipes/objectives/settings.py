@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from shardkit._errors import UsageError
-from shardkit.builders._settings import Settings, setting
-from shardkit.builders._sources.decoding import check_encoding
+from shardkit import UsageError
+from shardkit.builders import Settings, setting
 
 MAX_TOKENS = 2**20
 MAX_SIDE_PIXELS = 4096
@@ -24,10 +23,6 @@ class ObjectiveSettings(Settings):
     ignored: ClassVar[frozenset[str]] = frozenset(_MODEL_KEYS.split())
 
     encoding: str | None = setting(None, "the encoding of text files, if it cannot be detected")
-
-    def check(self) -> None:
-        if self.encoding is not None:
-            check_encoding(self.encoding)
 
 
 @dataclass(frozen=True)

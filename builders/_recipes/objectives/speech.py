@@ -3,15 +3,13 @@
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
-from shardkit.builders._job import Job
-from shardkit.builders._recipe import Row
+from shardkit.builders import Accepts, Input, Job, Row
 from shardkit.builders._recipes.objectives.captions import Captioned
 from shardkit.builders._recipes.objectives.components import Component
 from shardkit.builders._recipes.objectives.components.fbank import Fbank, SpecAugment
 from shardkit.builders._recipes.objectives.settings import S2tSettings
-from shardkit.builders._sources.input import AUDIO, TRANSCRIPT, Accepts, Input
-from shardkit.builders._sources.media import TooLongError, open_media, read_audio
-from shardkit.builders._sources.transcripts import TranscriptSettings, find_transcript
+from shardkit.builders.media import AUDIO_SUFFIXES, TooLongError, open_media, read_audio
+from shardkit.builders.text import TRANSCRIPT_SUFFIXES, TranscriptSettings, find_transcript
 
 _TOO_LONG = "clips longer than max_audio_frames"
 
@@ -21,7 +19,7 @@ class S2t(Captioned[S2tSettings]):
 
     name, settings_type = "s2t", S2tSettings
     order = ("src_audio", "tgt_out", "seg_audio", "tgt_in", "tgt_seg")
-    accepts = Accepts(media=AUDIO, sidecars=TRANSCRIPT, columns=("text", "path"))
+    accepts = Accepts(media=AUDIO_SUFFIXES, sidecars=TRANSCRIPT_SUFFIXES, columns=("text", "path"))
 
     @classmethod
     def text_beside(cls, settings: S2tSettings, item: Input) -> str | None:
@@ -42,15 +40,16 @@ class S2t(Captioned[S2tSettings]):
         return [self.fbank, self.tokens, *([SpecAugment(self.settings)] if self.settings.augments else [])]
 
     def media(self, item: Input, job: Job) -> Row | None:
+        rate = self.settings.sampling_rate
         try:
-            samples, _ = read_audio(item.file, self.settings.sampling_rate, 0, self.fbank.max_samples)
+            samples = read_audio(item.file, rate, channel=0, max_duration_s=self.fbank.max_samples / rate).samples
         except TooLongError:
             job.drop(_TOO_LONG)
             return None
         if self.fbank.frames(len(samples)) < self.fbank.stride:
             job.drop("clips too short for one position of the model")
             return None
-        duration_s = len(samples) / self.settings.sampling_rate
+        duration_s = len(samples) / rate
         return self.media_row(item, self.fbank.values(item.name, samples), duration_s=duration_s)
 
     def survey(self, item: Input) -> tuple[float, str]:

@@ -7,9 +7,7 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
-from shardkit._errors import InputError
-from shardkit.builders._job import Job
-from shardkit.builders._recipe import Row
+from shardkit.builders import Accepts, File, Input, InputError, Job, Row
 from shardkit.builders._recipes.objectives.captions import Captioned, sidecar_text
 from shardkit.builders._recipes.objectives.components import Component
 from shardkit.builders._recipes.objectives.components.codes import Codes, MaskedPatches, fitted_to_model
@@ -26,8 +24,7 @@ from shardkit.builders._recipes.objectives.settings import (
     ViltSettings,
     VitSettings,
 )
-from shardkit.builders._sources.input import IMAGE, Accepts, File, Input
-from shardkit.builders._sources.media import read_image
+from shardkit.builders.media import IMAGE_SUFFIXES, read_image
 
 P = TypeVar("P", bound=CropSettings)
 T = TypeVar("T", bound=ClipSettings)
@@ -36,8 +33,7 @@ C = TypeVar("C", bound=CodeSettings)
 
 def _folder(file: File) -> str:
     """The name of a file's folder. That of a folder given on the command line is not part of the file's name."""
-    in_tar = file.offset is not None or file.data is not None
-    return PurePosixPath(file.name).parent.name or ("" if in_tar else PurePosixPath(file.location).parent.name)
+    return PurePosixPath(file.name).parent.name or ("" if file.in_tar else PurePosixPath(file.location).parent.name)
 
 
 class Pictured(Objective[P]):
@@ -61,7 +57,7 @@ class Vit(Pictured[VitSettings]):
     """Image classification."""
 
     name, settings_type, order = "vit", VitSettings, ("src", "tgt", "seg")
-    accepts = Accepts(media=IMAGE, sidecars=frozenset({".cls"}), columns=("label", "path"))
+    accepts = Accepts(media=IMAGE_SUFFIXES, sidecars=frozenset({".cls"}), columns=("label", "path"))
 
     @classmethod
     def label(cls, settings: VitSettings, item: Input) -> str:
@@ -70,7 +66,9 @@ class Vit(Pictured[VitSettings]):
         else:
             label = sidecar_text(item, ".cls", settings.encoding) or _folder(item.file)
         if not label_text(label):
-            raise InputError(item.name, "no label", "give a manifest with a label column, or a folder for each class")
+            raise InputError(
+                item.name, "no label", "give an input table with a label column, or a folder for each class"
+            )
         return label_text(label)
 
     @classmethod
@@ -105,11 +103,13 @@ class Vit(Pictured[VitSettings]):
         return 1.0, f"label {self._numbered(item)[0]}"
 
     def advise(self, dropped: Mapping[str, int]) -> str:
-        return "vit reads a manifest with label, tab, path on each line, or a folder with a subfolder for each class."
+        return (
+            "vit reads an input table with label, tab, path on each line, or a folder with a subfolder for each class."
+        )
 
 
 class ImageText(Pictured[T], Captioned[T]):
-    accepts = Accepts(media=IMAGE, sidecars=frozenset({".txt"}), columns=("text", "path"))
+    accepts = Accepts(media=IMAGE_SUFFIXES, sidecars=frozenset({".txt"}), columns=("text", "path"))
 
     def make_components(self) -> list[Component]:
         return [*super().make_components(), self.tokens]
@@ -165,7 +165,7 @@ class Beit(Coded[BeitSettings]):
     """Masked image modelling: predict the codes of chosen patches."""
 
     name, settings_type, order = "beit", BeitSettings, ("src", "tgt", "seg", "mask")
-    accepts = Accepts(media=IMAGE, sidecars=frozenset({".npy"}))
+    accepts = Accepts(media=IMAGE_SUFFIXES, sidecars=frozenset({".npy"}))
 
     @classmethod
     def prepare(
@@ -190,7 +190,7 @@ class Dalle(Coded[DalleSettings], Captioned[DalleSettings]):
     """Next-token prediction on a caption followed by its image's codes. No pixels are stored."""
 
     name, settings_type, order = "dalle", DalleSettings, ("src", "tgt", "seg")
-    accepts = Accepts(media=IMAGE, sidecars=frozenset({".txt", ".npy"}), columns=("text", "path"))
+    accepts = Accepts(media=IMAGE_SUFFIXES, sidecars=frozenset({".txt", ".npy"}), columns=("text", "path"))
 
     def make_components(self) -> list[Component]:
         return [self.tokens, Flips(self.settings), self.codes]

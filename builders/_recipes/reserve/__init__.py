@@ -7,17 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._format.fields import Array, Field, narrowest
-from shardkit._format.pixels import block_bytes
-from shardkit.builders._job import Job
-from shardkit.builders._recipe import Piece, Recipe, Row
+from shardkit.builders import Accepts, Field, Input, Job, Piece, Recipe, Row, narrowest
 from shardkit.builders._recipes._repeats import Repeats
-from shardkit.builders._recipes.reserve import invariants, rows, texts, tfrecords, videos
+from shardkit.builders._recipes._types import Array
+from shardkit.builders._recipes.reserve import invariants, rows, texts, tfrecord_format, tfrecords, videos
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.views import Views
 from shardkit.builders._recipes.reserve.vocabulary import Vocabulary
-from shardkit.builders._sources import tfrecord
-from shardkit.builders._sources.input import TRANSCRIPT, VIDEO, Accepts, Input
+from shardkit.builders.media import VIDEO_SUFFIXES, block_bytes
+from shardkit.builders.text import TRANSCRIPT_SUFFIXES
 
 _SHORT_SEGMENT_S = 2
 _FINISH_SETTINGS = (
@@ -30,7 +28,9 @@ class Reserve(Recipe[ReserveSettings]):
 
     name = "reserve"
     settings_type = ReserveSettings
-    accepts = Accepts(media=VIDEO | tfrecord.SUFFIXES, sidecars=TRANSCRIPT, columns=("path", "transcript"))
+    accepts = Accepts(
+        media=VIDEO_SUFFIXES | tfrecord_format.SUFFIXES, sidecars=TRANSCRIPT_SUFFIXES, columns=("path", "transcript")
+    )
 
     @classmethod
     def prepare(

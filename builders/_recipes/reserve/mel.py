@@ -1,36 +1,34 @@
 """The original's log-mel spectrogram, as 8-bit values with a scale."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
-from typing import Any
 
 import numpy as np
 
-from shardkit._format.fields import Array
-from shardkit.builders._features import torch_audio
+from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.reserve.segments import SegmentSpan
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.spool import Spool
+from shardkit.builders.media import mel_filters, stft
 
 _LOWEST_HZ = 20.0
 _CAP_PERCENTILE = 99
 
 
 class VideoMels:
-    """The mel of each window, from one pass over a video's sound.
+    """The mel of each segment, from one pass over a video's sound.
 
     The sound must be divided by the peak of the whole video, which is known only at its end. Mel power is
     proportional to the square of the sound, so that division is made afterwards, and no samples are kept.
     """
 
     def __init__(
-        self, blocks: Iterable[Array], windows: Sequence[SegmentSpan], settings: ReserveSettings, spool: Spool
+        self, blocks: Iterable[Array], spans: Sequence[SegmentSpan], settings: ReserveSettings, spool: Spool
     ) -> None:
         self._spool, self._peak = spool, 1.0
-        extents = [(int(settings.sample_rate * w.start_s), settings.segment_samples * w.speed) for w in windows]
+        extents = [(int(settings.sample_rate * w.start_s), settings.segment_samples * w.speed) for w in spans]
         self._places = [
-            spool.put(_mel_power(samples, settings, window.speed))
-            for samples, window in zip(_slices(self._as_16_bit(blocks), extents), windows, strict=True)
+            spool.put(_mel_power(samples, settings, span.speed))
+            for samples, span in zip(_slices(self._as_16_bit(blocks), extents), spans, strict=True)
         ]
 
     def _as_16_bit(self, blocks: Iterable[Array]) -> Iterator[Array]:
@@ -41,7 +39,7 @@ class VideoMels:
             yield samples
 
     def get(self, index: int) -> tuple[Array, float]:
-        """A window's uint8 [frames, bands], and the scale to divide it by."""
+        """A segment's uint8 [frames, bands], and the scale to divide it by."""
         log_mel = np.log1p(self._spool.get(self._places[index]) * np.float32(10 / self._peak**2))
         scale = 255 / max(_percentile(log_mel.ravel(), _CAP_PERCENTILE), 1.0)
         return np.minimum(log_mel * np.float32(scale), 255).astype(np.uint8), scale
@@ -72,23 +70,12 @@ def _slices(blocks: Iterator[Array], extents: Sequence[tuple[int, int]]) -> Iter
 
 
 def _mel_power(samples: Array, settings: ReserveSettings, speed: int) -> Array:
-    torch, _ = torch_audio.load()
-    spectrogram, filters = _transforms(
-        settings.sample_rate, settings.fft_window_size * speed, settings.fft_hop_length * speed, settings.num_mels
-    )
-    # Squaring the real and imaginary parts is several times quicker than the magnitude that power=2 goes through.
-    parts = torch.view_as_real(spectrogram(torch.from_numpy(samples)).T).square_()
-    power: Array = ((parts[..., 0] + parts[..., 1]) @ filters).numpy()
+    import torch
+
+    n_fft = settings.fft_window_size * speed
+    spectrum = stft(samples, n_fft, settings.fft_hop_length * speed, periodic=False)
+    filters = mel_filters(settings.sample_rate, n_fft, settings.num_mels, fmin_hz=_LOWEST_HZ)
+    # Squaring the real and imaginary parts is several times quicker than the magnitude in `mel_spectrogram`.
+    squares = torch.view_as_real(torch.from_numpy(spectrum)).square_()
+    power: Array = ((squares[..., 0] + squares[..., 1]) @ torch.from_numpy(filters)).numpy()
     return power
-
-
-@cache
-def _transforms(rate: int, window: int, hop: int, bands: int) -> tuple[Any, Any]:
-    torch, torchaudio = torch_audio.load()
-    spectrogram = torchaudio.transforms.Spectrogram(
-        window, hop_length=hop, power=None, pad_mode="reflect", window_fn=torch.hann_window, wkwargs={"periodic": False}
-    )
-    filters = torchaudio.functional.melscale_fbanks(
-        window // 2 + 1, _LOWEST_HZ, rate / 2, bands, rate, norm="slaney", mel_scale="slaney"
-    )
-    return spectrogram, filters

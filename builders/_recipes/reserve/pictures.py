@@ -4,13 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shardkit._errors import require
-from shardkit._format.fields import Array
-from shardkit._format.pixels import encode_block, to_patches
-from shardkit.builders._features import torch_audio
+from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.spool import Spool
-from shardkit.builders._sources.media import Media
+from shardkit.builders.media import Media, encode_block, resize, to_patches
 
 Size = tuple[int, int]  # height, width
 
@@ -33,7 +30,7 @@ class VideoFrames:
         self._settings, self._spool = settings, spool
         self._places, self._displayed = [], (0, 0)
         brightest = np.zeros((), np.uint8)
-        for frame in media.frames(times_s, settings.frame_tolerance, self._fit):
+        for frame in media.frames(times_s, self._fit, tolerance_s=settings.frame_tolerance):
             brightest = np.maximum(brightest, frame)
             self._places.append(spool.put(frame))
         self._box = _content_box(brightest)
@@ -85,17 +82,6 @@ def store_picture(picture: Array, nominal: Size, settings: ReserveSettings, rng:
     shown = resize(picture, scaled, _RESIZE_FILTERS[method])[top : top + frame.shape[0], left : left + frame.shape[1]]
     frame[: shown.shape[0], : shown.shape[1]] = shown
     return (encode_block if settings.pixels == "block" else to_patches)(frame, settings.vit_patch_size)
-
-
-def resize(picture: Array, size: Size, name: str) -> Array:
-    """With one of Pillow's filters. Where torch has the same filter, its SIMD version is 3 to 5 times as quick."""
-    torch, _ = torch_audio.load()
-    if hasattr(torch.ops.aten, f"_upsample_{name}2d_aa"):
-        planes = torch.from_numpy(np.require(picture, requirements=["C", "W"]))[None].permute(0, 3, 1, 2)
-        resized = torch.nn.functional.interpolate(planes, size, mode=name, antialias=True)
-        return np.asarray(resized[0].permute(1, 2, 0).numpy())
-    pillow = require("PIL.Image", "build")
-    return np.asarray(pillow.fromarray(picture).resize(size[::-1], pillow.Resampling[name.upper()]))
 
 
 def _scaled_size(height: int, width: int, settings: ReserveSettings, rng: np.random.Generator) -> Size:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shardkit._format.fields import Array
+from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.speech import Masked, lay_out, span_table
 

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._format.fields import Array
-from shardkit.builders._job import Job
-from shardkit.builders._recipe import Row
+from shardkit.builders import Job, Row
+from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.spool import Spool
 

@@ -1,4 +1,4 @@
-"""Cuts a video's time into windows, playing faster where little is said."""
+"""Cuts a video's time into segments, playing faster where little is said."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -24,13 +24,13 @@ class SegmentSpan(NamedTuple):
 def cut_segments(
     word_times_s: Sequence[tuple[float, float]], duration_s: float, settings: ReserveSettings, rng: np.random.Generator
 ) -> list[SegmentSpan]:
-    """Adjoining windows from just before the first word until the words or the video end. Words go by their middle."""
+    """Adjoining segments from just before the first word until the words or the video end. Words go by their middle."""
     order = sorted(range(len(word_times_s)), key=lambda i: sum(word_times_s[i]))
     middles_s = [sum(word_times_s[i]) / 2 for i in order]
     step_s, limit_s = settings.segment_seconds, duration_s - END_MARGIN_S
     first_s = min(start_s for start_s, _ in word_times_s)
     start_s = round(max(first_s - rng.uniform(0, step_s / 2), 0.0), 2)
-    windows, used = [], 0
+    spans, used = [], 0
     while used < len(order) and start_s + step_s <= limit_s:
         for speed in range(1, settings.max_playback_speed + 1):
             end_s = round(start_s + step_s * speed, 6)
@@ -42,6 +42,6 @@ def cut_segments(
                 or rng.random() < _STAY_SLOW_CHANCE
             ):
                 break
-        windows.append(SegmentSpan(start_s, end_s, speed, sorted(order[used:stop])))
+        spans.append(SegmentSpan(start_s, end_s, speed, sorted(order[used:stop])))
         start_s, used = end_s, stop
-    return windows
+    return spans

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from shardkit._errors import UsageError
-from shardkit.builders._settings import setting
-from shardkit.builders._sources.transcripts import TranscriptSettings
+from shardkit import UsageError
+from shardkit.builders import setting
+from shardkit.builders.text import TranscriptSettings
 
 _MAX_ROW_BYTES = 2**30
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardkit._format.fields import Array
+from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.vocabulary import AUDIOSPAN, LTOVPOOL, MASK, MASKAUDIO, PAD
 

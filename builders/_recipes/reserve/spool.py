@@ -3,17 +3,18 @@
 import os
 import pickle
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
-from shardkit.builders._sources.machine import temporary_files
+from shardkit.builders import MachineError
 
 
 class Spool:
     """Values in a temporary file that has no name, so that a killed worker leaves nothing behind."""
 
     def __enter__(self) -> Self:
-        with temporary_files():
+        with _temporary_files():
             self._file = tempfile.TemporaryFile()
         return self
 
@@ -22,14 +23,26 @@ class Spool:
             self._file.close()
 
     def put(self, value: object) -> int:
-        """ObjectStore a value, and return its place."""
-        with temporary_files():
+        """Store a value, and return its place."""
+        with _temporary_files():
             place = self._file.seek(0, os.SEEK_END)
             pickle.dump(value, self._file, pickle.HIGHEST_PROTOCOL)
             self._file.flush()
         return place
 
     def get(self, place: int) -> Any:
-        with temporary_files():
+        with _temporary_files():
             self._file.seek(place)
             return pickle.load(self._file)
+
+
+@contextmanager
+def _temporary_files() -> Iterator[None]:
+    """No input is to blame for an error of the temporary folder."""
+    try:
+        yield
+    except OSError as error:
+        where, cause = tempfile.tempdir or "any folder", error.strerror or error
+        raise MachineError(
+            f"cannot use a temporary file in {where} (set by TMPDIR): {cause}. Make room there, or name another folder"
+        ) from None

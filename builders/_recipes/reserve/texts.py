@@ -8,25 +8,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardkit._errors import InputError, ShardkitError
-from shardkit._format.fields import Array
-from shardkit.builders._features.tokenizer import MAX_TRAINING_CHARACTERS, load_tokenizer, train_bpe
-from shardkit.builders._job import Job
+from shardkit import ShardkitError
+from shardkit.builders import Accepts, Input, InputError, Job, find_inputs
 from shardkit.builders._recipes._repeats import Repeats, find_links
+from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.reserve import tfrecords
 from shardkit.builders._recipes.reserve.random_text import RandomText
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.videos import holdout_group, open_video
 from shardkit.builders._recipes.reserve.vocabulary import END, HEADINGS, SPECIALS, START, Vocabulary, vocabulary_assets
-from shardkit.builders._sources import corpus
-from shardkit.builders._sources.finding import find
-from shardkit.builders._sources.input import Accepts, Input
-from shardkit.builders._sources.transcripts import find_transcript, timed_words, video_info
+from shardkit.builders.text import (
+    find_transcript,
+    has_records,
+    make_tokenizer,
+    read_lines,
+    read_records,
+    timed_words,
+    video_info,
+)
 
 POOL = "random_text.bin"
 _TEXT_FILES = Accepts(
     corpora=frozenset({".txt", ".text", ".md", ".jsonl", ".ndjson", ".json", ".parquet", ".arrow"}), by_part=True
 )
+_TRAINING_CHARACTERS = 20_000_000  # all that make_tokenizer reads
 _COUNTED_CHARACTERS = 250_000_000  # past a full pool; counting the rest of a large corpus would take hours
 _PASSAGE_CHARACTERS = 2**16
 # One process does all this before the others can start, so it is bounded whatever the number of inputs.
@@ -46,12 +51,10 @@ def prepare_assets(settings: ReserveSettings, inputs: Iterable[Input], job: Job)
     transcripts, files = _transcripts(inputs, settings, Repeats(links), job), _text_files(settings, job)
     spoken, written = [], []
     if settings.tokenizer is None:
-        spoken = _first(transcripts, MAX_TRAINING_CHARACTERS // (2 if settings.text else 1))
-        written = _first(files, MAX_TRAINING_CHARACTERS)
-        texts = (text for passage in spoken + written for text in (passage.text, passage.about) if text)
-        tokenizer = train_bpe(chain(HEADINGS, texts), SPECIALS, settings.vocab_size)
-    else:
-        tokenizer = load_tokenizer(settings.tokenizer)
+        spoken = _first(transcripts, _TRAINING_CHARACTERS // (2 if settings.text else 1))
+        written = _first(files, _TRAINING_CHARACTERS)
+    texts = chain(HEADINGS, (text for passage in spoken + written for text in (passage.text, passage.about) if text))
+    tokenizer = make_tokenizer(settings.tokenizer, texts, special_tokens=SPECIALS, vocab_size=settings.vocab_size)
     assets = vocabulary_assets(tokenizer)
     vocabulary = Vocabulary(assets)
     if settings.text:
@@ -112,21 +115,25 @@ def _text_files(settings: ReserveSettings, job: Job) -> Iterator[_Passage]:
     """A plain file is one document, and so is each record."""
     if not settings.text:
         return
-    found = find(settings.text, _TEXT_FILES, settings.encoding)
-    for item in chain(found.skipped, (item for source in found.sources for item in source.inputs())):
-        if isinstance(item, InputError):
-            raise ShardkitError(f"--text {item}")
-        if corpus.kind(item, settings.encoding) == "records":
+    for item in _text_inputs(settings):
+        if has_records(item, settings.encoding):
             for text in _record_texts(item, settings, job):
                 yield from _passages(text.splitlines(), opens_document=True)
         else:
-            lines = (line for _, line in corpus.lines(item, settings.encoding, job))
+            lines = (line for _, line in read_lines(item, job, settings.encoding))
             yield from _passages(lines, opens_document=not item.part or item.part[0] == 0)
+
+
+def _text_inputs(settings: ReserveSettings) -> Iterator[Input]:
+    try:
+        yield from find_inputs(settings.text, _TEXT_FILES, settings.encoding)
+    except InputError as error:
+        raise ShardkitError(f"--text {error}") from None
 
 
 def _record_texts(item: Input, settings: ReserveSettings, job: Job) -> Iterator[str]:
     lacking, found = 0, 0
-    for _, record in corpus.records(item, job, settings.encoding, ("text",)):
+    for _, record in read_records(item, job, settings.encoding, columns=("text",)):
         if isinstance(text := record.get("text"), str):
             found += 1
             yield text
@@ -145,10 +152,14 @@ def _passages(lines: Iterable[str], opens_document: bool) -> Iterator[_Passage]:
         words.append(word)
         characters += len(word) + 1
         if characters >= _PASSAGE_CHARACTERS:
-            yield _Passage(" " * (not opens_document) + " ".join(words), opens_document)
+            yield _joined(words, opens_document)
             words, characters, opens_document = [], 0, False
     if words:
-        yield _Passage(" " * (not opens_document) + " ".join(words), opens_document)
+        yield _joined(words, opens_document)
+
+
+def _joined(words: list[str], opens_document: bool) -> _Passage:
+    return _Passage(" ".join(words if opens_document else ["", *words]), opens_document)
 
 
 def _words(line: str) -> Iterable[str]:

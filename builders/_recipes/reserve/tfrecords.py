@@ -2,30 +2,27 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import groupby
-from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
 
-from shardkit._errors import InputError, UsageError
-from shardkit._format.fields import Array
-from shardkit.builders._job import Job
-from shardkit.builders._recipe import Row
+from shardkit import UsageError
+from shardkit.builders import Input, InputError, Job, Row
+from shardkit.builders._recipes._types import Array
+from shardkit.builders._recipes.reserve import tfrecord_format
 from shardkit.builders._recipes.reserve.pictures import store_picture
 from shardkit.builders._recipes.reserve.random_text import RandomText
 from shardkit.builders._recipes.reserve.rows import Segment, Video, make_row
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.vocabulary import LTOVPOOL, MASK, PAD, Vocabulary
-from shardkit.builders._sources import tfrecord
-from shardkit.builders._sources.input import Input
-from shardkit.builders._sources.media import read_image
+from shardkit.builders.media import read_image
 
 MIXED_SPLITS = "records with videos of both splits"
 _MAX_VIDEO_INDEX = 31  # the model adds 32 to some
 
 
 def is_tfrecord(item: Input) -> bool:
-    return PurePosixPath(item.file.name).suffix.lower() in tfrecord.SUFFIXES
+    return item.file.suffix in tfrecord_format.SUFFIXES
 
 
 def check_tokenizer_given(item: Input, settings: ReserveSettings) -> None:
@@ -38,7 +35,7 @@ def check_tokenizer_given(item: Input, settings: ReserveSettings) -> None:
 
 def survey_records(item: Input, settings: ReserveSettings) -> tuple[float, str]:
     check_tokenizer_given(item, settings)
-    for record in tfrecord.records(item.file):
+    for record in tfrecord_format.records(item.file):
         return item.file.size / (len(record) + 16), ""
     raise InputError(item.name, "empty file")
 
@@ -48,9 +45,9 @@ def load_records(item: Input, settings: ReserveSettings, vocabulary: Vocabulary,
     check_tokenizer_given(item, settings)
     if vocabulary.renumbered:
         raise InputError(item.name, "made with another tokenizer", "this one lacks the special ids 0 to 9")
-    needed_tokens = RandomText(settings, vocabulary.span_tokens(False)).length * bool(settings.num_text_seqs)
+    needed_tokens = RandomText(settings, vocabulary.span_tokens(False)).length if settings.num_text_seqs else 0
     first_fault, usable = None, 0
-    for index, features in enumerate(tfrecord.examples(item.file)):
+    for index, features in enumerate(tfrecord_format.examples(item.file)):
         record = _Record(item.file.name, index, features, settings, vocabulary)
         try:
             if len({job.split(source) for source in record.sources()}) > 1:
@@ -76,7 +73,7 @@ class _Record:
         self,
         name: str,
         index: int,
-        features: Mapping[str, tfrecord.Feature],
+        features: Mapping[str, tfrecord_format.Feature],
         settings: ReserveSettings,
         vocabulary: Vocabulary,
     ) -> None:

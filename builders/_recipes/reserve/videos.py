@@ -8,9 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._errors import InputError
-from shardkit.builders._job import Job
-from shardkit.builders._recipe import Piece, Row
+from shardkit.builders import Input, InputError, Job, Piece, Row
 from shardkit.builders._recipes._repeats import Repeats
 from shardkit.builders._recipes.reserve.mel import VideoMels
 from shardkit.builders._recipes.reserve.pictures import VideoFrames
@@ -19,10 +17,8 @@ from shardkit.builders._recipes.reserve.segments import END_MARGIN_S, SegmentSpa
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.spool import Spool
 from shardkit.builders._recipes.reserve.vocabulary import Vocabulary
-from shardkit.builders._sources.input import Input
-from shardkit.builders._sources.media import Media, open_media
-from shardkit.builders._sources.transcripts import Word, find_transcript, timed_words, video_info
-from shardkit.builders._sources.transcripts.info import stored_info
+from shardkit.builders.media import Media, open_media
+from shardkit.builders.text import Word, find_transcript, timed_words, video_info
 
 TOO_SHORT = "too short for a segment"
 _HEADER_CHARACTERS = 200_000  # far more than the tokens of a header spell
@@ -49,15 +45,15 @@ def load_video(
 ) -> Iterator[Row | Piece]:
     with open_video(item) as media, Spool() as spool:
         words = timed_words(item, settings, job, media.duration_s)
-        windows = _windows(item, words, media.duration_s, settings, job)
+        spans = _spans(item, words, media.duration_s, settings, job)
         info = video_info(item, settings.encoding)
-        video, group = _video(item, info, settings, vocabulary), holdout_group(item, info, repeats)
+        video, group = _video(item, info, vocabulary), holdout_group(item, info, repeats)
         ids = vocabulary.encode_words([word.text for word in words])
-        mels = VideoMels(media.audio(settings.sample_rate), windows, settings, spool)
-        frames = VideoFrames(media, [(window.start_s + window.end_s) / 2 for window in windows], settings, spool)
+        mels = VideoMels(media.audio(settings.sample_rate), spans, settings, spool)
+        frames = VideoFrames(media, [(span.start_s + span.end_s) / 2 for span in spans], settings, spool)
 
         def segment(index: int) -> Segment:
-            start_s, end_s, speed, indices = windows[index]
+            start_s, end_s, speed, indices = spans[index]
             tokens = np.array([token for i in indices for token in ids[i]], vocabulary.dtype)
             middles_s = [(words[i].start_s + words[i].end_s) / 2 for i in indices for _ in ids[i]]
             token_s = ((np.array(middles_s) - start_s) / speed).astype(np.float32)
@@ -67,9 +63,9 @@ def load_video(
 
         # Each whole row comes off the front or the back, which leaves the remainder somewhere between.
         size = settings.num_segments
-        rows, spare = divmod(len(windows), size)
+        rows, spare = divmod(len(spans), size)
         front = int(job.rng.binomial(rows, FRONT_CHANCE)) * size
-        for first in (*range(0, front, size), *range(front + spare, len(windows), size)):
+        for first in (*range(0, front, size), *range(front + spare, len(spans), size)):
             yield make_row([segment(index) for index in range(first, first + size)], settings, group)
         if spare:
             yield Piece([segment(index) for index in range(front, front + spare)], group)
@@ -86,30 +82,29 @@ def survey_video(item: Input, settings: ReserveSettings) -> tuple[float, str]:
     if settings.align and transcript and not transcript.word_timed:
         return segments / settings.num_segments, f"{transcript.name}, to be aligned by {settings.align}"
     words = timed_words(item, settings, job, duration_s)
-    segments = len(_windows(item, words, duration_s, settings, job))
+    segments = len(_spans(item, words, duration_s, settings, job))
     return segments / settings.num_segments, transcript.name if transcript else ""
 
 
-def _windows(
+def _spans(
     item: Input, words: Sequence[Word], duration_s: float, settings: ReserveSettings, job: Job
 ) -> list[SegmentSpan]:
-    windows = cut_segments([(word.start_s, word.end_s) for word in words], duration_s, settings, job.rng)
-    if not windows:
+    spans = cut_segments([(word.start_s, word.end_s) for word in words], duration_s, settings, job.rng)
+    if not spans:
         detail = (
             f"it lasts {duration_s:.1f} s, and its first word is at {words[0].start_s:.1f} s; a segment takes "
             f"{settings.segment_seconds:g} s from about there, and ends {END_MARGIN_S:g} s before the video"
         )
         raise InputError(item.name, TOO_SHORT, detail)
-    job.drop("words after a video's last whole segment", len(words) - sum(len(window.words) for window in windows))
-    job.count("segments played faster than 1x", sum(window.speed > 1 for window in windows))
-    return windows
+    job.drop("words after a video's last whole segment", len(words) - sum(len(span.words) for span in spans))
+    job.count("segments played faster than 1x", sum(span.speed > 1 for span in spans))
+    return spans
 
 
-def _video(item: Input, info: Mapping[str, Any], settings: ReserveSettings, vocabulary: Vocabulary) -> Video:
+def _video(item: Input, info: Mapping[str, Any], vocabulary: Vocabulary) -> Video:
     title = info.get("title", "")
     texts = [title, info.get("description", ""), ", ".join(info.get("tags", ()))]
-    known = stored_info(item, settings.encoding) if info else {}
-    meta = json.dumps({key: known[key] for key in _META_KEYS if key in known})
+    meta = json.dumps({key: info[key] for key in _META_KEYS if key in info})
     header = vocabulary.header(*vocabulary.tokenizer.encode([" ".join(t[:_HEADER_CHARACTERS].split()) for t in texts]))
     return Video(item.name, info.get("id") or PurePosixPath(item.file.name).stem, title, meta, header)
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from shardkit._format.fields import Array, Field, narrowest
+from shardkit.builders import Field, narrowest
+from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.reserve.random_text import RandomText
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.speech import Masked, Speech

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from shardkit._format.fields import Array, narrowest
-from shardkit._format.hashing import stable_hash
-from shardkit.builders._features.tokenizer import Tokenizer, with_specials_first
+from shardkit.builders import narrowest, stable_hash
+from shardkit.builders._recipes._types import Array
+from shardkit.builders.text import Tokenizer
 
 SPECIALS = tuple(
     f"<|{name}|>"
@@ -24,24 +24,23 @@ _ORIGINAL_BAD_TOKENS = (149, 4858, 9504, 15162, 22312, 22433, 32156)  # runs of 
 _MAX_HEADER_TOKENS = 8192
 
 
-def vocabulary_assets(given: bytes) -> dict[str, bytes]:
+def vocabulary_assets(given: Tokenizer) -> dict[str, bytes]:
     """The tokenizer with the special ids in place, and facts about it that are too slow to find in every worker."""
-    stored = with_specials_first(given, SPECIALS)
-    before, tokenizer = Tokenizer(given), Tokenizer(stored)
-    tokens = [tokenizer.token(i) for i in range(tokenizer.size)]
+    tokenizer = given.with_specials_first(SPECIALS)
+    tokens = [tokenizer.token(i) for i in range(tokenizer.vocab_size)]
     special = {*tokenizer.special_ids, *range(len(SPECIALS))}
-    unspoken = {i for i in range(tokenizer.size) if not _SPOKEN.fullmatch(tokenizer.decode([i]))}
+    unspoken = {i for i in range(tokenizer.vocab_size) if not _SPOKEN.fullmatch(tokenizer.decode([i]))}
     if stable_hash(*tokens) == _ORIGINAL_TOKENS_HASH:
         unspoken.update(_ORIGINAL_BAD_TOKENS)
     one, two, both = tokenizer.encode(["one", "two", "one two"])
     facts = {
-        "size": tokenizer.size,
+        "size": tokenizer.vocab_size,
         "special": sorted(special),
         "unspoken": sorted(unspoken - special),
         "word_prefix": "" if one + two == both else " ",  # a word alone must give the ids that it has in a sentence
-        "renumbered": tokens != [before.token(i) for i in range(before.size)],
+        "renumbered": tokens != [given.token(i) for i in range(given.vocab_size)],
     }
-    return {"tokenizer.json": stored, "vocabulary.json": json.dumps(facts).encode()}
+    return {"tokenizer.json": tokenizer.data, "vocabulary.json": json.dumps(facts).encode()}
 
 
 class Vocabulary:

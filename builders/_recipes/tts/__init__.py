@@ -8,18 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._errors import ShardkitError
-from shardkit._format.fields import Array, Field, conform, narrowest
-from shardkit.builders._features.tokenizer import Tokenizer, load_tokenizer, train_bpe, with_added_tokens
-from shardkit.builders._job import Job
-from shardkit.builders._recipe import Recipe, Row
+from shardkit import ShardkitError
+from shardkit.builders import Field, Input, Job, Recipe, Row, narrowest
 from shardkit.builders._recipes import _clips
 from shardkit.builders._recipes._clips import Clip
 from shardkit.builders._recipes._repeats import Repeats
 from shardkit.builders._recipes._spoken import TimedWord, has_times, text_of, words_of
+from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.tts import columns, durations, frames
 from shardkit.builders._recipes.tts.settings import MAX_FRAMES, MAX_TOKENS, TtsSettings
-from shardkit.builders._sources.input import Input
+from shardkit.builders.text import Tokenizer, make_tokenizer
 
 _MARKS = ("[BOS]", "[EOS]")
 _SAMPLE_CLIPS = 64
@@ -40,22 +38,21 @@ class Tts(Recipe[TtsSettings]):
     @classmethod
     def prepare(cls, settings: TtsSettings, inputs: Iterable[Input], job: Job) -> tuple[TtsSettings, dict[str, bytes]]:
         if settings.tokenizer:
-            tokenizer = load_tokenizer(settings.tokenizer)
+            tokenizer = make_tokenizer(settings.tokenizer)
         else:
             tokenizer = _byte_tokenizer()
             job.note("No --tokenizer was given, so each byte of the text is a token.")
-        tokenizer = with_added_tokens(tokenizer, settings.add_text_tokens, special=False)
-        known = Tokenizer(tokenizer)
-        if missing := [mark for mark in _MARKS if known.token_id(mark) is None]:
-            tokenizer = with_added_tokens(tokenizer, missing, special=True)
-            job.note(f"The tokenizer gained {' and '.join(missing)}, after its {known.size} tokens.")
+        tokenizer = tokenizer.with_added_tokens(settings.add_text_tokens)
+        if missing := [mark for mark in _MARKS if tokenizer.token_id(mark) is None]:
+            job.note(f"The tokenizer gained {' and '.join(missing)}, after its {tokenizer.vocab_size} tokens.")
+            tokenizer = tokenizer.with_added_tokens(missing, special=True)
         settings, width = frames.resolve(_clips.readable_clips(inputs, settings.encoding), settings)
         sample = list(
             islice(_clips.readable_clips(inputs, settings.encoding), _SAMPLE_CLIPS if settings.columns else 0)
         )
         layout = {"width": width, "columns": {name: columns.infer(name, sample) for name in settings.columns if sample}}
         repeats = _clips.repeated_sounds(inputs, settings.encoding, frames.columns_of(settings), job)
-        return settings, {"tokenizer.json": tokenizer, "layout.json": json.dumps(layout).encode(), **repeats}
+        return settings, {"tokenizer.json": tokenizer.data, "layout.json": json.dumps(layout).encode(), **repeats}
 
     @cached_property
     def _repeats(self) -> Repeats:
@@ -78,7 +75,7 @@ class Tts(Recipe[TtsSettings]):
 
     def fields(self) -> Sequence[Field]:
         settings = self.settings
-        text = Field("text", narrowest(0, self._tokenizer.size - 1), (None,), max_length=MAX_TOKENS)
+        text = Field("text", narrowest(0, self._tokenizer.vocab_size - 1), (None,), max_length=MAX_TOKENS)
         optional = (
             (settings.segments, Field("durations", "uint16", (None,), per="basis")),
             (settings.segments, Field("segments", "uint16", (None, 2), per="view")),
@@ -94,21 +91,21 @@ class Tts(Recipe[TtsSettings]):
 
     def _row(self, clip: Clip, job: Job) -> Row | None:
         settings = self.settings
-        take = frames.read_raw(clip, settings)
-        if not settings.min_dur < take.duration_s < settings.max_dur:
-            job.drop("clips at or under min_dur" if take.duration_s <= settings.min_dur else "clips at or over max_dur")
+        raw = frames.read_raw(clip, settings)
+        if not settings.min_dur < raw.duration_s < settings.max_dur:
+            job.drop("clips at or under min_dur" if raw.duration_s <= settings.min_dur else "clips at or over max_dur")
             return None
         text = text_of(clip, settings)
         timing = settings.segments and not clip.has("token_duration")
-        words = words_of(clip, settings, job, take.duration_s) if timing or not text else []
+        words = words_of(clip, settings, job, raw.duration_s) if timing or not text else []
         text = text or " ".join(word.text for word in words)
         ids, offsets = self._tokenizer.encode_offsets([text])[0]
         if not ids:
             clip.fail(*_NO_TEXT)
         if len(ids) > MAX_TOKENS:
             clip.fail("too long a text", f"{len(ids):,} tokens; the limit is {MAX_TOKENS:,}")
-        audio, rate_hz = frames.encode(clip, take, settings)
-        values: dict[str, Any] = {"audio": self._checked(clip, audio, take.type), "text": ids}
+        audio, rate_hz = frames.encode(clip, raw, settings)
+        values: dict[str, Any] = {"audio": self._checked(clip, audio, raw.type), "text": ids}
         values |= {field.name: columns.value(clip, name, field) for name, field in self._columns.items()}
         if timing:
             values["durations"] = _timed(clip, text, [start for start, _ in offsets], words, rate_hz, len(audio))
@@ -121,7 +118,7 @@ class Tts(Recipe[TtsSettings]):
         strings = {
             name: str(clip.columns[name]) for name in filter(clip.has, settings.columns) if name not in self._columns
         }
-        return Row(values, {**strings, "source": clip.name, "text": text, "audio_duration": take.duration_s})
+        return Row(values, {**strings, "source": clip.name, "text": text, "audio_duration": raw.duration_s})
 
     def _checked(self, clip: Clip, audio: Array, kind: str) -> Array:
         settings, width = self.settings, self._audio.item_shape[0]
@@ -135,7 +132,7 @@ class Tts(Recipe[TtsSettings]):
         if not np.isfinite(audio).all():
             clip.fail("frames that are not finite")
         try:
-            return conform(self._audio, audio)
+            return self._audio.conform(audio)
         except ShardkitError:
             clip.fail(f"frames too large for {self._audio.dtype}", "see latent_dtype")
 
@@ -177,7 +174,7 @@ class Tts(Recipe[TtsSettings]):
         else:
             yield "audio", "is not finite", ~np.isfinite(audio).all((1, 2))
         yield "text", "is empty", tokens < 1
-        yield "text", "has an id outside the vocabulary", (stored["text"] >= self._tokenizer.size).any(1)
+        yield "text", "has an id outside the vocabulary", (stored["text"] >= self._tokenizer.vocab_size).any(1)
         if settings.segments:
             sizes = stored["segments"]
             yield "segments", "do not cover the text", sizes[:, :, 0].sum(1) != tokens
@@ -217,12 +214,12 @@ class Tts(Recipe[TtsSettings]):
         return f"Each clip needs audio, audio_latent or audio_token, and text{needs}."
 
 
-def _byte_tokenizer() -> bytes:
+def _byte_tokenizer() -> Tokenizer:
     """A BPE without merges that leaves the text as it is, since case can matter to pronunciation."""
     specials = ["[PAD]", *_MARKS]
-    document = json.loads(train_bpe([], specials, 256 + len(specials)))
+    document = json.loads(make_tokenizer(None, special_tokens=specials, vocab_size=256 + len(specials)).data)
     document["normalizer"], document["pre_tokenizer"]["add_prefix_space"] = None, False
-    return json.dumps(document).encode()
+    return Tokenizer(json.dumps(document).encode())
 
 
 def _timed(

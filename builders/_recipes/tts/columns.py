@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._errors import InputError, ShardkitError, UsageError
-from shardkit._format.fields import Array, Field, conform
+from shardkit import ShardkitError, UsageError
+from shardkit.builders import Field, InputError
 from shardkit.builders._recipes._clips import Clip
-from shardkit.builders._sources.numbers import EXACT_IN_FLOAT64
+from shardkit.builders._recipes._types import Array
 
+EXACT_IN_FLOAT64 = 2**53
 STYLE = "abs_style_intensity"
 
 
@@ -38,7 +39,7 @@ def value(clip: Clip, name: str, field: Field) -> Array:
     if _loses_whole_number(given, field):
         clip.fail(f"{name} too large to store exactly", f"{field.dtype} cannot hold {given!r:.60}; give it as text")
     try:
-        return conform(field, given)
+        return field.conform(given)
     except ShardkitError:
         clip.fail(f"{name} of another type than the first clips'", f"{given!r:.60} is not {field.dtype} {field.shape}")
 

@@ -6,9 +6,9 @@ from difflib import SequenceMatcher
 
 import numpy as np
 
-from shardkit._format.fields import Array
 from shardkit.builders._recipes._clips import Clip
 from shardkit.builders._recipes._spoken import TimedWord
+from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.tts.settings import MAX_FRAMES, TtsSettings
 
 _MAX_LETTERS_TO_MATCH = 5000  # about six minutes of speech; matching is quadratic

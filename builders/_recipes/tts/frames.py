@@ -1,6 +1,5 @@
 """A clip's frames: given latents or codes, a codec's, or a mel spectrogram."""
 
-import functools
 import math
 from collections.abc import Iterable
 from contextlib import suppress
@@ -9,15 +8,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from shardkit._arrays import Tensor
-from shardkit._errors import InputError, UsageError
-from shardkit._format.fields import Array
-from shardkit.builders._features import torch_audio
-from shardkit.builders._features.codecs import load_codec
-from shardkit.builders._features.stft_mel import mel_spectrogram
+from shardkit import UsageError
+from shardkit.builders import InputError
 from shardkit.builders._recipes._clips import NPY, Clip
+from shardkit.builders._recipes._types import Array
+from shardkit.builders._recipes.tts.codec import Codec
 from shardkit.builders._recipes.tts.settings import TtsSettings
-from shardkit.builders._sources.media import TooLongError, read_audio
+from shardkit.builders.media import TooLongError, mel_spectrogram, read_audio
 
 _COLUMNS = {"latent": "audio_latent", "token": "audio_token"}
 _FLOOR_MAGNITUDE = 1e-5
@@ -39,15 +36,15 @@ def resolve(clips: Iterable[Clip], settings: TtsSettings) -> tuple[TtsSettings, 
     """The settings with the type and time axis of the first usable clip, and the width of its frames."""
     for clip in clips:
         with suppress(InputError):
-            take = read_raw(clip, settings)
-            is_audio = take.values.ndim == 1
-            if settings.type not in (None, take.type):
+            raw = read_raw(clip, settings)
+            is_audio = raw.values.ndim == 1
+            if settings.type not in (None, raw.type):
                 raise UsageError("type is token, but the inputs are audio: set codec, such as facebook/encodec_24khz")
-            if settings.quant_layer and take.type != "token":
+            if settings.quant_layer and raw.type != "token":
                 raise UsageError("quant_layer chooses among codes, but these frames are vectors: unset it")
-            if (is_audio and len(take.values)) or settings.min_dur < take.duration_s < settings.max_dur:
-                width = settings.n_mels if is_audio and not settings.codec else encode(clip, take, settings)[0].shape[1]
-                return replace(settings, type=take.type, time_axis=take.time_axis), width
+            if (is_audio and len(raw.values)) or settings.min_dur < raw.duration_s < settings.max_dur:
+                width = settings.n_mels if is_audio and not settings.codec else encode(clip, raw, settings)[0].shape[1]
+                return replace(settings, type=raw.type, time_axis=raw.time_axis), width
     return settings, 1  # no clip will give a row, and `load` will say why
 
 
@@ -61,10 +58,10 @@ def read_raw(clip: Clip, settings: TtsSettings) -> RawClip:
     names = columns_of(settings)
     column = clip.first(NPY, *names)
     if clip.sound and (settings.codec or not column):
-        rate = load_codec(settings.codec).sample_rate if settings.codec else settings.sample_rate
+        rate = Codec(settings.codec).sample_rate if settings.codec else settings.sample_rate
         made = (settings.type or "token") if settings.codec else "latent"
         try:
-            signal, _ = read_audio(clip.sound, rate, None, settings.max_dur * rate)
+            signal = read_audio(clip.sound, rate, max_duration_s=settings.max_dur).samples
         except TooLongError:
             return RawClip(np.zeros(0, np.float32), math.inf, made)
         return RawClip(signal, len(signal) / rate, made)
@@ -93,18 +90,18 @@ def _duration_s(clip: Clip, settings: TtsSettings, frames: int) -> float:
     return float(duration.item())
 
 
-def encode(clip: Clip, take: RawClip, settings: TtsSettings) -> tuple[Array, float]:
+def encode(clip: Clip, raw: RawClip, settings: TtsSettings) -> tuple[Array, float]:
     """The frames [frames, width], and how many of them make a second."""
-    if take.values.ndim == 2:
-        frames, rate_hz = take.values, len(take.values) / take.duration_s
+    if raw.values.ndim == 2:
+        frames, rate_hz = raw.values, len(raw.values) / raw.duration_s
     elif settings.codec:
-        codec = load_codec(settings.codec)
-        frames, rate_hz = codec.encode(take.values, take.type == "latent"), codec.sample_rate / codec.hop_samples
-    elif len(take.values) < settings.n_fft:
+        codec = Codec(settings.codec)
+        frames, rate_hz = codec.encode(raw.values, raw.type == "latent"), codec.sample_rate / codec.hop_samples
+    elif len(raw.values) < settings.n_fft:
         clip.fail("less audio than one frame")
     else:
-        frames, rate_hz = _log_mel(take.values, settings), settings.sample_rate / settings.hop_length
-    if take.type == "token" and settings.quant_layer:
+        frames, rate_hz = _log_mel(raw.values, settings), settings.sample_rate / settings.hop_length
+    if raw.type == "token" and settings.quant_layer:
         if max(settings.quant_layer) >= frames.shape[1]:
             clip.fail("fewer codebooks than quant_layer names", f"it has {frames.shape[1]}")
         frames = frames[:, settings.quant_layer]
@@ -113,14 +110,17 @@ def encode(clip: Clip, take: RawClip, settings: TtsSettings) -> tuple[Array, flo
 
 def _log_mel(signal: Array, settings: TtsSettings) -> Array:
     """As HiFi-GAN's vocoders take it: the natural logarithm of Slaney bands of magnitudes, one frame for each hop."""
-    size, hop = settings.n_fft, settings.hop_length
-    mel = mel_spectrogram(signal, _bands(settings), size, hop, padding=(size - hop) // 2, power=1)
-    return np.asarray(mel.clamp(min=_FLOOR_MAGNITUDE).log())
+    import torch
 
-
-@functools.cache
-def _bands(settings: TtsSettings) -> Tensor:
-    _, torchaudio = torch_audio.load()
-    return torchaudio.functional.melscale_fbanks(
-        settings.n_fft // 2 + 1, settings.fmin, settings.fmax, settings.n_mels, settings.sample_rate, "slaney", "slaney"
+    mel = mel_spectrogram(
+        signal,
+        settings.sample_rate,
+        n_fft=settings.n_fft,
+        hop_length=settings.hop_length,
+        n_mels=settings.n_mels,
+        fmin_hz=settings.fmin,
+        fmax_hz=settings.fmax,
+        power=1,
+        pad_length=(settings.n_fft - settings.hop_length) // 2,
     )
+    return np.asarray(torch.from_numpy(mel).clamp(min=_FLOOR_MAGNITUDE).log())  # NumPy's differs in the last bit

@@ -3,17 +3,16 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from shardkit._errors import UsageError
-from shardkit._format.fields import RESERVED_KEYS
+from shardkit import UsageError
+from shardkit.builders import setting
 from shardkit.builders._recipes._spoken import SpokenSettings
-from shardkit.builders._settings import setting
 
 MAX_TOKENS = 16_384
 MAX_FRAMES = 65_535
 _KEYS = (
     *("text_token", "audio_token", "crossatt_mask", "encoder_mask", "x_mask", "y_mask", "stop_token"),
     *("text_stop_token", "x", "y", "x_len", "y_len", "text_rel_pos", "audio_rel_pos", "crossatt_rel_pos", "segments"),
-    *RESERVED_KEYS,
+    *("row", "view", "valid", "dataset"),
 )
 
 
@@ -90,4 +89,5 @@ class TtsSettings(SpokenSettings):
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(self.add_columns + ("abs_style_intensity",) * self.abs_style_intensity))
+        style = ("abs_style_intensity",) if self.abs_style_intensity else ()
+        return tuple(dict.fromkeys(self.add_columns + style))

@@ -1,6 +1,6 @@
-"""From the folders, files, patterns, manifests and tars that a user names to a sorted list of sources."""
+"""From the folders, files, patterns, input tables and tars that a user names to a sorted list of sources."""
 
-from shardkit.builders._sources.finding.search import Found, find
+from shardkit.builders._sources.finding.search import Found, find, find_inputs
 from shardkit.builders._sources.finding.sources import Source
 
-__all__ = ["Found", "Source", "find"]
+__all__ = ["Found", "Source", "find", "find_inputs"]

@@ -12,7 +12,7 @@ from shardkit.builders._sources.finding.names import clean, readable, suffix_of
 from shardkit.builders._sources.finding.sources import MediaSource
 from shardkit.builders._sources.finding.table_reader import TableReader, TableRow
 from shardkit.builders._sources.finding.tree import Folder
-from shardkit.builders._sources.input import TRANSCRIPT, File
+from shardkit.builders._sources.input import TRANSCRIPT_SUFFIXES, File
 
 MAX_BAD_ROWS = 10_000  # reported one by one; the rest are counted
 _FILE_NAME = re.compile(r"[!-~]+\.[A-Za-z][A-Za-z0-9]{1,7}")
@@ -20,7 +20,7 @@ _Row = tuple[Located, tuple[str, ...], tuple[Any, ...], File | None]
 
 
 class InputTable:
-    """A manifest that the user named or, if `root` is given, a table that was found under that folder."""
+    """An input table that the user named or, if `root` is given, a table that was found under that folder."""
 
     def __init__(self, catalogue: Catalogue, home: Folder, file: File, root: Folder | None = None) -> None:
         self._catalogue, self._file, self._accepts = catalogue, file, catalogue.accepts
@@ -28,8 +28,8 @@ class InputTable:
         self._locator = Locator(catalogue.tree, home, table, self._accepts.media, root.location if root else "")
         self._faults: list[InputError] = []
         self._fault_count = 0
-        manifest = TableReader(file, self._accepts, catalogue.encoding, self._locator.exists, self._reject)
-        self._entries = manifest.entries()
+        reader = TableReader(file, self._accepts, catalogue.encoding, self._locator.exists, self._reject)
+        self._entries = reader.entries()
         self.names_media = self._entries is not None
 
     def add_inputs(self) -> None:
@@ -90,7 +90,7 @@ class InputTable:
         links = {key: columns.get(key) for key in self._accepts.linked}
         given = columns.pop("transcript", None)
         if isinstance(given, str) and (given := given.strip()):
-            if suffix_of(readable(given)) in TRANSCRIPT or _FILE_NAME.fullmatch(given):
+            if suffix_of(readable(given)) in TRANSCRIPT_SUFFIXES or _FILE_NAME.fullmatch(given):
                 links["transcript"] = given
             elif not columns.get("text"):  # many tables have the words themselves there
                 columns["text"] = given
@@ -121,6 +121,6 @@ def _fill(source: MediaSource, header: tuple[str, ...], cells: tuple[Any, ...], 
         source.sidecars = tuple(
             (name, size)
             for name, size in source.sidecars
-            if suffix_of(name) not in TRANSCRIPT or name.lower().endswith(".info.json")
+            if suffix_of(name) not in TRANSCRIPT_SUFFIXES or name.lower().endswith(".info.json")
         )
     return source

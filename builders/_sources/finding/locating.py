@@ -49,8 +49,8 @@ class Locator:
         spelled = quote(filename) if self._is_web else filename
         if folders not in self._first_places:
             self._first_places[folders] = self._first_place(folders)
-        for folder, prefix in self._first_places[folders] if filename else ():
-            if (size := folder.size(spelled)) is not None:
+        for folder, prefix in self._first_places[folders]:
+            if filename and (size := folder.size(spelled)) is not None:
                 return Located(folder, spelled, size, prefix + clean(filename))
         if folders not in self._other_places:
             self._other_places[folders] = [] if folders.startswith("/") else self._fallbacks(folders)
@@ -83,7 +83,8 @@ class Locator:
     @cached_property
     def _schemes(self) -> tuple[str, ...]:
         """A table from elsewhere may not name this machine's files."""
-        return (*WEB, "s3://", "gs://", *["file://"] * self._is_local)
+        remote = (*WEB, "s3://", "gs://")
+        return (*remote, "file://") if self._is_local else remote
 
     def _first_place(self, folders: str) -> list[tuple[Folder, str]]:
         if not folders.startswith("/"):

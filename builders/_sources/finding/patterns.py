@@ -43,7 +43,9 @@ def expand(spec: str, tree: Tree, skipped: list[InputError]) -> list[Match]:
     if os.path.exists(path):
         raise UsageError(f"{shown} is a pipe or a device, and inputs are read more than once; save it as a file")
     if base.location.startswith(WEB):
-        raise UsageError(f"the server has no file {shown!r}; web folders cannot be listed, so name files or a manifest")
+        raise UsageError(
+            f"the server has no file {shown!r}; web folders cannot be listed, so name files or an input table"
+        )
     raise UsageError(f"there is no file or folder {shown!r}; check the path")
 
 

@@ -1,4 +1,4 @@
-"""Decides what each named or found file is: media, a sidecar, a tar, a manifest, a corpus or none of these."""
+"""Decides what each named or found file is: media, a sidecar, a tar, an input table, a corpus or none of these."""
 
 import gc
 import os
@@ -18,7 +18,7 @@ from shardkit.builders._sources.finding.patterns import Match, expand, is_datase
 from shardkit.builders._sources.finding.sources import CorpusSource, Source, TarSource
 from shardkit.builders._sources.finding.table_reader import MAYBE_TABLES, TABLES
 from shardkit.builders._sources.finding.tree import Folder
-from shardkit.builders._sources.input import AUDIO, IMAGE, VIDEO, Accepts, File
+from shardkit.builders._sources.input import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, Accepts, File, Input
 from shardkit.builders._sources.json_records import read_document
 
 _UNFINISHED = re.compile(r"\.(part(-Frag\d+(\.part)?)?|crdownload|temp\.\w+)$")
@@ -26,7 +26,12 @@ _TABLE_NAME = re.compile(
     r"metadata|labels|captions|manifest|annotations|filelist|^(train|val|dev|test)\w*\.(txt|li?st)", re.IGNORECASE
 )
 _BESIDE_SHARDS = re.compile(r"(.*?)(?:\.parquet|_stats\.json)|sizes\.json")
-_NOT_TEXT = VIDEO | AUDIO | IMAGE | {".tar", ".zip", ".pdf", ".npy", ".npz", ".pt", ".bin", ".tfrecord", ".xlsx"}
+_NOT_TEXT = (
+    VIDEO_SUFFIXES
+    | AUDIO_SUFFIXES
+    | IMAGE_SUFFIXES
+    | {".tar", ".zip", ".pdf", ".npy", ".npz", ".pt", ".bin", ".tfrecord", ".xlsx"}
+)
 
 
 @dataclass(frozen=True)
@@ -60,8 +65,32 @@ def find(specs: Sequence[str], accepts: Accepts, encoding: str | None = None) ->
     return found
 
 
+def find_inputs(
+    paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]], accepts: Accepts, encoding: str | None = None
+) -> Iterator[Input]:
+    """The inputs that a build would find, in its order: for files that a setting names, or to try a recipe's `load`.
+
+    A file that a build would skip and report is raised as an InputError.
+
+    Args:
+        paths: folders, files, patterns, input tables or tars, local or remote.
+        accepts: the kinds of file to take.
+        encoding: that of input tables which do not show theirs.
+
+    Example:
+        >>> accepts = Accepts(media=media.VIDEO_SUFFIXES, sidecars=text.TRANSCRIPT_SUFFIXES)
+        >>> [item.name for item in find_inputs("videos", accepts)]
+        ['talk.mp4']
+    """
+    found = find(as_specs(paths), accepts, encoding)
+    for item in chain(found.skipped, (item for source in found.sources for item in source.inputs())):
+        if isinstance(item, InputError):
+            raise item
+        yield item
+
+
 def _kinds(accepts: Accepts) -> str:
-    return " ".join(sorted(accepts.media | accepts.corpora)) + (", manifests and tars" if accepts.media else "")
+    return " ".join(sorted(accepts.media | accepts.corpora)) + (", input tables and tars" if accepts.media else "")
 
 
 class _Search:
@@ -75,8 +104,8 @@ class _Search:
         catalogue = self._catalogue
         matches = [expand(spec, catalogue.tree, catalogue.skipped) for spec in specs]
         groups: list[list[Source]] = [[] for _ in specs]
-        # Manifests go first, and then folders, so that a file which is named twice gets its cells.
-        for step in (self._add_manifests, self._add_folders, self._add_files):
+        # Input tables go first, and then folders, so that a file which is named twice gets its cells.
+        for step in (self._add_tables, self._add_folders, self._add_files):
             for group, found in zip(groups, matches, strict=True):
                 catalogue.current = group
                 step(found)
@@ -85,8 +114,10 @@ class _Search:
         skipped = [error for error in skipped if folders.get(error.name, error) is error]
         return Found(catalogue.finish(groups), sorted(skipped, key=lambda error: error.name))
 
-    def _add_manifests(self, matches: list[Match]) -> None:
-        for folder, filename, name in matches if self._accepts.media else ():
+    def _add_tables(self, matches: list[Match]) -> None:
+        if not self._accepts.media:
+            return
+        for folder, filename, name in matches:
             if not filename or split_suffix(name)[0] not in TABLES | MAYBE_TABLES:
                 continue
             if filename in self._catalogue.taken(folder) or self._is_companion(folder, filename):
@@ -161,10 +192,12 @@ class _Search:
         """A folder's files and folders or, of a Hugging Face dataset, those that hold its training rows."""
         files, folders = folder.listing()
         if "dataset_dict.json" in files:
-            for name in sorted(set(folders) - {"train"}) if "train" in folders else ():
+            if "train" not in folders:
+                return (), folders
+            for name in sorted(set(folders) - {"train"}):
                 advice = "only train is taken; name this folder too to add it"
                 self._unused.append((folder.location + name, InputError(prefix + clean(name), "another split", advice)))
-            return (), ["train"] if "train" in folders else folders
+            return (), ["train"]
         if "state.json" in files and "dataset_info.json" in files:
             state = read_document(_file(folder, "state.json", prefix + "state.json"), None)
             try:
@@ -228,7 +261,7 @@ class _Search:
                 self._catalogue.add(folder, CorpusSource(name, size, folder.location, filename, size))
             return
         elif accepts.media and (suffix in TABLES or (named and suffix in MAYBE_TABLES)):
-            why = "names no media file", "a manifest needs a column of paths, and a sidecar its media file's name"
+            why = "names no media file", "an input table needs a column of paths, and a sidecar its media file's name"
         elif suffix in accepts.sidecars:
             why = "belongs to no media file", "give it the name of one, as in clip.mp4 and clip.en" + suffix
         elif named or (suffix in (".zip", ".arrow") and accepts.media):

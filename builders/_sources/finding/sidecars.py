@@ -5,7 +5,7 @@ from collections.abc import Collection
 from functools import lru_cache
 
 from shardkit.builders._sources.finding.names import loose
-from shardkit.builders._sources.input import AUDIO, IMAGE, VIDEO, Accepts
+from shardkit.builders._sources.input import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, Accepts
 
 # What tools put between a name and its suffix. Anything else, such as the 1 of a.1.vtt, is part of another name.
 _TAG = re.compile(
@@ -14,7 +14,9 @@ _TAG = re.compile(
     r"|english|chinese|spanish|french|german|italian|japanese|korean|portuguese|russian|arabic|hindi|dutch"
 )
 _is_tag = lru_cache(maxsize=1024)(_TAG.fullmatch)
-_MEDIA_ENDINGS = frozenset(suffix[1:] for suffix in VIDEO | AUDIO | IMAGE)  # some look like languages
+_MEDIA_ENDINGS = frozenset(
+    suffix[1:] for suffix in VIDEO_SUFFIXES | AUDIO_SUFFIXES | IMAGE_SUFFIXES
+)  # some look like languages
 _MAX_TAGS = 3
 _VIDEO_ID = re.compile(r"(?:.*\[)?([\w-]{11})\]?", re.ASCII)
 
@@ -37,7 +39,9 @@ def pair(filenames: Collection[str], accepts: Accepts) -> dict[str, list[str]]:
         elif dot + ending in accepts.sidecars:
             sidecars.append((filename, stem))
     paired: dict[str, list[str]] = {}
-    for sidecar, stem in sidecars if by_stem else ():
+    if not by_stem:
+        return paired
+    for sidecar, stem in sidecars:
         for owner in _owners(sidecar, stem, by_stem):
             paired.setdefault(owner, []).append(sidecar)
     return paired

@@ -34,8 +34,8 @@ class Source:
 
 @dataclass(slots=True)
 class MediaSource(Source):
-    """sidecars: (file name, size) of those in its folder. transcript: the one that a manifest names.
-    repeat: which of a manifest's rows about this file it is, from 1."""
+    """sidecars: (file name, size) of those in its folder. transcript: the one that an input table names.
+    repeat: which of an input table's rows about this file it is, from 1."""
 
     sidecars: tuple[tuple[str, int], ...] = ()
     header: tuple[str, ...] = ()

@@ -13,9 +13,9 @@ from shardkit.builders._sources import delimited
 from shardkit.builders._sources.columnar import parquet_records, parquet_text_columns
 from shardkit.builders._sources.compression import split_suffix
 from shardkit.builders._sources.finding.names import readable, suffix_of
-from shardkit.builders._sources.input import TRANSCRIPT, Accepts, File
+from shardkit.builders._sources.input import TRANSCRIPT_SUFFIXES, Accepts, File
 from shardkit.builders._sources.json_records import JSON, is_one_document, json_lines, listed_records, read_document
-from shardkit.builders._sources.text_lines import Line, Reject, read_lines
+from shardkit.builders._sources.text_lines import Line, Reject, file_lines
 
 TABLES = frozenset({".csv", ".tsv", ".jsonl", ".ndjson", ".parquet"})
 MAYBE_TABLES = frozenset({".txt", ".json", ".list", ".lst"})
@@ -61,9 +61,9 @@ class TableReader:
         return self._from_text(head, suffix)
 
     def _lines(self, reject: Reject) -> Iterator[Line]:
-        """A manifest is read from its start, so its positions can be line numbers."""
+        """An input table is read from its start, so its positions can be line numbers."""
         numbers = count(1)
-        lines = read_lines(self.file, self.encoding, lambda _, reason: reject(next(numbers), reason))
+        lines = file_lines(self.file, self.encoding, lambda _, reason: reject(next(numbers), reason))
         return ((next(numbers), text) for _, text in lines)
 
     def _is_media(self, cell: Any) -> bool:
@@ -148,7 +148,7 @@ class TableReader:
         for index, cell in enumerate(sample[:width]):
             if index == column:
                 names.append("path")
-            elif suffix_of(cell) in TRANSCRIPT & self.accepts.sidecars and "transcript" not in names:
+            elif suffix_of(cell) in TRANSCRIPT_SUFFIXES & self.accepts.sidecars and "transcript" not in names:
                 names.append("transcript")
             else:
                 names.append(next((name for name in others if name not in names), None))

@@ -2,6 +2,6 @@
 
 from shardkit.builders._sources.media.image import read_image
 from shardkit.builders._sources.media.media import Media, open_media
-from shardkit.builders._sources.media.sound import TooLongError, read_audio, too_long
+from shardkit.builders._sources.media.sound import Audio, TooLongError, read_audio
 
-__all__ = ["Media", "TooLongError", "open_media", "read_audio", "read_image", "too_long"]
+__all__ = ["Audio", "Media", "TooLongError", "open_media", "read_audio", "read_image"]

@@ -24,7 +24,16 @@ _UPRIGHT = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRA
 
 
 def read_image(source: File | bytes, name: str = "image") -> Image:
-    """The first picture in RGB, upright, and over white where it is transparent. `name` is for bytes."""
+    """A still image as a viewer shows it: a Pillow image in RGB, upright, and over white where it is transparent.
+
+    Args:
+        source: `item.file`, a sidecar, or the bytes of a JPEG, PNG, WebP, GIF, BMP, TIFF or AVIF file.
+        name: what errors call it, if it is bytes.
+
+    Example:
+        >>> np.asarray(media.read_image(item.sidecar(".jpg"))).shape
+        (48, 64, 3)
+    """
     data, name = (source, name) if isinstance(source, bytes) else (source.read(MAX_IMAGE_BYTES), source.name)
     pillow = require("PIL.Image", "build")
     pillow.init()

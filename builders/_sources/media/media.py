@@ -31,10 +31,18 @@ _FETCH_BYTES = 8 * 2**20
 
 
 class Media:
-    """Time 0 is where the earliest stream starts, as in a player; subtitles count from there too.
+    """An open video or audio file, as `open_media` returns it.
 
-    Each call of `frames`, `audio` or `subtitles` is a pass of its own, so they may be mixed freely.
-    A fault of the file is an InputError, raised at the latest by the pass that meets it.
+    Time 0 is where the earliest stream starts, as in a player; subtitles count from there too. Each call of `frames`
+    or `audio` reads the file anew, so they may be mixed freely. A fault of the file is an InputError, raised at the
+    latest by the call that meets it.
+
+    has_video, has_audio: whether it has such a stream. sample_rate: that of its audio, in Hz.
+
+    Example:
+        >>> with media.open_media(item.file) as video:
+        ...     video.has_video, video.sample_rate
+        (True, 16000)
     """
 
     def __init__(self, file: File) -> None:
@@ -49,7 +57,6 @@ class Media:
         self.has_video = self._header.video is not None
         self.has_audio = self._header.audio is not None
         self.sample_rate = self._header.sample_rate
-        self.least_audio_s = self._header.least_audio_s
 
     def __enter__(self) -> Self:
         return self
@@ -64,11 +71,21 @@ class Media:
             return self._header.stated_s
         return self._timeline.end_s
 
-    def frames(self, times_s: Sequence[float], tolerance_s: float = 0.0, fit: Fit | None = None) -> Iterator[Pixels]:
-        """The picture on screen at each time, as uint8 [H, W, 3], all of one size. Times must not fall.
+    def frames(
+        self, times_s: Sequence[float], size: tuple[int, int] | Fit | None = None, *, tolerance_s: float = 0.0
+    ) -> Iterator[Pixels]:
+        """The picture on screen at each time, upright and with square pixels, as uint8 RGB [height, width, 3].
 
-        Before the first frame it is the first, and after the last the last. A key frame within `tolerance_s` is
-        taken instead, which is far cheaper. `fit` maps the displayed (height, width) to the size to convert to.
+        Args:
+            times_s: in rising order. A time before the first frame gives the first, and one after the last the last.
+            size: the (height, width) to stretch each frame to, which is quicker than resizing afterwards. To keep the
+                shape, give a function from the displayed height and width to such a pair. None keeps the size.
+            tolerance_s: a key frame this near to a time is taken instead, which is far cheaper.
+
+        Example:
+            >>> with media.open_media(item.file) as video:
+            ...     np.stack(list(video.frames([0.0, 0.5, 1.0], size=(32, 48)))).shape
+            (3, 32, 48, 3)
         """
         index = self._header.video
         if index is None:
@@ -76,35 +93,48 @@ class Media:
         times = np.asarray(times_s, np.float64)
         if not np.isfinite(times).all() or (np.diff(times) < 0).any():
             raise ValueError("frame times must be finite and in order")
+        fit = size if size is None or callable(size) else lambda _height, _width: (size[0], size[1])
         if not len(times):
             return
         self._check_picture()
         timeline, done = self._timeline, 0
         with self._pass() as container:
             stream = container.stream(index)
-            screen = FrameConverter(self._file.name, stream, fit)
+            converter = FrameConverter(self._file.name, stream, fit)
             for frame in pick_frames(container, stream, self._header, timeline, times, tolerance_s):
                 done += 1
-                yield screen.show(frame)
+                yield converter.convert(frame)
         if done < len(times):
             with self._pass() as container:
                 for frame in play_frames(container, container.stream(index), self._header, times[done:]):
-                    yield screen.show(frame)
+                    yield converter.convert(frame)
 
-    def audio(self, rate: int, channel: int | None = None) -> Iterator[Samples]:
-        """Blocks of one gapless mono float32 signal, from time 0 to where the audio ends. `None` mixes down."""
+    def audio(self, sample_rate: int, *, channel: int | None = None) -> Iterator[Samples]:
+        """The sound in blocks of mono float32 samples, for a recording too long for `read_audio`.
+
+        Joined, the blocks run from time 0 to the end of the audio, with silence in any gap.
+
+        Args:
+            sample_rate: in Hz. Another rate is resampled.
+            channel: the channel to keep, from 0. None mixes all down.
+
+        Example:
+            >>> with media.open_media(item.file) as video:
+            ...     round(sum(len(block) for block in video.audio(8000)) / 8000)
+            2
+        """
         if self._header.audio is None:
             raise InputError(self._file.name, "no audio", "it has no audio stream")
         track = Track(self._header, channel)
         with self._pass() as container:
-            yield from resample(track.blocks(container, container.stream(self._header.audio)), rate)
+            yield from resample(track.blocks(container, container.stream(self._header.audio)), sample_rate)
         if self._header.falls_short(track.end_s):
             # Audio may end before another stream does, which only the timeline can tell.
             self._header.check_end(track.end_s if self._header.format == "flac" else self._timeline.last_s)
         if track.end_s <= 0:
             raise InputError(self._file.name, "no audio", "its audio stream is empty")
 
-    def subtitles(self, language: str | None = None) -> list[SubtitleEvent]:
+    def _subtitles(self, language: str | None = None) -> list[SubtitleEvent]:
         """(start_s, end_s, text) of the best text track, or [] if there is none. The text has ASS markup."""
         self._unread = self._container()
         index = choose_track(self._unread, language)
@@ -149,5 +179,14 @@ class Media:
 
 
 def open_media(file: File) -> Media:
-    """Read a file's header. Use the result in a `with` block."""
+    """Open a video or audio file, reading only its header. Use the result in a `with` block.
+
+    Args:
+        file: `item.file` or a sidecar.
+
+    Example:
+        >>> with media.open_media(item.file) as video:
+        ...     round(video.duration_s)
+        2
+    """
     return Media(file)

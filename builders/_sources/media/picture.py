@@ -25,14 +25,14 @@ _BT2020_TO_BT709 = np.array([[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.00
 
 
 class FrameConverter:
-    """A window of the stream's own displayed size, or of `fit` of that. Frames of another shape get black bars."""
+    """Gives frames the stream's displayed size, or `fit` of that. Frames of another shape get black bars."""
 
     def __init__(self, name: str, stream: Any, fit: Fit | None) -> None:
         self._name, self._fit = name, fit
         self._decoder = stream.codec_context
         self._coded = (self._decoder.height, self._decoder.width)
         self._pixel_aspect = float(stream.sample_aspect_ratio or 1)
-        self._shape = 0.0  # the window's width over its height
+        self._shape = 0.0  # the canvas's width over its height
         self._size = (0, 0)
         swscale = require("av.video.reformatter", "build")
         self._converter, self._packer = swscale.VideoReformatter(), swscale.VideoReformatter()
@@ -40,7 +40,7 @@ class FrameConverter:
         # Without the last two, FFmpeg's pictures are a level and a half too dark.
         self._method = flags.BICUBIC | flags.ACCURATE_RND | flags.FULL_CHR_H_INT
 
-    def show(self, frame: VideoFrame) -> Pixels:
+    def convert(self, frame: VideoFrame) -> Pixels:
         """A new uint8 [H, W, 3] array."""
         is_turned, row_step, column_step = _orientation(frame)
         if not self._shape:
@@ -54,10 +54,10 @@ class FrameConverter:
         pixels = pixels[::row_step, ::column_step]
         if (height, width) == self._size:
             return np.ascontiguousarray(pixels)
-        window = np.zeros((*self._size, 3), np.uint8)
+        canvas = np.zeros((*self._size, 3), np.uint8)
         top, left = (self._size[0] - height) // 2, (self._size[1] - width) // 2
-        window[top : top + height, left : left + width] = pixels
-        return window
+        canvas[top : top + height, left : left + width] = pixels
+        return canvas
 
     def _displayed(self, height: int, width: int, is_turned: bool) -> tuple[int, int]:
         aspect = self._pixel_aspect
@@ -68,7 +68,7 @@ class FrameConverter:
         return (width, height) if is_turned else (height, width)
 
     def _inside(self, height: int, width: int) -> tuple[int, int]:
-        """The size at which a frame fills as much of the window as it can."""
+        """The size at which a frame fills as much of the canvas as it can."""
         wider = width / height / self._shape
         if abs(wider - 1) < 0.01:  # 854x480 and 1280x720 are one shape
             return self._size

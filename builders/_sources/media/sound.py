@@ -1,5 +1,6 @@
 """A file's sound in one piece, up to a limit."""
 
+from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
@@ -15,36 +16,73 @@ _FREE_SAMPLES = 2**23  # 32 MiB. More is kept only of a sound that has been foun
 
 
 class TooLongError(InputError):
-    """A sound is over the caller's limit."""
+    """A sound is longer than `read_audio` was allowed. Catch it to count the sound as dropped, and not as failed.
+
+    Example:
+        >>> try:
+        ...     media.read_audio(item.file, 16000, max_duration_s=1)
+        ... except media.TooLongError:
+        ...     job.drop("sounds over a second")
+    """
+
+
+@dataclass(frozen=True)
+class Audio:
+    """What `read_audio` returns.
+
+    samples: mono float32, from -1 to 1 at full scale. sample_rate: theirs, in Hz. source_sample_rate: the file's.
+
+    Example:
+        >>> audio = media.read_audio(item.file, 8000)
+        >>> audio.sample_rate, audio.source_sample_rate, round(audio.duration_s)
+        (8000, 16000, 2)
+    """
+
+    samples: Samples
+    sample_rate: int
+    source_sample_rate: int
+
+    @property
+    def duration_s(self) -> float:
+        return len(self.samples) / self.sample_rate
 
 
 def read_audio(
-    file: File, rate: int | None, channel: int | None = None, max_samples: float | None = None
-) -> tuple[Samples, int]:
-    """All of a file's audio as mono float32 at `rate`, or at its own if that is None, and its own rate.
+    file: File, sample_rate: int | None = None, *, channel: int | None = None, max_duration_s: float | None = None
+) -> Audio:
+    """All the sound of an audio or video file.
 
-    A sound of more than `max_samples` is a TooLongError: from its header if that tells, and in little memory if not.
+    Args:
+        file: `item.file` or a sidecar.
+        sample_rate: in Hz. Another rate is resampled. None keeps the file's.
+        channel: the channel to keep, from 0. None mixes all down.
+        max_duration_s: a longer sound is a TooLongError, found in little time and memory. The default allows 2**28
+            samples, which is 4.6 hours at 16 kHz.
+
+    Example:
+        >>> media.read_audio(item.file, 16000, max_duration_s=30).samples.dtype
+        dtype('float32')
     """
-    limit = MAX_WHOLE_SAMPLES if max_samples is None else max_samples
     with open_media(file) as media:
-        rate = rate or media.sample_rate
+        rate = sample_rate or media.sample_rate
+        limit = MAX_WHOLE_SAMPLES if max_duration_s is None else round(max_duration_s * rate, 3)
         if media.has_audio:
             check_sample_rate(file.name, media.sample_rate)
-        if media.least_audio_s * rate > limit:
-            raise too_long(file.name, limit / rate)
+        if media._header.least_audio_s * rate > limit:
+            raise _too_long(file.name, limit / rate)
         data = bytearray()  # it grows in place, where joining blocks would need the memory twice
-        for block in media.audio(rate, channel):
+        for block in media.audio(rate, channel=channel):
             before = len(data) // 4
             data += np.nan_to_num(block, posinf=1, neginf=-1).data  # resampling can overflow
             count = len(data) // 4
             if count > limit or (before <= _FREE_SAMPLES < count and _is_over(media, rate, channel, limit)):
-                raise too_long(file.name, limit / rate)
+                raise _too_long(file.name, limit / rate)
         if not data:
             raise InputError(file.name, "no audio samples")
-        return np.frombuffer(data, np.float32), media.sample_rate
+        return Audio(np.frombuffer(data, np.float32), rate, media.sample_rate)
 
 
-def too_long(name: str, limit_s: float) -> TooLongError:
+def _too_long(name: str, limit_s: float) -> TooLongError:
     return TooLongError(name, "too long", f"the limit is {limit_s:g} s; cut it into clips")
 
 
@@ -52,4 +90,4 @@ def _is_over(media: Media, rate: int, channel: int | None, limit: float) -> bool
     """Where the timestamps leave a doubt, the samples are counted in a pass that keeps none."""
     if (media.duration_s + STATED_SLACK_S) * rate <= limit:
         return False
-    return any(count > limit for count in accumulate(map(len, media.audio(rate, channel))))
+    return any(count > limit for count in accumulate(map(len, media.audio(rate, channel=channel))))

@@ -1,18 +1,9 @@
-"""Transcripts of any format, as timed words."""
+"""Transcripts of any format, as words with times."""
 
-from shardkit.builders._features.speech.words import timed_words
 from shardkit.builders._sources.transcripts.choosing import find_transcript
 from shardkit.builders._sources.transcripts.info import video_info
 from shardkit.builders._sources.transcripts.model import Transcript, Word
 from shardkit.builders._sources.transcripts.reading import read_transcript
 from shardkit.builders._sources.transcripts.settings import TranscriptSettings
 
-__all__ = [
-    "Transcript",
-    "TranscriptSettings",
-    "Word",
-    "find_transcript",
-    "read_transcript",
-    "timed_words",
-    "video_info",
-]
+__all__ = ["Transcript", "TranscriptSettings", "Word", "find_transcript", "read_transcript", "video_info"]

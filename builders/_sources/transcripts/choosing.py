@@ -35,9 +35,21 @@ class Choice:
         return [error for error in self.passed if error.reason not in _ABSENT]
 
 
-def find_transcript(item: Input, settings: TranscriptSettings) -> Transcript | None:
-    """The best sidecar or `text` column, else an embedded track. If only unreadable files offer one, an InputError."""
-    choice = choose(item, settings, need_times=False)
+def find_transcript(item: Input, settings: TranscriptSettings | None = None) -> Transcript | None:
+    """What is said in a media file, without markup, notes such as [Music], or the repeats of rolling captions.
+
+    It comes from the best sidecar, the `text` column or a subtitle track, and no model is run. Returns None if there
+    is none, and raises an InputError if there are only unreadable ones.
+
+    Args:
+        item: an input of a recipe with `Accepts(sidecars=TRANSCRIPT_SUFFIXES)`.
+        settings: its `language` chooses among transcripts, and its `encoding` is as for `read_text`.
+
+    Example:
+        >>> text.find_transcript(item).text
+        'Hello there.'
+    """
+    choice = choose(item, settings or TranscriptSettings(), need_times=False)
     if choice.transcript is None and choice.faults:
         raise choice.faults[0]
     return choice.transcript
@@ -132,7 +144,7 @@ def _check_language(name: str, tag: str | None, language: str | None) -> None:
 def _embedded(item: Input, language: str | None, passed: list[InputError]) -> Transcript | None:
     try:
         with open_media(item.file) as media:
-            events = media.subtitles(language)
+            events = media._subtitles(language)
         if events:
             cues = (ass_cue(max(start_s, 0.0), end_s, text) for start_s, end_s, text in events if end_s >= 0)
             return make_transcript(f"{item.name} (subtitle track)", lambda: Parsed("embedded", cues, captions=True))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from shardkit._errors import InputError
-from shardkit.builders._sources.decoding import decode_text, parse_json
+from shardkit.builders._sources.decoding import parse_json, read_text
 from shardkit.builders._sources.input import File, Input
 from shardkit.builders._sources.transcripts.model import MAX_BYTES
 
@@ -11,15 +11,26 @@ _VIDEO2DATASET_KEYS = {"key", "status"}
 
 
 def video_info(item: Input, encoding: str | None = None) -> dict[str, Any]:
-    """The id, title, description and tags (a list) from yt-dlp's .info.json or video2dataset's .json.
+    """What yt-dlp's .info.json or video2dataset's .json records about a video, or {} without such a file.
 
-    What the file lacks is empty, and without a file the result is {}. A damaged .info.json is an InputError.
+    `id`, `title` and `description` are always there as text, and `tags` as a list; they are empty if the file lacks
+    them. Its other keys are as it has them. A damaged .info.json is an InputError.
+
+    Args:
+        item: an input of a recipe whose sidecars include ".json".
+        encoding: as for `read_text`.
+
+    Example:
+        >>> info = text.video_info(item)
+        >>> info["title"], info["tags"]
+        ('A talk', [])
     """
     info = stored_info(item, encoding)
     if not info:
         return {}
     tags = info.get("tags")
     return {
+        **info,
         **{key: _text(info.get(key)) for key in ("id", "title", "description")},
         "tags": [text for tag in (tags if isinstance(tags, list) else [tags]) if (text := _text(tag))],
     }
@@ -47,7 +58,7 @@ def stored_info(item: Input, encoding: str | None) -> dict[str, Any]:
 
 
 def _load(file: File, encoding: str | None) -> Any:
-    return parse_json(decode_text(file.read(MAX_BYTES), file.name, encoding), file.name)
+    return parse_json(read_text(file, encoding, max_bytes=MAX_BYTES), file.name)
 
 
 def _text(value: Any) -> str:

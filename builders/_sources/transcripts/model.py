@@ -26,7 +26,14 @@ CLOCK = r"(?:\d{1,4}:)?\d{1,4}:\d{1,3}(?:[.,]\d{1,9}|:\d{3})?"
 
 @dataclass(frozen=True, slots=True)
 class Word:
-    """`estimated`: its times are a share of the time around it, because no file or model gave them."""
+    """A word and when it is said.
+
+    estimated: its times are a share of the time around it, because no file or model gave them.
+
+    Example:
+        >>> text.find_transcript(item).words[0].text
+        'Hello'
+    """
 
     text: str
     start_s: float
@@ -36,9 +43,17 @@ class Word:
 
 @dataclass(frozen=True, slots=True)
 class Transcript:
-    """words: in order, with 0 <= start_s <= end_s <= the next start_s. All times are 0 unless `timed`.
+    """What `find_transcript` returns.
+
+    words: in order, with 0 <= start_s <= end_s <= the next start_s. All times are 0 unless `timed`.
     text: what is said, on one line, with its punctuation.
-    language: as the file itself states it.
+    format, name: what it was read as, and from where. language: as the file itself states it.
+    word_timed: whether most words have times of their own, and not only those of their cue.
+
+    Example:
+        >>> transcript = text.find_transcript(item)
+        >>> transcript.name, transcript.timed, transcript.word_timed
+        ('talk.srt', True, False)
     """
 
     words: list[Word]

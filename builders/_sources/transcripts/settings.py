@@ -11,6 +11,13 @@ from shardkit.builders._sources.languages import is_language
 
 @dataclass(frozen=True)
 class TranscriptSettings(Settings):
+    """Subclass this instead of Settings, and a recipe takes --language, --encoding, --align and --transcribe.
+
+    Example:
+        >>> text.find_transcript(item, text.TranscriptSettings(language="en")).name
+        'talk.srt'
+    """
+
     language: str | None = setting(None, "the language of the transcripts to use, such as en or pt-BR")
     encoding: str | None = setting(None, "the encoding of text files that are not Unicode, such as cp1252")
     align: str | None = setting(None, "a CTC model that times words, such as facebook/wav2vec2-base-960h")

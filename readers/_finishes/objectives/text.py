@@ -1,5 +1,6 @@
 """The twelve text objectives. None has floats, so none uses `dtype`."""
 
+from shardkit import ops
 from shardkit.readers._finishes.objectives.tokens import (
     Batch,
     Settings,
@@ -16,7 +17,7 @@ from shardkit.readers._finishes.objectives.tokens import (
 def _packing(text: Text, width: int) -> Batch:
     if "document_starts" not in text.stored:
         return {}
-    return documents(text.ops, text.flags("document_starts")[:, :width], text.real[:, :width])
+    return documents(text.flags("document_starts")[:, :width], text.real[:, :width])
 
 
 def bert(stored: Stored, settings: Settings, dtype: str) -> Batch:
@@ -39,9 +40,9 @@ def lm(stored: Stored, settings: Settings, dtype: str) -> Batch:
 
 def bilm(stored: Stored, settings: Settings, dtype: str) -> Batch:
     text = Text(stored, settings)
-    ops, real = text.ops, text.real
-    forward = ops.where(text.positions == text.length - 1, text.sep, shifted(ops, text.ids, -1, text.pad))
-    backward = ops.where(real, shifted(ops, text.ids, 1, text.cls), text.pad)
+    real = text.real
+    forward = ops.where(text.positions == text.length - 1, text.sep, shifted(text.ids, -1, text.pad))
+    backward = ops.where(real, shifted(text.ids, 1, text.cls), text.pad)
     return typed({"src": text.ids, "tgt_forward": forward, "tgt_backward": backward, "seg": real, "loss_mask": real})
 
 
@@ -52,38 +53,37 @@ def mt(stored: Stored, settings: Settings, dtype: str) -> Batch:
 
 def t5(stored: Stored, settings: Settings, dtype: str) -> Batch:
     text = Text(stored, settings)
-    ops, rows, width = text.ops, text.ids.shape[0], settings["decoder_width"]
+    rows, width = text.ids.shape[0], settings["decoder_width"]
     hidden = text.flags("chosen")
-    opens = hidden & (shifted(ops, hidden, 1, 0) == 0)
-    table = ops.constant(settings["sentinels"], "int32")
-    sentinels, shown = table[number(ops, opens)], opens | ~hidden
-    batch = {"src": compacted(ops, ops.where(opens, sentinels, text.ids), shown, text.pad), "seg": text.real}
+    opens = hidden & (shifted(hidden, 1, 0) == 0)
+    table = ops.asarray(settings["sentinels"], "int32", like=hidden)
+    sentinels, shown = table[number(opens)], opens | ~hidden
+    batch = {"src": compacted(ops.where(opens, sentinels, text.ids), shown, text.pad), "seg": text.real}
     if "document_starts" in stored:
-        starts = compacted(ops, ops.cast(text.flags("document_starts"), "int32"), shown, 0) != 0
-        batch |= documents(ops, starts, text.positions < (shown & text.real).sum(1)[:, None])
+        starts = compacted(ops.astype(text.flags("document_starts"), "int32"), shown, 0) != 0
+        batch |= documents(starts, text.positions < (shown & text.real).sum(1)[:, None])
 
-    # Each position offers the decoder a sentinel and a token. Those that are wanted close ranks.
+    # Each position has a sentinel and a token for the decoder. The wanted ones are moved to the left.
     offered = ops.stack([sentinels, text.ids], 2).reshape(rows, 2 * text.width)
     wanted = ops.stack([opens, hidden], 2).reshape(rows, 2 * text.width)
-    target = shifted(ops, ops.fit(compacted(ops, offered, wanted, text.pad), width, text.pad), 1, text.cls)
-    positions, closing = ops.arange(width)[None], 1 + wanted.sum(1)[:, None]
+    target = shifted(ops.pad_or_trim(compacted(offered, wanted, text.pad), width, axis=1, fill=text.pad), 1, text.cls)
+    positions, closing = ops.arange(width, like=hidden)[None], 1 + wanted.sum(1)[:, None]
     target = ops.where(positions == closing, table[opens.sum(1)][:, None], target)
     target = ops.where(positions == closing + 1, text.sep, target)
-    batch |= {"tgt_in": target, "tgt_out": shifted(ops, target, -1, text.pad), "tgt_seg": positions <= closing + 1}
+    batch |= {"tgt_in": target, "tgt_out": shifted(target, -1, text.pad), "tgt_seg": positions <= closing + 1}
     return typed({**batch, "loss_mask": positions <= closing})
 
 
 def bart(stored: Stored, settings: Settings, dtype: str) -> Batch:
     text = Text(stored, settings)
-    ops = text.ops
-    sentences = number(ops, text.flags("sentence_starts"))
-    places = ops.take_along(ops.cast(stored["sentence_places"], "int32"), sentences, 1)
+    sentences = number(text.flags("sentence_starts"))
+    places = ops.take_along_axis(ops.astype(stored["sentence_places"], "int32"), sentences, 1)
     places = ops.where(text.positions == 0, -1, ops.where(text.positions < text.length - 1, places, text.width))
-    source = text.replaced(ops.take_along(text.ids, ops.argsort(places, 1), 1), text.flags("chosen"))
+    source = text.replaced(ops.take_along_axis(text.ids, ops.argsort(places, 1), 1), text.flags("chosen"))
     is_mask = source == settings["mask"]
-    keep = text.real & ~(is_mask & (shifted(ops, is_mask, 1, 0) != 0))
+    keep = text.real & ~(is_mask & (shifted(is_mask, 1, 0) != 0))
     seg = text.positions < keep.sum(1)[:, None]
-    return typed({"src": compacted(ops, source, keep, text.pad), "seg": seg, **text.decoder()})
+    return typed({"src": compacted(source, keep, text.pad), "seg": seg, **text.decoder()})
 
 
 def cls(stored: Stored, settings: Settings, dtype: str) -> Batch:

@@ -1,13 +1,12 @@
-"""What objectives are made of. A part owns some stored fields, draws their views and checks them."""
+"""What objectives are made of. A component owns some stored fields, draws their views and checks them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from shardkit._format.fields import Array, Field
-from shardkit._format.hashing import U64
-from shardkit.builders._recipe import Row
+from shardkit.builders import Field, Row
+from shardkit.builders._recipes._types import U64, Array
 
 Faults = Iterable[tuple[str, str, Any]]  # a field, a fault, and a bool for each row
 

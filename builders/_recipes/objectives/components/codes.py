@@ -7,16 +7,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from shardkit._errors import InputError, UsageError
-from shardkit._format.fields import Array, Field, narrowest
-from shardkit._format.hashing import U64
-from shardkit.builders._features.vq import load_vq
-from shardkit.builders._recipe import Row
+from shardkit import UsageError
+from shardkit.builders import Field, Input, InputError, Row, narrowest
+from shardkit.builders._recipes._types import U64, Array
 from shardkit.builders._recipes.objectives.components import Component, Faults, draws
-from shardkit.builders._recipes.objectives.components.pictures import MEAN, STD, resized
+from shardkit.builders._recipes.objectives.components.pictures import MEAN, STD
+from shardkit.builders._recipes.objectives.components.vq import VQ
 from shardkit.builders._recipes.objectives.settings import BeitSettings, CodeSettings
-from shardkit.builders._sources.input import Input
-from shardkit.builders._sources.npy import read_array
+from shardkit.builders.media import read_array, resize
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -29,7 +27,7 @@ def fitted_to_model(settings: S) -> S:
     """The settings with the codebook's size and the number of codes that the VQ model has, if one is named."""
     if settings.vq_model is None:
         return settings
-    model = load_vq(settings.vq_model, settings.vq_subfolder)
+    model = VQ(settings.vq_model, settings.vq_subfolder)
     height, width = settings.image_height, settings.image_width
     if height % model.factor or width % model.factor:
         raise UsageError(
@@ -55,11 +53,11 @@ class Codes(Component):
         settings = self._settings
         if settings.vq_model is None:
             return {"codes": self.precomputed(item)[None]}
-        pixels = resized(picture(), settings.image_height, settings.image_width) / np.float32(255)
+        pixels = resize(picture(), (settings.image_height, settings.image_width)) / np.float32(255)
         if settings.vq_normalize:
             pixels = (pixels - np.array(MEAN, np.float32)) / np.array(STD, np.float32)
         images = np.stack([pixels, pixels[:, ::-1]][: 1 + settings.flips])
-        return {"codes": load_vq(settings.vq_model, settings.vq_subfolder).encode(2 * images - 1)}
+        return {"codes": VQ(settings.vq_model, settings.vq_subfolder).encode(2 * images - 1)}
 
     def precomputed(self, item: Input) -> Array:
         settings, codes = self._settings, _given(item).ravel()
@@ -81,9 +79,8 @@ class Codes(Component):
 def _given(item: Input) -> Array:
     cell = item.columns.get("codes")
     if cell is None or (isinstance(cell, str) and not cell.strip()):
-        for sidecar in item.sidecars:
-            if sidecar.name.lower().endswith(".npy"):
-                return read_array(sidecar)
+        if sidecar := item.sidecar(".npy"):
+            return read_array(sidecar)
         raise InputError(item.name, "no codes", "set vq_model, or give a codes column or an .npy file of the same name")
     try:
         return np.array(re.findall(r"[^\s,;\[\]]+", cell) if isinstance(cell, str) else cell, np.float64)

@@ -3,8 +3,8 @@ view comes out the same whichever others are drawn with it."""
 
 import numpy as np
 
-from shardkit._format.fields import Array
-from shardkit._format.hashing import U64, splitmix64, stable_hash
+from shardkit.builders import splitmix64, stable_hash
+from shardkit.builders._recipes._types import U64, Array
 
 LAST = np.uint64(2**64 - 1)  # a key that sorts after the random ones
 _STRIDE = np.uint64(0x9E3779B97F4A7C15)  # SplitMix64's own, so that counters walk its tested stream

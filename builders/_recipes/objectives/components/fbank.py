@@ -5,13 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._errors import InputError
-from shardkit._format.fields import Array, Field, narrowest
-from shardkit._format.hashing import U64
-from shardkit.builders._features import torch_audio
-from shardkit.builders._recipe import Row
+from shardkit.builders import Field, InputError, Row, narrowest
+from shardkit.builders._recipes._types import U64, Array
 from shardkit.builders._recipes.objectives.components import Component, Faults, column, draws
 from shardkit.builders._recipes.objectives.settings import S2tSettings
+from shardkit.builders.models import inference
 
 _WINDOW_MS, _HOP_MS = 25, 10
 
@@ -36,11 +34,15 @@ class Fbank(Component):
         ]
 
     def values(self, name: str, samples: Array) -> dict[str, Any]:
-        settings, (torch, torchaudio) = self._settings, torch_audio.load()
+        import torch
+        import torchaudio
+
+        settings = self._settings
         waveform = torch.from_numpy(samples * np.float32(32768))[None]  # Kaldi works on the 16-bit scale
-        bank = torchaudio.compliance.kaldi.fbank(
-            waveform, num_mel_bins=settings.audio_feature_size, sample_frequency=settings.sampling_rate
-        )
+        with inference():
+            bank = torchaudio.compliance.kaldi.fbank(
+                waveform, num_mel_bins=settings.audio_feature_size, sample_frequency=settings.sampling_rate
+            )
         features = bank.numpy().astype(np.float64)
         if "ceptral_normalize" in settings.audio_preprocess:
             spread = np.sqrt(np.maximum(features.var(0), 1e-10))

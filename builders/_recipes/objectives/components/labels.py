@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._errors import ShardkitError
-from shardkit._format.fields import Array, Field, narrowest
-from shardkit.builders._job import Job
+from shardkit.builders import Field, Job, narrowest
+from shardkit.builders._recipes._labels import sorted_classes
+from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.objectives.components import Component, Faults
 
-MAX_CLASSES = 100_000
 _LABELS_SAMPLED = 100
 _NUMBER = re.compile(r"[+-]?\d{1,18}(\.0*)?")  # spreadsheets and data frames write 1 as 1.0
 
@@ -30,12 +29,7 @@ def classes_among(labels: Callable[[], Iterable[str]], job: Job) -> tuple[str, .
     sample = list(islice(filter(None, labels()), _LABELS_SAMPLED))
     if 2 * sum(map(_is_number, sample)) >= len(sample):
         return ()
-    names: set[str] = set()
-    for label in filter(None, labels()):
-        names.add(label)
-        if len(names) > MAX_CLASSES:
-            raise ShardkitError(f"the inputs have over {MAX_CLASSES:,} different labels; is the label column right?")
-    ordered = tuple(sorted(names))
+    ordered = tuple(sorted_classes(filter(None, labels()), "is the label column right?"))
     shown = ", ".join(repr(name[:40]) for name in ordered[:10]) + (", ..." if len(ordered) > 10 else "")
     job.note(f"Labels are names, so they are numbered from 0 in sorted order: {shown} ({len(ordered)} in all).")
     return ordered

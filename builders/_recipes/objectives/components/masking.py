@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._format.fields import Array, Field, narrowest
-from shardkit._format.hashing import U64
-from shardkit.builders._recipe import Row
+from shardkit.builders import Field, Row, narrowest
+from shardkit.builders._recipes._types import U64, Array
 from shardkit.builders._recipes.objectives.components import Component, Faults, column, draws
 from shardkit.builders._recipes.objectives.components.runs import ramps
 from shardkit.builders._recipes.objectives.components.tokens import bit_bytes, pack_bits, unpack_bits
@@ -208,7 +207,7 @@ def _tile(ordinary: Array, seeds: U64, p: float, longest: int) -> Array:
 
 
 def _choose_units(ordinary: Array, starts: Array, keys: U64, budgets: Array) -> Array:
-    """RawClip units in the order of their first position's key, passing over any that would exceed the budget."""
+    """Take units in the order of their first position's key, passing over any that would exceed the budget."""
     starts = starts.copy()
     starts[:, 0] = True
     starts[:, 1:] |= ~ordinary[:, :-1]

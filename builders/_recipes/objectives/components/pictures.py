@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from shardkit._errors import require
-from shardkit._format.fields import Array, Field
-from shardkit._format.hashing import U64
-from shardkit._format.pixels import block_bytes, encode_block
-from shardkit.builders._recipe import Row
+from shardkit.builders import Field, Row
+from shardkit.builders._recipes._types import U64, Array
 from shardkit.builders._recipes.objectives.components import Component, Faults, column, draws
 from shardkit.builders._recipes.objectives.settings import CropSettings, GridSettings, PixelSettings
+from shardkit.builders.media import block_bytes, encode_block, resize
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -23,11 +21,6 @@ STD = (0.26862954, 0.26130258, 0.27577711)
 _STORED_PATCH = 8  # the smallest that block pixels allow; it need not be the model's
 _CROP_RATIO = 4 / 3
 _CROP_TRIES = 10
-
-
-def resized(image: "Image", height: int, width: int) -> Array:
-    """uint8 [height, width, 3], whatever the aspect ratio."""
-    return np.asarray(image.resize((width, height), require("PIL.Image", "build").Resampling.BILINEAR))
 
 
 class Flips(Component):
@@ -54,7 +47,7 @@ class Pixels(Component):
         return [Field("pixels", np.uint8, (patches, block_bytes(self._patch)), encoding="block", via=self._via)]
 
     def values(self, image: "Image") -> dict[str, Any]:
-        pixels = resized(image, *self._size)
+        pixels = resize(image, self._size)
         if self._patch is not None:
             margins = [(0, -side % self._patch) for side in self._size]
             pixels = encode_block(np.pad(pixels, [*margins, (0, 0)], "edge"), self._patch)

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from shardkit._format.fields import Array
+from shardkit.builders._recipes._types import Array
 
 TOKENS_AT_ONCE = 2**18
 

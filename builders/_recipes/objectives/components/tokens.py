@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._format.fields import Array, Field, narrowest
+from shardkit.builders import Field, narrowest
+from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.objectives.components import Component, Faults
 from shardkit.builders._recipes.objectives.components.runs import Runs, ramps
 from shardkit.builders._recipes.objectives.components.vocabulary import Vocabulary

@@ -1,13 +1,13 @@
-"""A tokenizer, and which of its tokens play the special parts."""
+"""A tokenizer, and which of its tokens have the special roles."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, lru_cache
 
-from shardkit._errors import UsageError
-from shardkit.builders._features.tokenizer import Tokenizer, load_tokenizer, train_bpe, with_added_tokens
-from shardkit.builders._job import Job
+from shardkit import UsageError
+from shardkit.builders import Job
 from shardkit.builders._recipes.objectives.components.runs import Runs
 from shardkit.builders._recipes.objectives.settings import TextSettings
+from shardkit.builders.text import Tokenizer, make_tokenizer
 
 # The spellings of each role, best first: BERT's, then RoBERTa's, T5's and those of common decoders.
 _SPELLINGS = {
@@ -35,7 +35,7 @@ class Vocabulary:
     def __init__(self, json: bytes, settings: TextSettings) -> None:
         self.json, self._settings = json, settings
         self.tokenizer = _parsed(json)
-        self.size = self.tokenizer.size
+        self.size = self.tokenizer.vocab_size
 
     def encode(self, texts: Sequence[str]) -> Runs:
         return Runs.adjacent(*self.tokenizer.encode_flat(texts))
@@ -85,7 +85,7 @@ class Vocabulary:
         return [found for found in ids if found is not None]
 
 
-def make_tokenizer(
+def tokenizer_with_roles(
     spec: str | None,
     settings: TextSettings,
     job: Job,
@@ -97,16 +97,19 @@ def make_tokenizer(
     """Load a tokenizer or, without a `spec`, train one on the sample. It then has a token for each of the roles."""
     if spec is None:
         specials = [getattr(settings, f"{role}_token") or names[0] for role, names in _SPELLINGS.items()]
-        specials += map(_sentinel, range(sentinels and max(sentinels, _TRAINED_SENTINELS)))
+        if sentinels:
+            specials += map(_sentinel, range(max(sentinels, _TRAINED_SENTINELS)))
         job.note("No --tokenizer was given, so a BPE tokenizer was trained on the inputs.")
-        return train_bpe(sample(), list(dict.fromkeys(specials)), settings.vocab_size)
+        return make_tokenizer(
+            None, sample(), special_tokens=list(dict.fromkeys(specials)), vocab_size=settings.vocab_size
+        ).data
 
-    vocabulary = Vocabulary(load_tokenizer(spec), settings)
+    vocabulary = Vocabulary(make_tokenizer(spec).data, settings)
     if settings.add_special_tokens:
         wanted = [vocabulary.spellings(role) for role in roles] + [(_sentinel(n),) for n in range(sentinels)]
         missing = list(dict.fromkeys(names[0] for names in wanted if vocabulary.find(names) is None))
         if missing:
-            vocabulary = Vocabulary(with_added_tokens(vocabulary.json, missing, special=True), settings)
+            vocabulary = Vocabulary(vocabulary.tokenizer.with_added_tokens(missing, special=True).data, settings)
             job.note(f"Special tokens added to the tokenizer: {len(missing)}. It now has {vocabulary.size} ids.")
     for role in roles:
         if vocabulary.find(vocabulary.spellings(role)) is None:

@@ -8,8 +8,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from shardkit._errors import require
-from shardkit._format.fields import Array
+from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.objectives.components.vocabulary import Vocabulary
 
 _HAN = r"\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
@@ -55,6 +54,8 @@ class Words:
 
     def _segment(self, ids: Array, starts: Array) -> None:
         """Correct `starts` within and beside runs of Chinese, and punctuation whose bytes lie in several tokens."""
+        import rjieba
+
         data = b"".join([self._spelling[number] for number in ids.tolist()])
         text = data.decode(errors="surrogateescape")
         inside, edge = np.zeros((2, len(data) + 1), bool)
@@ -63,7 +64,7 @@ class Words:
             if not run[1] and not _is_mark(run[0]):
                 continue
             at += len(text[done : run.start()].encode(errors="surrogateescape"))
-            words = require("rjieba", "build").cut(run[1]) if run[1] else [run[0]]
+            words = rjieba.cut(run[1]) if run[1] else [run[0]]
             edges = list(accumulate((len(word.encode()) for word in words), initial=at))
             inside[at : edges[-1]], edge[edges] = True, True
             done, at = run.end(), edges[-1]

@@ -6,10 +6,8 @@ from itertools import count
 
 import numpy as np
 
-from shardkit._errors import InputError, require
-from shardkit._format.fields import Array
-from shardkit._units import format_size
-from shardkit.builders._sources.input import File
+from shardkit.builders import File, InputError
+from shardkit.builders._recipes._types import Array
 
 SUFFIXES = frozenset({".tfrecord", ".tfrecords"})
 MAX_RECORD_BYTES = 64 * 2**20
@@ -52,7 +50,7 @@ def records(file: File) -> Iterator[bytes]:
                 advice = "it is compressed: gunzip it" if header.startswith(b"\x1f\x8b") else "its first CRC fails"
                 raise damaged if index else InputError(file.name, "not a TFRecord file", advice)
             if size > MAX_RECORD_BYTES:
-                detail = f"record {index} has {format_size(size)}; the limit is {format_size(MAX_RECORD_BYTES)}"
+                detail = f"record {index} has {size:,} bytes; the limit is {MAX_RECORD_BYTES:,}"
                 raise InputError(file.name, "too large", detail)
             record, footer = stream.read(size), stream.read(_CRC.size)
             if len(footer) < _CRC.size:
@@ -63,7 +61,9 @@ def records(file: File) -> Iterator[bytes]:
 
 
 def _masked_crc(data: bytes) -> int:
-    crc: int = require("google_crc32c", "build").value(data)
+    import google_crc32c
+
+    crc: int = google_crc32c.value(data)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from shardkit._errors import ShardkitError
 from shardkit.builders._sources.finding import find
-from shardkit.builders._sources.input import IMAGE, Accepts
+from shardkit.builders._sources.input import IMAGE_SUFFIXES, Accepts
 from tests.support.inputs import PICTURES, SPEECH, VIDEOS, columns, mutate, search, sidecars, write
 
 ROWS = [("a.jpg", 'a "big" cat, asleep; here'), ("sub/b, c.jpg", "un café\nnoir"), ("d.JPG", "plain")]
@@ -69,13 +69,13 @@ def test_other_formats(pictures):
     ],
 )
 def test_headerless_lists(pictures, names, text, expected):
-    inputs, skipped = search(write(pictures, {"m.txt": text}) / "m.txt", Accepts(IMAGE, columns=names))
+    inputs, skipped = search(write(pictures, {"m.txt": text}) / "m.txt", Accepts(IMAGE_SUFFIXES, columns=names))
     assert ([item.columns for item in inputs.values()], skipped) == ([{names[0]: cell} for cell in expected], {})
 
 
 def test_one_path_a_line(pictures):
     write(pictures, {"m.txt": "sub/b, c.jpg\n\na.jpg"})
-    assert columns(search(pictures / "m.txt", Accepts(IMAGE))[0]) == {"a.jpg": {}, "sub/b, c.jpg": {}}
+    assert columns(search(pictures / "m.txt", Accepts(IMAGE_SUFFIXES))[0]) == {"a.jpg": {}, "sub/b, c.jpg": {}}
     write(pictures, {"m.csv": "a.jpg,1,2\n"})
     with pytest.raises(ShardkitError, match="has no header, and more columns"):
         search(pictures / "m.csv", PICTURES)

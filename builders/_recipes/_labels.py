@@ -1,0 +1,17 @@
+"""The classes of a dataset, found from the labels of its inputs."""
+
+from collections.abc import Iterable
+
+from shardkit import UsageError
+
+MAX_CLASSES = 100_000
+
+
+def sorted_classes(labels: Iterable[str], advice: str) -> list[str]:
+    """The different labels, in order. `advice` says what to do if they are too many."""
+    names: set[str] = set()
+    for label in labels:
+        names.add(label)
+        if len(names) > MAX_CLASSES:
+            raise UsageError(f"the inputs have over {MAX_CLASSES:,} different labels; {advice}")
+    return sorted(names)

@@ -1,0 +1,29 @@
+"""The toolkit for video, sound and pictures. Every fault of a file is an InputError, which a build counts."""
+
+from shardkit._format.encodings import block_bytes
+from shardkit._pixels import encode_block, to_patches
+from shardkit.builders._features.resizing import resize
+from shardkit.builders._features.spectrograms import mel_filters, mel_spectrogram, stft
+from shardkit.builders._sources.input import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from shardkit.builders._sources.media import Audio, Media, TooLongError, open_media, read_audio, read_image
+from shardkit.builders._sources.npy import read_array
+
+__all__ = [
+    "AUDIO_SUFFIXES",
+    "IMAGE_SUFFIXES",
+    "VIDEO_SUFFIXES",
+    "Audio",
+    "Media",
+    "TooLongError",
+    "block_bytes",
+    "encode_block",
+    "mel_filters",
+    "mel_spectrogram",
+    "open_media",
+    "read_array",
+    "read_audio",
+    "read_image",
+    "resize",
+    "stft",
+    "to_patches",
+]

@@ -1,0 +1,28 @@
+"""The toolkit for text files, corpora, transcripts and tokenizers."""
+
+from shardkit.builders._features.speech.words import timed_words
+from shardkit.builders._features.tokenizer import Tokenizer, make_tokenizer
+from shardkit.builders._sources.corpus import has_records, read_lines, read_paragraphs, read_records
+from shardkit.builders._sources.decoding import parse_json, read_text
+from shardkit.builders._sources.input import TRANSCRIPT_SUFFIXES
+from shardkit.builders._sources.numbers import exact_array
+from shardkit.builders._sources.transcripts import Transcript, TranscriptSettings, Word, find_transcript, video_info
+
+__all__ = [
+    "TRANSCRIPT_SUFFIXES",
+    "Tokenizer",
+    "Transcript",
+    "TranscriptSettings",
+    "Word",
+    "exact_array",
+    "find_transcript",
+    "has_records",
+    "make_tokenizer",
+    "parse_json",
+    "read_lines",
+    "read_paragraphs",
+    "read_records",
+    "read_text",
+    "timed_words",
+    "video_info",
+]

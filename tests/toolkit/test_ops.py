@@ -1,0 +1,72 @@
+"""shardkit.ops gives NumPy's own results in each framework."""
+
+import numpy as np
+import pytest
+
+from shardkit import UsageError, ops
+from shardkit.builders import media
+
+X = np.random.default_rng(0).integers(0, 5, (2, 3, 4)).astype(np.int32)
+CASES = {
+    "astype": (lambda x: ops.astype(x, "float32") / 2, X.astype(np.float32) / 2),
+    "asarray": (lambda x: ops.asarray([1, 2, 3, 4], "int32", like=x) + x, X + np.int32([1, 2, 3, 4])),
+    "arange": (lambda x: ops.arange(4, like=x) * x, X * np.int32([0, 1, 2, 3])),
+    "full": (lambda x: ops.full((2, 1), 7, "uint8", like=x), np.uint8([[7], [7]])),
+    "where": (lambda x: ops.where(x > 2, x, -1), np.where(X > 2, X, -1)),
+    "clip": (lambda x: ops.clip(x, 1, x[:1] + 1), np.clip(X, 1, X[:1] + 1)),
+    "concatenate": (lambda x: ops.concatenate([x, x + 1], -1), np.concatenate([X, X + 1], -1)),
+    "stack": (lambda x: ops.stack([x, x + 1], 1), np.stack([X, X + 1], 1)),
+    "broadcast_to": (lambda x: ops.broadcast_to(x[:, :1], (2, 5, 4)), X[:, :1].repeat(5, 1)),
+    "transpose": (lambda x: ops.transpose(x, (2, 0, 1)), np.moveaxis(X, 2, 0)),
+    "flip": (lambda x: ops.flip(x, 1), X[:, ::-1]),
+    "amax": (lambda x: ops.amax(x, 1), X.max(1)),
+    "take_along_axis": (lambda x: ops.take_along_axis(x, x[:1] % 4, 2), np.take_along_axis(X, X[:1] % 4, 2)),
+    "argsort": (lambda x: ops.astype(ops.argsort(x), "int32"), X.argsort(kind="stable").astype(np.int32)),
+    "pad_or_trim": (
+        lambda x: ops.pad_or_trim(ops.pad_or_trim(x, 2, axis=-1), 5, axis=1, fill=9),
+        np.pad(X[..., :2], [(0, 0), (0, 2), (0, 0)], constant_values=9),
+    ),
+}
+
+
+def run(framework, function, x):
+    if framework == "jax":
+        import jax
+
+        return np.asarray(jax.jit(function)(x))
+    if framework == "torch":
+        import torch
+
+        assert function(torch.from_numpy(x).to("meta")).device.type == "meta"
+        return function(torch.from_numpy(x)).numpy()
+    return function(x)
+
+
+def test_every_operation_has_a_case():
+    assert {*CASES, "decode_block", "from_patches"} == set(ops.__all__)
+
+
+@pytest.mark.parametrize("framework", ["numpy", "jax", "torch"])
+@pytest.mark.parametrize("name", CASES)
+def test_an_operation(name, framework):
+    function, expected = CASES[name]
+    np.testing.assert_array_equal(run(framework, function, X), expected, strict=True)
+
+
+@pytest.mark.parametrize("framework", ["numpy", "jax", "torch"])
+def test_pictures_come_back_from_their_patches(framework):
+    y, x = np.mgrid[:32, :48]
+    pictures = np.stack([np.stack([2 * x + n, 3 * y, x + y], -1) for n in (0, 90)]).astype(np.uint8)
+    exact = run(framework, lambda p: ops.from_patches(p, 16, (32, 48)), media.to_patches(pictures, 16))
+    np.testing.assert_array_equal(exact, pictures)
+    stored = media.encode_block(list(pictures), 8)
+    decoded = run(framework, lambda p: ops.from_patches(ops.decode_block(p, 8), 8, (32, 48)), stored)
+    assert np.abs(decoded * 255 - pictures).max() < 4
+
+
+def test_wrong_pictures_and_patches_are_refused():
+    with pytest.raises(UsageError, match="do not make pictures of 32x32"):
+        ops.from_patches(np.zeros((6, 768)), 16, (32, 32))
+    for pictures in (np.zeros((16, 16, 3)), np.zeros((3, 16, 16), np.uint8)):
+        with pytest.raises(UsageError, match=r"uint8 \[..., height, width, 3\]"):
+            media.encode_block(pictures, 16)
