@@ -16,7 +16,8 @@ def is_torch(x: Tensor) -> bool:
 
 
 def is_jax(x: Tensor) -> bool:
-    return "jax" in sys.modules and isinstance(x, sys.modules["jax"].Array)
+    # torch.compile cannot trace JAX's own check of a type, so it must not meet a torch tensor.
+    return not is_torch(x) and "jax" in sys.modules and isinstance(x, sys.modules["jax"].Array)
 
 
 def namespace(x: Tensor) -> Any:

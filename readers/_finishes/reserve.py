@@ -33,9 +33,8 @@ def _audio_clips(stored: Mapping[str, Tensor], settings: Mapping[str, Any], dtyp
     shape = (examples, segments * count, bands + 1)
     if settings["disable_audio_dataloader"]:
         return ops.full(shape, 0, dtype, like=stored["mel"])
-    frames = ops.astype(stored["audio_start"], "int32")[..., None] + ops.arange(
-        settings["audio_seq_length"], like=stored["mel"]
-    )
+    starts = ops.astype(stored["audio_start"], "int32")
+    frames = starts[..., None] + ops.arange(settings["audio_seq_length"], like=starts)
     cut = ops.take_along_axis(stored["mel"], frames.reshape(examples, segments, count, 1), 2)
     mel = ops.astype(cut, "float32") / stored["mel_scale"][..., None, None]
     speed = ops.broadcast_to(ops.astype(stored["speed"], "float32")[..., None, None], (examples, segments, count, 1))

@@ -2,7 +2,7 @@
 
     lock                     held for every change; its text is replaced whenever an entry goes
     entries/KEY-SIZE-NONCE/  counts as SIZE from the moment it is made; whole once it holds a file named `ready`
-    claims/NONCE             locked by a living process; lists entries that it has pinned, or parts that it wishes for
+    claims/NONCE             locked by a living process; lists entries that it has pinned, or downloads that it wants
 
 A reader pins all that one copy needs at once, or waits with nothing pinned, and pins last only for that download and
 that copy. So no two readers can wait for each other, and an idle one stands in nobody's way. It may well still map an
@@ -38,8 +38,8 @@ class Download(NamedTuple):
 
 
 class CacheEntry(NamedTuple):
-    part: Download
-    nonce: str  # tells a part that went and came back from the one that a reader mapped
+    download: Download
+    nonce: str  # tells a download that went and came back from the one that a reader mapped
     folder: str
 
 
@@ -55,7 +55,7 @@ class Cache:
         self._warned = False
         self.generation: str | None = None
         with self._locked():
-            self.limit = limit or (sum(e.part.size for e in self._scan()) + shutil.disk_usage(folder).free) // 2
+            self.limit = limit or (sum(e.download.size for e in self._scan()) + shutil.disk_usage(folder).free) // 2
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -84,24 +84,26 @@ class Cache:
 
     def holds(self, entry: CacheEntry) -> bool:
         """Whether it was there at the last look, which `generation` names."""
-        return self._entries.get(entry.part.name) == entry
+        return self._entries.get(entry.download.name) == entry
 
-    def has(self, part: Download) -> bool:
+    def has(self, download: Download) -> bool:
         """Whether it was there, and whole, at the last look."""
-        return self._entries.get(part.name) in self._ready
+        return self._entries.get(download.name) in self._ready
 
     def is_ready(self, entry: CacheEntry) -> bool:
         return entry in self._ready
 
     @contextmanager
-    def pinned(self, parts: Sequence[Download], urgent: bool = True) -> Iterator[list[CacheEntry]]:
-        """Entries for parts that together fit the limit. Unless `urgent`, none if that would take room from others."""
+    def pinned(self, downloads: Sequence[Download], urgent: bool = True) -> Iterator[list[CacheEntry]]:
+        """Entries for downloads that together fit the limit. Unless `urgent`, none if others would lose room."""
         with ExitStack() as stack:
             while True:
                 with self._locked() as lock:
-                    known = lock.read() == self.generation and all(part.name in self._entries for part in parts)
-                    if known or self._admit(lock, parts, urgent):
-                        entries = [self._entries[part.name] for part in parts]
+                    known = lock.read() == self.generation and all(
+                        download.name in self._entries for download in downloads
+                    )
+                    if known or self._admit(lock, downloads, urgent):
+                        entries = [self._entries[download.name] for download in downloads]
                         claim = self._claim()
                         stack.callback(_withdraw, claim)
                         claim.write(" ".join(entry.nonce for entry in entries))
@@ -112,7 +114,7 @@ class Cache:
                 pause(self.stop, _WAIT_S)
             yield entries
 
-    def fill(self, entry: CacheEntry, download: Callable[[Path], None], wait: bool = True) -> None:
+    def fill(self, entry: CacheEntry, fetch: Callable[[Path], None], wait: bool = True) -> None:
         """Make a pinned entry whole, unless another is at work on it and `wait` is off."""
         folder = Path(entry.folder)
         with self._explained(), FileLock(folder / "lock") as lock:
@@ -120,7 +122,7 @@ class Cache:
                 return
             acquire(lock, self.stop)
             if not (folder / "ready").exists():
-                download(folder)
+                fetch(folder)
                 (folder / "ready").touch()
         self._ready.add(entry)
 
@@ -129,11 +131,11 @@ class Cache:
         with self._locked() as lock, suppress(FileNotFoundError):
             self._retire(lock, entry)
 
-    def wish(self, parts: Sequence[Download]) -> None:
-        """Say what will be read, soonest first. Those parts go last, and never for the sake of fetching ahead."""
+    def wish(self, downloads: Sequence[Download]) -> None:
+        """Say what will be read, soonest first. Those downloads go last, and never for the sake of fetching ahead."""
         with self._locked():
             self._wishes = self._wishes or self._claim()
-            self._wishes.write(" ".join(part.name for part in parts))
+            self._wishes.write(" ".join(download.name for download in downloads))
 
     def close(self) -> None:
         if self._wishes:
@@ -157,21 +159,21 @@ class Cache:
                     places[word] = min(index / len(words), places.get(word, 1))
         return places
 
-    def _admit(self, lock: FileLock, parts: Sequence[Download], urgent: bool) -> bool:
-        """Make room, and an empty entry for each part that has none."""
-        entries, wanted = self._scan(), set(parts)
-        missing = wanted - {entry.part for entry in entries}
-        excess = sum(part.size for part in [*missing, *(entry.part for entry in entries)]) - self.limit
-        victims = self._victims([e for e in entries if e.part not in wanted], excess, urgent) if excess > 0 else []
+    def _admit(self, lock: FileLock, downloads: Sequence[Download], urgent: bool) -> bool:
+        """Make room, and an empty entry for each download that has none."""
+        entries, wanted = self._scan(), set(downloads)
+        missing = wanted - {entry.download for entry in entries}
+        excess = sum(download.size for download in [*missing, *(entry.download for entry in entries)]) - self.limit
+        victims = self._victims([e for e in entries if e.download not in wanted], excess, urgent) if excess > 0 else []
         if victims is None:
             return False
         for entry in victims:
             _erase(self._retire(lock, entry))
-        for part in missing:
-            (self._root / "entries" / f"{part.name}-{secrets.token_hex(8)}").mkdir()
+        for download in missing:
+            (self._root / "entries" / f"{download.name}-{secrets.token_hex(8)}").mkdir()
         if not lock.read():
             lock.write(secrets.token_hex(8))
-        self._entries = {entry.part.name: entry for entry in self._scan()}
+        self._entries = {entry.download.name: entry for entry in self._scan()}
         self._ready &= set(self._entries.values())
         self.generation = lock.read()
         return True
@@ -185,16 +187,16 @@ class Cache:
                 made = os.stat(f"{entry.folder}/ready").st_mtime
             except FileNotFoundError:
                 made = 0  # what a killed download left
-            return -places.get(entry.part.name, 2), 0 if entry.part.name.startswith(_GONE) else made
+            return -places.get(entry.download.name, 2), 0 if entry.download.name.startswith(_GONE) else made
 
         victims: list[CacheEntry] = []
         for entry in sorted((e for e in entries if e.nonce not in places), key=turn):
-            if entry.part.name in places:
+            if entry.download.name in places:
                 if not urgent:
                     break
                 self._warn_if_crowded(places)
             victims.append(entry)
-            excess -= entry.part.size
+            excess -= entry.download.size
             if excess <= 0:
                 return victims
         return None
@@ -212,7 +214,7 @@ class Cache:
     def _retire(self, lock: FileLock, entry: CacheEntry) -> Path:
         """In this order, a process that is killed half-way leaves nothing that a reader would trust."""
         lock.write(secrets.token_hex(8))
-        return Path(entry.folder).rename(self._root / "entries" / f"{_GONE}-{entry.part.size}-{entry.nonce}")
+        return Path(entry.folder).rename(self._root / "entries" / f"{_GONE}-{entry.download.size}-{entry.nonce}")
 
 
 def _withdraw(claim: FileLock) -> None:

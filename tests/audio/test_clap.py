@@ -255,7 +255,7 @@ def test_the_corpus(shared, tmp_path, roberta):
     assert all(word in page(ds, "title", [0]) for word in ("mel_fusion", ds.describe(0)["labels"][0]))
     with pytest.raises(shardkit.ShardkitError, match="use batch_size alone"):
         shardkit.Loader(ds, tokens_per_batch=10**6)
-    with pytest.raises(shardkit.ShardkitError, match="manifest with a text or label column"):
+    with pytest.raises(shardkit.ShardkitError, match="input table with a text or label column"):
         builders.build(
             [str(manifest.parent / "*.ogg")],
             tmp_path / "bare",

@@ -104,9 +104,9 @@ def test_wrong_models_stop_the_build(tmp_path):
     save_snac(tmp_path, sampling_rate=32000)
     write_wav(tmp_path / "in/a.wav", noise(4000), 8000)
     tokenizer = word_tokenizer(tmp_path / "in.json", [])
-    with pytest.raises(shardkit.ShardkitError, match=r"snac_model .* cannot be loaded.*24 kHz"):
+    with pytest.raises(shardkit.ShardkitError, match=r"24 kHz; snac_model takes"):
         build("interleave", tmp_path / "in", tmp_path / "out", snac_model=str(tmp_path), tokenizer=tokenizer)
-    with pytest.raises(shardkit.ShardkitError, match=r"codec .* cannot be loaded"):
+    with pytest.raises(shardkit.ShardkitError, match=r"cannot be loaded .*; codec takes"):
         build("tts", tmp_path / "in", tmp_path / "out", codec=str(tmp_path))
     with pytest.raises(shardkit.ShardkitError, match="set codec"):
         build("tts", tmp_path / "in", tmp_path / "out", type="token")

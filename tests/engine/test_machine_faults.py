@@ -8,6 +8,7 @@ import os
 import shlex
 import signal
 import tarfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -146,6 +147,14 @@ def test_one_denied_object_costs_only_itself(cloud, inputs, out):  # noqa: F811
     assert "AccessDenied" in failed.detail
 
 
+def count_workers():
+    count = 0
+    for pid in Path(f"/proc/{os.getppid()}/task/{os.getppid()}/children").read_text().split():
+        with suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
+            count += b"worker" in Path(f"/proc/{pid}/cmdline").read_bytes()
+    return count
+
+
 class Hungry(Numbers):
     """Fails as the file TOY_HUNGER says: how, on which inputs, and whether only beside another worker."""
 
@@ -153,9 +162,7 @@ class Hungry(Numbers):
         hunger = json.loads(Path(os.environ["TOY_HUNGER"]).read_text())
         with open(os.environ["TOY_HUNGER"] + ".log", "a") as log:
             print(item.name, file=log)
-        workers = Path(f"/proc/{os.getppid()}/task/{os.getppid()}/children").read_text().split()
-        crowded = sum(b"worker" in Path(f"/proc/{pid}/cmdline").read_bytes() for pid in workers) > 1
-        if item.name in hunger["inputs"] and (crowded or not hunger.get("when_crowded")):
+        if item.name in hunger["inputs"] and (not hunger.get("when_crowded") or count_workers() > 1):
             if hunger["how"] == "killed":
                 os.kill(os.getpid(), signal.SIGKILL)
             if hunger["how"] == "gpu":

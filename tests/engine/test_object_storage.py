@@ -32,6 +32,17 @@ def files(folder):
     return {name: data for name, data in tree(folder).items() if data is not None}
 
 
+def test_overwrite_in_a_bucket(url, inputs, out):
+    build_numbers(inputs, url, shard_size=500)
+    ObjectStore(f"{url}side").put("kept.txt", b"a neighbour whose name starts alike")
+    for place in (url, out):
+        build_numbers(inputs, place, limit=2, overwrite=True)
+    assert objects(url) == files(out) and list(objects(f"{url}side")) == ["kept.txt"]
+    ObjectStore(url).put("assets/mine.txt", b"mine")
+    with pytest.raises(UsageError, match=r"also holds assets/mine\.txt"):
+        build_numbers(inputs, url, overwrite=True)
+
+
 def test_from_a_bucket_to_a_bucket_gives_the_local_bytes(s3, url, inputs, out, tmp_path):  # noqa: F811
     remote_inputs = s3.upload(inputs, "inputs")
     build_numbers(remote_inputs, url, workers=1)

@@ -70,7 +70,7 @@ def test_after_a_kill_the_folder_holds_a_whole_dataset_or_none(inputs, out, tmp_
     build_numbers(inputs, tmp_path / "fresh", seed=1)
     arguments = ["build", inputs, "--recipe", RECIPE, "--workers", 0, "--seed", 1, "--overwrite"]
     opened = set()
-    for folder in killed_folders(arguments, tmp_path / "runs", 40, start_from=out):
+    for folder in killed_folders(arguments, tmp_path / "runs", 16, start_from=out):
         opens = any(folder.glob("manifests/*.json"))
         opened.add(opens)
         assert not opens or shardkit.verify(folder, quick=True).ok

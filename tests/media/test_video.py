@@ -52,7 +52,7 @@ def fast_only(monkeypatch):
 
 @pytest.fixture
 def raw_frames(monkeypatch):
-    monkeypatch.setattr(media_module.FrameConverter, "show", lambda _, frame: planes(frame))
+    monkeypatch.setattr(media_module.FrameConverter, "convert", lambda _, frame: planes(frame))
 
 
 def moving(time_s, height, width):

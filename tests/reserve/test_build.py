@@ -324,11 +324,11 @@ def test_another_tokenizer_is_remapped(clips, tmp_path):
 
 def test_bad_tokens_apply_to_the_original_tokenizer_alone(shared):
     described = json.loads((shared / "reference/lowercase_encoder.json").read_bytes())
-    vocabulary = Vocabulary(vocabulary_assets(json.dumps(described, indent=1).encode()))
+    vocabulary = Vocabulary(vocabulary_assets(Tokenizer(json.dumps(described, indent=1).encode())))
     assert vocabulary.header([], [], []).tolist() == [1, 3388, 35, 1, 2026, 35, 1, 10884, 35, 2]
     assert not vocabulary.span_tokens(True)[[149, 4858, 32156, 35]].any() and vocabulary.span_tokens(True)[3388]
     described["model"]["vocab"]["extra"] = 32768
-    assert Vocabulary(vocabulary_assets(json.dumps(described).encode())).span_tokens(True)[149]
+    assert Vocabulary(vocabulary_assets(Tokenizer(json.dumps(described).encode()))).span_tokens(True)[149]
 
 
 def test_defaults_are_the_originals_base_config(shared):

@@ -15,7 +15,7 @@ from PIL import Image
 import shardkit
 from shardkit._format.fields import conform
 from shardkit.builders import build
-from shardkit.builders._features.tokenizer import make_tokenizer
+from shardkit.builders._features.tokenizer import Tokenizer, make_tokenizer
 from shardkit.builders._job import Job
 from shardkit.builders._recipe import Row
 from shardkit.builders._recipes.reserve import Reserve
@@ -60,7 +60,7 @@ def tokenizer_json():
 
 @functools.cache
 def _assets():
-    return vocabulary_assets(tokenizer_json())
+    return vocabulary_assets(Tokenizer(tokenizer_json()))
 
 
 def recipe(pool=(), **settings):

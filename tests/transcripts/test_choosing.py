@@ -101,7 +101,7 @@ def test_an_embedded_track_is_the_last_resort(tmp_path, suffix):
 
 
 def test_video_info(video):
-    expected = {"id": "x1", "title": "Tea", "description": "", "tags": ["a", "b"]}
+    expected = {"id": "x1", "title": "Tea", "description": "", "tags": ["a", "b"], "language": "fr"}
     assert video_info(input_of(video, {"a.json": WHISPER, "a.info.json": INFO})) == expected
     sample = {"key": "0001", "status": "success", "caption": "A kettle"}
     assert (

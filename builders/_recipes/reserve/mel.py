@@ -25,7 +25,7 @@ class VideoMels:
         self, blocks: Iterable[Array], spans: Sequence[SegmentSpan], settings: ReserveSettings, spool: Spool
     ) -> None:
         self._spool, self._peak = spool, 1.0
-        extents = [(int(settings.sample_rate * w.start_s), settings.segment_samples * w.speed) for w in spans]
+        extents = [(int(settings.sample_rate * span.start_s), settings.segment_samples * span.speed) for span in spans]
         self._places = [
             spool.put(_mel_power(samples, settings, span.speed))
             for samples, span in zip(_slices(self._as_16_bit(blocks), extents), spans, strict=True)

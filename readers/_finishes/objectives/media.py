@@ -114,10 +114,8 @@ def s2t(stored: Stored, settings: Settings, dtype: str, pad_audio: bool = True) 
     """pad_audio: pad to max_audio_frames. Without it, a batch keeps the width of its bucket."""
     text = Text(stored, settings)
     stride = settings["stride"]
-    features, frames = (
-        ops.astype(stored["features"], "float32"),
-        ops.astype(stored["features/length"], "int32")[:, None],
-    )
+    features = ops.astype(stored["features"], "float32")
+    frames = ops.astype(stored["features/length"], "int32")[:, None]
     real = (ops.arange(features.shape[1], like=frames) < frames)[:, :, None]
     if "warp" in stored:
         features = ops.where(real, _warped(features, stored["warp"], frames), 0)
