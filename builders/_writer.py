@@ -100,13 +100,13 @@ class Writer:
         try:
             if not isinstance(row, Mapping) or not all(isinstance(view, Mapping) for view in views):
                 raise ShardkitError("a row, and each of its views, must be a dict of arrays")
-            if not isinstance(origin, Mapping | None):
+            if origin is not None and not isinstance(origin, Mapping):
                 raise ShardkitError(f"its origin must be a dict, not {origin!r:.60}")
             schema = self._schema or self._first_schema(row, views, origin is not None)
             if len(views) != (schema.views if "view" in schema.tables else 0):
                 raise ShardkitError(f"it has {len(views)} views, which the first row or the fields do not allow")
             values, drawn = _copied(schema, row, False), [_copied(schema, view, True) for view in views]
-            if schema.fields.get(ORIGIN.name) == ORIGIN:
+            if ORIGIN.name in schema.fields:
                 values[ORIGIN.name] = encode_origin(dict(origin or {}))
             elif origin is not None:
                 raise ShardkitError("it has an origin, but the dataset's first row had none; give that one origin={}")
@@ -234,9 +234,8 @@ def _inferred(values: Values, per: Per) -> Iterator[Field]:
 
 
 def _copied(schema: Schema, values: Values, is_view: bool) -> dict[str, Array]:
-    fields = {
-        name: field for name, field in schema.fields.items() if (field.per == "view") == is_view and field != ORIGIN
-    }
+    fields = {name: field for name, field in schema.fields.items() if (field.per == "view") == is_view}
+    fields.pop(ORIGIN.name, None)
     if fields.keys() != values.keys():
         raise ShardkitError(f"{'a view' if is_view else 'it'} has the fields {list(values)}, not {list(fields)}")
     return {name: conform(field, values[name]).copy() for name, field in fields.items()}

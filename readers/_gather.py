@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Mapping
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -63,6 +64,7 @@ class Buffers:
     def __init__(self, spares: int = 0, allocate: Allocate = aligned_bytes) -> None:
         self._spares, self._allocate = spares, allocate
         self._free: dict[int, list[Array]] = {}
+        self._leases: dict[int, object] = {}  # a weak reference calls back only while it is kept
 
     def batch(self, layout: Layout, count: int) -> Batch:
         return {key: self.array((count, *shape), dtype) for key, (shape, dtype) in layout.items()}
@@ -85,11 +87,14 @@ class Buffers:
             memory = self._allocate(capacity)
         # Through a memoryview, `lease` becomes the base of every view of the batch, so it dies last.
         lease = np.frombuffer(memory.data, np.uint8, size)
-        weakref.finalize(lease, _give_back, free, memory, self._spares).atexit = False
+        # Not weakref.finalize, whose exit handler fails if a loader's thread makes one while it runs.
+        give_back = partial(_give_back, self._leases, free, memory, self._spares)
+        self._leases[id(memory)] = weakref.ref(lease, give_back)
         return lease.view(dtype).reshape(shape)
 
 
-def _give_back(free: list[Array], memory: Array, spares: int) -> None:
+def _give_back(leases: dict[int, object], free: list[Array], memory: Array, spares: int, _: object) -> None:
+    del leases[id(memory)]
     if len(free) < spares:
         free.append(memory)
 

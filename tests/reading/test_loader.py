@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -117,3 +118,11 @@ print([name for name in heavy if name in sys.modules])
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120, check=False)
     assert (done.returncode, done.stdout, done.stderr) == (0, "[]\n", "")
+
+
+def test_reading_gives_pythons_exit_handler_nothing_to_race_with(large):
+    """weakref.finalize goes through its registry at exit, while a loader's threads may still be running."""
+    gc.collect()
+    before = set(weakref.finalize._registry)
+    batches = take(iter(Loader(large, 4)), 3)
+    assert batches and set(weakref.finalize._registry) <= before

@@ -18,7 +18,10 @@ def row_bytes(schema: Schema, lengths: Mapping[str, Any]) -> Any:
 
     lengths: the items in each ragged field, over all the row's views. Numbers for one row, or arrays for many.
     """
-    return schema.fixed_bytes + sum(count * schema.fields[name].item_bytes for name, count in lengths.items())
+    size = schema.fixed_bytes
+    for name, count in lengths.items():
+        size = size + count * schema.fields[name].item_bytes
+    return size
 
 
 def even_cuts(sizes: Array, shard_size: int) -> list[range]:

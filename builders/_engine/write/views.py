@@ -1,5 +1,7 @@
 """Draws the views of a shard's rows."""
 
+from itertools import repeat
+
 import numpy as np
 
 from shardkit._format.hashing import U64, splitmix64, stable_hash
@@ -30,5 +32,6 @@ def draw_views(prepared: PreparedRecipe, rows: int, columns: Values) -> Values:
 def _as_rows(count: int, columns: Values) -> list[Row]:
     if not columns:
         return [Row({}) for _ in range(count)]
-    names = list(columns)
-    return [Row(dict(zip(names, values, strict=True))) for values in zip(*columns.values(), strict=True)]
+    # `map` runs no Python for each row, which is measurable in a build of short texts.
+    named_values = map(zip, repeat(tuple(columns)), zip(*columns.values(), strict=True))
+    return list(map(Row, map(dict, named_values)))

@@ -16,7 +16,11 @@ from shardkit.builders._recipes.objectives.components.labels import Labels, clas
 from shardkit.builders._recipes.objectives.components.masking import Masking
 from shardkit.builders._recipes.objectives.components.runs import Runs
 from shardkit.builders._recipes.objectives.components.tokens import Tokens
-from shardkit.builders._recipes.objectives.components.vocabulary import Vocabulary, tokenizer_with_roles
+from shardkit.builders._recipes.objectives.components.vocabulary import (
+    Vocabulary,
+    parsed_tokenizer,
+    tokenizer_with_roles,
+)
 from shardkit.builders._recipes.objectives.corpus import CorpusEntry, CorpusObjective, rows_of
 from shardkit.builders._recipes.objectives.objective import ENCODER_DECODER
 from shardkit.builders._recipes.objectives.settings import ClsMlmSettings, ClsSettings, CorpusSettings, MtSettings
@@ -109,7 +113,7 @@ class Mt(Columned[MtSettings]):
     @cached_property
     def target(self) -> Tokens:
         json = self.assets.get(TARGET_TOKENIZER)
-        vocabulary = self.vocabulary if json is None else Vocabulary(json, self.settings)
+        vocabulary = self.vocabulary if json is None else Vocabulary(parsed_tokenizer(json), self.settings)
         return Tokens(vocabulary, self.settings.tgt_seq_length + 1, "target")
 
     def make_components(self) -> list[Component]:

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any, ClassVar, TypeVar
 
 from shardkit.builders import Field, Input, InputError, Job, Recipe, Row
@@ -11,7 +11,11 @@ from shardkit.builders._recipes._repeats import Repeats, find_links
 from shardkit.builders._recipes._types import U64, Array
 from shardkit.builders._recipes.objectives.components import Component, Faults
 from shardkit.builders._recipes.objectives.components.tokens import Tokens
-from shardkit.builders._recipes.objectives.components.vocabulary import Vocabulary, tokenizer_with_roles
+from shardkit.builders._recipes.objectives.components.vocabulary import (
+    Vocabulary,
+    parsed_tokenizer,
+    tokenizer_with_roles,
+)
 from shardkit.builders._recipes.objectives.settings import ObjectiveSettings, TextSettings
 
 S = TypeVar("S", bound=ObjectiveSettings)
@@ -24,8 +28,10 @@ _SAMPLE_INPUTS = 100_000
 
 
 def each_row(columns: Mapping[str, Iterable[Any]]) -> Iterator[dict[str, Any]]:
-    names = list(columns)
-    return (dict(zip(names, values, strict=True)) for values in zip(*columns.values(), strict=True))
+    """A dict for each row. `map` runs no Python for each, which is measurable in a build of short texts."""
+    rows = zip(*columns.values(), strict=True)
+    named_values = map(zip, repeat(tuple(columns)), rows)
+    return map(dict, named_values)
 
 
 class Objective(Recipe[S]):
@@ -107,7 +113,7 @@ class TextObjective(Objective[T]):
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        return Vocabulary(self.assets[TOKENIZER], self.settings)
+        return Vocabulary(parsed_tokenizer(self.assets[TOKENIZER]), self.settings)
 
     @cached_property
     def tokens(self) -> Tokens:

@@ -24,7 +24,7 @@ _STAND_INS = {
     "mask": ("<extra_id_0>",),
 }
 _TRAINED_SENTINELS = 100  # as many as T5 has, which leaves room for `shardkit views` to raise the mask rate
-_parsed = lru_cache(maxsize=2)(Tokenizer)  # a build makes its recipe several times, and parsing is slow
+parsed_tokenizer = lru_cache(maxsize=2)(Tokenizer)  # a build makes its recipe several times, and parsing is slow
 
 
 def _sentinel(number: int) -> str:
@@ -32,9 +32,8 @@ def _sentinel(number: int) -> str:
 
 
 class Vocabulary:
-    def __init__(self, json: bytes, settings: TextSettings) -> None:
-        self.json, self._settings = json, settings
-        self.tokenizer = _parsed(json)
+    def __init__(self, tokenizer: Tokenizer, settings: TextSettings) -> None:
+        self.tokenizer, self._settings = tokenizer, settings
         self.size = self.tokenizer.vocab_size
 
     def encode(self, texts: Sequence[str]) -> Runs:
@@ -104,12 +103,12 @@ def tokenizer_with_roles(
             None, sample(), special_tokens=list(dict.fromkeys(specials)), vocab_size=settings.vocab_size
         ).data
 
-    vocabulary = Vocabulary(make_tokenizer(spec).data, settings)
+    vocabulary = Vocabulary(make_tokenizer(spec), settings)
     if settings.add_special_tokens:
         wanted = [vocabulary.spellings(role) for role in roles] + [(_sentinel(n),) for n in range(sentinels)]
         missing = list(dict.fromkeys(names[0] for names in wanted if vocabulary.find(names) is None))
         if missing:
-            vocabulary = Vocabulary(vocabulary.tokenizer.with_added_tokens(missing, special=True).data, settings)
+            vocabulary = Vocabulary(vocabulary.tokenizer.with_added_tokens(missing, special=True), settings)
             job.note(f"Special tokens added to the tokenizer: {len(missing)}. It now has {vocabulary.size} ids.")
     for role in roles:
         if vocabulary.find(vocabulary.spellings(role)) is None:
@@ -117,4 +116,4 @@ def tokenizer_with_roles(
             job.note(f"The tokenizer has no {role} token, so {stand_in} serves as one.")
     if vocabulary.pad != 0:
         job.note(f"Padding has id {vocabulary.pad}, so select the loss by loss_mask, not by target > 0.")
-    return vocabulary.json
+    return vocabulary.tokenizer.data

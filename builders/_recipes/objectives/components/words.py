@@ -23,7 +23,7 @@ class Words:
     """Spaces and punctuation part words, as in BERT. Chinese has no spaces, so jieba segments it."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        description = json.loads(vocabulary.json)
+        description = json.loads(vocabulary.tokenizer.data)
         model, tokenizer = description["model"], vocabulary.tokenizer
         prefix, suffix = model.get("continuing_subword_prefix") or "", model.get("end_of_word_suffix") or ""
         byte_level = '"ByteLevel"' in json.dumps([description.get("pre_tokenizer"), description.get("decoder")])
