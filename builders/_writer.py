@@ -24,7 +24,7 @@ from shardkit._units import parse_size
 from shardkit._version import __version__
 from shardkit.builders._engine.write.shards import row_bytes, sort_rows, write_shard
 
-Values = Mapping[str, Any]
+RowValues = Mapping[str, Any]
 _SHARD_NAME = re.compile(r"train-\d{6,}|\..*\.partial")
 
 
@@ -87,7 +87,7 @@ class Writer:
         elif not self._closed:
             self._discard()
 
-    def add(self, row: Values, views: Sequence[Values] = (), *, origin: Values | None = None) -> None:
+    def add(self, row: RowValues, views: Sequence[RowValues] = (), *, origin: RowValues | None = None) -> None:
         """Add a copy of a row. A refused row leaves the writer usable.
 
         Args:
@@ -162,7 +162,7 @@ class Writer:
             self._old, self._schema, self._lock = old, old.schema, lock.pop_all()
         self._remove_unlisted_shards()  # of a writer that was killed
 
-    def _first_schema(self, row: Values, views: Sequence[Values], has_origin: bool) -> Schema:
+    def _first_schema(self, row: RowValues, views: Sequence[RowValues], has_origin: bool) -> Schema:
         fields = list(self._fields or ())
         if not fields:
             fields += _inferred(row, "row")
@@ -221,7 +221,7 @@ def _ragged_lengths(schema: Schema, row_and_views: Sequence[Mapping[str, Array]]
     return lengths
 
 
-def _inferred(values: Values, per: Per) -> Iterator[Field]:
+def _inferred(values: RowValues, per: Per) -> Iterator[Field]:
     for name, value in values.items():
         try:
             array = np.asarray(value)
@@ -233,7 +233,7 @@ def _inferred(values: Values, per: Per) -> Iterator[Field]:
         yield Field(name, dtype, array.shape, per=per)
 
 
-def _copied(schema: Schema, values: Values, is_view: bool) -> dict[str, Array]:
+def _copied(schema: Schema, values: RowValues, is_view: bool) -> dict[str, Array]:
     fields = {name: field for name, field in schema.fields.items() if (field.per == "view") == is_view}
     fields.pop(ORIGIN.name, None)
     if fields.keys() != values.keys():

@@ -44,7 +44,7 @@ class CacheEntry(NamedTuple):
 
 
 class Cache:
-    """One session's view of the folder. Its threads share it, and `stop` calls off their waits."""
+    """The folder as one iterator or dataset sees it. Its threads share this, and `stop` ends their waits."""
 
     def __init__(self, folder: Path, limit: int | None) -> None:
         self.folder, self.stop = folder, Stop()

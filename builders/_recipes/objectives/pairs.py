@@ -22,7 +22,7 @@ _PASSES_AT_ONCE = 8192
 
 
 class Pairs(NamedTuple):
-    """Ranges of a Pool's sentences, and the documents that they lie in."""
+    """Ranges of a DocumentPool's sentences, and the documents that they lie in."""
 
     a_start: Array
     a_end: Array
@@ -33,7 +33,7 @@ class Pairs(NamedTuple):
     b_document: Array
 
 
-class Pool:
+class DocumentPool:
     """Documents end to end. Sentence i is ids[offsets[i] : offsets[i + 1]], and edges divide the sentences likewise."""
 
     def __init__(self, batches: Sequence[Documents], rng: np.random.Generator) -> None:
@@ -66,11 +66,11 @@ class Paired(SentenceObjective[S]):
     def make_components(self) -> list[Component]:
         return [self.tokens, Labels(("in order", "not in order")), Masking(self.vocabulary, self.settings)]
 
-    def alter(self, pool: Pool, true: Pairs, goals: Array) -> tuple[Pairs, Array]:
+    def alter(self, pool: DocumentPool, true: Pairs, goals: Array) -> tuple[Pairs, Array]:
         """Turn about half of some true pairs into false ones. Also gives the sentence at which each pass goes on."""
         raise NotImplementedError
 
-    def _pair(self, pool: Pool, documents: Array) -> Array:
+    def _pair(self, pool: DocumentPool, documents: Array) -> Array:
         """One pass over each of these documents, all in step. Gives the members of Pairs as rows."""
         room, made = self.settings.seq_length - 3, []
         short = pool.rng.random(len(documents)) < self.settings.short_seq_prob
@@ -85,7 +85,7 @@ class Paired(SentenceObjective[S]):
             documents, at, goals = documents[going], at[going], goals[going]
         return np.concatenate(made, 1)
 
-    def _lay_out(self, pool: Pool, pairs: Pairs, job: Job) -> dict[str, Array]:
+    def _lay_out(self, pool: DocumentPool, pairs: Pairs, job: Job) -> dict[str, Array]:
         vocabulary, room = self.vocabulary, self.settings.seq_length - 3
         a_start, a_end, b_start, b_end = (pool.offsets[sentences] for sentences in pairs[:4])
         a_length, b_length = a_end - a_start, b_end - b_start
@@ -100,7 +100,7 @@ class Paired(SentenceObjective[S]):
 
     def paired(self, batches: Sequence[Documents], job: Job) -> Iterator[tuple[dict[str, Array], Pairs]]:
         """The fields of some rows at a time, and their pairs."""
-        pool, step = Pool(batches, job.rng), max(1, TOKENS_AT_ONCE // self.tokens.width)
+        pool, step = DocumentPool(batches, job.rng), max(1, TOKENS_AT_ONCE // self.tokens.width)
         passes = pool.count * self.settings.dup_factor
         for first in range(0, passes, _PASSES_AT_ONCE):
             made = self._pair(pool, np.arange(first, min(first + _PASSES_AT_ONCE, passes)) % pool.count)
@@ -128,7 +128,7 @@ class Bert(Paired[BertSettings]):
                 ):
                     yield Row(row, origins[a] if a == b else {**origins[a], "second": origins[b]})
 
-    def alter(self, pool: Pool, true: Pairs, goals: Array) -> tuple[Pairs, Array]:
+    def alter(self, pool: DocumentPool, true: Pairs, goals: Array) -> tuple[Pairs, Array]:
         altered = (true.b_start == true.b_end) | (pool.rng.random(len(goals)) < 0.5)
         others = (true.a_document + pool.pick(np.ones_like(goals), pool.count)) % pool.count
         starts = pool.pick(pool.edges[others], pool.edges[others + 1])
@@ -147,7 +147,7 @@ class Albert(Paired[AlbertSettings]):
         for values, pairs in self.paired([documents], job):
             yield from rows_of(values, source, documents.positions[pairs.a_document])
 
-    def alter(self, pool: Pool, true: Pairs, goals: Array) -> tuple[Pairs, Array]:
+    def alter(self, pool: DocumentPool, true: Pairs, goals: Array) -> tuple[Pairs, Array]:
         false = Pairs(true.b_start, true.b_end, true.a_start, true.a_end, true.label + 1, *true[5:])
         return Pairs(*np.where(pool.rng.random(len(goals)) < 0.5, false, true)), true.b_end
 

@@ -118,7 +118,7 @@ class ImageText(Pictured[T], Captioned[T]):
         return self.media_row(item, self.image_values(item))
 
 
-class Clip(ImageText[ClipSettings]):
+class ClipObjective(ImageText[ClipSettings]):
     """Contrastive learning on images and captions. The negatives are the rest of the batch."""
 
     name, settings_type, order = "clip", ClipSettings, ("src_text", "src_image", "seg_text", "seg_image")

@@ -2,7 +2,7 @@
 
 from shardkit import ops
 from shardkit.readers._finishes._types import Tensor
-from shardkit.readers._finishes.objectives.tokens import Batch, Settings, Stored, Text, shifted, typed
+from shardkit.readers._finishes.objectives.tokens import Batch, FinishSettings, Stored, Text, shifted, typed
 
 
 def _along(x: Tensor, axis: int, axes: int) -> Tensor:
@@ -23,7 +23,7 @@ def _centres(count: int, like: Tensor) -> Tensor:
     return ops.astype(ops.arange(count, like=like), "float32")[None] + 0.5
 
 
-def _pixels(pixels: Tensor, settings: Settings) -> Tensor:
+def _pixels(pixels: Tensor, settings: FinishSettings) -> Tensor:
     """float32 [B, H, W, 3] in [0, 1], at the stored size."""
     patch, (height, width) = settings["stored_patch"], settings["stored_size"]
     if patch is None:
@@ -32,7 +32,7 @@ def _pixels(pixels: Tensor, settings: Settings) -> Tensor:
     return ops.from_patches(ops.decode_block(pixels, patch), patch, padded)[:, :height, :width]
 
 
-def _image(stored: Stored, settings: Settings, dtype: str) -> Tensor:
+def _image(stored: Stored, settings: FinishSettings, dtype: str) -> Tensor:
     """[B, 3, H, W], cropped, flipped and normalised."""
     image = _pixels(stored["pixels"], settings)
     if "crop" in stored or settings["stored_size"] != settings["image_size"]:
@@ -49,7 +49,7 @@ def _image(stored: Stored, settings: Settings, dtype: str) -> Tensor:
     return ops.stack([ops.astype(image[..., channel], dtype) for channel in range(3)], 1)
 
 
-def _over_patches(stored: Stored, settings: Settings, value: int) -> Tensor:
+def _over_patches(stored: Stored, settings: FinishSettings, value: int) -> Tensor:
     return ops.full((stored["pixels"].shape[0], settings["patches"] + 1), value, "int32", like=stored["pixels"])
 
 
@@ -58,18 +58,18 @@ def _codes(stored: Stored) -> Tensor:
     return ops.where(stored["flip"][:, None], codes[:, 1], codes[:, 0]) if "flip" in stored else codes[:, 0]
 
 
-def vit(stored: Stored, settings: Settings, dtype: str) -> Batch:
+def vit(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
     batch = {"tgt": stored["label"], "seg": _over_patches(stored, settings, 1)}
     return typed(batch, src=_image(stored, settings, dtype))
 
 
-def clip(stored: Stored, settings: Settings, dtype: str) -> Batch:
+def clip(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
     text = Text(stored, settings)
     batch = {"src_text": text.ids, "seg_text": text.real, "seg_image": _over_patches(stored, settings, 1)}
     return typed(batch, src_image=_image(stored, settings, dtype))
 
 
-def vilt(stored: Stored, settings: Settings, dtype: str) -> Batch:
+def vilt(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
     text = Text(stored, settings)
     batch = text.masked("tgt_mlm", "src_text")
     seg = ops.concatenate([ops.astype(text.real, "int32"), _over_patches(stored, settings, 2)], 1)
@@ -77,7 +77,7 @@ def vilt(stored: Stored, settings: Settings, dtype: str) -> Batch:
     return typed({**batch, "tgt_match": stored["matched"], "seg": seg}, src_image=_image(stored, settings, dtype))
 
 
-def beit(stored: Stored, settings: Settings, dtype: str) -> Batch:
+def beit(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
     width = settings["patches"] + 1
     masked = ops.astype(stored["masked"], "int32")
     chosen = (masked[:, :, None] == ops.arange(width, like=masked)).any(1)
@@ -86,7 +86,7 @@ def beit(stored: Stored, settings: Settings, dtype: str) -> Batch:
     return typed(batch, src=_image(stored, settings, dtype))
 
 
-def dalle(stored: Stored, settings: Settings, dtype: str) -> Batch:
+def dalle(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
     text = Text(stored, settings)
     codes = _codes(stored) + settings["first_code_id"]
     count, width = codes.shape[1], text.width + codes.shape[1]
@@ -110,7 +110,7 @@ def _warped(features: Tensor, warp: Tensor, frames: Tensor) -> Tensor:
     return _sampled(features, ops.where(centres < moved, before, after), 1)
 
 
-def s2t(stored: Stored, settings: Settings, dtype: str, pad_audio: bool = True) -> Batch:
+def s2t(stored: Stored, settings: FinishSettings, dtype: str, pad_audio: bool = True) -> Batch:
     """pad_audio: pad to max_audio_frames. Without it, a batch keeps the width of its bucket."""
     text = Text(stored, settings)
     stride = settings["stride"]

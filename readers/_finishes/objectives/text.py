@@ -3,7 +3,7 @@
 from shardkit import ops
 from shardkit.readers._finishes.objectives.tokens import (
     Batch,
-    Settings,
+    FinishSettings,
     Stored,
     Text,
     compacted,
@@ -20,17 +20,17 @@ def _packing(text: Text, width: int) -> Batch:
     return documents(text.flags("document_starts")[:, :width], text.real[:, :width])
 
 
-def bert(stored: Stored, settings: Settings, dtype: str) -> Batch:
+def bert(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
     text = Text(stored, settings)
     return typed({**text.masked("tgt_mlm"), "is_next": stored["label"], "seg": text.segments()})
 
 
-def mlm(stored: Stored, settings: Settings, dtype: str) -> Batch:
+def mlm(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
     text = Text(stored, settings)
     return typed({**text.masked("tgt"), "seg": text.real, **_packing(text, text.width)})
 
 
-def lm(stored: Stored, settings: Settings, dtype: str) -> Batch:
+def lm(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
     text = Text(stored, settings)
     batch = {"src": text.ids[:, :-1], "tgt": text.ids[:, 1:], "seg": text.real[:, :-1], "loss_mask": text.real[:, 1:]}
     if "document_starts" in stored:  # a document says nothing about the one packed after it
@@ -38,7 +38,7 @@ def lm(stored: Stored, settings: Settings, dtype: str) -> Batch:
     return typed(batch | _packing(text, text.width - 1))
 
 
-def bilm(stored: Stored, settings: Settings, dtype: str) -> Batch:
+def bilm(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
     text = Text(stored, settings)
     real = text.real
     forward = ops.where(text.positions == text.length - 1, text.sep, shifted(text.ids, -1, text.pad))
@@ -46,12 +46,12 @@ def bilm(stored: Stored, settings: Settings, dtype: str) -> Batch:
     return typed({"src": text.ids, "tgt_forward": forward, "tgt_backward": backward, "seg": real, "loss_mask": real})
 
 
-def mt(stored: Stored, settings: Settings, dtype: str) -> Batch:
+def mt(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
     source = Text(stored, settings)
     return typed({"src": source.ids, "seg": source.real, **Text(stored, settings, "target").decoder()})
 
 
-def t5(stored: Stored, settings: Settings, dtype: str) -> Batch:
+def t5(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
     text = Text(stored, settings)
     rows, width = text.ids.shape[0], settings["decoder_width"]
     hidden = text.flags("chosen")
@@ -74,7 +74,7 @@ def t5(stored: Stored, settings: Settings, dtype: str) -> Batch:
     return typed({**batch, "loss_mask": positions <= closing})
 
 
-def bart(stored: Stored, settings: Settings, dtype: str) -> Batch:
+def bart(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
     text = Text(stored, settings)
     sentences = number(text.flags("sentence_starts"))
     places = ops.take_along_axis(ops.astype(stored["sentence_places"], "int32"), sentences, 1)
@@ -86,17 +86,17 @@ def bart(stored: Stored, settings: Settings, dtype: str) -> Batch:
     return typed({"src": compacted(source, keep, text.pad), "seg": seg, **text.decoder()})
 
 
-def cls(stored: Stored, settings: Settings, dtype: str) -> Batch:
+def cls(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
     text = Text(stored, settings)
     return typed({"src": text.ids, "tgt": stored["label"], "seg": text.segments()})
 
 
-def cls_mlm(stored: Stored, settings: Settings, dtype: str) -> Batch:
+def cls_mlm(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
     text = Text(stored, settings)
     return typed({**text.masked("tgt_mlm"), "tgt_cls": stored["label"], "seg": text.segments()})
 
 
-def prefixlm(stored: Stored, settings: Settings, dtype: str) -> Batch:
+def prefixlm(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
     text = Text(stored, settings)
     continued = (text.positions >= text.first_length())[:, 1:]
     batch = {"src": text.ids[:, :-1], "tgt": text.ids[:, 1:] * continued, "seg": text.segments()[:, :-1]}

@@ -7,14 +7,14 @@ from shardkit import ops
 from shardkit.readers._finishes._types import Tensor
 
 Stored = Mapping[str, Tensor]
-Settings = Mapping[str, Any]
+FinishSettings = Mapping[str, Any]
 Batch = dict[str, Tensor]
 
 
 class Text:
     """One stored sequence of each row: `ids` [B, W], `length` [B, 1], and `real`, which is False on padding."""
 
-    def __init__(self, stored: Stored, settings: Settings, name: str = "tokens") -> None:
+    def __init__(self, stored: Stored, settings: FinishSettings, name: str = "tokens") -> None:
         self.stored = stored
         self.ids = ops.astype(stored[name], "int32")
         self.length = ops.astype(stored[f"{name}_length"], "int32")[:, None]
