@@ -32,6 +32,11 @@ _STALE = (
 _iterators: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
 
 
+# Exit handlers run last to first, and the first finalizer installs that of weakref.finalize. It fails if a thread makes
+# a finalizer meanwhile, as ours do for each file that they open. So install it now, to run after `close_iterators`.
+weakref.finalize(_iterators, lambda: None).detach()
+
+
 @atexit.register
 def close_iterators() -> None:
     """At exit. Later, the modules that closing needs may be gone."""

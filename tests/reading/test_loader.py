@@ -100,7 +100,7 @@ def test_open_maps_are_bounded(tmp_path, monkeypatch):
     ds = numbered(tmp_path / "d", 400, 10)
     gc.collect()
     monkeypatch.setattr(array_file, "MAX_MAPS", len(array_file._maps) + 7)
-    running = iter(Loader(ds, 100))
+    running = iter(Loader(ds, 100, prefetch=0))  # a thread would be releasing maps while they are counted
     assert sorted(column(take(running, 4), "x")) == list(range(400))
     assert maps_of(ds) == 7
 
@@ -126,3 +126,15 @@ def test_reading_gives_pythons_exit_handler_nothing_to_race_with(large):
     before = set(weakref.finalize._registry)
     batches = take(iter(Loader(large, 4)), 3)
     assert batches and set(weakref.finalize._registry) <= before
+
+
+def test_threads_have_stopped_before_finalizers_run_at_exit(large):
+    """They make finalizers for the files that they open, which Python's exit handler for those cannot bear."""
+    script = f"""
+import threading, weakref, shardkit
+running = iter(shardkit.Loader(shardkit.open({large._storage.where!r}), 4))
+next(running)
+weakref.finalize(shardkit, lambda: print([thread.name for thread in threading.enumerate()]))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    assert (done.stdout, done.stderr) == ("['MainThread']\n", "")
