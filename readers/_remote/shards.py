@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -18,7 +18,7 @@ from shardkit.readers._gather import BatchBuffers, gather
 from shardkit.readers._prefetch import Prefetcher
 from shardkit.readers._remote.ahead import Fetchers, Forecast, shards_needed
 from shardkit.readers._remote.cache import Cache, CacheEntry, Download
-from shardkit.readers._remote.demand import Demand, demand_of
+from shardkit.readers._remote.demand import demand_of
 from shardkit.readers._remote.download import Downloader
 from shardkit.readers._remote.stopping import pause
 from shardkit.readers._shards import OpenShards
@@ -77,17 +77,16 @@ class CachedShards(OpenShards):
 
     @contextmanager
     def running(self, prefetcher: Prefetcher) -> Iterator[None]:
-        self._demand = demand = demand_of(prefetcher, prefetcher.open_shards.index(self))
-        self._unread, self._planning, self._soon = prefetcher.unread, threading.Lock(), set[int]()
-        self._forecast = Forecast(demand, float(np.array(self._manifest.shards["rows"])[demand.shards].mean()))
-        needs = {
-            other: other._bytes_needed(demand_of(prefetcher, number))
-            for number, other in enumerate(prefetcher.open_shards)
+        sharing = [
+            other
+            for other in prefetcher.open_shards
             if isinstance(other, CachedShards) and other._cache.folder == self._cache.folder
-        }
-        if sum(needs.values()) > self._cache.limit:
-            raise self._too_small(needs)
-        self._need = needs[self]
+        ]
+        if self is sharing[0]:  # the first of a cache plans for all; each then checks its own limit
+            for other in sharing:
+                other._plan(prefetcher)
+        if sum(other._need for other in sharing) > self._cache.limit:
+            raise self._too_small(sharing)
         self._fetchers = Fetchers(self._fetch_ahead, self._cache.stop)
         try:
             yield
@@ -101,12 +100,15 @@ class CachedShards(OpenShards):
         self._cache.close()
         super().close()
 
-    def _bytes_needed(self, demand: Demand) -> int:
+    def _plan(self, prefetcher: Prefetcher) -> None:
+        self._demand = demand = demand_of(prefetcher, prefetcher.open_shards.index(self))
+        self._unread, self._planning, self._soon = prefetcher.unread, threading.Lock(), set[int]()
+        self._forecast = Forecast(demand, float(np.array(self._manifest.shards["rows"])[demand.shards].mean()))
         sizes = sorted(map(self._downloader.size, demand.shards.tolist()))
-        return sum(sizes[-shards_needed(demand) :])
+        self._need = sum(sizes[-shards_needed(demand) :])
 
-    def _too_small(self, needs: Mapping["CachedShards", int]) -> UsageError:
-        names = " and ".join(other._downloader.where for other in needs)
+    def _too_small(self, sharing: Sequence["CachedShards"]) -> UsageError:
+        names = " and ".join(other._downloader.where for other in sharing)
         lanes, window = self._demand.lanes, self._demand.window
         if not lanes:
             why = "this order reads from every shard all the time"
@@ -114,7 +116,7 @@ class CachedShards(OpenShards):
         else:
             why = f"this host reads {lanes} x {window} shards at a time (lanes x window), and fetches as many ahead"
             advice = ", or give the Loader fewer lanes or a smaller window" if lanes * window > 1 else ""
-        return self._refusal(f"{names}: {why}", sum(needs.values()), advice)
+        return self._refusal(f"{names}: {why}", sum(other._need for other in sharing), advice)
 
     def _refusal(self, what: str, need: int, advice: str = "") -> UsageError:
         return UsageError(
