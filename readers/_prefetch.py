@@ -67,9 +67,10 @@ class Prefetcher:
             for shards in self.open_shards:
                 running.enter_context(shards.running(self))
             for batches in workers.results(threads if prefetch else 0, ahead):
-                yield from batches
-                if os.getpid() != process:
-                    return
+                for batch in batches:
+                    yield batch
+                    if os.getpid() != process:  # the parent's next batch may await a copy by one of JAX's threads
+                        return
         finally:
             if os.getpid() == process:
                 _close(workers, self.open_shards)

@@ -201,3 +201,17 @@ def test_closing_does_not_wait_for_a_silent_server_or_keep_the_shard_from_others
     thread.start()
     thread.join(HANG_S)
     assert seen == list(range(10, 20))
+
+
+def test_a_forked_child_gets_no_batch_that_its_parent_staged(local, tmp_path):
+    script = """
+_prefetch._RUN_BYTES = 1 << 20
+loader = shardkit.Loader(ds, 2)
+running = loader._iterate(_prefetch.Delivery(loader._slots, stage=lambda batch, size: os.getpid()))
+next(running)
+if not os.fork():
+    sys.exit(next(running) != os.getpid())
+assert os.wait()[1] == 0
+"""
+    with python(script, local._storage.where, tmp_path) as process:
+        assert outcome(process, 240) == ("", "", 0)
