@@ -14,8 +14,9 @@ from shardkit.builders._engine.load import steps
 from shardkit.builders._engine.plan import contents
 from shardkit.builders._sources import input as input_module
 from shardkit.builders._sources.finding import catalogue
+from tests.support.interrupting import interrupt
 from tests.support.s3 import s3  # noqa: F401
-from tests.support.toy_recipes import Curious, Numbers, build_numbers, tree, write_numbers
+from tests.support.toy_recipes import Curious, build_numbers, tree, write_numbers
 
 
 @pytest.fixture(autouse=True)
@@ -30,17 +31,6 @@ def edit(path, old, new):
     path.write_text(path.read_text().replace(old, new))
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert path.stat().st_size == status.st_size
-
-
-def interrupt(inputs, out, at, **options):
-    def load(self, item, job, load=Numbers.load):
-        if item.name == at:
-            raise KeyboardInterrupt
-        return load(self, item, job)
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Numbers, "load", load)
-        build_numbers(inputs, out, **options)
 
 
 @pytest.mark.parametrize("append", [False, True])

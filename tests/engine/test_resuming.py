@@ -14,6 +14,7 @@ from shardkit.builders._engine import build as engine
 from shardkit.builders._engine.plan import changes
 from shardkit.builders._engine.redraw import redraw
 from shardkit.builders._engine.request.args import BuildArgs
+from tests.support import interrupting
 from tests.support.killing import CHECKOUT, command, is_running, killed_folders, wait_until
 from tests.support.toy_recipes import (
     RECIPE,
@@ -104,15 +105,7 @@ def test_a_stuck_worker_does_not_outlive_its_parent(inputs, out, tmp_path):
 
 def interrupt(inputs, out, at="005.num"):
     """Leaves two of three units finished, and one input of the third loaded."""
-
-    def load(self, item, job, load=Numbers.load):
-        if item.name == at:
-            raise KeyboardInterrupt
-        return load(self, item, job)
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Numbers, "load", load)
-        build_numbers(inputs, out, **OPTIONS)
+    interrupting.interrupt(inputs, out, at, **OPTIONS)
 
 
 def test_changes_are_named_and_never_mixed_in(inputs, out, tmp_path, monkeypatch):
