@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from benchmarks.common import cpu_seconds, machine, shared_folder, table
-from shardkit._pixels import decode_block, encode_block, to_patches
 from shardkit.builders._sources.input import IMAGE_SUFFIXES, VIDEO_SUFFIXES, File
 from shardkit.builders._sources.media import open_media, read_image
+from shardkit.builders.media import encode_block, to_patches
+from shardkit.ops import decode_block
 
 HEIGHT, WIDTH, PATCH = 192, 320, 16
 Pixels = NDArray[np.uint8]

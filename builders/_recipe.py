@@ -48,6 +48,7 @@ class Recipe(Generic[S]):
     settings_type: ClassVar[type[Settings]] = Settings
     accepts: ClassVar[Accepts]
     default_views: ClassVar[int] = 10  # a recipe without view fields has one view, whatever this says
+    compact_settings: ClassVar[Mapping[str, Any]] = {}  # what `--compact` sets, for smaller rows
 
     def __init__(self, settings: S, assets: Mapping[str, bytes]) -> None:
         """Keep this cheap, and load models on first use: `verify` and `views` make recipes too."""

@@ -1,7 +1,10 @@
 """The toolkit for video, sound and pictures. Every fault of a file is an InputError, which a build counts."""
 
-from shardkit._format.encodings import block_bytes
-from shardkit._pixels import encode_block, to_patches
+from shardkit._encodings.block import encode_block
+from shardkit._encodings.mel4 import encode_mel4
+from shardkit._encodings.patches import to_patches
+from shardkit._format.encodings import block_bytes, dense_bytes, mel4_bytes
+from shardkit.builders._features.dense_pixels import encode_dense
 from shardkit.builders._features.resizing import resize
 from shardkit.builders._features.spectrograms import mel_filters, mel_spectrogram, stft
 from shardkit.builders._sources.input import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES
@@ -16,7 +19,11 @@ __all__ = [
     "Media",
     "TooLongError",
     "block_bytes",
+    "dense_bytes",
     "encode_block",
+    "encode_dense",
+    "encode_mel4",
+    "mel4_bytes",
     "mel_filters",
     "mel_spectrogram",
     "open_media",

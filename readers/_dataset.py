@@ -57,6 +57,7 @@ class Dataset:
         self._widths = padded_widths([manifest])
         self._layout = layout_of(manifest.schema, self._widths)
         self._followed = _finishes.recipe_followed(manifest, self._layout)
+        self._finisher = _finishes.Finisher(storage.where, manifest, self._followed, self._layout, finish)
         self.split, self.id, self.version = split, manifest.id, manifest.version
         self.recipe, self.settings, self.views = manifest.recipe, manifest.settings, manifest.schema.views
 
@@ -111,18 +112,9 @@ class Dataset:
         return self._storage.asset(self._manifest, name)
 
     def finish(self, stored: Mapping[str, Any], dtype: Any = "float32", **options: Any) -> dict[str, Any]:
-        """Expand a stored batch into the model's. Pure: NumPy, JAX (under jit too) or torch arrays in and out, with
-        any leading axes."""
-        return _finishes.apply(
-            self._storage.where,
-            self._manifest,
-            self._followed,
-            self._layout,
-            self._custom_finish,
-            stored,
-            dtype,
-            options,
-        )
+        """Expand a stored batch into the model's. Pure: NumPy, JAX or torch arrays in and out, with any leading
+        axes. On an accelerator, call it under `jax.jit` or `torch.compile`."""
+        return self._finisher(stored, dtype, options)
 
     def as_tuple(self, batch: Mapping[str, Any]) -> tuple[Any, ...]:
         """A finished batch in the order of the original loader, for recipes whose original gives tuples."""

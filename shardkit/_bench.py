@@ -109,7 +109,7 @@ def _copies(dataset: Dataset, rows: Array, views: Array) -> Iterator[_Copies]:
         indices = rows * schema.views + views if per == "view" else rows
         records[per] = reader.records(per, shards, indices)
         for spec, column in [(table.records, None), *((c.array, c) for c in table.columns.values() if not c.sums)]:
-            if spec and column and column.field.ragged:
+            if spec and column:
                 yield _Copies(spec, shards, *records[per].extents(column)[1:])
             elif spec:
                 yield _Copies(spec, shards, indices * spec.item_bytes, np.full(len(indices), spec.item_bytes))

@@ -5,7 +5,11 @@ These are the operations that the frameworks spell differently. The rest is comm
 in torch, uint16 lacks operators, and a uint8 index is a mask.
 """
 
-from shardkit._arrays import (
+from shardkit._encodings.block import decode_block
+from shardkit._encodings.dense import decode_dense
+from shardkit._encodings.mel4 import decode_mel4
+from shardkit._encodings.patches import from_patches
+from shardkit._ops.arrays import (
     amax,
     arange,
     argsort,
@@ -18,11 +22,10 @@ from shardkit._arrays import (
     full,
     pad_or_trim,
     stack,
-    take_along_axis,
     transpose,
     where,
 )
-from shardkit._pixels import decode_block, from_patches
+from shardkit._ops.gathers import interpolate, take_along_axis, take_slices
 
 __all__ = [
     "amax",
@@ -34,12 +37,16 @@ __all__ = [
     "clip",
     "concatenate",
     "decode_block",
+    "decode_dense",
+    "decode_mel4",
     "flip",
     "from_patches",
     "full",
+    "interpolate",
     "pad_or_trim",
     "stack",
     "take_along_axis",
+    "take_slices",
     "transpose",
     "where",
 ]

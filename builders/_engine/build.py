@@ -62,6 +62,7 @@ def build(
     restart: bool = False,
     overwrite: bool = False,
     limit: int | None = None,
+    compact: bool = False,
     progress: bool = False,
 ) -> Summary:
     """Build a dataset, or finish one that was interrupted. The keywords are the options of `shardkit build`.
@@ -70,6 +71,7 @@ def build(
     workers: processes, by default one a core. With 0 the work is done in this process, without isolation.
     max_failed: a count of inputs, or a fraction of them. If more cannot be used, the build stops.
     overwrite: replace a finished dataset in `out`. limit: build from only this many inputs, the first by name.
+    compact: use the recipe's smallest encodings, where `settings` name no others.
 
     What is left as None takes its default ("reserve", seed 0, no holdout, "auto", "256MB") or, with `append`, the
     dataset's own value.
@@ -78,7 +80,7 @@ def build(
         recipe=recipe, settings=settings, config=config, views=views, seed=seed, holdout=holdout, compressor=compressor,
         shard_size=shard_size, unit_size=unit_size, limit=limit, workers=workers, executor=executor, address=address,
         part=part, timeout_s=timeout, strict=strict, max_failed=max_failed, append=append, restart=restart,
-        overwrite=overwrite, progress=progress,
+        overwrite=overwrite, compact=compact, progress=progress,
     )  # fmt: skip
     return run_build(as_specs(inputs), out, args)
 

@@ -71,6 +71,7 @@ def estimate(specs: Sequence[str], out: PathLike | None, args: BuildArgs) -> Est
         skipped = [*found.skipped, *(result for result in results if isinstance(result, InputError))]
         rows = sum(rows for _, rows, _ in inputs)
         size = rows and rows * _row_bytes(executor, context, found.sources)
+        size -= sum(field.item_bytes for field in prepared.schema.shared) * sum(max(n - 1, 0) for _, n, _ in inputs)
     return Estimate(inputs, skipped, len(units), rows, size, tally.notes)
 
 

@@ -94,7 +94,9 @@ def _plan(source: Storage, old: Manifest, args: BuildArgs) -> tuple[PreparedReci
         )
     views, seed = args.views or request.views, old.seed if args.seed is None else args.seed
     prepared = PreparedRecipe(recipe, old.settings | given, source.assets(old), views, seed, old.schema.compressor)
-    kept = [[f for f in schema.fields.values() if f.per != "view"] for schema in (old.schema, prepared.schema)]
+    kept = [
+        [(f, f.shared) for f in schema.fields.values() if f.per != "view"] for schema in (old.schema, prepared.schema)
+    ]
     windowed = [{window.source for window in schema.windows} for schema in (old.schema, prepared.schema)]
     if kept[0] != kept[1] or windowed[0] != windowed[1]:
         raise UsageError(f"the recipe now declares other rows than {source.where} stores; that needs a new build")

@@ -7,7 +7,6 @@ its functions by recipe name in `FINISHES` and, where a description depends on t
 import importlib
 import inspect
 from collections.abc import Callable, Mapping
-from functools import cache
 from math import prod
 from typing import Any
 
@@ -18,9 +17,12 @@ from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.fields import RESERVED_KEYS
 from shardkit._format.forms import DATA_ERRORS
 from shardkit._format.manifest import Manifest
+from shardkit._ops import on_jax, on_torch
+from shardkit._ops.frameworks import is_jax
 from shardkit.readers._gather import Buffers, Layout
 
 Finish = Callable[..., dict[str, Any]]
+CustomFinish = Callable[..., Mapping[str, Any]]
 _MODULES = ("reserve", "clap", "tts", "interleave")
 _FLOATS = ("float32", "bfloat16", "float16")
 
@@ -41,7 +43,6 @@ def describer(recipe: str | None) -> Finish | None:
     return _find("DESCRIBES", recipe)
 
 
-@cache
 def _registered(recipe: str) -> Finish:
     finish: Finish | None = load_registered(FINISHES, recipe)
     if not callable(finish):
@@ -76,58 +77,80 @@ def recipe_followed(manifest: Manifest, layout: Layout) -> str | None:
     return manifest.recipe
 
 
-def apply(
-    where: str,
-    manifest: Manifest,
-    followed: str | None,
-    layout: Layout,
-    custom: Callable[..., Mapping[str, Any]] | None,
-    stored: Mapping[str, Any],
-    dtype: Any,
-    options: Mapping[str, Any],
-) -> dict[str, Any]:
-    """Call a dataset's finish on one leading axis, whatever `stored` has, and pass the reserved keys through."""
-    dtype = getattr(dtype, "__name__", None) or str(dtype).removeprefix("torch.")
-    if dtype not in _FLOATS:
-        raise UsageError(f"finish's dtype is {dtype!r}; use one of {', '.join(_FLOATS)}")
-    if custom is None and manifest.registered_recipe:
-        custom = _registered(manifest.registered_recipe)
-    finish = custom or built_in(followed)
-    if finish is None:
-        if manifest.recipe is None:
-            return dict(stored)
-        raise UsageError(
-            f"the recipe {manifest.recipe!r} of {where} is not built in; pass its finish to shardkit.open(finish=...)"
-        )
-    missing = [key for key in layout if key not in stored]
-    if missing:
-        raise UsageError(f"finish needs a stored batch of this dataset, but {', '.join(missing)} is missing")
-    key, (shape, _) = next(iter(layout.items()))
-    lead = tuple(stored[key].shape[: stored[key].ndim - len(shape)])
-    given = {key: stored[key] for key in (stored if custom else layout)}
-    if len(lead) != 1:
-        given = _reshaped(given, len(lead), (prod(lead),))
-    signature = inspect.signature(finish)
-    known = {"settings": manifest.finish, "dtype": dtype}
-    try:
-        if custom:
-            call = signature.bind(given, **{k: v for k, v in known.items() if k in signature.parameters}, **options)
+class Finisher:
+    """A dataset's finish. All that imports or looks up is done beforehand, so that torch.compile can trace a call."""
+
+    def __init__(
+        self, where: str, manifest: Manifest, followed: str | None, layout: Layout, custom: CustomFinish | None
+    ) -> None:
+        self._where, self._recipe, self._settings = where, manifest.recipe, manifest.finish
+        self._custom, self._registered, self._built_in = custom, manifest.registered_recipe, built_in(followed)
+        self._axes = {key: len(shape) for key, (shape, _) in layout.items()}  # of one example
+
+    def __call__(self, stored: Mapping[str, Any], dtype: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Call the finish on one leading axis, whatever `stored` has, and pass the reserved keys through."""
+        dtype = getattr(dtype, "__name__", None) or str(dtype).removeprefix("torch.")
+        if dtype not in _FLOATS:
+            raise UsageError(f"finish's dtype is {dtype!r}; use one of {', '.join(_FLOATS)}")
+        custom = self._custom
+        if custom is None and self._registered:
+            custom = on_torch.made_once(_registered, self._registered)
+        if custom is None and self._built_in is None:
+            if self._recipe is None:
+                return dict(stored)
+            raise UsageError(
+                f"the recipe {self._recipe!r} of {self._where} is not built in; "
+                "pass its finish to shardkit.open(finish=...)"
+            )
+        if missing := [key for key in self._axes if key not in stored]:
+            raise UsageError(f"finish needs a stored batch of this dataset, but {', '.join(missing)} is missing")
+        known = {"settings": self._settings, "dtype": dtype}
+        if custom is None:
+            batch = self._call_built_in({key: stored[key] for key in self._axes}, known, options)
         else:
-            call = signature.bind(given, *known.values(), **options)
-    except TypeError as error:
-        raise UsageError(f"the finish of {manifest.recipe or 'this dataset'}: {error}") from None
-    try:
-        batch = dict(finish(*call.args, **call.kwargs))
-    except DATA_ERRORS as error:
-        if custom or isinstance(error, ShardkitError):
-            raise
-        raise ShardkitError(
-            f"the finish of {followed} failed ({error!r:.300}). Pass it a stored batch of {where}, unchanged; "
-            "if you did, `shardkit verify` checks the dataset"
-        ) from error
-    if len(lead) != 1:
-        batch = _reshaped(batch, 1, lead)
-    return batch | {key: stored[key] for key in RESERVED_KEYS if key in stored}
+            named = inspect.signature(custom).parameters
+            batch = self._call(custom, stored, {key: known[key] for key in known if key in named}, options)
+        return batch | {key: stored[key] for key in RESERVED_KEYS if key in stored}
+
+    def _call_built_in(
+        self, stored: Mapping[str, Any], known: Mapping[str, Any], options: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """These keep examples apart, so each device can finish its own."""
+
+        def call(stored: Mapping[str, Any]) -> dict[str, Any]:
+            assert self._built_in
+            return self._call(self._built_in, stored, known, options)
+
+        first = next(iter(stored.values()))
+        try:
+            if is_jax(first):
+                return dict(on_jax.on_own_rows(call, stored, axes=len(self._lead(stored))))
+            with on_torch.no_autocast(first):
+                return call(stored)
+        except DATA_ERRORS as error:
+            if isinstance(error, ShardkitError):
+                raise
+            raise ShardkitError(
+                f"the finish of {self._recipe} failed ({error!r:.300}). Pass it a stored batch of {self._where}, "
+                "unchanged; if you did, `shardkit verify` checks the dataset"
+            ) from error
+
+    def _lead(self, stored: Mapping[str, Any]) -> tuple[int, ...]:
+        key, axes = next(iter(self._axes.items()))
+        return tuple(stored[key].shape[: stored[key].ndim - axes])
+
+    def _call(
+        self, finish: CustomFinish, stored: Mapping[str, Any], known: Mapping[str, Any], options: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        if not on_torch.is_compiling():
+            try:
+                inspect.signature(finish).bind(stored, **known, **options)
+            except TypeError as error:
+                raise UsageError(f"the finish of {self._recipe or 'this dataset'}: {error}") from None
+        lead = self._lead(stored)
+        if len(lead) == 1:
+            return dict(finish(dict(stored), **known, **options))
+        return _reshaped(finish(_reshaped(stored, len(lead), (prod(lead),)), **known, **options), 1, lead)
 
 
 def _reshaped(batch: Mapping[str, Any], axes: int, lead: tuple[int, ...]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from shardkit import ops
 from shardkit.readers._finishes._types import Tensor
 
 SILENCE_DB = -100.0
+_STRETCH = 4096  # samples that are copied together, since an index for each would be ruinous on a TPU
 
 
 def finish(stored: Mapping[str, Tensor], settings: Mapping[str, Any], dtype: str) -> dict[str, Any]:
@@ -34,10 +35,18 @@ def _fill(window: Tensor, length: Tensor, filling: str) -> Tensor:
     if filling == "pad":
         return window
     width = window.shape[1]
-    position = ops.arange(width, like=window)[None]
     period = ops.clip(length, 1, width)
-    tiled = ops.take_along_axis(window, position % period, 1)
-    return tiled if filling == "repeat" else ops.where(position < width // period * period, tiled, 0)
+    # A stretch of the result is the clip from some sample on, and then its beginning, repeated if that is short too.
+    stretch = min(_STRETCH, width)
+    beginning = ops.take_along_axis(window[:, :stretch], ops.arange(stretch, like=window)[None] % period, 1)
+    starts = ops.arange(-(-width // stretch), like=window)[None] * stretch % period
+    rests = ops.take_slices(ops.pad_or_trim(window, width + stretch, 1), starts, stretch)
+    delayed = ops.concatenate([beginning * 0, beginning], 1)
+    tiled = rests + ops.take_slices(delayed, ops.clip(stretch - (period - starts), 0), stretch)
+    tiled = tiled.reshape(window.shape[0], -1)[:, :width]
+    if filling == "repeat":
+        return tiled
+    return ops.where(ops.arange(width, like=window) < width // period * period, tiled, 0)
 
 
 def _text(stored: Mapping[str, Tensor], tmodel: str) -> Any:

@@ -16,6 +16,7 @@ from shardkit._units import format_size
 if TYPE_CHECKING:
     from shardkit.builders._engine.commit.summary import Summary
     from shardkit.builders._engine.dry_run import Estimate
+    from shardkit.builders._engine.request.args import BuildArgs
 
 _SHOWN_FAILURES = 10
 _MANY_FAILURES, _MANY_FAILURES_SHARE = 100, 0.1
@@ -58,7 +59,8 @@ class _TakesTexts(click.Command):
 @click.option("--unit-size", metavar="SIZE", help="Input bytes that are packed together. [default: 1GB; text 64MB]")
 @click.option("--compressor", type=click.Choice(["auto", "none", "lz4", "zstd"]), help="[default: auto]")
 @click.option("--tokenizer", type=PLACE, metavar="FILE_OR_HUB_NAME", help="[default: train one from the inputs]")
-@click.option("--pixels", type=click.Choice(["block", "exact"]), help="block is lossy and 3.2x smaller.")
+@click.option("--compact", is_flag=True, help="Smaller rows: dense pixels and the recipe's other compact encodings.")
+@click.option("--pixels", type=click.Choice(["dense", "block", "exact"]), help="12x, 3.2x or no smaller than RGB.")
 @click.option("--text", type=PLACE, multiple=True, metavar="FILE...", help="Text for reserve's random_text.")
 @click.option("--language", metavar="TAG", help="Which transcripts to take, such as en.")
 @click.option("--encoding", metavar="NAME", help="The encoding of text files that do not show theirs.")
@@ -99,7 +101,20 @@ def build(inputs: tuple[str, ...], out: str | None, text: tuple[str, ...], dry_r
     elif out is None:
         raise click.UsageError("Missing option '-o' / '--out'.")
     else:
-        show(summary_lines(run_build(inputs, out, args), _retry_command(inputs, out, args.recipe, args.limit)))
+        summary = run_build(inputs, out, args)
+        show(summary_lines(summary, _retry_command(inputs, out, args.recipe, args.limit)))
+        if summary.added and not args.append:
+            show(_compact_lines(args))
+
+
+def _compact_lines(args: "BuildArgs") -> Iterator[str]:
+    from shardkit.builders._registry import find_recipe
+
+    compact = find_recipe(args.recipe or "reserve").compact_settings
+    if args.compact and not compact:
+        yield "--compact changed nothing: this recipe has no smaller encodings."
+    elif compact and not args.compact and not any(text.partition("=")[0] in compact for text in args.assignments):
+        yield "For smaller rows, at a small loss of detail, build with --compact."
 
 
 def _retry_command(inputs: tuple[str, ...], out: str, recipe: object, limit: int | None) -> str | None:

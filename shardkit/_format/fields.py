@@ -1,5 +1,6 @@
 """What a dataset declares about its values."""
 
+import dataclasses
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -50,6 +51,8 @@ class Field:
     max_length: the longest ragged value allowed.
     encoding: only a label, which says how your values are already encoded, such as "block". It encodes nothing.
     via: for a row field, a scalar view field that holds a row's index within the shard. Batches hold that row's value.
+    shared: for a fixed row field, store equal values once in each shard. Batches stay the same, and the dataset mixes
+        with one that does not share, but it has format 2.
     """
 
     name: str
@@ -59,6 +62,7 @@ class Field:
     max_length: int | None
     encoding: str | None
     via: str | None
+    shared: bool = dataclasses.field(default=False, compare=False)
 
     def __init__(
         self,
@@ -70,6 +74,7 @@ class Field:
         max_length: int | None = None,
         encoding: str | None = None,
         via: str | None = None,
+        shared: bool = False,
     ) -> None:
         if not isinstance(name, str) or not name or name in RESERVED_KEYS:
             raise ShardkitError(f"{name!r} cannot name a field: use text other than {', '.join(RESERVED_KEYS)}")
@@ -87,6 +92,8 @@ class Field:
             raise ShardkitError(f"field {name!r} has per={per!r}; use 'row', 'view' or 'basis'")
         if max_length is not None and (len(fixed) == len(given) or max_length < 1):
             raise ShardkitError(f"field {name!r}: max_length must be positive, on a shape that starts with None")
+        if shared and (per != "row" or len(fixed) < len(given)):
+            raise ShardkitError(f"field {name!r}: shared needs a row field of a fixed shape")
         self.__dict__.update(
             name=name,
             dtype=numpy_dtype(known),
@@ -95,6 +102,7 @@ class Field:
             max_length=None if max_length is None else int(max_length),
             encoding=encoding,
             via=via,
+            shared=bool(shared),
         )
 
     @cached_property

@@ -16,7 +16,7 @@ from shardkit._format.schema import Schema
 from shardkit._format.shard import ShardInfo
 from shardkit._format.zarr_array import group_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the highest. A dataset states the lowest whose readers read it rightly.
 GROUP_FILES = {"zarr.json": group_json(), "shards/zarr.json": group_json()}
 _COLUMNS = ("name", "split", "rows", "bytes", "digest", "salts", "lengths")
 
@@ -102,7 +102,8 @@ class Manifest:
 
     def to_bytes(self) -> bytes:
         """JSON whose first line holds the checksum of all the others."""
-        items = {"format": "shardkit", "format_version": FORMAT_VERSION, **vars(self), "schema": self.schema.to_json()}
+        items = {"format": "shardkit", "format_version": 2 if self.schema.shared else 1, **vars(self)}
+        items["schema"] = self.schema.to_json()
         body = b",\n".join(json_bytes({key: value})[1:-2] for key, value in items.items()) + b"}\n"
         return _first_line(body) + body
 

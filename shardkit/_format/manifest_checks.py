@@ -133,4 +133,4 @@ def _check_sizes(
             if longest > (column.field.max_length or longest):
                 raise ValueError(f"a width of {name!r} is over its max_length")
             if column.array:
-                check_holds(column.array, max(longest, 1) if column.field.ragged else records)
+                check_holds(column.array, max(longest, 1) if column.field.ragged or column.field.shared else records)

@@ -61,14 +61,18 @@ class Records:
     def extents(self, column: Column) -> tuple[Array, Array, Array]:
         """The checksum, offset and size in bytes of each value of a field that has its own array."""
         numbers, item = self.numbers(column), column.field.item_bytes
-        if not column.field.ragged:
-            return numbers[:, 0], self.indices * item, np.full(len(numbers), item)
         # Unchecked records may hold anything, and these must not overflow.
-        offsets, sizes = np.minimum(numbers[:, 1:3], 2**60 // item).astype(np.int64).T * item
-        return numbers[:, 0], offsets, sizes
+        counts = np.minimum(numbers[:, 1:3], 2**60 // item).astype(np.int64)
+        if column.field.ragged:
+            return numbers[:, 0], counts[:, 0] * item, counts[:, 1] * item
+        return (
+            numbers[:, 0],
+            (counts[:, 0] if column.field.shared else self.indices) * item,
+            np.full(len(numbers), item),
+        )
 
     def numbers(self, column: Column) -> Array:
-        """The uint64s of a field that has its own array: [records, 1, 3 or 4]."""
+        """The uint64s of a field that has its own array: [records, 1 to 4]."""
         return self.bytes_of(column).copy().view("<u8")
 
 

@@ -23,7 +23,7 @@ MAX_AXES = 60  # of one example's array; NumPy allows 64, and batches add some
 MAX_WINDOW_BYTES = 2**31 - 1  # of one example; a window is padded with zeros, so no file bounds it
 _MOST_COMPRESSION = 32768  # Zstd's: 4 bytes for a block of 128 KiB. LZ4's is lower.
 _JSON = {
-    "fields": [{"name": str, "dtype": str, "shape": [int | None], "per": str, "via": str | None}],
+    "fields": [{"name": str, "dtype": str, "shape": [int | None], "per": str, "via": str | None, "shared?": bool}],
     "windows": [{"name": str, "source": str, "start": str, "length": int}],
     "views": int,
     "compressor": str,
@@ -65,8 +65,8 @@ class ArraySpec:
 class Column:
     """A field's bytes in its table's record: the value itself or, if `array` holds that, little-endian uint64s.
 
-    Those are (checksum) for a fixed field, (checksum, start, length) for a ragged one, and (checksum, start, length,
-    first block) for a windowed one, whose block checksums are in `sums`.
+    Those are (checksum) for a fixed field, (checksum, item) for a shared one, (checksum, start, length) for a ragged
+    one, and (checksum, start, length, first block) for a windowed one, whose block checksums are in `sums`.
     """
 
     field: Field
@@ -86,9 +86,10 @@ class Table:
         offset = 0
         for index, field in enumerate(fields):
             size, array, sums = field.item_bytes, None, None
-            if field.ragged or size >= OWN_ARRAY_BYTES:
+            if field.ragged or field.shared or size >= OWN_ARRAY_BYTES:
                 name = field.name if re.fullmatch(r"[a-z][a-z0-9_]{0,63}", field.name) else f"{per}-field-{index}"
-                size, array = 24 if field.ragged else 8, self._spec(name, field.dtype, field.item_shape)
+                size = 24 if field.ragged else 16 if field.shared else 8
+                array = self._spec(name, field.dtype, field.item_shape)
                 if field.name in windowed:
                     size, sums = 32, ArraySpec(f"{name}-sums", np.dtype("uint64"), (), 8, None, 1)
             self.columns[field.name] = Column(field, offset, size, array, sums)
@@ -125,6 +126,7 @@ class Schema:
         self.views = views if "view" in self.tables else 1
         self.padded = [f for f in self.fields.values() if f.ragged and f.per != "basis" and f.name not in windowed]
         self.sort_field = next((f for f in self.padded if f.per == "row"), None)
+        self.shared = [field for field in self.fields.values() if field.shared]
         self.vias = {field.via for field in self.fields.values() if field.via}
         self.pointers = sorted(self.vias | {window.start for window in self.windows})
         self.fixed_bytes = sum(t.fixed_bytes * (self.views if per == "view" else 1) for per, t in self.tables.items())
@@ -158,7 +160,7 @@ class Schema:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "fields": [asdict(f) | {"dtype": f.dtype.name, "shape": list(f.shape)} for f in self.fields.values()],
+            "fields": [_field_json(field) for field in self.fields.values()],
             "windows": [asdict(window) for window in self.windows],
             "views": self.views,
             "compressor": self.compressor,
@@ -169,3 +171,8 @@ class Schema:
         check_form(data, _JSON, "schema")
         fields, windows = [Field(**field) for field in data["fields"]], [Window(**each) for each in data["windows"]]
         return cls([*fields, *windows], data["views"], data["compressor"])
+
+
+def _field_json(field: Field) -> dict[str, Any]:
+    data = asdict(field) | {"dtype": field.dtype.name, "shape": list(field.shape)}
+    return {key: value for key, value in data.items() if key != "shared" or value}  # format 1 has no such key

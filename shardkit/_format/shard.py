@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
+from xxhash import xxh3_64_intdigest, xxh3_128_digest, xxh3_128_hexdigest
 
 from shardkit._errors import ShardkitError
 from shardkit._format import length_bins
 from shardkit._format.disk import move, sync, temporary_name
 from shardkit._format.fields import Array, Field, conform, may_be_rounded
 from shardkit._format.hashing import record_hashes, stable_hash
-from shardkit._format.schema import BLOCK_BYTES, TABLES, Column, Schema, Table
+from shardkit._format.schema import BLOCK_BYTES, TABLES, ArraySpec, Column, Schema, Table
 from shardkit._format.zarr_array import FileList, as_bytes, group_json, write_array
 
 Values = Mapping[str, Sequence[Array] | Array]  # for each field, its value in each record
@@ -182,6 +182,8 @@ def _write_table(folder: Path, shard: str, table: Table | None, values: Values, 
 def _write_column(folder: Path, column: Column, values: Sequence[Array] | Array, files: FileList) -> Array:
     """Write a field that has its own array, and return what its records hold."""
     assert column.array
+    if column.field.shared:
+        return _write_shared(folder, column.array, column.field, values, files)
     lengths = list(map(len, values)) if column.field.ragged else [1] * len(values)
     if not column.sums and sum(lengths) * column.field.item_bytes < len(values) * _SMALL_BYTES:
         small = [value.tobytes() for value in values]
@@ -201,3 +203,18 @@ def _write_column(folder: Path, column: Column, values: Sequence[Array] | Array,
         files |= write_array(folder, column.sums, [as_bytes(np.array(sums, "<u8"))], len(sums), {})
     files |= write_array(folder, column.array, parts, sum(lengths), {"field": column.field.name})
     return np.array(held, "<u8").T
+
+
+def _write_shared(
+    folder: Path, spec: ArraySpec, field: Field, values: Sequence[Array] | Array, files: FileList
+) -> Array:
+    items: dict[bytes, int] = {}  # by a 128-bit digest, which two values never share by accident
+    parts: list[Array] = []
+    held = []
+    for part in map(as_bytes, values):
+        item = items.setdefault(xxh3_128_digest(part.data), len(items))
+        if item == len(parts):
+            parts.append(part)
+        held.append((xxh3_64_intdigest(part.data), item))
+    files |= write_array(folder, spec, parts, len(parts), {"field": field.name})
+    return np.array(held, "<u8")

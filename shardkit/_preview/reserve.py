@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from shardkit import ops
 from shardkit._format.fields import Array
 from shardkit._preview.examples import Examples
 from shardkit._preview.markup import Markup, heat_map, in_view, join, photo, tag
@@ -20,6 +21,8 @@ class _View:
         self.number, self._tokenizer = number, examples.tokenizer()
         self.stored = examples.dataset.get(row, number)
         self.batch = examples.finished(self.stored)
+        shape = examples.manifest.finish.get("mel4")
+        self.mels: Array = ops.decode_mel4(self.stored["mel"], shape) if shape else self.stored["mel"]
         del self.batch["images"]  # large, and the same in every view
 
     def _text(self, ids: Any) -> str:
@@ -82,7 +85,7 @@ def row_section(examples: Examples, row: int) -> Markup:
 
 
 def _timeline(settings: Mapping[str, Any], segment: Mapping[str, Any], index: int, views: list[_View]) -> Markup:
-    mel: Array = views[0].stored["mel"][index]
+    mel: Array = views[0].mels[index]
     frame_s = settings["fft_hop_length"] / settings["sample_rate"] * segment["speed"]
 
     def placed(first: float, last: float) -> str:

@@ -199,6 +199,8 @@ def _least_items(shard: StoredShard, table: Table, spec: ArraySpec) -> int:
     """How many items of an array the reader uses."""
     indices = shard.indices(table)
     for column in table.columns.values():
+        if column.field.shared and spec == column.array:
+            return int(shard.records(table, indices).numbers(column)[:, 1].max()) + 1
         if column.field.ragged and spec in (column.array, column.sums):
             last = shard.records(table, indices[-1:]).numbers(column)[0]
             return int(last[1] + last[2] if spec == column.array else last[3])

@@ -12,8 +12,9 @@ from PIL import Image
 
 from shardkit._errors import UsageError
 from shardkit._format.encodings import block_bytes
-from shardkit._pixels import decode_block, encode_block, to_patches
 from shardkit.builders._sources.media import read_image
+from shardkit.builders.media import encode_block, to_patches
+from shardkit.ops import decode_block
 from tests.support.media import as_file
 
 

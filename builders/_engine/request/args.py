@@ -26,6 +26,7 @@ class BuildArgs:
     settings: Mapping[str, Any] | None = None
     assignments: Sequence[str] = ()  # further settings, as KEY=VALUE
     config: PathLike | None = None
+    compact: bool = False  # the recipe's `compact_settings`, which win over `config` and lose to the other settings
     views: int | None = None
     seed: int | None = None
     holdout: float | None = None

@@ -199,7 +199,8 @@ def _overrides(recipe: RecipeType, args: BuildArgs) -> dict[str, Any]:
         return os.fspath(value) if isinstance(value, os.PathLike) else value
 
     assigned = dict(parse_assignment(text, recipe.settings_type) for text in args.assignments)
-    return assigned | {key: plain(value) for key, value in (args.settings or {}).items()}
+    compact = dict(recipe.compact_settings) if args.compact else {}
+    return compact | assigned | {key: plain(value) for key, value in (args.settings or {}).items()}
 
 
 def _settings(recipe: RecipeType, args: BuildArgs, base: Mapping[str, Any]) -> dict[str, Any]:

@@ -120,6 +120,7 @@ class GridSettings(ObjectiveSettings):
     image_width: int = setting(256, "the width that images are resized to", low=1, high=MAX_SIDE_PIXELS)
     patch_size: int = setting(16, "the side of the model's patches, in pixels", low=1)
     image_preprocess: tuple[Step, ...] = setting(("crop", "normalize"), _STEPS, view=True)
+    share_images: bool | None = setting(None, "store an image of several rows once; unset does so if there is one")
 
     @property
     def patches(self) -> int:
@@ -138,7 +139,13 @@ class GridSettings(ObjectiveSettings):
 
 @dataclass(frozen=True)
 class PixelSettings(GridSettings):
-    pixels: Literal["block", "exact"] = setting("block", "how pixels are stored; block is lossy and 3.2x smaller")
+    pixels: Literal["block", "exact", "dense"] = setting("block", "block and dense are lossy, and smaller than exact")
+    pixel_ratio: float = setting(12.0, "how many times smaller dense pixels are than exact", low=4, high=24)
+
+    def check(self) -> None:
+        super().check()
+        if self.pixels != "dense" and self.pixel_ratio != 12:
+            raise UsageError("pixel_ratio is for dense pixels; add --pixels dense")
 
 
 @dataclass(frozen=True)

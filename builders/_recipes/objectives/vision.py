@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
 from shardkit.builders import Accepts, File, Input, InputError, Job, Row
+from shardkit.builders._recipes._repeats import before_tars
 from shardkit.builders._recipes.objectives.captions import Captioned, sidecar_text
 from shardkit.builders._recipes.objectives.components import Component
 from shardkit.builders._recipes.objectives.components.codes import Codes, MaskedPatches, fitted_to_model
@@ -21,14 +22,17 @@ from shardkit.builders._recipes.objectives.settings import (
     CodeSettings,
     CropSettings,
     DalleSettings,
+    GridSettings,
     ViltSettings,
     VitSettings,
 )
 from shardkit.builders.media import IMAGE_SUFFIXES, read_image
 
+G = TypeVar("G", bound=GridSettings)
 P = TypeVar("P", bound=CropSettings)
 T = TypeVar("T", bound=ClipSettings)
 C = TypeVar("C", bound=CodeSettings)
+_DENSE = {"pixels": "dense"}
 
 
 def _folder(file: File) -> str:
@@ -36,7 +40,27 @@ def _folder(file: File) -> str:
     return PurePosixPath(file.name).parent.name or ("" if file.in_tar else PurePosixPath(file.location).parent.name)
 
 
-class Pictured(Objective[P]):
+def _repeats_an_image(inputs: Iterable[Input]) -> bool:
+    seen = set()
+    for item in before_tars(inputs):
+        place, texts = item.file.location, item.columns.get("text")
+        if place in seen or (isinstance(texts, list) and len(texts) > 1):
+            return True
+        seen.add(place)
+    return False
+
+
+class ImageObjective(Objective[G]):
+    @classmethod
+    def prepare(cls, settings: G, inputs: Iterable[Input], job: Job) -> tuple[G, dict[str, bytes]]:
+        if settings.share_images is None:  # only where it saves something, since earlier releases cannot read it
+            settings = dataclasses.replace(settings, share_images=_repeats_an_image(inputs))
+        return super().prepare(settings, inputs, job)
+
+
+class Pictured(ImageObjective[P]):
+    compact_settings = _DENSE
+
     @cached_property
     def pixels(self) -> Pixels:
         return Pixels(self.settings, self.settings.stored_scale)
@@ -142,7 +166,7 @@ class Vilt(ImageText[ViltSettings]):
         return [*super().make_components(), Masking(self.vocabulary, self.settings)]
 
 
-class Coded(Objective[C]):
+class Coded(ImageObjective[C]):
     @classmethod
     def prepare(cls, settings: C, inputs: Iterable[Input], job: Job) -> tuple[C, dict[str, bytes]]:
         return super().prepare(fitted_to_model(settings), inputs, job)
@@ -166,6 +190,7 @@ class Beit(Coded[BeitSettings]):
 
     name, settings_type, order = "beit", BeitSettings, ("src", "tgt", "seg", "mask")
     accepts = Accepts(media=IMAGE_SUFFIXES, sidecars=frozenset({".npy"}))
+    compact_settings = _DENSE
 
     @classmethod
     def prepare(

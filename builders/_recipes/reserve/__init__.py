@@ -2,19 +2,27 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from math import prod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from shardkit.builders import Accepts, Field, Input, Job, Piece, Recipe, Row, narrowest
 from shardkit.builders._recipes._repeats import Repeats
 from shardkit.builders._recipes._types import Array
-from shardkit.builders._recipes.reserve import invariants, rows, texts, tfrecord_format, tfrecords, videos
+from shardkit.builders._recipes.reserve import (
+    invariants,
+    mel,
+    pictures,
+    rows,
+    texts,
+    tfrecord_format,
+    tfrecords,
+    videos,
+)
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
-from shardkit.builders._recipes.reserve.views import Views
+from shardkit.builders._recipes.reserve.views import SPAN_STARTS, Views, first_span_rows
 from shardkit.builders._recipes.reserve.vocabulary import Vocabulary
-from shardkit.builders.media import VIDEO_SUFFIXES, block_bytes
+from shardkit.builders.media import VIDEO_SUFFIXES
 from shardkit.builders.text import TRANSCRIPT_SUFFIXES
 
 _SHORT_SEGMENT_S = 2
@@ -31,6 +39,7 @@ class Reserve(Recipe[ReserveSettings]):
     accepts = Accepts(
         media=VIDEO_SUFFIXES | tfrecord_format.SUFFIXES, sidecars=TRANSCRIPT_SUFFIXES, columns=("path", "transcript")
     )
+    compact_settings: ClassVar[Mapping[str, Any]] = {"pixels": "dense", "mel_encoding": "mel4", "slim_views": True}
 
     @classmethod
     def prepare(
@@ -54,11 +63,10 @@ class Reserve(Recipe[ReserveSettings]):
 
     def fields(self) -> Sequence[Field]:
         settings, token = self.settings, self._vocabulary.dtype
-        count, patch, is_block = settings.num_segments, settings.vit_patch_size, settings.pixels == "block"
-        patches = prod(settings.output_grid), block_bytes(patch) if is_block else 3 * patch**2
+        count = settings.num_segments
         return [
-            Field("images", np.uint8, (count, *patches), encoding="block" if is_block else None),
-            Field("mel", np.uint8, (count, settings.spec_size, settings.num_mels), encoding="mel8"),
+            pictures.field(settings),
+            mel.field(settings),
             Field("mel_scale", np.float32, (count,)),
             Field("speed", np.uint8, (count,)),
             Field("video_src_index", narrowest(0, count - 1), (count,)),
@@ -82,10 +90,16 @@ class Reserve(Recipe[ReserveSettings]):
         return self._views.draw(row.values, rng)
 
     def finish_settings(self) -> Mapping[str, Any]:
-        values = self.settings.to_values()
-        integers = [field.name for field in self._views.fields() if field.name != "audio_start"]
-        integers += ["video_src_index", *(rows.META_BYTES if self.settings.encode_meta else ())]
-        return {**{key: values[key] for key in _FINISH_SETTINGS}, "integers": integers}
+        settings, values = self.settings, self.settings.to_values()
+        integers = [field.name for field in self._views.fields() if field.name not in ("audio_start", SPAN_STARTS)]
+        integers += ["video_src_index", *(rows.META_BYTES if settings.encode_meta else ())]
+        chosen = {**{key: values[key] for key in _FINISH_SETTINGS}, "integers": integers}
+        # Only where they are used, since datasets mix only if these are equal.
+        if settings.mel_encoding == "mel4":
+            chosen["mel4"] = [settings.spec_size, settings.num_mels]
+        if settings.slim_views:
+            chosen["slim_streams"] = first_span_rows(settings)
+        return chosen
 
     def check(self, stored: Mapping[str, Array]) -> invariants.Faults:
         return invariants.faults(stored, self.settings, self._vocabulary.size)

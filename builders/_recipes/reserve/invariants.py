@@ -57,8 +57,11 @@ class _Stream:
 
     def __init__(self, name: str, stored: Mapping[str, Array], settings: ReserveSettings) -> None:
         self._name, self._settings = name, settings
-        self._ids, self._audio, self._text = (
-            stored[key].astype(np.int32) for key in (name, f"{name}/audio_ptr", f"{name}/text_ptr")
+        self._ids = stored[name].astype(np.int32)
+        # Where slim views store no pointers, finish works out right ones.
+        self._audio, self._text = (
+            stored[key].astype(np.int32) if key in stored else np.full(self._ids.shape, -1)
+            for key in (f"{name}/audio_ptr", f"{name}/text_ptr")
         )
 
     def faults(self) -> Faults:
@@ -70,7 +73,8 @@ class _Stream:
         if name in ("text2audio", "audio2text"):
             yield f"{name}/audio_ptr", "a pointer is out of order or outside its group", self._misplaced()
         if name in self._settings.span_rows:
-            yield f"{name}/text_ptr", "the MASKs do not point at their rows of text_spans in order", self._mispointed()
+            field = name if self._settings.slim_views else f"{name}/text_ptr"
+            yield field, "the MASKs do not point at their rows of text_spans in order", self._mispointed()
         if AUDIOSPAN in _ALLOWED_MARKS[name]:
             broken = (ids == AUDIOSPAN) & (self._run_lengths() != self._settings.audio_token_length)
             yield name, "an AUDIOSPAN run is broken", broken
@@ -102,7 +106,7 @@ class _Stream:
         each = len(rows) // sequences
         is_mask = (self._ids == MASK).reshape(examples, sequences, -1)
         expected = rows.start + each * np.arange(sequences)[:, None] + is_mask.cumsum(2) - 1
-        wrong = (is_mask & (self._text.reshape(is_mask.shape) != expected)).any(2)
+        wrong = (is_mask & (self._text.reshape(is_mask.shape) != expected)).any(2) & (not self._settings.slim_views)
         # Cutting random text to its row may lose its last MASKs. The model then passes over their spans.
         return np.asarray(wrong | (is_mask.sum(2) > each if is_text else is_mask.sum(2) != each))
 

@@ -4,14 +4,26 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from shardkit.builders import Field
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.reserve.segments import SegmentSpan
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.spool import Spool
-from shardkit.builders.media import mel_filters, stft
+from shardkit.builders.media import encode_mel4, mel4_bytes, mel_filters, stft
 
 _LOWEST_HZ = 20.0
 _CAP_PERCENTILE = 99
+
+
+def field(settings: ReserveSettings) -> Field:
+    """Of a row's stored mels."""
+    shape = settings.spec_size, settings.num_mels
+    stored = (mel4_bytes(shape),) if settings.mel_encoding == "mel4" else shape
+    return Field("mel", np.uint8, (settings.num_segments, *stored), encoding=settings.mel_encoding)
+
+
+def store_mels(mels: Array, settings: ReserveSettings) -> Array:
+    return encode_mel4(mels) if settings.mel_encoding == "mel4" else mels
 
 
 class VideoMels:

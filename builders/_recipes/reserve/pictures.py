@@ -1,13 +1,15 @@
 """From a video's frames to stored patches: black bars, the size rule, turning, random scale and crop."""
 
 from collections.abc import Sequence
+from math import prod
 
 import numpy as np
 
+from shardkit.builders import Field
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.spool import Spool
-from shardkit.builders.media import Media, encode_block, resize, to_patches
+from shardkit.builders.media import Media, block_bytes, dense_bytes, encode_block, encode_dense, resize, to_patches
 
 Size = tuple[int, int]  # height, width
 
@@ -67,7 +69,7 @@ def limit_size(size: Size, short_side: int, long_side: int) -> Size:
 
 
 def store_picture(picture: Array, nominal: Size, settings: ReserveSettings, rng: np.random.Generator) -> Array:
-    """Place a picture on the grid as if it had the nominal size, and encode it as uint8 [patches, bytes]."""
+    """Place a picture on the grid as if it had the nominal size, and encode it."""
     height, width = nominal
     if settings.do_flip_if_vertical and 3 * height >= 4 * width:
         # The grey marks are a whole number of pixels only at the nominal size, so these frames are resized twice.
@@ -81,7 +83,21 @@ def store_picture(picture: Array, nominal: Size, settings: ReserveSettings, rng:
     frame = np.zeros((*settings.frame_size, 3), np.uint8)
     shown = resize(picture, scaled, _RESIZE_FILTERS[method])[top : top + frame.shape[0], left : left + frame.shape[1]]
     frame[: shown.shape[0], : shown.shape[1]] = shown
+    if settings.pixels == "dense":
+        return encode_dense(frame, settings.pixel_ratio)
     return (encode_block if settings.pixels == "block" else to_patches)(frame, settings.vit_patch_size)
+
+
+def field(settings: ReserveSettings) -> Field:
+    """Of a row's stored pictures."""
+    count, patches, patch = settings.num_segments, prod(settings.output_grid), settings.vit_patch_size
+    if settings.pixels == "dense":
+        return Field(
+            "images", np.uint8, (count, dense_bytes(settings.frame_size, settings.pixel_ratio)), encoding="dense"
+        )
+    if settings.pixels == "block":
+        return Field("images", np.uint8, (count, patches, block_bytes(patch)), encoding="block")
+    return Field("images", np.uint8, (count, patches, 3 * patch**2))
 
 
 def _scaled_size(height: int, width: int, settings: ReserveSettings, rng: np.random.Generator) -> Size:

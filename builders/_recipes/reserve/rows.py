@@ -9,6 +9,7 @@ import numpy as np
 
 from shardkit.builders import Job, Row
 from shardkit.builders._recipes._types import Array
+from shardkit.builders._recipes.reserve.mel import store_mels
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.spool import Spool
 
@@ -47,7 +48,7 @@ def make_row(segments: Sequence[Segment], settings: ReserveSettings, group: str 
     first = segments[0].video
     values = {
         "images": np.stack([segment.image for segment in segments]),
-        "mel": np.stack([segment.mel for segment in segments]),
+        "mel": store_mels(np.stack([segment.mel for segment in segments]), settings),
         "mel_scale": [segment.mel_scale for segment in segments],
         "speed": [segment.origin["speed"] for segment in segments],
         "video_src_index": np.cumsum([False, *(a.video.key != b.video.key for a, b in pairwise(segments))]),

@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 
 from shardkit import UsageError
 from shardkit.builders import setting
+from shardkit.builders.media import dense_bytes
 from shardkit.builders.text import TranscriptSettings
 
 _MAX_ROW_BYTES = 2**30
@@ -29,7 +30,8 @@ class ReserveSettings(TranscriptSettings):
 
     output_grid: tuple[int, int] = setting((12, 20), "patches down and across a frame", low=1, high=512)
     vit_patch_size: int = setting(16, "pixels along a patch's side", low=1, high=256)
-    pixels: Literal["block", "exact"] = setting("block", "block is lossy and 3.2x smaller than exact")
+    pixels: Literal["block", "exact", "dense"] = setting("block", "block and dense are lossy, and smaller than exact")
+    pixel_ratio: float = setting(12.0, "how many times smaller dense pixels are than exact", low=4, high=24)
     frame_tolerance: float = setting(0.0, "take a key frame this many seconds from a segment's middle", low=0)
     frame_short_side: int = setting(288, "the short side of a frame before its random scale", low=16, high=2160)
     frame_long_side: int = setting(512, "the limit on its long side", low=16, high=4096)
@@ -43,6 +45,7 @@ class ReserveSettings(TranscriptSettings):
     fft_window_size: int = setting(1536, "samples in a mel frame at speed 1", low=4, high=65536)
     fft_hop_length: int = setting(588, "samples between mel frames at speed 1", low=1, high=65536)
     num_mels: int = setting(64, "mel bands", low=1, high=1024)
+    mel_encoding: Literal["mel8", "mel4"] = setting("mel8", "mel4 takes half the bytes, with a small loss")
     spec_size: int = setting(188, "mel frames in a segment", low=1, high=30000)
 
     num_audio_subsegments: int = setting(3, "audio spans cut from a segment", low=1, high=64, view=True)
@@ -75,6 +78,7 @@ class ReserveSettings(TranscriptSettings):
         True, "keep only tokens of a-z, digits and apostrophes in random_text's spans", view=True
     )
 
+    slim_views: bool = setting(False, "store no pointer that finish can work out; batches stay the same", view=True)
     disable_imgs_dataloader: bool = setting(False, "finish gives zeros for images", view=True)
     disable_audio_dataloader: bool = setting(False, "finish gives zeros for audio_clips", view=True)
     encode_meta: bool = setting(False, "batches also hold youtube_id and meta, as bytes")
@@ -144,9 +148,12 @@ class ReserveSettings(TranscriptSettings):
             f"random_scale_min ({self.random_scale_min}) is over random_scale_max ({self.random_scale_max})",
         )
         _need(
-            self.pixels == "exact" or self.vit_patch_size % 8 == 0,
+            self.pixels != "block" or self.vit_patch_size % 8 == 0,
             f"block pixels need a vit_patch_size that 8 divides, not {self.vit_patch_size}; or set pixels=exact",
         )
+        if self.pixels == "dense":
+            dense_bytes(self.frame_size, self.pixel_ratio)  # refuses too large a frame
+        _need(self.pixels == "dense" or self.pixel_ratio == 12, "pixel_ratio is for dense pixels; add --pixels dense")
         _need(
             self.num_segments * (3 * self.frame_size[0] * self.frame_size[1] + self.spec_size * self.num_mels)
             <= _MAX_ROW_BYTES,

@@ -11,8 +11,19 @@ from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.speech import Masked, Speech
 from shardkit.builders._recipes.reserve.vocabulary import END, PAD, START, Vocabulary
 
+SPAN_STARTS = "random_text/span_starts"  # in slim views, a bit for each token at which audio_ptr rises by one
 _PARTS = ("", "/audio_ptr", "/text_ptr")
 _PADDING = np.array([PAD, -1, -1], np.int32)
+
+
+def first_span_rows(settings: ReserveSettings) -> dict[str, list[int]]:
+    """For each sequence of each stream, the row of text_spans that its first MASK points at."""
+    firsts = {}
+    for name, (rows, _) in settings.streams.items():
+        sequences = rows // (settings.num_segment_groups if name in ("text2audio", "audio2text") else 1)
+        spans = settings.span_rows.get(name, range(0))
+        firsts[name] = [spans.start + len(spans) // sequences * sequence for sequence in range(sequences)]
+    return firsts
 
 
 class Views:
@@ -29,8 +40,14 @@ class Views:
             spans = self.random_text.length if name == "random_text" else settings.audio_spans
             dtypes = self._token_dtype, narrowest(-1, spans), narrowest(-1, settings.text_spans)
             for part, dtype in zip(_PARTS, dtypes, strict=True):
-                yield Field(name + part, dtype, shape, per="view")
+                if not self._is_left_out(name + part):
+                    yield Field(name + part, dtype, shape, per="view")
+            if settings.slim_views and name == "random_text":
+                yield Field(SPAN_STARTS, np.uint8, (shape[0], -(-shape[1] // 8)), per="view")
         yield Field("text_spans", self._token_dtype, (settings.text_spans, settings.text_span_length), per="view")
+
+    def _is_left_out(self, key: str) -> bool:
+        return self._settings.slim_views and (key.endswith("/text_ptr") or key == "random_text/audio_ptr")
 
     def draw(self, values: Mapping[str, Array], rng: np.random.Generator) -> dict[str, Array]:
         settings = self._settings
@@ -61,7 +78,9 @@ class Views:
             for index, row in enumerate(rows[name]):
                 padded[:, index, : row.shape[1]] = row
             view.update(zip((name + part for part in _PARTS), padded, strict=True))
-        return view
+        if settings.slim_views and "random_text" in view:
+            view[SPAN_STARTS] = np.packbits(np.diff(view["random_text/audio_ptr"], prepend=0) > 0, -1, "little")
+        return {key: value for key, value in view.items() if not self._is_left_out(key)}
 
     def _texts(self, values: Mapping[str, Array], rng: np.random.Generator) -> list[Array]:
         """The text of each random_text sequence: a TFRecord's own, else the pool's, else the row's words."""

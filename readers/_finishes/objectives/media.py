@@ -10,15 +10,6 @@ def _along(x: Tensor, axis: int, axes: int) -> Tensor:
     return x.reshape(x.shape[0], *(x.shape[1] if each == axis else 1 for each in range(1, axes)))
 
 
-def _sampled(x: Tensor, places: Tensor, axis: int) -> Tensor:
-    """Linear interpolation along an axis at the places [B, n]. Beyond its ends, the ends repeat."""
-    last = x.shape[axis] - 1
-    places = _along(ops.clip(places, 0, last), axis, x.ndim)
-    below = ops.astype(places, "int32")
-    low, high = ops.take_along_axis(x, below, axis), ops.take_along_axis(x, ops.clip(below + 1, high=last), axis)
-    return low + (high - low) * (places - ops.astype(below, "float32"))
-
-
 def _centres(count: int, like: Tensor) -> Tensor:
     return ops.astype(ops.arange(count, like=like), "float32")[None] + 0.5
 
@@ -26,6 +17,8 @@ def _centres(count: int, like: Tensor) -> Tensor:
 def _pixels(pixels: Tensor, settings: FinishSettings) -> Tensor:
     """float32 [B, H, W, 3] in [0, 1], at the stored size."""
     patch, (height, width) = settings["stored_patch"], settings["stored_size"]
+    if settings.get("dense"):
+        return ops.decode_dense(pixels, (height, width))
     if patch is None:
         return ops.astype(pixels, "float32") / 255
     padded = height + -height % patch, width + -width % patch
@@ -39,7 +32,7 @@ def _image(stored: Stored, settings: FinishSettings, dtype: str) -> Tensor:
         box = stored["crop"] if "crop" in stored else ops.asarray([[0, 0, 1, 1]], "float32", like=image)
         for side, size in enumerate(settings["image_size"]):
             shares = box[:, side, None] + box[:, 2 + side, None] * _centres(size, image) / size
-            image = _sampled(image, shares * image.shape[1 + side] - 0.5, 1 + side)
+            image = ops.interpolate(image, shares * image.shape[1 + side] - 0.5, 1 + side)
     if "flip" in stored:
         image = ops.where(stored["flip"][:, None, None, None], ops.flip(image, 2), image)
     if settings["normalize"]:
@@ -107,7 +100,7 @@ def _warped(features: Tensor, warp: Tensor, frames: Tensor) -> Tensor:
     pivot, moved, centres = warp[:, :1], warp[:, 1:], _centres(features.shape[1], features)
     before = ops.clip(centres * (pivot / ops.clip(moved, 1)) - 0.5, high=pivot - 1)
     after = ops.clip(pivot + (centres - moved) * ((frames - pivot) / (frames - moved)) - 0.5, pivot, frames - 1)
-    return _sampled(features, ops.where(centres < moved, before, after), 1)
+    return ops.interpolate(features, ops.where(centres < moved, before, after), 1)
 
 
 def s2t(stored: Stored, settings: FinishSettings, dtype: str, pad_audio: bool = True) -> Batch:

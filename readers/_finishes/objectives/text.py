@@ -56,8 +56,8 @@ def t5(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
     rows, width = text.ids.shape[0], settings["decoder_width"]
     hidden = text.flags("chosen")
     opens = hidden & (shifted(hidden, 1, 0) == 0)
-    table = ops.asarray(settings["sentinels"], "int32", like=hidden)
-    sentinels, shown = table[number(opens)], opens | ~hidden
+    table = ops.asarray(settings["sentinels"], "int32", like=hidden)[None]
+    sentinels, shown = ops.take_along_axis(table, number(opens), 1), opens | ~hidden
     batch = {"src": compacted(ops.where(opens, sentinels, text.ids), shown, text.pad), "seg": text.real}
     if "document_starts" in stored:
         starts = compacted(ops.astype(text.flags("document_starts"), "int32"), shown, 0) != 0
@@ -68,7 +68,7 @@ def t5(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
     wanted = ops.stack([opens, hidden], 2).reshape(rows, 2 * text.width)
     target = shifted(ops.pad_or_trim(compacted(offered, wanted, text.pad), width, axis=1, fill=text.pad), 1, text.cls)
     positions, closing = ops.arange(width, like=hidden)[None], 1 + wanted.sum(1)[:, None]
-    target = ops.where(positions == closing, table[opens.sum(1)][:, None], target)
+    target = ops.where(positions == closing, ops.take_along_axis(table, opens.sum(1)[:, None], 1), target)
     target = ops.where(positions == closing + 1, text.sep, target)
     batch |= {"tgt_in": target, "tgt_out": shifted(target, -1, text.pad), "tgt_seg": positions <= closing + 1}
     return typed({**batch, "loss_mask": positions <= closing})

@@ -46,7 +46,8 @@ class Codes(Component):
 
     def fields(self) -> list[Field]:
         settings = self._settings
-        return [Field("codes", narrowest(0, settings.codebook_size - 1), (1 + settings.flips, settings.code_count))]
+        dtype, shape = narrowest(0, settings.codebook_size - 1), (1 + settings.flips, settings.code_count)
+        return [Field("codes", dtype, shape, shared=bool(settings.share_images))]
 
     def values(self, item: Input, picture: Callable[[], "Image"]) -> dict[str, Any]:
         """Precomputed codes spare decoding the picture."""

@@ -11,7 +11,7 @@ from shardkit.builders import Field, Row
 from shardkit.builders._recipes._types import U64, Array
 from shardkit.builders._recipes.objectives.components import Component, Faults, column, draws
 from shardkit.builders._recipes.objectives.settings import CropSettings, GridSettings, PixelSettings
-from shardkit.builders.media import block_bytes, encode_block, resize
+from shardkit.builders.media import block_bytes, dense_bytes, encode_block, encode_dense, resize
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -41,13 +41,19 @@ class Pixels(Component):
         self._patch = _STORED_PATCH if settings.pixels == "block" else None
 
     def fields(self) -> list[Field]:
-        if self._patch is None:
-            return [Field("pixels", np.uint8, (*self._size, 3), via=self._via)]
-        patches = math.prod(-(-side // self._patch) for side in self._size)
-        return [Field("pixels", np.uint8, (patches, block_bytes(self._patch)), encoding="block", via=self._via)]
+        settings = self._settings
+        shape: tuple[int, ...] = (*self._size, 3)
+        if settings.pixels == "dense":
+            shape = (dense_bytes(self._size, settings.pixel_ratio),)
+        elif self._patch is not None:
+            shape = math.prod(-(-side // self._patch) for side in self._size), block_bytes(self._patch)
+        encoding = None if settings.pixels == "exact" else settings.pixels
+        return [Field("pixels", np.uint8, shape, encoding=encoding, via=self._via, shared=bool(settings.share_images))]
 
     def values(self, image: "Image") -> dict[str, Any]:
         pixels = resize(image, self._size)
+        if self._settings.pixels == "dense":
+            pixels = encode_dense(pixels, self._settings.pixel_ratio)
         if self._patch is not None:
             margins = [(0, -side % self._patch) for side in self._size]
             pixels = encode_block(np.pad(pixels, [*margins, (0, 0)], "edge"), self._patch)
@@ -59,6 +65,7 @@ class Pixels(Component):
             "image_size": [settings.image_height, settings.image_width],
             "stored_size": list(self._size),
             "stored_patch": self._patch,
+            **({"dense": True} if settings.pixels == "dense" else {}),  # datasets mix only if these are equal
             "patches": settings.patches,
             "normalize": [list(MEAN), list(STD)] if "normalize" in settings.image_preprocess else None,
         }

@@ -1,41 +1,10 @@
-"""The array operations of `shardkit.ops`. No framework is imported here: the one that made an array is loaded."""
+"""The operations that the frameworks only spell differently."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from shardkit._format.fields import numpy_dtype
-
-Tensor = Any  # an array of NumPy, JAX or torch
-
-
-def is_torch(x: Tensor) -> bool:
-    return "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor)
-
-
-def is_jax(x: Tensor) -> bool:
-    # torch.compile cannot trace JAX's own check of a type, so it must not meet a torch tensor.
-    return not is_torch(x) and "jax" in sys.modules and isinstance(x, sys.modules["jax"].Array)
-
-
-def namespace(x: Tensor) -> Any:
-    if isinstance(x, np.ndarray):
-        return np
-    if is_torch(x):
-        return sys.modules["torch"]
-    return sys.modules["jax.numpy"] if is_jax(x) else np
-
-
-def dtype_in(like: Tensor, name: str) -> Any:
-    if is_torch(like):
-        return getattr(sys.modules["torch"], name)
-    return np.dtype("int32") if name == "int64" and is_jax(like) else numpy_dtype(name)
-
-
-def _device_of(like: Tensor) -> dict[str, Any]:
-    return {"device": like.device} if is_torch(like) else {}
+from shardkit._ops import on_jax, on_torch
+from shardkit._ops.frameworks import Tensor, device_of, dtype_in, is_jax, is_torch, namespace
 
 
 def astype(x: Tensor, dtype: str) -> Tensor:
@@ -53,7 +22,7 @@ def astype(x: Tensor, dtype: str) -> Tensor:
 
 
 def asarray(values: Any, dtype: str, *, like: Tensor) -> Tensor:
-    """An array from Python numbers.
+    """An array from Python numbers. On a GPU, a list is sent once and then kept, so that the host need not wait again.
 
     Args:
         values: a number, or nested lists of numbers.
@@ -64,7 +33,9 @@ def asarray(values: Any, dtype: str, *, like: Tensor) -> Tensor:
         >>> ops.asarray([0.5, 0.25], "float32", like=np.zeros(1))
         array([0.5 , 0.25], dtype=float32)
     """
-    return namespace(like).asarray(values, dtype=dtype_in(like, dtype), **_device_of(like))
+    if is_torch(like):
+        return on_torch.asarray(values, dtype_in(like, dtype), like.device)
+    return namespace(like).asarray(values, dtype=dtype_in(like, dtype))
 
 
 def arange(count: int, *, like: Tensor) -> Tensor:
@@ -79,7 +50,7 @@ def arange(count: int, *, like: Tensor) -> Tensor:
         >>> (ops.arange(3, like=lengths) < lengths[:, None]).tolist()
         [[True, False, False], [True, True, False]]
     """
-    return namespace(like).arange(count, dtype=dtype_in(like, "int32"), **_device_of(like))
+    return namespace(like).arange(count, dtype=dtype_in(like, "int32"), **device_of(like))
 
 
 def full(shape: Sequence[int], value: float, dtype: str, *, like: Tensor) -> Tensor:
@@ -95,7 +66,7 @@ def full(shape: Sequence[int], value: float, dtype: str, *, like: Tensor) -> Ten
         >>> ops.full((2,), -100, "int32", like=np.zeros(1))
         array([-100, -100], dtype=int32)
     """
-    return namespace(like).full(tuple(shape), value, dtype=dtype_in(like, dtype), **_device_of(like))
+    return namespace(like).full(tuple(shape), value, dtype=dtype_in(like, dtype), **device_of(like))
 
 
 def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
@@ -141,7 +112,7 @@ def concatenate(arrays: Sequence[Tensor], axis: int = 0) -> Tensor:
         >>> ops.concatenate([np.zeros((4, 1)), np.zeros((4, 2))], 1).shape
         (4, 3)
     """
-    return namespace(arrays[0]).concatenate(list(arrays), axis)
+    return _joined("concatenate", arrays, axis)
 
 
 def stack(arrays: Sequence[Tensor], axis: int = 0) -> Tensor:
@@ -155,7 +126,13 @@ def stack(arrays: Sequence[Tensor], axis: int = 0) -> Tensor:
         >>> ops.stack([np.zeros(4), np.ones(4)], 1).shape
         (4, 2)
     """
-    return namespace(arrays[0]).stack(list(arrays), axis)
+    return _joined("stack", arrays, axis)
+
+
+def _joined(how: str, arrays: Sequence[Tensor], axis: int) -> Tensor:
+    first = arrays[0]
+    with on_torch.no_autocast(first):
+        return getattr(namespace(first), how)(on_jax.split_alike(arrays) if is_jax(first) else list(arrays), axis)
 
 
 def broadcast_to(x: Tensor, shape: Sequence[int]) -> Tensor:
@@ -214,23 +191,6 @@ def amax(x: Tensor, axis: int) -> Tensor:
     return namespace(x).amax(x, axis)
 
 
-def take_along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """The values of `x` at indices along one axis. The other axes broadcast.
-
-    Args:
-        x: an array.
-        indices: integers from 0, in range, with as many axes as `x`.
-        axis: the axis that they index.
-
-    Example:
-        >>> ops.take_along_axis(np.array([[10, 20, 30]]), np.array([[2, 0]]), 1).tolist()
-        [[30, 10]]
-    """
-    if is_torch(x):
-        return namespace(x).take_along_dim(x, indices.long(), axis)
-    return namespace(x).take_along_axis(x, indices, axis)
-
-
 def argsort(x: Tensor, axis: int = -1) -> Tensor:
     """The indices that sort `x`. Equal values keep their order.
 
@@ -264,4 +224,4 @@ def pad_or_trim(x: Tensor, length: int, axis: int, fill: float = 0) -> Tensor:
     if x.shape[axis] >= length:
         return x[(slice(None),) * axis + (slice(length),)]
     shape = (*x.shape[:axis], length - x.shape[axis], *x.shape[axis + 1 :])
-    return concatenate([x, namespace(x).full(shape, fill, dtype=x.dtype, **_device_of(x))], axis)
+    return concatenate([x, namespace(x).full(shape, fill, dtype=x.dtype, **device_of(x))], axis)

@@ -1,19 +1,21 @@
-"""Block pixels: a fixed-rate picture encoding that an accelerator undoes. docs/media.md specifies the bytes.
+"""Block pixels: a fixed-rate picture encoding that an accelerator undoes. docs/encodings.md specifies the bytes.
 
 A patch is YCbCr 4:2:0. Each 4x4 block of each plane keeps its lowest and highest level and sixteen 4-bit steps.
 """
 
-import sys
 from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit import _arrays as ops
-from shardkit._arrays import Tensor
+from shardkit._encodings.decoding import DECODERS, Decoder, decode, to_rgb
+from shardkit._encodings.patches import patch_grid, to_patches
 from shardkit._errors import UsageError
 from shardkit._format.encodings import block_bytes
+from shardkit._format.fields import Array
+from shardkit._ops import arrays as ops
+from shardkit._ops.frameworks import Tensor
 
 Bytes = NDArray[np.uint8]
 
@@ -21,34 +23,7 @@ _STEPS = 15
 _ONE = 4096  # the decoder's fixed point
 _WHITE = 255 * _STEPS * _ONE  # below 2**24, so every value is exact in float32
 _TO_UNIT = float(np.float32(1 / _WHITE))
-# Eager decoding holds several arrays of its output's size. On a CPU these should fit the cache; on a GPU, be few.
-_PIECE_BYTES_CPU, _PIECE_BYTES_GPU = 2**16, 2**23
-
-
-def _grid(height: int, width: int, patch_size: int) -> tuple[int, int]:
-    if height % patch_size or width % patch_size:
-        raise UsageError(f"a picture of {height}x{width} cannot be cut into patches of {patch_size}x{patch_size}")
-    return height // patch_size, width // patch_size
-
-
-def to_patches(frames: Bytes, patch_size: int) -> Bytes:
-    """Cut pictures into the patches that a vision transformer takes, without loss.
-
-    Args:
-        frames: [..., height, width, channels].
-        patch_size: the side of a patch in pixels. It must divide the height and the width.
-
-    Returns [..., patches, patch_size * patch_size * channels], by patch row, patch column, pixel row and pixel column.
-
-    Example:
-        >>> media.to_patches(np.zeros((4, 32, 48, 3), np.uint8), 16).shape
-        (4, 6, 768)
-    """
-    frames = np.asarray(frames)
-    *lead, height, width, channels = frames.shape
-    rows, columns = _grid(height, width, patch_size)
-    grid = frames.reshape(*lead, rows, patch_size, columns, patch_size * channels).swapaxes(-3, -2)
-    return grid.reshape(*lead, rows * columns, patch_size * patch_size * channels)
+_FROM_CB, _FROM_CR = (0, -1410, 7258), (5743, -2925, 0)  # what each adds to red, green and blue
 
 
 def encode_block(frames: Bytes, patch_size: int) -> Bytes:
@@ -68,7 +43,7 @@ def encode_block(frames: Bytes, patch_size: int) -> Bytes:
     if frames.dtype != np.uint8 or frames.ndim < 3 or frames.shape[-1] != 3:
         raise UsageError(f"block pixels are made from uint8 [..., height, width, 3], not {frames.dtype} {frames.shape}")
     *lead, height, width, _ = frames.shape
-    rows, columns = _grid(height, width, patch_size)
+    rows, columns = patch_grid(height, width, patch_size)
     out = np.empty((*lead, rows * columns, block_bytes(patch_size)), np.uint8)
     for index in np.ndindex(*lead):  # one frame stays in the cache
         out[index] = _encode_frame(frames[index], patch_size)
@@ -120,28 +95,6 @@ def _extreme(bands: NDArray[Any], pick: np.ufunc) -> NDArray[Any]:
     return extremes
 
 
-def from_patches(patches: Tensor, patch_size: int, size: tuple[int, int]) -> Tensor:
-    """Join patches into pictures: the inverse of `media.to_patches`.
-
-    Args:
-        patches: [..., patches, patch_size * patch_size * channels].
-        patch_size: the side of a patch in pixels.
-        size: the pictures' (height, width) in pixels.
-
-    Returns [..., height, width, channels].
-
-    Example:
-        >>> ops.from_patches(np.zeros((4, 6, 768)), 16, (32, 48)).shape
-        (4, 32, 48, 3)
-    """
-    rows, columns = _grid(*size, patch_size)
-    *lead, count, values = patches.shape
-    if count != rows * columns or values % patch_size**2:
-        raise UsageError(f"patches of shape {tuple(patches.shape)} do not make pictures of {size[0]}x{size[1]}")
-    grid = patches.reshape(*lead, rows, columns, patch_size, values // patch_size)
-    return grid.swapaxes(-3, -2).reshape(*lead, *size, values // patch_size**2)
-
-
 def decode_block(x: Tensor, patch_size: int, dtype: str = "float32") -> Tensor:
     """Decode block pixels, to the same bits in NumPy, JAX and torch.
 
@@ -161,28 +114,12 @@ def decode_block(x: Tensor, patch_size: int, dtype: str = "float32") -> Tensor:
     size = block_bytes(patch_size)
     if x.shape[-1] != size:
         raise UsageError(f"a block patch of {patch_size}x{patch_size} has {size} bytes, not {x.shape[-1]}")
-    if ops.is_jax(x):
-        return _compiled()(x, patch_size, dtype)
-    if ops.is_torch(x) and ops.namespace(x).compiler.is_compiling():
-        return _decode(x, patch_size, dtype)
-    flat, values = x.reshape(-1, size), patch_size * patch_size * 3
-    on_gpu = ops.is_torch(x) and x.device.type != "cpu"
-    step = max((_PIECE_BYTES_GPU if on_gpu else _PIECE_BYTES_CPU) // size, 1)
-    out = ops.namespace(x).empty((len(flat), values), dtype=ops.dtype_in(x, dtype), device=x.device)
-    for start in range(0, len(flat), step):
-        out[start : start + step] = _decode(flat[start : start + step], patch_size, dtype)
-    return out.reshape(*x.shape[:-1], values)
+    return decode("block", x, (patch_size,), (3 * patch_size**2,), dtype)
 
 
-@cache
-def _compiled() -> Any:
-    """Compiled even outside `jit`, since JAX arrays cannot be filled in pieces, and XLA fuses most of the steps."""
-    return sys.modules["jax"].jit(_decode, static_argnums=(1, 2))
-
-
-def _decode(x: Tensor, patch_size: int, dtype: str) -> Tensor:
+def _portable(x: Tensor, sizes: tuple[int, ...], dtype: str) -> Tensor:
     # Integers up to one last multiplication: frameworks differ in how they round and fuse longer float expressions.
-    lead, half = tuple(x.shape[:-1]), patch_size // 2
+    lead, patch_size, half = tuple(x.shape[:-1]), sizes[0], sizes[0] // 2
     blocks, luma_blocks = patch_size * patch_size * 3 // 32, patch_size * patch_size // 16
     x = ops.astype(x, "int32")
     lows, highs, packed = x[..., :blocks], x[..., blocks : 2 * blocks], x[..., 2 * blocks :]
@@ -194,15 +131,17 @@ def _decode(x: Tensor, patch_size: int, dtype: str) -> Tensor:
         low, high = lows[..., first:last].reshape(shape), highs[..., first:last].reshape(shape)
         return _STEPS * low + (high - low) * steps[..., 16 * first : 16 * last].reshape(*shape[:-3], 4, width // 4, 4)
 
-    luma = _ONE * levels(0, luma_blocks, patch_size).reshape(*lead, patch_size, patch_size)
+    luma = _ONE * levels(0, luma_blocks, patch_size).reshape(*lead, patch_size**2, 1)
     chroma = (levels(luma_blocks, blocks, half) - 128 * _STEPS).reshape(*lead, 2, half, half, 1)
     chroma = (_double(_double(chroma).reshape(*lead, 2, half, patch_size)) + 32) >> 6
-    cb, cr = chroma[..., 0, :, :], chroma[..., 1, :, :]
-    # No colour has a channel above 9 times its luma. Holding to that keeps a neighbour's colour out of black.
-    ceiling = ops.clip(9 * luma, None, _WHITE)
-    channels = [ops.clip(luma + shift, 0, ceiling) for shift in (5743 * cr, -1410 * cb - 2925 * cr, 7258 * cb)]
-    rgb = ops.stack(channels, -1).reshape(*lead, patch_size * patch_size * 3)
-    return ops.astype(ops.astype(rgb, "float32") * _TO_UNIT, dtype)
+    cb, cr = (chroma[..., plane, :, :].reshape(*lead, patch_size**2, 1) for plane in range(2))
+
+    def colour(luma: Tensor, cb: Tensor, cr: Tensor, from_cb: Tensor, from_cr: Tensor) -> Tensor:
+        # No colour has a channel above 9 times its luma. Holding to that keeps a neighbour's colour out of black.
+        value = ops.clip(luma + from_cb * cb + from_cr * cr, 0, ops.clip(9 * luma, None, _WHITE))
+        return ops.astype(ops.astype(value, "float32") * _TO_UNIT, dtype)
+
+    return to_rgb(colour, luma, cb, cr, ops.asarray(_FROM_CB, "int32", like=x), ops.asarray(_FROM_CR, "int32", like=x))
 
 
 def _double(x: Tensor) -> Tensor:
@@ -210,3 +149,44 @@ def _double(x: Tensor) -> Tensor:
     edged = ops.concatenate([x[..., :1, :], x, x[..., -1:, :]], -2)
     middle, slope = 8 * x, edged[..., 2:, :] - edged[..., :-2, :]
     return ops.stack([middle - slope, middle + slope], -2).reshape(*x.shape[:-2], 2 * x.shape[-2], x.shape[-1])
+
+
+def _in_numpy(x: Array, sizes: tuple[int, ...], out: Array) -> None:
+    """In float32, with long inner loops. Every value is a whole number that float32 holds, or ends up clipped."""
+    patch_size, count = sizes[0], len(x)
+    blocks, pixels, half = patch_size * patch_size * 3 // 32, patch_size * patch_size, patch_size // 2
+    own_block, doubling = _tables(patch_size)
+    columns = np.ascontiguousarray(x.T)  # from here on, the patches are the last axis
+    lows, highs = columns[: 2 * blocks].astype(np.float32).reshape(2, blocks, count)
+    levels = np.concatenate([columns[2 * blocks :] & 15, columns[2 * blocks :] >> 4]).astype(np.float32)
+    levels *= (highs - lows)[own_block]
+    levels += (_STEPS * lows)[own_block]
+    luma, chroma = levels[:pixels] * _ONE, levels[pixels:] - 128 * _STEPS
+    wide = doubling @ chroma.reshape(2, half, half, count)
+    chroma = np.empty((2, patch_size, patch_size, count), np.float32)
+    np.matmul(doubling, wide.swapaxes(1, 2), out=chroma.swapaxes(1, 2))
+    chroma += 0.5
+    cb, cr = np.floor(chroma, out=chroma).reshape(2, pixels, count)
+    rgb = np.empty((pixels, 3, count), np.float32)
+    np.add(luma, _FROM_CR[0] * cr, out=rgb[:, 0])
+    np.add(luma + _FROM_CB[1] * cb, _FROM_CR[1] * cr, out=rgb[:, 1])
+    np.add(luma, _FROM_CB[2] * cb, out=rgb[:, 2])
+    np.minimum(rgb, (9 * luma).clip(0, _WHITE)[:, None], out=rgb)
+    rgb.clip(0, _WHITE, out=rgb)
+    rgb *= _TO_UNIT
+    out[...] = rgb.reshape(-1, count).T
+
+
+@cache
+def _tables(patch_size: int) -> tuple[Array, Array]:
+    """Each sample's block, and `_double` as a matrix, divided by 8."""
+    half, blocks = patch_size // 2, np.arange(patch_size * patch_size * 3 // 32)
+    planes = np.split(blocks, [patch_size * patch_size // 16])
+    own = [
+        plane.reshape(-1, side // 4).repeat(4, 0).repeat(4, 1)
+        for plane, side in zip(planes, (patch_size, half), strict=True)
+    ]
+    return np.concatenate(own, None), _double(np.eye(half, dtype=np.float32)) / 8
+
+
+DECODERS["block"] = Decoder(_portable, _in_numpy, 92_160)

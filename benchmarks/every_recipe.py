@@ -1,0 +1,138 @@
+"""A few rows of every recipe and encoding, from made-up inputs, for measuring and testing `finish`."""
+
+import json
+import wave
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+import shardkit
+from shardkit.builders import build
+from shardkit.builders._demo import make_videos
+
+WORDS = [f"w{number}" for number in range(200)]
+SPECIALS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "[BOS]", "[EOS]", *(f"<extra_id_{n}>" for n in range(100))]
+MOVING = {"random_crop": True, "image_preprocess": ["horizontal_flip", "normalize"]}
+TOY_SIZES = {
+    "reserve": {"output_grid": [2, 3], "num_segments": 4, "seq_len": 100, "lang_seq_len": 40, "text_span_budget": 5},
+    "clap": {"clip_samples": 9600},
+    "s2t": {"max_audio_frames": 200},
+    **{name: {"image_height": 35, "image_width": 50} for name in ("vit", "clip", "vilt", "beit", "dalle")},
+}
+
+
+class Case(NamedTuple):
+    recipe: str
+    inputs: str
+    batch_size: int  # of one chip, in real training
+    settings: dict
+
+
+CASES = {
+    "reserve": Case("reserve", "videos", 2, {}),
+    "reserve, compact": Case("reserve", "videos", 2, {"pixels": "dense", "mel_encoding": "mel4", "slim_views": True}),
+    "reserve, exact": Case("reserve", "videos", 2, {"pixels": "exact"}),
+    "clap": Case("clap", "sounds", 8, {}),
+    "clap, fusion": Case("clap", "sounds", 8, {"data_truncating": "fusion", "data_filling": "repeat"}),
+    "tts": Case("tts", "latents", 32, {}),
+    "tts, segments": Case("tts", "latents", 32, {"segments": True}),
+    "interleave": Case("interleave", "codes", 8, {}),
+    **{name: Case(name, "text", 256, {}) for name in ("bert", "albert", "mlm", "lm", "bilm", "t5", "gsg", "bart")},
+    "t5, packed": Case("t5", "text", 256, {"full_sentences": True, "span_masking": True}),
+    **{name: Case(name, "pairs", 256, {}) for name in ("mt", "prefixlm")},
+    **{name: Case(name, "labels", 256, {}) for name in ("cls", "cls_mlm")},
+    **{name: Case(name, "images", 32, {}) for name in ("vit", "clip", "vilt", "beit", "dalle")},
+    "vit, exact, crops": Case("vit", "images", 32, {"pixels": "exact", "stored_scale": 1.25, **MOVING}),
+    "clip, crops": Case("clip", "images", 32, MOVING),
+    "clip, dense": Case("clip", "images", 32, {"pixels": "dense"}),
+    "vilt, dense, crops": Case("vilt", "images", 32, {"pixels": "dense", **MOVING}),
+    "s2t": Case("s2t", "sounds", 8, {}),
+    "s2t, SpecAugment": Case("s2t", "sounds", 8, {"specaugment": True, "time_warp_W": 5}),
+}
+
+
+class Maker:
+    """Builds the cases in a folder, once. `toy` makes their shapes small."""
+
+    def __init__(self, folder: Path, toy: bool = False):
+        self._folder, self._toy, self._rng = folder, toy, np.random.default_rng(0)
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "vocab.txt").write_text("\n".join([*SPECIALS, *WORDS]))
+
+    def dataset(self, name):
+        recipe, inputs, _, settings = CASES[name]
+        path, out = self._folder / f"{inputs}-input", self._folder / name
+        if not out.exists():
+            if not path.exists():
+                path.mkdir()
+                getattr(self, f"_{inputs}")(path)
+            if recipe not in ("reserve", "vit", "beit"):
+                settings = settings | {"tokenizer": self._folder / "vocab.txt"}
+            settings = settings | (TOY_SIZES.get(recipe, {}) if self._toy else {})
+            table = path / "table.jsonl"
+            build([table if table.exists() else path], out, recipe=recipe, settings=settings, views=2, workers=0)
+        return shardkit.open(out)
+
+    def stored(self, name, size=None):
+        """The dataset, and a stored batch without its reserved keys."""
+        ds = self.dataset(name)
+        examples = ds.all_views()
+        chosen = [examples[3 * index % len(examples)] for index in range(size or CASES[name].batch_size)]
+        return ds, {key: np.stack([example[key] for example in chosen]) for key in chosen[0]}
+
+    def _words(self, most):
+        return " ".join(self._rng.choice(WORDS, self._rng.integers(2, most)))
+
+    def _table(self, folder, records):
+        (folder / "table.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+
+    def _videos(self, folder):
+        make_videos(folder)
+
+    def _text(self, folder):
+        documents = ("\n".join(self._words(40) for _ in range(6)) for _ in range(8))
+        (folder / "corpus.txt").write_text("\n\n".join(documents))
+
+    def _pairs(self, folder):
+        (folder / "corpus.txt").write_text("".join(f"{self._words(50)}\t{self._words(50)}\n" for _ in range(8)))
+
+    def _labels(self, folder):
+        (folder / "corpus.txt").write_text("".join(f"{number % 2}\t{self._words(50)}\n" for number in range(8)))
+
+    def _images(self, folder):
+        codes = list(range(6 if self._toy else 256))
+        for number in range(4):
+            cloud = Image.fromarray(self._rng.integers(0, 256, (12, 16, 3), np.uint8))
+            cloud.resize((320, 240), Image.Resampling.BICUBIC).save(folder / f"{number}.png")
+        self._table(
+            folder, ({"path": f"{n}.png", "text": self._words(20), "label": n, "codes": codes} for n in range(4))
+        )
+
+    def _sounds(self, folder):
+        lengths_s = (0.05, 0.13, 0.9, 1.5) if self._toy else (0.05, 3, 12, 59)
+        for number, seconds in enumerate(lengths_s):
+            with wave.open(str(folder / f"{number}.wav"), "wb") as file:
+                file.setparams((1, 2, 48000, 0, "NONE", ""))
+                file.writeframes(self._rng.integers(-9000, 9000, int(48000 * seconds), np.int16).tobytes())
+        self._table(folder, ({"path": f"{number}.wav", "text": self._words(20)} for number in range(4)))
+
+    def _latents(self, folder):
+        def record(tokens):
+            durations = self._rng.integers(1, 9, tokens + 2).tolist()
+            latents = self._rng.normal(size=(1, sum(durations) + 1, 8)).round(2).tolist()
+            text = " ".join(self._rng.choice(WORDS, tokens))
+            return {"audio_latent": latents, "text": text, "token_duration": durations, "audio_duration": 5}
+
+        self._table(folder, map(record, (3, 9, 14, 20) if self._toy else (20, 60, 120, 200)))
+
+    def _codes(self, folder):
+        def record(frames):
+            words = [
+                {"word": "w", "start_frame": at, "end_frame": at + 3, "tokens": [at, 1]} for at in range(0, frames, 4)
+            ]
+            codes, text = self._rng.integers(0, 4096, 7 * frames).tolist(), list(range(frames // 2))
+            return {"snac_tokens": codes, "text_tokens": text, "word_alignments": words if frames % 8 else []}
+
+        self._table(folder, map(record, (4, 8, 12, 20) if self._toy else (20, 80, 180, 284)))

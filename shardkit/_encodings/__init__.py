@@ -1,0 +1,1 @@
+"""Fixed-rate encodings, which an accelerator undoes. docs/encodings.md specifies their bytes."""

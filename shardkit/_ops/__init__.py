@@ -1,0 +1,1 @@
+"""What `shardkit.ops` is made of. No framework is imported here: the one that made an array is loaded already."""
