@@ -46,7 +46,7 @@ CASES = {
     **{name: Case(name, "images", 32, {}) for name in ("vit", "clip", "vilt", "beit", "dalle")},
     "vit, exact, crops": Case("vit", "images", 32, {"pixels": "exact", "stored_scale": 1.25, **MOVING}),
     "clip, crops": Case("clip", "images", 32, MOVING),
-    "clip, dense": Case("clip", "images", 32, {"pixels": "dense"}),
+    "clip, dense": Case("clip", "images", 32, {"pixels": "dense", "image_preprocess": MOVING["image_preprocess"]}),
     "vilt, dense, crops": Case("vilt", "images", 32, {"pixels": "dense", **MOVING}),
     "s2t": Case("s2t", "sounds", 8, {}),
     "s2t, SpecAugment": Case("s2t", "sounds", 8, {"specaugment": True, "time_warp_W": 5}),

@@ -1,9 +1,9 @@
 """The toolkit for video, sound and pictures. Every fault of a file is an InputError, which a build counts."""
 
-from shardkit._encodings.block import encode_block
 from shardkit._encodings.mel4 import encode_mel4
 from shardkit._encodings.patches import to_patches
 from shardkit._format.encodings import block_bytes, dense_bytes, mel4_bytes
+from shardkit.builders._features.block_pixels import encode_block
 from shardkit.builders._features.dense_pixels import encode_dense
 from shardkit.builders._features.resizing import resize
 from shardkit.builders._features.spectrograms import mel_filters, mel_spectrogram, stft

@@ -5,8 +5,8 @@ These are the operations that the frameworks spell differently. The rest is comm
 in torch, uint16 lacks operators, and a uint8 index is a mask.
 """
 
-from shardkit._encodings.block import decode_block
-from shardkit._encodings.dense import decode_dense
+from shardkit._encodings.block import decode_block, decode_block_planes
+from shardkit._encodings.dense import decode_dense, decode_dense_planes
 from shardkit._encodings.mel4 import decode_mel4
 from shardkit._encodings.patches import from_patches
 from shardkit._ops.arrays import (
@@ -37,7 +37,9 @@ __all__ = [
     "clip",
     "concatenate",
     "decode_block",
+    "decode_block_planes",
     "decode_dense",
+    "decode_dense_planes",
     "decode_mel4",
     "flip",
     "from_patches",

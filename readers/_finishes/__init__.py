@@ -18,7 +18,6 @@ from shardkit._format.fields import RESERVED_KEYS
 from shardkit._format.forms import DATA_ERRORS
 from shardkit._format.manifest import Manifest
 from shardkit._ops import on_jax, on_torch
-from shardkit._ops.frameworks import is_jax
 from shardkit.readers._gather import Buffers, Layout
 
 Finish = Callable[..., dict[str, Any]]
@@ -121,12 +120,9 @@ class Finisher:
             assert self._built_in
             return self._call(self._built_in, stored, known, options)
 
-        first = next(iter(stored.values()))
         try:
-            if is_jax(first):
+            with on_torch.no_autocast(next(iter(stored.values()))):
                 return dict(on_jax.on_own_rows(call, stored, axes=len(self._lead(stored))))
-            with on_torch.no_autocast(first):
-                return call(stored)
         except DATA_ERRORS as error:
             if isinstance(error, ShardkitError):
                 raise

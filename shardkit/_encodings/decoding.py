@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from shardkit._errors import UsageError
 from shardkit._format.fields import Array, numpy_dtype
-from shardkit._ops import on_jax, on_torch, on_tpu
+from shardkit._ops import arrays, on_jax, on_torch, on_tpu
 from shardkit._ops.frameworks import Tensor, dtype_in, is_jax, is_torch, namespace
 
 _NUMPY_DEVICES = ("cpu",)  # of torch. NumPy's loops cost half of torch's there, even compiled, and share its memory.
@@ -70,6 +70,29 @@ def decode_in_numpy(name: str, x: Array, sizes: tuple[int, ...], shape: tuple[in
         if wide is not None:
             piece[...] = wide[: len(piece)]
     return out.reshape(*x.shape[:-1], *shape)
+
+
+def decode_planes(
+    pictures: Callable[..., Tensor], on_a_tpu: Callable[..., Tensor], x: Tensor, axes: int, **sizes: Any
+) -> Tensor:
+    """[..., RGB, height, width] from items of so many `axes`, given a decoder that puts RGB last and one for a TPU."""
+    if is_jax(x):
+        ways = {"pictures": pictures, "on_a_tpu": on_a_tpu}
+        return on_jax.compiled(_planes_in_jax, x, axes=x.ndim - axes, item_axes=axes, **ways, **sizes)
+    return _channels_first(pictures(x, **sizes))
+
+
+def _planes_in_jax(
+    x: Tensor, item_axes: int, pictures: Callable[..., Tensor], on_a_tpu: Callable[..., Tensor], **sizes: Any
+) -> Tensor:
+    items = x.reshape(-1, *x.shape[-item_axes:])
+    planes = on_jax.by_platform(lambda x: _channels_first(pictures(x, **sizes)), items, tpu=partial(on_a_tpu, **sizes))
+    return planes.reshape(*x.shape[:-item_axes], *planes.shape[1:])
+
+
+def _channels_first(pictures: Tensor) -> Tensor:
+    """Stacking lays the channels out one after another in memory, where a transposition would only relabel the axes."""
+    return arrays.stack([pictures[..., channel] for channel in range(3)], -3)
 
 
 def small_products(a: Array, b: Array, out: Array | None = None) -> Array:

@@ -13,7 +13,6 @@ from shardkit._ops.frameworks import Tensor
 
 STEP_UNIT, AXIS_UNIT, SCALE_UNIT = 1 / 128, 1 / 127, 1 / 8
 PROFILES = 256
-LUMA, CHROMA = range(2)  # the books
 _PROFILES_FILE = Path(__file__).with_name("dense_profiles.txt")
 
 

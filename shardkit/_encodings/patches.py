@@ -1,9 +1,12 @@
 """Pictures as the patches that a vision transformer takes, and back."""
 
+from functools import partial
+
 import numpy as np
 
 from shardkit._errors import UsageError
 from shardkit._format.fields import Array
+from shardkit._ops import on_jax
 from shardkit._ops.frameworks import Tensor
 
 
@@ -30,6 +33,10 @@ def to_patches(frames: Array, patch_size: int) -> Array:
 
 
 def cut_patches(frames: Tensor, patch_size: int) -> Tensor:
+    return on_jax.on_own_rows(partial(_cut, patch_size=patch_size), frames, axes=frames.ndim - 3)
+
+
+def _cut(frames: Tensor, patch_size: int) -> Tensor:
     *lead, height, width, channels = frames.shape
     rows, columns = patch_grid(height, width, patch_size)
     grid = frames.reshape(*lead, rows, patch_size, columns, patch_size * channels).swapaxes(-3, -2)
@@ -54,5 +61,9 @@ def from_patches(patches: Tensor, patch_size: int, size: tuple[int, int]) -> Ten
     *lead, count, values = patches.shape
     if count != rows * columns or values % patch_size**2:
         raise UsageError(f"patches of shape {tuple(patches.shape)} do not make pictures of {size[0]}x{size[1]}")
-    grid = patches.reshape(*lead, rows, columns, patch_size, values // patch_size)
-    return grid.swapaxes(-3, -2).reshape(*lead, *size, values // patch_size**2)
+
+    def join(patches: Tensor) -> Tensor:
+        grid = patches.reshape(*patches.shape[:-2], rows, columns, patch_size, values // patch_size)
+        return grid.swapaxes(-3, -2).reshape(*patches.shape[:-2], *size, values // patch_size**2)
+
+    return on_jax.on_own_rows(join, patches, axes=len(lead))

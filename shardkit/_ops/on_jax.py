@@ -34,12 +34,14 @@ def on_own_rows(function: Callable[..., Any], *arguments: Any, axes: int = 1) ->
     """Run a function on each device's part of a batch, where types say how it is split, as on `jax.make_mesh`.
 
     JAX refuses to guess there how a gather or a reshape should be split. The batch's `axes` lead every result, and
-    every argument that has their sizes; the other arguments go to each device whole.
+    every argument that has their sizes; the other arguments go to each device whole. Each is an array of any
+    framework, or a dict of them.
     """
-    jax = sys.modules["jax"]
-    first = next((x for x in jax.tree.leaves(arguments) if any(_split(x, axes))), None)
+    given = (x for each in arguments for x in (each.values() if isinstance(each, dict) else [each]))
+    first = next((x for x in given if any(_split(x, axes))), None)
     if first is None:
         return function(*arguments)
+    jax = sys.modules["jax"]
     split, whole = jax.sharding.PartitionSpec(*_split(first, axes)), jax.sharding.PartitionSpec()
     specs = jax.tree.map(lambda x: split if x.shape[:axes] == first.shape[:axes] else whole, arguments)
     placed = jax.tree.map(lambda x, spec: _placed(x, first, spec), arguments, specs)

@@ -18,6 +18,7 @@ def take_rows(table: Tensor, indices: Tensor) -> Tensor:
     jnp = namespace(indices)
     table = jnp.asarray(table).astype("bfloat16")
     if table.shape[-2] > _MOST_ONE_HOT:
+        table = jnp.expand_dims(table, range(indices.ndim + 1 - table.ndim))
         return jnp.take_along_axis(table, indices[..., None], -2, mode="fill", fill_value=0)
     return (indices[..., None] == jnp.arange(table.shape[-2])).astype("bfloat16") @ table
 
@@ -48,3 +49,15 @@ def interleave(*channels: Tensor) -> Tensor:
     places = jnp.arange(count * size)
     moves = (places[:, None] == places % count * size + places // count).astype(channels[0].dtype)
     return jnp.matmul(jnp.concatenate(channels, -1), moves, precision="highest")
+
+
+def join_squares(squares: Tensor, rows: int, side: int, nested: int = 1) -> Tensor:
+    """[B, squares, side x side] to [B, height, width]. Each `nested` x `nested` squares in turn form a larger one.
+
+    A plain transposition would have a last axis of `side`, which a TPU pads to 128. Here it is B x `rows` meanwhile.
+    """
+    barrier, count = sys.modules["jax"].lax.optimization_barrier, len(squares) * rows
+    columns = squares.shape[1] // (rows * nested**2)
+    turned = barrier(squares.reshape(count, -1).T).reshape(columns, nested, nested, side, side, count)
+    lines = barrier(turned.transpose(1, 3, 0, 2, 4, 5).reshape(nested * side, -1, count))
+    return lines.transpose(2, 0, 1).reshape(len(squares), rows * nested * side, -1)

@@ -15,10 +15,11 @@ import shardkit
 from benchmarks.every_recipe import CASES, Maker
 from shardkit import ops
 from shardkit._encodings import decoding
-from shardkit.builders._registry import BUILT_IN
+from shardkit.builders._registry import NAMES
 from tests.support.platforms import as_on
 
 COLLECTIVES = re.compile(r"all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter")
+SINGLE_VALUE_GATHERS = re.compile(r"slice_sizes = array<i64: [1, ]*>")
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 
 
@@ -44,29 +45,30 @@ def tensors_of(stored, device="cpu"):
 
 
 def test_every_recipe_has_a_case():
-    assert {case.recipe for case in CASES.values()} == set(BUILT_IN)
+    assert {case.recipe for case in CASES.values()} == set(NAMES)
 
 
-@pytest.mark.parametrize("axis_type", [AxisType.Explicit, AxisType.Auto])
-def test_on_a_mesh_each_device_finishes_its_own_rows(case, axis_type):
+@pytest.mark.parametrize(
+    ("axis_type", "platform"), [(AxisType.Explicit, "cpu"), (AxisType.Auto, "cpu"), (AxisType.Auto, "tpu")]
+)
+def test_on_a_mesh_each_device_finishes_its_own_rows(case, axis_type, platform):
     ds, stored, expected = case
     mesh = jax.make_mesh((2, 2), ("data", "model"), (axis_type, axis_type))
     placed = jax.device_put(stored, NamedSharding(mesh, PartitionSpec("data")))
-    with jax.set_mesh(mesh):
-        compiled = jax.jit(ds.finish).lower(placed).compile()
+    with jax.set_mesh(mesh), as_on(platform):
+        lowered = jax.jit(lambda batch: ds.finish(batch)).lower(placed)
+    compiled = lowered.compile()
     assert not COLLECTIVES.findall(compiled.as_text())
     assert_same(compiled(placed), expected)
+    if platform == "tpu":
+        assert not SINGLE_VALUE_GATHERS.findall(lowered.as_text())
     if axis_type == AxisType.Explicit:
         for values in jax.tree.leaves(jax.eval_shape(ds.finish, placed)):  # with no mesh set
             assert values.sharding.spec[0] == "data"
 
 
-def test_the_lowering_for_a_tpu_gives_the_same_values_with_no_gather_of_single_ones(case):
-    ds, stored, expected = case
-    with as_on("tpu"):
-        lowered = jax.jit(lambda batch: ds.finish(batch)).lower(stored)
-    assert_same(lowered.compile()(stored), expected)
-    assert not re.findall(r"slice_sizes = array<i64: [1, ]*>", lowered.as_text())
+def test_a_gather_of_single_values_would_be_seen():
+    assert SINGLE_VALUE_GATHERS.findall(jax.jit(lambda x: x[x]).lower(np.arange(4)).as_text())
 
 
 def test_torch_compiles_it_as_one_graph_and_autocast_changes_nothing(case, monkeypatch):

@@ -15,31 +15,30 @@ def _centres(count: int, like: Tensor) -> Tensor:
 
 
 def _pixels(pixels: Tensor, settings: FinishSettings) -> Tensor:
-    """float32 [B, H, W, 3] in [0, 1], at the stored size."""
+    """float32 [B, 3, H, W] in [0, 1], at the stored size."""
     patch, (height, width) = settings["stored_patch"], settings["stored_size"]
     if settings.get("dense"):
-        return ops.decode_dense(pixels, (height, width))
+        return ops.decode_dense_planes(pixels, (height, width))
     if patch is None:
-        return ops.astype(pixels, "float32") / 255
+        return ops.astype(ops.stack([pixels[..., channel] for channel in range(3)], 1), "float32") / 255
     padded = height + -height % patch, width + -width % patch
-    return ops.from_patches(ops.decode_block(pixels, patch), patch, padded)[:, :height, :width]
+    return ops.decode_block_planes(pixels, patch, padded)[..., :height, :width]
 
 
 def _image(stored: Stored, settings: FinishSettings, dtype: str) -> Tensor:
     """[B, 3, H, W], cropped, flipped and normalised."""
-    image = _pixels(stored["pixels"], settings)
+    image, flip = _pixels(stored["pixels"], settings), stored.get("flip")
     if "crop" in stored or settings["stored_size"] != settings["image_size"]:
         box = stored["crop"] if "crop" in stored else ops.asarray([[0, 0, 1, 1]], "float32", like=image)
         for side, size in enumerate(settings["image_size"]):
             shares = box[:, side, None] + box[:, 2 + side, None] * _centres(size, image) / size
-            image = ops.interpolate(image, shares * image.shape[1 + side] - 0.5, 1 + side)
-    if "flip" in stored:
-        image = ops.where(stored["flip"][:, None, None, None], ops.flip(image, 2), image)
-    if settings["normalize"]:
-        mean, spread = (ops.asarray(values, "float32", like=image) for values in settings["normalize"])
-        image = (image - mean) / spread
-    # Stacking lays the channels out one after another in memory, where a permutation would only relabel the axes.
-    return ops.stack([ops.astype(image[..., channel], dtype) for channel in range(3)], 1)
+            if side == 1 and flip is not None:  # here it costs no pass over the image
+                shares, flip = ops.where(flip[:, None], ops.flip(shares, 1), shares), None
+            image = ops.interpolate(image, shares * image.shape[2 + side] - 0.5, 2 + side)
+    mean, spread = settings["normalize"] or ([0], [1])  # even that leaves an array with no margins between its rows
+    mean, spread = (ops.asarray(values, "float32", like=image)[:, None, None] for values in (mean, spread))
+    image = ops.astype((image - mean) / spread, dtype)
+    return image if flip is None else ops.where(flip[:, None, None, None], ops.flip(image, 3), image)
 
 
 def _over_patches(stored: Stored, settings: FinishSettings, value: int) -> Tensor:
