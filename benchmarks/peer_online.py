@@ -9,8 +9,6 @@ import pickle
 import numpy as np
 from PIL import Image, ImageOps
 
-from benchmarks.peer_formats import Batches
-
 SEGMENTS, HEIGHT, WIDTH, PATCH = 16, 192, 320, 16
 
 
@@ -25,13 +23,13 @@ def _cloud(random, height, width, *channels):
     return Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC)
 
 
-def write_online(case, folder, pictures=()):
+def write_records(folder, rows, pictures=()):
     """One file a row. Frames come from `pictures`, or else are smooth noise."""
     random = np.random.default_rng(0)
     images = [ImageOps.fit(Image.open(path).convert("RGB"), (512, 288)) for path in pictures]
     frames = [_jpeg(image, 75) for image in images or [_cloud(random, 288, 512, 3) for _ in range(SEGMENTS)]]
     mels = [_jpeg(_cloud(random, 64, 188), 95) for _ in range(SEGMENTS)]
-    for number in range(case.rows):
+    for number in range(rows):
         record = {
             "frames": [frames[i] for i in random.integers(len(frames), size=SEGMENTS)],
             "mels": mels,
@@ -71,10 +69,7 @@ def _example(path, random):
     }
 
 
-def read_online(case, folder, workers):
-    def take(numbers):
-        random = np.random.default_rng(numbers)
-        examples = [_example(folder / str(number), random) for number in numbers]
-        return {key: np.stack([example[key] for example in examples]) for key in examples[0]}
-
-    return Batches(take).shuffled(case, workers)
+def online_batch(folder, numbers):
+    random = np.random.default_rng(numbers)
+    examples = [_example(folder / str(number), random) for number in numbers]
+    return {key: np.stack([example[key] for example in examples]) for key in examples[0]}

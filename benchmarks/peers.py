@@ -35,15 +35,15 @@ import psutil
 
 from benchmarks.common import machine, scratch, shared_folder, table
 from benchmarks.floor import floor_cpu, loader_cpu
-from benchmarks.peer_formats import FORMATS, Case
-from benchmarks.peer_online import read_online, write_online
+from benchmarks.peer_formats import FORMATS, Batches, Case
+from benchmarks.peer_online import online_batch, write_records
 
 WORKERS = 2
 LARGE = (("images", "uint8", (16, 240, 240)), ("mel", "uint8", (16, 188, 64)), ("tokens", "int32", (3972,)))
 SMALL = (("tokens", "int32", (160,)),)
 # Each case, with the least factor by which shardkit should beat the best peer, and the most it should cost in floors.
 CASES = [
-    (Case("large", LARGE, shards=8, shard_rows=208, batch_size=16, step_s=0.02), 1.4, 1.6),
+    (Case("large", LARGE, shards=8, shard_rows=208, batch_size=16, step_s=0.02), 1.4, 1.5),
     (Case("small-64", SMALL, shards=64, shard_rows=2000, batch_size=256, step_s=0.005), 8, None),
     (Case("small-5000", SMALL, shards=5000, shard_rows=100, batch_size=256, step_s=0.005), 4, None),
 ]
@@ -193,8 +193,14 @@ def loaders(case, work):
         pictures = (
             sorted((shared_folder() / "corpus/images").glob("0*.jpg")) if "SHARDKIT_TEST_DATA" in os.environ else ()
         )
-        write = partial(write_online, pictures=pictures)
-        found.append(("decoding online (other bytes)", work / case.name / "online", write, read_online))
+
+        def write(case, folder):
+            write_records(folder, case.rows, pictures)
+
+        def read(case, folder, workers):
+            return Batches(partial(online_batch, folder)).shuffled(case, workers)
+
+        found.append(("decoding online (other bytes)", work / case.name / "online", write, read))
     return found
 
 

@@ -1,11 +1,10 @@
-"""What a `reserve` batch costs the host, beside the floor; and, apart, what `finish` costs on a CPU.
+"""What a `reserve` batch costs the host, beside the floor.
 
 Every figure is from a freshly opened dataset of 8 or more shards, shuffled, with a warm page cache. The cases take
 turns, and the median of the rounds is given.
 """
 
 import argparse
-import time
 from pathlib import Path
 
 import numpy as np
@@ -32,44 +31,23 @@ def enlarged(built: Path, out: Path, rows: int, compressor: str) -> Path:
     return out
 
 
-def reading(block: Path, others: dict[str, Path], rows: int, rounds: int) -> None:
+def reading(block: Path, compact: Path, others: dict[str, Path], rows: int, rounds: int) -> None:
     steps = 2 * rows // BATCH
     cases = {
         "floor": lambda: floor_cpu(block, BATCH, steps),
-        "loader, checksums on (target 1.6)": lambda: loader_cpu(block, steps, batch_size=BATCH),
+        "loader, checksums on (target 1.5)": lambda: loader_cpu(block, steps, batch_size=BATCH),
         "loader, checksums off (target 1.3)": lambda: loader_cpu(block, steps, batch_size=BATCH, check=False),
+        "--compact (target 0.4 of the loader)": lambda: loader_cpu(compact, steps, batch_size=BATCH),
         **{name: lambda path=path: loader_cpu(path, steps // 2, batch_size=BATCH) for name, path in others.items()},
     }
-    seconds = np.median([[case() for case in cases.values()] for _ in range(rounds)], axis=0)
-    paths = [block] * 3 + list(others.values())
+    seconds = np.array([[case() for case in cases.values()] for _ in range(rounds)])
+    ratios = (np.median(seconds / seconds[:, [base]], axis=0) for base in range(2))  # each within its round
+    paths = [block] * 3 + [compact, *others.values()]
     sizes = [sum(ds._manifest.shards["bytes"]) / len(ds) / 1e6 for ds in map(shardkit.open, paths)]
     table(
-        ["", "CPU µs an example", "Times the floor", "MB a row"],
-        [[name, round(s * 1e6), s / seconds[0], size] for name, s, size in zip(cases, seconds, sizes, strict=True)],
+        ["", "CPU µs an example", "Times the floor", "Times the loader", "MB a row"],
+        zip(cases, np.median(seconds * 1e6, axis=0).astype(int), *ratios, sizes, strict=True),
     )
-
-
-def finishing(built: Path) -> None:
-    import jax
-    import torch
-
-    ds = shardkit.open(built)
-    stored = {key: value for key, value in next(iter(shardkit.Loader(ds, 4))).items() if key != "row"}
-    tensors = {key: torch.from_numpy(value) for key, value in stored.items()}
-    jitted = jax.jit(ds.finish)
-    cases = {
-        "NumPy": lambda: ds.finish(stored),
-        "JAX under jit": lambda: jax.block_until_ready(jitted(stored)),
-        "torch": lambda: ds.finish(tensors),
-    }
-    rows = []
-    for name, case in cases.items():
-        case()
-        started = time.process_time()
-        for _ in range(3):
-            case()
-        rows.append([name, (time.process_time() - started) / 12 * 1e3])
-    table(["finish on the CPU, float32", "CPU ms an example"], rows)
 
 
 def main() -> None:
@@ -78,7 +56,7 @@ def main() -> None:
     parser.add_argument("--work", type=Path, help="keep the datasets here between runs")
     parser.add_argument("--quick", action="store_true")
     arguments = parser.parse_args()
-    rows, rounds = (16, 1) if arguments.quick else (1024, 5)
+    rows, rounds = (16, 1) if arguments.quick else (1024, 15)
     print(f"{rows} rows, batch {BATCH}; {machine()}\n")
     with scratch() as folder:
         work = arguments.work or folder
@@ -90,8 +68,9 @@ def main() -> None:
             )
             for pixels, compressor in [("block", "lz4"), ("block", "zstd"), ("exact", "none"), ("exact", "zstd")]
         }
-        reading(enlarged(work / "block", work / f"block-{rows}", rows, "none"), others, rows, rounds)
-        finishing(work / "block")
+        build([arguments.videos], work / "compact", compact=True)
+        block, compact = (enlarged(work / name, work / f"{name}-{rows}", rows, "none") for name in ("block", "compact"))
+        reading(block, compact, others, rows, rounds)
 
 
 if __name__ == "__main__":

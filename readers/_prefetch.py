@@ -20,6 +20,9 @@ from shardkit.readers._threads import THREAD_NAME, Threads
 # NumPy and threads cost by the call, so the order is worked out for many steps at once and small batches are read
 # several at a time: about as many as stay in the processor's cache.
 _PLAN_EXAMPLES, _PLAN_STEPS, _RUN_BYTES = 16384, 2048, 1 << 21
+# Large examples flush that cache anyway, after which the calls of one run cost a millisecond. So a few batches of
+# those share a run too, unless a remote dataset's cache would have to hold all their shards at once.
+_LARGE_RUN_EXAMPLES, _LARGE_RUN_BYTES = 64, 24_000_000
 
 
 class Delivery(NamedTuple):
@@ -51,6 +54,9 @@ class Prefetcher:
         self._fixed, self._padded = layout_of(schema, {}), schema.padded
         batch_bytes = max(self._sizes * [example_bytes(layout_of(schema, shape.widths)) for shape in order.shapes])
         self._steps_a_run = max(1, _RUN_BYTES // int(batch_bytes))
+        if not any("://" in dataset._storage.where for dataset in datasets):
+            large = min(_LARGE_RUN_EXAMPLES // int(self._sizes.max()), _LARGE_RUN_BYTES // int(batch_bytes))
+            self._steps_a_run = max(self._steps_a_run, large)
         self.open_shards: list[OpenShards] = []  # one for each dataset
         self.unread: set[int] = set()  # the first steps of the runs that threads have taken and not yet copied
 
@@ -118,7 +124,7 @@ class Prefetcher:
         batches, stage, stale, start = [], self._delivery.stage, picks.stale.any(), 0
         for shape, size in zip(shapes, sizes.tolist(), strict=True):
             stop = start + size
-            batch = {key: value[start:stop] for key, value in out.items()}
+            batch = {key: value[start:stop] for key, value in out.items()} if len(shapes) > 1 else out
             for name, (items, edges) in ragged.items():
                 batch[name] = items[edges[start] : edges[stop]].reshape(size, -1, *items.shape[1:])
             batches.append(

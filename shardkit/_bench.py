@@ -69,8 +69,8 @@ class _Copies(NamedTuple):
 
 def measure_floor(dataset: Dataset, steps: int, **options: Any) -> float:
     """CPU seconds an example to map the files and copy out what that loader would read, and nothing else: the order
-    and the offsets are worked out beforehand, and there are no checksums, threads or padding. Only for
-    local, raw datasets."""
+    and the offsets are worked out and the buffers are ready beforehand, and there are no checksums, threads or
+    padding. Only for local, raw datasets."""
     loader = Loader(dataset, **options)
     picks = [loader.rows_at(step) for step in range(steps)]
     plan = [list(_copies(dataset, pick["row"], pick["view"])) for pick in picks]
@@ -78,8 +78,9 @@ def measure_floor(dataset: Dataset, steps: int, **options: Any) -> float:
     size = max(sum(int(copies.sizes.sum()) for copies in step) for step in plan)
     folders = [f"{dataset._storage.where}/shards/{name}" for name in dataset._manifest.shards["name"]]
 
+    # Touched beforehand. Otherwise the allocator's history would decide whether the floor pays for fresh pages.
+    buffers = [np.ones(size, np.uint8) for _ in range(_BUFFERS)]
     started = time.process_time()
-    buffers = [np.empty(size, np.uint8) for _ in range(_BUFFERS)]
     maps: dict[str, tuple[Array, dict[int, Array]]] = {}
     for number, step in enumerate(plan):
         out, at = buffers[number % _BUFFERS], 0

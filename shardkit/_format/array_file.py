@@ -211,4 +211,4 @@ def copy_bytes(out: memoryview, source: memoryview) -> None:
     if len(out) < _HOLD_GIL_BYTES:
         out[:] = source
     else:
-        np.copyto(np.asarray(out), np.asarray(source))
+        np.frombuffer(out, np.uint8)[:] = np.frombuffer(source, np.uint8)

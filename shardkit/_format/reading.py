@@ -51,9 +51,11 @@ class Records:
 
     def __init__(self, table: Table, shards: Array, indices: Array, data: Array, slots: Array | None = None) -> None:
         self.table, self.shards, self.indices, self.data, self.slots = table, shards, indices, data, slots
+        self._typed: Array = data.view(table.record_type)[:, 0]
 
-    def bytes_of(self, column: Column) -> Array:
-        return self.data[:, column.offset : column.offset + column.size]
+    def inline(self, column: Column) -> Array:
+        """The values of a field that lies in the records, uncopied."""
+        return self._typed[column.field.name]
 
     def slot_numbers(self) -> Array:
         return np.arange(len(self.indices)) if self.slots is None else self.slots
@@ -61,19 +63,15 @@ class Records:
     def extents(self, column: Column) -> tuple[Array, Array, Array]:
         """The checksum, offset and size in bytes of each value of a field that has its own array."""
         numbers, item = self.numbers(column), column.field.item_bytes
+        if not (column.field.ragged or column.field.shared):
+            return numbers[:, 0], self.indices * item, np.full(len(numbers), item)
         # Unchecked records may hold anything, and these must not overflow.
-        counts = np.minimum(numbers[:, 1:3], 2**60 // item).astype(np.int64)
-        if column.field.ragged:
-            return numbers[:, 0], counts[:, 0] * item, counts[:, 1] * item
-        return (
-            numbers[:, 0],
-            (counts[:, 0] if column.field.shared else self.indices) * item,
-            np.full(len(numbers), item),
-        )
+        spans = np.minimum(numbers[:, 1:3], 2**60 // item).astype(np.int64) * item
+        return numbers[:, 0], spans[:, 0], spans[:, 1] if column.field.ragged else np.full(len(numbers), item)
 
     def numbers(self, column: Column) -> Array:
         """The uint64s of a field that has its own array: [records, 1 to 4]."""
-        return self.bytes_of(column).copy().view("<u8")
+        return self.inline(column).copy()
 
 
 def _assign_slices(target: Any, starts: list[int], stops: list[int], values: Iterable[Any]) -> None:
@@ -166,14 +164,14 @@ class ShardReader:
 
     def copy(self, records: Records, column: Column, out: Array | RaggedBuffer) -> None:
         """Fill `out`, which is contiguous, with a field. Ragged values are padded with zeros."""
+        if not column.array:
+            assert not isinstance(out, RaggedBuffer)
+            out[... if records.slots is None else records.slots] = records.inline(column)
+            return
         if isinstance(out, RaggedBuffer):
             flat, edges = as_bytes(out.items), out.edges * column.field.item_bytes
-        elif column.array:
-            flat, edges = as_bytes(out), np.arange(len(out) + 1) * out[:1].nbytes
         else:
-            places = as_bytes(out).reshape(len(out), -1)
-            places[... if records.slots is None else records.slots] = records.bytes_of(column)
-            return
+            flat, edges = as_bytes(out), np.arange(len(out) + 1) * out[:1].nbytes
         slots = records.slot_numbers()
         begins, ends = edges[slots], edges[slots + 1]
         if edges[-1] >= len(edges) * _SHORT_BYTES or not self._copy_short(records, column, flat, begins, ends):
@@ -196,14 +194,14 @@ class ShardReader:
 
     def _copy_each(self, records: Records, column: Column, flat: Array, begins: Array, ends: Array) -> None:
         assert column.array
-        self._read_ahead(records, column, column.array)
-        files = self._files[column.array.name]
-        places = (array.tolist() for array in (records.shards, *records.extents(column), begins, ends))
+        files, memory, extents = self._files[column.array.name], flat.data, records.extents(column)
+        self._read_ahead(records.shards, *extents[1:], column.array)
+        places = (array.tolist() for array in (records.shards, *extents, begins, ends))
         for index, (shard, checksum, offset, size, begin, end) in enumerate(zip(*places, strict=True)):
             try:
                 if begin + size > end:
                     raise ValueError("it is longer than the manifest says")
-                value = flat.data[begin : begin + size]
+                value = memory[begin : begin + size]
                 files.get(shard).copy(value, offset)
                 if self._check and xxh3_64_intdigest(value) != checksum:  # now, while the copy is in the cache
                     raise ValueError(_WRONG_SUM)
@@ -244,14 +242,13 @@ class ShardReader:
         except (OSError, ValueError) as error:
             self._fail(records, index, [column.field.name], error)
 
-    def _read_ahead(self, records: Records, column: Column, spec: ArraySpec) -> None:
+    def _read_ahead(self, shards: Array, offsets: Array, sizes: Array, spec: ArraySpec) -> None:
         """While reads wait for the disk, ask it for all of a batch's values at once. Warm, asking would only cost."""
         blocks = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
         if blocks != self._disk_reads.get(spec.name):
             with suppress(OSError, ValueError):  # the copy reports them
-                files, (_, offsets, sizes) = self._files[spec.name], records.extents(column)
-                for shard, offset, size in zip(records.shards.tolist(), offsets.tolist(), sizes.tolist(), strict=True):
-                    files.get(shard).will_need(offset, size)
+                for shard, offset, size in zip(shards.tolist(), offsets.tolist(), sizes.tolist(), strict=True):
+                    self._files[spec.name].get(shard).will_need(offset, size)
         self._disk_reads[spec.name] = blocks
 
     def values(self, records: Records, name: str) -> list[Array]:

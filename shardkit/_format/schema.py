@@ -96,6 +96,17 @@ class Table:
             offset += size
         self.records = self._spec(f"{per}-records", np.dtype("uint8"), (offset + 8,))
         self.arrays = [self.records, *(a for c in self.columns.values() for a in (c.array, c.sums) if a)]
+        self.record_type = np.dtype(
+            {
+                "names": list(self.columns),
+                "formats": [
+                    ("<u8", (c.size // 8,)) if c.array else (c.field.dtype, c.field.item_shape)
+                    for c in self.columns.values()
+                ],
+                "offsets": [column.offset for column in self.columns.values()],
+                "itemsize": offset + 8,
+            }
+        )
         own = (c.field.item_bytes for c in self.columns.values() if c.array and not c.field.ragged)
         self.fixed_bytes = self.records.item_bytes + sum(own)
 
