@@ -57,6 +57,7 @@ class Run:
 class Bench:
     def __init__(self, work: Path, outputs: Path, quick: bool) -> None:
         self._work, self._outputs, self._quick = work, outputs, quick
+        self.round_count = 1 if quick else ROUNDS
 
     def talks(self, name: str) -> Path:
         """The folder of these talks, which are made if they are not there."""
@@ -88,7 +89,7 @@ class Bench:
     def rounds(self) -> list[tuple[Run, float, Run]]:
         """A build on one worker, its floor and a build on two, taking turns, since a shared machine's speed drifts."""
         found = []
-        for number in range(1 if self._quick else ROUNDS):
+        for number in range(self.round_count):
             one = self.build(f"one-{number}")
             found.append((one, self.baseline_s(decode_floor, one.segments), self.build(f"two-{number}", workers=2)))
         return found
@@ -114,6 +115,17 @@ def floor(bench: Bench) -> Iterator[Line]:
     figures = f"{bench.default.cpu_s:.1f} and {median(floors_s):.1f} CPU-s for {bench.default.rows} rows"
     ratios = (run.cpu_s / floor_s for run, floor_s in zip(runs, floors_s, strict=True))
     yield "Build against the decode floor", figures, _spread(ratios), "at most 1.3x (first aim: 1.5x)"
+
+
+def compact(bench: Bench) -> Iterator[Line]:
+    runs, floors_s = [], []
+    for number in range(bench.round_count):
+        runs.append(bench.build(f"compact-{number}", "--compact"))
+        floors_s.append(bench.baseline_s(decode_floor, runs[-1].segments))
+    figures = f"{median(run.cpu_s for run in runs):.1f} and {median(floors_s):.1f} CPU-s"
+    ratios = (run.cpu_s / floor_s for run, floor_s in zip(runs, floors_s, strict=True))
+    yield "`--compact` against the decode floor", figures, _spread(ratios), "at most 1.5x"
+    yield "A row with `--compact`", f"{runs[0].rows} rows", f"{runs[0].row_mb:.3f} MB", "at most 0.45 MB"
 
 
 def workers(bench: Bench) -> Iterator[Line]:
@@ -173,7 +185,7 @@ def original(bench: Bench) -> Iterator[Line]:
 
 
 # `original` comes last: a child's peak memory starts from this process's, which librosa swells.
-PARTS = {part.__name__: part for part in (floor, workers, scale, views, tolerance, size, original)}
+PARTS = {part.__name__: part for part in (floor, compact, workers, scale, views, tolerance, size, original)}
 
 
 def main() -> None:

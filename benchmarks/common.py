@@ -9,6 +9,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+# The builds of `reserve` that several benchmarks compare, by the name of their folder.
+BUILDS = {"block": {}, "compact": {"compact": True}, "exact": {"settings": {"pixels": "exact"}}}
+
 
 def cpu_seconds() -> float:
     """User and system time of all this process's threads, and of the children that it has waited for."""

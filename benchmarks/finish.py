@@ -13,12 +13,11 @@ import numpy as np
 import torch
 
 import shardkit
-from benchmarks.common import machine, scratch, shared_folder, table
+from benchmarks.common import BUILDS, machine, scratch, shared_folder, table
 from benchmarks.peer_online import online_batch, write_records
 from shardkit.builders import build
 
 BATCH = 4
-ENCODINGS = {"block": {}, "compact": {"compact": True}, "exact": {"settings": {"pixels": "exact"}}}
 
 
 def ways(ds):
@@ -49,7 +48,7 @@ def main():
     with scratch() as folder:
         work, lines = arguments.work or folder, []
         write_records(folder, BATCH, sorted((shared_folder() / "corpus/images").glob("0*.jpg")))
-        for name, options in ENCODINGS.items():
+        for name, options in BUILDS.items():
             build([arguments.videos], work / name, **options)
             cases = {"Decoding online": partial(online_batch, folder, range(BATCH)), **ways(shardkit.open(work / name))}
             rounds = np.array([list(map(cpu_ms, cases.values())) for _ in range(1 + arguments.rounds)])[1:]

@@ -74,7 +74,7 @@ def _endless(epoch):
         yield from epoch
 
 
-def _data_loader(dataset, batch_size, workers, kind=torch.utils.data.DataLoader, **more):
+def data_loader(dataset, batch_size, workers, kind=torch.utils.data.DataLoader, **more):
     return _endless(kind(dataset, batch_size=batch_size, num_workers=workers, persistent_workers=workers > 0, **more))
 
 
@@ -105,20 +105,28 @@ def write_litdata(case, folder):
 def read_litdata(case, folder, workers):
     # Its default decodes 32 small rows for each one that a shuffle asks for, and costs several times as much.
     dataset = litdata.StreamingDataset(str(folder), shuffle=True, drop_last=True, batch_decode=0)
-    return _data_loader(dataset, case.batch_size, workers, litdata.StreamingDataLoader)
+    return data_loader(dataset, case.batch_size, workers, litdata.StreamingDataLoader)
 
 
 def write_grain(case, folder):
+    write_array_records(case.data, case, folder)
+
+
+def write_array_records(data, case, folder):
     for shard in range(case.shards):
         writer = ArrayRecordWriter(str(folder / f"{shard:05d}.array_record"), "group_size:1,uncompressed")
         for number in case.numbers(shard):
-            writer.write(case.data(number))
+            writer.write(data(number))
         writer.close()
 
 
 def read_grain(case, folder, workers):
+    return read_array_records(_parser(case), case, folder, workers)
+
+
+def read_array_records(parse, case, folder, workers):
     source = grain.sources.ArrayRecordDataSource(sorted(map(str, folder.glob("*.array_record"))))
-    batches = grain.MapDataset.source(source).shuffle(seed=0).repeat().map(_parser(case)).batch(case.batch_size)
+    batches = grain.MapDataset.source(source).shuffle(seed=0).repeat().map(parse).batch(case.batch_size)
     return iter(batches.to_iter_dataset(grain.ReadOptions(num_threads=workers, prefetch_buffer_size=2 * workers)))
 
 
@@ -132,23 +140,30 @@ def write_mosaic(case, folder):
 
 def read_mosaic(case, folder, workers):
     dataset = streaming.StreamingDataset(local=str(folder), shuffle=True, batch_size=case.batch_size)
-    return _data_loader(dataset, case.batch_size, workers)
+    return data_loader(dataset, case.batch_size, workers)
 
 
 def write_webdataset(case, folder):
+    write_tars(case.data, case, folder)
+
+
+def write_tars(data, case, folder):
     # One member a row, as each costs a tar header to parse.
     for shard in range(case.shards):
         with webdataset.TarWriter(str(folder / f"{shard:05d}.tar"), encoder=False) as writer:
             for number in case.numbers(shard):
-                writer.write({"__key__": str(number), "bin": case.data(number)})
+                writer.write({"__key__": str(number), "bin": data(number)})
 
 
 def read_webdataset(case, folder, workers):
-    parse = _parser(case)
+    return read_tars(_parser(case), case, folder, workers)
+
+
+def read_tars(parse, case, folder, workers):
     shards = webdataset.WebDataset(sorted(map(str, folder.glob("*.tar"))), shardshuffle=100, seed=0)
     # Its usual buffer of 1,000 rows would hold most of the large case before the clock starts.
     rows = shards.repeat().shuffle(min(1000, 4 * case.batch_size)).map(lambda sample: parse(sample["bin"]))
-    return _data_loader(rows.batched(case.batch_size), None, workers)
+    return data_loader(rows.batched(case.batch_size), None, workers)
 
 
 def write_zarr(case, folder):
@@ -178,10 +193,10 @@ class Batches(torch.utils.data.Dataset):
 
     def shuffled(self, case, workers):
         order = torch.utils.data.BatchSampler(torch.utils.data.RandomSampler(range(case.rows)), case.batch_size, True)
-        return _data_loader(self, None, workers, sampler=order)
+        return data_loader(self, None, workers, sampler=order)
 
 
-def _take_zarr(arrays, numbers):
+def take_zarr(arrays, numbers):
     # For large rows, asking for each in turn is four times cheaper than `oindex`.
     return {
         name: np.stack([array[n] for n in numbers]) if array.chunks[0] == 1 else array.oindex[numbers]
@@ -191,7 +206,7 @@ def _take_zarr(arrays, numbers):
 
 def read_zarr(case, folder, workers):
     arrays = {name: zarr.open_array(folder / name, mode="r") for name, _, _ in case.fields}
-    return Batches(partial(_take_zarr, arrays)).shuffled(case, workers)
+    return Batches(partial(take_zarr, arrays)).shuffled(case, workers)
 
 
 # A folder's name: the title, the package whose version it shows, and the two functions.

@@ -1,4 +1,4 @@
-"""shardkit beside other loaders, in one run and on the same bytes.
+"""shardkit beside other loaders, in one run: on the same bytes and, with --videos, on the same examples.
 
 The peers' pins conflict with shardkit's, so give them an environment of their own:
 
@@ -33,10 +33,12 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks.common import machine, scratch, shared_folder, table
+from benchmarks.common import BUILDS, machine, scratch, shared_folder, table
 from benchmarks.floor import floor_cpu, loader_cpu
+from benchmarks.peer_examples import Examples, forms
 from benchmarks.peer_formats import FORMATS, Batches, Case
 from benchmarks.peer_online import online_batch, write_records
+from shardkit.builders import build
 
 WORKERS = 2
 LARGE = (("images", "uint8", (16, 240, 240)), ("mel", "uint8", (16, 188, 64)), ("tokens", "int32", (3972,)))
@@ -230,8 +232,32 @@ def verdicts(case, runs, floors, least_lead, most_floors):
         yield [case.name, "cost against the floor", f"{floors:.2f}x", f"at most {most_floors}x", floors <= most_floors]
 
 
+def batch_bytes(case, folder, read):
+    return sum(value.nbytes for key, value in next(read(case, folder, 0)).items() if key != "__key__")
+
+
+def same_examples(work, videos, seconds, quick):
+    """The choice that users face: what each tool stores of the same examples, and what its host spends on one."""
+    for name, options in BUILDS.items():
+        apart(partial(build, **options), [videos], work / name)
+    examples, lines = Examples(work), []
+    case = Case("examples", (), shards=8, shard_rows=4 if quick else 104, batch_size=16, step_s=0.02)
+    for name, (title, form, write, read) in forms(examples).items():
+        folder = work / case.name / name
+        prepare(case, folder, write)
+        prepare(*one_batch(case, folder), write)
+        flat_out, training, _ = three_runs(case, folder, read, seconds)
+        batch = apart(batch_bytes, case, folder, read)
+        sizes = sum(map(os.path.getsize, files_in(folder))) / case.rows / 1e6, batch / case.batch_size / 1e6
+        lines.append([title, *sizes, examples.psnr(form), figure(flat_out.cpu_us), figure(training.cpu_us)])
+    header = ["The same examples", "Stored, MB a row", "Sent to the device, MB", "PSNR, dB"]
+    table([*header, "Host CPU us/example, flat out", "in training"], lines)
+
+
 def compare(work, arguments):
     print(machine())
+    if arguments.videos:
+        same_examples(work / "quick" if arguments.quick else work, arguments.videos, arguments.seconds, arguments.quick)
     summary = []
     for case, least_lead, most_floors in CASES:
         if arguments.case and case.name not in arguments.case:
@@ -259,6 +285,7 @@ def main():
     parser.add_argument("--work", type=Path, help="where to keep the prepared data; on a disk, not in memory")
     parser.add_argument("--seconds", type=float, default=3.5, help="the longest that one run may last")
     parser.add_argument("--case", action="append", choices=TOY_SIZES, help="run only this case")
+    parser.add_argument("--videos", type=Path, help="captioned videos: also compare the tools on their examples")
     parser.add_argument("--quick", action="store_true", help="a toy-size smoke run")
     arguments = parser.parse_args()
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import shardkit
-from benchmarks.common import machine, scratch, table
+from benchmarks.common import BUILDS, machine, scratch, table
 from benchmarks.floor import floor_cpu, loader_cpu
 from shardkit.builders import build
 
@@ -60,15 +60,14 @@ def main() -> None:
     print(f"{rows} rows, batch {BATCH}; {machine()}\n")
     with scratch() as folder:
         work = arguments.work or folder
-        for pixels in ("block", "exact"):
-            build([arguments.videos], work / pixels, settings={"pixels": pixels})
+        for name, options in BUILDS.items():
+            build([arguments.videos], work / name, **options)
         others = {
             f"--pixels {pixels} --compressor {compressor}": enlarged(
                 work / pixels, work / f"{pixels}-{compressor}-{rows}", max(16, rows // 8), compressor
             )
             for pixels, compressor in [("block", "lz4"), ("block", "zstd"), ("exact", "none"), ("exact", "zstd")]
         }
-        build([arguments.videos], work / "compact", compact=True)
         block, compact = (enlarged(work / name, work / f"{name}-{rows}", rows, "none") for name in ("block", "compact"))
         reading(block, compact, others, rows, rounds)
 

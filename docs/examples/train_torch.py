@@ -84,9 +84,10 @@ def main():
     parallel = nn.parallel.DistributedDataParallel(model)
 
     report(model, validation, args.batch_size, device, loader.step)
+    finish = torch.compile(train.finish, fullgraph=True, disable=device.type == "cpu")  # a CPU gains nothing by it
     stream = iter(batches(loader, device))
     while loader.step < args.steps:
-        total, count = parallel(train.finish(next(stream)))  # finish runs on the tensors' device
+        total, count = parallel(finish(next(stream)))  # finish runs on the tensors' device
         dist.all_reduce(count)  # the mean over the global batch, whatever the number of ranks
         parts["optimizer"].zero_grad()
         (total * dist.get_world_size() / count.clamp(min=1)).backward()

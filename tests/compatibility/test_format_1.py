@@ -11,10 +11,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from PIL import Image
 from xxhash import xxh3_64_hexdigest
 
 import shardkit
 from shardkit._cli import main
+from shardkit.builders import build
 from tests.support.datasets import assert_every_kind, take
 
 pytestmark = pytest.mark.filterwarnings("ignore:the epochs outnumber")
@@ -97,3 +99,14 @@ def test_new_views_can_still_be_drawn(folder, tmp_path, name):
     assert CliRunner().invoke(main, arguments).exit_code == 0
     assert shardkit.open(tmp_path / "new").views == 3
     assert shardkit.verify(tmp_path / "new", workers=0).problems == []
+
+
+def test_a_new_build_that_shares_its_images_mixes_with_a_released_one(folder, tmp_path):
+    old = shardkit.open(folder / "vilt")
+    Image.new("RGB", (40, 40), "teal").save(tmp_path / "a.png")
+    (tmp_path / "images.jsonl").write_text(json.dumps({"path": "a.png", "text": ["one", "two"]}))
+    settings = old.settings | {"tokenizer": folder / "vilt/assets/tokenizer.json"}
+    build([tmp_path / "images.jsonl"], tmp_path / "new", recipe="vilt", settings=settings, workers=0)
+    new = shardkit.open(tmp_path / "new")
+    mixed = shardkit.mix([old, new], [1, 1])
+    assert new.settings["share_images"] and len(mixed.finish(next(iter(shardkit.Loader(mixed, 4))))["src_image"]) == 4

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
+import shardkit
 from tests.support.datasets import every_kind, every_kind_row
 
 
@@ -25,9 +26,10 @@ def read_record(folder, schema, table, salt, index):
     fields = [field for field in schema["fields"] if field["per"] == table]
     sources = {window["source"] for window in schema["windows"]}
     item_bytes = [int(np.prod([n for n in f["shape"] if n])) * np.dtype(f["dtype"]).itemsize for f in fields]
+    fixed = [16 if "shared" in f else 8 if size >= 16384 else size for f, size in zip(fields, item_bytes, strict=True)]
     sizes = [
-        32 if field["name"] in sources else 24 if None in field["shape"] else 8 if size >= 16384 else size
-        for field, size in zip(fields, item_bytes, strict=True)
+        32 if field["name"] in sources else 24 if None in field["shape"] else size
+        for field, size in zip(fields, fixed, strict=True)
     ]
     width = sum(sizes) + 8
     record = array_bytes(folder, f"{table}-records", 2, compressor)[index * width :][:width]
@@ -36,10 +38,10 @@ def read_record(folder, schema, table, salt, index):
     for number, (field, size, item) in enumerate(zip(fields, sizes, item_bytes, strict=True)):
         value, record = record[:size], record[size:]
         ragged = None in field["shape"]
-        if ragged or item >= 16384:
+        if ragged or item >= 16384 or "shared" in field:
             name = field["name"] if re.fullmatch("[a-z][a-z0-9_]{0,63}", field["name"]) else f"{table}-field-{number}"
             checksum, *place = np.frombuffer(value, "<u8").tolist()
-            start, length = place[:2] if ragged else (index, 1)
+            start, length = place[:2] if ragged else (place[0] if place else index, 1)
             value = array_bytes(folder, name, len(field["shape"]) + (not ragged), compressor)
             value = value[start * item : (start + length) * item]
             assert xxh3_64_intdigest(value) == checksum
@@ -71,3 +73,13 @@ def test_the_page_is_enough_to_read_a_dataset(tmp_path, compressor):
             assert length_bin == next(n for n, top in enumerate(tops) if top >= len(row["Frames/mel"]))
             found.append(row["x"])
     assert found == [row["x"] for row in ours]
+
+
+def test_the_page_is_enough_to_read_a_shared_field(tmp_path):
+    values = [[1, 2], [3, 4], [1, 2], [5, 6]]
+    with shardkit.Writer(tmp_path / "d", fields=[shardkit.Field("x", "int16", (2,), shared=True)]) as writer:
+        for value in values:
+            writer.add({"x": value})
+    manifest = json.loads((tmp_path / "d/manifests/000001.json").read_bytes())
+    folder, salt = tmp_path / "d/shards" / manifest["shards"]["name"][0], int(manifest["shards"]["salts"][0][:16], 16)
+    assert [read_record(folder, manifest["schema"], "row", salt, index)["x"].tolist() for index in range(4)] == values

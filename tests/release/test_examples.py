@@ -21,7 +21,7 @@ def data(tmp_path_factory):
     for name in ("true", "shuffled"):
         make_videos(folder / f"{name}-videos", count=9, seconds=44, shuffle_words=name == "shuffled")
         settings = {"num_segments": 8, "output_grid": [2, 3]}
-        build([folder / f"{name}-videos"], folder / name, settings=settings, holdout=0.25, workers=0)
+        build([folder / f"{name}-videos"], folder / name, settings=settings, holdout=0.25, workers=0, compact=True)
     return folder
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from shardkit import UsageError, ops
 from shardkit.builders import media
+from tests.support.platforms import as_on
 
 X = np.random.default_rng(0).integers(0, 5, (2, 3, 4)).astype(np.int32)
 CASES = {
@@ -21,15 +22,33 @@ CASES = {
     "flip": (lambda x: ops.flip(x, 1), X[:, ::-1]),
     "amax": (lambda x: ops.amax(x, 1), X.max(1)),
     "take_along_axis": (lambda x: ops.take_along_axis(x, x[:1] % 4, 2), np.take_along_axis(X, X[:1] % 4, 2)),
+    "take_slices": (
+        lambda x: ops.take_slices(x.reshape(2, 12), x[:, 0], 5),
+        np.array([[row.ravel()[at : at + 5] for at in row[0]] for row in X]),
+    ),
+    "interpolate": (
+        lambda x: ops.interpolate(ops.astype(x, "float32"), ops.asarray([[-1, 0.25, 2.5, 7]], "float32", like=x), -1),
+        np.apply_along_axis(lambda row: np.interp([-1, 0.25, 2.5, 7], range(4), row), 2, X).astype(np.float32),
+    ),
     "argsort": (lambda x: ops.astype(ops.argsort(x), "int32"), X.argsort(kind="stable").astype(np.int32)),
     "pad_or_trim": (
         lambda x: ops.pad_or_trim(ops.pad_or_trim(x, 2, axis=-1), 5, axis=1, fill=9),
         np.pad(X[..., :2], [(0, 0), (0, 2), (0, 0)], constant_values=9),
     ),
 }
+DECODERS = (
+    "decode_block",
+    "decode_block_planes",
+    "decode_dense",
+    "decode_dense_planes",
+    "decode_mel4",
+)  # in tests/media
 
 
 def run(framework, function, x):
+    if framework == "tpu":
+        with as_on("tpu"):
+            return run("jax", lambda x: function(x), x)
     if framework == "jax":
         import jax
 
@@ -43,10 +62,10 @@ def run(framework, function, x):
 
 
 def test_every_operation_has_a_case():
-    assert {*CASES, "decode_block", "from_patches"} == set(ops.__all__)
+    assert {*CASES, *DECODERS, "from_patches"} == set(ops.__all__)
 
 
-@pytest.mark.parametrize("framework", ["numpy", "jax", "torch"])
+@pytest.mark.parametrize("framework", ["numpy", "jax", "tpu", "torch"])
 @pytest.mark.parametrize("name", CASES)
 def test_an_operation(name, framework):
     function, expected = CASES[name]
@@ -62,6 +81,26 @@ def test_pictures_come_back_from_their_patches(framework):
     stored = media.encode_block(list(pictures), 8)
     decoded = run(framework, lambda p: ops.from_patches(ops.decode_block(p, 8), 8, (32, 48)), stored)
     assert np.abs(decoded * 255 - pictures).max() < 4
+
+
+@pytest.mark.parametrize("framework", ["numpy", "jax", "tpu", "torch"])
+@pytest.mark.parametrize("dtype", ["uint8", "bool", "float32"])
+def test_whole_rows_and_long_axes_are_taken_alike(framework, dtype):
+    rng = np.random.default_rng(0)
+    for shape, picks in (((2, 3, 9, 4), (2, 3, 5, 1)), ((2, 5000, 2), (1, 7, 1)), ((1, 40000, 1), (2, 3, 1))):
+        x, indices = rng.integers(0, 256, shape).astype(dtype), rng.integers(0, shape[-2], picks).tolist()
+        found = run(framework, lambda x, at=indices: ops.take_along_axis(x, ops.asarray(at, "int32", like=x), -2), x)
+        np.testing.assert_array_equal(found, np.take_along_axis(x, np.array(indices), -2), strict=True)
+
+
+@pytest.mark.parametrize("framework", ["numpy", "jax", "tpu", "torch"])
+def test_planes_hold_the_pixels_of_pictures(framework):
+    stored = np.random.default_rng(0).integers(0, 256, (2, 1, 6, 240), np.uint8)
+    planes = run(framework, lambda x: ops.decode_block_planes(x, 16, (32, 48)), stored)
+    assert np.array_equal(np.moveaxis(planes, -3, -1), ops.from_patches(ops.decode_block(stored, 16), 16, (32, 48)))
+    stored = media.encode_dense(np.pad(stored.reshape(2, 1, 20, 24, 3), [(0, 0), (0, 0), (0, 3), (0, 9), (0, 0)]), 4)
+    planes = run(framework, lambda x: ops.decode_dense_planes(x, (23, 33)), stored)
+    np.testing.assert_allclose(np.moveaxis(planes, -3, -1), ops.decode_dense(stored, (23, 33)), atol=4e-5)
 
 
 def test_wrong_pictures_and_patches_are_refused():
