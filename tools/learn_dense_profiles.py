@@ -57,12 +57,12 @@ def drawing(rng):
 
 
 def sample(picture, rng):
-    """Some of a picture's blocks of luma, and of chroma: their coefficients' size numbers, and their weights."""
+    """Some of a picture's blocks of luma, and of chroma: their coefficients in steps, and their weights."""
     found = encoder.transform(picture)
     step = encoder.guess_step(found.coefficients, 8 * (picture.size / rng.choice(RATIOS) - HEIGHT * WIDTH * 6 / 256))
     for x, weights in zip(found.coefficients, found.weights, strict=True):
         kept = (rng.random(len(x)) < KEPT_SHARE) & (weights > 0)
-        yield encoder.size_numbers(x[kept] / np.float32(step)), weights[kept]
+        yield x[kept] / np.float32(step), weights[kept]
 
 
 def fixed_profiles(count):
@@ -87,9 +87,9 @@ def fit_profile(histogram, members):
     return widths, errors[np.arange(len(errors)), widths].argmin(1) * (widths > 0)
 
 
-def learn(sizes, weights, rng):
+def learn(x, weights, rng):
     """Lloyd's algorithm on error + PRICE x bits, started from random blocks' energies."""
-    count, levels = sizes.shape[1], len(encoder.SIZES)
+    sizes, count, levels = encoder.size_numbers(x), x.shape[1], len(encoder.SIZES)
     energies = np.log2(1 + encoder.SIZES**2)[sizes]
     chances = np.sqrt(energies.sum(1, dtype=np.float64) + 1)
     centres = energies[rng.choice(len(sizes), PROFILES, replace=False, p=chances / chances.sum())]
@@ -103,7 +103,7 @@ def learn(sizes, weights, rng):
             fitted[number] = widths, scale * (widths > 0)
         book = Book(*map(np.array, zip(*fitted, strict=True)))
         table = encoder.ErrorTable(book)
-        chosen = (table.errors(sizes) * weights[:, None] + encoder.PRICE * table.lengths).argmin(1)
+        chosen = (table.errors(x) * weights[:, None] + encoder.PRICE * table.lengths).argmin(1)
     return book
 
 

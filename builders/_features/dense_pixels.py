@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from math import exp, log
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ from shardkit.builders._features.models import load_torch
 PRICE = 0.3  # the squared error, in steps, that one bit is worth. The profiles were learnt at this price.
 MAX_WIDTH, MAX_SCALE = 12, 35
 _LEAST_STEP, _MOST_STEP = 0.7, 500.0  # with the least, 12 bits still reach the largest coefficient
+_BITS_BY_PRICE = -0.14  # about how the logarithm of a picture's bits moves with that of the price
+_NEGLIGIBLE = 0.5  # steps. Choosing profiles without smaller coefficients takes half the time.
 _SMOOTH_FIRST = 0.25  # errors weigh more in smooth blocks, where a vision model's features notice them most
 # A coefficient's size, in steps, is rounded down to one of these. Its error under each profile is then looked up.
 SIZES = np.concatenate([np.arange(0, 4, 0.25), 4 * 2 ** np.arange(0, 11.2, 0.125)]).astype(np.float32)
@@ -35,7 +38,7 @@ class _Choice(NamedTuple):
     error: float
     step: float
     profiles: list[Array]
-    is_typical: bool  # of what the profiles were learnt from, so that no other step would do much better
+    better: float  # a factor on the step that may lower the error; 1 if the profiles were learnt from such cases
 
 
 def encode_dense(frames: Array, ratio: float = 12) -> Array:
@@ -91,13 +94,14 @@ def transform(picture: Array) -> Transformed:
     planes -= mean
     axes = _colour_axes(planes)
     # An edge against the padding would be costly, so the picture's last pixels are repeated there.
-    planes = np.pad(planes, [(0, 0), (0, rows * TILE - height), (0, columns * TILE - width)], "edge")
+    if planes.shape[1:] != (rows * TILE, columns * TILE):
+        planes = np.pad(planes, [(0, 0), (0, rows * TILE - height), (0, columns * TILE - width)], "edge")
     unmix = np.linalg.inv(axes.T * code.AXIS_UNIT).astype(np.float32)
     planes = (unmix @ planes.swapaxes(0, 1)).swapaxes(0, 1)
     luma = planes[0].reshape(rows, 2, 8, columns, 2, 8).transpose(0, 3, 1, 4, 2, 5).reshape(-1, 64)
     chroma = planes[1:].reshape(2, rows, TILE, columns, TILE).swapaxes(2, 3)
     flat, basis = _bases()
-    luma, chroma = luma @ flat.T, (basis @ chroma @ basis.T).reshape(-1, TILE * TILE)
+    luma, chroma = luma @ flat.T, ((basis @ chroma).reshape(-1, TILE) @ basis.T).reshape(-1, TILE * TILE)
 
     grid = np.outer(8 * np.arange(2 * rows) < height, 8 * np.arange(2 * columns) < width)
     is_shown = grid.reshape(rows, 2, columns, 2).swapaxes(1, 2).ravel()
@@ -115,7 +119,7 @@ def _bases() -> tuple[Array, Array]:
 
 def _colour_axes(planes: Array) -> Array:
     """The principal axes of the picture's changes of colour, as int8 [3, RGB]. The first, "luma", varies most."""
-    across, down = planes[:, ::3, 2:] - planes[:, ::3, :-2], planes[:, 2::3] - planes[:, :-2:3]
+    across, down = planes[:, ::7, 2:] - planes[:, ::7, :-2], planes[:, 2::7] - planes[:, :-2:7]
     changes = np.concatenate([across.reshape(3, -1), down.reshape(3, -1)], 1).astype(np.float64)
     usual = code.dct(3)  # decides where the picture does not
     axes = np.linalg.eigh(changes @ changes.T + usual.T @ np.diag([3, 2, 1]) @ usual)[1].T[::-1]
@@ -137,8 +141,8 @@ def guess_step(coefficients: Sequence[Array], bits: float) -> float:
 
 def _best_choice(found: Transformed, bits: int) -> _Choice:
     first = best = _choose(found, guess_step(found.coefficients, bits), bits)
-    for factor in () if first.is_typical else (1.4, 1 / 1.4):
-        while _LEAST_STEP <= best.step * factor <= _MOST_STEP:
+    for factor in (first.better, 1 / first.better):  # the other way only if the likely one is no better
+        while best.better != 1 and _LEAST_STEP <= best.step * factor <= _MOST_STEP:
             other = _choose(found, best.step * factor, bits)
             if other.error >= best.error:
                 break
@@ -152,32 +156,37 @@ def _choose(found: Transformed, step: float, bits: int) -> _Choice:
     """Each block's profile, for the least weighted error within that many bits."""
     step = round(step / code.STEP_UNIT) * code.STEP_UNIT
     tables = _error_tables()
-    errors = [
-        table.errors(size_numbers(x * np.float32(1 / step))) * weights[:, None]
-        for table, x, weights in zip(tables, found.coefficients, found.weights, strict=True)
-    ]
+    errors = [table.errors(x, step, _NEGLIGIBLE) for table, x in zip(tables, found.coefficients, strict=True)]
+    for own, weights in zip(errors, found.weights, strict=True):
+        own *= weights[:, None]
+    chosen, price = _fit(errors, [table.lengths for table in tables], bits)
+    error = sum(float(own[np.arange(len(own)), best].sum()) for own, best in zip(errors, chosen, strict=True))
+    # Dear bits, or coefficients beyond the profiles' range, call for a larger step. Cheap bits call for a smaller one.
+    better = 1.4 if price > 2.5 * PRICE or error > 1.5 * PRICE * bits else 1 / 1.4 if price < PRICE / 2.5 else 1
+    return _Choice(error * step**2, step, [own.astype(np.uint8) for own in chosen], better)
 
-    def at(price: float) -> tuple[list[Array], float]:
-        chosen = [(own + np.float32(price) * t.lengths).argmin(1) for own, t in zip(errors, tables, strict=True)]
-        return chosen, sum(t.lengths[own].sum(dtype=np.float64) for own, t in zip(chosen, tables, strict=True))
 
-    # Bits fall about in line with the price's logarithm, so each try is a Newton step, kept between the last ones.
+def _fit(errors: Sequence[Array], lengths: Sequence[Array], bits: int) -> tuple[list[Array], float]:
+    """The profiles with the least error + price x length, at about the lowest price at which they fit; and that."""
     chosen = [np.zeros(len(own), np.intp) for own in errors]  # profile 0 has no bits, so it always fits
-    low, high, price = PRICE / 256, PRICE * 2**24, PRICE
+    low, high, price, slope, last = PRICE / 256, PRICE * 2**24, PRICE, _BITS_BY_PRICE, None
     for _ in range(24):
-        tried, used = at(price)
+        tried = [(own + np.float32(price) * length).argmin(1) for own, length in zip(errors, lengths, strict=True)]
+        used = sum(float(length[own].sum(dtype=np.float64)) for own, length in zip(tried, lengths, strict=True))
         if used <= bits:
             chosen, high = tried, price
         else:
             low = price
-        if 0.996 * bits <= used <= bits or high < 1.004 * low:
+        if 0.99 * bits <= used <= bits or high < 1.004 * low:
             break
-        price *= (max(used, 1) / (0.998 * bits)) ** 4
+        # The secant method on both logarithms, kept between the last tries.
+        excess = log(max(used, 1) / (0.995 * bits))
+        if last:
+            slope = min((excess - last[1]) / log(price / last[0]), -0.01)
+        last, price = (price, excess), price * exp(min(-excess / slope, 5))
         if not low < price < high:
             price = (low * high) ** 0.5
-    error = sum(float(own[np.arange(len(own)), best].sum()) for own, best in zip(errors, chosen, strict=True))
-    is_typical = PRICE / 2 < high < PRICE * 2 and error < 1.5 * PRICE * bits
-    return _Choice(error * step**2, step, [own.astype(np.uint8) for own in chosen], is_typical)
+    return chosen, high
 
 
 def size_numbers(x: Array) -> Array:
@@ -208,14 +217,16 @@ class ErrorTable:
         self._of_zeros = table[:, 0].sum(0)
         self._changes = np.ascontiguousarray(table - table[:, :1]).reshape(-1, len(self.lengths))
 
-    def errors(self, sizes: Array) -> Array:
-        """[blocks, profiles], from `size_numbers`. Most coefficients are near 0, and only the others are added up."""
-        torch, count = load_torch(), sizes.shape[1]
-        places = np.flatnonzero(sizes != 0)
-        rows = (sizes + np.arange(count, dtype=np.int32) * len(SIZES)).ravel()[places]
-        firsts = places.searchsorted(np.arange(len(sizes)) * count).astype(np.int32)
+    def errors(self, x: Array, step: float = 1, negligible: float = SIZES[1]) -> Array:
+        """[blocks, profiles], from the coefficients. Most are under `negligible` steps, and count as 0, at no cost."""
+        torch, count, sizes = load_torch(), x.shape[1], np.abs(x).ravel()
+        places = np.flatnonzero(sizes >= np.float32(negligible * step))
+        rows = size_numbers(sizes[places] * np.float32(1 / step)) + (places & count - 1).astype(np.int32) * len(SIZES)
+        firsts = places.searchsorted(np.arange(len(x)) * count).astype(np.int32)
         sums = torch.nn.functional.embedding_bag(*map(torch.from_numpy, (rows, self._changes, firsts)), mode="sum")
-        return np.asarray(sums.numpy() + self._of_zeros)
+        errors: Array = sums.numpy()
+        errors += self._of_zeros
+        return errors
 
 
 @cache

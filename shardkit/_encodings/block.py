@@ -7,7 +7,8 @@ from functools import cache, partial
 
 import numpy as np
 
-from shardkit._encodings.decoding import DECODERS, Decoder, decode, decode_planes, einsum, to_rgb
+from shardkit._encodings.decoders import DECODERS, Decoder
+from shardkit._encodings.decoding import decode, decode_planes, einsum, to_rgb
 from shardkit._encodings.patches import from_patches, patch_grid
 from shardkit._errors import UsageError
 from shardkit._format.encodings import block_bytes

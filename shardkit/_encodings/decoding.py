@@ -4,34 +4,16 @@ import sys
 from collections.abc import Callable
 from functools import cache, partial
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
+from shardkit._encodings.decoders import DECODERS, decode_in_numpy
 from shardkit._errors import UsageError
-from shardkit._format.fields import Array, numpy_dtype
+from shardkit._format.fields import Array
 from shardkit._ops import arrays, on_jax, on_torch, on_tpu
 from shardkit._ops.frameworks import Tensor, dtype_in, is_jax, is_torch, namespace
 
 _NUMPY_DEVICES = ("cpu",)  # of torch. NumPy's loops cost half of torch's there, even compiled, and share its memory.
 _PIECE_VALUES_GPU = 2**25  # eager decoding holds several arrays of a piece's size
-_ONE_THREAD_PRODUCTS = 2**18  # OpenBLAS starts threads for more, and their waiting costs more CPU than they save
-
-
-class Decoder(NamedTuple):
-    """Two ways to decode items [n, bytes] to the same values.
-
-    portable: `portable(x, sizes, dtype)`, in array operations that compile for an accelerator.
-    in_numpy: `in_numpy(x, sizes, out)`, tuned for a CPU. `out` is float32, unless the values are bytes.
-    piece_values: about how many values `in_numpy` should make at a time, to stay in the processor's cache.
-    """
-
-    portable: Callable[[Tensor, tuple[int, ...], str], Tensor]
-    in_numpy: Callable[[Array, tuple[int, ...], Array], None]
-    piece_values: int
-
-
-DECODERS: dict[str, Decoder] = {}  # by name, since an operator of torch can take no function
 
 
 def decode(name: str, x: Tensor, sizes: tuple[int, ...], shape: tuple[int, ...], dtype: str) -> Tensor:
@@ -60,18 +42,6 @@ def _at_once(x: Tensor, name: str, sizes: tuple[int, ...], shape: tuple[int, ...
     return DECODERS[name].portable(x.reshape(-1, x.shape[-1]), sizes, dtype).reshape(*x.shape[:-1], *shape)
 
 
-def decode_in_numpy(name: str, x: Array, sizes: tuple[int, ...], shape: tuple[int, ...], dtype: str) -> Array:
-    flat, step = x.reshape(-1, x.shape[-1]), max(DECODERS[name].piece_values // prod(shape), 1)
-    out = np.empty((len(flat), *shape), numpy_dtype(dtype))
-    wide = None if dtype in ("float32", "uint8") else np.empty((step, *shape), np.float32)
-    for start in range(0, len(flat), step):
-        piece = out[start : start + step]
-        DECODERS[name].in_numpy(flat[start : start + step], sizes, piece if wide is None else wide[: len(piece)])
-        if wide is not None:
-            piece[...] = wide[: len(piece)]
-    return out.reshape(*x.shape[:-1], *shape)
-
-
 def decode_planes(
     pictures: Callable[..., Tensor], on_a_tpu: Callable[..., Tensor], x: Tensor, axes: int, **sizes: Any
 ) -> Tensor:
@@ -95,16 +65,6 @@ def _channels_first(pictures: Tensor) -> Tensor:
     return arrays.stack([pictures[..., channel] for channel in range(3)], -3)
 
 
-def small_products(a: Array, b: Array, out: Array | None = None) -> Array:
-    """`a @ b` for two matrices in NumPy, on one thread. `out` must be contiguous."""
-    out = np.empty((len(a), b.shape[1]), np.float32) if out is None else out
-    step = max(_ONE_THREAD_PRODUCTS // b.size // 16 * 16, 16)
-    whole = len(a) // step * step
-    np.matmul(a[:whole].reshape(-1, step, len(b)), b, out=out[:whole].reshape(-1, step, b.shape[1]))
-    np.matmul(a[whole:], b, out=out[whole:])
-    return out
-
-
 def constant(make: Callable[..., Array], *arguments: Any, like: Tensor) -> Tensor:
     """The table `make(*arguments)`, made once, in the framework and on the device of `like`."""
     if is_torch(like):
@@ -126,14 +86,16 @@ def to_rgb(colour: Callable[..., Tensor], *given: Tensor) -> Tensor:
     """[..., pixels x RGB] from an elementwise function of arrays that broadcast to [..., pixels, RGB]."""
 
     def together(*given: Tensor) -> Tensor:
-        rgb = colour(*given)
-        return rgb.reshape(*rgb.shape[:-2], 3 * rgb.shape[-2])
+        return _flat(colour(*given))
+
+    def unfused(*given: Tensor) -> Tensor:
+        return _flat(on_jax.unfused(colour, *given))
 
     def apart(*given: Tensor) -> Tensor:
         return on_tpu.interleave(*(colour(*(x[..., channel % x.shape[-1]] for x in given)) for channel in range(3)))
 
-    def unfused(*given: Tensor) -> Tensor:
-        rgb = on_jax.unfused(colour, *given)
-        return rgb.reshape(*rgb.shape[:-2], 3 * rgb.shape[-2])
-
     return on_jax.by_platform(together, *given, cpu=unfused, tpu=apart)
+
+
+def _flat(rgb: Tensor) -> Tensor:
+    return rgb.reshape(*rgb.shape[:-2], 3 * rgb.shape[-2])

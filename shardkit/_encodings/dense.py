@@ -10,7 +10,8 @@ from shardkit._encodings import dense_format as code
 from shardkit._encodings import dense_steps as steps
 from shardkit._encodings import dense_tpu
 from shardkit._encodings.bits import gather_bits, words_of
-from shardkit._encodings.decoding import DECODERS, Decoder, constant, decode, decode_planes, einsum
+from shardkit._encodings.decoders import DECODERS, Decoder
+from shardkit._encodings.decoding import constant, decode, decode_planes, einsum
 from shardkit._encodings.dense_numpy import decode_tiles
 from shardkit._encodings.patches import cut_patches, from_patches, patch_grid
 from shardkit._errors import UsageError
@@ -97,7 +98,7 @@ def _row_by_row(x: Tensor, grid: tuple[int, ...], dtype: str) -> Tensor:
         tiles = steps.coloured_tiles(*pixels, parts, row * columns + ops.arange(columns, like=x), columns, dtype)
         return lax.dynamic_update_slice_in_dim(out, tiles, row * columns, 1)
 
-    return lax.fori_loop(0, rows, add_row, ops.full((len(x), rows * columns, 3 * TILE * TILE), 0, dtype, like=x))
+    return lax.fori_loop(0, rows, add_row, on_jax.zeros((len(x), rows * columns, 3 * TILE * TILE), dtype, x))
 
 
 def _starts(parts: code.Parts) -> list[Tensor]:

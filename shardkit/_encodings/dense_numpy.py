@@ -7,7 +7,7 @@ import numpy as np
 
 from shardkit._encodings import dense_format as code
 from shardkit._encodings.bits import words_of
-from shardkit._encodings.decoding import small_products
+from shardkit._encodings.decoders import small_products
 from shardkit._format.encodings import TILE
 from shardkit._format.fields import Array
 

@@ -6,7 +6,8 @@ from math import prod
 import numpy as np
 
 from shardkit._encodings.bits import gather_bits, pack_bits, select_bits, words_of
-from shardkit._encodings.decoding import DECODERS, Decoder, decode
+from shardkit._encodings.decoders import DECODERS, Decoder
+from shardkit._encodings.decoding import decode
 from shardkit._errors import UsageError
 from shardkit._format.encodings import MEL_GROUP, mel4_bytes
 from shardkit._format.fields import Array
@@ -43,17 +44,19 @@ def _encode(values: Array, size: int) -> Array:
     groups = np.pad(values, (0, -len(values) % MEL_GROUP), "edge").reshape(-1, MEL_GROUP)
     lows, room = groups.min(1), size - _HEADER_BYTES * len(groups)
     above = (groups - lows[:, None]).astype(np.float32)
-    # Everything is tried at each width: [widths, groups, values].
-    most = np.exp2(np.arange(_MAX_WIDTH + 1, dtype=np.float32))[:, None, None] - 1
-    steps = np.ceil(above.max(1, keepdims=True) / (most + 0.5)).clip(1, 255)
-    codes = np.minimum(np.rint(above / steps), most)
-    errors = np.square(codes * steps - above).sum(2)
+    most = np.exp2(np.arange(_MAX_WIDTH + 1, dtype=np.float32))[:, None] - 1
+    steps = np.ceil(above.max(1) / (most + 0.5)).clip(1, 255)  # [widths, groups]
+    # Rounding whole numbers to a step loses (step ** 2 - 1) / 12 of each on average, and nothing of the lowest.
+    errors = (np.square(steps) - 1) / 12 * np.count_nonzero(above, axis=1)
+    errors[0] = np.square(above).sum(1)
     # The bits go where they save most. A group's savings are made to fall, so that it gets its bits in order.
     savings = np.maximum.accumulate((errors[:-1] - errors[1:])[::-1])[::-1]
     given = np.argsort(-savings, axis=None, stable=True)[: room * 8 // MEL_GROUP]
-    widths, each = np.bincount(given % len(groups), minlength=len(groups)), np.arange(len(groups))
-    stream = pack_bits(codes[widths, each].astype(np.int64).ravel(), widths.repeat(MEL_GROUP), room)
-    return np.concatenate([lows, steps[widths, each, 0].astype(np.uint8), widths.astype(np.uint8), stream])
+    widths = np.bincount(given % len(groups), minlength=len(groups))
+    steps = steps[widths, np.arange(len(groups))]
+    codes = np.minimum(np.rint(above / steps[:, None]), most[widths]).astype(np.int64)
+    stream = pack_bits(codes.ravel(), widths.repeat(MEL_GROUP), room)
+    return np.concatenate([lows, steps.astype(np.uint8), widths.astype(np.uint8), stream])
 
 
 def decode_mel4(x: Tensor, shape: tuple[int, int]) -> Tensor:

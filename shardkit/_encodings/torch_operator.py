@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from shardkit._encodings.decoding import decode_in_numpy
+from shardkit._encodings.decoders import decode_in_numpy
 
 
 def _decode(name: str, x: Any, sizes: list[int], shape: list[int], dtype: str) -> Any:

@@ -27,9 +27,8 @@ def take_along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:
         axis %= x.ndim
         return on_jax.compiled(_take_in_jax, x, indices, axes=min(axis, 1), axis=axis)
     if axis % x.ndim == x.ndim - 2 and indices.shape[:-2] == x.shape[:-2] and indices.shape[-1] == 1:
-        return x[
-            (*np.indices((*x.shape[:-2], 1), sparse=True)[:-1], indices[..., 0])
-        ]  # whole rows: five times as quick
+        leading = np.indices((*x.shape[:-2], 1), sparse=True)[:-1]
+        return x[(*leading, indices[..., 0])]  # whole rows, where NumPy's own would index each value
     return np.take_along_axis(x, indices, axis)
 
 

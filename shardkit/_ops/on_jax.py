@@ -76,4 +76,9 @@ def unfused(function: Callable[..., Tensor], *arrays: Tensor) -> Tensor:
     jax = sys.modules["jax"]
     result = jax.eval_shape(function, *arrays)
     always = jax.lax.optimization_barrier(True)
-    return jax.lax.cond(always, function, lambda *_: jax.numpy.zeros(result.shape, result.dtype), *arrays)
+    return jax.lax.cond(always, function, lambda *_: zeros(result.shape, result.dtype, arrays[0]), *arrays)
+
+
+def zeros(shape: tuple[int, ...], dtype: Any, like: Tensor) -> Tensor:
+    """For a loop or a branch. Inside a user's `shard_map`, their type must vary over the same devices as `like`."""
+    return sys.modules["jax"].lax.full_like(like, 0, dtype, shape)

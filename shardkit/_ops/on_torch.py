@@ -34,6 +34,8 @@ def no_autocast(x: Tensor) -> AbstractContextManager[Any]:
 
 def asarray(values: Any, dtype: Any, device: Any) -> Tensor:
     torch = sys.modules["torch"]
+    if is_compiling() and isinstance(values, np.ndarray):  # which is traced as a tensor
+        values = torch.from_numpy(values)
     if is_torch(values):
         return values.to(device, dtype, non_blocking=values.device.type == "cpu")
     if isinstance(values, int | float | np.generic):

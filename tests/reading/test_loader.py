@@ -59,7 +59,7 @@ def test_a_finished_loader_starts_over_but_its_last_state_does_not(large):
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_held_batch_is_never_overwritten_and_a_dropped_one_is_reused(large, threads):
     held, addresses = [], set()
-    for step, batch in enumerate(take_lazily(Loader(large, 8, threads=threads), 60)):
+    for step, batch in enumerate(take_lazily(Loader(large, 64, threads=threads), 60)):  # each in its own memory
         addresses.add(batch["x"].ctypes.data)
         if step % 10 == 0:
             held.append((batch["x"][2:, ::1000], batch["row"][2:]))  # a mere view must be enough

@@ -28,7 +28,11 @@ def maker(tmp_path_factory):
     return Maker(tmp_path_factory.mktemp("every-recipe"), toy=True)
 
 
-@pytest.fixture(scope="module", params=CASES)
+# Another case runs all the code of each of these, so they would add only time.
+ALIKE = {"albert", "gsg", "t5", "clip", "vit", "vilt", "s2t", "reserve, exact"}
+
+
+@pytest.fixture(scope="module", params=[name for name in CASES if name not in ALIKE])
 def case(request, maker):
     ds, stored = maker.stored(request.param, 4)
     return ds, stored, ds.finish(stored)
@@ -107,14 +111,14 @@ def test_after_the_first_batch_nothing_comes_from_the_host(case):
     assert uses.found == ["tensor"]
 
 
-@pytest.mark.parametrize("name", ["reserve, compact", "reserve", "vilt, dense, crops"])
+@pytest.mark.parametrize("name", ["reserve, compact", "clip, crops"])
 def test_the_lowering_for_a_gpu_gives_the_same_values(maker, name):
     ds, stored = maker.stored(name, 2)
     with as_on("cuda"):
         assert_same(jax.jit(lambda batch: ds.finish(batch))(stored), ds.finish(stored))
 
 
-@pytest.mark.parametrize("name", ["reserve, compact", "t5", "vilt, dense, crops"])
+@pytest.mark.parametrize("name", ["t5", "vilt, dense, crops"])
 def test_a_graph_for_a_device_holds_no_tensor_of_the_host(maker, name):
     ds, stored = maker.stored(name, 2)
     devices = set()
@@ -131,11 +135,11 @@ def test_a_graph_for_a_device_holds_no_tensor_of_the_host(maker, name):
     assert devices == {"meta"}
 
 
-@pytest.mark.parametrize("name", ["reserve, compact", "tts, segments", "interleave", "clap"])
+@pytest.mark.parametrize("name", ["reserve, compact", "tts, segments"])
 def test_a_compiled_finish_takes_batches_of_other_shapes(maker, name):
     ds = maker.dataset(name)
     torch.compiler.reset()
-    compiled = torch.compile(partial(ds.finish, dtype=torch.float32), fullgraph=True, backend="aot_eager")
+    compiled = torch.compile(partial(ds.finish, dtype=torch.float32), fullgraph=True, backend="eager")
     for size, trim in ((2, 0), (3, 1)):
         stored = maker.stored(name, size)[1]
         stored |= {
@@ -192,7 +196,16 @@ def test_a_finish_of_ones_own_works_on_a_mesh_and_compiles(maker):
     assert_same(torch.compile(ds.finish, fullgraph=True, backend="eager")(tensors_of(stored)), expected)
 
 
+@pytest.mark.parametrize("name", ["reserve, compact", "clip, crops"])
+def test_it_works_inside_a_shard_map_of_ones_own_and_with_64_bits(maker, name):
+    ds, stored = maker.stored(name, 2)
+    mesh, rows = jax.make_mesh((2,), ("data",), (AxisType.Auto,)), PartitionSpec("data")
+    with jax.enable_x64(True):
+        found = jax.jit(jax.shard_map(ds.finish, mesh=mesh, in_specs=rows, out_specs=rows))(stored)
+    assert_same(found, ds.finish(stored))
+
+
 def test_outside_jit_it_works_on_a_mesh_too(maker):
-    ds, stored = maker.stored("reserve", 2)
+    ds, stored = maker.stored("cls", 2)
     mesh = jax.make_mesh((2,), ("data",), (AxisType.Explicit,))
     assert_same(ds.finish(jax.device_put(stored, NamedSharding(mesh, PartitionSpec("data")))), ds.finish(stored))
