@@ -90,6 +90,18 @@ def test_no_command_needs_to_be_told_the_code(site, tmp_path):
     assert "shown as stored" in (tmp_path / "page.html").read_text()
 
 
+def test_a_registered_finish_compiles_at_its_first_call(site):
+    site.register()
+    site.shardkit("build inputs -o out --recipe sums --limit 2 --workers 0")
+    program = """
+import shardkit, torch
+ds = shardkit.open("out")
+finish = torch.compile(ds.finish, fullgraph=True, backend="eager")
+print(finish({key: torch.from_numpy(value) for key, value in ds[0].items()})["scaled"].item())
+"""
+    assert site.run([sys.executable, "-W", "ignore", "-c", program], 0) == f"{-2 * sum(range(1000, 1040))}\n"
+
+
 def test_a_dataset_of_an_unregistered_recipe_imports_nothing(site, tmp_path):
     site.shardkit("build inputs -o out --recipe sums_recipe:Sums --workers 0")
     site.register()
