@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeVar
 from shardkit._errors import InputError, UsageError
 from shardkit._units import format_size
 from shardkit.builders._settings import Settings
-from shardkit.builders._sources.decoding import decode_text, parse_json
+from shardkit.builders._sources.decoding import decode_text, parse_json, without_encoding_flag
 from shardkit.builders._yaml import MAX_NESTING, Bare, read_yaml
 
 S = TypeVar("S", bound=Settings)
@@ -34,24 +34,48 @@ def load_settings(
     """The defaults, changed by `base`, by the file and then by the overrides. Every fault is a UsageError."""
     if config is None:
         return settings_type.from_values({**base, **overrides})
-    values: dict[str, Any] = {}
-    try:
-        for written, value in _flatten(_read(os.fspath(config)), settings_type):
-            key, hint = _setting(written, settings_type)
-            value = _resolve(value, hint)
-            if key in values and values[key] != value:
-                raise UsageError(f"{key} is set twice, to {values[key]!r:.40} and to {value!r:.40}; keep one")
-            values[key] = value
-    except InputError as error:
-        raise UsageError(str(error)) from None
-    except UsageError as error:
-        raise UsageError(f"{config}: {error}") from None
+    values, _ = _config_values(settings_type, os.fspath(config), overrides, base)
     try:
         return settings_type.from_values({**base, **values, **overrides})
     except UsageError as error:
         if any(str(error).startswith(f"setting {key} ") for key in values.keys() - overrides.keys()):
             raise UsageError(f"{config}: {error}") from None
         raise
+
+
+def warnings_for(
+    settings_type: type[Settings], config: str | os.PathLike[str], overrides: Mapping[str, Any]
+) -> list[str]:
+    """Where a config file means something else here than in the program that it was written for."""
+    values, sections = _config_values(settings_type, os.fspath(config), overrides, {})
+    return list(settings_type.config_warnings(values.keys() | overrides.keys(), sections))
+
+
+def _config_values(
+    settings_type: type[Settings], path: str, overrides: Mapping[str, Any], base: Mapping[str, Any]
+) -> tuple[dict[str, Any], set[str]]:
+    """A file's settings, and the sections that it has."""
+    has_encoding = any(field.name == "encoding" for field in dataclasses.fields(settings_type))
+    values: dict[str, Any] = {}
+    try:
+        entries = []
+        for section, written, value in _flatten(_read(path, {**base, **overrides}.get("encoding")), settings_type):
+            key, hint = _setting(written, settings_type)
+            entries.append((section, key, _resolve(value, hint)))
+        sections = {section for section, _, _ in entries if section}
+        outside = {key: value for section, key, value in entries if not section}
+        unused = settings_type.unused_sections({**base, **outside, **overrides}, sections)
+        for section, key, value in entries:
+            if section in unused:
+                continue
+            if key in values and values[key] != value:
+                raise UsageError(f"{key} is set twice, to {values[key]!r:.40} and to {value!r:.40}; keep one")
+            values[key] = value
+    except InputError as error:
+        raise UsageError(str(error if has_encoding else without_encoding_flag(error))) from None
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+    return values, sections
 
 
 def parse_assignment(assignment: str, settings_type: type[Settings]) -> tuple[str, Any]:
@@ -129,15 +153,17 @@ def _resolve(value: Any, hint: Any, is_item: bool = False) -> Any:
     return value
 
 
-def _flatten(table: Mapping[str, Any], settings_type: type[Settings]) -> Iterator[tuple[str, Any]]:
+def _flatten(
+    table: Mapping[str, Any], settings_type: type[Settings], section: str = ""
+) -> Iterator[tuple[str, str, Any]]:
     for key, value in table.items():
         if key in settings_type.sections and (isinstance(value, dict) or value in (None, Bare(""))):
-            yield from _flatten(value if isinstance(value, dict) else {}, settings_type)
+            yield from _flatten(value if isinstance(value, dict) else {}, settings_type, key)
         elif key not in settings_type.ignored:
-            yield key, value
+            yield section, key, value
 
 
-def _read(path: str) -> Mapping[str, Any]:
+def _read(path: str, encoding: Any) -> Mapping[str, Any]:
     try:
         with open(os.path.expanduser(path), "rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -145,7 +171,10 @@ def _read(path: str) -> Mapping[str, Any]:
         raise UsageError(f"cannot be read ({getattr(error, 'strerror', error)}); check the path") from None
     if len(data) > MAX_BYTES:
         raise UsageError(f"too large for a config file; the limit is {format_size(MAX_BYTES)}")
-    text = decode_text(data, path)
+    try:
+        text = decode_text(data, path, encoding if isinstance(encoding, str) else None)
+    except UsageError:  # the settings refuse that name, unless a custom recipe means something else by it
+        text = decode_text(data, path)
     kind = _FORMATS.get(os.path.splitext(path)[1].lower()) or _guess_format(text)
     document = _read_toml(text) if kind == "TOML" else _read_json(text, path) if kind == "JSON" else read_yaml(text)
     if not isinstance(document, dict):

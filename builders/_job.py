@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 
 from shardkit._format.hashing import stable_hash
+from shardkit._terminal import WARNING
 
 
 class Job:
@@ -20,6 +21,7 @@ class Job:
         self.dropped: Counter[str] = Counter()
         self.counts: Counter[str] = Counter()
         self.notes: list[str] = []
+        self.warnings: list[str] = []
         self.holdout = holdout
 
     def drop(self, reason: str, count: int = 1) -> None:
@@ -36,6 +38,12 @@ class Job:
         """Tell the user something: in the input's report entry or, outside `load`, in the summary."""
         if message not in self.notes:
             self.notes.append(message)
+
+    def warn(self, message: str) -> None:
+        """Tell the user in the summary, also from `load`. Use a fixed phrase: each different one is shown."""
+        if WARNING + message not in self.warnings:
+            self.warnings.append(WARNING + message)
+            self.note(WARNING + message)
 
     def split(self, group: str) -> str:
         """The split of a video, clip or document. It depends on the name alone, so it survives a new seed."""

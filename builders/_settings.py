@@ -5,7 +5,7 @@ import difflib
 import math
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
 from shardkit._errors import UsageError
@@ -45,6 +45,16 @@ class Settings:
 
     def check(self) -> None:
         """Raise a ShardkitError if settings contradict each other."""
+
+    @classmethod
+    def unused_sections(cls, values: Mapping[str, Any], sections: Set[str]) -> Set[str]:
+        """Those of a config file's `sections` that do not apply, given the settings outside any section."""
+        return frozenset()
+
+    @classmethod
+    def config_warnings(cls, given: Set[str], sections: Set[str]) -> Iterable[str]:
+        """What the summary says of a config file that has these sections, if only the `given` settings are set."""
+        return ()
 
     @classmethod
     def from_values(cls, values: Mapping[str, Any]) -> Self:

@@ -23,7 +23,7 @@ def open(
     storage_options: Mapping[str, Any] | None = None,
     io: Io = "auto",
 ) -> Dataset:
-    """Open a dataset in a folder or, through a local `cache`, at an s3://, gs:// or https:// URL.
+    """Open a dataset in a folder or, through a local `cache`, at an s3://, gs://, hf:// or https:// URL.
 
     `version` defaults to the newest, and then stays. `finish` is that of a custom recipe that no installed package
     registers. It is called as `finish(stored)`, with `settings` and `dtype` too if its signature names them.

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
+WARNING = "Warning: "  # opens a note that asks the user to check something
+
 # Control codes, marks that reverse the direction of text, and the stand-ins for undecodable bytes in file names.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 

@@ -25,7 +25,13 @@ from shardkit.builders._engine.plan.state import FIRST, BuildState, check_ours, 
 from shardkit.builders._engine.plan.units import Unit, cut_units, generation_of
 from shardkit.builders._engine.request.args import BuildArgs, PathLike
 from shardkit.builders._engine.request.failure_limit import FailureLimit
-from shardkit.builders._engine.request.request import Request, append_notes, appending_request, new_request
+from shardkit.builders._engine.request.request import (
+    Request,
+    append_notes,
+    appending_request,
+    config_warnings,
+    new_request,
+)
 from shardkit.builders._engine.results import Tally, failures_in
 from shardkit.builders._engine.unit import build_unit
 from shardkit.builders._faults import explain_machine_faults
@@ -33,7 +39,7 @@ from shardkit.builders._prepared import PreparedRecipe, stored_recipe
 from shardkit.builders._registry import RecipeType
 from shardkit.builders._sources.finding import Found, Source
 from shardkit.builders._sources.finding.search import as_specs
-from shardkit.builders._sources.finding.sources import TarSource
+from shardkit.builders._sources.finding.sources import BundleSource
 
 _CONTROLS = 8
 
@@ -214,11 +220,13 @@ class _Build:
             manifest = extending_manifest(prepared, request, old)
         else:
             prepared, tally, stamps = self._prepare(recipe, request, found)
+            tally.notes += config_warnings(recipe, self.args)
             manifest = empty_manifest(prepared, request)
             if self.args.overwrite and self.storage.versions():  # only now, so that a wrong command removes nothing
                 check_replaceable(self.storage)
                 remove_dataset(self.storage)
         inputs = compress_json({source.name: source.fingerprint for source in found.sources})
+        tally.notes += found.notes
         first = first_result(tally, found.skipped)
         return BuildState.begin(self.storage, manifest, prepared.assets, inputs, units, libraries(), first, stamps)
 
@@ -234,6 +242,8 @@ class _Build:
         sources = [source for unit in own for source in unit.sources]
         if changes := changes_from_state(state, request, found.sources, sources, self.args.progress):
             return changes
+        if len(cut_units(found.sources, request.unit_size)) != state.plan.units:
+            return ["it was begun by a release that divided these inputs into other units"]
         # Inputs that no finished unit holds may still have shaped the tokenizer or the labels.
         if touched := touched_since_prepare(state, found.sources):
             prepared, _, _ = self._prepare(recipe, request, found)
@@ -285,7 +295,7 @@ def _spread(sources: list[Source], count: int) -> list[Source]:
 
 
 def _count_inputs(sources: Sequence[Source], skipped: Sequence[InputError]) -> int | None:
-    return None if any(isinstance(source, TarSource) for source in sources) else len(sources) + len(skipped)
+    return None if any(isinstance(source, BundleSource) for source in sources) else len(sources) + len(skipped)
 
 
 def _keep_within(limit: FailureLimit, state: BuildState, units: list[Unit], skipped: int) -> list[InputError]:

@@ -19,7 +19,7 @@ from shardkit.builders._engine.plan.prepare import prepare
 from shardkit.builders._engine.plan.sources import find_sources, inputs_of
 from shardkit.builders._engine.plan.units import Unit, cut_units
 from shardkit.builders._engine.request.args import BuildArgs, PathLike
-from shardkit.builders._engine.request.request import appending_request, new_request
+from shardkit.builders._engine.request.request import appending_request, config_warnings, new_request
 from shardkit.builders._engine.results import Tally
 from shardkit.builders._engine.write.blocks import to_block
 from shardkit.builders._faults import blame_input, blame_recipe
@@ -62,6 +62,7 @@ def estimate(specs: Sequence[str], out: PathLike | None, args: BuildArgs) -> Est
             prepared, tally = stored_recipe(recipe, old, storage.assets(old)), Tally()
         else:
             prepared, tally, _ = prepare(executor, recipe, request, found.sources, args.timeout_s)
+            tally.notes += config_warnings(recipe, args)
         units = cut_units(found.sources, request.unit_size) if found.sources else []
         context = prepared, Timeouts.of(args.timeout_s, request.settings)
         with Progress("Looking", len(units), args.progress) as progress:
@@ -72,7 +73,7 @@ def estimate(specs: Sequence[str], out: PathLike | None, args: BuildArgs) -> Est
         rows = sum(rows for _, rows, _ in inputs)
         size = rows and rows * _row_bytes(executor, context, found.sources)
         size -= sum(field.item_bytes for field in prepared.schema.shared) * sum(max(n - 1, 0) for _, n, _ in inputs)
-    return Estimate(inputs, skipped, len(units), rows, size, tally.notes)
+    return Estimate(inputs, skipped, len(units), rows, size, [*tally.notes, *found.notes])
 
 
 def _survey_flow(
@@ -89,8 +90,8 @@ def _survey(context: _SurveyContext, source: Source) -> list[Surveyed | InputErr
     recipe = context[0].recipe
 
     def survey(item: Input) -> Surveyed | InputError:
-        flows.now_reading(item.name, context[1].for_input(item))
         try:
+            flows.now_reading(item.name, context[1].for_input(item))
             with watch_accesses():
                 rows, partner = recipe.survey(item)
             return item.name, float(rows), str(partner)
@@ -122,8 +123,8 @@ def _sample(context: _SurveyContext, source: Source) -> float | None:
     if item is None:
         return None
     job = Job(item.name, prepared.seed)
-    flows.now_reading(item.name, timeouts.for_input(item))
     with suppress(FailedError), blame_recipe("sampling"):  # the survey and the build report bad inputs
+        flows.now_reading(item.name, timeouts.for_input(item))
         given = list(islice(prepared.recipe.load(item, job), _SAMPLED_ITEMS))
         rows = [row for row in given if isinstance(row, Row)]
         if pieces := [piece.value for piece in given if isinstance(piece, Piece)]:

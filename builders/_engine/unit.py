@@ -2,8 +2,9 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,20 +16,31 @@ from shardkit.builders._engine.context import BuildContext
 from shardkit.builders._engine.load import steps
 from shardkit.builders._engine.load.spool import Chunk, Journal
 from shardkit.builders._engine.load.steps import Listed, Spooled
-from shardkit.builders._engine.load.suspects import SUSPECT_REASONS, run_checked
-from shardkit.builders._engine.plan.contents import proof_of
+from shardkit.builders._engine.load.suspects import SUSPECT_REASONS, run_checked, suspect_in
+from shardkit.builders._engine.plan.contents import files_of, proof_of
 from shardkit.builders._engine.plan.ledger import LedgerEntry
 from shardkit.builders._engine.plan.units import SPLITS, Unit, shard_name
 from shardkit.builders._engine.results import UnitResult, failure_key, failure_line, report_line
 from shardkit.builders._engine.write.steps import cut_shards, write_spooled
 from shardkit.builders._sources.finding import Source
-from shardkit.builders._sources.finding.sources import TarSource
+from shardkit.builders._sources.finding.sources import BundleSource
 from shardkit.builders._sources.input import Input
 
 
 def _may_pass(reason: str) -> bool:
     """Whether an input that failed so could load another time, although it has not changed."""
     return reason in SUSPECT_REASONS or reason.startswith("raised ")
+
+
+def _same_files(sources: Sequence[Source]) -> dict[str, str]:
+    """For each cut that reads the same files as an earlier one, and so has its digest, that one's name."""
+    firsts, first = {}, sources[0]
+    for source in sources[1:]:
+        if source.follows and files_of(source) == files_of(first):
+            firsts[source.name] = first.name
+        else:
+            first = source
+    return firsts
 
 
 @contextmanager
@@ -56,6 +68,7 @@ class _UnitBuild:
         self._journal = Journal(folder)
         self._result = UnitResult(unit.index, [])
         self._loaded_well: Input | None = None
+        self._advanced: set[str] = set()  # the cuts that the progress already counts
 
     def run(self) -> Flow[UnitResult]:
         listed = yield from self._list()
@@ -66,7 +79,7 @@ class _UnitBuild:
 
     def _list(self) -> Flow[list[Listed]]:
         sources, timeouts = self._unit.sources, self._context.timeouts
-        found: dict[str, Listed] = {}
+        firsts, found = _same_files(sources), dict[str, Listed]()
 
         def done(name: str, result: Listed | InputError) -> None:
             found[name] = Listed([result]) if isinstance(result, InputError) else result
@@ -74,9 +87,13 @@ class _UnitBuild:
         calls = [
             Call(steps.list_source, (self._folder, s), "listing", s.name, timeouts.for_source(s), partial(done, s.name))
             for s in sources
+            if s.name not in firsts
         ]
         yield from run_checked(calls, self._controls)
-        listed = [found[source.name] for source in sources]
+        listed = [
+            replace(found[firsts[s.name]], items=list(s.inputs())) if s.name in firsts else found[s.name]
+            for s in sources
+        ]
         # The journal may hold work on files that were edited since.
         digests = [each.digest for each in listed]
         if self._journal.results.get("contents") != digests:
@@ -85,12 +102,13 @@ class _UnitBuild:
         return listed
 
     def _load(self, listed: list[Listed]) -> Flow[list[Chunk]]:
+        yield from self._load_cuts([item for each in listed for item in each.items if isinstance(item, Input)])
         calls = []
         for source, each in zip(self._unit.sources, listed, strict=True):
             for item in each.items:
-                share = (source.size + 1) / len(each.items)
+                share = (source.weight + 1) / len(each.items)
                 if isinstance(item, InputError) or ("load", item.name) in self._journal.results:
-                    self._loaded(item, share, self._outcome(item))
+                    self._loaded(item, 0 if item.name in self._advanced else share, self._outcome(item))
                 else:
                     limit = self._context.timeouts.for_input(item)
                     done = partial(self._loaded, item, share)
@@ -108,6 +126,27 @@ class _UnitBuild:
         self._result.report = "".join(lines)
         return chunks
 
+    def _load_cuts(self, items: list[Input]) -> Flow[None]:
+        """One call loads all the cuts of a recording. What may be the machine's fault is left to be tried singly."""
+        recordings: dict[str, list[Input]] = {}
+        for item in items:
+            if item.file.cut and not item.file.in_tar and ("load", item.name) not in self._journal.results:
+                recordings.setdefault(item.file.location, []).append(item)
+        weights = {source.name: source.weight for source in self._unit.sources} if recordings else {}
+
+        def done(cuts: list[Input], outcomes: list[Spooled | InputError] | InputError) -> None:
+            for item, outcome in () if isinstance(outcomes, InputError) else zip(cuts, outcomes, strict=True):
+                if not suspect_in(outcome):
+                    self._loaded(item, weights[item.name] + 1, outcome)
+                    self._advanced.add(item.name)
+
+        limit_s = self._context.timeouts.for_input
+        yield [
+            Call(steps.load_cuts, (self._folder, cuts), "loading", cuts[0].name, limit_s(cuts[0]), partial(done, cuts))
+            for cuts in sorted(recordings.values(), key=len, reverse=True)
+            if len(cuts) > 1
+        ]
+
     def _controls(self, suspects: set[str]) -> list[Call]:
         timeouts, good = self._context.timeouts, self._loaded_well
         if good:
@@ -119,7 +158,9 @@ class _UnitBuild:
         """Add a source to the ledger."""
         ledger = self._result.ledger
         failures = {outcome.name: outcome.reason for outcome in outcomes if isinstance(outcome, InputError)}
-        retried = source.only if isinstance(source, TarSource) else None
+        retried = source.only if isinstance(source, BundleSource) else None
+        if retried is None:
+            self._result.tally.add(listed.tally)
         if retried is None and not any(isinstance(outcome, Spooled) for outcome in outcomes):
             reasons = [outcome.reason for outcome in outcomes if isinstance(outcome, InputError)]
             ledger[source.name] = LedgerEntry(source.fingerprint, source.size, listed.digest, reasons)
@@ -131,7 +172,7 @@ class _UnitBuild:
                     ledger[item.name] = LedgerEntry("", 0, "", [reason])
                 elif retried and item.name != source.name:
                     ledger[item.name] = LedgerEntry("", 0, "", [])
-        if isinstance(source, TarSource):
+        if isinstance(source, BundleSource):
             ledger |= {name: LedgerEntry("", 0, "", ["past --limit"]) for name in sorted(source.later)}
         if listed.stamp:
             self._result.proofs.append(proof_of(listed.stamp, listed.digest))
@@ -156,6 +197,7 @@ class _UnitBuild:
             return failure_line(outcome)
         assert isinstance(item, Input)
         self._result.tally.add(outcome.tally, with_notes=False)
+        self._result.tally.notes += (note for note in outcome.warnings if note not in self._result.tally.notes)
         details = {"sidecars": [file.name for file in item.sidecars], "rows": outcome.rows, "pieces": outcome.pieces}
         return report_line(item.name, "used" if outcome.chunks else "empty", **details, **outcome.tally.to_json())
 

@@ -1,4 +1,4 @@
-"""Tokenizers, kept as the bytes of a tokenizer.json. This is the only module that imports `tokenizers`."""
+"""Tokenizers, kept as the bytes of a tokenizer.json."""
 
 import json
 import os
@@ -14,7 +14,9 @@ from numpy.typing import NDArray
 
 from shardkit._errors import ShardkitError, UsageError, require
 from shardkit.builders._features import tokenizer_json
+from shardkit.builders._features.tokenizer_coverage import Coverage
 from shardkit.builders._features.tokenizer_files import read_tokenizer
+from shardkit.builders._job import Job
 from shardkit.builders._sources.machine import raise_if_not_the_input
 
 MAX_TRAINING_CHARACTERS = 20_000_000
@@ -40,8 +42,8 @@ def make_tokenizer(
     all have the same one.
 
     Args:
-        name: a tokenizer.json, a BERT vocab.txt, a folder that holds either, or a name on the Hugging Face hub.
-            With a name, the other arguments are not used.
+        name: a tokenizer.json, a vocab.txt, a SentencePiece model, a folder that holds one, or a name on the Hugging
+            Face hub. With a name, the other arguments are not used.
         texts: what a lower-case, byte-level BPE is trained on. Only the first 20 million characters are read.
         special_tokens: they get the first ids of the trained tokenizer.
         vocab_size: the most ids that it gets. It has fewer if the texts run out of pairs to merge.
@@ -140,26 +142,49 @@ class Tokenizer:
         found: str | None = self._stock.id_to_token(index)
         return found
 
-    def encode(self, texts: Sequence[str], *, add_special_tokens: bool = False) -> list[list[int]]:
-        """The ids of each text. `add_special_tokens` adds the tokenizer's own marks, such as [CLS] and [SEP]."""
-        if not add_special_tokens and _has_long(texts):
-            return [ids.tolist() for ids in self._arrays(texts)]
-        return [encoding.ids for encoding in _encodings(self._encoder, texts, "encode_batch_fast", add_special_tokens)]
+    def encode(
+        self, texts: Sequence[str], *, add_special_tokens: bool = False, job: Job | None = None
+    ) -> list[list[int]]:
+        """The ids of each text. `add_special_tokens` adds the tokenizer's own marks, such as [CLS] and [SEP].
 
-    def encode_flat(self, texts: Sequence[str]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+        `job` counts what the vocabulary lacks, and the build warns if that is much.
+        """
+        if not add_special_tokens and _has_long(texts):
+            encoded = [ids.tolist() for ids in self._arrays(texts)]
+        else:
+            encoded = [each.ids for each in _encodings(self._encoder, texts, "encode_batch_fast", add_special_tokens)]
+        self._count(texts, chain.from_iterable(encoded), job)
+        return encoded
+
+    def encode_flat(
+        self, texts: Sequence[str], *, job: Job | None = None
+    ) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
         """All the ids, joined, and how many each text has."""
         if _has_long(texts):
             arrays = list(self._arrays(texts))
-            return np.concatenate(arrays), np.array(list(map(len, arrays)), np.int64)
-        encoded = self.encode(texts)
-        lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
-        return np.fromiter(chain.from_iterable(encoded), np.int32, int(lengths.sum())), lengths
+            ids, lengths = np.concatenate(arrays), np.array(list(map(len, arrays)), np.int64)
+        else:
+            encoded = self.encode(texts)
+            lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
+            ids = np.fromiter(chain.from_iterable(encoded), np.int32, int(lengths.sum()))
+        self._count(texts, ids, job)
+        return ids, lengths
 
-    def encode_offsets(self, texts: Sequence[str]) -> list[tuple[list[int], list[tuple[int, int]]]]:
+    def encode_offsets(
+        self, texts: Sequence[str], *, job: Job | None = None
+    ) -> list[tuple[list[int], list[tuple[int, int]]]]:
         """For each text, its ids and the range of characters that each came from."""
-        return [
-            (encoding.ids, encoding.offsets) for encoding in _encodings(self._encoder, texts, "encode_batch", False)
-        ]
+        encoded = [(each.ids, each.offsets) for each in _encodings(self._encoder, texts, "encode_batch", False)]
+        self._count(texts, (token for ids, _ in encoded for token in ids), job)
+        return encoded
+
+    @cached_property
+    def _coverage(self) -> Coverage:
+        return Coverage(json.loads(self.data), self._stock.normalizer)
+
+    def _count(self, texts: Sequence[str], ids: Iterable[int], job: Job | None) -> None:
+        if job:
+            self._coverage.count(map(_valid, texts), ids, job)
 
     def decode(self, ids: Iterable[int]) -> str:
         """Special tokens are shown."""

@@ -5,6 +5,7 @@ import os
 import re
 import stat
 import threading
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,7 +15,8 @@ from shardkit._storage import is_url
 from shardkit._storage.objects import ObjectStore
 from shardkit.builders._features.models import first_line, raise_if_hub_fault
 from shardkit.builders._features.tokenizer_json import special_entry
-from shardkit.builders._sources.decoding import decode_text, parse_json
+from shardkit.builders._features.tokenizer_sentencepiece import from_sentencepiece
+from shardkit.builders._sources.decoding import decode_text, parse_json, without_encoding_flag
 from shardkit.builders._sources.input import File
 from shardkit.builders._sources.machine import raise_if_not_the_input
 
@@ -23,63 +25,126 @@ _HUB_NAME = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@([\w./-]+))?")
 _FILE_NAME = re.compile(r".*\.(json|txt|model|vocab)", re.IGNORECASE)
 _BERT_SPECIAL = re.compile(r"\[(PAD|UNK|CLS|SEP|MASK)\]|<(pad|unk|/?s|mask|extra_id_\d+)>")
 _GPT2_SPECIAL = re.compile(r"<\|endoftext\|>")
+_WORD_MARK = re.compile(r"^(?:##|Ġ|▁)|(?:@@|</w>)$")
+_SPLITTERS = {  # TencentPretrain's two plain tokenizers
+    "char": {"type": "Split", "pattern": {"Regex": r"[\s\S]"}, "behavior": "Isolated", "invert": False},
+    "space": {"type": "Split", "pattern": {"String": " "}, "behavior": "Removed", "invert": False},
+}
+MAIN_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "spiece.model", "tokenizer.model")  # in a folder, best first
 _CONVERT = "convert it with transformers: AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER)"
 
 Fetch = Callable[[str], bytes | None]  # the file of this name that belongs to the tokenizer, if there is one
 
 
+def split_spec(spec: str) -> tuple[str | None, str]:
+    """ "char:vocab.txt" as ("char", "vocab.txt"). Any other tokenizer has None for its kind."""
+    kind, colon, rest = spec.partition(":")
+    return (kind, rest) if colon and kind in _SPLITTERS and not os.path.exists(spec) else (None, spec)
+
+
 def read_tokenizer(spec: str) -> bytes:
+    try:
+        return _read_tokenizer(*split_spec(spec))
+    except InputError as error:
+        raise without_encoding_flag(error) from None
+
+
+def _read_tokenizer(kind: str | None, spec: str) -> bytes:
     path = os.path.expanduser(spec)
     if is_url(spec):
-        return _from_file(spec, File(spec, spec, ObjectStore(spec).size("")).read(MAX_BYTES), lambda _: None)
+        return _from_file(kind, spec, File(spec, spec, ObjectStore(spec).size("")).read(MAX_BYTES), lambda _: None)
     if stat.S_ISDIR(_mode(path)):
-        return _from_files(spec, partial(_read, path))
+        return _from_files(kind, spec, partial(_read, path))
     if (data := _read("", path)) is not None:
-        return _from_file(spec, data, partial(_read, os.path.dirname(path)))
+        return _from_file(kind, spec, data, partial(_read, os.path.dirname(path)))
+    if spec in _SPLITTERS:
+        raise UsageError(f"the {spec} tokenizer needs a vocabulary, with a token a line; write {spec}:vocab.txt")
     hub_name = _HUB_NAME.fullmatch(spec)
     if hub_name is None or _FILE_NAME.fullmatch(spec):
         raise UsageError(f"there is no tokenizer file {spec!r}; check the path, or give a hub name such as gpt2")
-    return _from_files(spec, partial(_download, *hub_name.groups()))
+    return _from_files(kind, spec, partial(_download, *hub_name.groups()))
 
 
-def _from_files(spec: str, fetch: Fetch) -> bytes:
-    for filename in ("tokenizer.json", "vocab.txt", "vocab.json"):
+def _from_files(kind: str | None, spec: str, fetch: Fetch) -> bytes:
+    for filename in ("vocab.txt",) if kind else MAIN_FILES:
         if (data := fetch(filename)) is not None:
-            return _from_file(f"{spec}/{filename}", data, fetch)
-    raise UsageError(f"{spec} has no tokenizer.json, vocab.txt or vocab.json; {_CONVERT}")
+            return _from_file(kind, f"{spec}/{filename}", data, fetch)
+    raise UsageError(f"{spec} has no tokenizer.json, vocab.txt, vocab.json or SentencePiece model; {_CONVERT}")
 
 
-def _from_file(name: str, data: bytes, beside: Fetch) -> bytes:
-    if name.lower().endswith(".model"):
-        raise UsageError(f"{name} is a SentencePiece model; {_CONVERT}")
-    if not name.lower().endswith(".json") and not re.match(rb'\s*\{\s*"', data):
-        return _wordpiece(name, decode_text(data, name), beside("tokenizer_config.json"))
+def merges_files(vocabulary: str) -> list[str]:
+    """The names that the merges of a BPE vocabulary may have."""
+    own = os.path.splitext(os.path.basename(vocabulary))[0]
+    return list(dict.fromkeys([own.replace("vocab", "merges") + ".txt"] * ("vocab" in own) + ["merges.txt"]))
+
+
+def _from_file(kind: str | None, name: str, data: bytes, beside: Fetch) -> bytes:
+    is_model = name.lower().endswith((".model", ".spm"))
+    is_json = name.lower().endswith(".json") or re.match(rb'\s*\{\s*"', data)
+    if kind and (is_model or is_json):
+        raise UsageError(f"the {kind} tokenizer takes a vocabulary with a token a line, and {name} is none")
+    if is_model:
+        return from_sentencepiece(name, data)
+    if not is_json:
+        return _from_lines(kind, name, decode_text(data, name), beside)
     if os.path.basename(name) == "vocab.json" and (merges := beside("merges.txt")) is not None:
         return _byte_level(name, parse_json(decode_text(data, name), name), decode_text(merges, "merges.txt"))
     return data if data.startswith(b"{") and data[1:2] != b"\0" else decode_text(data, name).encode()
 
 
-def _wordpiece(name: str, text: str, config: bytes | None) -> bytes:
-    """A token's id is its line number. Text is lower-cased, unless the vocabulary or its config shows otherwise."""
+def _from_lines(kind: str | None, name: str, text: str, beside: Fetch) -> bytes:
+    """A token's id is its line number."""
     tokens = [line.strip(" \t").partition("\t")[0] for line in text.rstrip("\n").split("\n")]
+    if kind:  # such a vocabulary may have a count after each token
+        tokens = [token.partition(" ")[0] for token in tokens]
     last = {token: index for index, token in enumerate(tokens)}
     # Of two equal lines the later one counts, as in BERT. A stand-in keeps the other's id taken.
     vocabulary = {token if token and last[token] == i else f"[unused line {i}]": i for i, token in enumerate(tokens)}
+    if not kind and (mark := _other_word_mark(tokens)):
+        merges = next(filter(None, map(beside, merges_files(name))), None) if mark == "Ġ" else None
+        if merges is None:
+            advice = (
+                f"put its {merges_files(name)[0]} beside it" if mark == "Ġ" else "give its tokenizer.json or .model"
+            )
+            raise InputError(name, "not a BERT vocabulary", f"its tokens mark words with {mark}, as in BPE; {advice}")
+        return _byte_level(name, vocabulary, decode_text(merges, "the merges of " + name))
     unknown = next((token for token in ("[UNK]", "<unk>") if token in vocabulary), None)
     if unknown is None:
         raise InputError(name, "not a BERT vocabulary", "it needs one token a line, with [UNK] among them")
+    if kind:
+        strip = {"type": "Strip", "strip_left": True, "strip_right": True}
+        model = {"type": "WordLevel", "vocab": vocabulary, "unk_token": unknown}
+        decoder = {"type": "Fuse"} if kind == "char" else None
+        steps = {"normalizer": strip, "pre_tokenizer": _SPLITTERS[kind], "post_processor": _bert_marks(vocabulary)}
+        return _document(model, _BERT_SPECIAL, **steps, decoder=decoder)
+    return _wordpiece(vocabulary, unknown, beside("tokenizer_config.json"))
+
+
+def _other_word_mark(tokens: list[str]) -> str | None:
+    """What a tenth of the tokens begin or end with, if that is not WordPiece's ##."""
+    marks = Counter(found[0] for token in tokens if (found := _WORD_MARK.search(token)))
+    mark, count = marks.most_common(1)[0] if marks else ("##", 0)
+    return mark if mark != "##" and 10 * count >= len(tokens) else None
+
+
+def _bert_marks(vocabulary: dict[str, int]) -> dict[str, Any] | None:
+    marks = {key: [token, vocabulary.get(token)] for key, token in (("cls", "[CLS]"), ("sep", "[SEP]"))}
+    return {"type": "BertProcessing", **marks} if {"[CLS]", "[SEP]"} <= vocabulary.keys() else None
+
+
+def _wordpiece(vocabulary: dict[str, int], unknown: str, config: bytes | None) -> bytes:
+    """Text is lower-cased, unless the vocabulary or its config shows otherwise."""
     settings = parse_json(decode_text(config, "tokenizer_config.json"), "tokenizer_config.json") if config else {}
-    lower = sum(token.istitle() and token.isalpha() for token in tokens) * 100 <= len(tokens)
+    lower = sum(token.istitle() and token.isalpha() for token in vocabulary) * 100 <= len(vocabulary)
     lower = bool(settings.get("do_lower_case", lower)) if isinstance(settings, dict) else lower
     normalizer = {"clean_text": True, "handle_chinese_chars": True, "strip_accents": None, "lowercase": lower}
     model = {"unk_token": unknown, "continuing_subword_prefix": "##", "max_input_chars_per_word": 100}
-    marks = {key: [token, vocabulary.get(token)] for key, token in (("cls", "[CLS]"), ("sep", "[SEP]"))}
     return _document(
         {"type": "WordPiece", "vocab": vocabulary, **model},
         _BERT_SPECIAL,
         normalizer={"type": "BertNormalizer", **normalizer},
         pre_tokenizer={"type": "BertPreTokenizer"},
-        post_processor={"type": "BertProcessing", **marks} if {"[CLS]", "[SEP]"} <= vocabulary.keys() else None,
+        post_processor=_bert_marks(vocabulary),
         decoder={"type": "WordPiece", "prefix": "##", "cleanup": True},
     )
 

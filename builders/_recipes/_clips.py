@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,6 +18,7 @@ TABLES = frozenset({".parquet", ".arrow", ".jsonl"})
 SPEECH = Accepts(
     AUDIO_SUFFIXES | {".npy"}, TRANSCRIPT_SUFFIXES, TABLES, columns=("path", "text", "normalized_text"), by_part=True
 )
+_SOUND_COLUMNS = ("audio", "speech", "sound", "wav", "flac", "mp3", "ogg", "opus")
 _FILE_COLUMNS = ("audio", "path", "file", "file_name", "filename", "audio_path", "audio_filepath")
 _MAX_COMPARED_BYTES = 100_000_000_000
 
@@ -24,7 +26,7 @@ _MAX_COMPARED_BYTES = 100_000_000_000
 @dataclass(frozen=True)
 class Clip:
     """columns: a record's cells or, for a file, those of its input table row over the keys of its JSON sidecar.
-    item: the file and its sidecars. A record has one only if its `audio` cell holds a sound file.
+    item: the file and its sidecars. A record has one only if a cell such as `audio` holds a sound file.
     """
 
     name: str
@@ -63,14 +65,14 @@ class Clip:
     def file(self, column: str) -> File | None:
         """A file that an input table's cell names, or that a cell holds in the way of Hugging Face's Audio."""
         value = self.columns.get(column)
-        if isinstance(value, Mapping) and isinstance(data := value.get("bytes"), bytes):
+        if isinstance(data := value.get("bytes") if isinstance(value, Mapping) else value, bytes):
             return File(self.name, "", len(data), data=data)
         return value if isinstance(value, File) else None
 
     def subject(self, frame_columns: Sequence[str]) -> bytes:
         """What the records of one sound share: its bytes, else its file's name, else its frames or codes."""
-        if sound := self.file("audio"):
-            return sound.data or b""
+        if self.is_record and self.sound:
+            return self.sound.data or b""
         for column in _FILE_COLUMNS:
             cell = self.columns.get(column)
             if isinstance(name := cell.get("path") if isinstance(cell, Mapping) else cell, str) and name.strip():
@@ -110,18 +112,20 @@ def read_clips(item: Input, job: Job, encoding: str | None) -> Iterator[Clip]:
     if is_table(item):
         for position, record in read_records(item, job, encoding):
             clip = Clip(f"{item.file.name}:{position}", record, None, is_record=True)
-            sound = clip.file("audio")
-            yield replace(clip, item=Input(clip.name, sound)) if sound else clip
+            sound = next(filter(None, map(clip.file, _SOUND_COLUMNS)), None)
+            yield replace(clip, item=Input(clip.name, sound.cut_by(record))) if sound else clip
     else:
         clip = file_clip(item, encoding)
+        if item.file.cut and not clip.sound:
+            job.warn("cuts apply to sound files, so each .npy file was taken whole.")
         yield clip if clip.sound else replace(clip, columns={**clip.columns, NPY: item.file})
 
 
-def readable_clips(inputs: Iterable[Input], encoding: str | None) -> Iterator[Clip]:
+def readable_clips(inputs: Iterable[Input], read: Callable[[Input, Job], Iterator[Clip]]) -> Iterator[Clip]:
     """For `prepare`, which leaves faults for `load` to report."""
     for item in inputs:
         try:
-            yield from read_clips(item, Job(item.name), encoding)
+            yield from read(item, Job(item.name))
         except InputError:
             continue
 
@@ -140,7 +144,7 @@ def repeated_sounds(
     inputs: Iterable[Input], encoding: str | None, frame_columns: Sequence[str], job: Job
 ) -> dict[str, bytes]:
     """The assets that keep the records or the files of one sound in one split."""
-    clips = readable_clips(filter(is_table, before_tars(inputs)), encoding)
+    clips = readable_clips(filter(is_table, before_tars(inputs)), partial(read_clips, encoding=encoding))
     subjects = (clip.subject(frame_columns) for clip in clips)
     return find_links(inputs, job) | find_repeats(subjects, job, _MAX_COMPARED_BYTES)
 
@@ -189,3 +193,8 @@ def _as_bytes(cell: Any) -> bytes:
     if isinstance(cell, np.ndarray):
         return cell.astype(np.float64).tobytes()  # one type, whichever the table has
     return b"".join(map(_as_bytes, cell)) if isinstance(cell, list) else repr(cell).encode(errors="replace")
+
+
+def cut_origin(cut_s: tuple[float, float] | None) -> dict[str, list[float]]:
+    """What a row's origin says of the stretch of its recording that it comes from."""
+    return {"cut_s": [round(time_s, 6) for time_s in cut_s]} if cut_s else {}

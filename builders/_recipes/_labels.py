@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from shardkit import UsageError
+from shardkit.builders import Input
 
 MAX_CLASSES = 100_000
 
@@ -15,3 +16,10 @@ def sorted_classes(labels: Iterable[str], advice: str) -> list[str]:
         if len(names) > MAX_CLASSES:
             raise UsageError(f"the inputs have over {MAX_CLASSES:,} different labels; {advice}")
     return sorted(names)
+
+
+def stated_classes(inputs: Iterable[Input]) -> tuple[str, ...]:
+    """The names of a Hugging Face ClassLabel, in the order of its numbers, if the first input comes with them."""
+    first = next(iter(inputs), None)
+    classes = first.columns.get("label_classes") if first else None
+    return classes if isinstance(classes, tuple) else ()

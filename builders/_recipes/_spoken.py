@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -13,11 +13,14 @@ from shardkit.builders._recipes._types import Array
 from shardkit.builders.text import Transcript, TranscriptSettings, find_transcript, timed_words
 
 MAX_CHARACTERS = 20_000
+_OTHER_TEXT_COLUMNS = ("sentence", "transcription", "transcript", "caption", "txt")
 
 
 @dataclass(frozen=True)
 class SpokenSettings(TranscriptSettings):
-    text_column: str | None = setting(None, "The column of the text. Unset: normalized_text, answer_text or text.")
+    text_columns: ClassVar[tuple[str, ...]] = ("normalized_text", "text", "answer_text")  # the best first
+
+    text_column: str | None = setting(None, "The column of the text. Unset: normalized_text, text or the like.")
     alignment_rate_hz: float | None = setting(
         None, "The frames a second of start_frame and end_frame in `word_alignments`. It is never guessed.", low=0.001
     )
@@ -30,9 +33,27 @@ class TimedWord(NamedTuple):
     tokens: Any = None  # ready token ids, if the data has them
 
 
-def text_of(clip: Clip, settings: SpokenSettings) -> str:
-    """The text as written, or "" if there is none."""
-    names = (settings.text_column,) if settings.text_column else ("normalized_text", "answer_text", "text")
+class Said(NamedTuple):
+    """text: as written, or "" if there is none. It comes from `column`, or else from `transcript`."""
+
+    text: str
+    column: str | None
+    transcript: Transcript | None
+
+    def tell(self, job: Job, is_timed: bool) -> None:
+        """is_timed: `words_of` has read the transcript too, and counted what is dropped from it."""
+        if self.text:
+            job.count(f"texts from the column {self.column}" if self.column else "texts from transcripts")
+        for reason, count in self.transcript.dropped.items() if self.transcript and not is_timed else ():
+            job.drop(reason, count)
+
+
+def said_in(clip: Clip, settings: SpokenSettings) -> Said:
+    others = [name for name in _OTHER_TEXT_COLUMNS if isinstance(clip.columns.get(name), str)]
+    names = [settings.text_column] if settings.text_column else [*settings.text_columns, *others]
+    if clip.item and clip.item.file.cut and not (clip.is_record or settings.text_column):
+        names = [name for name in names if name in clip.item.columns]  # a JSON sidecar's is the whole recording's
+    transcript = None
     if column := clip.first(*names):
         text = clip.columns[column]
         if not isinstance(text, str):
@@ -42,7 +63,11 @@ def text_of(clip: Clip, settings: SpokenSettings) -> str:
         text = transcript.text if transcript else ""
     if len(text) > MAX_CHARACTERS:
         clip.fail("too long a text", f"{len(text):,} characters; the limit is {MAX_CHARACTERS:,}")
-    return text
+    return Said(text, column, transcript)
+
+
+def text_of(clip: Clip, settings: SpokenSettings) -> str:
+    return said_in(clip, settings).text
 
 
 def has_times(clip: Clip, settings: SpokenSettings) -> bool:
@@ -60,7 +85,7 @@ def words_of(clip: Clip, settings: SpokenSettings, job: Job, duration_s: float) 
         listed = clip.cell("word_alignments")
         if not isinstance(listed, list | np.ndarray) or not all(isinstance(word, Mapping) for word in listed):
             clip.fail("word_alignments other than a list of objects")
-        return [_listed_word(clip, word, settings.alignment_rate_hz) for word in listed]
+        return [_listed_word(clip, word, settings.alignment_rate_hz, job) for word in listed]
     if clip.item is None or not has_times(clip, settings):
         return []
     if not clip.sound:
@@ -81,12 +106,17 @@ def _transcript(clip: Clip, settings: SpokenSettings) -> Transcript | None:
         raise
 
 
-def _listed_word(clip: Clip, word: Mapping[str, Any], rate_hz: float | None) -> TimedWord:
+def _listed_word(clip: Clip, word: Mapping[str, Any], rate_hz: float | None, job: Job) -> TimedWord:
     times, per_second = (word.get("start"), word.get("end")), 1.0
-    if times == (None, None) and "start_frame" in word:
-        if rate_hz is None:
-            clip.fail("word_alignments in frames of no stated rate", "set alignment_rate_hz")
+    has_frames = word.get("start_frame") is not None
+    if has_frames and rate_hz is not None:
         times, per_second = (word["start_frame"], word.get("end_frame")), rate_hz
+    elif has_frames and times == (None, None):
+        clip.fail("word_alignments in frames of no stated rate", "set alignment_rate_hz")
+    elif has_frames:
+        job.warn(
+            "word_alignments have both seconds and frames. The seconds were used; set alignment_rate_hz for the frames."
+        )
     seconds: Array = clip.as_numbers(times, "word times") / per_second
     if seconds.shape != (2,) or not 0 <= seconds[0] <= seconds[1] < math.inf:
         clip.fail("a word whose times are out of order", f"{word!r:.80}")

@@ -1,7 +1,7 @@
 """Records of Parquet and Arrow files."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from shardkit._errors import InputError, require
 from shardkit._storage import is_url
 from shardkit._units import format_size
-from shardkit.builders._sources.compression import MAX_EXPANSION
+from shardkit.builders._sources.compression import MAX_EXPANSION, split_suffix
 from shardkit.builders._sources.input import File
 from shardkit.builders._sources.machine import raise_if_not_the_input
 
@@ -22,6 +22,7 @@ _FAILED_ALLOCATION = re.compile(r"(?:m|re)alloc of size (\d+) failed")
 _TEXT_TYPE = re.compile(r"(dictionary<values=)?(large_)?string")
 
 Record = tuple[int, dict[str, Any]]
+_Choose = Callable[[list[str]], list[str]]  # from a file's columns to those to read
 
 
 def row_groups(file: File) -> int:
@@ -29,19 +30,50 @@ def row_groups(file: File) -> int:
         return int(_open_parquet(stream).num_row_groups)
 
 
-def parquet_text_columns(file: File) -> list[str]:
-    with _explained(file, "Parquet"), file.open() as stream:
-        schema = _open_parquet(stream).schema_arrow
-        return [field.name for field in schema if _TEXT_TYPE.match(str(field.type))]
+def schema_of(file: File) -> Any:
+    """The pyarrow.Schema of a Parquet or Arrow file."""
+    with _explained(file, _kind(file)), file.open() as stream:
+        if _kind(file) == "Parquet":
+            return _open_parquet(stream).schema_arrow
+        return _open_arrow(require("pyarrow", "build").PythonFile(stream, "r")).schema
 
 
-def parquet_records(
+def text_columns(schema: Any) -> list[str]:
+    return [field.name for field in schema if _TEXT_TYPE.match(str(field.type))]
+
+
+def columnar_records(
     file: File, part: tuple[int, int] = (0, 1), columns: Collection[str] | None = None, arrays: bool = True
 ) -> Iterator[Record]:
-    """(row number, record) for one part's row groups. With `arrays`, lists of numbers are NumPy arrays."""
-    with _explained(file, "Parquet"), file.open() as stream:
+    """(row number, record) for one part of a file. With `arrays`, lists of numbers are NumPy arrays."""
+    with _explained(file, _kind(file)):
+        for position, batch in _batches(file, part, lambda names: _chosen(names, columns)):
+            yield from _records(batch, batch.schema.names, position, arrays)
+
+
+def column_values(file: File, column: str, member: str | None = None) -> Iterator[Any]:
+    """The cells of one column or, without reading the rest of them, one member of each."""
+    name = f"{column}.{member}" if member and _kind(file) == "Parquet" else column
+    with _explained(file, _kind(file)):
+        for _, batch in _batches(file, (0, 1), lambda _: [name]):
+            cells = batch.column(0)
+            cells = cells.flatten()[cells.type.get_field_index(member)] if member else cells
+            yield from (cell.as_py() for cell in cells)
+
+
+def _kind(file: File) -> str:
+    return "Arrow" if split_suffix(file.name)[0] in ARROW else "Parquet"
+
+
+def _batches(file: File, part: tuple[int, int], choose: _Choose) -> Iterator[tuple[int, Any]]:
+    """Record batches of a bounded size, each after the number of its first row."""
+    return (_arrow_part if _kind(file) == "Arrow" else _parquet_part)(file, part, choose)
+
+
+def _parquet_part(file: File, part: tuple[int, int], choose: _Choose) -> Iterator[tuple[int, Any]]:
+    with file.open() as stream:
         table = _open_parquet(stream)
-        names = _chosen(table.schema_arrow.names, columns)
+        names = choose(table.schema_arrow.names)
         first, end = (edge * table.num_row_groups // part[1] for edge in (part[0], part[0] + 1))
         position = sum(table.metadata.row_group(index).num_rows for index in range(first))
         for index in range(first, end):
@@ -50,17 +82,15 @@ def parquet_records(
                 raise InputError(file.name, "expands too much", f"a row group has {format_size(group.total_byte_size)}")
             rows = min(max(1, _BATCH_BYTES * group.num_rows // max(1, group.total_byte_size)), 1024)
             for batch in table.iter_batches(rows, [index], names, use_threads=False):
-                yield from _records(batch, names, position, arrays)
+                yield position, batch
                 position += batch.num_rows
 
 
-def arrow_records(
-    file: File, part: tuple[int, int] = (0, 1), columns: Collection[str] | None = None, arrays: bool = True
-) -> Iterator[Record]:
-    """As parquet_records, for Arrow's file and stream formats. Mapping a local file makes skipping batches free."""
+def _arrow_part(file: File, part: tuple[int, int], choose: _Choose) -> Iterator[tuple[int, Any]]:
+    """For Arrow's file and stream formats. Mapping a local file makes skipping batches free."""
     pyarrow = require("pyarrow", "build")
     local = file.data is None and file.offset is None and not is_url(file.location)
-    with _explained(file, "Arrow"), file.open() as stream:
+    with file.open() as stream:
         # By descriptor, because pyarrow takes only paths that are valid UTF-8.
         source = pyarrow.memory_map(f"/dev/fd/{stream.fileno()}") if local else pyarrow.PythonFile(stream, "r")
         position = 0
@@ -69,26 +99,28 @@ def arrow_records(
             if owner > part[0]:
                 return
             if owner == part[0]:
+                batch = batch.select(choose(batch.schema.names))
                 batch.validate(full=True)
-                names = _chosen(batch.schema.names, columns)
-                for row in range(0, batch.num_rows, 1024):
-                    yield from _records(batch.slice(row, 1024), names, position + row, arrays)
+                yield from ((position + row, batch.slice(row, 1024)) for row in range(0, batch.num_rows, 1024))
             position += batch.num_rows
+
+
+def _open_arrow(source: Any) -> Any:
+    ipc = require("pyarrow.ipc", "build")
+    indexed = source.read(6) == b"ARROW1"
+    source.seek(0)
+    return (ipc.open_file if indexed else ipc.open_stream)(source, options=ipc.IpcReadOptions(use_threads=False))
 
 
 def _arrow_batches(source: Any, size: int) -> Iterator[tuple[float, Any]]:
     """Each batch, after the share of the file that comes before it."""
-    ipc = require("pyarrow.ipc", "build")
-    options = ipc.IpcReadOptions(use_threads=False)
-    indexed = source.read(6) == b"ARROW1"
-    source.seek(0)
-    if indexed:
-        reader = ipc.open_file(source, options=options)
+    reader = _open_arrow(source)
+    if hasattr(reader, "num_record_batches"):
         for index in range(reader.num_record_batches):
             yield index / reader.num_record_batches, reader.get_batch(index)
     else:
         offset = 0
-        for batch in ipc.open_stream(source, options=options):
+        for batch in reader:
             yield offset / size, batch
             offset = source.tell()
 

@@ -6,14 +6,14 @@ and a JSON list, a row number. So it is the same however the file is cut.
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import islice, takewhile
 from typing import Any
 
 from shardkit._errors import InputError
 from shardkit.builders._job import Job
 from shardkit.builders._sources import delimited
-from shardkit.builders._sources.columnar import ARROW, COLUMNAR, Record, arrow_records, parquet_records
+from shardkit.builders._sources.columnar import COLUMNAR, Record, columnar_records
 from shardkit.builders._sources.compression import is_compressed, split_suffix
 from shardkit.builders._sources.input import Input
 from shardkit.builders._sources.json_records import JSON, is_one_document, json_lines, listed_records, read_document
@@ -57,7 +57,7 @@ def read_lines(item: Input, job: Job, encoding: str | None = None) -> Iterator[L
         [(0, 'One.'), (5, 'Two.'), (10, ''), (11, 'Three.')]
     """
     start, end = _span(item)
-    found = file_lines(item.file, encoding, _rejecter(item, job), start)
+    found = file_lines(item.file, encoding, _within_part(item, job.drop), start, _within_part(item, job.count))
     return found if end is None else takewhile(lambda line: line[0] < end, found)
 
 
@@ -79,7 +79,9 @@ def read_paragraphs(item: Input, job: Job, encoding: str | None = None) -> Itera
     back = max(0, start - 2 * MAX_PARAGRAPH_BYTES)  # nothing earlier bears on a cut, so all parts see the same cuts
     last_blank, previous, inside = 0, 0, False
     first, paragraph = 0, list[str]()
-    for position, line in file_lines(item.file, encoding, _rejecter(item, job), back):
+    for position, line in file_lines(
+        item.file, encoding, _within_part(item, job.drop), back, _within_part(item, job.count)
+    ):
         blank = not line or line.isspace()
         mark = position - position % MAX_PARAGRAPH_BYTES
         cut = previous < mark and last_blank < mark - MAX_PARAGRAPH_BYTES
@@ -119,11 +121,11 @@ def read_records(
         >>> list(text.read_records(table, job))
         [(0, {'text': 'Hello', 'label': 1})]
     """
-    suffix, part, reject = split_suffix(item.file.name)[0], item.part or (0, 1), _rejecter(item, job)
+    suffix, part, reject = split_suffix(item.file.name)[0], item.part or (0, 1), _within_part(item, job.drop)
     if suffix in COLUMNAR:
-        return (arrow_records if suffix in ARROW else parquet_records)(item.file, part, columns)
+        return columnar_records(item.file, part, columns)
     if suffix in (".csv", ".tsv"):
-        return _delimited_records(item, encoding, suffix, reject, columns)
+        return _delimited_records(item, job, encoding, suffix, columns)
     if any(is_one_document(line) for _, line in _head(item, encoding, 1)):
         if part[0]:
             return iter(())
@@ -140,14 +142,15 @@ def _span(item: Input) -> tuple[int, int | None]:
     return index * item.file.size // count, (index + 1) * item.file.size // count if index + 1 < count else None
 
 
-def _rejecter(item: Input, job: Job) -> Reject:
+def _within_part(item: Input, count: Callable[[str], None]) -> Reject:
+    """Counts only what lies in this part, since reading goes a little beyond it."""
     start, end = _span(item)
 
-    def reject(position: int, reason: str) -> None:
+    def tell(position: int, reason: str) -> None:
         if position >= start and (end is None or position < end):
-            job.drop(reason)
+            count(reason)
 
-    return reject
+    return tell
 
 
 def _head(item: Input, encoding: str | None, count: int) -> list[Line]:
@@ -178,7 +181,7 @@ def _header(item: Input, encoding: str | None, suffix: str) -> tuple[int, list[s
 
 
 def _delimited_records(
-    item: Input, encoding: str | None, suffix: str, reject: Reject, columns: Collection[str] | None
+    item: Input, job: Job, encoding: str | None, suffix: str, columns: Collection[str] | None
 ) -> Iterator[Record]:
     header = _header(item, encoding, suffix)
     if header is None:
@@ -195,7 +198,8 @@ def _delimited_records(
     start, end = _span(item)
     # A part may begin inside a quoted cell. Reading from a row's length before it finds where rows begin.
     back = max(header_position, start - delimited.MAX_ROW_SPAN_BYTES)
-    found = file_lines(item.file, encoding, reject, back if start else 0)
+    reject = _within_part(item, job.drop)
+    found = file_lines(item.file, encoding, reject, back if start else 0, _within_part(item, job.count))
     for position, cells in delimited.read_rows(found, delimited.Dialect(delimiter, len(names))):
         if end is not None and position >= end:
             return

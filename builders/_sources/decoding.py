@@ -38,6 +38,12 @@ def check_encoding(encoding: str) -> str:
     raise UsageError(f"--encoding {encoding!r} is not a text encoding; give one such as cp1252, gb18030 or shift_jis")
 
 
+def without_encoding_flag(error: InputError) -> InputError:
+    """For a file that --encoding does not reach, so that the advice works."""
+    detail = re.sub(r"name (its|the right) encoding.*", "save it as UTF-8", error.detail)
+    return error if detail == error.detail else InputError(error.name, error.reason, detail)
+
+
 def detect_encoding(sample: bytes, name: str, encoding: str | None = None) -> str:
     """The codec of a file that starts with `sample`, which may end in mid-character.
 
@@ -52,17 +58,27 @@ def read_text(file: File, encoding: str | None = None, *, max_bytes: int = 32_00
     Args:
         file: `item.file` or a sidecar.
         encoding: for a file that is not Unicode, such as "cp1252". Without it, an ambiguous file is an InputError.
-        max_bytes: a larger file is an InputError. Read a corpus with `file_lines` instead.
+        max_bytes: a larger file is an InputError. Read a corpus with `read_lines` instead.
 
     Example:
         >>> text.read_text(item.sidecar(".txt"))
         'A café.'
     """
-    return decode_text(file.read(max_bytes), file.name, encoding)
+    text = _whole_text(file.read(max_bytes), file.name, encoding)
+    return text.replace("\r", "\n" if cr_ends_line(text) else " ")
+
+
+def cr_ends_line(text: str) -> bool:
+    """False for a text of LF lines, where a CR alone is a stray within a line, as scraped text has."""
+    return text.count("\r") - text.count("\r\n") - text.count("\r\r\n") >= text.count("\n")
 
 
 def decode_text(data: bytes, name: str, encoding: str | None = None) -> str:
-    """A whole file as text, without a byte-order mark and with "\\n" for every line end."""
+    """A whole file as text, without a byte-order mark and with "\\n" for every LF, CR LF and CR."""
+    return _whole_text(data, name, encoding).replace("\r", "\n")
+
+
+def _whole_text(data: bytes, name: str, encoding: str | None) -> str:
     codec = _detect(data, name, encoding, whole=True)
     try:
         text = data.decode(codec)
@@ -73,7 +89,7 @@ def decode_text(data: bytes, name: str, encoding: str | None = None) -> str:
     text = text.lstrip("\ufeff").rstrip("\0\x1a")  # padding, and DOS's end-of-file mark
     if "\0" in text:
         raise InputError(name, "not a text file", "it holds zero bytes")
-    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n")
 
 
 def _detect(data: bytes, name: str, encoding: str | None, whole: bool) -> str:

@@ -10,13 +10,16 @@ from shardkit._errors import InputError
 from shardkit._seekable import SizedStream
 from shardkit._units import format_size
 from shardkit.builders._sources.access import open_location
+from shardkit.builders._sources.cuts import Cut, cut_of
 
 VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".flv", ".mpg",
                             ".mpeg", ".ogv", ".wmv", ".3gp"})  # fmt: skip
 AUDIO_SUFFIXES = frozenset(
     {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".aac", ".aif", ".aiff", ".wma", ".mka"}
 )
-IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"})
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".heic", ".heif"}
+)
 TRANSCRIPT_SUFFIXES = frozenset(
     {".vtt", ".srt", ".ass", ".ssa", ".json", ".json3", ".srv3", ".textgrid", ".ctm", ".lab", ".txt"}
 )
@@ -47,6 +50,7 @@ class File:
     """Bytes on disk, in object storage, or `offset` bytes into a tar. `name` is relative, and is for messages.
 
     data: the bytes themselves, where they cannot be reached again, as in a compressed tar or a table's cell.
+    cut: the stretch of it that a table's row stands for, with `start_s` and `end_s`. The toolkit reads only that.
     """
 
     name: str
@@ -54,6 +58,7 @@ class File:
     size: int
     offset: int | None = None
     data: bytes | None = field(default=None, repr=False)
+    cut: Cut | None = field(default=None, repr=False)
 
     @property
     def suffix(self) -> str:
@@ -64,6 +69,21 @@ class File:
     def in_tar(self) -> bool:
         """Whether it lies inside another file, as a tar's member does, so that `location` is not its own path."""
         return self.offset is not None or self.data is not None
+
+    def cut_by(self, cells: Mapping[str, Any]) -> "File":
+        """The file with the cut that a record states, in `start` and `end` or in `offset` and `duration`.
+
+        `item.file` has that of its row already. This is for a file that a recipe takes from a record itself.
+
+        Args:
+            cells: the record.
+
+        Example:
+            >>> round(media.read_audio(item.file.cut_by({"start": 0.5, "end": 1.0})).duration_s, 2)
+            0.5
+        """
+        cut = cut_of(cells)
+        return self if cut is None else File(self.name, self.location, self.size, self.offset, self.data, cut)
 
     def open(self) -> BinaryIO:
         """A seekable stream of just these bytes."""

@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Callable, Iterator
-from itertools import chain, pairwise
+from itertools import chain, count, pairwise
 from typing import BinaryIO
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from shardkit._errors import InputError
 from shardkit._units import format_size
 from shardkit.builders._sources.compression import open_expanded
-from shardkit.builders._sources.decoding import detect_encoding
+from shardkit.builders._sources.decoding import cr_ends_line, detect_encoding
 from shardkit.builders._sources.input import File
 
 MAX_LINE_BYTES = 64_000_000
@@ -24,15 +24,25 @@ Line = tuple[int, str]
 Reject = Callable[[int, str], None]  # told the position of each record that is left out, and why
 
 
-def file_lines(file: File, encoding: str | None, reject: Reject, start: int = 0) -> Iterator[Line]:
-    """(byte offset, text) of each line that begins at `start` or later. A line ends in LF, CR LF or CR.
+def file_lines(
+    file: File, encoding: str | None, reject: Reject, start: int = 0, changed: Reject = lambda *_: None
+) -> Iterator[Line]:
+    """(byte offset, text) of each line that begins at `start` or later.
 
-    A compressed file cannot be entered in the middle, so it has lines only if `start` is 0.
+    A line ends in LF, CR LF or CR. But in a file of LF lines, a CR within a line becomes a space, and `changed` is
+    told. A compressed file cannot be entered in the middle, so it has lines only if `start` is 0.
     """
-    return chain.from_iterable(_batches(file, encoding, reject, start))
+    return chain.from_iterable(_batches(file, encoding, reject, start, changed))
 
 
-def _batches(file: File, encoding: str | None, reject: Reject, start: int) -> Iterator[Iterator[Line]]:
+def numbered_lines(file: File, encoding: str | None, reject: Reject) -> Iterator[Line]:
+    """As `file_lines`, with line numbers for positions."""
+    numbers = count(1)
+    lines = file_lines(file, encoding, lambda _, reason: reject(next(numbers), reason))
+    return ((next(numbers), text) for _, text in lines)
+
+
+def _batches(file: File, encoding: str | None, reject: Reject, start: int, changed: Reject) -> Iterator[Iterator[Line]]:
     with open_expanded(file) as stream:
         if start and not stream.seekable():
             return
@@ -42,18 +52,19 @@ def _batches(file: File, encoding: str | None, reject: Reject, start: int) -> It
         if inside:  # step back one character, and pass over the line that holds it
             position, pending = (start - 1) - (start - 1) % decoder.unit.itemsize, b""
             stream.seek(position)
-        for offset, data, bounds in _cut(stream, pending, position, inside, decoder.unit, reject):
-            yield decoder.lines(offset, data, bounds, reject)
+        for offset, data, bounds in _cut(stream, pending, position, inside, decoder, reject):
+            yield decoder.lines(offset, data, bounds, reject, changed)
 
 
 def _cut(
-    stream: BinaryIO, pending: bytes, position: int, inside: bool, unit: np.dtype[np.generic], reject: Reject
+    stream: BinaryIO, pending: bytes, position: int, inside: bool, decoder: "_Decoder", reject: Reject
 ) -> Iterator[tuple[int, bytes, list[int]]]:
     """Blocks of whole lines: (the block's offset, the block, where its lines begin and its last one ends)."""
+    unit = decoder.unit
     while True:
         block = stream.read(min(max(_BLOCK_BYTES, len(pending)), MAX_LINE_BYTES // 4))
         data = pending + block
-        bounds = [0, *_line_ends(data, unit, final=not block)]
+        bounds = [0, *_line_ends(data, unit, decoder.cr_ends_line, final=not block)]
         if not inside and (bounds[1] if len(bounds) > 1 else len(data)) > MAX_LINE_BYTES:
             reject(position, _TOO_LONG)
             inside = True
@@ -68,10 +79,10 @@ def _cut(
         position, pending = position + bounds[-1], data[bounds[-1] :]
 
 
-def _line_ends(data: bytes, unit: np.dtype[np.generic], final: bool) -> list[int]:
+def _line_ends(data: bytes, unit: np.dtype[np.generic], at_cr: bool, final: bool) -> list[int]:
     units = np.frombuffer(data, unit, len(data) // unit.itemsize)
     ends = units == 10
-    if b"\r" in data:
+    if at_cr and b"\r" in data:
         ends[:-1] |= (units[:-1] == 13) & ~ends[1:]
     found: list[int] = ((np.flatnonzero(ends) + 1) * unit.itemsize).tolist()
     if final and data and found[-1:] != [len(data)]:
@@ -98,18 +109,21 @@ class _Decoder:
         self.unit = np.dtype(_UNITS.get(codec, "u1"))
         mark = "\ufeff".encode(codec, "ignore")
         self.mark_bytes = len(mark) if head.startswith(mark) else 0
+        self.cr_ends_line = cr_ends_line(head.decode(codec if codec in _UNITS else "latin-1", "replace"))
 
-    def lines(self, offset: int, data: bytes, bounds: list[int], reject: Reject) -> Iterator[Line]:
+    def lines(self, offset: int, data: bytes, bounds: list[int], reject: Reject, changed: Reject) -> Iterator[Line]:
         block, codec = data[bounds[0] : bounds[-1]], self._codec
         text = _decoded(block, codec)
         if text is None and not self._settled:
             codec = self._other_codec(block, offset + bounds[0])
             text = _decoded(block, codec)
         if text is None:
-            return _one_by_one(offset, data, bounds, codec, reject)
+            return _without_crs(_one_by_one(offset, data, bounds, codec, reject), changed)
         if "\r" in text:
-            text = text.replace("\r\n", "\n").replace("\r", "\n")
-        return zip([offset + bound for bound in bounds[:-1]], text.split("\n"), strict=False)
+            text = text.replace("\r\n", "\n")
+            text = text.replace("\r", "\n") if self.cr_ends_line else text
+        lines = zip([offset + bound for bound in bounds[:-1]], text.split("\n"), strict=False)
+        return _without_crs(lines, changed) if "\r" in text else lines
 
     def _other_codec(self, block: bytes, offset: int) -> str:
         """The encoding of a block that is not valid UTF-8. It may be UTF-8 with some damage."""
@@ -128,6 +142,13 @@ class _Decoder:
                 detail = re.sub(r"^line \d+", f"the text from byte {offset} on", error.detail)
                 raise InputError(self._name, error.reason, detail) from None
         return self._legacy
+
+
+def _without_crs(lines: Iterator[Line], changed: Reject) -> Iterator[Line]:
+    for position, line in lines:
+        if "\r" in (line := line.strip("\r")):
+            changed(position, "lines with a CR inside, which became a space")
+        yield position, line.replace("\r", " ")
 
 
 def _decoded(data: bytes, codec: str) -> str | None:

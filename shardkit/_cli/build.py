@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from shardkit._cli.shared import PLACE, examples, executor_options, recipe_option, show, tally_lines
+from shardkit._cli.shared import PLACE, examples, executor_options, note_lines, recipe_option, show, tally_lines
 from shardkit._errors import ShardkitError
 from shardkit._terminal import counted
 from shardkit._units import format_size
@@ -194,7 +194,7 @@ def _estimate_lines(found: "Estimate") -> Iterator[str]:
         about = counted(rows, "row") if rows >= 10 or rows.is_integer() else f"{rows:.2g} rows"
         yield f"use   {name}{f' + {partner}' if partner else ''}: about {about}"
     yield from (f"skip  {error}" for error in found.skipped)
-    yield from (f"Note: {note}" for note in found.notes)
+    yield from note_lines(found.notes)
     yield (
         f"Would use {counted(len(found.inputs), 'input')} in {counted(found.units, 'unit')} and skip "
         f"{len(found.skipped):,}, for about {counted(found.rows, 'row')} and {format_size(found.bytes)} "

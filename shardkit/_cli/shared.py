@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
-from shardkit._terminal import columns, plain
+from shardkit._terminal import WARNING, columns, plain
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -51,4 +51,10 @@ def tally_lines(dropped: Mapping[str, int], counts: Mapping[str, int], notes: It
             width = len(f"{max(numbers.values()):,}")
             ordered = sorted(numbers.items(), key=lambda pair: -pair[1])
             lines += title, *columns(((f"{count:>{width},}", what) for what, count in ordered), "  ")
-    return lines + [f"Note: {note}" for note in notes]
+    return lines + note_lines(notes)
+
+
+def note_lines(notes: Iterable[str]) -> list[str]:
+    """Warnings come last, where they are seen."""
+    lines = [note if note.startswith(WARNING) else f"Note: {note}" for note in notes]
+    return sorted(lines, key=lambda line: line.startswith(WARNING))

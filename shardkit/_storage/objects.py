@@ -1,4 +1,4 @@
-"""The client for the objects under one s3://, gs:// or https:// address: a dataset's, or inputs."""
+"""The client for the objects under one s3://, gs://, hf:// or https:// address: a dataset's, or inputs."""
 
 import copy
 import io
@@ -15,10 +15,11 @@ from shardkit._seekable import SizedStream
 from shardkit._storage import operations, waiting
 from shardkit._storage.clients import Target, perform
 from shardkit._storage.errors import CutShortError, StorageError, UnreachableError
+from shardkit._storage.hub import HubAddress, with_token
 
 T = TypeVar("T")
 
-_SCHEMES = ("s3", "gs", "https", "http")
+_SCHEMES = ("s3", "gs", "hf", "https", "http")
 _BODY_PAUSES_S = (0.1, 0.5, 2.0)
 _is_up: dict[str, bool] = {}  # for each service: True once it has answered, False once it has outlasted our waiting
 
@@ -30,17 +31,24 @@ class ObjectStore:
     """
 
     _check: Callable[[], None] | None = None
+    _hub: HubAddress | None = None
 
     def __init__(self, url: str, options: Mapping[str, Any] | None = None) -> None:
         scheme, _, rest = url.partition("://")
         self._scheme = scheme.lower()
         if self._scheme not in _SCHEMES or not rest.partition("/")[0]:
-            raise UsageError(f"cannot use {url!r}: give s3://BUCKET/FOLDER, gs://BUCKET/FOLDER or https://HOST/FOLDER")
+            raise UsageError(
+                f"cannot use {url!r}: give s3://BUCKET/FOLDER, gs://BUCKET/FOLDER, hf://datasets/OWNER/NAME or "
+                "https://HOST/FOLDER"
+            )
         if not isinstance(options, Mapping | None):
             raise UsageError(f"storage_options must be a dict, not {type(options).__name__}")
         self._options = dict(options or {})
         self.can_list = not self._scheme.startswith("http")
-        if self.can_list:
+        if self._scheme == "hf":
+            self._hub = HubAddress.parse(url)
+            self._root, folder, shown = self._hub.files_url, self._hub.path, rest
+        elif self.can_list:
             self._root, _, folder = rest.partition("/")
             shown = rest
         else:
@@ -69,6 +77,10 @@ class ObjectStore:
         A name that fails `is_usable` is listed, but cannot be read or deleted.
         """
         self._check_can_list()
+        if self._hub:
+            found = self._hub_tree(self._hub, prefix, recursive=True).items()
+            yield from ((key[len(self._prefix) :], size) for key, size in found if size is not None)
+            return
         after = ""
         pages: Iterator[dict[str, int]] | None = None
 
@@ -86,7 +98,21 @@ class ObjectStore:
     def children(self, prefix: str = "") -> dict[str, int | None]:
         """What lies directly in the folder `prefix`: a file's size, or None for a folder. Names lack the prefix."""
         self._check_can_list()
+        if self._hub:
+            found = self._hub_tree(self._hub, prefix, recursive=False).items()
+            return {key.rpartition("/")[2]: size for key, size in found}
         return self._call(operations.children, prefix)
+
+    def _hub_tree(self, hub: HubAddress, prefix: str, recursive: bool) -> dict[str, int | None]:
+        def attempt() -> dict[str, int | None]:
+            (page,) = waiting.interruptible(hub.tree(self._prefix + prefix, recursive), self._check)
+            return page
+
+        return self._retried(attempt)
+
+    def check_writable(self) -> None:
+        if self._hub:
+            raise UsageError(f"{self.url} can only be read; build to a folder or a bucket, and then use `hf upload`")
 
     def _check_can_list(self) -> None:
         if not self.can_list:
@@ -143,18 +169,21 @@ class ObjectStore:
 
     def put(self, name: str, data: bytes | Path, exclusive: bool = False) -> None:
         """Write a file, which appears whole or not at all. If `exclusive`, raise ObjectExistsError on a taken name."""
+        self.check_writable()
         if isinstance(data, Path) and not data.is_file():
             raise ShardkitError(f"cannot upload {data} to {self.where(name)}: there is no such file")
         self._call(operations.put, name, data, exclusive)
 
     def delete(self, names: Iterable[str]) -> None:
         """Names that are not there are no error."""
+        self.check_writable()
         paths = (self._prefix + name for name in names)
         while some := tuple(islice(paths, 1000)):
             self._call(operations.delete, "", some)
 
     def _run(self, operation: Callable[..., Iterator[T]], name: str, *arguments: Any) -> Iterator[T]:
-        target = Target(self._scheme, self._root, self._options, self._prefix + name, self.where(name))
+        scheme, options = ("https", with_token(self._options)) if self._hub else (self._scheme, self._options)
+        target = Target(scheme, self._root, options, self._prefix + name, self.where(name))
         return waiting.interruptible(iterate_safely("obstore", perform, operation, target, *arguments), self._check)
 
     def _call(self, operation: Callable[..., Iterator[T]], name: str, *arguments: Any) -> T:

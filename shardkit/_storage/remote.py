@@ -95,6 +95,7 @@ class RemoteStorage(Storage):
                 self.store.put(f"shards/{name}/{path.relative_to(folder).as_posix()}", path)
 
     def locked(self, part: int | None) -> AbstractContextManager[None]:
+        self.store.check_writable()
         return hold_lease(self.store, part)
 
     def scratch(self) -> Path:

@@ -30,7 +30,7 @@ from shardkit.builders._recipes.objectives.components import vq
 from shardkit.builders._recipes.reserve.spool import Spool
 from shardkit.builders._recipes.tts.codec import Codec
 from shardkit.builders._registry import built_in
-from shardkit.builders._sources.columnar import arrow_records
+from shardkit.builders._sources.columnar import columnar_records
 from shardkit.builders._sources.finding import find
 from shardkit.builders._sources.media import open_media, read_audio, read_image
 from shardkit.builders._sources.media.container import Container
@@ -186,7 +186,7 @@ def test_a_file_that_states_an_impossible_size_is_damaged(folder, tmp_path):
         writer.write(table)
     arrow = stream.getvalue().replace((12345).to_bytes(8, "little"), (2**50).to_bytes(8, "little"))
     write(tmp_path, {"a.mp4": bytes(video), "a.arrow": arrow})
-    for name, read in (("a.mp4", open_media), ("a.arrow", lambda file: list(arrow_records(file)))):
+    for name, read in (("a.mp4", open_media), ("a.arrow", lambda file: list(columnar_records(file)))):
         with pytest.raises(InputError, match=r"states an? (impossible )?size") as caught:
             read(as_file(tmp_path / name))
         assert not is_out_of_memory(caught.value)

@@ -17,6 +17,7 @@ from shardkit.builders._engine.plan.units import SPLITS
 from shardkit.builders._engine.request.failure_limit import FailureLimit
 from shardkit.builders._engine.results import Tally, failure_key, failures_in
 from shardkit.builders._faults import blame_recipe
+from shardkit.builders._features.tokenizer_coverage import coverage_warnings
 
 _SHOWN = 8
 
@@ -59,6 +60,7 @@ def commit_build(
     # An input that an earlier version failed on counts only as it fared now.
     tried_again = (entry for name, entry in read_ledger(storage, version - 1).items() if name in ledger)
     total.dropped -= Counter(failure_key(reason) for entry in tried_again for reason in entry.failures)
+    total.add(Tally(notes=coverage_warnings(tally.dropped, tally.counts)))
     data = compress_json(ledger)
     digests = state.manifest.summary.get("files", {}) | {ledger_file(version): xxh3_128_hexdigest(data)}
     manifest = state.commit(shards, total.to_json() | {"files": digests}, {ledger_file(version): data})

@@ -1,8 +1,9 @@
 """What a worker does to load a unit: list a source, load an input, pack a split."""
 
+import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 
 from shardkit._errors import InputError, ShardkitError
 from shardkit._format.hashing import stable_hash
+from shardkit._workers import flows
 from shardkit.builders._engine.context import BuildContext
 from shardkit.builders._engine.load.spool import Chunk, spool, unspool
 from shardkit.builders._engine.plan.contents import digest_of, stamp_of
@@ -21,8 +23,11 @@ from shardkit.builders._faults import blame_input, blame_recipe
 from shardkit.builders._job import Job
 from shardkit.builders._recipe import Piece, Row
 from shardkit.builders._sources.access import watch_accesses
+from shardkit.builders._sources.compression import open_expanded
 from shardkit.builders._sources.finding import Source
+from shardkit.builders._sources.finding.sources import CompressedSource
 from shardkit.builders._sources.input import File, Input
+from shardkit.builders._sources.sharing import sharing
 
 _CHUNK_BYTES = 4 << 20
 _MAX_CHUNK_ITEMS = 4096
@@ -37,15 +42,17 @@ class Spooled:
     tally: Tally
     rows: int
     pieces: int
+    warnings: Sequence[str] = ()
 
 
 @dataclass
 class Listed:
-    """A source's inputs, with its digest and stamp."""
+    """A source's inputs, with its digest and stamp, and the counts of what else it holds."""
 
     items: list[Input | InputError]
     digest: str = ""
     stamp: str = ""
+    tally: Tally = field(default_factory=Tally)
 
 
 def list_source(_: BuildContext, argument: tuple[Path, Source]) -> Listed:
@@ -56,20 +63,52 @@ def list_source(_: BuildContext, argument: tuple[Path, Source]) -> Listed:
         listed = Listed([], stamp=stamp_of(source))
         with suppress(InputError):  # loading reports it, if the recipe needs that file
             listed.digest = digest_of(source, listed.stamp)
-        for item in inputs_of(source):
-            if isinstance(item, Input) and item.file.data is not None:
-                sidecars = tuple(_on_disk(file, held) for file in item.sidecars)
-                item = replace(item, file=_on_disk(item.file, held), sidecars=sidecars)
-            listed.items.append(item)
+        job = Job(source.name)
+        if isinstance(source, CompressedSource):
+            listed.items += _expanded_parts(source, held)
+        else:
+            listed.items += (_held(item, held) for item in inputs_of(source, job))
+    listed.tally.add(job)
     return listed
 
 
+def _held(item: Input | InputError, path: Path) -> Input | InputError:
+    """What is read into memory, as from a compressed tar or a table's cell, goes to disk for any worker to reach."""
+    try:
+        if isinstance(item, InputError) or item.file.data is None:
+            return item
+    except InputError as error:
+        return error
+    return replace(item, file=_on_disk(item.file, path), sidecars=tuple(_on_disk(file, path) for file in item.sidecars))
+
+
 def _on_disk(file: File, path: Path) -> File:
-    """The members of a compressed tar go to disk, where they take no memory and every worker can reach them."""
     with open(path, "ab") as held:
         offset = held.tell()
         held.write(file.read(file.size))
-    return File(file.name, str(path), file.size, offset)
+    return File(file.name, str(path), file.size, offset, cut=file.cut)
+
+
+def _expanded_parts(source: CompressedSource, path: Path) -> Sequence[Input | InputError]:
+    """Compressed data cannot be entered in the middle, and expanding it takes far less time than tokenizing it."""
+    try:
+        with open_expanded(source.file) as stream, open(path, "wb") as held:
+            shutil.copyfileobj(stream, held)
+            size = held.tell()
+    except InputError as error:
+        return [error]
+    return source.parts(File(source.name, str(path), size))
+
+
+def load_cuts(context: BuildContext, argument: tuple[Path, list[Input]]) -> list[Spooled | InputError]:
+    """Load the cuts of one recording, which is fetched and decoded once for all."""
+    folder, items = argument
+    outcomes = []
+    with sharing(items[0].file):
+        for item in items:
+            flows.now_reading(item.name, context.timeouts.for_input(item))
+            outcomes.append(load_input(context, (folder, item)))
+    return outcomes
 
 
 def load_input(context: BuildContext, argument: tuple[Path, Input]) -> Spooled | InputError:
@@ -134,6 +173,7 @@ class _Sink:
                 limit = max(1, min(8 * limit, limit * _CHUNK_BYTES // self._flush(), _MAX_CHUNK_ITEMS))
         self._flush()
         self._spooled.tally.add(self._job)
+        self._spooled.warnings = self._job.warnings
         return self._spooled
 
     def _flush(self) -> int:

@@ -1,6 +1,7 @@
 """Compares a run with what its folder holds: a finished dataset, one to append to, or an unfinished build."""
 
 import posixpath
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,7 +15,7 @@ from shardkit.builders._engine.plan.ledger import Ledger, input_changes, read_le
 from shardkit.builders._engine.plan.state import BuildState
 from shardkit.builders._engine.request.request import Request, request_of
 from shardkit.builders._sources.finding import Found, Source
-from shardkit.builders._sources.finding.sources import CorpusSource, TarSource
+from shardkit.builders._sources.finding.sources import BundleSource, CorpusSource
 
 
 def changes_from_state(
@@ -89,28 +90,25 @@ def new_sources(storage: Storage, manifest: Manifest, found: Found, progress: bo
     for name, entry in used.items():
         if entry.content and name not in present:
             absent.setdefault((posixpath.basename(name), entry.size), set()).add(entry.content)
-    members = _failed_members(ledger, {source.name for source in named if isinstance(source, TarSource)})
+    members = _failed_members(ledger, {source.name for source in named if isinstance(source, BundleSource)})
     sources: list[Source] = []
     for source in named:
         if source.name not in used:
             if not is_among(source, absent.get((posixpath.basename(source.name), source.size), ())):
                 sources.append(source)
-        elif isinstance(source, TarSource):
+        elif isinstance(source, BundleSource):
             waiting = frozenset(members.get(source.name, ()))
             if waiting - source.later:
                 sources.append(replace(source, only=waiting - source.later, later=frozenset()))
     retries = {s.name for s in sources if s.name in ledger and ledger[s.name].fingerprint == s.fingerprint}
-    return Found(sources, [error for error in found.skipped if error.name not in used]), retries
+    return Found(sources, [error for error in found.skipped if error.name not in used], found.notes), retries
 
 
-def _failed_members(ledger: Ledger, tars: set[str]) -> dict[str, list[str]]:
-    """For each of these tars, the members that an append should try again."""
+def _failed_members(ledger: Ledger, bundles: set[str]) -> dict[str, list[str]]:
+    """For each of these bundles, the members that an append should try again."""
     members: dict[str, list[str]] = {}
-    if not tars:
-        return members
-    for name, entry in ledger.items():
-        tar = name
-        while entry.failures and not entry.fingerprint and (tar := posixpath.dirname(tar).rstrip("/")):
-            if tar in tars:
-                members.setdefault(tar, []).append(name)
+    for name, entry in ledger.items() if bundles else ():
+        if entry.failures and not entry.fingerprint:
+            for bundle in bundles.intersection(name[: mark.start()] for mark in re.finditer("[/#]", name)):
+                members.setdefault(bundle, []).append(name)
     return members

@@ -10,6 +10,7 @@ import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from shardkit._storage import is_url
 from shardkit._storage.objects import ObjectStore
 from shardkit.builders._engine.plan.ledger import LedgerEntry
 from shardkit.builders._sources.finding import Source
-from shardkit.builders._sources.finding.sources import CorpusSource, TarSource
+from shardkit.builders._sources.finding.sources import BundleSource, CorpusSource
 from shardkit.builders._sources.input import File, Input
 
 _BLOCK_BYTES = 4 << 20
@@ -34,11 +35,11 @@ _THREADS = 32
 
 def files_of(source: Source) -> list[File]:
     """The files that a source reads, without opening any."""
-    if isinstance(source, TarSource):
-        return [File(source.name, source.folder + source.filename, source.size)]
+    if isinstance(source, BundleSource):
+        return [source.file]
     items = [item for item in source.inputs() if isinstance(item, Input)]
     found = (file for item in items for file in (item.file, *item.sidecars, *item.columns.values()))
-    return [file for file in found if isinstance(file, File)]
+    return [replace(file, cut=None) if file.cut else file for file in found if isinstance(file, File)]
 
 
 def stamp_of(source: Source) -> str:

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Any
 
 from shardkit._errors import InputError, MachineError, ShardkitError, UsageError
@@ -24,7 +26,9 @@ from shardkit.builders._prepared import PreparedRecipe
 from shardkit.builders._registry import RecipeType
 from shardkit.builders._sources.access import watch_accesses
 from shardkit.builders._sources.finding import Source
+from shardkit.builders._sources.finding.sources import EmbeddedSource
 from shardkit.builders._sources.input import Input
+from shardkit.builders._sources.sharing import sharing
 
 _LEAST_TIMEOUT_S = 60  # between two inputs, `prepare` may do work that is neither's
 _MAX_LEFT_OUT = 10  # inputs, or one in a hundred if that is more
@@ -41,13 +45,20 @@ class _Inputs:
 
     def __iter__(self) -> Iterator[Input]:
         try:
-            for source in self.sources:
-                for item in inputs_of(source):
-                    if isinstance(item, Input) and item.name not in self.left_out:
-                        flows.now_reading(item.name, max(self.timeouts.for_input(item), _LEAST_TIMEOUT_S))
-                        yield item
+            for _, sources in groupby(self.sources, lambda source: (source.folder, source.filename)):
+                yield from self._of_one_file(list(sources))
         finally:
             flows.now_reading(None, math.inf)
+
+    def _of_one_file(self, sources: list[Source]) -> Iterator[Input]:
+        with sharing(sources[0].file) if sources[-1].follows else nullcontext():
+            for source in sources:
+                for item in inputs_of(source):
+                    if isinstance(item, Input) and item.name not in self.left_out:
+                        # Asking for the size of a cell would read it.
+                        size = source.size if isinstance(source, EmbeddedSource) else item.file.size
+                        flows.now_reading(item.name, max(self.timeouts.for_size(size), _LEAST_TIMEOUT_S))
+                        yield item
 
 
 def _call_prepare(context: tuple[RecipeType, Request], inputs: _Inputs) -> _Prepared:

@@ -1,18 +1,27 @@
 """The sources that a build takes: all that the user named, or those that hold the first `--limit` inputs."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from shardkit._errors import InputError, UsageError
 from shardkit.builders._engine.request.request import Request
 from shardkit.builders._faults import blame_input
+from shardkit.builders._job import Job
 from shardkit.builders._registry import RecipeType
 from shardkit.builders._sources.access import watch_accesses
-from shardkit.builders._sources.decoding import check_encoding
+from shardkit.builders._sources.decoding import check_encoding, without_encoding_flag
 from shardkit.builders._sources.finding import Source
-from shardkit.builders._sources.finding.search import Found, find
-from shardkit.builders._sources.finding.sources import TarSource
-from shardkit.builders._sources.input import Input
+from shardkit.builders._sources.finding.search import Found, NoInputError, find
+from shardkit.builders._sources.finding.sources import BundleSource
+from shardkit.builders._sources.input import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, Input
+
+_ADVICE = (
+    (IMAGE_SUFFIXES, "For images, try --recipe vit (a folder for each class) or --recipe clip (captions)"),
+    (AUDIO_SUFFIXES, "For sound, try --recipe s2t or --recipe tts (speech with its text), or --recipe clap (captions)"),
+    (VIDEO_SUFFIXES, "For videos, try --recipe reserve"),
+)
+_TEXT_SUFFIXES = (".txt", ".jsonl", ".tsv", ".csv")
 
 
 def find_sources(specs: Sequence[str], recipe: RecipeType, request: Request) -> Found:
@@ -23,13 +32,31 @@ def find_sources(specs: Sequence[str], recipe: RecipeType, request: Request) -> 
         if request.code is None:
             raise
         encoding = None  # a custom recipe may mean something else by the name, such as "mulaw"
-    found = find(specs, recipe.accepts, encoding)
+    try:
+        found = find(specs, recipe.accepts, encoding)
+    except NoInputError as error:
+        raise NoInputError(f"{error}. {_other_recipes(error.suffixes, recipe)}") from None
+    except InputError as error:
+        raise (error if "encoding" in request.settings else without_encoding_flag(error)) from None
+    if "encoding" not in request.settings:
+        found = replace(found, skipped=list(map(without_encoding_flag, found.skipped)))
     return found if request.limit is None else _first_inputs(found, request.limit)
 
 
-def inputs_of(source: Source) -> Iterator[Input | InputError]:
+def _other_recipes(suffixes: Counter[str], recipe: RecipeType) -> str:
+    """Advice by the commonest kind of media or, without any, for text."""
+    unread = [
+        (sum(suffixes[s] for s in kind), advice) for kind, advice in _ADVICE if kind.isdisjoint(recipe.accepts.media)
+    ]
+    count, advice = max(unread, default=(0, ""))
+    if not count and recipe.accepts.media and any(suffixes[suffix] for suffix in _TEXT_SUFFIXES):
+        advice, count = "For text, try --recipe mlm or --recipe lm", 1
+    return f"{advice}; `shardkit recipes` lists all" if count else "`shardkit recipes` lists the others"
+
+
+def inputs_of(source: Source, job: Job | None = None) -> Iterator[Input | InputError]:
     try:
-        yield from source.inputs()
+        yield from source.inputs(job)
     except Exception as error:
         yield blame_input(source.name, error)
 
@@ -39,23 +66,23 @@ def _first_inputs(found: Found, limit: int) -> Found:
     for source in found.sources:
         if limit == 0:
             # Files that were skipped count only as far as the build goes, or a trial would report the whole corpus.
-            return Found(sources, [error for error in found.skipped if error.name <= sources[-1].name])
+            return Found(sources, [error for error in found.skipped if error.name <= sources[-1].name], found.notes)
         count = 1
-        if isinstance(source, TarSource):
+        if isinstance(source, BundleSource):
             source, count = _first_members(source, limit)
         sources.append(source)
         limit -= count
-    return Found(sources, found.skipped)
+    return replace(found, sources=sources)
 
 
-def _first_members(tar: TarSource, limit: int) -> tuple[TarSource, int]:
-    """The tar with at most `limit` inputs, and how many it has."""
+def _first_members(bundle: BundleSource, limit: int) -> tuple[BundleSource, int]:
+    """The bundle with at most `limit` inputs, and how many it has."""
     taken, later, count = set[str](), set[str](), 0
     with watch_accesses():
-        for item in inputs_of(tar):
+        for item in inputs_of(bundle):
             if count < limit:
                 taken.add(item.name)
                 count += isinstance(item, Input)
-            elif item.name != tar.name:
+            elif item.name != bundle.name:
                 later.add(item.name)
-    return (replace(tar, only=frozenset(taken), later=frozenset(later)) if later else tar), count
+    return (replace(bundle, only=frozenset(taken), later=frozenset(later)) if later else bundle), count

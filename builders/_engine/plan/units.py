@@ -18,17 +18,17 @@ class Unit:
 
     @property
     def size(self) -> int:
-        return sum(source.size + 1 for source in self.sources)
+        return sum(source.weight + 1 for source in self.sources)
 
 
 def cut_units(sources: Sequence[Source], unit_size: int) -> list[Unit]:
     """Runs of about `unit_size` bytes. A small last run joins the one before, since each unit has its leftovers."""
     starts, size = [0], 0
     for place, source in enumerate(sources):
-        if size >= unit_size or place - starts[-1] >= MAX_UNIT_SOURCES:
+        if (size >= unit_size and not source.follows) or place - starts[-1] >= MAX_UNIT_SOURCES:
             starts.append(place)
             size = 0
-        size += source.size
+        size += source.weight
     if len(starts) > 1 and 2 * size < unit_size and 2 * (len(sources) - starts[-1]) < MAX_UNIT_SOURCES:
         starts.pop()
     return [Unit(index, sources[start:end]) for index, (start, end) in enumerate(pairwise([*starts, len(sources)]))]

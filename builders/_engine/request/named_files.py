@@ -12,6 +12,7 @@ from xxhash import xxh3_64
 from shardkit._errors import InputError, MachineError, ShardkitError
 from shardkit._storage import is_url
 from shardkit._storage.objects import ObjectStore
+from shardkit.builders._features.tokenizer_files import MAIN_FILES, merges_files, split_spec
 from shardkit.builders._sources.finding.names import is_hidden
 from shardkit.builders._sources.finding.patterns import expand, is_dataset
 from shardkit.builders._sources.finding.tree import Folder, Tree
@@ -81,12 +82,14 @@ def _may_be_path(setting: str, value: str) -> bool:
 
 def _tokenizer_files(value: str) -> Iterator[File]:
     """Not the weights that may lie beside them."""
-    path = os.path.expanduser(value)
+    path = os.path.expanduser(split_spec(value)[1])
     paths = [os.path.join(path, name) for name in _TOKENIZER_FILES]
+    if not any(map(os.path.isfile, paths[:3])):  # only then is a SentencePiece model read
+        paths += [os.path.join(path, name) for name in MAIN_FILES[3:]]
     if os.path.isfile(path):
         beside = {"vocab.json": ["merges.txt"]}.get(os.path.basename(path), [])
         if not path.lower().endswith(".json"):
-            beside.append("tokenizer_config.json")
+            beside += ["tokenizer_config.json", *merges_files(path)]
         paths = [path, *(os.path.join(os.path.dirname(path), name) for name in beside)]
     return (File(os.path.basename(p), p, os.path.getsize(p)) for p in paths if os.path.isfile(p))
 

@@ -11,8 +11,9 @@ from typing import Any
 from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.manifest import Manifest
 from shardkit._libraries import LIBRARIES, changed_values, differing_keys, libraries
+from shardkit._terminal import WARNING
 from shardkit._units import parse_size
-from shardkit.builders._config import load_settings, parse_assignment
+from shardkit.builders._config import load_settings, parse_assignment, warnings_for
 from shardkit.builders._engine.request.args import BuildArgs
 from shardkit.builders._engine.request.named_files import content_digests, end_digests, is_model
 from shardkit.builders._engine.request.recipe_code import code_parts
@@ -121,6 +122,12 @@ def new_request(args: BuildArgs) -> tuple[RecipeType, Request]:
         limit=args.limit,
     )
     return recipe, with_files(with_code(request, recipe), settings)
+
+
+def config_warnings(recipe: RecipeType, args: BuildArgs) -> list[str]:
+    if args.config is None:
+        return []
+    return [WARNING + each for each in warnings_for(recipe.settings_type, args.config, _overrides(recipe, args))]
 
 
 def with_code(request: Request, recipe: RecipeType) -> Request:

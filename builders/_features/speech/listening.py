@@ -8,6 +8,7 @@ from shardkit.builders._features.speech import RATE, AlignedWord, Samples, align
 from shardkit.builders._job import Job
 from shardkit.builders._sources.input import Input
 from shardkit.builders._sources.media import open_media
+from shardkit.builders._sources.media.channels import Channel
 from shardkit.builders._sources.transcripts.model import Cue, Parsed, Span, Transcript, Word
 from shardkit.builders._sources.transcripts.reading import make_transcript
 from shardkit.builders._sources.transcripts.timing import in_order, spread, usual_duration_s
@@ -17,14 +18,14 @@ _LONGEST_SQUEEZED_RUN = 3
 _LONGEST_GUESSED_RUN = 12
 
 
-def _audio(item: Input) -> Iterator[Samples]:
+def _audio(item: Input, channel: Channel) -> Iterator[Samples]:
     with open_media(item.file) as media:
-        yield from media.audio(RATE)
+        yield from media.audio(RATE, channel=channel)
 
 
-def transcribed(item: Input, model: str, language: str | None, job: Job) -> Transcript:
+def transcribed(item: Input, model: str, language: str | None, job: Job, channel: Channel) -> Transcript:
     cues = []
-    for words in transcribe(model, _audio(item), language):
+    for words in transcribe(model, _audio(item, channel), language):
         job.drop("audio windows in which the transcriber looped", words is None)
         if words:
             cues.append(Cue.of(None, None, (Span(*word) for word in words)))
@@ -34,11 +35,13 @@ def transcribed(item: Input, model: str, language: str | None, job: Job) -> Tran
     return transcript
 
 
-def aligned(item: Input, transcript: Transcript, model: str, job: Job, duration_s: float) -> list[Word]:
+def aligned(
+    item: Input, transcript: Transcript, model: str, job: Job, duration_s: float, channel: Channel
+) -> list[Word]:
     """The words at the times where the model hears them. Others, such as numerals, are fitted in between."""
     words = transcript.words
     near_s = [(word.start_s, word.end_s) for word in words] if transcript.timed else None
-    spans = align(model, _audio(item), [word.text for word in words], near_s)
+    spans = align(model, _audio(item, channel), [word.text for word in words], near_s)
     share = _clear_share(words, spans, duration_s)
     if share < _LEAST_CLEAR_SHARE:
         detail = f"{model} hears {share:.0%} of it; check the pairing and the model's language"

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 Scores = NDArray[np.float32]
 Indices = NDArray[np.int64]
 
-_BAND = 4096  # states: two a letter
+_BAND = 6144  # states: two a letter
 _BEHIND = 1024
 _BLOCK_FRAMES = 250
 _HELD_BLOCKS = 24
@@ -24,6 +24,9 @@ _WRONG_LABEL = 6.0
 _UNWRITTEN_LABEL = 2.5
 _SKIPPED_STATE = 1.0
 _JUMP = 6.0
+# A long passage is cheaper by the letter, or the speech after it would leave the band before the jump had paid off.
+_LONG_JUMP, _LONG_SKIPPED_STATE = 150.0, 0.05
+_JUMPS = ((_JUMP, _SKIPPED_STATE), (_LONG_JUMP, _LONG_SKIPPED_STATE))
 _NEVER = -1e9
 
 
@@ -87,7 +90,8 @@ class Search:
                 for path in _trace(held, low + int(scores.argmax()))[: _HELD_BLOCKS // 2]:
                     yield path, held.popleft().likeliest
         # Words after the last state are skipped, and cost as much as any others.
-        for path in _trace(held, low + int((scores + _SKIPPED_STATE * np.arange(len(scores))).argmax())):
+        left = len(self._labels) - 1 - low - np.arange(len(scores))
+        for path in _trace(held, low + int((scores - _jump_costs(left)).argmax())):
             yield path, held.popleft().likeliest
 
     def _costs(self, chunks: Iterable[Scores]) -> Iterator[Scores]:
@@ -112,22 +116,29 @@ class Search:
         """Move the scores on through a block, in place."""
         labels, leap = self._labels[low : low + len(scores)], self._leap[low + 2 : low + len(scores)]
         junctions = np.flatnonzero(labels < 0)
-        toll = (_SKIPPED_STATE * junctions).astype(np.float32)
+        tolls = [(start, (per_state * junctions).astype(np.float32)) for start, per_state in _JUMPS]
         steps = np.zeros((len(costs), len(scores)), np.uint16)
         for step, frame in zip(steps, costs, strict=True):
-            one, two, paid = scores[:-1].copy(), scores[:-2] + leap, scores[junctions] + toll
+            one, two, between = scores[:-1].copy(), scores[:-2] + leap, scores[junctions]
             step[1:] = one > scores[1:]
             np.maximum(scores[1:], one, out=scores[1:])
             np.putmask(step[2:], two > scores[2:], 2)
             np.maximum(scores[2:], two, out=scores[2:])
-            best = np.maximum.accumulate(paid)
-            jumped = best - toll - _JUMP
-            better = jumped > scores[junctions]
-            sources = np.maximum.accumulate(junctions * (paid == best))
-            targets = junctions[better]
-            scores[targets], step[targets] = jumped[better], targets - sources[better]
+            for start, toll in tolls:
+                paid = between + toll
+                best = np.maximum.accumulate(paid)
+                jumped = best - toll - start
+                better = jumped > scores[junctions]
+                sources = np.maximum.accumulate(junctions * (paid == best))
+                targets = junctions[better]
+                scores[targets], step[targets] = jumped[better], targets - sources[better]
             scores += frame[labels]
         return steps
+
+
+def _jump_costs(states: Indices) -> NDArray[np.float64]:
+    costs: NDArray[np.float64] = np.min([start + per_state * states for start, per_state in _JUMPS], 0)
+    return costs
 
 
 def _shifted(scores: Scores, low: int, new_low: int, high: int) -> tuple[Scores, int]:
@@ -138,7 +149,7 @@ def _shifted(scores: Scores, low: int, new_low: int, high: int) -> tuple[Scores,
     entry = new_low
     if new_low > low:
         behind = scores[: new_low - low]
-        jumped = behind - _SKIPPED_STATE * (new_low - low - np.arange(len(behind))) - _JUMP
+        jumped = behind - _jump_costs(new_low - low - np.arange(len(behind)))
         if jumped.max() > shifted[0]:
             shifted[0], entry = jumped.max(), low + int(jumped.argmax())
     return np.maximum(shifted - shifted.max(), _NEVER), entry

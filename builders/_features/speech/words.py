@@ -33,12 +33,16 @@ def timed_words(item: Input, settings: TranscriptSettings, job: Job, duration_s:
         _note_choice(choice, transcript, job)
         words = transcript.words
         if settings.align and not transcript.word_timed:
-            words = aligned(item, transcript, settings.align, job, duration_s)
+            words = aligned(item, transcript, settings.align, job, duration_s, settings.channel)
     elif choice.faults:
         raise choice.faults[0]
     elif settings.transcribe:
-        transcript = transcribed(item, settings.transcribe, settings.language, job)
-        words = aligned(item, transcript, settings.align, job, duration_s) if settings.align else transcript.words
+        transcript = transcribed(item, settings.transcribe, settings.language, job, settings.channel)
+        words = (
+            aligned(item, transcript, settings.align, job, duration_s, settings.channel)
+            if settings.align
+            else transcript.words
+        )
     else:
         raise _why_none(item, choice)
     kept = within(words, 0.0, duration_s)
@@ -54,6 +58,8 @@ def _note_choice(choice: Choice, transcript: Transcript, job: Job) -> None:
     times = "word times" if transcript.word_timed else "cue times" if transcript.timed else "no times"
     others = f", preferred to {', '.join(choice.others)}" if choice.others else ""
     job.note(f"transcript: {transcript.name} ({transcript.format}, {times}){others}")
+    for reason, count in transcript.dropped.items():
+        job.drop(reason, count)
     for fault in choice.faults:
         job.note(f"passed over {fault}")
     job.drop("unreadable transcripts beside a readable one", len(choice.faults))

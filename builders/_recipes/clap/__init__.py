@@ -24,8 +24,8 @@ from shardkit.builders import (
     splitmix64,
     stable_hash,
 )
-from shardkit.builders._recipes._clips import Clip, file_clip
-from shardkit.builders._recipes._labels import MAX_CLASSES, sorted_classes
+from shardkit.builders._recipes._clips import Clip, cut_origin, file_clip
+from shardkit.builders._recipes._labels import MAX_CLASSES, sorted_classes, stated_classes
 from shardkit.builders._recipes._repeats import Repeats, find_links
 from shardkit.builders._recipes._types import U64, Array
 from shardkit.builders._recipes.clap import fusion, text
@@ -104,14 +104,15 @@ class Clap(Recipe[ClapSettings]):
         settings = self.settings
         clip = file_clip(item, settings.encoding)
         labels = text.labels_of(clip, settings)
-        captions = text.captions_of(clip, labels, settings)
-        channel = None if settings.channel == "mix" else settings.channel
-        audio = read_audio(item.file, settings.sample_rate, channel=channel, max_duration_s=MAX_CLIP_S)
-        signal, source_rate = audio.samples, audio.source_sample_rate
+        captions = text.captions_of(clip, labels, settings, job)
+        audio = read_audio(
+            item.file, settings.sample_rate, channel=settings.channel, max_duration_s=MAX_CLIP_S, job=job
+        )
+        signal, source_rate, cut = audio.samples, audio.source_sample_rate, cut_origin(audio.cut_s)
         job.count("clips resampled", source_rate != settings.sample_rate)
         samples = np.multiply(signal.clip(-1, 1, out=signal), np.float32(32767), out=signal).astype(np.int16)
         del audio, signal  # an hour of it takes 0.7 GB
-        ids, lengths = text.tokenize([caption for pool in captions for caption in pool], self._tokenizer, settings)
+        ids, lengths = text.tokenize([caption for pool in captions for caption in pool], self._tokenizer, settings, job)
         job.count("captions cut to context_length", int((lengths > settings.context_length).sum()))
         values = {
             "audio": samples,
@@ -125,7 +126,7 @@ class Clap(Recipe[ClapSettings]):
             values["class_bits"] = self._class_bits(labels, job)
         duration_s = len(samples) / settings.sample_rate
         strings = {"audio_orig_sr": source_rate, "duration_s": duration_s, "labels": labels, "captions": captions}
-        yield Row(values, _names(item) | strings, self._repeats.group_of_file(item.file))
+        yield Row(values, _names(item) | strings | cut, self._repeats.group_of_file(item.file))
 
     def _class_bits(self, labels: Sequence[str], job: Job) -> Array:
         known = [self._classes[label] for label in labels if label in self._classes]
@@ -182,7 +183,7 @@ class Clap(Recipe[ClapSettings]):
 
     def survey(self, item: Input) -> tuple[float, str]:
         clip = file_clip(item, self.settings.encoding)
-        captions = text.captions_of(clip, text.labels_of(clip, self.settings), self.settings)[0]
+        captions = text.captions_of(clip, text.labels_of(clip, self.settings), self.settings, Job(item.name))[0]
         with open_media(item.file) as media:
             if media.duration_s > MAX_CLIP_S:
                 raise TooLongError(item.name, "too long", f"the limit is {MAX_CLIP_S} s; cut it into clips")
@@ -194,11 +195,13 @@ def _listed_classes(inputs: Iterable[Input], settings: ClapSettings) -> dict[str
 
     def labels() -> Iterator[str]:
         for item in inputs:
-            if item.file.in_tar and not settings.label_from_folder:
+            if item.file.in_tar and not (settings.label_from_folder or item.columns.get("label") is not None):
                 break  # it has no columns, and going on would read every tar
             with suppress(InputError):
                 yield from text.labels_of(Clip(item.name, item.columns, item), settings)
 
+    if not settings.label_from_folder and (stated := stated_classes(inputs)):
+        return {text.class_name(name): index for index, name in enumerate(stated)}
     names = sorted_classes(labels(), "set class_label_path")
     # Labels that are all numbers, like ESC-50's targets, keep their values.
     if all(name.isdecimal() and len(name) < len(str(MAX_CLASSES)) for name in names):

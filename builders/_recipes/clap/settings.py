@@ -17,7 +17,7 @@ class ClapSettings(Settings):
 
     sample_rate: int = setting(48000, "Samples a second. Other rates are resampled.", low=1000, high=192000)
     clip_samples: int = setting(480000, "The length of `waveform`.", low=1, high=2**25)
-    channel: int | Literal["mix"] = setting(0, "The channel to keep, or mix for the mean of all.", low=0)
+    channel: int | Literal["mix", "loudest"] = setting(0, "The channel to keep: from 0, mix or loudest.", low=0)
     data_truncating: Literal["rand_trunc", "fusion"] = setting(
         "rand_trunc", "Long clips are cropped at random. fusion also gives `mel_fusion`."
     )

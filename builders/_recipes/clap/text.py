@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from shardkit import UsageError
-from shardkit.builders import File, InputError
+from shardkit.builders import File, InputError, Job
 from shardkit.builders._recipes._clips import Clip
 from shardkit.builders._recipes._labels import MAX_CLASSES
 from shardkit.builders._recipes._types import Array
@@ -33,18 +33,23 @@ TOKENIZERS = {
 POOLS = {"none": "text", "all": "text_augment_all", "augment_only": "text_augment_t5"}
 
 
-def captions_of(clip: Clip, labels: Sequence[str], settings: ClapSettings) -> list[list[str]]:
+def captions_of(clip: Clip, labels: Sequence[str], settings: ClapSettings, job: Job) -> list[list[str]]:
     """The captions in each of POOLS."""
     plain, *augmented = (_texts(clip, column) for column in POOLS.values())
+    used = ["text"]
     if not plain:
-        numbered = [column for column in clip.columns if column.rstrip("_0123456789") in ("caption", "captions")]
-        plain = [text for column in numbered for text in _texts(clip, column)]
+        used = [column for column in clip.columns if column.rstrip("_0123456789") in ("caption", "captions")]
+        plain = [text for column in used for text in _texts(clip, column)]
+    source = _source(clip, used)
     if not plain and clip.item:
         files = [file for file in clip.item.sidecars if not file.name.lower().endswith(".json")]
         lines = (line.strip() for file in files for line in read_text(file, settings.encoding).split("\n"))
-        plain = list(filter(None, lines))
+        plain, source = list(filter(None, lines)), "sidecar files"
     if not plain and labels:
-        plain = [settings.caption_template.replace("{}", ", ".join(labels))]
+        plain, source = [settings.caption_template.replace("{}", ", ".join(labels))], "labels"
+    job.count(f"texts from {source}")
+    labelled_by = "folder names" if settings.label_from_folder else _source(clip, [_label_column(clip)])
+    job.count(f"labels from {labelled_by}", bool(labels))
     if not plain:
         advice = (
             "give a .json or .txt file of the same name, build from an input table with a text or label column, "
@@ -60,11 +65,20 @@ def labels_of(clip: Clip, settings: ClapSettings) -> list[str]:
     if settings.label_from_folder:
         labels = [PurePosixPath(clip.name).parent.name]
     else:
-        labels = _texts(clip, clip.first("label", "labels", "tag") or "label", separator=";")
-    return [_class_name(label) for label in labels if label]
+        labels = _texts(clip, _label_column(clip), separator=";")
+    return [class_name(label) for label in labels if label]
 
 
-def _class_name(name: object) -> str:
+def _label_column(clip: Clip) -> str:
+    return clip.first("label", "labels", "tag") or "label"
+
+
+def _source(clip: Clip, columns: Sequence[str]) -> str:
+    listed = Clip(clip.name, clip.item.columns if clip.item else {}, clip.item)
+    return "a table" if listed.first(*columns) else "sidecar files"
+
+
+def class_name(name: object) -> str:
     """One spelling, since macOS writes accents apart from their letters."""
     return unicodedata.normalize("NFC", str(name).strip())
 
@@ -102,7 +116,7 @@ def read_classes(path: str, encoding: str | None) -> dict[str, int]:
         whole = re.fullmatch(r"([0-9]{1,9})(\.0+)?", str(index).strip())
         if not whole or int(whole[1]) >= MAX_CLASSES:
             raise InputError(path, _NOT_CLASSES, f"{name!r:.40} is at {index!r:.20}, not at 0 to {MAX_CLASSES - 1:,}")
-        classes[_class_name(name)] = int(whole[1])
+        classes[class_name(name)] = int(whole[1])
     return classes
 
 
@@ -129,7 +143,7 @@ def guess_tmodel(tokenizer: Tokenizer) -> TextModel:
     return "bert" if "[CLS]" in marks else "roberta"
 
 
-def tokenize(texts: Sequence[str], tokenizer: Tokenizer, settings: ClapSettings) -> tuple[Array, Array]:
+def tokenize(texts: Sequence[str], tokenizer: Tokenizer, settings: ClapSettings, job: Job) -> tuple[Array, Array]:
     """Padded ids [texts, context_length], and the lengths before any was cut."""
     width, is_clip = settings.context_length, settings.tmodel == "transformer"
     texts = [text[: width * _CHARACTERS_PER_TOKEN] for text in texts]
@@ -137,7 +151,7 @@ def tokenize(texts: Sequence[str], tokenizer: Tokenizer, settings: ClapSettings)
         import ftfy
 
         texts = [" ".join(html.unescape(html.unescape(ftfy.fix_text(text))).split()).lower() for text in texts]
-    marks, *encoded = tokenizer.encode(["", *texts], add_special_tokens=True)
+    marks, *encoded = tokenizer.encode(["", *texts], add_special_tokens=True, job=job)
     pad = 0 if is_clip else tokenizer.pad_id or 0
     ids = np.full((len(texts), width), pad)
     for row, tokens in zip(ids, encoded, strict=True):

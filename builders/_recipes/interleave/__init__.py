@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -15,7 +15,7 @@ from shardkit.builders import Field, Input, InputError, Job, Recipe, Row
 from shardkit.builders._recipes import _clips
 from shardkit.builders._recipes._clips import Clip
 from shardkit.builders._recipes._repeats import Repeats
-from shardkit.builders._recipes._spoken import TimedWord, has_times, text_of, words_of
+from shardkit.builders._recipes._spoken import TimedWord, has_times, said_in, text_of, words_of
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.interleave import encoders, speech
 from shardkit.builders._recipes.interleave.settings import MAX_COUNT, MAX_ID, SLOTS, InterleaveSettings
@@ -39,7 +39,7 @@ class Interleave(Recipe[InterleaveSettings]):
         cls, settings: InterleaveSettings, inputs: Iterable[Input], job: Job
     ) -> tuple[InterleaveSettings, dict[str, bytes]]:
         assets = {"tokenizer.json": make_tokenizer(settings.tokenizer).data} if settings.tokenizer else {}
-        clips = _clips.readable_clips(inputs, settings.encoding)
+        clips = _clips.readable_clips(inputs, partial(_clips.read_clips, encoding=settings.encoding))
         layout: dict[str, Any] = {"whisper": None}
         ready, encodes, seen = False, False, False
         for clip in islice(clips, _SAMPLE_CLIPS):
@@ -47,7 +47,7 @@ class Interleave(Recipe[InterleaveSettings]):
             encodes = encodes or bool(clip.sound and not clip.first(*speech.CODE_COLUMNS))
             if layout["whisper"] is None and not settings.whisper_model:
                 with suppress(InputError):
-                    layout["whisper"] = speech.whisper_of(clip, settings).shape
+                    layout["whisper"] = speech.whisper_of(clip, settings, Job(clip.name)).shape
         if seen and not (ready or settings.tokenizer):
             raise UsageError(f"the inputs have no ready text_tokens: {_NEEDS_TOKENIZER}")
         if encodes:
@@ -99,17 +99,19 @@ class Interleave(Recipe[InterleaveSettings]):
 
     def _row(self, clip: Clip, job: Job) -> Row | None:
         settings = self.settings
-        codes = self._codes(clip, job)
-        if codes is None:
+        try:
+            codes, cut_s = self._codes(clip, job)
+        except TooLongError:
             job.drop("clips over max_dur")
             return None
-        frames, text = len(codes) // SLOTS, text_of(clip, settings)
-        words = self._words(clip, job, frames)
+        frames, said = len(codes) // SLOTS, said_in(clip, settings)
+        text, words = said.text, self._words(clip, job, frames)
+        said.tell(job, bool(words))
         if words and self._ranked:
-            tokens = [self._tokens(clip, word.tokens, word.text) for word in words]
+            tokens = [self._tokens(clip, word.tokens, word.text, job) for word in words]
         else:
             text = text or " ".join(word.text for word in words)
-            words, tokens = [], [self._tokens(clip, clip.cell("text_tokens"), text)]
+            words, tokens = [], [self._tokens(clip, clip.cell("text_tokens"), text, job)]
         ids = np.concatenate(tokens)
         self._check_text(clip, ids, len(words), frames)
         values: dict[str, Any] = {"audio": codes, "text": ids}
@@ -117,27 +119,26 @@ class Interleave(Recipe[InterleaveSettings]):
             spans = _spans(words, frames, settings.keep_pauses)
             values["words"] = np.column_stack([spans, list(map(len, tokens))]) if words else []
         if self._whisper:
-            values["whisper"] = _checked_whisper(clip, speech.whisper_of(clip, settings), self._whisper)
+            values["whisper"] = _checked_whisper(clip, speech.whisper_of(clip, settings, job), self._whisper)
         else:
             job.drop("whisper features that the first clips lack", clip.has("whisper"))
         job.count("clips interleaved by word" if words else "clips interleaved by position")
         job.count("clips without text", not len(ids))
         job.count("clips whose audio alone is cut by max_seq_len", len(codes) >= settings.max_seq_len)
         timed = [{"text": word.text, "start_s": word.start_s, "end_s": word.end_s} for word in words]
-        return Row(values, {"source": clip.name, "text": text, "words": timed})
+        return Row(values, {"source": clip.name, "text": text, "words": timed} | _clips.cut_origin(cut_s))
 
-    def _codes(self, clip: Clip, job: Job) -> Array | None:
-        """None for audio that is too long to encode."""
+    def _codes(self, clip: Clip, job: Job) -> tuple[Array, tuple[float, float] | None]:
+        """And the cut of the sound that they were made from."""
         settings = self.settings
         if column := clip.first(*speech.CODE_COLUMNS):
-            return speech.given_codes(clip, column, settings, job)
+            return speech.given_codes(clip, column, settings, job), None
         if not clip.sound:
             clip.fail("no audio", f"neither snac_tokens nor audio is among {', '.join(clip.columns):.200}")
-        try:
-            signal = read_audio(clip.sound, encoders.SNAC_RATE, max_duration_s=settings.max_dur).samples
-        except TooLongError:
-            return None
-        return encoders.snac_tokens(settings.snac_model, signal)
+        audio = read_audio(
+            clip.sound, encoders.SNAC_RATE, channel=settings.channel, max_duration_s=settings.max_dur, job=job
+        )
+        return encoders.snac_tokens(settings.snac_model, audio.samples), audio.cut_s
 
     def _words(self, clip: Clip, job: Job, frames: int) -> list[TimedWord]:
         settings = self.settings
@@ -150,14 +151,25 @@ class Interleave(Recipe[InterleaveSettings]):
         if words and not self._tokenizer and not any(_is_ready(word.tokens) for word in words):
             job.count("clips whose word times go unused for want of a tokenizer")
             return []
+        if settings.keep_pauses and not self._tokenizer:  # as a pause, the speech of such a word is never hidden
+            spoken = [word for word in words if not _is_empty(word.tokens)]
+            job.count("words with empty tokens, which always stay audio", len(words) - len(spoken))
+            return spoken
         return words
 
-    def _tokens(self, clip: Clip, ready: Any, text: str) -> Array:
+    def _tokens(self, clip: Clip, ready: Any, text: str, job: Job) -> Array:
         if _is_ready(ready):
             return clip.whole_numbers(ready, "text tokens", MAX_ID)
-        if text and not self._tokenizer:
+        if self._tokenizer:
+            return np.array(self._tokenizer.encode([text], job=job)[0], np.int64)
+        if text and not _is_empty(ready):
             clip.fail("text that has no ready tokens", f"{text!r:.40}; {_NEEDS_TOKENIZER}")
-        return np.array(self._tokenizer.encode([text])[0] if self._tokenizer else [], np.int64)
+        if text:
+            job.count("texts whose ready tokens are an empty list")
+            job.warn(
+                f"some texts have an empty list of tokens, and so are missing; to encode them, {_NEEDS_TOKENIZER}."
+            )
+        return np.zeros(0, np.int64)
 
     def _check_text(self, clip: Clip, ids: Array, words: int, frames: int) -> None:
         if not frames and not len(ids):
@@ -227,8 +239,12 @@ class Interleave(Recipe[InterleaveSettings]):
         return needs if dropped else ""  # a file that fails brings its own advice
 
 
+def _is_empty(tokens: Any) -> bool:
+    return isinstance(tokens, list | np.ndarray) and len(tokens) == 0
+
+
 def _is_ready(tokens: Any) -> bool:
-    return len(tokens) > 0 if isinstance(tokens, list | np.ndarray) else tokens is not None
+    return tokens is not None and not _is_empty(tokens)
 
 
 def _spans(words: Sequence[TimedWord], frames: int, keep_pauses: bool) -> Array:

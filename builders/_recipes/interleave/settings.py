@@ -14,6 +14,8 @@ MAX_ID = 2**31 - 1
 
 @dataclass(frozen=True)
 class InterleaveSettings(SpokenSettings):
+    text_columns = ("normalized_text", "answer_text", "text")
+
     tokenizer: str | None = setting(None, "The language model's tokenizer. Needed unless the data has ready tokens.")
     interleaving: Literal["auto", "aligned", "positional"] = setting(
         "auto", "aligned needs word times, positional ignores them, and auto uses them in each clip that has them."

@@ -34,7 +34,7 @@ def given_codes(clip: Clip, column: str, settings: InterleaveSettings, job: Job)
     return codes
 
 
-def whisper_of(clip: Clip, settings: InterleaveSettings) -> Array:
+def whisper_of(clip: Clip, settings: InterleaveSettings, job: Job) -> Array:
     """[time, ...]. A model hears the clip's question, or without one the clip itself."""
     if not settings.whisper_model:
         if not clip.has("whisper"):
@@ -42,12 +42,21 @@ def whisper_of(clip: Clip, settings: InterleaveSettings) -> Array:
         given = clip.numbers("whisper")
         if given.ndim < 1 or not given.size:
             clip.fail("whisper features of no usable shape", f"it is {given.shape}")
-        return given[0] if given.ndim > 2 and len(given) == 1 else given
+        if given.ndim > 2 and len(given) == 1:
+            job.warn('whisper lost its first axis, of size 1. batch["whisper"][:, None] has the original\'s shape.')
+            given = given[0]
+        return np.asarray(given)
     sound = clip.file("question_audio") if clip.has("question_audio") else clip.sound
     if sound is None:
         clip.fail("no audio for whisper_model", "give question_audio: a path in an input table, or bytes in a table")
     try:
-        signal = read_audio(sound, encoders.WHISPER_RATE, max_duration_s=encoders.WHISPER_SECONDS).samples
+        audio = read_audio(
+            sound,
+            encoders.WHISPER_RATE,
+            channel=settings.channel,
+            max_duration_s=encoders.WHISPER_SECONDS,
+            job=job if clip.has("question_audio") or clip.first(*CODE_COLUMNS) else None,  # else SNAC heard it too
+        )
     except TooLongError:
         clip.fail("more audio than Whisper takes", f"the limit is {encoders.WHISPER_SECONDS} s; cut it into clips")
-    return encoders.whisper_states(settings.whisper_model, signal, settings.whisper_trim)
+    return encoders.whisper_states(settings.whisper_model, audio.samples, settings.whisper_trim)

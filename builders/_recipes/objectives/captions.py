@@ -21,7 +21,7 @@ def sidecar_text(item: Input, suffix: str, encoding: str | None) -> str | None:
 
 class Captioned(TextObjective[S]):
     @classmethod
-    def text_beside(cls, settings: S, item: Input) -> str | None:
+    def text_beside(cls, settings: S, item: Input, job: Job) -> str | None:
         return sidecar_text(item, ".txt", settings.encoding)
 
     @classmethod
@@ -32,7 +32,9 @@ class Captioned(TextObjective[S]):
         if not all(isinstance(each, str | int | float | None) for each in cells):
             raise InputError(item.name, "text that is not a string", "its text column holds a string or a list of them")
         texts = [text for each in cells if each is not None and (text := str(each).strip())]
-        if not texts and (beside := (cls.text_beside(settings, item) or "").strip()):
+        job.count("texts from a table", len(texts))
+        if not texts and (beside := (cls.text_beside(settings, item, job) or "").strip()):
+            job.count("texts from sidecar files")
             texts = [beside]
         if not texts:
             raise InputError(
@@ -54,7 +56,7 @@ class Captioned(TextObjective[S]):
         if media is None:
             return
         vocabulary, room = self.vocabulary, self.tokens.width - 2
-        runs = vocabulary.encode(texts)
+        runs = vocabulary.encode(texts, job)
         job.drop("tokens cut to fit seq_length", (runs.lengths - runs.head(room).lengths).sum())
         values = each_row(self.tokens.lay_out([vocabulary.cls, runs.head(room), vocabulary.sep]))
         for text, length, tokens in zip(texts, runs.lengths, values, strict=True):

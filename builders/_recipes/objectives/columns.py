@@ -80,7 +80,7 @@ def _two_texts(
     batch: Sequence[CorpusEntry], first: Vocabulary, second: Vocabulary, job: Job
 ) -> tuple[Runs, Runs, Array]:
     """Both sides, tokenised, and the positions of the entries that have tokens on both."""
-    a, b = first.encode([cells[0] for _, cells in batch]), second.encode([cells[1] for _, cells in batch])
+    a, b = first.encode([cells[0] for _, cells in batch], job), second.encode([cells[1] for _, cells in batch], job)
     kept = (a.lengths > 0) & (b.lengths > 0)
     job.drop("pairs with a side that has no tokens", len(kept) - kept.sum())
     return a[kept], b[kept], np.array([position for position, _ in batch])[kept]
@@ -209,8 +209,8 @@ class Classified(Columned[C]):
         labels = np.array([number for number in numbers if number is not None], self.labels.dtype)
 
         seconds = [cells[2].strip() if len(cells) == 3 else "" for _, cells in labelled]
-        a = vocabulary.encode([cells[1] for _, cells in labelled])
-        paired, given = np.array(list(map(bool, seconds)), bool), vocabulary.encode(list(filter(None, seconds)))
+        a = vocabulary.encode([cells[1] for _, cells in labelled], job)
+        paired, given = np.array(list(map(bool, seconds)), bool), vocabulary.encode(list(filter(None, seconds)), job)
         lengths = np.zeros(len(seconds), np.int64)
         lengths[paired] = given.lengths
         b = Runs.adjacent(given.ids, lengths)

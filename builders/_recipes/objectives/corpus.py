@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -13,10 +14,12 @@ from shardkit.builders._recipes._repeats import GroupOf, Repeats, find_repeats
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.objectives.components.runs import Runs
 from shardkit.builders._recipes.objectives.objective import TextObjective, each_row
-from shardkit.builders._recipes.objectives.settings import CorpusSettings
+from shardkit.builders._recipes.objectives.settings import CorpusSettings, ProseSettings
+from shardkit.builders._recipes.objectives.wrapping import LINES_JUDGED, is_wrapped, sentences_of, unwrapped
 from shardkit.builders.text import has_records, read_lines, read_paragraphs, read_records
 
 S = TypeVar("S", bound=CorpusSettings)
+P = TypeVar("P", bound=ProseSettings)
 CorpusEntry = tuple[int, list[str]]  # a position in the file, with a document's sentences or a line's cells
 Layouts = tuple[tuple[str, ...], ...]
 
@@ -162,7 +165,7 @@ class CorpusObjective(TextObjective[S]):
 
     def documents(self, source: str, batch: Sequence[CorpusEntry], job: Job) -> Documents:
         """Tokenise a batch, leaving out sentences, and then documents, that have no tokens."""
-        sentences = self.vocabulary.encode([text for _, texts in batch for text in texts])
+        sentences = self.vocabulary.encode([text for _, texts in batch for text in texts], job)
         kept = sentences.lengths > 0
         job.drop("texts without tokens", len(kept) - kept.sum())
         owners = np.repeat(np.arange(len(batch)), [len(texts) for _, texts in batch])
@@ -199,14 +202,47 @@ class CorpusObjective(TextObjective[S]):
         return f"{self.name} reads {self.plain_format}, or records with {' and '.join(columns)}."
 
 
-class SentenceObjective(CorpusObjective[S]):
-    """A document is the lines between blank lines, or the lines of one record's text. Each line is a sentence."""
+class ProseObjective(CorpusObjective[P]):
+    """Its plain text may be wrapped prose, where a line is neither a document nor a sentence."""
 
-    plain_format = "one sentence a line, with a blank line between documents"
+    line_is: ClassVar[str] = "a document"
 
     @classmethod
-    def read_text(cls, settings: S, item: Input, job: Job) -> Iterator[CorpusEntry]:
+    def read(cls, settings: P, item: Input, job: Job) -> Iterator[CorpusEntry]:
+        if has_records(item, settings.encoding):
+            return super().read(settings, item, job)
+        if settings.paragraphs:
+            paragraphs = read_paragraphs(item, job, settings.encoding)
+            return ((position, cls.read_paragraph(unwrapped(lines))) for position, lines in paragraphs)
+        entries, head, lines = cls.read_text(settings, item, job), list[CorpusEntry](), list[str]()
+        size = 0
+        while len(lines) < LINES_JUDGED and size < _BATCH_CHARACTERS and (entry := next(entries, None)):
+            head.append(entry)
+            lines += entry[1]
+            size += sum(map(len, entry[1]))
+        if is_wrapped(lines):
+            job.warn(
+                f"the text looks hard-wrapped, and each line is taken for {cls.line_is}. See --set paragraphs=true."
+            )
+        return chain(head, entries)
+
+    @classmethod
+    def read_paragraph(cls, paragraph: str) -> list[str]:
+        return [paragraph]
+
+
+class SentenceObjective(ProseObjective[P]):
+    """A document is the lines between blank lines, or the lines of one record's text. Each line is a sentence."""
+
+    plain_format, line_is = "one sentence a line, with a blank line between documents", "a sentence"
+
+    @classmethod
+    def read_text(cls, settings: P, item: Input, job: Job) -> Iterator[CorpusEntry]:
         return read_paragraphs(item, job, settings.encoding)
+
+    @classmethod
+    def read_paragraph(cls, paragraph: str) -> list[str]:
+        return sentences_of(paragraph)
 
     @classmethod
     def read_cells(cls, cells: list[Any]) -> list[str] | None:

@@ -12,15 +12,22 @@ from shardkit.builders._recipes.objectives.components import Component
 from shardkit.builders._recipes.objectives.components.masking import Masking, Sentinels
 from shardkit.builders._recipes.objectives.components.runs import TOKENS_AT_ONCE, Runs
 from shardkit.builders._recipes.objectives.components.tokens import Starts, Tokens, pack_bits
-from shardkit.builders._recipes.objectives.corpus import CorpusEntry, CorpusObjective, Documents, rows_of
+from shardkit.builders._recipes.objectives.corpus import CorpusEntry, Documents, ProseObjective, rows_of
 from shardkit.builders._recipes.objectives.objective import ENCODER_DECODER, each_row
-from shardkit.builders._recipes.objectives.settings import CorpusSettings, MlmSettings, PackSettings
+from shardkit.builders._recipes.objectives.settings import MlmSettings, PackSettings, ProseSettings
 
 S = TypeVar("S", bound=PackSettings)
 
 
-def _cut(tokens: Tokens, documents: Documents, texts: Runs) -> Iterator[Row]:
+_ONLY_SEP = "last rows of a text with only its SEP, and so nothing to mask"
+
+
+def _cut(tokens: Tokens, documents: Documents, texts: Runs, job: Job, masks: bool = False) -> Iterator[Row]:
     pieces, owners, numbers = texts.cut(tokens.width)
+    if masks:
+        kept = pieces.lengths > 1
+        job.drop(_ONLY_SEP, len(kept) - kept.sum())
+        pieces, owners, numbers = pieces[kept], owners[kept], numbers[kept]
     step = max(1, TOKENS_AT_ONCE // tokens.width)
     for first in range(0, len(pieces), step):
         some = slice(first, first + step)
@@ -28,7 +35,7 @@ def _cut(tokens: Tokens, documents: Documents, texts: Runs) -> Iterator[Row]:
         yield from rows_of(tokens.lay_out([pieces[some]]), documents.source, positions, piece=numbers[some])
 
 
-class Packable(CorpusObjective[S]):
+class Packable(ProseObjective[S]):
     """Each document is wrapped in CLS and SEP once, however many rows it fills."""
 
     def make_components(self) -> list[Component]:
@@ -39,7 +46,7 @@ class Packable(CorpusObjective[S]):
         if self.settings.full_sentences:
             return self.pieces(source, batch, job)
         documents = self.documents(source, batch, job)
-        return _cut(self.tokens, documents, self._wrapped(documents))
+        return _cut(self.tokens, documents, self._wrapped(documents), job, self._masks)
 
     def pack(self, pieces: Iterator[Documents], job: Job) -> Iterator[Row]:
         # The tokens that wait for a full row, each with its document's place among the origins.
@@ -55,8 +62,14 @@ class Packable(CorpusObjective[S]):
                     yield from self._packed(ids[:full], owners[:full], origins)
                     done = owners[full - 1]
                     ids, owners, origins = ids[full:], owners[full:] - done, origins[done:]
-        if len(ids):
+        if len(ids) == 1 and self._masks:
+            job.drop(_ONLY_SEP)
+        elif len(ids):
             yield from self._packed(ids, owners, origins)
+
+    @property
+    def _masks(self) -> bool:
+        return isinstance(self.settings, MlmSettings)
 
     def _wrapped(self, documents: Documents) -> Runs:
         return documents.sentences.wrapped(self.vocabulary.cls, self.vocabulary.sep)
@@ -105,14 +118,14 @@ class Lm(Packable[PackSettings]):
         return Tokens(self.vocabulary, self.settings.seq_length + 1)
 
 
-class Bilm(CorpusObjective[CorpusSettings]):
+class Bilm(ProseObjective[ProseSettings]):
     """Next-token prediction in both directions, as in ELMo."""
 
-    name, settings_type, order = "bilm", CorpusSettings, ("src", "tgt_forward", "tgt_backward", "seg")
+    name, settings_type, order = "bilm", ProseSettings, ("src", "tgt_forward", "tgt_backward", "seg")
 
     def make_components(self) -> list[Component]:
         return [self.tokens]
 
     def convert(self, source: str, batch: Sequence[CorpusEntry], job: Job) -> Iterable[Row]:
         documents = self.documents(source, batch, job)
-        return _cut(self.tokens, documents, documents.sentences)
+        return _cut(self.tokens, documents, documents.sentences, job)

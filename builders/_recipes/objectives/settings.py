@@ -28,7 +28,7 @@ class ObjectiveSettings(Settings):
 @dataclass(frozen=True)
 class TextSettings(ObjectiveSettings):
     seq_length: int = setting(128, "tokens in a row", low=5, high=MAX_TOKENS)
-    tokenizer: str | None = setting(None, "tokenizer.json, vocab.txt, a folder or a hub name; unset trains one")
+    tokenizer: str | None = setting(None, "a file, folder or hub name, char:FILE or space:FILE; unset trains one")
     vocab_size: int = setting(32768, "the most ids that a trained tokenizer gets", low=512, high=2**20)
     pad_token: str | None = setting(None, "the padding token, if it has an unusual name")
     cls_token: str | None = setting(None, "the token that opens a text, if it has an unusual name")
@@ -43,6 +43,11 @@ class CorpusSettings(TextSettings):
 
 
 @dataclass(frozen=True)
+class ProseSettings(CorpusSettings):
+    paragraphs: bool = setting(False, "plain text is wrapped: join the lines between blank lines into a document")
+
+
+@dataclass(frozen=True)
 class MaskSettings(TextSettings):
     mask_rate: float = setting(0.15, "the share of a row's tokens to choose", low=0, high=1, view=True)
     whole_word_masking: bool = setting(False, "choose whole words; wins over span_masking", view=True)
@@ -52,7 +57,7 @@ class MaskSettings(TextSettings):
 
 
 @dataclass(frozen=True)
-class PackSettings(CorpusSettings):
+class PackSettings(ProseSettings):
     full_sentences: bool = setting(False, "join documents before cutting them into rows")
 
 
@@ -62,12 +67,12 @@ class MlmSettings(MaskSettings, PackSettings):
 
 
 @dataclass(frozen=True)
-class BartSettings(MaskSettings, CorpusSettings):
+class BartSettings(MaskSettings, ProseSettings):
     pass
 
 
 @dataclass(frozen=True)
-class AlbertSettings(MaskSettings, CorpusSettings):
+class AlbertSettings(MaskSettings, ProseSettings):
     dup_factor: int = setting(5, "passes over each document, each with its own pairs", low=1, high=1000)
     short_seq_prob: float = setting(0.1, "the chance that a pass aims at shorter rows", low=0, high=1)
 
@@ -78,7 +83,7 @@ class BertSettings(AlbertSettings):
 
 
 @dataclass(frozen=True)
-class GsgSettings(CorpusSettings):
+class GsgSettings(ProseSettings):
     tgt_seq_length: int = setting(128, "tokens in a target", low=5, high=MAX_TOKENS)
     sentence_selection_strategy: Literal["lead", "random"] = setting("lead", "which sentences become gaps")
     dup_factor: int = setting(5, "passes over each document when the gaps are random", low=1, high=1000)
@@ -224,6 +229,7 @@ class S2tSettings(TextSettings):
     ignored: ClassVar[frozenset[str]] = ObjectiveSettings.ignored | {"time_wrap_W"}  # so misspelt in old configs
 
     language: str | None = setting(None, "the language of the transcript to prefer, when there are several")
+    channel: int | Literal["mix", "loudest"] = setting(0, "the channel to keep: from 0, mix or loudest", low=0)
     sampling_rate: int = setting(16000, "the rate that audio is resampled to, in Hz", low=4000, high=192_000)
     audio_feature_size: int = setting(80, "mel bands", low=4, high=512)
     max_audio_frames: int = setting(6000, "10 ms frames in a row; longer clips are dropped", low=1, high=360_000)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from shardkit.builders import Accepts, Input, Job, Row
+from shardkit.builders._recipes._clips import cut_origin
 from shardkit.builders._recipes.objectives.captions import Captioned
 from shardkit.builders._recipes.objectives.components import Component
 from shardkit.builders._recipes.objectives.components.fbank import Fbank, SpecAugment
@@ -22,9 +23,13 @@ class S2t(Captioned[S2tSettings]):
     accepts = Accepts(media=AUDIO_SUFFIXES, sidecars=TRANSCRIPT_SUFFIXES, columns=("text", "path"))
 
     @classmethod
-    def text_beside(cls, settings: S2tSettings, item: Input) -> str | None:
+    def text_beside(cls, settings: S2tSettings, item: Input, job: Job) -> str | None:
         transcript = find_transcript(item, TranscriptSettings(language=settings.language, encoding=settings.encoding))
-        return None if transcript is None else transcript.text
+        if transcript is None:
+            return None
+        for reason, count in transcript.dropped.items():
+            job.drop(reason, count)
+        return transcript.text
 
     @classmethod
     def prepare(cls, settings: S2tSettings, inputs: Iterable[Input], job: Job) -> tuple[S2tSettings, dict[str, bytes]]:
@@ -40,17 +45,17 @@ class S2t(Captioned[S2tSettings]):
         return [self.fbank, self.tokens, *([SpecAugment(self.settings)] if self.settings.augments else [])]
 
     def media(self, item: Input, job: Job) -> Row | None:
-        rate = self.settings.sampling_rate
+        rate, channel = self.settings.sampling_rate, self.settings.channel
         try:
-            samples = read_audio(item.file, rate, channel=0, max_duration_s=self.fbank.max_samples / rate).samples
+            audio = read_audio(item.file, rate, channel=channel, max_duration_s=self.fbank.max_samples / rate, job=job)
         except TooLongError:
             job.drop(_TOO_LONG)
             return None
-        if self.fbank.frames(len(samples)) < self.fbank.stride:
+        if self.fbank.frames(len(audio.samples)) < self.fbank.stride:
             job.drop("clips too short for one position of the model")
             return None
-        duration_s = len(samples) / rate
-        return self.media_row(item, self.fbank.values(item.name, samples), duration_s=duration_s)
+        values = self.fbank.values(item.name, audio.samples)
+        return self.media_row(item, values, duration_s=audio.duration_s, **cut_origin(audio.cut_s))
 
     def survey(self, item: Input) -> tuple[float, str]:
         rows, text = super().survey(item)

@@ -2,13 +2,14 @@
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
 from shardkit.builders import Accepts, File, Input, InputError, Job, Row
-from shardkit.builders._recipes._repeats import before_tars
+from shardkit.builders._recipes._labels import stated_classes
 from shardkit.builders._recipes.objectives.captions import Captioned, sidecar_text
 from shardkit.builders._recipes.objectives.components import Component
 from shardkit.builders._recipes.objectives.components.codes import Codes, MaskedPatches, fitted_to_model
@@ -33,6 +34,7 @@ P = TypeVar("P", bound=CropSettings)
 T = TypeVar("T", bound=ClipSettings)
 C = TypeVar("C", bound=CodeSettings)
 _DENSE = {"pixels": "dense"}
+_TEXT_AND_CODES = ("multimodal", "text_image")  # what the original's configs call a vocabulary followed by a codebook
 
 
 def _folder(file: File) -> str:
@@ -42,9 +44,13 @@ def _folder(file: File) -> str:
 
 def _repeats_an_image(inputs: Iterable[Input]) -> bool:
     seen = set()
-    for item in before_tars(inputs):
+    for item in inputs:
         place, texts = item.file.location, item.columns.get("text")
-        if place in seen or (isinstance(texts, list) and len(texts) > 1):
+        if isinstance(texts, list) and len(texts) > 1:
+            return True
+        if item.file.in_tar:  # going on would have one process read every tar
+            break
+        if place in seen:
             return True
         seen.add(place)
     return False
@@ -72,8 +78,8 @@ class Pictured(ImageObjective[P]):
     def make_components(self) -> list[Component]:
         return [self.pixels, self.crops, Flips(self.settings)]
 
-    def image_values(self, item: Input) -> dict[str, Any]:
-        image = read_image(item.file)
+    def image_values(self, item: Input, job: Job) -> dict[str, Any]:
+        image = read_image(item.file, job=job)
         return self.pixels.values(image) | self.crops.values(image)
 
 
@@ -84,11 +90,16 @@ class Vit(Pictured[VitSettings]):
     accepts = Accepts(media=IMAGE_SUFFIXES, sidecars=frozenset({".cls"}), columns=("label", "path"))
 
     @classmethod
-    def label(cls, settings: VitSettings, item: Input) -> str:
+    def label(cls, settings: VitSettings, item: Input, job: Job) -> str:
         if "label" in item.columns:
-            label = item.columns["label"]
+            label, source = item.columns["label"], "a table"
+        elif label := sidecar_text(item, ".cls", settings.encoding):
+            source = "sidecar files"
         else:
-            label = sidecar_text(item, ".cls", settings.encoding) or _folder(item.file)
+            label, source = _folder(item.file), "folder names"
+        job.count(f"labels from {source}")
+        if isinstance(label, list):
+            raise InputError(item.name, "a list of labels", "vit takes one class for each image")
         if not label_text(label):
             raise InputError(
                 item.name, "no label", "give an input table with a label column, or a folder for each class"
@@ -98,12 +109,13 @@ class Vit(Pictured[VitSettings]):
     @classmethod
     def prepare(cls, settings: VitSettings, inputs: Iterable[Input], job: Job) -> tuple[VitSettings, dict[str, bytes]]:
         def labels() -> Iterator[str]:
+            uncounted = Job(job.name)
             for item in inputs:
                 with contextlib.suppress(InputError):  # `load` will report it
-                    yield cls.label(settings, item)
+                    yield cls.label(settings, item, uncounted)
 
-        settings = dataclasses.replace(settings, classes=settings.classes or classes_among(labels, job))
-        return super().prepare(settings, inputs, job)
+        classes = settings.classes or stated_classes(inputs) or classes_among(labels, job)
+        return super().prepare(dataclasses.replace(settings, classes=classes), inputs, job)
 
     @cached_property
     def labels(self) -> Labels:
@@ -112,19 +124,19 @@ class Vit(Pictured[VitSettings]):
     def make_components(self) -> list[Component]:
         return [*super().make_components(), self.labels]
 
-    def _numbered(self, item: Input) -> tuple[str, int]:
-        label = self.label(self.settings, item)
+    def _numbered(self, item: Input, job: Job) -> tuple[str, int]:
+        label = self.label(self.settings, item, job)
         number = self.labels.number(label)
         if number is None:
             raise InputError(item.name, f"label {self.labels.fault}", f"it is {label[:60]!r}; see the setting classes")
         return label, number
 
     def load(self, item: Input, job: Job) -> list[Row]:
-        label, number = self._numbered(item)
-        return [self.media_row(item, {**self.image_values(item), "label": number}, label=label)]
+        label, number = self._numbered(item, job)
+        return [self.media_row(item, {**self.image_values(item, job), "label": number}, label=label)]
 
     def survey(self, item: Input) -> tuple[float, str]:
-        return 1.0, f"label {self._numbered(item)[0]}"
+        return 1.0, f"label {self._numbered(item, Job(item.name))[0]}"
 
     def advise(self, dropped: Mapping[str, int]) -> str:
         return (
@@ -139,7 +151,7 @@ class ImageText(Pictured[T], Captioned[T]):
         return [*super().make_components(), self.tokens]
 
     def media(self, item: Input, job: Job) -> Row:
-        return self.media_row(item, self.image_values(item))
+        return self.media_row(item, self.image_values(item, job))
 
 
 class ClipObjective(ImageText[ClipSettings]):
@@ -207,7 +219,7 @@ class Beit(Coded[BeitSettings]):
         return [self.pixels, Flips(self.settings), self.codes, MaskedPatches(self.settings)]
 
     def load(self, item: Input, job: Job) -> list[Row]:
-        image = read_image(item.file)
+        image = read_image(item.file, job=job)
         return [self.media_row(item, self.codes.values(item, lambda: image) | self.pixels.values(image))]
 
 
@@ -217,11 +229,22 @@ class Dalle(Coded[DalleSettings], Captioned[DalleSettings]):
     name, settings_type, order = "dalle", DalleSettings, ("src", "tgt", "seg")
     accepts = Accepts(media=IMAGE_SUFFIXES, sidecars=frozenset({".txt", ".npy"}), columns=("text", "path"))
 
+    @classmethod
+    def prepare(
+        cls, settings: DalleSettings, inputs: Iterable[Input], job: Job
+    ) -> tuple[DalleSettings, dict[str, bytes]]:
+        if settings.tokenizer in _TEXT_AND_CODES and not os.path.exists(settings.tokenizer):
+            job.note(
+                f"The config's tokenizer, {settings.tokenizer}, names no vocabulary; --tokenizer gives the text's."
+            )
+            settings = dataclasses.replace(settings, tokenizer=None)
+        return super().prepare(settings, inputs, job)
+
     def make_components(self) -> list[Component]:
         return [self.tokens, Flips(self.settings), self.codes]
 
     def media(self, item: Input, job: Job) -> Row:
-        return self.media_row(item, self.codes.values(item, lambda: read_image(item.file)))
+        return self.media_row(item, self.codes.values(item, lambda: read_image(item.file, job=job)))
 
     def finish_settings(self) -> dict[str, Any]:
         extra = {"first_code_id": self.vocabulary.size, "sep_after_codes": self.settings.sep_after_codes}

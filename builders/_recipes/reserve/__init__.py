@@ -128,6 +128,8 @@ class Reserve(Recipe[ReserveSettings]):
             )
         if dropped.get(tfrecords.MIXED_SPLITS):
             return "Every record holds videos of both splits. Build without --holdout."
+        if dropped.get("inputs: holds no input"):
+            return "These tars hold no video. For images or sound, choose a --recipe from `shardkit recipes`."
         return ""
 
 

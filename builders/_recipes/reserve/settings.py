@@ -1,5 +1,6 @@
 """The original's settings under its names, and the shapes that follow from them."""
 
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -9,6 +10,7 @@ from shardkit.builders.media import dense_bytes
 from shardkit.builders.text import TranscriptSettings
 
 _MAX_ROW_BYTES = 2**30
+_ORIGINAL_DEFAULTS = {"use_audio_token_prob": 1.0, "text_span_budget": "auto"}  # ours are those of its base config
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,8 @@ class ReserveSettings(TranscriptSettings):
     sections: ClassVar[frozenset[str]] = frozenset({"data", "model"})
     ignored: ClassVar[frozenset[str]] = frozenset({
         "device", "optimizer", "num_train_files", "hidden_size", "joint_num_layers", "audio_num_layers",
-        "audio_patch_size", "vit_num_layers", "span_num_layers", "use_bfloat16",
+        "audio_patch_size", "vit_num_layers", "span_num_layers", "use_bfloat16", "size_per_head", "do_rotary",
+        "no_vision", "_augment_video_src_idx_prob",
     })  # fmt: skip
 
     tokenizer: str | None = setting(None, "a tokenizer.json or hub name; unset trains one from the inputs")
@@ -24,6 +27,7 @@ class ReserveSettings(TranscriptSettings):
     text: tuple[str, ...] = setting((), "files that feed random_text; without them the transcripts do")
     text_pool_tokens: int = setting(16_000_000, "the most tokens kept for random_text", low=1, high=250_000_000)
 
+    fix_sync: bool = setting(False, "move the words of a video by the offset that is measured against its sound")
     num_segments: int = setting(16, "segments in a row", low=1, high=1024)
     segment_seconds: float = setting(5.0, "a segment's length at speed 1", low=0.1, high=600)
     max_playback_speed: int = setting(3, "the most that a segment with few words is sped up", low=1, high=16)
@@ -84,6 +88,15 @@ class ReserveSettings(TranscriptSettings):
     encode_meta: bool = setting(False, "batches also hold youtube_id and meta, as bytes")
     vit_pooling_ratio: int = setting(2, "the model's, used to warn of rows that it cannot take", low=1, view=True)
     num_text_spans_to_include: int = setting(48, "the model's, used likewise", low=0, view=True)
+
+    @classmethod
+    def config_warnings(cls, given: Set[str], sections: Set[str]) -> Iterator[str]:
+        for name, original in _ORIGINAL_DEFAULTS.items() if sections else ():
+            if name not in given:
+                yield (
+                    f"the config omits {name}, so it is {getattr(cls, name)} here and {original} in the original. "
+                    f"For that, add --set {name}={original}."
+                )
 
     @property
     def frame_size(self) -> tuple[int, int]:

@@ -1,14 +1,18 @@
 """One captioned video, as rows and a remainder."""
 
 import json
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from itertools import groupby
 from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
 
 from shardkit.builders import Input, InputError, Job, Piece, Row
+from shardkit.builders._recipes._clips import cut_origin
 from shardkit.builders._recipes._repeats import Repeats
 from shardkit.builders._recipes.reserve.mel import VideoMels
 from shardkit.builders._recipes.reserve.pictures import VideoFrames
@@ -16,6 +20,7 @@ from shardkit.builders._recipes.reserve.rows import FRONT_CHANCE, Segment, Video
 from shardkit.builders._recipes.reserve.segments import END_MARGIN_S, SegmentSpan, cut_segments
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.spool import Spool
+from shardkit.builders._recipes.reserve.sync import MAX_OFFSET_S, Loudness, Sync, moved
 from shardkit.builders._recipes.reserve.vocabulary import Vocabulary
 from shardkit.builders.media import Media, open_media
 from shardkit.builders.text import Word, find_transcript, timed_words, video_info
@@ -26,8 +31,8 @@ _META_KEYS = ("channel_id", "view_count", "average_rating", "upload_date", "cate
 
 
 @contextmanager
-def open_video(item: Input) -> Iterator[Media]:
-    with open_media(item.file) as media:
+def open_video(item: Input, job: Job | None = None) -> Iterator[Media]:
+    with open_media(item.file, job) as media:
         if not media.has_video:
             raise InputError(item.name, "no video")
         if not media.has_audio:
@@ -43,32 +48,69 @@ def holdout_group(item: Input, info: Mapping[str, Any], repeats: Repeats) -> str
 def load_video(
     item: Input, settings: ReserveSettings, vocabulary: Vocabulary, repeats: Repeats, job: Job
 ) -> Iterator[Row | Piece]:
-    with open_video(item) as media, Spool() as spool:
-        words = timed_words(item, settings, job, media.duration_s)
+    with open_video(item, job) as media, Spool() as spool:
+        if settings.fix_sync:
+            words, sync = _synced_words(item, settings, job)
+        else:
+            words, sync = timed_words(item, settings, job, media.duration_s), None
         spans = _spans(item, words, media.duration_s, settings, job)
         info = video_info(item, settings.encoding)
         video, group = _video(item, info, vocabulary), holdout_group(item, info, repeats)
-        ids = vocabulary.encode_words([word.text for word in words])
-        mels = VideoMels(media.audio(settings.sample_rate), spans, settings, spool)
+        ids = vocabulary.encode_words([word.text for word in words], job)
+        sound, loudness = media.audio(settings.sample_rate, channel=settings.channel), Loudness(settings.sample_rate)
+        mels = VideoMels(sound if sync else loudness.listen(sound), spans, settings, spool)
+        if sync is None:
+            sync = loudness.sync_of(words)
+            sync.tell(job, is_fixed=False)
+        about = {"sync_offset_s": sync.offset_s, "sync_confidence": sync.confidence} | cut_origin(media.cut_s)
         frames = VideoFrames(media, [(span.start_s + span.end_s) / 2 for span in spans], settings, spool)
 
-        def segment(index: int) -> Segment:
+        def segment(video: Video, index: int) -> Segment:
             start_s, end_s, speed, indices = spans[index]
             tokens = np.array([token for i in indices for token in ids[i]], vocabulary.dtype)
             middles_s = [(words[i].start_s + words[i].end_s) / 2 for i in indices for _ in ids[i]]
             token_s = ((np.array(middles_s) - start_s) / speed).astype(np.float32)
             said = [_describe(words[i]) for i in indices]
             origin = {"source": item.name, "start_s": start_s, "end_s": end_s, "speed": speed, "words": said}
-            return Segment(video, frames.get(index, job.rng), *mels.get(index), tokens, token_s, origin)
+            return Segment(video, frames.get(index, job.rng), *mels.get(index), tokens, token_s, origin | about)
 
-        # Each whole row comes off the front or the back, which leaves the remainder somewhere between.
-        size = settings.num_segments
-        rows, spare = divmod(len(spans), size)
-        front = int(job.rng.binomial(rows, FRONT_CHANCE)) * size
-        for first in (*range(0, front, size), *range(front + spare, len(spans), size)):
-            yield make_row([segment(index) for index in range(first, first + size)], settings, group)
-        if spare:
-            yield Piece([segment(index) for index in range(front, front + spare)], group)
+        runs = _sound_runs(item, frames.are_sound, job)
+        for run in runs:
+            # The model takes the segments of one video for adjoining, so what follows damage counts as another.
+            part = video if run is runs[0] else replace(video, key=f"{video.key} from segment {run[0]}")
+            # Each whole row comes off the front or the back, which leaves the remainder somewhere between.
+            size = settings.num_segments
+            rows, spare = divmod(len(run), size)
+            front = int(job.rng.binomial(rows, FRONT_CHANCE)) * size
+            for first in (*range(0, front, size), *range(front + spare, len(run), size)):
+                yield make_row([segment(part, index) for index in run[first : first + size]], settings, group)
+            if spare:
+                yield Piece([segment(part, index) for index in run[front : front + spare]], group)
+
+
+def _synced_words(item: Input, settings: ReserveSettings, job: Job) -> tuple[list[Word], Sync]:
+    """The segments follow the words, so here the sound is decoded once more, before they are cut."""
+    loudness = Loudness(settings.sample_rate)
+    with open_media(item.file) as media:
+        duration_s = media.duration_s
+        words = timed_words(item, settings, job, duration_s + MAX_OFFSET_S)
+        deque(loudness.listen(media.audio(settings.sample_rate, channel=settings.channel)), maxlen=0)
+    sync = loudness.sync_of(words)
+    sync.tell(job, is_fixed=sync.is_sure and sync.offset_s != 0)
+    kept = moved(words, sync.offset_s if sync.is_sure else 0.0, duration_s)
+    if not kept:
+        raise InputError(item.name, "transcript starts after the media ends")
+    job.drop("words past the end of the media", len(words) - len(kept))
+    return kept, sync
+
+
+def _sound_runs(item: Input, are_sound: Sequence[bool], job: Job) -> list[list[int]]:
+    """The numbers of each run of segments whose frames are not damaged."""
+    runs = [list(run) for is_sound, run in groupby(range(len(are_sound)), are_sound.__getitem__) if is_sound]
+    if not runs:
+        raise InputError(item.name, "damaged", "none of its segments' frames can be decoded; fetch or export it again")
+    job.drop("segments whose frame is damaged", are_sound.count(False))
+    return runs
 
 
 def survey_video(item: Input, settings: ReserveSettings) -> tuple[float, str]:

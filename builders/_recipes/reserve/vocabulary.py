@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from shardkit.builders import narrowest, stable_hash
+from shardkit.builders import Job, narrowest, stable_hash
 from shardkit.builders._recipes._types import Array
 from shardkit.builders.text import Tokenizer
 
@@ -61,11 +61,8 @@ class Vocabulary:
         kept[self._facts["special"] + (self._facts["unspoken"] if spoken_only else [])] = False
         return kept
 
-    def encode_words(self, words: Sequence[str]) -> list[list[int]]:
-        distinct = list(dict.fromkeys(words))
-        encoded = self.tokenizer.encode([self._facts["word_prefix"] + word for word in distinct])
-        ids = dict(zip(distinct, encoded, strict=True))
-        return [ids[word] for word in words]
+    def encode_words(self, words: Sequence[str], job: Job) -> list[list[int]]:
+        return self.tokenizer.encode([self._facts["word_prefix"] + word for word in words], job=job)
 
     def header(self, title: Sequence[int], description: Sequence[int], tags: Sequence[int]) -> Array:
         """The tokens that open an audio_text_matching row."""

@@ -13,15 +13,19 @@ from shardkit.builders import Field, Input, Job, Recipe, Row, narrowest
 from shardkit.builders._recipes import _clips
 from shardkit.builders._recipes._clips import Clip
 from shardkit.builders._recipes._repeats import Repeats
-from shardkit.builders._recipes._spoken import TimedWord, has_times, text_of, words_of
+from shardkit.builders._recipes._spoken import TimedWord, has_times, said_in, text_of, words_of
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.tts import columns, durations, frames
+from shardkit.builders._recipes.tts.joining import Join, join_assets
 from shardkit.builders._recipes.tts.settings import MAX_FRAMES, MAX_TOKENS, TtsSettings
 from shardkit.builders.text import Tokenizer, make_tokenizer
 
 _MARKS = ("[BOS]", "[EOS]")
 _SAMPLE_CLIPS = 64
-_NO_TEXT = "no text", "give a text column, a transcript of the same name, or --transcribe openai/whisper-tiny"
+_NO_TEXT = (
+    "no text",
+    "give a text column or name it in text_column, a transcript of the same name, or --transcribe openai/whisper-tiny",
+)
 _NO_TIMES = (
     "no token durations or word times",
     "give token_duration, a TextGrid, or --align facebook/wav2vec2-base-960h",
@@ -46,13 +50,24 @@ class Tts(Recipe[TtsSettings]):
         if missing := [mark for mark in _MARKS if tokenizer.token_id(mark) is None]:
             job.note(f"The tokenizer gained {' and '.join(missing)}, after its {tokenizer.vocab_size} tokens.")
             tokenizer = tokenizer.with_added_tokens(missing, special=True)
-        settings, width = frames.resolve(_clips.readable_clips(inputs, settings.encoding), settings)
-        sample = list(
-            islice(_clips.readable_clips(inputs, settings.encoding), _SAMPLE_CLIPS if settings.columns else 0)
-        )
+        joined = join_assets(inputs, settings)
+        join = Join(settings, joined)
+        settings, width = frames.resolve(join.readable_clips(inputs), settings, job)
+        sample = list(islice(join.readable_clips(inputs), _SAMPLE_CLIPS if settings.columns else 0))
         layout = {"width": width, "columns": {name: columns.infer(name, sample) for name in settings.columns if sample}}
         repeats = _clips.repeated_sounds(inputs, settings.encoding, frames.columns_of(settings), job)
-        return settings, {"tokenizer.json": tokenizer.data, "layout.json": json.dumps(layout).encode(), **repeats}
+        assets = {"tokenizer.json": tokenizer.data, "layout.json": json.dumps(layout).encode()}
+        return settings, assets | repeats | joined
+
+    @cached_property
+    def _join(self) -> Join:
+        return Join(self.settings, self.assets)
+
+    @cached_property
+    def _specials(self) -> list[str]:
+        """Those that a text may mean, such as [laugh]."""
+        tokens = (str(self._tokenizer.token(index)) for index in sorted(self._tokenizer.special_ids))
+        return [token for token in tokens if token not in _MARKS]
 
     @cached_property
     def _repeats(self) -> Repeats:
@@ -86,20 +101,26 @@ class Tts(Recipe[TtsSettings]):
         return [self._audio, text, *self._columns.values(), *(field for wanted, field in optional if wanted)]
 
     def load(self, item: Input, job: Job) -> Iterator[Row]:
-        clips = _clips.read_clips(item, job, self.settings.encoding)
+        clips = self._join.read_clips(item, job)
         return _clips.rows_of(clips, self._row, self._repeats, frames.columns_of(self.settings), job)
 
     def _row(self, clip: Clip, job: Job) -> Row | None:
         settings = self.settings
-        raw = frames.read_raw(clip, settings)
+        raw = frames.read_raw(clip, settings, job)
         if not settings.min_dur < raw.duration_s < settings.max_dur:
             job.drop("clips at or under min_dur" if raw.duration_s <= settings.min_dur else "clips at or over max_dur")
             return None
-        text = text_of(clip, settings)
+        said = said_in(clip, settings)
         timing = settings.segments and not clip.has("token_duration")
-        words = words_of(clip, settings, job, raw.duration_s) if timing or not text else []
-        text = text or " ".join(word.text for word in words)
-        ids, offsets = self._tokenizer.encode_offsets([text])[0]
+        words = words_of(clip, settings, job, raw.duration_s) if timing or not said.text else []
+        said.tell(job, bool(words))
+        text = said.text or " ".join(word.text for word in words)
+        if spelled := next((token for token in self._specials if token in text), None):
+            job.count("texts with a special token that is spelled out")
+            job.warn(
+                f"the special token {spelled} is spelled out in the text. To keep it whole, add it to add_text_tokens."
+            )
+        ids, offsets = self._tokenizer.encode_offsets([text], job=job)[0]
         if not ids:
             clip.fail(*_NO_TEXT)
         if len(ids) > MAX_TOKENS:
@@ -118,7 +139,8 @@ class Tts(Recipe[TtsSettings]):
         strings = {
             name: str(clip.columns[name]) for name in filter(clip.has, settings.columns) if name not in self._columns
         }
-        return Row(values, {**strings, "source": clip.name, "text": text, "audio_duration": raw.duration_s})
+        origin = {"source": clip.name, "text": text, "audio_duration": raw.duration_s}
+        return Row(values, strings | origin | _clips.cut_origin(raw.cut_s))
 
     def _checked(self, clip: Clip, audio: Array, kind: str) -> Array:
         settings, width = self.settings, self._audio.item_shape[0]
@@ -211,7 +233,7 @@ class Tts(Recipe[TtsSettings]):
         if not dropped:
             return ""  # a file that fails brings its own advice
         needs = ", and for segments token_duration or word times" if self.settings.segments else ""
-        return f"Each clip needs audio, audio_latent or audio_token, and text{needs}."
+        return f"Each clip needs audio, audio_latent or audio_token, and text{needs}. text_column names another column."
 
 
 def _byte_tokenizer() -> Tokenizer:

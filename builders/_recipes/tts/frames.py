@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from shardkit import UsageError
-from shardkit.builders import InputError
+from shardkit.builders import InputError, Job
 from shardkit.builders._recipes._clips import NPY, Clip
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.tts.codec import Codec
@@ -30,18 +30,20 @@ class RawClip(NamedTuple):
     duration_s: float
     type: Literal["latent", "token"]
     time_axis: Literal[0, 1] | None = None  # as it was given
+    cut_s: tuple[float, float] | None = None
 
 
-def resolve(clips: Iterable[Clip], settings: TtsSettings) -> tuple[TtsSettings, int]:
+def resolve(clips: Iterable[Clip], settings: TtsSettings, job: Job) -> tuple[TtsSettings, int]:
     """The settings with the type and time axis of the first usable clip, and the width of its frames."""
     for clip in clips:
         with suppress(InputError):
-            raw = read_raw(clip, settings)
+            raw = read_raw(clip, settings, Job(clip.name))
             is_audio = raw.values.ndim == 1
             if settings.type not in (None, raw.type):
                 raise UsageError("type is token, but the inputs are audio: set codec, such as facebook/encodec_24khz")
             if settings.quant_layer and raw.type != "token":
-                raise UsageError("quant_layer chooses among codes, but these frames are vectors: unset it")
+                job.note("quant_layer chooses among codes, so it does nothing to these frames, which are vectors.")
+                settings = replace(settings, quant_layer=None)
             if (is_audio and len(raw.values)) or settings.min_dur < raw.duration_s < settings.max_dur:
                 width = settings.n_mels if is_audio and not settings.codec else encode(clip, raw, settings)[0].shape[1]
                 return replace(settings, type=raw.type, time_axis=raw.time_axis), width
@@ -54,17 +56,17 @@ def columns_of(settings: TtsSettings) -> list[str]:
     return [settings.audio_column] if settings.audio_column else usual
 
 
-def read_raw(clip: Clip, settings: TtsSettings) -> RawClip:
+def read_raw(clip: Clip, settings: TtsSettings, job: Job) -> RawClip:
     names = columns_of(settings)
     column = clip.first(NPY, *names)
     if clip.sound and (settings.codec or not column):
         rate = Codec(settings.codec).sample_rate if settings.codec else settings.sample_rate
         made = (settings.type or "token") if settings.codec else "latent"
         try:
-            signal = read_audio(clip.sound, rate, max_duration_s=settings.max_dur).samples
+            audio = read_audio(clip.sound, rate, channel=settings.channel, max_duration_s=settings.max_dur, job=job)
         except TooLongError:
             return RawClip(np.zeros(0, np.float32), math.inf, made)
-        return RawClip(signal, len(signal) / rate, made)
+        return RawClip(audio.samples, audio.duration_s, made, cut_s=audio.cut_s)
     if not column:
         clip.fail("no audio", f"none of {', '.join(names)} or audio is among {', '.join(clip.columns):.200}")
     values = clip.numbers(column)

@@ -1,7 +1,8 @@
 """The settings of `tts`. Names and defaults follow Lina's data module and its two collates."""
 
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from shardkit import UsageError
 from shardkit.builders import setting
@@ -32,6 +33,7 @@ class TtsSettings(SpokenSettings):
     )
     audio_column: str | None = setting(None, "The column of the frames. Unset: audio_latent or audio_token.")
     duration_column: str = setting("audio_duration", "The column of a clip's duration in seconds.")
+    duration_path: str | None = setting(None, "A dataset with more columns, such as token_duration, row for row.")
     framerate: float = setting(25.0, "Frames a second of given frames that have no duration.", low=0.001)
     time_axis: Literal[0, 1] | None = setting(
         None, "0 if given frames are [frames, width], 1 if [width, frames]. Unset: 0, and for codes the longer axis."
@@ -67,6 +69,13 @@ class TtsSettings(SpokenSettings):
     alternate_crossatt_shift: int = setting(
         1000, "Segments: what it adds in every other segment.", low=0, high=2**30, view=True
     )
+
+    @classmethod
+    def unused_sections(cls, values: Mapping[str, Any], sections: Set[str]) -> Set[str]:
+        """Lina's data module takes the arguments of both collates, and uses those of one."""
+        if sections != cls.sections:
+            return set()
+        return {"collate_args" if values.get("segments") else "segments_args"}
 
     def check(self) -> None:
         for low, high in (("min_dur", "max_dur"), ("fmin", "fmax")):

@@ -1,18 +1,18 @@
 """The sources found so far. Each file is taken once, and at the end each gets a name of its own."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
 from shardkit._errors import InputError
 from shardkit.builders._sources.columnar import ARROW, row_groups
 from shardkit.builders._sources.compression import split_suffix
 from shardkit.builders._sources.finding.names import distinct
+from shardkit.builders._sources.finding.remarks import Remarks
 from shardkit.builders._sources.finding.sidecars import pair
-from shardkit.builders._sources.finding.sources import CorpusSource, MediaSource, Source
+from shardkit.builders._sources.finding.sources import PART_BYTES, CompressedSource, CorpusSource, MediaSource, Source
 from shardkit.builders._sources.finding.tree import Folder, Tree
-from shardkit.builders._sources.input import Accepts, File
+from shardkit.builders._sources.input import Accepts
 
-PART_BYTES = 4_000_000
 _LINES = frozenset({".txt", ".text", ".md", ".jsonl", ".ndjson", ".json", ".csv", ".tsv"})
 
 
@@ -20,6 +20,7 @@ class Catalogue:
     def __init__(self, accepts: Accepts, encoding: str | None) -> None:
         self.accepts, self.encoding, self.tree = accepts, encoding, Tree()
         self.skipped: list[InputError] = []
+        self.remarks = Remarks()
         self.named: set[str] = set()  # the locations of folders that the user names, and of files that cells name
         self.current: list[Source] = []  # the sources of the argument that is being searched
         self._taken: dict[Folder, dict[str, Source | None]] = {}
@@ -79,20 +80,23 @@ class Catalogue:
         sources.sort(key=attrgetter("name"))
         return sources
 
-    def _parts(self, source: CorpusSource) -> list[CorpusSource]:
+    def _parts(self, source: CorpusSource) -> Sequence[Source]:
         suffix, compressed = split_suffix(source.name)
         count = max(1, round(source.size / PART_BYTES))
+        is_lines = suffix in _LINES or suffix not in self.accepts.corpora
+        if compressed and is_lines and self.accepts.by_part and source.size > PART_BYTES:
+            return [CompressedSource(source.name, source.size, source.folder, source.filename, self.accepts)]
         if compressed or count == 1 or not self.accepts.by_part:
             return [source]
         if suffix == ".parquet":
             try:
-                groups = row_groups(File(source.name, source.folder + source.filename, source.size))
+                groups = row_groups(source.file)
             except InputError:  # the build reports it
                 groups = 1
             return source.cut(max(1, min(count, groups)))
         if suffix in ARROW:  # a stream is entered in the middle by skipping, which is free only on disk
             return source.cut(count if source.folder.startswith("/") else 1)
-        return source.cut(count if suffix in _LINES or suffix not in self.accepts.corpora else 1)
+        return source.cut(count if is_lines else 1)
 
 
 def _content(source: MediaSource) -> str:

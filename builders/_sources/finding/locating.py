@@ -83,7 +83,7 @@ class Locator:
     @cached_property
     def _schemes(self) -> tuple[str, ...]:
         """A table from elsewhere may not name this machine's files."""
-        remote = (*WEB, "s3://", "gs://")
+        remote = (*WEB, "s3://", "gs://", "hf://")
         return (*remote, "file://") if self._is_local else remote
 
     def _first_place(self, folders: str) -> list[tuple[Folder, str]]:

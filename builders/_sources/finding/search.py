@@ -3,19 +3,25 @@
 import gc
 import os
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 
 from shardkit._errors import InputError, ShardkitError, UsageError
+from shardkit.builders._sources.columnar import COLUMNAR
 from shardkit.builders._sources.compression import split_suffix
 from shardkit.builders._sources.decoding import check_encoding
 from shardkit.builders._sources.finding.catalogue import Catalogue
+from shardkit.builders._sources.finding.embedded import media_column
+from shardkit.builders._sources.finding.found_tables import FoundTables
 from shardkit.builders._sources.finding.input_table import InputTable
 from shardkit.builders._sources.finding.names import clean, is_hidden, readable, suffix_of
 from shardkit.builders._sources.finding.patterns import Match, expand, is_dataset
-from shardkit.builders._sources.finding.sources import CorpusSource, Source, TarSource
+from shardkit.builders._sources.finding.remarks import kind_of
+from shardkit.builders._sources.finding.sources import CorpusSource, EmbeddedSource, MediaSource, Source, TarSource
+from shardkit.builders._sources.finding.speech_layouts import KALDI, KALDI_FILES
 from shardkit.builders._sources.finding.table_reader import MAYBE_TABLES, TABLES
 from shardkit.builders._sources.finding.tree import Folder
 from shardkit.builders._sources.input import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, Accepts, File, Input
@@ -23,8 +29,10 @@ from shardkit.builders._sources.json_records import read_document
 
 _UNFINISHED = re.compile(r"\.(part(-Frag\d+(\.part)?)?|crdownload|temp\.\w+)$")
 _TABLE_NAME = re.compile(
-    r"metadata|labels|captions|manifest|annotations|filelist|^(train|val|dev|test)\w*\.(txt|li?st)", re.IGNORECASE
+    r"metadata|labels|captions|manifest|annotations|filelist|cuts|\.trans\.txt$|^(train|val|dev|test)\w*\.(txt|li?st)",
+    re.IGNORECASE,
 )
+_KALDI_JOB = re.compile(r"(^|/)split\d+(utt)?/\d+/$")  # a share of the data folder above it
 _BESIDE_SHARDS = re.compile(r"(.*?)(?:\.parquet|_stats\.json)|sizes\.json")
 _NOT_TEXT = (
     VIDEO_SUFFIXES
@@ -36,10 +44,22 @@ _NOT_TEXT = (
 
 @dataclass(frozen=True)
 class Found:
-    """sources: sorted by name. skipped: files that looked relevant but are not used, with the reason."""
+    """sources: sorted by name. skipped: files that looked relevant but are not used, with the reason.
+
+    notes: for the build's summary.
+    """
 
     sources: Sequence[Source]
     skipped: list[InputError]
+    notes: Sequence[str] = ()
+
+
+class NoInputError(ShardkitError):
+    """suffixes: how many of the files that were seen have each."""
+
+    def __init__(self, message: str, suffixes: Counter[str] | None = None) -> None:
+        super().__init__(message)
+        self.suffixes = suffixes or Counter()
 
 
 def as_specs(paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) -> list[str]:
@@ -54,14 +74,16 @@ def find(specs: Sequence[str], accepts: Accepts, encoding: str | None = None) ->
     collecting = gc.isenabled()
     gc.disable()  # a million new objects set off many full collections, which find nothing
     try:
-        found = _Search(accepts, encoding).run([os.fspath(spec) for spec in specs])
+        search = _Search(accepts, encoding)
+        found = search.run([os.fspath(spec) for spec in specs])
     finally:
         if collecting:
             gc.enable()
     if not found.sources:
         where = ", ".join(clean(readable(os.fspath(spec))) for spec in specs[:3]) or "an empty list"
         why = "".join(f"; {error}" for error in found.skipped[:3])
-        raise ShardkitError(f"found no input in {where}{why}. This recipe reads {_kinds(accepts)}")
+        suffixes = search.remarks.passed_over + Counter(kind_of(error.name) for error in found.skipped)
+        raise NoInputError(f"found no input in {where}{why}. This recipe reads {_kinds(accepts)}", suffixes)
     return found
 
 
@@ -99,6 +121,9 @@ class _Search:
         self._walked: set[Folder] = set()
         self._sidecars: dict[Folder, set[str]] = {}
         self._unused: list[tuple[str, InputError]] = []  # by location, since a table may yet name one
+        self._passed_over: list[str] = []  # locations, likewise
+        self._tables: dict[int, list[str]] = {}  # for each argument's sources, the tables found that describe them
+        self.remarks = self._catalogue.remarks
 
     def run(self, specs: list[str]) -> Found:
         catalogue = self._catalogue
@@ -112,12 +137,18 @@ class _Search:
         skipped = catalogue.skipped + [error for location, error in self._unused if location not in catalogue.named]
         folders = {error.name: error for error in skipped if error.name.endswith("/")}  # one may be met several ways
         skipped = [error for error in skipped if folders.get(error.name, error) is error]
-        return Found(catalogue.finish(groups), sorted(skipped, key=lambda error: error.name))
+        self.remarks.passed_over.update(kind_of(each) for each in self._passed_over if each not in catalogue.named)
+        for group in groups:
+            paths = (s.name.rpartition("/")[0] if isinstance(s, MediaSource) else s.name for s in group)
+            self.remarks.look_for_splits(chain(paths, self._tables.get(id(group), ())))
+        return Found(catalogue.finish(groups), sorted(skipped, key=lambda error: error.name), [*self.remarks.notes()])
 
     def _add_tables(self, matches: list[Match]) -> None:
         if not self._accepts.media:
             return
         for folder, filename, name in matches:
+            if filename == KALDI:
+                self._add_kaldi(folder, name.removesuffix(KALDI))
             if not filename or split_suffix(name)[0] not in TABLES | MAYBE_TABLES:
                 continue
             if filename in self._catalogue.taken(folder) or self._is_companion(folder, filename):
@@ -134,6 +165,16 @@ class _Search:
                 self._catalogue.taken(folder)[filename] = None
                 table.add_inputs()
 
+    def _add_kaldi(self, folder: Folder, prefix: str, root: Folder | None = None) -> None:
+        """Unlike other tables in a folder, this one adds inputs: a data folder holds no sound itself."""
+        taken = self._catalogue.taken(folder)
+        if KALDI in taken or self._accepts.media.isdisjoint(AUDIO_SUFFIXES):
+            return
+        taken.update(dict.fromkeys(KALDI_FILES))
+        if not _KALDI_JOB.search(prefix):
+            InputTable(self._catalogue, folder, _file(folder, KALDI, prefix + KALDI), root).add_inputs()
+            self._tables.setdefault(id(self._catalogue.current), []).append(prefix + KALDI)
+
     def _add_files(self, matches: list[Match]) -> None:
         for folder, filename, name in matches:
             if filename and filename not in self._catalogue.taken(folder):
@@ -149,8 +190,12 @@ class _Search:
                 self._add_folder(root, clean(prefix))
 
     def _add_folder(self, root: Folder, root_prefix: str) -> None:
+        walked = list(self._walk(root, root_prefix))
+        for folder, prefix, filenames in walked:
+            if KALDI in filenames:
+                self._add_kaldi(folder, prefix, root)
         start, others = len(self._catalogue.current), list[Match]()
-        for folder, prefix, filenames in self._walk(root, root_prefix):
+        for folder, prefix, filenames in walked:
             taken, sidecars = self._catalogue.taken(folder), self._sidecars_in(folder)
             for filename in filenames:
                 if filename[0] == "." or filename in taken or filename in sidecars:
@@ -159,9 +204,9 @@ class _Search:
                     self._add_media(folder, filename, prefix + clean(filename))
                 elif not self._is_companion(folder, filename):
                     others.append(Match(folder, filename, prefix + clean(filename)))
-        own = {id(source) for source in self._catalogue.current[start:]} if others else set()
+        tables = FoundTables(self._catalogue, self._catalogue.current[start:] if others else ())
         for folder, filename, name in others:
-            if not self._describes(root, Match(folder, filename, name), own):
+            if not self._describes(root, Match(folder, filename, name), tables):
                 self._add_other(folder, filename, name, named=False)
 
     def _walk(self, root: Folder, root_prefix: str) -> Iterator[tuple[Folder, str, Iterable[str]]]:
@@ -224,13 +269,21 @@ class _Search:
         record = _BESIDE_SHARDS.fullmatch(filename)
         if record is None or not self._accepts.media:
             return False
-        return record[0].endswith(".json") or any(folder.size(record[1] + end) for end in (".tar", "_stats.json"))
+        if record[0].endswith(".json") or folder.size(f"{record[1]}.tar"):
+            return True
+        return bool(folder.size(f"{record[1]}_stats.json")) and not self._holds_media(folder, filename, filename)
+
+    def _holds_media(self, folder: Folder, filename: str, name: str) -> bool:
+        """A fault of the file is reported where it is tried as an input table."""
+        with suppress(InputError):
+            return media_column(_file(folder, filename, name), self._accepts) is not None
+        return False
 
     def _add_media(self, folder: Folder, filename: str, name: str) -> None:
         if (size := self._size(folder, filename, name)) is not None:
             self._catalogue.add(folder, self._catalogue.media(folder, filename, name, size))
 
-    def _describes(self, root: Folder, match: Match, own: set[int]) -> bool:
+    def _describes(self, root: Folder, match: Match, tables: FoundTables) -> bool:
         """If a file that was found is a table about the media found with it, give them its cells."""
         folder, filename, name = match
         suffix = split_suffix(filename)[0]
@@ -240,8 +293,9 @@ class _Search:
         try:
             table = InputTable(self._catalogue, folder, _file(*match), root)
             if table.names_media:
-                table.describe_inputs(own)
                 self._catalogue.taken(folder)[filename] = None
+                if tables.describe(table):
+                    self._tables.setdefault(id(self._catalogue.current), []).append(name)
         except InputError as error:
             self._catalogue.skipped.append(InputError(name, error.reason, error.detail))
             return True
@@ -260,13 +314,18 @@ class _Search:
             if (size := self._size(folder, filename, name)) is not None:
                 self._catalogue.add(folder, CorpusSource(name, size, folder.location, filename, size))
             return
+        elif suffix in COLUMNAR and accepts.media and self._holds_media(folder, filename, name):
+            size = folder.size(filename) or 0
+            self._catalogue.add(folder, EmbeddedSource(name, size, folder.location, filename, accepts))
+            return
         elif accepts.media and (suffix in TABLES or (named and suffix in MAYBE_TABLES)):
             why = "names no media file", "an input table needs a column of paths, and a sidecar its media file's name"
         elif suffix in accepts.sidecars:
             why = "belongs to no media file", "give it the name of one, as in clip.mp4 and clip.en" + suffix
-        elif named or (suffix in (".zip", ".arrow") and accepts.media):
+        elif named or (suffix == ".zip" and accepts.media):
             why = "not a kind of file that this recipe reads", ""
         else:
+            self._passed_over.append(folder.location + filename)
             return
         self._catalogue.taken(folder)[filename] = None
         self._unused.append((folder.location + filename, InputError(name, *why)))

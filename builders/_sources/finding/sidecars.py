@@ -10,7 +10,9 @@ from shardkit.builders._sources.input import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VID
 # What tools put between a name and its suffix. Anything else, such as the 1 of a.1.vtt, is part of another name.
 _TAG = re.compile(
     r"[a-z]{2,3}(?:[-_][\w-]+)?|words?|info|auto|orig(?:inal)?|forced|default|manual|captions?|subs|subtitles?"
-    r"|transcript(?:ion)?|align(?:ed|ment)?|whisperx?|vosk|normali[sz]ed|meta(?:data)?"
+    r"|transcript(?:ion)?|align(?:ed|ment)?|normali[sz]ed|meta(?:data)?|time(?:d|stamps|stamped)"
+    r"|synced|generated|clean(?:ed)?|corrected|edited|fixed|(?:tiny|base|small|medium|large)(?:-v\d)?|turbo"
+    r"|[\w-]*whisper[\w-]*|stable[-_]?ts|vosk|wav2vec2?|parakeet|nemo|kaldi|gentle|aeneas|youtube"
     r"|english|chinese|spanish|french|german|italian|japanese|korean|portuguese|russian|arabic|hindi|dutch"
 )
 _is_tag = lru_cache(maxsize=1024)(_TAG.fullmatch)

@@ -2,13 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from shardkit._errors import InputError
 from shardkit._format.hashing import stable_hash
-from shardkit.builders._sources.finding.names import clean
+from shardkit.builders._job import Job
+from shardkit.builders._sources.cuts import cut_columns, cut_of
+from shardkit.builders._sources.finding.embedded import embedded_inputs, media_column
+from shardkit.builders._sources.finding.names import clean, suffix_of
 from shardkit.builders._sources.finding.tars import tar_inputs
-from shardkit.builders._sources.input import Accepts, File, Input
+from shardkit.builders._sources.input import TRANSCRIPT_SUFFIXES, Accepts, File, Input
+
+PART_BYTES = 4_000_000
 
 
 @dataclass(slots=True)
@@ -25,7 +30,22 @@ class Source:
         """Changes with the names, sizes or cells of all that belongs to it, and not when it is moved or touched."""
         return f"{stable_hash(self.name, self.size, *self._details()):016x}"
 
-    def inputs(self) -> Iterator[Input | InputError]:
+    @property
+    def file(self) -> File:
+        return File(self.name, self.folder + self.filename, self.size)
+
+    @property
+    def follows(self) -> bool:
+        """Whether it is a further cut of a recording, which is read once for all of them."""
+        return False
+
+    @property
+    def weight(self) -> int:
+        """The bytes that it adds to a unit."""
+        return 0 if self.follows else self.size
+
+    def inputs(self, job: Job | None = None) -> Iterator[Input | InputError]:
+        """`job` counts the files inside it that the recipe does not read."""
         raise NotImplementedError
 
     def _details(self) -> Iterable[object]:
@@ -43,14 +63,30 @@ class MediaSource(Source):
     transcript: File | None = None
     repeat: int = 1
 
-    def inputs(self) -> Iterator[Input]:
+    @property
+    def follows(self) -> bool:
+        return self.repeat > 1 and bool(cut_columns(self.header))
+
+    def described(self, header: tuple[str, ...], cells: tuple[Any, ...], transcript: File | None) -> Self:
+        """Take the cells of a row. Where two tables have the same column, the first one's counts."""
+        self.header, self.cells, self.transcript = header + self.header, cells + self.cells, transcript
+        if transcript:
+            self.sidecars = tuple(
+                (name, size)
+                for name, size in self.sidecars
+                if suffix_of(name) not in TRANSCRIPT_SUFFIXES or name.lower().endswith(".info.json")
+            )
+        return self
+
+    def inputs(self, job: Job | None = None) -> Iterator[Input]:
         name = self.name.removesuffix(f"#{self.repeat}") if self.repeat > 1 else self.name
         prefix = name[: name.rfind("/") + 1]
         sidecars = [File(prefix + clean(filename), self.folder + filename, size) for filename, size in self.sidecars]
         if self.transcript:
             sidecars.insert(0, self.transcript)
         columns = dict(zip(self.header, self.cells, strict=True))
-        yield Input(self.name, File(name, self.folder + self.filename, self.size), tuple(sidecars), columns)
+        file = File(name, self.folder + self.filename, self.size, cut=cut_of(columns))
+        yield Input(self.name, file, tuple(sidecars), columns)
 
     def _details(self) -> Iterable[object]:
         details: list[object] = [*self.header]
@@ -79,7 +115,7 @@ class CorpusSource(Source):
             for i in range(count)
         ]
 
-    def inputs(self) -> Iterator[Input]:
+    def inputs(self, job: Job | None = None) -> Iterator[Input]:
         name = self.name.rpartition("#")[0] if self.part[1] > 1 else self.name
         yield Input(self.name, File(name, self.folder + self.filename, self.file_size), part=self.part)
 
@@ -88,8 +124,10 @@ class CorpusSource(Source):
 
 
 @dataclass(slots=True)
-class TarSource(Source):
-    """only: if given, the names of the members to build. The others are in the dataset already, or `later`.
+class BundleSource(Source):
+    """A file whose inputs, its members, are known only once it is read.
+
+    only: if given, the names of the members to build. The others are in the dataset already, or `later`.
     later: the names of those that --limit leaves for an append.
     """
 
@@ -97,6 +135,42 @@ class TarSource(Source):
     only: frozenset[str] | None = None
     later: frozenset[str] = frozenset()
 
-    def inputs(self) -> Iterator[Input | InputError]:
-        items = tar_inputs(File(self.name, self.folder + self.filename, self.size), self.accepts)
-        return (item for item in items if self.only is None or item.name in self.only or item.name == self.name)
+    def inputs(self, job: Job | None = None) -> Iterator[Input | InputError]:
+        return (item for item in self._members(job) if self.wants(item.name))
+
+    def wants(self, name: str) -> bool:
+        return self.only is None or name in self.only or name == self.name
+
+    def _members(self, job: Job | None) -> Iterator[Input | InputError]:
+        raise NotImplementedError
+
+
+@dataclass(slots=True)
+class TarSource(BundleSource):
+    def _members(self, job: Job | None) -> Iterator[Input | InputError]:
+        return tar_inputs(self.file, self.accepts, job)
+
+
+@dataclass(slots=True)
+class EmbeddedSource(BundleSource):
+    """A Parquet or Arrow file with media in its cells."""
+
+    def _members(self, job: Job | None) -> Iterator[Input | InputError]:
+        if column := media_column(self.file, self.accepts):
+            yield from embedded_inputs(self.file, column, self.accepts)
+
+
+@dataclass(slots=True)
+class CompressedSource(BundleSource):
+    """A large compressed corpus. `prepare` streams it as one input, and a build expands it and then cuts it."""
+
+    def _members(self, job: Job | None) -> Iterator[Input | InputError]:
+        yield Input(self.name, self.file, part=(0, 1))
+
+    def parts(self, expanded: File) -> list[Input]:
+        count = max(1, round(expanded.size / PART_BYTES))
+        parts = (Input(f"{self.name}#{index:06d}", expanded, part=(index, count)) for index in range(count))
+        return [part for part in parts if self.wants(part.name)]
+
+    def _details(self) -> Iterable[object]:
+        return self.size, (0, 1)  # as a CorpusSource's, which older datasets hold

@@ -1,70 +1,81 @@
 """The rows of a table that names media files."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import chain, count, islice
+from itertools import chain, islice
 from statistics import mode
-from typing import Any
+from typing import Any, Literal
 
 from shardkit._errors import InputError
 from shardkit.builders._sources import delimited
-from shardkit.builders._sources.columnar import parquet_records, parquet_text_columns
+from shardkit.builders._sources.columnar import COLUMNAR, column_values, columnar_records, schema_of, text_columns
 from shardkit.builders._sources.compression import split_suffix
+from shardkit.builders._sources.finding.columns import ALIASES, PATH, TableRow, canonical, plain_name, table_row
+from shardkit.builders._sources.finding.embedded import media_column
 from shardkit.builders._sources.finding.names import readable, suffix_of
+from shardkit.builders._sources.finding.speech_layouts import is_lhotse_cut, lhotse_rows
 from shardkit.builders._sources.input import TRANSCRIPT_SUFFIXES, Accepts, File
 from shardkit.builders._sources.json_records import JSON, is_one_document, json_lines, listed_records, read_document
-from shardkit.builders._sources.text_lines import Line, Reject, file_lines
+from shardkit.builders._sources.text_lines import Line, Reject, numbered_lines
 
-TABLES = frozenset({".csv", ".tsv", ".jsonl", ".ndjson", ".parquet"})
+TABLES = frozenset({".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".arrow"})
 MAYBE_TABLES = frozenset({".txt", ".json", ".list", ".lst"})
 
-# Each column's names in common use, the surest first.
-_PATH = ("path", "file_name", "filename", "file", "filepath", "file_path", "audio_filepath", "audio_path", "audio_file",
-         "video_path", "image_path", "wav_filename", "wav_path", "fname", "wav", "audio", "video", "image")  # fmt: skip
-_ALIASES = {
-    "text": ("text", "caption", "captions", "sentence", "transcription", "normalized_text"),
-    "label": ("label", "labels", "category", "class"),
-    "transcript": ("transcript", "transcript_path", "subtitles"),
-}
-_KNOWN = frozenset(chain(_PATH, *_ALIASES.values()))
-_HEADING = re.compile(r"[^\W\d][\w ()-]{0,40}|")
-
-TableRow = tuple[int, Any, tuple[str, ...], tuple[Any, ...]]  # position, path, names of the other cells, those cells
+_KNOWN = frozenset(chain(PATH, *ALIASES.values()))
+_HEADING = re.compile(r"[^\W\d][\w ()\[\]/%#-]{0,40}|")
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True)
 class TableReader:
-    """exists: whether a cell names a file that is there. reject: is told of rows that cannot be read."""
+    """exists: whether a cell names a file that is there. reject: is told of rows that cannot be read.
+
+    numbers: which of them a table without a header may have for its text, and for its label if they are whole.
+    """
 
     file: File
     accepts: Accepts
     encoding: str | None
     exists: Callable[[str], bool]
     reject: Reject
+    numbers: Literal["any", "whole", "none"] = "any"
 
     def entries(self) -> Iterator[TableRow] | None:
         """None if the table names no media."""
         suffix = split_suffix(self.file.name)[0]
-        if suffix == ".parquet":
-            if not any(_key(name) in _PATH for name in parquet_text_columns(self.file)):
-                return None
-            return self._from_records(lambda _: parquet_records(self.file, arrays=False))
-        lines = self._lines(lambda *_: None)
+        if suffix in COLUMNAR:
+            return self._from_columns(suffix)
+        lines = numbered_lines(self.file, self.encoding, lambda *_: None)
         head = list(islice((line for line in lines if line[1].strip(" \t,;")), delimited.HEAD_LINES))
         if suffix in JSON and head and (is_one_document(head[0][1]) or (suffix, len(head)) == (".json", 1)):
             document = _from_coco(read_document(self.file, self.encoding))
             return self._from_records(lambda reject: listed_records(document, reject))
         if suffix in JSON:
-            return self._from_records(lambda reject: json_lines(self._lines(reject), self.file.name, reject))
+            return self._from_records(
+                lambda reject: json_lines(numbered_lines(self.file, self.encoding, reject), self.file.name, reject)
+            )
         return self._from_text(head, suffix)
 
-    def _lines(self, reject: Reject) -> Iterator[Line]:
-        """An input table is read from its start, so its positions can be line numbers."""
-        numbers = count(1)
-        lines = file_lines(self.file, self.encoding, lambda _, reason: reject(next(numbers), reason))
-        return ((next(numbers), text) for _, text in lines)
+    def _from_columns(self, suffix: str) -> Iterator[TableRow] | None:
+        is_corpus = suffix in self.accepts.corpora  # the recipe reads its records itself
+        if is_corpus and suffix != ".parquet":
+            return None
+        has_paths = any(plain_name(name) in PATH for name in text_columns(schema_of(self.file)))
+        rows = self._from_records(lambda _: columnar_records(self.file, arrays=False)) if has_paths else None
+        if rows is not None or is_corpus:
+            return rows
+        # Hugging Face's `to_parquet` keeps only the paths of files that were on disk.
+        column = media_column(self.file, self.accepts)
+        if not (column and column.has_paths):
+            return None
+        if any(islice(column_values(self.file, column.name, "bytes"), delimited.HEAD_LINES)):
+            return None
+        records = columnar_records(self.file, columns=(column.name, *column.others), arrays=False)
+        return (
+            table_row(position, (record.pop(column.name) or {}).get("path"), column.cells(record))
+            for position, record in records
+        )
 
     def _is_media(self, cell: Any) -> bool:
         return isinstance(cell, str) and suffix_of(readable(cell.strip())) in self.accepts.media
@@ -73,16 +84,18 @@ class TableReader:
         self, read: Callable[[Reject], Iterator[tuple[int, dict[str, Any]]]]
     ) -> Iterator[TableRow] | None:
         head = [record for _, record in islice(read(lambda *_: None), delimited.HEAD_LINES)]
+        if any(map(is_lhotse_cut, head)):
+            return lhotse_rows(read(self.reject), self.reject)
         keys = list(dict.fromkeys(key for record in head for key in record))
-        for key in sorted(keys, key=lambda key: (*_PATH, _key(key)).index(_key(key))):
+        for key in sorted(keys, key=lambda key: (*PATH, plain_name(key)).index(plain_name(key))):
             cells = [cell for record in head if isinstance(cell := record.get(key), str)]
             named = any(map(self._is_media, cells))
-            if not named and not (_key(key) in (*_PATH, "id") and any(map(self.exists, cells))):
+            if not named and not (plain_name(key) in (*PATH, "id") and any(map(self.exists, cells))):
                 continue
             # Features are often saved with the path of the file that they came from.
             if named and any(map(_holds_data, head[0].values())) and not any(map(self.exists, cells[:5])):
                 return None
-            return _record_entries(read(self.reject), key)
+            return (table_row(position, record.pop(key, None), record) for position, record in read(self.reject))
         return None
 
     def _from_text(self, head: list[Line], suffix: str) -> Iterator[TableRow] | None:
@@ -97,7 +110,22 @@ class TableReader:
         if None in layout.names:
             advice = f"add a first line that names its columns, such as {', '.join(self.accepts.columns)}"
             raise InputError(self.file.name, "has no header, and more columns than this recipe expects", advice)
+        if layout.headerless and self.numbers != "any":
+            self._refuse_numbers(head, layout)
         return self._text_entries(layout)
+
+    def _refuse_numbers(self, head: list[Line], layout: "_Layout") -> None:
+        """Scores and durations must not pass for captions."""
+        rows = [
+            cells for position, cells in delimited.head_rows(head, layout.dialect.delimiter) if position >= layout.start
+        ]
+        for role in {"text", "label"}.intersection(layout.names):
+            place = layout.names.index(role)
+            numbers = [_NUMBER.fullmatch(cells[place]) for cells in rows if cells[place:]]
+            has_fractions = any(number and (number[1] or "").strip(".,0") for number in numbers)
+            if numbers and all(numbers) and (has_fractions or (role, self.numbers) == ("text", "none")):
+                advice = f"if they are the {role}, add a first line that names the columns, or name the table itself"
+                raise InputError(self.file.name, f"has no header, and numbers where the {role} would be", advice)
 
     def _layout(self, head: list[Line], delimiter: str) -> "_Layout | None":
         """How the table would be laid out with this delimiter, found from the first cell that names a file."""
@@ -114,7 +142,7 @@ class TableReader:
             start = start if len(names) > 1 else rows[first][0]
         else:
             keys = delimited.column_names(rows[header][1])
-            paths = [i for name in _PATH for i, key in enumerate(keys) if _key(key) == name]
+            paths = [i for name in PATH for i, key in enumerate(keys) if plain_name(key) == name]
             column = next((i for i in paths if self._names_files(rows[first:], i)), column)
             keys += [f"column_{i + 1}" for i in range(len(keys), column + 1)]
             names, start = [*keys], rows[header][0] + 1
@@ -130,7 +158,7 @@ class TableReader:
             named = [column for column, cell in enumerate(cells) if self._is_media(cell)]
             if named:  # a caption may be a file name too
                 return index, max(named, key=lambda column: len(named) > 1 and self.exists(cells[column]))
-        column = next((i for cells in rows for i, cell in enumerate(cells) if _key(cell) in _PATH), 0)
+        column = next((i for cells in rows for i, cell in enumerate(cells) if plain_name(cell) in PATH), 0)
         found = (index for index, cells in enumerate(rows) if any(map(self.exists, cells[column:][:1])))
         return next(((index, column) for index in found), None)
 
@@ -157,8 +185,8 @@ class TableReader:
     def _text_entries(self, layout: "_Layout") -> Iterator[TableRow]:
         names = [str(name) for name in layout.names]
         column, width = layout.column, len(names)
-        header, copies = _canonical(tuple(names[:column] + names[column + 1 :]))
-        lines = (line for line in self._lines(self.reject) if line[0] >= layout.start)
+        header, copies = canonical(tuple(names[:column] + names[column + 1 :]))
+        lines = (line for line in numbered_lines(self.file, self.encoding, self.reject) if line[0] >= layout.start)
         for position, cells in delimited.read_rows(lines, layout.dialect):
             if len(cells) > width:
                 self.reject(position, "a row has more cells than the table has columns; quote those with separators")
@@ -183,14 +211,10 @@ class _Layout:
     headerless: bool
 
 
-def _key(name: str) -> str:
-    return re.sub("[ -]", "_", name.strip(" #").lower())
-
-
 def _find_header(above: list[list[str]], first: list[str], column: int) -> int | None:
     """The index of the header among the rows above the first that names a file. The rest are titles or bad rows."""
     for index in reversed(range(len(above))):
-        known = [_key(cell) in _KNOWN for cell in above[index]]
+        known = [plain_name(cell) in _KNOWN for cell in above[index]]
         if any(known) and (sum(map(bool, above[index])) > 1 or sum(map(bool, first)) == 1):
             return index
     if above and len(above[-1]) == len(first) > 1 and sum(map(bool, above[-1])) > 1:
@@ -198,28 +222,6 @@ def _find_header(above: list[list[str]], first: list[str], column: int) -> int |
         if all(map(_HEADING.fullmatch, cells)) and cells[column] and not re.search(r"\d", cells[column]):
             return len(above) - 1
     return None
-
-
-@lru_cache(maxsize=256)
-def _canonical(names: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[int, ...]]:
-    """Column names with ours added, and the columns that those copy: `caption` is given as `text` too."""
-    keys = [_key(name) for name in names]
-    header = [key if key in _ALIASES and key not in names else name for name, key in zip(names, keys, strict=True)]
-    copies = []
-    for ours, aliases in _ALIASES.items():
-        index = next((keys.index(alias) for alias in aliases if alias in keys), None)
-        if index is not None and ours not in header:
-            header.append(ours)
-            copies.append(index)
-    return tuple(header), tuple(copies)
-
-
-def _record_entries(records: Iterable[tuple[int, dict[str, Any]]], key: str) -> Iterator[TableRow]:
-    for position, record in records:
-        path = record.pop(key, None)
-        header, copies = _canonical(tuple(record))
-        cells = tuple(record.values())
-        yield position, path, header, cells + tuple(cells[index] for index in copies) if copies else cells
 
 
 def _holds_data(cell: Any) -> bool:

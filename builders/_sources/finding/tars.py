@@ -8,13 +8,16 @@ from typing import Any, BinaryIO
 
 from shardkit._errors import InputError
 from shardkit._units import format_size
+from shardkit.builders._job import Job
 from shardkit.builders._sources.compression import open_expanded
 from shardkit.builders._sources.finding.names import clean, is_hidden, suffix_of
+from shardkit.builders._sources.finding.remarks import kind_of
 from shardkit.builders._sources.finding.sidecars import bare_stem, pair
 from shardkit.builders._sources.input import Accepts, File, Input
 
 MAX_HELD_BYTES = 500_000_000  # of one member of a compressed tar, which has to be held in memory
 _MAX_HEADER_BYTES = 1_000_000
+_MAX_KINDS = 20  # a suffix may be a number
 
 
 class _Header(tarfile.TarInfo):
@@ -43,13 +46,13 @@ class _Header(tarfile.TarInfo):
         return header
 
 
-def tar_inputs(file: File, accepts: Accepts) -> Iterator[Input | InputError]:
+def tar_inputs(file: File, accepts: Accepts, job: Job | None = None) -> Iterator[Input | InputError]:
     """In the tar's order. What comes before any damage is still given."""
     faults: list[InputError] = []
     names: Counter[str] = Counter()
     try:
         with open_expanded(file) as stream:
-            members = _members(file, stream, accepts, faults)
+            members = _members(file, stream, accepts, faults, job)
             # Only WebDataset's rule, that a sample's files lie together, lets a compressed tar stream.
             whole = stream.seekable()
             for _, group in groupby(members, lambda member: whole or bare_stem(member.name)):
@@ -61,7 +64,9 @@ def tar_inputs(file: File, accepts: Accepts) -> Iterator[Input | InputError]:
     yield from faults
 
 
-def _members(file: File, stream: BinaryIO, accepts: Accepts, faults: list[InputError]) -> Iterator[File]:
+def _members(
+    file: File, stream: BinaryIO, accepts: Accepts, faults: list[InputError], job: Job | None
+) -> Iterator[File]:
     seekable, wanted, last = stream.seekable(), accepts.media | accepts.sidecars, "its start"
     mode: Any = "r:" if seekable else "r|"
     try:
@@ -70,7 +75,12 @@ def _members(file: File, stream: BinaryIO, accepts: Accepts, faults: list[InputE
                 tar.members.clear()  # type: ignore[attr-defined]
                 parts = [part for part in member.name.split("/") if part not in ("", ".", "..")]
                 last = clean("/".join(parts))
-                if member.isdir() or suffix_of(last) not in wanted or any(map(is_hidden, parts)):
+                if member.isdir() or any(map(is_hidden, parts)):
+                    continue
+                if suffix_of(last) not in wanted:
+                    if job:
+                        kind = kind_of(last) if len(job.dropped) < _MAX_KINDS else "others"
+                        job.drop(f"files in tars that this recipe does not read ({kind})")
                     continue
                 name = f"{file.name}/{last}"
                 if not member.isreg() or member.issparse():

@@ -9,6 +9,7 @@ from functools import cached_property
 from shardkit._errors import InputError, raise_if_machine_fault
 from shardkit._storage import is_url
 from shardkit._storage.errors import DeniedError, MissingBucketError, MissingObjectError
+from shardkit._storage.hub import HubAddress
 from shardkit._storage.objects import ObjectStore
 from shardkit._storage.operations import is_usable
 from shardkit.builders._sources.finding.names import WEB, readable
@@ -218,6 +219,9 @@ class Tree:
             return self._roots[""], readable(f"http://{rest}")
         host, _, rest = rest.partition("/")
         location = f"{scheme.lower()}://{host}/"
+        if scheme.lower() == "hf":  # its root is a repository
+            address = HubAddress.parse(path)
+            location, rest = address.root, address.path
         if location not in self._roots:
             self._roots[location] = (_Web if location.startswith(WEB) else _Bucket)(location, None)
         return self._roots[location], rest

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shardkit._errors import InputError, require
 from shardkit.builders._sources.machine import raise_if_not_the_input
+from shardkit.builders._sources.media.channels import Mixer, Samples
 from shardkit.builders._sources.media.container import Container, damaged
 from shardkit.builders._sources.media.header import Header
 from shardkit.builders._sources.media.limits import MAX_SILENCE_S, check_duration, check_sample_rate
@@ -19,15 +19,11 @@ from shardkit.builders._sources.media.splices import MAX_STEP_BACK_S
 if TYPE_CHECKING:
     from av import AudioFrame
 
-Samples = NDArray[np.float32]
 RatedSamples = tuple[int, Samples]  # with its rate
 
 _BLOCK_SAMPLES = 2**16
 _JITTER_S = 0.04  # timestamps of sound files wander by up to half of this, most of all for Vorbis
 _MAX_BAD_PACKETS = 8  # tags and junk around MP3 frames fail as a packet or two
-# ITU-R BS.775's mono downmix. Channels not named here are surrounds.
-_WEIGHTS = {"FL": 0.5**0.5, "FR": 0.5**0.5, "FC": 1.0, "LFE": 0.0, "LFE2": 0.0}
-_SURROUND_WEIGHT = 0.5
 
 
 class Track:
@@ -38,7 +34,9 @@ class Track:
 
     def __init__(self, header: Header, channel: int | None) -> None:
         self.end_s = 0.0
-        self._header, self._channel = header, channel
+        self.mixer = Mixer(header.name, channel)
+        self.holes_s: list[float] = []  # where a packet in mid-stream could not be decoded
+        self._header = header
         self._av = require("av", "build")
         self._fifo = self._av.AudioFifo()
         self._silence_s = 0.0
@@ -71,13 +69,17 @@ class Track:
 
     def _frames(self, container: Container, stream: Any) -> Iterator[AudioFrame]:
         decode = stream.codec_context.decode
-        failures = 0
+        failures, is_after_failure = 0, False
         for packet in container.packets(stream.index):
             try:
-                yield from decode(packet)
+                frames = decode(packet)
+                if is_after_failure and frames and self.end_s:
+                    self.holes_s.append(self.end_s)
+                is_after_failure &= not frames
+                yield from frames
             except self._av.FFmpegError as error:
                 raise_if_not_the_input(error, container.name)
-                failures += 1
+                failures, is_after_failure = failures + 1, True
                 if failures > _MAX_BAD_PACKETS:
                     raise damaged(container.name, f"its audio cannot be decoded at {self.end_s:.1f} s") from None
         yield from decode(None)
@@ -107,34 +109,7 @@ class Track:
         cut = min(self._to_cut, frame.samples)
         self._to_cut -= cut
         if cut < frame.samples:
-            yield frame.sample_rate, _mono(self._header.name, frame, self._channel)[cut:]
-
-
-def _mono(name: str, frame: AudioFrame, channel: int | None) -> Samples:
-    names = [each.name for each in frame.layout.channels]
-    if channel is not None and not 0 <= channel < len(names):
-        raise InputError(name, "no such audio channel", f"channel {channel} of {len(names)}, counting from 0")
-    planes: NDArray[Any] = frame.to_ndarray()
-    if not frame.format.is_planar:
-        planes = planes.reshape(-1, len(names)).T
-    if planes.dtype == np.uint8:
-        planes = (planes ^ 0x80).view(np.int8)
-    full_scale = 1.0 if planes.dtype.kind == "f" else 2.0 ** (8 * planes.itemsize - 1)
-
-    if channel is not None:
-        weights = {channel: 1.0}
-    elif len(names) <= 2:
-        weights = dict.fromkeys(range(len(names)), 1.0)
-    else:
-        weights = {i: _WEIGHTS.get(each, _SURROUND_WEIGHT) for i, each in enumerate(names)}
-    total = (sum(weights.values()) or 1.0) * full_scale
-    mono = np.zeros(frame.samples, np.float32)
-    with np.errstate(all="ignore"):
-        for i, weight in weights.items():
-            mono += np.multiply(planes[i], weight / total, dtype=np.float32)
-    if not np.isfinite(mono).all():
-        raise damaged(name, "its audio has samples that are not numbers")
-    return mono
+            yield frame.sample_rate, self.mixer.mono(frame, self.end_s)[cut:]
 
 
 def resample(blocks: Iterable[RatedSamples], rate: int) -> Iterator[Samples]:

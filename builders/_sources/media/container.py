@@ -19,7 +19,10 @@ if TYPE_CHECKING:
     from av.container import InputContainer
 
 # Formats that hold their own data. FFmpeg's others include playlists, which name files and addresses to open.
-_FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,ogg,asf,mxf,nut,ivf,wav,w64,aiff,caf,au,flac,mp3,aac,ac3,eac3,amr,wv,ape"
+_FORMATS = (
+    "mov,matroska,avi,mpegts,mpeg,flv,ogg,asf,mxf,nut,ivf,"
+    "wav,w64,aiff,caf,au,flac,mp3,aac,ac3,eac3,amr,wv,ape,nistsphere"
+)
 _CONFINED = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
 _PLAYLIST_MARKS = (b"#extm3u", b"ffconcat", b"<mpd", b"[playlist]", b"<asx", b"\nm=video", b"\nm=audio")
 _MAX_ALLOCATION_BYTES = 2**31  # FFmpeg answers a larger request as if memory had run out

@@ -1,43 +1,40 @@
-"""A video or audio file, on the clock of a player."""
+"""A video or audio file as a recipe sees it: all of it, or the cut that a table's row names."""
 
 from __future__ import annotations
 
-import tempfile
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from functools import cached_property
+from functools import partial
 from typing import Self
 
 import numpy as np
 
 from shardkit._errors import InputError
-from shardkit._storage import is_url
+from shardkit.builders._job import Job
+from shardkit.builders._sources.cuts import Cut
 from shardkit.builders._sources.input import File
-from shardkit.builders._sources.machine import temporary_files
-from shardkit.builders._sources.media.audio import Samples, Track, resample
-from shardkit.builders._sources.media.container import Container
-from shardkit.builders._sources.media.header import read_header
-from shardkit.builders._sources.media.limits import (
-    MAX_FRAME_PIXELS,
-    check_picture,
-)
-from shardkit.builders._sources.media.picture import Fit, FrameConverter, Pixels
-from shardkit.builders._sources.media.subtitles import SubtitleEvent, choose_track, read_cues
-from shardkit.builders._sources.media.timeline import Timeline, scan
-from shardkit.builders._sources.media.video import pick_frames, play_frames
+from shardkit.builders._sources.media.audio import Track
+from shardkit.builders._sources.media.channels import SILENT_PEAK, Channel, Samples
+from shardkit.builders._sources.media.container import damaged
+from shardkit.builders._sources.media.picture import Fit, Pixels
+from shardkit.builders._sources.media.recording import Recording
+from shardkit.builders._sources.media.stretches import DecodedSound, stretch
+from shardkit.builders._sources.media.subtitles import SubtitleEvent
+from shardkit.builders._sources.sharing import shared
 
-_NEAR_ZERO_S = 0.1
-_FETCH_BYTES = 8 * 2**20
+_CUT_SLACK_S = 0.5  # as far as Kaldi lets a segment overshoot its recording
 
 
 class Media:
     """An open video or audio file, as `open_media` returns it.
 
-    Time 0 is where the earliest stream starts, as in a player; subtitles count from there too. Each call of `frames`
-    or `audio` reads the file anew, so they may be mixed freely. A fault of the file is an InputError, raised at the
-    latest by the call that meets it.
+    Time 0 is where the earliest stream starts, as in a player; subtitles count from there too. If the file has a
+    `cut`, time 0 is the cut's start, and nothing outside it is given. Calls of `frames` and `audio` may be mixed
+    freely. A fault of the file is an InputError, raised at the latest by the call that meets it.
 
     has_video, has_audio: whether it has such a stream. sample_rate: that of its audio, in Hz.
+    cut_s: (start, end) of what is read, on the clock of the whole file. None if that is all of it.
 
     Example:
         >>> with media.open_media(item.file) as video:
@@ -45,36 +42,59 @@ class Media:
         (True, 16000)
     """
 
-    def __init__(self, file: File) -> None:
-        self._file = file
-        self._is_remote = is_url(file.location) and file.data is None
-        self._unread: Container | None = None
-        with ExitStack() as self._open:
-            self._raw = self._open.enter_context(file.open())
-            self._unread = self._container()
-            self._header = read_header(self._unread)
-            self._open = self._open.pop_all()
-        self.has_video = self._header.video is not None
-        self.has_audio = self._header.audio is not None
-        self.sample_rate = self._header.sample_rate
+    def __init__(self, file: File, job: Job | None = None) -> None:
+        self._file, self._job = file, job
+        with ExitStack() as closing:
+            self._recording = shared(file, "recording", partial(Recording, file)) or Recording(file, closing)
+            self.cut_s = None if file.cut is None else self._place(file.cut)
+            self._closing = closing.pop_all()
+        header = self._recording.header
+        self.has_video, self.has_audio = header.video is not None, header.audio is not None
+        self.sample_rate = header.sample_rate
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._open.close()
+        self._closing.close()
+
+    def _place(self, cut: Cut) -> tuple[float, float] | None:
+        if cut.fault:
+            raise InputError(self._file.name, "bad cut", cut.fault)
+        length_s = self._recording.duration_s
+        start_s, end_s = cut.start_s, length_s if cut.end_s is None else cut.end_s
+        # Kinetics, AudioSet and UrbanSound8K say where in a longer recording each of their clips was.
+        misfit_s = abs(end_s - start_s - length_s)
+        if start_s and misfit_s <= _CUT_SLACK_S and misfit_s < end_s - length_s:
+            if self._job:
+                self._job.count("files taken whole, since they last as long as their cut")
+            return None
+        if start_s >= length_s or end_s > length_s + _CUT_SLACK_S:
+            raise InputError(
+                self._file.name,
+                "cut outside the media",
+                f"it is from {start_s:g} to {end_s:g} s, and the file lasts {length_s:.2f} s. Times are seconds, "
+                "unless their column ends in _ms. To take whole files, rename the columns",
+            )
+        return (start_s, min(end_s, length_s)) if start_s or end_s < length_s else None
 
     @property
     def duration_s(self) -> float:
         """What the file states. If it states none, or an ambiguous one, its packets are read to find out."""
-        if self._header.stated_s is not None and abs(self._header.origin_s) < _NEAR_ZERO_S:
-            return self._header.stated_s
-        return self._timeline.end_s
+        return self._recording.duration_s if self.cut_s is None else self.cut_s[1] - self.cut_s[0]
+
+    @property
+    def _least_audio_s(self) -> float:
+        """How long the audio lasts at least, if the file is whole."""
+        start_s, end_s = self.cut_s or (0.0, math.inf)
+        return max(min(self._recording.header.least_audio_s, end_s) - start_s - 1e-3, 0.0)
 
     def frames(
         self, times_s: Sequence[float], size: tuple[int, int] | Fit | None = None, *, tolerance_s: float = 0.0
     ) -> Iterator[Pixels]:
         """The picture on screen at each time, upright and with square pixels, as uint8 RGB [height, width, 3].
+
+        A damaged one is an InputError; `frames_or_none` goes on past it.
 
         Args:
             times_s: in rising order. A time before the first frame gives the first, and one after the last the last.
@@ -87,7 +107,27 @@ class Media:
             ...     np.stack(list(video.frames([0.0, 0.5, 1.0], size=(32, 48)))).shape
             (3, 32, 48, 3)
         """
-        index = self._header.video
+        for place, frame in enumerate(self.frames_or_none(times_s, size, tolerance_s=tolerance_s)):
+            if frame is None:
+                raise damaged(self._file.name, f"its video cannot be decoded at {times_s[place]:.1f} s")
+            yield frame
+
+    def frames_or_none(
+        self, times_s: Sequence[float], size: tuple[int, int] | Fit | None = None, *, tolerance_s: float = 0.0
+    ) -> Iterator[Pixels | None]:
+        """As `frames`, with None for a frame that is damaged or depends on one. The next key frame ends that.
+
+        Args:
+            times_s: as for `frames`.
+            size: as for `frames`.
+            tolerance_s: as for `frames`.
+
+        Example:
+            >>> with media.open_media(item.file) as video:
+            ...     sum(frame is None for frame in video.frames_or_none([0.0, 1.0]))
+            0
+        """
+        index = self._recording.header.video
         if index is None:
             raise InputError(self._file.name, "no video", "it has no video stream")
         times = np.asarray(times_s, np.float64)
@@ -96,97 +136,66 @@ class Media:
         fit = size if size is None or callable(size) else lambda _height, _width: (size[0], size[1])
         if not len(times):
             return
-        self._check_picture()
-        timeline, done = self._timeline, 0
-        with self._pass() as container:
-            stream = container.stream(index)
-            converter = FrameConverter(self._file.name, stream, fit)
-            for frame in pick_frames(container, stream, self._header, timeline, times, tolerance_s):
-                done += 1
-                yield converter.convert(frame)
-        if done < len(times):
-            with self._pass() as container:
-                for frame in play_frames(container, container.stream(index), self._header, times[done:]):
-                    yield converter.convert(frame)
+        if self.cut_s:
+            start_s, end_s = self.cut_s
+            times = np.clip(times + start_s, start_s, max(start_s, end_s - 1e-3))
+            tolerance_s = min(tolerance_s, times[0] - start_s, end_s - 1e-3 - times[-1])
+        yield from self._recording.frames(index, times, fit, max(tolerance_s, 0.0))
 
-    def audio(self, sample_rate: int, *, channel: int | None = None) -> Iterator[Samples]:
+    def audio(self, sample_rate: int, *, channel: Channel = "mix") -> Iterator[Samples]:
         """The sound in blocks of mono float32 samples, for a recording too long for `read_audio`.
 
         Joined, the blocks run from time 0 to the end of the audio, with silence in any gap.
 
         Args:
             sample_rate: in Hz. Another rate is resampled.
-            channel: the channel to keep, from 0. None mixes all down.
+            channel: the one to keep, from 0; "mix"; or "loudest", which decodes the file once more to find out.
+                A table's `audio_channel` outranks it.
 
         Example:
             >>> with media.open_media(item.file) as video:
             ...     round(sum(len(block) for block in video.audio(8000)) / 8000)
             2
         """
-        if self._header.audio is None:
-            raise InputError(self._file.name, "no audio", "it has no audio stream")
-        track = Track(self._header, channel)
-        with self._pass() as container:
-            yield from resample(track.blocks(container, container.stream(self._header.audio)), sample_rate)
-        if self._header.falls_short(track.end_s):
-            # Audio may end before another stream does, which only the timeline can tell.
-            self._header.check_end(track.end_s if self._header.format == "flac" else self._timeline.last_s)
-        if track.end_s <= 0:
-            raise InputError(self._file.name, "no audio", "its audio stream is empty")
+        track, blocks = self._sound(sample_rate, channel)
+        peak = 0.0
+        for block in blocks:
+            if peak < SILENT_PEAK:
+                peak = max(peak, float(np.abs(block).max(initial=0)))
+            yield block
+        if self._job:
+            start_s, end_s = self.cut_s or (0.0, math.inf)
+            track.mixer.tell_silence(self._job, start_s, end_s, peak)
+            self._job.drop("stretches of damaged audio", sum(start_s <= at_s < end_s for at_s in track.holes_s))
 
     def _subtitles(self, language: str | None = None) -> list[SubtitleEvent]:
-        """(start_s, end_s, text) of the best text track, or [] if there is none. The text has ASS markup."""
-        self._unread = self._container()
-        index = choose_track(self._unread, language)
-        if index is None:
-            return []
-        with self._pass() as container:
-            return read_cues(container, container.stream(index), self._header)
+        """Those of the whole file, on its clock."""
+        return self._recording.subtitles(language)
 
-    @cached_property
-    def _timeline(self) -> Timeline:
-        with self._pass() as container:
-            return scan(container, self._header)
-
-    def _pass(self) -> Container:
-        """A container for reading the whole file. A remote one is fetched once, however many passes follow."""
-        if self._is_remote:
-            with temporary_files():
-                copy = self._open.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-            self._raw.seek(0)
-            while block := self._raw.read(_FETCH_BYTES):
-                with temporary_files():
-                    copy.write(block)
-                    copy.flush()
-            self._raw, self._unread, self._is_remote = copy, None, False
-        return self._container()
-
-    def _container(self, probe: bool = True) -> Container:
-        """One that stands at the start of the file."""
-        if probe and self._unread:
-            container, self._unread = self._unread, None
-            return container
-        container = Container(self._file, self._raw, probe)
-        self._open.callback(container.input.close)
-        return container
-
-    def _check_picture(self) -> None:
-        header = self._header
-        if not header.width:  # some decoders forget a size that is over the limit
-            with self._container(probe=False) as container:
-                header = read_header(container)
-        check_picture(header.name, header.width, header.height, MAX_FRAME_PIXELS)
+    def _sound(self, sample_rate: int, channel: Channel) -> tuple[Track, Iterator[Samples]]:
+        recording, cut = self._recording, self._file.cut
+        if cut and cut.channel is not None:
+            channel = cut.channel
+        number = None if channel == "mix" else recording.loudest_channel if channel == "loudest" else channel
+        track = Track(recording.header, number)
+        blocks = recording.audio(track, sample_rate)
+        if self.cut_s is None:
+            return track, blocks
+        first, stop = (round(time_s * sample_rate) for time_s in self.cut_s)
+        decoded = shared(self._file, (sample_rate, number), lambda closing: (track, DecodedSound(blocks, closing)))
+        return (decoded[0], decoded[1].stretch(first, stop)) if decoded else (track, stretch(blocks, first, stop))
 
 
-def open_media(file: File) -> Media:
+def open_media(file: File, job: Job | None = None) -> Media:
     """Open a video or audio file, reading only its header. Use the result in a `with` block.
 
     Args:
         file: `item.file` or a sidecar.
+        job: is told of sound that is silent, and why, and of damage that was passed over.
 
     Example:
-        >>> with media.open_media(item.file) as video:
+        >>> with media.open_media(item.file, job) as video:
         ...     round(video.duration_s)
         2
     """
-    return Media(file)
+    return Media(file, job)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import errno
 from collections.abc import Callable
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit._errors import require
+from shardkit._errors import InputError, require
+from shardkit.builders._sources.media.colour import MATRIX_NAMES, needs_conversion, to_bt709
 from shardkit.builders._sources.media.limits import MAX_FRAME_PIXELS, check_picture
 
 if TYPE_CHECKING:
@@ -19,9 +20,6 @@ Fit = Callable[[int, int], tuple[int, int]]
 Pixels = NDArray[np.uint8]
 
 _UNSPECIFIED = 2  # of FFmpeg's colour matrices
-_PQ = 16  # of its transfer curves. HLG, the other HDR one, is made to be shown as it is.
-_WHITE_NITS, _PEAK_NITS = 203, 1000  # ITU-R BT.2408
-_BT2020_TO_BT709 = np.array([[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]])
 
 
 class FrameConverter:
@@ -77,37 +75,26 @@ class FrameConverter:
     def _rgb(self, frame: VideoFrame, height: int, width: int) -> Pixels:
         # Players take unmarked HD for BT.709, where FFmpeg takes everything for BT.601.
         is_unmarked_hd = frame.colorspace == _UNSPECIFIED and (frame.width >= 1280 or frame.height > 576)
-        is_pq = frame.color_trc == _PQ
-        # By way of planes, for which FFmpeg has SIMD code, the same pixels take half the time.
-        planes = self._converter.reformat(
-            frame,
-            width,
-            height,
-            "gbrp16le" if is_pq else "gbrp",
-            src_colorspace="ITU709" if is_unmarked_hd else None,
-            interpolation=self._method,
-            threads=1,
-        )
-        pixels: Pixels = self._packer.reformat(planes, format="rgb48le" if is_pq else "rgb24", threads=1).to_ndarray()
-        return _tone_map(pixels) if is_pq else pixels
-
-
-def _tone_map(pq: NDArray[Any]) -> Pixels:
-    """16-bit HDR10 to 8-bit SDR, by Reinhard's curve. FFmpeg's own way takes seconds a file to set up."""
-    out = np.empty(pq.shape, np.uint8)
-    for top in range(0, len(pq), 64):
-        light = np.maximum(np.einsum("yxc,dc->yxd", _pq_light()[pq[top : top + 64]], _BT2020_TO_BT709), 0)
-        shown = light * (1 + light * (_WHITE_NITS / _PEAK_NITS) ** 2) / (1 + light)
-        out[top : top + 64] = np.rint(255 * np.minimum(shown, 1) ** (1 / 2.2))
-    return out
-
-
-@cache
-def _pq_light() -> NDArray[np.float64]:
-    """SMPTE ST 2084: the light of each 16-bit code, with 1 for paper white."""
-    power = np.linspace(0, 1, 2**16) ** (32 / 2523)
-    light: NDArray[np.float64] = (np.maximum(power - 107 / 128, 0) / (2413 / 128 - 2392 / 128 * power)) ** (8192 / 1305)
-    return light * 10_000 / _WHITE_NITS
+        is_wide = needs_conversion(frame.color_trc, frame.color_primaries)
+        try:
+            # By way of planes, for which FFmpeg has SIMD code, the same pixels take half the time.
+            planes = self._converter.reformat(
+                frame,
+                width,
+                height,
+                "gbrp16le" if is_wide else "gbrp",
+                src_colorspace="ITU709" if is_unmarked_hd else None,
+                interpolation=self._method,
+                threads=1,
+            )
+        except OSError as error:
+            if error.errno != errno.ENOTSUP:
+                raise
+            name = MATRIX_NAMES.get(frame.colorspace, f"{frame.format.name} with colour matrix {frame.colorspace}")
+            raise InputError(self._name, "unsupported colour space", f"it is {name}; convert it to BT.709") from None
+        packed = self._packer.reformat(planes, format="rgb48le" if is_wide else "rgb24", threads=1)
+        pixels: Pixels = packed.to_ndarray()
+        return to_bt709(pixels, frame.color_trc, frame.color_primaries) if is_wide else pixels
 
 
 def _orientation(frame: VideoFrame) -> tuple[bool, int, int]:

@@ -1,21 +1,25 @@
 """Which of an input's transcripts to use."""
 
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import PurePosixPath
 
 from shardkit._errors import InputError
 from shardkit.builders._sources.input import File, Input
 from shardkit.builders._sources.languages import is_language, primary_language, same_tag
 from shardkit.builders._sources.media import open_media
+from shardkit.builders._sources.sharing import shared
 from shardkit.builders._sources.transcripts import formats
 from shardkit.builders._sources.transcripts.info import stored_info
 from shardkit.builders._sources.transcripts.markup import ass_cue
 from shardkit.builders._sources.transcripts.model import NO_WORDS, NOT_A_TRANSCRIPT, Parsed, Transcript
-from shardkit.builders._sources.transcripts.reading import make_transcript, read_transcript
+from shardkit.builders._sources.transcripts.reading import make_transcript, of_cut, read_transcript
 from shardkit.builders._sources.transcripts.settings import TranscriptSettings
 
 OTHER_LANGUAGE = "transcript in another language"
+_NO_TRACK, _NOT_OF_THE_CUT = "no subtitle track", "transcript cannot be cut"
 _ABSENT = (OTHER_LANGUAGE, NO_WORDS, NOT_A_TRANSCRIPT)
 _NEVER = (".info.json", ".live_chat.json")
 # Those that can state where a word ends come first, then those that can state where it starts.
@@ -39,7 +43,8 @@ def find_transcript(item: Input, settings: TranscriptSettings | None = None) -> 
     """What is said in a media file, without markup, notes such as [Music], or the repeats of rolling captions.
 
     It comes from the best sidecar, the `text` column or a subtitle track, and no model is run. Returns None if there
-    is none, and raises an InputError if there are only unreadable ones.
+    is none, and raises an InputError if there are only unreadable ones. Of a file with a `cut`, it has only the words
+    within that.
 
     Args:
         item: an input of a recipe with `Accepts(sidecars=TRANSCRIPT_SUFFIXES)`.
@@ -59,6 +64,7 @@ def choose(item: Input, settings: TranscriptSettings, need_times: bool) -> Choic
     choice = _choose_sidecar(item, settings)
     cell = item.columns.get("text")
     if cell is not None and not (choice.transcript and choice.transcript.timed):
+        choice.passed = [error for error in choice.passed if error.reason != _NOT_OF_THE_CUT]
         try:
             choice.transcript = make_transcript(f"{item.name} (text column)", lambda: formats.plain(str(cell)))
         except InputError as error:
@@ -81,7 +87,8 @@ def _choose_sidecar(item: Input, settings: TranscriptSettings) -> Choice:
             ):
                 choice.others.append(file.name)
                 continue
-            found = read_transcript(file, settings.encoding, language=language, recording=_stem(item))
+            read = partial(read_transcript, file, settings.encoding, language=language, recording=_stem(item))
+            found = _within_cut(item, (file, language), read)
             _check_language(file.name, tags[file] or found.language, language)
         except InputError as error:
             choice.passed.append(error)
@@ -142,12 +149,33 @@ def _check_language(name: str, tag: str | None, language: str | None) -> None:
 
 
 def _embedded(item: Input, language: str | None, passed: list[InputError]) -> Transcript | None:
-    try:
+    def read() -> Transcript:
         with open_media(item.file) as media:
             events = media._subtitles(language)
-        if events:
-            cues = (ass_cue(max(start_s, 0.0), end_s, text) for start_s, end_s, text in events if end_s >= 0)
-            return make_transcript(f"{item.name} (subtitle track)", lambda: Parsed("embedded", cues, captions=True))
+        if not events:
+            raise InputError(name, _NO_TRACK)
+        cues = (ass_cue(max(start_s, 0.0), end_s, text) for start_s, end_s, text in events if end_s >= 0)
+        return make_transcript(name, lambda: Parsed("embedded", cues, captions=True))
+
+    name = f"{item.file.name} (subtitle track)"
+    try:
+        return _within_cut(item, ("subtitles", language), read)
     except InputError as error:
-        passed.append(error)
+        if error.reason != _NO_TRACK:
+            passed.append(error)
     return None
+
+
+def _within_cut(item: Input, key: Hashable, read: Callable[[], Transcript]) -> Transcript:
+    """A transcript is on the clock of the whole recording, and is read once for all of its cuts."""
+    if item.file.cut is None:
+        return read()
+    with open_media(item.file) as media:
+        cut_s = media.cut_s
+    transcript = shared(item.file, key, lambda _: read()) or read()
+    if cut_s and transcript.timed:
+        return of_cut(transcript, *cut_s)
+    if cut_s and PurePosixPath(transcript.name).name.lower().startswith(f"{_stem(item).lower()}."):
+        advice = "it is that of the whole recording, and has no times; give each cut's words in a text column"
+        raise InputError(transcript.name, _NOT_OF_THE_CUT, advice)
+    return transcript

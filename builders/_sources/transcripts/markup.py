@@ -8,6 +8,7 @@ from shardkit.builders._sources.transcripts.model import CLOCK, Cue, Span, bound
 
 # Every repeat is bounded or stops at its own opening bracket, so no input makes these quadratic.
 _TIMESTAMP = re.compile(rf"<({CLOCK})>")
+_BROKEN_TIMESTAMP = re.compile(r"<\d{1,4}:[\w:.,]{1,20}>")
 _READING_AID = re.compile(r"<r[tp]\b[^<>]{0,100}>[^<]*", re.IGNORECASE)
 _BREAK = re.compile(r"<br\s?/?>|\\N", re.IGNORECASE)
 _TAG = re.compile(r"</?[A-Za-z][^<>]{0,500}>|\{(?:\\|[A-Za-z]:)[^{}]{0,500}\}")
@@ -30,7 +31,8 @@ def without_markup(text: str) -> str:
 def tagged_cue(start_s: float | None, end_s: float | None, text: str) -> Cue:
     """A cue of WebVTT or SRT. A timestamp inside it starts the text that follows."""
     spans, at, time_s = [], 0, start_s
-    for match in limited(_TIMESTAMP.finditer(bounded(text))):
+    text = _BROKEN_TIMESTAMP.sub(lambda match: match[0] if _TIMESTAMP.match(match[0]) else "", bounded(text))
+    for match in limited(_TIMESTAMP.finditer(text)):
         spans.append(Span(without_markup(text[at : match.start()]), time_s))
         at, time_s = match.end(), seconds(match[1])
     return Cue.of(start_s, end_s, [*spans, Span(without_markup(text[at:]), time_s if spans else None)])

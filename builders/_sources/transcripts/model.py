@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
@@ -15,6 +15,7 @@ MAX_TIME_S = 1e7
 
 NOT_A_TRANSCRIPT = "not a transcript"
 NO_WORDS = "transcript has no words"
+_DAMAGED = "damaged transcript"
 
 # Controls, soft hyphens, zero-width spaces and marks of direction. Joiners stay: Persian and Hindi spell with them.
 _INVISIBLE = re.compile(
@@ -48,6 +49,7 @@ class Transcript:
     words: in order, with 0 <= start_s <= end_s <= the next start_s. All times are 0 unless `timed`.
     text: what is said, on one line, with its punctuation.
     format, name: what it was read as, and from where. language: as the file itself states it.
+    dropped: what was left out of it, by reason. `timed_words` tells the job; else give each to `job.drop`.
     word_timed: whether most words have times of their own, and not only those of their cue.
 
     Example:
@@ -62,6 +64,7 @@ class Transcript:
     timed: bool
     name: str
     language: str | None = None
+    dropped: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def word_timed(self) -> bool:
@@ -108,14 +111,16 @@ class Cue:
 @dataclass(slots=True)
 class Parsed:
     """captions: made to be read on screen, so they may roll, name speakers and describe sounds in round brackets.
+    cues: a BadTime stands for one that is lost. lost_words: the same, where a file lists words and no cues.
     clip_s: the stretch of the cues' clock that the media file holds, if not all of it.
     """
 
     format: str
-    cues: Iterable[Cue]
+    cues: Iterable["Cue | BadTime"]
     captions: bool = False
     language: str | None = None
     clip_s: tuple[float, float] | None = None
+    lost_words: int = 0
 
 
 class Unreadable(Exception):
@@ -126,7 +131,22 @@ class Unreadable(Exception):
 
 
 def damaged(detail: str) -> Unreadable:
-    return Unreadable("damaged transcript", detail)
+    return Unreadable(_DAMAGED, detail)
+
+
+class BadTime(Unreadable):
+    """It costs its cue, and the whole transcript only if most cues have one."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__(_DAMAGED, detail)
+
+
+def cues_of(make: Callable[[T], Cue], entries: Iterable[T]) -> Iterator[Cue | BadTime]:
+    for entry in entries:
+        try:
+            yield make(entry)
+        except BadTime as fault:
+            yield fault.with_traceback(None)
 
 
 def too_long() -> Unreadable:
@@ -170,7 +190,7 @@ def seconds(value: object, per_second: int = 1) -> float | None:
                 return max(time_s, 0.0)
     except (ValueError, OverflowError):
         pass
-    raise damaged(f"{value!r:.40} is not a time")
+    raise BadTime(f"{value!r:.40} is not a time")
 
 
 def _composed(text: str) -> str:

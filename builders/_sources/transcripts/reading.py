@@ -1,7 +1,10 @@
 """One transcript, from bytes to words."""
 
 import re
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import PurePosixPath
 
 from shardkit._errors import InputError
@@ -13,6 +16,7 @@ from shardkit.builders._sources.transcripts.model import (
     MAX_CHARACTERS,
     MAX_WORDS,
     NO_WORDS,
+    BadTime,
     Cue,
     Parsed,
     Span,
@@ -24,7 +28,7 @@ from shardkit.builders._sources.transcripts.model import (
 )
 from shardkit.builders._sources.transcripts.notes import blank_notes
 from shardkit.builders._sources.transcripts.rolling import unroll
-from shardkit.builders._sources.transcripts.splitting import is_spoken, one_line, spaced, word_offsets
+from shardkit.builders._sources.transcripts.splitting import is_spoken, one_line, spaced, unspoken_symbols, word_offsets
 from shardkit.builders._sources.transcripts.timing import sort_cues, time_words, within
 
 # It writes UTF-8, but each token's raw bytes too, which may be part of a character.
@@ -49,7 +53,7 @@ def read_transcript(
 def make_transcript(name: str, parse: Callable[[], Parsed]) -> Transcript:
     try:
         parsed = parse()
-        cues = _collect(parsed)
+        cues, lost = _collect(parsed)
         timed = any(cue.start_s is not None or cue.marks for cue in cues)
         sort_cues(cues)
         if parsed.captions:
@@ -62,23 +66,46 @@ def make_transcript(name: str, parse: Callable[[], Parsed]) -> Transcript:
         )
     except Unreadable as error:
         raise InputError(name, error.reason, error.detail) from None
+    dropped = {"cues with a time that cannot be read": lost, "symbols that are not words": unspoken_symbols(cues)}
+    transcript = Transcript(words, text, parsed.format, timed, name, parsed.language, dict(+Counter(dropped)))
     if parsed.clip_s:
-        words = within(words, *parsed.clip_s)
-        text = "".join(span.text for span in spaced(Span(word.text) for word in words))
-    if not words:
+        transcript = _with_words(transcript, within(words, *parsed.clip_s))
+    if not transcript.words:
         raise InputError(name, NO_WORDS, f"read as {parsed.format}; notes such as [Music] do not count")
-    return Transcript(words, text, parsed.format, timed, name, parsed.language)
+    return transcript
 
 
-def _collect(parsed: Parsed) -> list[Cue]:
-    cues, marks, characters = [], 0, 0
+def of_cut(transcript: Transcript, start_s: float, end_s: float) -> Transcript:
+    """The words whose middle lies in a cut, on its clock. What was dropped counts for the cut with the first word."""
+    words = transcript.words
+    first, stop = (
+        bisect_left(words, 2 * at_s, key=lambda word: word.start_s + word.end_s) for at_s in (start_s, end_s)
+    )
+    if first == stop:
+        raise InputError(transcript.name, NO_WORDS, f"none is between {start_s:g} and {end_s:g} s")
+    cut = _with_words(transcript, within(words[first:stop], start_s, end_s))
+    return replace(cut, dropped={}) if first else cut
+
+
+def _with_words(transcript: Transcript, words: list[Word]) -> Transcript:
+    return replace(transcript, words=words, text="".join(span.text for span in spaced(Span(w.text) for w in words)))
+
+
+def _collect(parsed: Parsed) -> tuple[list[Cue], int]:
+    """The cues, and the number of those that are lost."""
+    cues, lost, marks, characters = list[Cue](), list[BadTime](), 0, 0
     for cue in limited(parsed.cues):
+        if isinstance(cue, BadTime):
+            lost.append(cue)
+            continue
         cues.append(cue)
         marks += len(cue.marks)
         characters += len(cue.text)
         if marks > MAX_WORDS or characters > MAX_CHARACTERS:
             raise too_long()
-    return cues
+    if len(lost) > len(cues):
+        raise lost[0]
+    return cues, len(lost) + parsed.lost_words
 
 
 def _distinct(cues: list[Cue]) -> list[Cue]:

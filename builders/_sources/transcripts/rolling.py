@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from shardkit.builders._sources.transcripts.model import Cue
+from shardkit.builders._sources.transcripts.timing import usual_duration_s
 
 _NOT_SPACE = re.compile(r"\S")
 _MAX_ROWS = 4  # of a roll-up caption on television
@@ -20,6 +21,16 @@ class _Carry(NamedTuple):
 
 def is_flash(cue: Cue) -> bool:
     return cue.start_s is not None and cue.end_s is not None and 0 < cue.end_s - cue.start_s <= _FLASH_S
+
+
+def _is_hold(before: Cue, cue: Cue) -> bool:
+    """Whether a cue that repeats the one before only keeps it on screen. Older captions do so for up to a second."""
+    if is_flash(cue) or (len(before.marks) > 1 and not cue.marks):
+        return True
+    if cue.start_s is None or cue.end_s is None or before.start_s is None:
+        return False
+    # Too brief to be said in, and far briefer than when it was said.
+    return cue.end_s - cue.start_s < min(usual_duration_s(cue.text[:100].split()), cue.start_s - before.start_s) / 2
 
 
 def unroll(cues: list[Cue]) -> None:
@@ -40,7 +51,11 @@ def unroll(cues: list[Cue]) -> None:
 
 def _scrolls(before: Cue, cue: Cue, carry: _Carry) -> bool:
     """Whether this pair speaks for a rolling file. A chorus repeats lines too, but brings nothing new below them."""
-    return carry.whole_lines and (is_flash(cue) or (cue.text != before.text and not _ends(cue, carry.characters)))
+    return carry.whole_lines and (
+        is_flash(cue)
+        or (cue.text != before.text and not _ends(cue, carry.characters))
+        or bool(before.marks[1:] and not cue.marks)
+    )
 
 
 def _carry(before: Cue, cue: Cue) -> _Carry:
@@ -49,7 +64,7 @@ def _carry(before: Cue, cue: Cue) -> _Carry:
         at = _end_of(shown[top:], cue.text)
         if not at or (len(cue.marks) > 1 and at > cue.marks[1].first):
             continue  # words with times of their own are new
-        if _ends(cue, at) and top == 0 and not is_flash(cue):
+        if _ends(cue, at) and top == 0 and not _is_hold(before, cue):
             continue  # nothing scrolled, so it is said again
         rest = cue.text[at:].partition("\n")[0]
         if not (rest[:1].isascii() and rest[:1].isalnum()):

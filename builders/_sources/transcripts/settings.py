@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import Literal
 
 from shardkit._errors import UsageError
 from shardkit.builders._settings import Settings, setting
@@ -20,6 +21,9 @@ class TranscriptSettings(Settings):
 
     language: str | None = setting(None, "the language of the transcripts to use, such as en or pt-BR")
     encoding: str | None = setting(None, "the encoding of text files that are not Unicode, such as cp1252")
+    channel: int | Literal["mix", "loudest"] = setting(
+        "mix", "the audio channel to keep: from 0, mix or loudest", low=0
+    )
     align: str | None = setting(None, "a CTC model that times words, such as facebook/wav2vec2-base-960h")
     transcribe: str | None = setting(None, "a model for media without text, such as openai/whisper-tiny")
 

@@ -1,11 +1,12 @@
 """Where the words of a text are, also in scripts without spaces."""
 
 import re
+import unicodedata
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
-from shardkit.builders._sources.transcripts.model import Span
+from shardkit.builders._sources.transcripts.model import Cue, Span
 
 _KANA = "\u3041-\u3096\u309d-\u309f\u30a1-\u30fa\u30fc-\u30ff\uff66-\uff9d"
 _CJK = f"{_KANA}\u3005-\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
@@ -14,7 +15,9 @@ _OPENING = "「『（〈《“‘(\"'"
 _SMALL_KANA = "ぁぃぅぇぉっゃゅょゎァィゥェォッャュョヮー々"
 _SYLLABLE = re.compile(rf"[^\w]*+(?:[{_CJK}][{_SMALL_KANA}]*+[^\w{_OPENING}]*+|[^{_CJK}{_OPENING[:5]}]++)|\W++")
 _TOKEN = re.compile(r"\S+")
-_SPOKEN = re.compile(r"[^\W_]|^[&%+=$€£]$")
+# Signs that are read aloud: of currency, of units and other letterlike ones, and of arithmetic.
+_SIGNS = "$¢-¥\u20a0-\u20cf฿＄￠￡￥￦°‰§©®\u2100-\u214f\u3380-\u33df%％&＆+＋=＝±×÷√∞≈≠≤≥@"
+_SPOKEN = re.compile(rf"[^\W_]|^[(\"“]?[{_SIGNS}]{{1,2}}[.,;:!?)\"”、。，]{{0,2}}$")
 _CJK_EDGE = f"[{_CJK}、。，！？：；「」『』]"
 _CJK_BREAK = re.compile(rf"(?<={_CJK_EDGE})[^\S\n]*+\n\s*+(?={_CJK_EDGE})")
 _JOINED = re.compile(f"(?:{_CJK_EDGE}|{_UNSPACED.pattern}){{2}}")
@@ -23,6 +26,12 @@ _LONGEST_TIMED_WORD = 8
 
 def is_spoken(text: str) -> bool:
     return _SPOKEN.search(text) is not None
+
+
+def unspoken_symbols(cues: Iterable[Cue]) -> int:
+    """How many symbols stand alone and are no words, such as emoji and arrows. Punctuation does not count."""
+    alone = (token for cue in cues if not cue.text.isascii() for token in cue.text.split() if not is_spoken(token))
+    return sum(unicodedata.category(character)[0] == "S" for token in alone for character in token)
 
 
 def word_offsets(text: str, cuts: list[int]) -> Iterator[tuple[int, int]]:

@@ -207,7 +207,10 @@ def _tile(ordinary: Array, seeds: U64, p: float, longest: int) -> Array:
 
 
 def _choose_units(ordinary: Array, starts: Array, keys: U64, budgets: Array) -> Array:
-    """Take units in the order of their first position's key, passing over any that would exceed the budget."""
+    """Take units in the order of their first position's key, passing over any that would exceed the budget.
+
+    If all would, the start of the first is taken, since a batch with nothing to predict has a loss of NaN.
+    """
     starts = starts.copy()
     starts[:, 0] = True
     starts[:, 1:] |= ~ordinary[:, :-1]
@@ -234,4 +237,8 @@ def _choose_units(ordinary: Array, starts: Array, keys: U64, budgets: Array) -> 
     np.put_along_axis(taken, order, taken.copy(), 1)
     chosen = np.zeros_like(ordinary)
     chosen[ordinary] = taken[slots][unit_of]
+    if (empty := np.flatnonzero((left == budgets) & (counts > 0))).size:
+        first = np.where(starts[empty], keys[empty], draws.LAST).argmin(1)[:, None]
+        positions = np.arange(ordinary.shape[1])
+        chosen[empty] = (positions >= first) & (positions < first + budgets[empty, None])
     return chosen

@@ -36,8 +36,8 @@ class Vocabulary:
         self.tokenizer, self._settings = tokenizer, settings
         self.size = self.tokenizer.vocab_size
 
-    def encode(self, texts: Sequence[str]) -> Runs:
-        return Runs.adjacent(*self.tokenizer.encode_flat(texts))
+    def encode(self, texts: Sequence[str], job: Job) -> Runs:
+        return Runs.adjacent(*self.tokenizer.encode_flat(texts, job=job))
 
     def spellings(self, role: str) -> tuple[str, ...]:
         named: str | None = getattr(self._settings, f"{role}_token")

@@ -2,13 +2,14 @@
 
 import re
 from collections import defaultdict
+from contextlib import suppress
 
 from shardkit.builders._sources.transcripts.model import (
+    BadTime,
     Cue,
     Parsed,
     Span,
     Unreadable,
-    damaged,
     limited,
     line_number,
     seconds,
@@ -32,21 +33,34 @@ def recognises(head: str) -> bool:
 def parse(text: str, recording: str) -> Parsed:
     """The channels of a recording are merged, as its audio is."""
     recordings: defaultdict[str, list[Span]] = defaultdict(list)
-    alternative = False
+    alternative, lost = False, list[BadTime]()
     for line in limited(_LINE.finditer(text)):
-        row = _ROW.match(line[1])
-        if not row:
-            where = f"line {line_number(text, line.start())}"
-            raise damaged(f"{where} is {line[1]!r:.60}, not: recording channel start duration word")
-        name, start, duration, word = row.groups()
+        if not (row := _row(line[1])):
+            where = "a line" if lost else f"line {line_number(text, line.start())}"  # only the first is shown
+            lost.append(BadTime(f"{where} is {line[1]!r:.60}, not: recording channel start duration word"))
+            continue
+        name, start_s, duration_s, word = row
         if word.upper() in ("<ALT_BEGIN>", "<ALT>", "<ALT_END>"):
             alternative = word.upper() == "<ALT>"
         elif not alternative and word not in _SILENCE:
-            start_s, duration_s = seconds(start) or 0.0, seconds(duration) or 0.0
             recordings[name].append(Span(_TAGS.sub("", word).replace("\\;", ";"), start_s, start_s + duration_s))
     if len(recordings) > 1 and recording not in recordings:
         found = ", ".join(f"{name!r:.40}" for name in list(recordings)[:3])
         detail = f"it has {len(recordings)}, such as {found}, and none is {recording!r}; name the media after one"
         raise Unreadable("transcript of several recordings", detail)
     words = recordings.get(recording) or next(iter(recordings.values()), [])
-    return Parsed("CTM", [Cue.of(None, None, spaced(sorted(words, key=lambda word: word.start_s or 0.0)))])
+    if len(lost) > len(words):
+        raise lost[0]
+    cue = Cue.of(None, None, spaced(sorted(words, key=lambda word: word.start_s or 0.0)))
+    return Parsed("CTM", [cue], lost_words=len(lost))
+
+
+def _row(line: str) -> tuple[str, float, float, str] | None:
+    """The recording, start, duration and word. The lines that mark alternatives have * for their times."""
+    if row := _ROW.match(line):
+        with suppress(BadTime):
+            start_s, duration_s = (
+                0.0 if time == "*" and row[4][0] == "<" else seconds(time) for time in row.group(2, 3)
+            )
+            return row[1], start_s or 0.0, duration_s or 0.0, row[4]
+    return None

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from shardkit.builders._sources.transcripts.formats.json_values import objects, text_of
-from shardkit.builders._sources.transcripts.model import Cue, Parsed, Span, seconds
+from shardkit.builders._sources.transcripts.model import BadTime, Cue, Parsed, Span, cues_of, seconds
 from shardkit.builders._sources.transcripts.splitting import spaced
 
 _Entry = dict[str, Any]
@@ -20,12 +20,12 @@ def parse(data: Any) -> Parsed | None:
         result = data.get("result")
         language = text_of(result, "language") if isinstance(result, dict) else None
         segments = objects(data["transcription"], "segments")
-        return Parsed("whisper.cpp", map(_whisper_cpp_cue, segments), language=language or None)
+        return Parsed("whisper.cpp", cues_of(_whisper_cpp_cue, segments), language=language or None)
     for key in ("segments", "chunks"):
         if isinstance(data.get(key), list):
             segments = objects(data[key], key)
             # OpenAI's service lists the words beside the segments, not in them.
-            cues = [_segment_cue(data)] if data.get("words") else map(_segment_cue, segments)
+            cues = [_segment_cue(data)] if data.get("words") else cues_of(_segment_cue, segments)
             return Parsed(_whisper_kind(data, segments), cues, language=language)
     if isinstance(data.get("result") or data.get("alternatives"), list):
         return _parse_list([data])
@@ -40,7 +40,7 @@ def _parse_list(data: list[Any]) -> Parsed | None:
         return None
     segments = [(objects(entry.get("alternatives"), "alternatives") or [entry])[0] for entry in objects(data, "items")]
     vosk = "content" in first or any("result" in segment for segment in segments)
-    return Parsed("Vosk" if vosk else "Whisper", map(_segment_cue, segments))
+    return Parsed("Vosk" if vosk else "Whisper", cues_of(_segment_cue, segments))
 
 
 def _whisper_kind(data: _Entry, segments: list[_Entry]) -> str:
@@ -60,10 +60,18 @@ def _times(entry: _Entry) -> tuple[float | None, float | None]:
     return start_s, end_s
 
 
+def _word_times(entry: _Entry) -> tuple[float | None, float | None]:
+    """A word whose time cannot be read gets an estimated one."""
+    try:
+        return _times(entry)
+    except BadTime:
+        return None, None
+
+
 def _segment_cue(segment: _Entry) -> Cue:
     text = text_of(segment, *_SEGMENT_TEXT)
     entries = objects(segment.get("words") or segment.get("result") or segment.get("word_segments"), "words")
-    words = [Span(text_of(entry, "word", "text"), *_times(entry)) for entry in entries]
+    words = [Span(text_of(entry, "word", "text"), *_word_times(entry)) for entry in entries]
     start_s, end_s = _times(segment)
     if not words:
         return Cue.of(start_s, end_s, [Span(text, start_s, end_s) if "word" in segment else Span(text)])

@@ -10,13 +10,13 @@ from itertools import groupby
 from shardkit.builders._sources.transcripts.markup import tagged_cue, without_markup
 from shardkit.builders._sources.transcripts.model import (
     CLOCK,
+    BadTime,
     Cue,
     Parsed,
     Span,
     bounded,
-    damaged,
+    cues_of,
     limited,
-    line_number,
     seconds,
 )
 
@@ -24,10 +24,15 @@ _GAP = r"[^\S\n]{0,20}+"
 _ARROW = r"(?:-{1,3} ?>|[–—]>|--&gt;|→)"
 _TIMES = rf"(-?{CLOCK}){_GAP}{_ARROW}{_GAP}(-?{CLOCK})"
 # Whisper prints its times in square brackets, with the text on the same line.
-_TIMING = re.compile(rf"^{_GAP}(?:\[{_TIMES}\]|{_TIMES}(?!\S)[^\n]*)", re.MULTILINE)
-_BROKEN_TIMING = re.compile(
-    rf"^{_GAP}(?:\d[^\n]{{0,20}}-->|[^\n]{{0,20}}--> ?\d+:|\d\d:\d\d:\d\d[,.]\d*+ ?-*$)[^\n]*", re.MULTILINE
+_GOOD_TIMING = rf"\[{_TIMES}\]|{_TIMES}(?!\S)[^\n]*"
+# What would be read as words otherwise: an arrow beside a number, two times, or a time with no word after it.
+_STAMP = r"[\dOolI]{1,2}[:.;][\dOolI]{1,2}[:,.;]\d[\d:,.]{2,12}+"
+_BROKEN_TIMING = (
+    rf"(?:\d[^\n]{{0,20}}-->|[^\n]{{0,20}}--> ?\d+:|[^\w\n]{{0,3}}{_STAMP}[^\w\n]{{1,12}}{_STAMP}"
+    r"|(?:\d\d?:\d\d:\d\d[,.]\d*+|\d\d:\d\d[,.]\d{3})[^\w\n]{0,12}[\d:,.]{0,12}$)[^\n]*"
 )
+_TIMING = re.compile(rf"^{_GAP}(?:{_GOOD_TIMING})", re.MULTILINE)
+_ANY_TIMING = re.compile(rf"^{_GAP}(?:{_GOOD_TIMING}|{_BROKEN_TIMING})", re.MULTILINE)
 _BLOCK = re.compile(r"\n[^\S\n]*+\n(?:NOTE(?!\S)|(?:STYLE|REGION)[^\S\n]*+(?=\n))[^\n]*+(?:\n[^\S\n]*+\S[^\n]*+)*+")
 _LANGUAGE = re.compile(r"^lang(?:uage)?: ?([\w-]{2,20})", re.IGNORECASE | re.MULTILINE)
 _UNDERLINED = re.compile(r"([^<]*)<u>([^<]+)</u>([^<]*)")
@@ -40,37 +45,39 @@ def recognises(head: str) -> bool:
 
 
 def parse(text: str) -> Parsed:
-    timings = list(limited(_TIMING.finditer(text)))
+    vtt = text.lstrip()[:6].upper() == "WEBVTT"
+    if vtt:
+        text = _BLOCK.sub(_without_comment, text)
+    timings = list(limited(_ANY_TIMING.finditer(text)))
     header = text[: timings[0].start()] if timings else text
-    vtt = header.lstrip()[:6].upper() == "WEBVTT"
-    _check_times(text, 0, _BLOCK.sub(_blank_lines, header) if vtt else header)
     language = _LANGUAGE.search(header[:200]) if vtt else None
     cues = _cues(_raw_cues(text, timings, header, vtt))
     return Parsed("WebVTT" if vtt else "SRT", cues, captions=True, language=language[1] if language else None)
 
 
-def _blank_lines(match: re.Match[str]) -> str:
-    return "\n" * match[0].count("\n")
+def _without_comment(block: re.Match[str]) -> str:
+    """Blank lines in its place. A cue may follow it without one."""
+    cue = _TIMING.search(block[0])
+    end = cue.start() if cue else len(block[0])
+    return "\n" * block[0].count("\n", 0, end) + block[0][end:]
 
 
-def _check_times(text: str, offset: int, body: str) -> None:
-    """A line of times that was not understood would otherwise be read as words."""
-    if broken := _BROKEN_TIMING.search(body):
-        line = line_number(text, offset) + line_number(body, broken.start()) - 1
-        raise damaged(f"line {line} is {broken[0]!r:.60}; write times as 00:01:02.500 --> 00:01:04.000")
-
-
-def _raw_cues(text: str, timings: list[re.Match[str]], header: str, vtt: bool) -> Iterator[_Raw]:
+def _raw_cues(text: str, timings: list[re.Match[str]], header: str, vtt: bool) -> Iterator[_Raw | BadTime]:
     number = header.rstrip().rpartition("\n")[2].strip()
+    line, counted = 1, 0
     for index, timing in enumerate(timings):
         stop = timings[index + 1].start() if index + 1 < len(timings) else None
-        body = bounded(text[timing.end() : stop])
-        if vtt:
-            body = _BLOCK.sub(_blank_lines, body)
-        _check_times(text, timing.end(), body)
-        body, number = _without_identifier(body, number, vtt, last=stop is None)
-        start, end = (time for time in timing.groups() if time)
-        yield 0.0 if start[0] == "-" else seconds(start), 0.0 if end[0] == "-" else seconds(end), body.strip()
+        body, number = _without_identifier(bounded(text[timing.end() : stop]), number, vtt, last=stop is None)
+        times = [time for time in timing.groups() if time]
+        try:
+            if not times:
+                line, counted = line + text.count("\n", counted, timing.start()), timing.start()
+                raise BadTime(f"line {line} is {timing[0]!r:.60}; write times as 00:01:02.500 --> 00:01:04.000")
+            start_s, end_s = (0.0 if time[0] == "-" else seconds(time) for time in times)
+        except BadTime as fault:
+            yield fault.with_traceback(None)
+        else:
+            yield start_s, end_s, body.strip()
 
 
 def _without_identifier(body: str, number: str, vtt: bool, last: bool) -> tuple[str, str]:
@@ -88,7 +95,21 @@ def _without_identifier(body: str, number: str, vtt: bool, last: bool) -> tuple[
     return body, ""
 
 
-def _cues(raw_cues: Iterable[_Raw]) -> Iterator[Cue]:
+def _cues(raw_cues: Iterable[_Raw | BadTime]) -> Iterator[Cue | BadTime]:
+    lost: list[BadTime] = []
+
+    def readable() -> Iterator[_Raw]:
+        for raw in raw_cues:
+            if isinstance(raw, BadTime):
+                lost.append(raw)
+            else:
+                yield raw
+
+    yield from _without_repeats(readable())
+    yield from lost
+
+
+def _without_repeats(raw_cues: Iterable[_Raw]) -> Iterator[Cue | BadTime]:
     """Whisper's --highlight_words repeats a caption for each of its words, with that word underlined."""
     for _, same in groupby(raw_cues, lambda raw: raw[2].replace("<u>", "").replace("</u>", "")):
         group = list(same)
@@ -98,4 +119,4 @@ def _cues(raw_cues: Iterable[_Raw]) -> Iterator[Cue]:
             for start_s, end_s, match in words:
                 yield Cue.of(start_s, end_s, [Span(without_markup(match[2]), start_s, end_s)])
         else:
-            yield from (tagged_cue(*raw) for raw in group)
+            yield from cues_of(lambda raw: tagged_cue(*raw), group)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 from xml.parsers import expat
 
@@ -12,10 +13,12 @@ from shardkit.builders._sources.transcripts.markup import tagged_cue, unescape
 from shardkit.builders._sources.transcripts.model import (
     MAX_WORDS,
     NOT_A_TRANSCRIPT,
+    BadTime,
     Cue,
     Parsed,
     Span,
     Unreadable,
+    cues_of,
     damaged,
     seconds,
     too_long,
@@ -43,7 +46,7 @@ def parse_json3(data: dict[str, Any]) -> Parsed:
         pieces = [(text_of(seg, "utf8"), seg.get("tOffsetMs")) for seg in objects(event.get("segs"), "segs")]
         return _event_cue(event.get("tStartMs"), event.get("dDurationMs"), pieces)
 
-    return Parsed("json3", map(cue, objects(data["events"], "events")), captions=True)
+    return Parsed("json3", cues_of(cue, objects(data["events"], "events")), captions=True)
 
 
 def parse_srv3(text: str) -> Parsed:
@@ -65,7 +68,7 @@ def parse_srv3(text: str) -> Parsed:
 
 class _Srv3:
     def __init__(self) -> None:
-        self.cues: list[Cue] = []
+        self.cues: list[Cue | BadTime] = []
         self._depth = self._elements = 0
         self._paragraph: dict[str, str] | None = None
         self._pieces: list[tuple[list[str], str | None]] = []
@@ -99,7 +102,7 @@ class _Srv3:
         self._depth -= 1
         if tag in ("p", "text") and self._paragraph is not None:
             pieces = [("".join(texts), offset_ms) for texts, offset_ms in self._pieces]
-            self.cues.append(_event_cue(self._paragraph.get("t"), self._paragraph.get("d"), pieces))
+            self.cues += cues_of(partial(_event_cue, self._paragraph.get("t"), self._paragraph.get("d")), [pieces])
             self._paragraph = None
 
 
@@ -117,18 +120,22 @@ def parse_video2dataset(data: dict[str, Any], language: str | None) -> Parsed:
     return Parsed("video2dataset", cues, captions=True, language=stated, clip_s=_clip_s(data.get("clips")))
 
 
-def _video2dataset_cues(entries: list[dict[str, Any]]) -> Iterator[Cue]:
+def _video2dataset_cues(entries: list[dict[str, Any]]) -> Iterator[Cue | BadTime]:
     last_s = 0.0
-    for entry in entries:
-        lines = entry.get("lines") or [text_of(entry, "line")]
-        if not isinstance(lines, list) or not all(isinstance(line, str) for line in lines):
-            raise damaged("the lines of a subtitle are not a list of texts")
-        cue = tagged_cue(seconds(entry.get("start")), seconds(entry.get("end")), "\n".join(lines))
-        if is_flash(cue) and cue.end_s is not None:
-            # Of rolling captions it keeps only the cues that show a line once it has been said.
-            cue.start_s = max(min(last_s, cue.end_s), cue.end_s - 2 * usual_duration_s([cue.text[:100]]))
-        last_s = cue.end_s or last_s
+    for cue in cues_of(_video2dataset_cue, entries):
+        if isinstance(cue, Cue):
+            if is_flash(cue) and cue.end_s is not None:
+                # Of rolling captions it keeps only the cues that show a line once it has been said.
+                cue.start_s = max(min(last_s, cue.end_s), cue.end_s - 2 * usual_duration_s([cue.text[:100]]))
+            last_s = cue.end_s or last_s
         yield cue
+
+
+def _video2dataset_cue(entry: dict[str, Any]) -> Cue:
+    lines = entry.get("lines") or [text_of(entry, "line")]
+    if not isinstance(lines, list) or not all(isinstance(line, str) for line in lines):
+        raise damaged("the lines of a subtitle are not a list of texts")
+    return tagged_cue(seconds(entry.get("start")), seconds(entry.get("end")), "\n".join(lines))
 
 
 def _clip_s(clips: Any) -> tuple[float, float] | None:

@@ -1,0 +1,98 @@
+"""Whether the words are where the sound is: the lag at which the two agree best, and how well they then do."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from shardkit.builders import Job
+from shardkit.builders._recipes._types import Array
+from shardkit.builders.text import Word
+
+MAX_OFFSET_S = 10.0
+_FRAME_S = 0.02
+_TREND_S = 2.0  # slower changes, of music or of who speaks, say nothing of the lag
+_RANGE_DB = 35.0  # anything this far below the loud frames is a pause
+_PEAK_S = 0.4  # half the width of a true peak
+_SURE = 0.15
+_LEAST_S = 10.0  # less speech than this fits somewhere by chance
+_TOLERATED_S = 0.5
+
+
+class Sync(NamedTuple):
+    """offset_s: how much later the words are than their sound. confidence: from 0 to 1, the correlation at that
+    offset less the best at any other."""
+
+    offset_s: float = 0.0
+    confidence: float = 0.0
+
+    @property
+    def is_sure(self) -> bool:
+        return self.confidence >= _SURE
+
+    def tell(self, job: Job, is_fixed: bool) -> None:
+        job.note(f"sync: offset {self.offset_s:+.2f} s, confidence {self.confidence:.2f}{', fixed' * is_fixed}")
+        job.count("videos whose sync could not be measured", not self.is_sure)
+        job.count("videos whose words were moved to their sound", is_fixed)
+        if self.is_sure and not is_fixed and abs(self.offset_s) > _TOLERATED_S:
+            job.count(f"videos whose words are over {_TOLERATED_S} s from their sound")
+            job.warn(
+                f"the words of some videos are over {_TOLERATED_S} s from their sound. The report has each offset, "
+                "and --set fix_sync=true applies them."
+            )
+
+
+class Loudness:
+    """The energy of a sound, frame by frame, taken from its blocks as they pass on to other work."""
+
+    def __init__(self, sample_rate: int) -> None:
+        self._size = max(round(sample_rate * _FRAME_S), 2)
+        self._frame_s = self._size / sample_rate
+        self._energies = [np.zeros(0, np.float32)]
+
+    def listen(self, blocks: Iterable[Array]) -> Iterator[Array]:
+        left = np.zeros(0, np.float32)
+        for block in blocks:
+            samples = np.concatenate([left, block])
+            whole = len(samples) - len(samples) % self._size
+            frames, left = samples[:whole].reshape(-1, self._size), samples[whole:]
+            self._energies.append(np.einsum("ij,ij->i", frames, frames))
+            yield block
+
+    def sync_of(self, words: Sequence[Word]) -> Sync:
+        energy = np.nan_to_num(np.concatenate(self._energies)).astype(np.float64)
+        reach = round(MAX_OFFSET_S / self._frame_s)
+        said = self._said(words, len(energy) + reach)
+        if not energy.any() or said.sum() * self._frame_s < _LEAST_S:
+            return Sync()
+        floor = np.percentile(energy[energy > 0], 95) * 10 ** (-_RANGE_DB / 10)
+        heard, said = self._detrended(np.log(energy + floor)), self._detrended(said)
+        size = 1 << (len(said) + reach).bit_length()
+        products = np.fft.irfft(np.fft.rfft(said, size) * np.fft.rfft(heard, size).conj(), size)
+        lags = np.arange(-reach, reach + 1)
+        correlations = products[lags] / max(float(np.linalg.norm(heard) * np.linalg.norm(said)), 1e-9)
+        best = int(correlations.argmax())
+        others = correlations[np.abs(lags - lags[best]) * self._frame_s > _PEAK_S]
+        confidence = correlations[best] - max(others.max(), 0)
+        return Sync(round(float(lags[best] * self._frame_s), 2), round(max(float(confidence), 0.0), 2))
+
+    def _said(self, words: Sequence[Word], count: int) -> Array:
+        """1 for the frames within a word, and 0 for the others."""
+        edges = np.rint(np.array([(word.start_s, word.end_s) for word in words]) / self._frame_s).clip(0, count)
+        starts, ends = (np.bincount(side, minlength=count + 1) for side in edges.astype(np.int64).T)
+        return np.cumsum(starts - ends)[:count].astype(np.float64)
+
+    def _detrended(self, values: Array) -> Array:
+        half = round(_TREND_S / self._frame_s / 2)
+        totals = np.cumsum(np.pad(values, (half + 1, half), "edge"))
+        return np.asarray(values - (totals[2 * half + 1 :] - totals[: -2 * half - 1]) / (2 * half + 1))
+
+
+def moved(words: Sequence[Word], offset_s: float, duration_s: float) -> list[Word]:
+    """The words that much earlier, without those that then lie outside the video."""
+    times = ((word, word.start_s - offset_s, word.end_s - offset_s) for word in words)
+    return [
+        Word(word.text, max(start_s, 0.0), min(end_s, duration_s), word.estimated)
+        for word, start_s, end_s in times
+        if end_s >= 0 and start_s < duration_s
+    ]

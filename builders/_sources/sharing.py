@@ -1,0 +1,50 @@
+"""Lets the cuts of one recording share the work that each would repeat: fetching, decoding and parsing."""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
+
+from shardkit._errors import InputError
+from shardkit.builders._sources.input import File
+
+T = TypeVar("T")
+
+
+@dataclass
+class _Scope:
+    closing: ExitStack
+    made: dict[Hashable, Any] = field(default_factory=dict)
+
+
+_scopes: dict[str, _Scope] = {}
+
+
+@contextmanager
+def sharing(file: File) -> Iterator[None]:
+    """Around the reading of a file's cuts, one after another."""
+    if file.location in _scopes:
+        yield
+        return
+    with ExitStack() as closing:
+        _scopes[file.location] = _Scope(closing)
+        closing.callback(_scopes.pop, file.location)
+        yield
+
+
+def shared(file: File, what: Hashable, make: Callable[[ExitStack], T]) -> T | None:
+    """What `make` gave, or the InputError that it raised, for the first cut that asked. None outside of `sharing`.
+
+    `make` is given a stack for what must be closed after the last cut.
+    """
+    scope = None if file.in_tar else _scopes.get(file.location)
+    if scope is None:
+        return None
+    if what not in scope.made:
+        try:
+            scope.made[what] = make(scope.closing)
+        except InputError as error:
+            scope.made[what] = error
+    if isinstance(made := scope.made[what], InputError):
+        raise InputError(made.name, made.reason, made.detail)
+    return cast(T, made)
