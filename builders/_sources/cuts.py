@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -54,6 +55,8 @@ def cut_of(cells: Mapping[str, Any]) -> Cut | None:
     except ValueError as error:
         return Cut(fault=str(error))
     start_s, end_s, duration_s, channel = map(given.get, ("start", "end", "duration", CHANNEL))
+    if start_s is None and end_s is not None and "start" in columns:
+        return Cut(fault=f"it has an end, but its {columns['start'][0]} is empty")
     if end_s is None and start_s is not None and duration_s is not None:
         end_s = round(start_s + duration_s, 6)
     if end_s is not None and end_s <= (start_s or 0):
@@ -67,7 +70,7 @@ def cut_of(cells: Mapping[str, Any]) -> Cut | None:
 
 def _number(column: str, cell: Any, per_second: int) -> float | None:
     """None for an empty cell. Data frames write that as NaN."""
-    text = "" if cell is None else str(cell).strip()
+    text = "" if cell is None else unicodedata.normalize("NFKC", str(cell)).strip()
     if text.lower() in ("", "nan"):
         return None
     if clock := _CLOCK.fullmatch(text.replace(",", ".")):

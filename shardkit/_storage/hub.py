@@ -42,7 +42,7 @@ class HubAddress:
     def files_url(self) -> str:
         """What the paths of the repository's files follow."""
         kind = "" if self.kind == "model" else f"{self.kind}s/"
-        return f"{_endpoint()}/{kind}{self.name}/resolve/{quote(self.revision, safe='')}/"
+        return f"{_endpoint()}/{kind}{self.name}/resolve/{quote(self.revision, safe='')}"
 
     def tree(self, folder: str, recursive: bool) -> Iterator[dict[str, int | None]]:
         """One page with the size of each file under a folder, by its path in the repository. A folder has None."""

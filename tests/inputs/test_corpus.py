@@ -40,10 +40,12 @@ def test_each_line_and_paragraph_belongs_to_one_part(tmp_path, monkeypatch, enco
     rng = random.Random(encoding)
     # In UTF-16 and UTF-32 these characters hold the bytes of line ends.
     pieces = ["word ", "上", "不", "\u0a0d", "😀", "\u2028", "\x0c", "\n", "\n", "\r\n", "\r", "\n\n", "\n \n"]
-    for _ in range(12):
-        text = "Some plain words" + "".join(rng.choices(pieces, k=rng.randrange(40)))
+    for trial in range(12):
+        text = "Some plain words" + "".join(rng.choices(pieces + ["\r"] * 12 * (trial % 2), k=rng.randrange(40)))
         path = saved(tmp_path, "a.txt", text.encode(encoding))
         expected = [line.removesuffix("\n") for line in io.StringIO(text, None)]
+        if len(re.findall("\r(?!\r?\n)", text)) < text.count("\n"):  # a file of LF lines
+            expected = [line.strip("\r\n").replace("\r", " ") for line in io.StringIO(text, "\n")]
         runs = re.split("\0+", "\n".join(line if line.strip() else "\0" for line in expected).replace("\0\n", "\0"))
         paragraphs = [run.strip("\n").split("\n") for run in runs if run.strip("\n")]
         for count in (1, 2, 5, path.stat().st_size + 1):

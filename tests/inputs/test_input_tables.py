@@ -145,7 +145,9 @@ def test_a_folders_own_tables_describe_its_files(tmp_path):
         "audio/b.wav": ("cat", None),
         "audio/c.wav": (None, None),
     }
-    assert skipped == {"meta/esc.csv": "has rows that cannot be used", "notes.csv": "names no media file"}
+    assert skipped == {"notes.csv": "names no media file"}
+    absent = "Passed over 2 rows about files that are not in the folder, in: meta/esc.csv"
+    assert absent in find([str(tmp_path / "in")], SPEECH).notes
 
 
 def test_a_folder_that_holds_only_a_manifest_says_to_name_it(pictures):

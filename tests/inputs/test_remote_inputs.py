@@ -76,7 +76,7 @@ def test_a_table_from_elsewhere_names_no_local_file(folder):
 def test_a_table_that_is_only_found_causes_no_request(folder):
     with serve(folder) as server:
         write(folder, {"urls.csv": f"url\n{server.url}/a.mp4\n"})
-        assert search(folder, VIDEOS)[1]["urls.csv"] == "has rows that cannot be used"
+        assert search(folder, VIDEOS)[1]["urls.csv"] == "names no input under this folder"
         assert not server.headers
 
 

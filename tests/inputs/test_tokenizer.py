@@ -153,14 +153,14 @@ print(os.listdir("/proc/self/task") == before, os.environ["TOKENIZERS_PARALLELIS
     [
         ("missing.json", "there is no tokenizer file"),
         ("./missing", "there is no tokenizer file"),
-        (".", "has no tokenizer.json"),
-        ("spiece.model", "is a SentencePiece model"),
+        ("empty", "has no tokenizer.json"),
+        ("spiece.model", "not a SentencePiece model"),
         ("words.txt", "not a BERT vocabulary"),
         ("config.json", "is not a valid tokenizer"),
     ],
 )
 def test_what_is_not_a_tokenizer(tmp_path, monkeypatch, spec, message):
-    monkeypatch.chdir(write(tmp_path, {"spiece.model": "x", "words.txt": "a\nb", "config.json": "{}"}))
+    monkeypatch.chdir(write(tmp_path, {"spiece.model": "x", "empty/a": "", "words.txt": "a\nb", "config.json": "{}"}))
     with pytest.raises(ShardkitError, match=message):
         make_tokenizer(spec)
 

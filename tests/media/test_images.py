@@ -110,7 +110,13 @@ def test_cut_and_damaged_files(format):
         try:
             assert read_image(broken.tobytes()).mode == "RGB"
         except InputError as error:
-            assert error.reason in ("damaged", "cut short", "not an image", "picture too large")
+            assert error.reason in (
+                "damaged",
+                "cut short",
+                "not an image",
+                "picture too large",
+                "unsupported kind of TIFF",
+            )
 
 
 @pytest.mark.parametrize("data", [b"", b"<html></html>", b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n"])

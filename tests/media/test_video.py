@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from shardkit._errors import InputError
-from shardkit.builders._sources.media import media as media_module
-from shardkit.builders._sources.media import open_media, video
+from shardkit.builders._sources.media import open_media, recording, video
 from tests.support.media import Movie, as_file, make_video, picture, steady, time_shown
 
 
@@ -47,12 +46,12 @@ def planes(frame):
 
 @pytest.fixture
 def fast_only(monkeypatch):
-    monkeypatch.setattr(media_module, "play_frames", lambda *_: pytest.fail("every frame was decoded"))
+    monkeypatch.setattr(recording, "play_frames", lambda *_: pytest.fail("every frame was decoded"))
 
 
 @pytest.fixture
 def raw_frames(monkeypatch):
-    monkeypatch.setattr(media_module.FrameConverter, "convert", lambda _, frame: planes(frame))
+    monkeypatch.setattr(recording.FrameConverter, "convert", lambda _, frame: planes(frame))
 
 
 def moving(time_s, height, width):
@@ -116,8 +115,8 @@ def test_only_what_a_frame_depends_on_is_decoded(tmp_path, monkeypatch):
     decoded, decode = [], video._decode_needed
     monkeypatch.setattr(video, "_decode_needed", lambda *a: (decoded.append(f.time) or f for f in decode(*a)))
     assert shown(make_video(tmp_path / "a.mp4"), [2.37]) == [2.36]
-    # The key frame, the P frame and the middle B frame of each four, and the one that was asked for.
-    assert decoded == pytest.approx([2.0, 2.08, 2.16, 2.24, 2.32, 2.36])
+    # The key frame, the P frame and the middle B frame of each four, the one asked for, and those that it leans on.
+    assert decoded == pytest.approx([2.0, 2.08, 2.16, 2.24, 2.32, 2.36, 2.4, 2.48])
 
 
 def test_a_tolerance_takes_the_nearest_key_frame(tmp_path, fast_only):

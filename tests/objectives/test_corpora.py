@@ -97,7 +97,8 @@ def test_a_file_read_in_parts_loses_no_text_uncounted(make, monkeypatch, recipe)
         lost = len(lengths) - np.isin(lengths.cumsum() - 1, words).sum()
     else:
         lost = lengths.sum() - len(words)
-    assert lost == sum(built.summary.dropped.values()) and (lost > 0) == (recipe not in ("mlm", "lm", "bilm", "packed"))
+    dropped = {reason: count for reason, count in built.summary.dropped.items() if "only its SEP" not in reason}
+    assert lost == sum(dropped.values()) and (lost > 0) == (recipe not in ("mlm", "lm", "bilm", "packed"))
 
 
 def test_packing_marks_documents_across_batches(make, monkeypatch):

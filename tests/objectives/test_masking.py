@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+import shardkit
 from shardkit import ShardkitError
 from tests.support.objectives import CLS, FIRST_SENTINEL, FIRST_WORD, MASK, PAD, SEP, TOKENS, numbered, spelt
 
@@ -55,7 +56,9 @@ def test_targets_restore_the_text_and_special_tokens_are_never_masked(make, mode
     assert np.array_equal(built["loss_mask"], built["tgt"] > 0) and built["loss_mask"].mean() > 0.05
     for view in range(4):
         words = " ".join(TOKENS[i] for i in ids[view::4][built["seg"][view::4] > 0]).replace(" ##", "")
-        assert words == " ".join(f"[CLS] {line} [SEP]" for line in text.split("\n"))
+        # A SEP that would be alone in its row is left out.
+        ends = [" [SEP]" * (packed or len(line.replace(" ", "")) % 50 != 49) for line in text.split("\n")]
+        assert words == " ".join(f"[CLS] {line}{end}" for line, end in zip(text.split("\n"), ends, strict=True))
 
 
 def plain_choice(units, budget, rng):
@@ -235,3 +238,14 @@ def test_a_view_does_not_depend_on_the_others(make, recipe, mode):
     text = prose(30)
     few, more = make(recipe, text, views=2, **mode), make(recipe, f"{text}\n\n{prose(200, 1)}", views=7, **mode)
     assert np.array_equal(few["src"].reshape(-1, 2, 128), more["src"].reshape(-1, 7, 128)[: len(few.ds), :2])
+
+
+@pytest.mark.parametrize("mode", [{"span_masking": True, "span_geo_prob": 0.01}, {"whole_word_masking": True}])
+@pytest.mark.parametrize("recipe", ["mlm", "bert", "cls_mlm"])
+def test_every_row_has_a_target(make, recipe, mode):
+    """Each word and nearly each span is longer than the budget of 1, and one document leaves a SEP over."""
+    lines = ["abcd", "abc def", "abcdefg"]
+    text = "\n".join(f"0\t{line}" for line in lines) if recipe == "cls_mlm" else "\n".join(lines)
+    built = make(recipe, text, seq_length=8, views=50, **mode)
+    assert (built["loss_mask"].sum(1) == 1).all()
+    assert shardkit.verify(built.path).problems == []

@@ -66,7 +66,9 @@ def test_truncation_takes_from_both_ends_of_the_longer_side(make, first, second)
 def test_one_document_without_a_closing_line_gives_rows(make):
     built = make("bert", "a b\nc d", short_seq_prob=0, views=1)
     assert len(built.ds) >= 5
-    assert sum(built.summary.counts.values()) == built["is_next"].sum() > 0
+    assert (
+        built.summary.counts["random halves from the same document, for want of another"] == built["is_next"].sum() > 0
+    )
 
 
 def test_negatives_come_from_other_files_and_no_buffer_has_one_document(make):

@@ -19,11 +19,12 @@ def test_mlm_wraps_a_document_once_and_skips_blank_lines(make):
 
 
 def test_packed_mlm_numbers_documents_and_positions(make):
-    built = make("mlm", "a b\nc d e f\ng\n", seq_length=6, full_sentences=True, views=1)
-    assert restored(built) == ["<ab><c", "def><g", ">_____"]
-    assert digits(built["doc_ids"]) == ["111122", "111122", "100000"]
-    assert digits(built["positions"]) == ["012301", "012301", "000000"]
+    built = make("mlm", "a b\nc d e f\ng h\n", seq_length=6, full_sentences=True, views=1)
+    assert restored(built) == ["<ab><c", "def><g", "h>____"]
+    assert digits(built["doc_ids"]) == ["111122", "111122", "110000"]
+    assert digits(built["positions"]) == ["012301", "012301", "010000"]
     assert [origin["position"] for origin in built.ds.describe(1)["documents"]] == [4, 12]
+    assert restored(make("mlm", "a b\nc d e f\ng", seq_length=6, full_sentences=True, views=1)) == ["<ab><c", "def><g"]
 
 
 def test_lm(make):

@@ -297,7 +297,7 @@ def test_text_in_another_script_is_pointed_out(tmp_path):
 def test_media_without_transcripts_are_transcribed_to_train_the_tokenizer(clips, monkeypatch):
     monkeypatch.setattr(texts, "timed_words", lambda *_: [Word("aardvark", 0, 1, False)] * 3)
     vocabulary, pool, _ = prepared([Input("a", as_file(clips / "animals-00.mp4"))], transcribe="model")
-    [[word]] = vocabulary.encode_words(["Aardvark"])
+    [[word]] = vocabulary.encode_words(["Aardvark"], Job("a"))
     assert pool == [START, word, word, word, END]
 
 

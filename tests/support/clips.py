@@ -104,3 +104,9 @@ def redraw(path, out, views, **settings):
     assert result.exit_code == 0, result.output
     assert shardkit.verify(out).problems == []
     return shardkit.open(out)
+
+
+def finished(ds):
+    """The first view of each row, finished. Keys that hold a dict are left out."""
+    batches = map(ds.finish, shardkit.Loader(ds, batch_size=1, shuffle=False, epochs=1))
+    return [{key: value[0] for key, value in batch.items() if not isinstance(value, dict)} for batch in batches]

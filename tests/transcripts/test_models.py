@@ -1,5 +1,6 @@
 """--align and --transcribe with real models on real speech."""
 
+import re
 import wave
 
 import numpy as np
@@ -109,3 +110,13 @@ def test_a_folder_without_a_model_stops_the_build(tmp_path):
     item = input_of(wav(tmp_path / "a.wav", np.zeros(RATE)), {}, text="words")
     with pytest.raises(UsageError, match="cannot be loaded"):
         timed_words(item, TranscriptSettings(align=str(tmp_path)), Job("a"), 1)
+
+
+def test_a_preface_that_nobody_reads_is_passed_over(shared, tmp_path):
+    paths = sorted((shared / "corpus/speech/ljspeech").glob("*.wav"))[:3]
+    said = [word.text for path in paths for word in read_transcript(as_file(path.with_suffix(".TextGrid"))).words]
+    preface = re.findall("[a-z]+", (shared / "corpus/text/frankenstein.txt").read_text().lower())[2000:2300]
+    samples = np.concatenate([read_audio(as_file(path), RATE).samples for path in paths])
+    item, job = input_of(wav(tmp_path / "a.wav", samples), {"a.txt": " ".join(preface + said)}), Job("a")
+    words = timed_words(item, TranscriptSettings(align=ALIGN), job, len(samples) / RATE)
+    assert [word.text for word in words] == said and job.dropped == {"words that the audio does not hold": 300}

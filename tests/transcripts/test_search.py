@@ -105,3 +105,13 @@ def test_transcription_windows_lose_nothing_and_end_in_pauses():
     starts, parts = zip(*windows(np.array_split(samples, 37)), strict=True)
     assert starts == (0, 27 * RATE, 52 * RATE)
     assert np.array_equal(np.concatenate(parts), samples)
+
+
+@pytest.mark.parametrize(("before", "unspoken"), [(0, 300), (150, 300), (150, 500)])
+def test_it_finds_its_place_after_a_long_unspoken_passage(before, unspoken):
+    rng = np.random.default_rng(0)
+    spoken = random_words(rng, before + 200)
+    logits, frames = speak(spoken, rng)
+    found, _ = search([*spoken[:before], *random_words(rng, unspoken), *spoken[before:]], logits)
+    assert (found[before : before + unspoken] == -1).all()
+    np.testing.assert_array_equal(np.delete(found, np.s_[before : before + unspoken], 0), frames)

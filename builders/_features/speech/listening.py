@@ -14,6 +14,7 @@ from shardkit.builders._sources.transcripts.reading import make_transcript
 from shardkit.builders._sources.transcripts.timing import in_order, spread, usual_duration_s
 
 _LEAST_CLEAR_SHARE = 0.4  # the right text scores 0.9 or more, and a wrong one at most 0.3
+_MOST_LETTERS_A_SECOND = 18
 _LONGEST_SQUEEZED_RUN = 3
 _LONGEST_GUESSED_RUN = 12
 
@@ -55,10 +56,10 @@ def aligned(
 
 
 def _clear_share(words: list[Word], spans: list[AlignedWord | None], duration_s: float) -> float:
-    """By letters, since a short word can be found in any speech."""
+    """By letters, since a short word can be found in any speech. A text may hold far more than there is time for."""
     letters = [sum(map(str.isalpha, word.text)) * (word.start_s < duration_s) for word in words]
     clear = sum(count for count, span in zip(letters, spans, strict=True) if span and span.clear)
-    return clear / max(sum(letters), 1)
+    return clear / max(min(sum(letters), _MOST_LETTERS_A_SECOND * duration_s), 1)
 
 
 def _merged(words: list[Word], spans: list[AlignedWord | None], job: Job, duration_s: float) -> list[Word]:

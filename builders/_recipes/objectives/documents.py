@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -22,9 +22,9 @@ S = TypeVar("S", bound=PackSettings)
 _ONLY_SEP = "last rows of a text with only its SEP, and so nothing to mask"
 
 
-def _cut(tokens: Tokens, documents: Documents, texts: Runs, job: Job, masks: bool = False) -> Iterator[Row]:
+def _cut(tokens: Tokens, documents: Documents, texts: Runs, job: Job, needs_a_choice: bool = False) -> Iterator[Row]:
     pieces, owners, numbers = texts.cut(tokens.width)
-    if masks:
+    if needs_a_choice:
         kept = pieces.lengths > 1
         job.drop(_ONLY_SEP, len(kept) - kept.sum())
         pieces, owners, numbers = pieces[kept], owners[kept], numbers[kept]
@@ -38,6 +38,8 @@ def _cut(tokens: Tokens, documents: Documents, texts: Runs, job: Job, masks: boo
 class Packable(ProseObjective[S]):
     """Each document is wrapped in CLS and SEP once, however many rows it fills."""
 
+    needs_a_choice: ClassVar[bool] = False  # a row in which no token can be chosen has no target
+
     def make_components(self) -> list[Component]:
         starts = [Starts("document_starts", self.tokens.width)] if self.settings.full_sentences else []
         return [self.tokens, *starts]
@@ -46,7 +48,7 @@ class Packable(ProseObjective[S]):
         if self.settings.full_sentences:
             return self.pieces(source, batch, job)
         documents = self.documents(source, batch, job)
-        return _cut(self.tokens, documents, self._wrapped(documents), job, self._masks)
+        return _cut(self.tokens, documents, self._wrapped(documents), job, self.needs_a_choice)
 
     def pack(self, pieces: Iterator[Documents], job: Job) -> Iterator[Row]:
         # The tokens that wait for a full row, each with its document's place among the origins.
@@ -62,14 +64,10 @@ class Packable(ProseObjective[S]):
                     yield from self._packed(ids[:full], owners[:full], origins)
                     done = owners[full - 1]
                     ids, owners, origins = ids[full:], owners[full:] - done, origins[done:]
-        if len(ids) == 1 and self._masks:
+        if len(ids) == 1 and self.needs_a_choice:
             job.drop(_ONLY_SEP)
         elif len(ids):
             yield from self._packed(ids, owners, origins)
-
-    @property
-    def _masks(self) -> bool:
-        return isinstance(self.settings, MlmSettings)
 
     def _wrapped(self, documents: Documents) -> Runs:
         return documents.sentences.wrapped(self.vocabulary.cls, self.vocabulary.sep)
@@ -89,7 +87,7 @@ class Mlm(Packable[MlmSettings]):
     """Masked language modelling on one document a line."""
 
     name, settings_type, order = "mlm", MlmSettings, ("src", "tgt", "seg")
-    roles = ("pad", "cls", "sep", "mask")
+    roles, needs_a_choice = ("pad", "cls", "sep", "mask"), True
 
     def make_components(self) -> list[Component]:
         return [*super().make_components(), Masking(self.vocabulary, self.settings)]

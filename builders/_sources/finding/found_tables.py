@@ -2,11 +2,12 @@
 
 import dataclasses
 import re
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from shardkit._errors import UsageError
+from shardkit._errors import InputError, UsageError
 from shardkit.builders._sources.cuts import cut_columns, cut_of
 from shardkit.builders._sources.finding.catalogue import Catalogue
 from shardkit.builders._sources.finding.columns import ALIASES, plain_name, roles_of
@@ -63,16 +64,21 @@ class FoundTables:
     def describe(self, table: InputTable) -> bool:
         """Returns whether the table is about any of the inputs."""
         about: dict[int, list[_Cells]] = {}
-        absent = self._catalogue.remarks.absent
-        for place, *cells in table.rows(lambda _: absent.update([table.name])):
+        absent: Counter[str] = Counter()
+        for place, header, cells, transcript in table.rows(lambda _: absent.update([table.name])):
             source = self._catalogue.taken(place.folder).get(place.filename)
             if not isinstance(source, MediaSource):
                 absent[table.name] += 1
             elif id(source) in self._own:
-                about.setdefault(id(source), []).append(_Cells(*cells))  # type: ignore[arg-type]
+                about.setdefault(id(source), []).append(_Cells(header, cells, transcript))
         for key, rows in about.items():
             self._fill(table, self._own[key], self._usable(table, self._own[key], rows))
         table.report_faults()
+        if about:
+            self._catalogue.remarks.absent.update(absent)
+        elif absent:
+            error = InputError(table.name, "names no input under this folder", "name the table itself to use it")
+            self._catalogue.skipped.append(error)
         return bool(about)
 
     def _usable(self, table: InputTable, source: MediaSource, rows: list[_Cells]) -> list[_Cells]:

@@ -102,13 +102,13 @@ class Container:
             raise_if_not_the_input(error, self.name)
             raise damaged(self.name, error.strerror) from None
 
-    def stream(self, index: int) -> Any:
-        """A stream whose decoder is open, on one thread."""
+    def stream(self, index: int, strict: bool = False) -> Any:
+        """A stream whose decoder is open, on one thread. A `strict` one raises an error at any oddity."""
         stream = self.input.streams[index]
         if stream.codec_context is None:
             raise InputError(self.name, "unsupported codec", f"FFmpeg cannot decode its {stream.type}; re-encode it")
         stream.codec_context.thread_count = 1
-        stream.codec_context.options = dict(_DECODER_OPTIONS)
+        stream.codec_context.options = _DECODER_OPTIONS | ({"err_detect": "explode"} if strict else {})
         stream.codec_context.open()
         return stream
 

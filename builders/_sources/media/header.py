@@ -32,6 +32,7 @@ class Header:
     height: int
     sample_rate: int
     least_audio_s: float
+    video_codec: str
 
     def falls_short(self, end_s: float) -> bool:
         """Whether data that ends at this time of the player's clock is less than the file promises."""
@@ -75,6 +76,7 @@ def read_header(container: Container) -> Header:
         height=_coded(video, "height"),
         sample_rate=_coded(audio, "sample_rate"),
         least_audio_s=max(stated_s - abs(origin_s) - STATED_SLACK_S, 0) if stated_s and is_alone else 0.0,
+        video_codec=video.codec_context.name if video and video.codec_context else "",
     )
 
 

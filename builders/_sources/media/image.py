@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import warnings
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -83,15 +83,12 @@ def _loaded(data: bytes, name: str) -> Image:
 
 
 def _opened(data: bytes, name: str) -> Image:
-    image: Image
     if data[4:8] == b"ftyp" and data[8:12] in _HEIF_BRANDS and b"avif" not in data[8:40]:
         if find_spec("pillow_heif") is None:
             raise InputError(name, "unsupported format", "HEIC needs the heic extra: pip install '.[heic]'")
-        image = require("pillow_heif", "heic").HeifImageFile(io.BytesIO(data))
-    else:
-        pillow = require("PIL.Image", "build")
-        image = pillow.open(io.BytesIO(data), formats=[each for each in _FORMATS if each in pillow.OPEN])
-    return image
+        return cast("Image", require("pillow_heif", "heic").HeifImageFile(io.BytesIO(data)))
+    pillow = require("PIL.Image", "build")
+    return cast("Image", pillow.open(io.BytesIO(data), formats=[each for each in _FORMATS if each in pillow.OPEN]))
 
 
 def _without_notes(png: bytes) -> bytes:

@@ -22,7 +22,7 @@ from shardkit.builders._sources.media.limits import MAX_FRAME_PIXELS, check_pict
 from shardkit.builders._sources.media.picture import Fit, FrameConverter, Pixels
 from shardkit.builders._sources.media.subtitles import SubtitleEvent, choose_track, read_cues
 from shardkit.builders._sources.media.timeline import Timeline, scan
-from shardkit.builders._sources.media.video import pick_frames, play_frames
+from shardkit.builders._sources.media.video import pick_frames, play_frames, starts_cleanly
 
 _NEAR_ZERO_S = 0.1
 _FETCH_BYTES = 8 * 2**20
@@ -52,17 +52,25 @@ class Recording:
     ) -> Iterator[Pixels | None]:
         """Those of one stream, with None for each that is damaged."""
         self._check_picture()
-        timeline, done = self._timeline, 0
+        timeline, strict, done = self._timeline, self._needs_strict_decoder, 0
         with self._pass() as container:
-            stream = container.stream(index)
+            stream = container.stream(index, strict)
             converter = FrameConverter(self._file.name, stream, fit)
             for frame in pick_frames(container, stream, self.header, timeline, times_s, tolerance_s):
                 done += 1
                 yield converter.convert(frame)
         if done < len(times_s):
             with self._pass() as container:
-                for played in play_frames(container, container.stream(index), self.header, times_s[done:]):
+                for played in play_frames(container, container.stream(index, strict), self.header, times_s[done:]):
                     yield None if played is None else converter.convert(played)
+
+    @cached_property
+    def _needs_strict_decoder(self) -> bool:
+        """Only a strict HEVC decoder tells of damage. But some cameras write a harmless oddity into every frame."""
+        if self.header.video is None or self.header.video_codec != "hevc":
+            return False
+        with self._pass() as container:
+            return starts_cleanly(container, container.stream(self.header.video, strict=True))
 
     def audio(self, track: Track, sample_rate: int) -> Iterator[Samples]:
         if self.header.audio is None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, dropwhile, islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -65,6 +65,17 @@ def pick_frames(
         yield from held
     except require("av", "build").FFmpegError as error:
         raise_if_not_the_input(error, container.name)
+
+
+def starts_cleanly(container: Container, stream: Any) -> bool:
+    """Whether the first key frame and the packet after it decode without an error."""
+    try:
+        for packet in islice(dropwhile(lambda packet: not packet.is_keyframe, container.packets(stream.index)), 2):
+            stream.codec_context.decode(packet)
+    except require("av", "build").FFmpegError as error:
+        raise_if_not_the_input(error, container.name)
+        return False
+    return True
 
 
 def _decode_needed(container: Container, stream: Any, timeline: Timeline, wanted: Indices) -> Iterator[VideoFrame]:
@@ -131,7 +142,7 @@ def _decode_all(container: Container, stream: Any) -> Iterator[VideoFrame | _Los
         except decoding_error as error:
             raise_if_not_the_input(error, container.name)
             check_picture(container.name, decoder.width, decoder.height, MAX_FRAME_PIXELS)
-            if has_begun:  # before that, it may be a recording that starts between key frames
+            if has_begun or getattr(packet, "is_keyframe", False):  # else the recording may start between key frames
                 yield _Lost(getattr(packet, "pts", None))
             continue
         has_begun |= bool(frames)

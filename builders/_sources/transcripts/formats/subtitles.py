@@ -26,7 +26,7 @@ _TIMES = rf"(-?{CLOCK}){_GAP}{_ARROW}{_GAP}(-?{CLOCK})"
 # Whisper prints its times in square brackets, with the text on the same line.
 _GOOD_TIMING = rf"\[{_TIMES}\]|{_TIMES}(?!\S)[^\n]*"
 # What would be read as words otherwise: an arrow beside a number, two times, or a time with no word after it.
-_STAMP = r"[\dOolI]{1,2}[:.;][\dOolI]{1,2}[:,.;]\d[\d:,.]{2,12}+"
+_STAMP = r"(?=[\dOolI.]{1,10}[:,])[\dOolI]{1,2}[:.;][\dOolI]{1,2}[:,.;]\d[\d:,.]{2,12}+"
 _BROKEN_TIMING = (
     rf"(?:\d[^\n]{{0,20}}-->|[^\n]{{0,20}}--> ?\d+:|[^\w\n]{{0,3}}{_STAMP}[^\w\n]{{1,12}}{_STAMP}"
     r"|(?:\d\d?:\d\d:\d\d[,.]\d*+|\d\d:\d\d[,.]\d{3})[^\w\n]{0,12}[\d:,.]{0,12}$)[^\n]*"

@@ -1,0 +1,76 @@
+"""The Hugging Face hub's listing and file addresses on loopback, for the repositories in a folder.
+
+As on the hub, a file's address redirects to another host, and listings come in pages.
+"""
+
+import json
+import re
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, quote, unquote, urlsplit
+
+from tests.support.web import serve
+
+_ADDRESS = re.compile(r"(/api)?/datasets/([^/]+/[^/]+)/(?:tree|resolve)/([^/]+)(?:/([^/].*))?")
+_PAGE = 3
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *arguments):
+        pass
+
+    def do_GET(self):
+        address, server = urlsplit(self.path), self.server
+        if not (found := _ADDRESS.fullmatch(address.path)):
+            return self.answer(400)
+        repository = server.folder / found[2] / unquote(found[3])
+        path = repository / unquote(found[4] or "")
+        if not repository.parent.exists() or self.headers["Authorization"] != f"Bearer {server.token}":
+            return self.answer(401, {"X-Error-Code": "RepoNotFound"})
+        if not repository.exists():
+            return self.answer(404, {"X-Error-Code": "RevisionNotFound"})
+        if not (path.is_dir() if found[1] else path.is_file()):
+            return self.answer(404, {"X-Error-Code": "EntryNotFound"})
+        if not found[1]:
+            return self.answer(302, {"Location": f"{server.files.url}/{quote(str(path.relative_to(server.folder)))}"})
+        query = {key: values[0] for key, values in parse_qs(address.query).items()}
+        paths, start = (
+            sorted(path.glob("**/*" if query["recursive"].lower() == "true" else "*")),
+            int(query.get("cursor", 0)),
+        )
+        entries = [
+            {
+                "type": "file" if each.is_file() else "directory",
+                "oid": "0",
+                "size": each.stat().st_size,
+                "path": str(each.relative_to(repository)),
+            }
+            for each in paths[start : start + _PAGE]
+        ]
+        following = f'<{server.url}{address.path}?recursive={query["recursive"]}&cursor={start + _PAGE}>; rel="next"'
+        return self.answer(200, {"Link": following} if paths[start + _PAGE :] else {}, json.dumps(entries).encode())
+
+    do_HEAD = do_GET
+
+    def answer(self, status, headers=(), data=b""):
+        self.send_response(status)
+        for key, value in {"Content-Length": len(data), **dict(headers)}.items():
+            self.send_header(key, value)
+        self.end_headers()
+        self.wfile.write(data if self.command == "GET" else b"")
+
+
+@contextmanager
+def serve_hub(folder, token):
+    """A repository's files lie in `folder`/OWNER/NAME/REVISION. `files` is the server that they come from."""
+    with serve(folder) as files, ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        server.folder, server.files, server.token = folder, files, token
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        thread = threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True)
+        thread.start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+            thread.join()
