@@ -30,6 +30,7 @@ def train(framework, dataset, checkpoint, steps, ranks=2):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
     group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": str(ranks), "GLOO_SOCKET_IFNAME": "lo"}
+    group["JAX_COMPILATION_CACHE_DIR"] = str(checkpoint.parent / "compiled")  # all four runs compile the same step
     command = [sys.executable, EXAMPLES / f"train_{framework}.py", dataset, checkpoint, "--steps", str(steps)]
     processes = [
         subprocess.Popen(

@@ -19,6 +19,8 @@ from shardkit.builders._registry import NAMES
 from tests.support.platforms import as_on
 
 COLLECTIVES = re.compile(r"all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter")
+# Only the machine code is left unoptimised, which halves the time. The passes that place collectives still run.
+UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
 SINGLE_VALUE_GATHERS = re.compile(r"slice_sizes = array<i64: [1, ]*>")
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 
@@ -61,7 +63,7 @@ def test_on_a_mesh_each_device_finishes_its_own_rows(case, axis_type, platform):
     placed = jax.device_put(stored, NamedSharding(mesh, PartitionSpec("data")))
     with jax.set_mesh(mesh), as_on(platform):
         lowered = jax.jit(lambda batch: ds.finish(batch)).lower(placed)
-    compiled = lowered.compile()
+    compiled = lowered.compile(UNOPTIMISED)
     assert not COLLECTIVES.findall(compiled.as_text())
     assert_same(compiled(placed), expected)
     if platform == "tpu":

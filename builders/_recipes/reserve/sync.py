@@ -63,7 +63,7 @@ class Loudness:
         energy = np.nan_to_num(np.concatenate(self._energies)).astype(np.float64)
         reach = round(MAX_OFFSET_S / self._frame_s)
         said = self._said(words, len(energy) + reach)
-        if not energy.any() or said.sum() * self._frame_s < _LEAST_S:
+        if not energy.any() or min(said.sum(), len(energy)) * self._frame_s < _LEAST_S:
             return Sync()
         floor = np.percentile(energy[energy > 0], 95) * 10 ** (-_RANGE_DB / 10)
         heard, said = self._detrended(np.log(energy + floor)), self._detrended(said)
