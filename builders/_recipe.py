@@ -61,6 +61,11 @@ class Recipe(Generic[S]):
         such as "tokenizer.json". `inputs` can be iterated more than once."""
         return settings, {}
 
+    @property
+    def inputs_at_once(self) -> int:
+        """How many inputs a worker with a GPU loads in turns, so that their calls of `models.batched` share batches."""
+        return 1
+
     def fields(self) -> Sequence[Field | Window]:
         raise NotImplementedError(f"{type(self).__name__} must define fields()")
 

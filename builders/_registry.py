@@ -42,7 +42,7 @@ def find_recipe(recipe: str | RecipeType) -> RecipeType:
         return built_in(str(recipe))
     found: object = recipe
     if isinstance(recipe, str):
-        found = _import(recipe) if ":" in recipe else _load_registered(recipe)
+        found = import_named(recipe, "the recipe") if ":" in recipe else _load_registered(recipe)
     if not (isinstance(found, type) and issubclass(found, Recipe)):
         raise UsageError(f"{recipe!r} is not a subclass of shardkit.builders.Recipe")
     if not isinstance(getattr(found, "accepts", None), Accepts):
@@ -66,7 +66,8 @@ def _load_registered(name: str) -> object:
     return found
 
 
-def _import(spec: str) -> object:
+def import_named(spec: str, what: str) -> object:
+    """What "module:name" stands for. The module may lie in the current folder."""
     module, _, name = spec.rpartition(":")
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
@@ -77,7 +78,7 @@ def _import(spec: str) -> object:
         raise
     except Exception as error:
         cause = str(error) if isinstance(error, ImportError | AttributeError | SyntaxError) else describe_error(error)
-        raise UsageError(f"cannot load the recipe {spec} from {os.getcwd()}: {cause}") from error
+        raise UsageError(f"cannot load {what} {spec} from {os.getcwd()}: {cause}") from error
 
 
 def recipe_name(recipe: RecipeType) -> str:

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from importlib.util import find_spec
 from numbers import Integral
 from pathlib import Path
 from types import TracebackType
@@ -20,12 +21,14 @@ from shardkit._format.manifest import Manifest, asset_digests
 from shardkit._format.schema import ORIGIN, Schema, encode_origin
 from shardkit._format.shard import ShardInfo, flatten_views
 from shardkit._storage import open_storage
+from shardkit._storage.base import CHANGES_FOLDER
+from shardkit._table.making import table_of_rows
 from shardkit._units import parse_size
 from shardkit._version import __version__
 from shardkit.builders._engine.write.shards import row_bytes, sort_rows, write_shard
 
 RowValues = Mapping[str, Any]
-_SHARD_NAME = re.compile(r"train-\d{6,}|\..*\.partial")
+_SHARD = r"shards/(train-\d{6,}|\..*\.partial)"
 
 
 class Writer:
@@ -71,7 +74,7 @@ class Writer:
         self._schema: Schema | None = None
         self._pending: list[tuple[dict[str, Array], list[dict[str, Array]]]] = []
         self._shards: list[ShardInfo] = []
-        self._bytes, self._count, self._closed = 0, 0, False
+        self._bytes, self._count, self._first_number, self._closed = 0, 0, 0, False
         with self._writing():
             if append and self._root.is_dir() and self._storage.versions():
                 self._begin_append(compressor)
@@ -160,6 +163,8 @@ class Writer:
                 if old.assets.get(name, digest) != digest:
                     raise UsageError(f"{self._root} has another asset {name!r}, which its rows may need; rename this")
             self._old, self._schema, self._lock = old, old.schema, lock.pop_all()
+        numbers = (re.match(r"train-(\d+)", name) for name in old.shards["name"])
+        self._first_number = 1 + max((int(number[1]) for number in numbers if number), default=-1)
         self._remove_unlisted_shards()  # of a writer that was killed
 
     def _first_schema(self, row: RowValues, views: Sequence[RowValues], has_origin: bool) -> Schema:
@@ -178,22 +183,28 @@ class Writer:
         view_fields = [name for name, field in schema.fields.items() if field.per == "view"]
         by_field = {name: [[view[name] for view in views[place]] for place in order] for name in view_fields}
         values = {**columns, **flatten_views(schema, by_field, len(rows))}
-        number = len(self._shards) + (len(self._old.shards["name"]) if self._old else 0)
+        name = f"train-{self._first_number + len(self._shards):06d}"
         with self._writing():
-            self._shards.append(write_shard(self._storage, f"train-{number:06d}", "train", schema, len(rows), values))
+            info = write_shard(self._storage, name, "train", schema, len(rows), values)
+            if ORIGIN.name in schema.fields and find_spec("pyarrow"):  # otherwise a query makes it from the shard
+                info = replace(info, table=self._storage.write_table(table_of_rows(schema, columns)))
+            self._shards.append(info)
         self._pending, self._bytes = [], 0
 
     def _discard(self) -> None:
         self._closed = True
         if self._old is None:
-            shutil.rmtree(self._root if self._made_root else self._root / "shards", ignore_errors=True)
+            for folder in [self._root] if self._made_root else [self._root / "shards", self._root / "tables"]:
+                shutil.rmtree(folder, ignore_errors=True)
             return
         with self._lock, suppress(OSError, ShardkitError):  # the next append removes what is left
             self._remove_unlisted_shards()
 
     def _remove_unlisted_shards(self) -> None:
-        unlisted = self._storage.names("shards").difference(self._storage.manifest().shards["name"])
-        self._storage.remove(f"shards/{name}" for name in unlisted if _SHARD_NAME.fullmatch(name))
+        ours = _SHARD if self._storage.names(CHANGES_FOLDER) else f"{_SHARD}|tables/.*"  # `add` may have tables waiting
+        self._storage.remove(
+            name for name in self._storage.unlisted(self._storage.manifest()) if re.fullmatch(ours, name)
+        )
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

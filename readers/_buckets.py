@@ -1,6 +1,6 @@
 """Buckets of rows of similar length, made by merging length bins. Each has one shape and its own epochs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from itertools import pairwise
 
@@ -72,13 +72,16 @@ class BucketOrder(Order):
         return self._schedule.at(steps)
 
 
-def _shard_counts(dataset: Dataset) -> list[str]:
+def _shard_counts(dataset: Dataset) -> Iterator[Array]:
+    """For each shard, its rows in each length bin."""
     lengths = dataset._manifest.shards["lengths"]
-    return [lengths[shard] for shard in dataset._shards.tolist()]
+    for shard, first in zip(dataset._shards.tolist(), dataset._stored_starts.tolist(), strict=True):
+        edges = first + np.concatenate([[0], np.cumsum(length_bins.decode_counts(lengths[shard]))])
+        yield np.diff(dataset._row_map.before(edges))
 
 
 def _bin_counts(dataset: Dataset) -> Array:
-    return np.asarray(sum(map(length_bins.decode_counts, _shard_counts(dataset))))
+    return np.asarray(sum(_shard_counts(dataset)))
 
 
 def _edges(counts: Array, buckets: int) -> list[int]:
@@ -119,14 +122,16 @@ def _boosts(options: OrderOptions, buckets: int) -> list[int]:
 
 def _streams(dataset: Dataset, number: int, edges: list[int], options: OrderOptions) -> list[Epochs]:
     """A stream for each bucket. Shards are sorted by length, so a bucket is one run of rows in each."""
-    counts = np.array([np.add.reduceat(length_bins.decode_counts(text), edges[:-1]) for text in _shard_counts(dataset)])
+    counts = np.array([np.add.reduceat(own, edges[:-1]) for own in _shard_counts(dataset)])
     first_rows = dataset._starts[:-1, None] + np.cumsum(counts, axis=1) - counts
 
     def stream(bucket: int) -> Epochs:
         ends = np.cumsum(counts[:, bucket])
         shifts = first_rows[:, bucket] - (ends - counts[:, bucket])
-        return Epochs(
-            dataset, options, (number, bucket), int(ends[-1]), lambda n: n + shifts[np.searchsorted(ends, n, "right")]
-        )
+
+        def to_row(places: Array) -> Array:
+            return dataset._row_map.in_stored_order(places + shifts[np.searchsorted(ends, places, "right")])
+
+        return Epochs(dataset, options, (number, bucket), int(ends[-1]), to_row)
 
     return [stream(bucket) for bucket in range(len(edges) - 1)]

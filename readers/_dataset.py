@@ -2,11 +2,13 @@
 
 import json
 import operator
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, SupportsIndex
 
 import numpy as np
+from xxhash import xxh3_64_hexdigest
 
 from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.fields import Array
@@ -15,8 +17,13 @@ from shardkit._format.hashing import stable_hash
 from shardkit._format.schema import ORIGIN
 from shardkit._storage import Storage
 from shardkit.readers import _finishes
-from shardkit.readers._gather import Batch, Buffers, gather, layout_of, padded_widths
+from shardkit.readers._contents import Contents, Store, lacking_fields
+from shardkit.readers._gather import Batch, Buffers, Layout, gather, layout_of, padded_widths
+from shardkit.readers._row_maps import ListedRows, checked_rows, stored_row_map
 from shardkit.readers._shards import OpenShards, ShardOpener
+
+_OWN = Store(None, None)
+_OpenStores = list[tuple[Store, OpenShards]]
 
 
 class OutOfRangeError(ShardkitError, IndexError):
@@ -34,7 +41,7 @@ def _index(index: SupportsIndex, size: int, what: str) -> int:
 
 
 class Dataset:
-    """What `shardkit.open` returns. Pickling keeps its place and version, not its open files."""
+    """What `shardkit.open` returns. Pickling keeps its place, version, fields and rows, not its open files."""
 
     def __init__(
         self,
@@ -43,29 +50,64 @@ class Dataset:
         split: str,
         version: int | None,
         finish: Callable[..., Mapping[str, Any]] | None,
+        fields: Sequence[str] | None = None,
+        selected: Array | None = None,
     ) -> None:
+        """`selected` are stored rows of the split, to serve in place of those that the manifest gives."""
         self._storage, self._opener, self._custom_finish = storage, opener, finish
         self._manifest = manifest = storage.manifest(version)
-        splits = manifest.shards["split"]
+        splits = [name for name, rows in manifest.rows_by_split().items() if rows]
         if split not in splits:
-            advice = "; `shardkit build --holdout FRACTION` makes one" if split == "validation" else ""
-            raise ShardkitError(
-                f"{storage.where} has no split {split!r}, only {', '.join(sorted(set(splits)))}{advice}"
-            )
-        self._shards = np.flatnonzero([name == split for name in splits])
-        self._starts = np.concatenate([[0], np.cumsum(np.array(manifest.shards["rows"])[self._shards])])
-        self._widths = padded_widths([manifest])
-        self._layout = layout_of(manifest.schema, self._widths)
-        self._followed = _finishes.recipe_followed(manifest, self._layout)
-        self._finisher = _finishes.Finisher(storage.where, manifest, self._followed, self._layout, finish)
+            never = split == "validation" and split not in manifest.shards["split"]
+            advice = "; `shardkit build --holdout FRACTION` makes one" if never else ""
+            raise ShardkitError(f"{storage.where} has no split {split!r}, only {', '.join(sorted(splits))}{advice}")
         self.split, self.id, self.version = split, manifest.id, manifest.version
         self.recipe, self.settings, self.views = manifest.recipe, manifest.settings, manifest.schema.views
+        self._widths = padded_widths([manifest])
+        self._followed = _finishes.recipe_followed(manifest, layout_of(manifest.schema, self._widths))
+        self._use_rows(selected)
+        lacking = lacking_fields(manifest, self._shard_names()) if manifest.added else []
+        if lacking and fields is None:
+            warnings.warn(
+                f"batches of {storage.where} leave out {', '.join(lacking)}, which rows that were appended later "
+                "lack; run the same `shardkit add` again",
+                stacklevel=3,
+            )
+        self._use_fields(fields, lacking)
+
+    def _use_rows(self, selected: Array | None) -> None:
+        """`_shards` are those that hold a served row. `_stored_starts` has each one's first stored row, and `_starts`
+        the number of served rows before each and after the last."""
+        manifest, self._selected = self._manifest, selected
+        rows = np.array(manifest.shards["rows"])
+        shards = np.flatnonzero([name == self.split for name in manifest.shards["split"]])
+        edges = np.concatenate([[0], np.cumsum(rows[shards])])
+        if selected is None:
+            self._row_map = stored_row_map(self._storage.selection(manifest), rows, shards)
+        elif selected.max() < edges[-1]:
+            self._row_map = ListedRows(selected)
+            self._selected = self._row_map.listed
+        else:
+            raise ShardkitError(f"version {self.version} of {self._storage.where} lacks some of the selected rows")
+        starts = self._row_map.before(edges)
+        used = np.flatnonzero(np.diff(starts))
+        self._shards, self._stored_starts, self._starts = shards[used], edges[used], np.append(starts[used], starts[-1])
+
+    def _use_fields(self, fields: Sequence[str] | None, left_out: Sequence[str]) -> None:
+        manifest, where, self._fields, self._left_out = self._manifest, self._storage.where, fields, left_out
+        self._contents = Contents(where, manifest, fields, left_out)
+        self._layout = self._contents.layout(self._widths)
+        whole = layout_of(manifest.schema, self._widths)
+        self._finisher = _finishes.Finisher(where, manifest, self._followed, whole, self._custom_finish, self._layout)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self._storage, self._opener, self.split, self.version, self._custom_finish, self._identity)
+        place = self._storage, self._opener, self.split, self.version
+        return _unpickle, (*place, self._custom_finish, self._identity, self._fields, self._selected, self._left_out)
 
     def __repr__(self) -> str:
-        return f"Dataset({self.id}, version {self.version}, {self.split}: {len(self)} rows x {self.views} views)"
+        # Grain compares this when it restores a state, so it tells selections apart.
+        split = f"{self.split}, selection {self._selection_key}" if self._selection_key else self.split
+        return f"Dataset({self.id}, version {self.version}, {split}: {len(self)} rows x {self.views} views)"
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -75,12 +117,45 @@ class Dataset:
 
     def get(self, row: SupportsIndex, view: SupportsIndex = 0) -> Batch:
         """One example's stored arrays, shaped as in a batch, so that they can be stacked and finished."""
+        return self._example(row, view, self._layout, self._stores)
+
+    def _example(self, row: SupportsIndex, view: SupportsIndex, layout: Layout, stores: _OpenStores) -> Batch:
         shards, rows = self._locate(np.array([_index(row, len(self), "row")]))
         views = np.array([_index(view, self.views, "view")])
-        out = Buffers().batch(self._layout, 1)
-        with self._open_shards.hold(shards):
-            gather(self._open_shards.reader, shards, rows, views, out)
+        out = Buffers().batch(layout, 1)
+        for store, opened in stores:
+            with opened.hold(shards):
+                gather(opened.reader, shards, rows, views, store.part_of(out))
         return {key: value[0, ...] for key, value in out.items()}
+
+    def table(self, where: str | None = None, columns: Sequence[str] | None = None) -> Any:
+        """A pyarrow.Table with a line for each row: its number, source, times, measurements and other columns.
+
+        Args:
+            where: a condition in DuckDB's SQL, such as "score > 0.3". Only the rows that meet it are listed.
+            columns: the names of those that are wanted. By default, all.
+        """
+        from shardkit._table.listing import listed_table
+
+        entries, row_map = self._storage.entries(self._manifest), self._row_map
+
+        def rows_of(place: int) -> tuple[Array, Array]:
+            rows = row_map.in_stored_order(np.arange(self._starts[place], self._starts[place + 1]))
+            return row_map.stored(rows) - self._stored_starts[place], rows
+
+        own = [entries[shard] for shard in self._shards.tolist()]
+        return listed_table(self._storage, self._manifest, own, map(rows_of, range(len(own))), where, columns)
+
+    def select(self, rows: Any) -> "Dataset":
+        """A dataset of these rows, numbered from 0 in this order. Nothing is copied or written.
+
+        Args:
+            rows: row numbers, such as `table["row"]`. One that is repeated comes that often in an epoch. Or a bool
+                for each row.
+        """
+        selection = self._copy()
+        selection._use_rows(self._row_map.stored(checked_rows(rows, len(self))))
+        return selection
 
     def all_views(self) -> "AllViews":
         """Every view of every row as one sequence, for Grain or a DataLoader: item i is view i % views of row
@@ -101,7 +176,12 @@ class Dataset:
             check_form(origin, dict, "its description")
             describe = _finishes.describer(self._followed)
             try:
-                return describe(origin, self.get(row, view), self._manifest.finish) if describe else origin
+                if describe is None:
+                    return origin
+                whole = layout_of(self._manifest.schema, self._widths)
+                return describe(
+                    origin, self._example(row, view, whole, [(_OWN, self._open_shards)]), self._manifest.finish
+                )
             except DATA_ERRORS:
                 if self._manifest.built_in_recipe:
                     raise
@@ -128,30 +208,77 @@ class Dataset:
     @cached_property
     def _identity(self) -> str:
         """Tells apart copies that were appended to differently. The id follows from the shards of version 1 alone."""
-        return self.id if self.version == 1 else f"{self.id}+{stable_hash(*self._manifest.shards['digest']):016x}"
+        manifest = self._manifest
+        digests = [*manifest.shards["digest"], *([manifest.selection["digest"]] if manifest.selection else [])]
+        return self.id if self.version == 1 else f"{self.id}+{stable_hash(*digests):016x}"
+
+    @cached_property
+    def _selection_key(self) -> str:
+        """Stands for the rows that `select` chose, and their order."""
+        return "" if self._selected is None else xxh3_64_hexdigest(self._selected.astype("<i8").data)
 
     @cached_property
     def _open_shards(self) -> OpenShards:
-        return self._opener(self._manifest, True)
+        """The dataset's own, with all their fields."""
+        return self._opener(self._manifest, True, None)
+
+    @cached_property
+    def _stores(self) -> _OpenStores:
+        return [(s, self._open_shards if s == _OWN else self._open(s, True)) for s in self._contents.stores]
+
+    def _open_stores(self, check: bool) -> list[OpenShards]:
+        return [self._open(store, check) for store in self._contents.stores]
+
+    def _open(self, store: Store, check: bool) -> OpenShards:
+        manifest = self._manifest.of_addition(store.addition) if store.addition else self._manifest
+        return self._opener(manifest, check, store.keys)
+
+    def _shard_names(self) -> list[str]:
+        return [self._manifest.shards["name"][shard] for shard in self._shards.tolist()]
 
     def _locate(self, rows: Array) -> tuple[Array, Array]:
         """Each row's shard, by its place in the manifest, and its index there."""
-        places = np.searchsorted(self._starts, rows, "right") - 1
-        return self._shards[places], rows - self._starts[places]
+        stored = self._row_map.stored(rows)
+        places = np.searchsorted(self._stored_starts, stored, "right") - 1
+        return self._shards[places], stored - self._stored_starts[places]
+
+    def _copy(self) -> "Dataset":
+        other = Dataset.__new__(Dataset)
+        vars(other).update(
+            {key: value for key, value in vars(self).items() if key not in ("_selection_key", "_stores")}
+        )
+        return other
+
+    def _without(self, added: Sequence[str]) -> "Dataset":
+        """With batches that leave out these added fields."""
+        other = self._copy()
+        other._use_fields(self._fields, [*self._left_out, *added])
+        return other
 
     def _at_version(self, version: int) -> "Dataset":
         if version == self.version:
             return self
-        return Dataset(self._storage, self._opener, self.split, version, self._custom_finish)
+        place = self._storage, self._opener, self.split, version
+        return Dataset(*place, self._custom_finish, self._fields, self._selected)
 
 
-def _unpickle(storage: Storage, opener: ShardOpener, split: str, version: int, finish: Any, identity: str) -> Dataset:
-    dataset = Dataset(storage, opener, split, version, finish)
+def _unpickle(
+    storage: Storage,
+    opener: ShardOpener,
+    split: str,
+    version: int,
+    finish: Any,
+    identity: str,
+    fields: Sequence[str] | None = None,
+    selected: Array | None = None,
+    left_out: Sequence[str] = (),
+) -> Dataset:
+    dataset = Dataset(storage, opener, split, version, finish, fields, selected)
     if identity not in (dataset._identity, dataset.id):  # the first release pickled only the id
         raise ShardkitError(
             f"{storage.where} now holds dataset {dataset._identity}, but {identity} was pickled; open it anew"
         )
-    return dataset
+    return dataset._without(left_out) if left_out else dataset
 
 
 def _reopen(source: Any, split: str, version: int, finish: Any, identity: str) -> Dataset:

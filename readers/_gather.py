@@ -1,7 +1,7 @@
 """Turns rows and views into a stored batch: the one copy of a training step."""
 
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import partial
 from math import prod
 from typing import Any
@@ -13,7 +13,7 @@ from shardkit._format import length_bins
 from shardkit._format.fields import Array
 from shardkit._format.manifest import Manifest
 from shardkit._format.reading import Records, ShardReader
-from shardkit._format.schema import Schema
+from shardkit._format.schema import ArraySpec, Column, Schema
 
 Batch = dict[str, Array]
 BatchBuffers = Mapping[str, Any]  # a batch to fill, whose padded fields may be RaggedBuffers
@@ -99,32 +99,63 @@ def _give_back(leases: dict[int, object], free: list[Array], memory: Array, spar
         free.append(memory)
 
 
+def is_read(column: Column, keys: Container[str]) -> bool:
+    """Whether a batch with these keys needs the field's records."""
+    return column.field.name in keys or (column.field.ragged and f"{column.field.name}/length" in keys)
+
+
 def gather(
-    reader: ShardReader, shards: Array, rows: Array, views: Array, out: BatchBuffers, slots: Array | None = None
+    reader: ShardReader,
+    shards: Array,
+    rows: Array,
+    views: Array,
+    out: BatchBuffers,
+    slots: Array | None = None,
+    own_rows: bool = False,
 ) -> None:
-    """Fill `out`, or its `slots`, with views of rows. `rows` count within their `shards`."""
+    """Fill the keys of `out`, or its `slots`, with views of rows. `rows` count within their `shards`.
+
+    own_rows: a field with a `via` comes from the row itself, and not from the one that the view points at.
+    """
     schema = reader.schema
     where = ... if slots is None else slots
-    if "view" in schema.tables:
+    tables = {per for per, table in schema.tables.items() if any(is_read(c, out) for c in table.columns.values())}
+    if "view" in tables:
         records = reader.records("view", shards, rows * schema.views + views, slots)
         _fill(reader, records, out)
         for name in schema.pointers:
-            reader.check_pointers(records, name, out[name][where])
-    if "row" in schema.tables:
+            if name in out:
+                reader.check_pointers(records, name, out[name][where])
+    if "row" in tables:
         records = reader.records("row", shards, rows, slots)
         _fill(reader, records, out)
         for via in schema.vias:
-            _fill(reader, reader.records("row", shards, out[via][where].astype(np.int64), slots), out, via)
+            if via in out:
+                if own_rows:
+                    out[via][where] = rows
+                _fill(reader, reader.records("row", shards, out[via][where].astype(np.int64), slots), out, via)
         for window in schema.windows:
-            reader.copy_windows(
-                records, records.table.columns[window.source], out[window.start][where], out[window.name]
-            )
+            if window.name in out:
+                column = records.table.columns[window.source]
+                reader.copy_windows(records, column, out[window.start][where], out[window.name])
 
 
 def _fill(reader: ShardReader, records: Records, out: BatchBuffers, via: str | None = None) -> None:
     for name, column in records.table.columns.items():
-        if (column.field.via or None) == via:
+        if (column.field.via or None) == via and is_read(column, out):
             if column.field.ragged:
                 out[f"{name}/length"][... if records.slots is None else records.slots] = records.numbers(column)[:, 2]
             if not column.sums:
                 reader.copy(records, column, out[name])
+
+
+def arrays_read(schema: Schema, keys: Container[str] | None) -> list[ArraySpec]:
+    """Those that `gather` reads for a batch with these keys, or with all."""
+    windowed = {window.source for window in schema.windows if keys is None or window.name in keys}
+    specs = []
+    for table in schema.tables.values():
+        columns = [column for column in table.columns.values() if keys is None or is_read(column, keys)]
+        if columns and table.per != "basis":
+            own = (c for c in columns if not c.sums or c.field.name in windowed)
+            specs += [table.records, *(spec for column in own for spec in (column.array, column.sums) if spec)]
+    return specs

@@ -226,11 +226,13 @@ class Loader:
 
     def _state(self, step: int) -> dict[str, Any]:
         phases = self._mix._phases if self._mix else None
+        selections = [dataset._selection_key for dataset in self._datasets]
         return {
             "order_version": ORDER_VERSION,
             "dataset": " ".join(dataset.id for dataset in self._datasets),
             "split": " ".join(dataset.split for dataset in self._datasets),
             "version": [dataset.version for dataset in self._datasets],
+            **({"selection": " ".join(key or "all" for key in selections)} if any(selections) else {}),
             **{key: value for key, value in asdict(self._options).items() if value is not None},
             # Only the past binds a resumed run: it may set other weights for the steps to come.
             **({"weights": [[at, *weights] for at, weights in phases if at < max(step, 1)]} if phases else {}),
@@ -238,8 +240,8 @@ class Loader:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on where a loader of the same data and order stood, on any number of ranks. If rows were appended since,
-        `dataset` goes back to the version of the state."""
+        """Go on where a loader of the same data and order stood, on any number of ranks. If the data has changed
+        since, `dataset` goes back to the version of the state."""
         if not isinstance(state, Mapping) or not all(key in state for key in ("order_version", "version", "step")):
             raise UsageError(f"this is not a loader's state: {state!r:.200}; pass what state_dict() gave")
         saved: dict[str, Any] = {
@@ -251,13 +253,20 @@ class Loader:
         self._compare(saved, step, ("order_version", "dataset", "split"))
         if not isinstance(saved["version"], list) or len(saved["version"]) != len(identities):
             raise UsageError(f"the state's version is {saved['version']!r:.80}; pass what state_dict() gave")
+        if saved.get("selection") != self._state(step).get("selection"):
+            raise ShardkitError(
+                f"the saved state is of another selection of rows. Open version {saved['version']} and select the same "
+                f"rows in the same order or, to go on with these rows, pass start_step={step} and load no state"
+            )
+        newer = self._datasets
         datasets = [d._at_version(v) for d, v in zip(self._datasets, saved["version"], strict=True)]
         for dataset, identity in zip(datasets, identities, strict=True):
             if identity not in (dataset._identity, dataset.id):  # the first release saved only the id
                 raise ShardkitError(
                     f"the saved state is of {identity}, but version {dataset.version} of {dataset._storage.where} is "
-                    f"{dataset._identity}, a copy that was appended to differently. Open the copy that the state is "
-                    f"from or, to go on with these rows, pass start_step={step} and load no state"
+                    f"{dataset._identity}, a copy that was appended to differently, or changed in another way. Open "
+                    f"the copy that the state is from or, to go on with these rows, pass start_step={step} and load "
+                    "no state"
                 )
         try:
             if tuple(datasets) != self._datasets:
@@ -271,6 +280,9 @@ class Loader:
         except ShardkitError:
             self._use(before)
             raise
+        for old, new in zip(datasets, newer, strict=True):
+            if old.version < new.version and _left_out(old) != _left_out(new):
+                _warn_of_removed_rows(old, new, step)
         self.seek(step)
 
     def _compare(self, saved: Mapping[str, Any], step: int, keys: Sequence[str]) -> None:
@@ -281,6 +293,18 @@ class Loader:
                     f"the saved state has {key} {saved.get(key)!r}, but this loader has {ours.get(key)!r}. Make the "
                     f"loader as it was or, to go on in another order, pass start_step={step} and load no state"
                 )
+
+
+def _left_out(dataset: Dataset) -> str | None:
+    return dataset._manifest.selection.get("digest") if dataset._selected is None else None
+
+
+def _warn_of_removed_rows(old: Dataset, new: Dataset, step: int) -> None:
+    warnings.warn(
+        f"the state is of version {old.version} of {old._storage.where}, which still serves rows that version "
+        f"{new.version} has removed or replaced. To go on without them, pass start_step={step} and load no state",
+        stacklevel=3,
+    )
 
 
 def _whole(name: str, value: Any, low: int, high: int) -> int:

@@ -1,6 +1,7 @@
 """Several datasets in one stream, by weight, each with its own epochs."""
 
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
@@ -33,6 +34,7 @@ class Mix:
         self.datasets = tuple(datasets) if isinstance(datasets, Sequence) else ()
         if not self.datasets or not all(isinstance(dataset, Dataset) for dataset in self.datasets):
             raise UsageError("mix needs a list of datasets from shardkit.open")
+        self.datasets = _with_common_additions(self.datasets)
         for other in self.datasets[1:]:
             _check_alike(self.datasets[0], other)
         self._phases = None if weights is None else _phases(weights, len(self.datasets))
@@ -98,24 +100,35 @@ def checked_weights(weights: Any, count: int, each: str) -> list[float]:
     return [float(value) for value in values]
 
 
+def _with_common_additions(datasets: Sequence[Dataset]) -> tuple[Dataset, ...]:
+    """Adding a column to one dataset must not break a mix that worked before."""
+    names = [set(dataset._contents.added) for dataset in datasets]
+    extra = [
+        sorted(own - set.intersection(*names)) if d._fields is None else []
+        for d, own in zip(datasets, names, strict=True)
+    ]
+    if any(extra):
+        left_out = ", ".join(sorted(set().union(*extra)))
+        warnings.warn(f"the mix leaves out {left_out}, which not all of its datasets have", stacklevel=4)
+    return tuple(dataset._without(own) if own else dataset for dataset, own in zip(datasets, extra, strict=True))
+
+
 def _traits(dataset: Dataset) -> dict[str, Any]:
-    manifest = dataset._manifest
-    schema = manifest.schema
     return {
-        "recipe": manifest.recipe,
-        **{f"field {name}": field for name, field in schema.fields.items() if field.per != "basis"},
-        "windows": schema.windows,
-        "field to sort by": schema.sort_field,
-        **{f"digest of {name}": digest for name, digest in manifest.assets.items() if "tokenizer" in name},
-        **{f"finish setting {name}": value for name, value in manifest.finish.items()},
+        **dataset._manifest.traits(),
+        **{f"added field {name}": field for name, field in dataset._contents.added.items()},
+        "list of opened fields": sorted(dataset._layout),
     }
 
 
 def _check_alike(first: Dataset, other: Dataset) -> None:
     ours, theirs = _traits(first), _traits(other)
-    for trait in ours | theirs:
+    for trait in sorted(ours | theirs, key=lambda trait: trait.startswith("list")):
         if ours.get(trait) != theirs.get(trait):
+            advice = "Build both with the same settings and the same --tokenizer"
+            if trait.startswith(("added", "list")):
+                advice = "Open both with the same `fields`"
             raise ShardkitError(
                 f"cannot mix: the {trait} is {ours.get(trait)} in {first._storage.where} but {theirs.get(trait)} in "
-                f"{other._storage.where}. Build both with the same settings and the same --tokenizer"
+                f"{other._storage.where}. {advice}"
             )

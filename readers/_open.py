@@ -1,7 +1,7 @@
 """`shardkit.open`."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, get_args
 
@@ -18,6 +18,7 @@ def open(
     version: int | None = None,
     finish: Callable[..., Mapping[str, Any]] | None = None,
     *,
+    fields: Sequence[str] | None = None,
     cache: str | os.PathLike[str] | None = None,
     cache_limit: int | str | None = None,
     storage_options: Mapping[str, Any] | None = None,
@@ -28,11 +29,15 @@ def open(
     `version` defaults to the newest, and then stays. `finish` is that of a custom recipe that no installed package
     registers. It is called as `finish(stored)`, with `settings` and `dtype` too if its signature names them.
 
+    `fields`: the stored or added fields that batches hold. No others are read or fetched. By default, all.
+
     `io`: "map" maps the files, which is fastest, but a file that is cut meanwhile kills the process. "read" maps
     nothing, and raises a ShardkitError instead. "auto" reads on network and FUSE file systems, and maps elsewhere.
     """
     if io not in get_args(Io):
         raise UsageError(f"io is {io!r}; use 'auto', 'map' or 'read'")
+    if fields is not None and (isinstance(fields, str) or not isinstance(fields, Collection) or not len(fields)):
+        raise UsageError(f"fields is {fields!r:.80}; give a list of one or more names, or None for all")
     where = os.fspath(path)
     if "://" in where:
         from shardkit.readers._remote import open_remote
@@ -41,4 +46,4 @@ def open(
     else:
         storage = open_storage(os.path.abspath(os.path.expanduser(where)))
         opener = partial(open_local_shards, storage.where, io)
-    return Dataset(storage, opener, split, version, finish)
+    return Dataset(storage, opener, split, version, finish, None if fields is None else list(fields))

@@ -12,7 +12,7 @@ import numpy as np
 from shardkit._format.fields import Array
 from shardkit._format.reading import RaggedBuffer
 from shardkit.readers._dataset import Dataset
-from shardkit.readers._gather import Allocate, Batch, Buffers, aligned_bytes, example_bytes, layout_of
+from shardkit.readers._gather import Allocate, Batch, Buffers, aligned_bytes, example_bytes
 from shardkit.readers._order import Order, Picks
 from shardkit.readers._shards import OpenShards
 from shardkit.readers._threads import THREAD_NAME, Threads
@@ -50,14 +50,16 @@ class Prefetcher:
         self.datasets, self._mixed, self.order, self._delivery = datasets, mixed, order, delivery
         self.slots = [delivery.slots(shape.batch_size) for shape in order.shapes]
         self._sizes = np.array([len(slots) for slots in self.slots])
-        schema = datasets[0]._manifest.schema
-        self._fixed, self._padded = layout_of(schema, {}), schema.padded
-        batch_bytes = max(self._sizes * [example_bytes(layout_of(schema, shape.widths)) for shape in order.shapes])
+        contents = datasets[0]._contents
+        self._fixed, self._padded = contents.layout({}), contents.padded
+        batch_bytes = max(self._sizes * [example_bytes(contents.layout(shape.widths)) for shape in order.shapes])
         self._steps_a_run = max(1, _RUN_BYTES // int(batch_bytes))
         if not any("://" in dataset._storage.where for dataset in datasets):
             large = min(_LARGE_RUN_EXAMPLES // int(self._sizes.max()), _LARGE_RUN_BYTES // int(batch_bytes))
             self._steps_a_run = max(self._steps_a_run, large)
-        self.open_shards: list[OpenShards] = []  # one for each dataset
+        self.open_shards: list[OpenShards] = []  # one for each store of each dataset
+        self.owners = [number for number, dataset in enumerate(datasets) for _ in dataset._contents.stores]
+        self._stores = [store for dataset in datasets for store in dataset._contents.stores]
         self.unread: set[int] = set()  # the first steps of the runs that threads have taken and not yet copied
 
     def batches(self, step: int, check: bool, prefetch: int, threads: int) -> Generator[tuple[Any, bool], None, None]:
@@ -65,7 +67,7 @@ class Prefetcher:
 
         In a forked child, which has none of the threads, it ends early.
         """
-        self.open_shards = [dataset._opener(dataset._manifest, check) for dataset in self.datasets]
+        self.open_shards = [shards for dataset in self.datasets for shards in dataset._open_stores(check)]
         ahead, process, running = max(prefetch, threads), os.getpid(), ExitStack()
         read = partial(self._read, Buffers(ahead + 2, self._delivery.allocate))
         workers = Threads(self._taken(step), read, running.close)
@@ -113,11 +115,14 @@ class Prefetcher:
         for field in self._padded:
             edges = np.cumsum(np.repeat([0, *(shape.widths[field.name] for shape in shapes)], [1, *sizes]))
             ragged[field.name] = RaggedBuffer(buffers.array((int(edges[-1]), *field.item_shape), field.dtype), edges)
-        for number, (dataset, shards) in enumerate(zip(self.datasets, self.open_shards, strict=True)):
+        for number, dataset in enumerate(self.datasets):
             slots = np.flatnonzero(picks.dataset == number) if self._mixed else None
             if slots is None or len(slots):
                 own = ... if slots is None else slots
-                shards.gather(*dataset._locate(picks.row[own]), picks.view[own], out | ragged, slots, run.step)
+                places = dataset._locate(picks.row[own])
+                for owner, store, shards in zip(self.owners, self._stores, self.open_shards, strict=True):
+                    if owner == number:
+                        shards.gather(*places, picks.view[own], store.part_of(out | ragged), slots, run.step)
         self.unread.remove(run.step)
         out |= reserved_keys(picks, run.valid, self._mixed)
 

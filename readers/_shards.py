@@ -36,9 +36,15 @@ class OpenShards:
         self.reader.close()
 
 
-ShardOpener = Callable[[Manifest, bool], OpenShards]  # picklable; the flag says whether to test checksums
+# Picklable. It is told whether to test checksums, and the keys that batches will have, or None for all.
+ShardOpener = Callable[[Manifest, bool, frozenset[str] | None], OpenShards]
 
 
-def open_local_shards(root: str, io: Io, manifest: Manifest, check: bool) -> OpenShards:
-    names = manifest.shards["name"]
-    return OpenShards(ShardReader(manifest, lambda shard: f"{root}/shards/{names[shard]}", check), io)
+def open_local_shards(root: str, io: Io, manifest: Manifest, check: bool, _: frozenset[str] | None) -> OpenShards:
+    names, homes = manifest.shards["name"], manifest.homes()
+
+    def folder(shard: int) -> str:
+        name = names[shard]
+        return f"{root}/{homes[name]}/shards/{name}" if name in homes else f"{root}/shards/{name}"
+
+    return OpenShards(ShardReader(manifest, folder, check), io)

@@ -65,4 +65,4 @@ class WindowedEpochs(Epochs):
             place = low + permute(place - low, high - low, keys)
             shard = np.searchsorted(edges, place, "right") - 1
             rows[now] = first_rows[shard] + place - edges[shard]
-        return rows
+        return self._dataset._row_map.in_stored_order(rows)

@@ -39,6 +39,7 @@ def report(
         for name, check in {"first pass": True, "again": True, "again, no checksums": False}.items()
     }
     copies = "://" not in dataset._storage.where and dataset._manifest.schema.compressor in ("auto", "none")
+    copies = copies and not (dataset._contents.added or dataset._manifest.borrowed)
     floor = measure_floor(dataset, steps, **order) if copies else None
     return {"steps": steps, "batch_size": batch_size, "example_bytes": size, "passes": passes, "floor_cpu_s": floor}
 

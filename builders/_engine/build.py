@@ -1,8 +1,9 @@
 """`build` and `finalize`."""
 
+import dataclasses
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from shardkit._errors import FailedError, InputError, ShardkitError, UsageError
@@ -13,10 +14,10 @@ from shardkit._storage import Storage, open_storage
 from shardkit._storage.base import BUILD_FOLDER
 from shardkit._terminal import counted, first_few
 from shardkit._workers.flows import Executor
-from shardkit.builders._engine.commit.commit import NoRowsError, commit_build
+from shardkit.builders._engine.commit.commit import REPLACING, NoRowsError, commit_build
 from shardkit.builders._engine.commit.summary import Summary, summarise_finished, summarise_part
 from shardkit.builders._engine.context import BuildContext, Timeouts
-from shardkit.builders._engine.plan.changes import changes_from_state, check_same, new_sources, touched_since_prepare
+from shardkit.builders._engine.plan.changes import changes_from_state, check_same, plan_append, touched_since_prepare
 from shardkit.builders._engine.plan.ledger import compress_json
 from shardkit.builders._engine.plan.overwrite import check_replaceable, is_half_removed, remove_dataset
 from shardkit.builders._engine.plan.prepare import empty_manifest, extending_manifest, first_result, prepare
@@ -25,6 +26,7 @@ from shardkit.builders._engine.plan.state import FIRST, BuildState, check_ours, 
 from shardkit.builders._engine.plan.units import Unit, cut_units, generation_of
 from shardkit.builders._engine.request.args import BuildArgs, PathLike
 from shardkit.builders._engine.request.failure_limit import FailureLimit
+from shardkit.builders._engine.request.named_files import is_model
 from shardkit.builders._engine.request.request import (
     Request,
     append_notes,
@@ -69,6 +71,8 @@ def build(
     overwrite: bool = False,
     limit: int | None = None,
     compact: bool = False,
+    replace: bool = False,
+    gpus: int | None = None,
     progress: bool = False,
 ) -> Summary:
     """Build a dataset, or finish one that was interrupted. The keywords are the options of `shardkit build`.
@@ -78,6 +82,7 @@ def build(
     max_failed: a count of inputs, or a fraction of them. If more cannot be used, the build stops.
     overwrite: replace a finished dataset in `out`. limit: build from only this many inputs, the first by name.
     compact: use the recipe's smallest encodings, where `settings` name no others.
+    replace: with `append`, rebuild the inputs that have changed. gpus: how many the workers share; on Ray, in a task.
 
     What is left as None takes its default ("reserve", seed 0, no holdout, "auto", "256MB") or, with `append`, the
     dataset's own value.
@@ -86,7 +91,7 @@ def build(
         recipe=recipe, settings=settings, config=config, views=views, seed=seed, holdout=holdout, compressor=compressor,
         shard_size=shard_size, unit_size=unit_size, limit=limit, workers=workers, executor=executor, address=address,
         part=part, timeout_s=timeout, strict=strict, max_failed=max_failed, append=append, restart=restart,
-        overwrite=overwrite, compact=compact, progress=progress,
+        overwrite=overwrite, compact=compact, replace=replace, gpus=gpus, progress=progress,
     )  # fmt: skip
     return run_build(as_specs(inputs), out, args)
 
@@ -98,7 +103,9 @@ def run_build(specs: Sequence[str], out: PathLike, args: BuildArgs) -> Summary:
         if storage.versions() and not (args.append or args.overwrite or storage.names(BUILD_FOLDER)):
             return _already_built(storage, specs, args)  # it needs no lock, so the folder may be read-only
         with storage.locked(args.share[0] if args.share else None), args.start_workers(warm=2) as executor:
-            return _Build(storage, executor, args).run(specs)
+            run = _Build(storage, executor, args)
+            summary = run.run(specs)
+            return dataclasses.replace(summary, notes=summary.notes + run.notes)
 
 
 def check_target(storage: Storage, args: BuildArgs) -> None:
@@ -143,7 +150,7 @@ def _already_built(storage: Storage, specs: Sequence[str], args: BuildArgs) -> S
 def _up_to_date(storage: Storage, manifest: Manifest) -> Summary:
     summary, changes = summarise_finished(storage, manifest), changed_values(manifest.libraries, libraries())
     notes = [f"it was built with other libraries, so a new build may differ: {'; '.join(changes)}"] if changes else []
-    return replace(summary, notes=summary.notes + notes)
+    return dataclasses.replace(summary, notes=summary.notes + notes)
 
 
 @dataclass
@@ -151,6 +158,8 @@ class _Build:
     storage: Storage
     executor: Executor
     args: BuildArgs
+    notes: list[str] = field(default_factory=list)  # of this run, which the dataset does not keep
+    replacing: dict[str, list[str]] = field(default_factory=dict)
 
     def run(self, specs: Sequence[str]) -> Summary:
         storage, args = self.storage, self.args
@@ -160,11 +169,17 @@ class _Build:
             return _already_built(storage, specs, args)
         recipe, request = appending_request(args, manifest, storage.where) if manifest else new_request(args)
         found, retries = find_sources(specs, recipe, request), set[str]()
+        if any(is_model(key) and value for key, value in request.settings.items()):
+            self.executor.want_gpus()
         if manifest:
-            found, retries = new_sources(storage, manifest, found, args.progress)
+            found, retries, self.replacing, self.notes = plan_append(
+                storage, manifest, found, args.replace, args.progress
+            )
             if not found.sources:
                 summary = summarise_finished(storage, manifest)
-                return replace(summary, notes=list(dict.fromkeys(summary.notes + append_notes(manifest, request))))
+                return dataclasses.replace(
+                    summary, notes=list(dict.fromkeys(summary.notes + append_notes(manifest, request)))
+                )
         units = cut_units(found.sources, request.unit_size)
         own = units[args.share[0] :: args.share[1]] if args.share else units
         changes = self._changes(state, recipe, request, found, own) if state else []
@@ -218,6 +233,7 @@ class _Build:
             tally.notes = append_notes(old, request)
             stamps: dict[str, str] = {}
             manifest = extending_manifest(prepared, request, old)
+            manifest.summary.update({REPLACING: self.replacing} if self.replacing else {})
         else:
             prepared, tally, stamps = self._prepare(recipe, request, found)
             tally.notes += config_warnings(recipe, self.args)
@@ -262,8 +278,10 @@ class _Build:
         scratch = None if args.executor == "ray" else state.scratch
         if scratch is None:  # the nodes may write other shards than this machine's journals remember
             shutil.rmtree(state.scratch, ignore_errors=True)
-        timeouts = Timeouts.of(args.timeout_s, request.settings)
-        context = BuildContext(request, prepared, self.storage, scratch, generation, args.strict, timeouts, controls)
+        timeouts, uses_gpus = Timeouts.of(args.timeout_s, request.settings), args.gpus != 0
+        context = BuildContext(
+            request, prepared, self.storage, scratch, generation, args.strict, timeouts, controls, uses_gpus
+        )
         limit = FailureLimit.parse(args.max_failed)
         skipped = [] if args.part else failures_in(next(state.results([FIRST])).report)
         inputs = _count_inputs([source for unit in units for source in unit.sources], skipped)

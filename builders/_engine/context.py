@@ -51,3 +51,4 @@ class BuildContext:
     strict: bool
     timeouts: Timeouts
     controls: Sequence[Source]
+    uses_gpus: bool = False  # where there are any

@@ -14,7 +14,7 @@ from shardkit._workers import flows
 from shardkit._workers.flows import Advance, Call, Executor, Flow
 from shardkit.builders._engine.build import check_target
 from shardkit.builders._engine.context import Timeouts
-from shardkit.builders._engine.plan.changes import new_sources
+from shardkit.builders._engine.plan.changes import plan_append
 from shardkit.builders._engine.plan.prepare import prepare
 from shardkit.builders._engine.plan.sources import find_sources, inputs_of
 from shardkit.builders._engine.plan.units import Unit, cut_units
@@ -58,8 +58,8 @@ def estimate(specs: Sequence[str], out: PathLike | None, args: BuildArgs) -> Est
     with args.start_workers(warm=2) as executor:
         found = find_sources(specs, recipe, request)
         if storage and old:
-            found, _ = new_sources(storage, old, found, args.progress)
-            prepared, tally = stored_recipe(recipe, old, storage.assets(old)), Tally()
+            found, _, _, notes = plan_append(storage, old, found, args.replace, args.progress)
+            prepared, tally = stored_recipe(recipe, old, storage.assets(old)), Tally(notes=notes)
         else:
             prepared, tally, _ = prepare(executor, recipe, request, found.sources, args.timeout_s)
             tally.notes += config_warnings(recipe, args)

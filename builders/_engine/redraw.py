@@ -2,16 +2,18 @@
 
 import os
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from shardkit._errors import UsageError
+from shardkit._format.entries import ShardEntry, listing_of
 from shardkit._format.fields import Array
 from shardkit._format.hashing import stable_hash
-from shardkit._format.manifest import Manifest
-from shardkit._format.schema import ORIGIN, Schema
+from shardkit._format.manifest import Manifest, table_file
+from shardkit._format.schema import Schema
 from shardkit._format.shard import ShardInfo, write_views
-from shardkit._format.stored_shard import ShardListing, StoredShard, listings, without_shards
+from shardkit._format.stored_shard import StoredShard, without_shards
 from shardkit._libraries import changed_values, libraries
 from shardkit._progress import Progress
 from shardkit._storage import Storage, open_storage
@@ -21,6 +23,7 @@ from shardkit.builders._engine.commit.summary import Summary, summarise_finished
 from shardkit.builders._engine.plan.ledger import compress_json, read_ledger
 from shardkit.builders._engine.plan.prepare import empty_manifest
 from shardkit.builders._engine.plan.state import FIRST, BuildState, check_ours, report_file, unfinished
+from shardkit.builders._engine.plan.units import renamed
 from shardkit.builders._engine.request.args import BuildArgs
 from shardkit.builders._engine.request.request import (
     changed_settings,
@@ -30,10 +33,10 @@ from shardkit.builders._engine.request.request import (
     with_files,
 )
 from shardkit.builders._engine.results import Tally, UnitResult
+from shardkit.builders._engine.rewrite import Rewriter, read_rows, views_avoiding_removed
 from shardkit.builders._engine.unit import unit_folder
 from shardkit.builders._engine.write.blocks import RowBlock
 from shardkit.builders._engine.write.shards import even_cuts, write_shard
-from shardkit.builders._engine.write.views import draw_views
 from shardkit.builders._faults import explain_machine_faults
 from shardkit.builders._prepared import KEY, PreparedRecipe
 from shardkit.builders._registry import recipe_of, view_settings
@@ -70,14 +73,30 @@ def redraw(dataset: str | os.PathLike[str], out: str | os.PathLike[str], args: B
             size, old_size = (request_of(manifest, source.where).shard_size for manifest in (empty, old))
             context = _ViewsContext(prepared, source, without_shards(old), storage, size, size < old_size)
             finished = state.finished()
-            missing = [(index, listing) for index, listing in enumerate(listings(old)) if index not in finished]
+            entries = source.entries(old)
+            missing = [(index, entry) for index, entry in enumerate(entries) if index not in finished]
             with state.running():
                 with Progress("Drawing", state.plan.units, args.progress, len(finished)) as progress:
                     for result in executor.run(_redraw_flow, context, missing, progress.advance):
                         state.save(result)
                 if any(len(result.shards) > 1 for result in state.results(range(state.plan.units))):
                     state.manifest = replace(empty, summary=empty.summary | {"split_from": _rows_digest(old)})
-                return replace(commit_build(state), failed=[])
+                amend = partial(_carry_over, Rewriter(source, storage, old), entries, state)
+                return replace(commit_build(state, amend=amend), failed=[])
+
+
+def _carry_over(rewriter: Rewriter, entries: list[ShardEntry], state: BuildState, manifest: Manifest) -> Manifest:
+    """Give the new dataset the old one's tables, additions and selection."""
+    old, storage, new = rewriter.manifest, rewriter.target, list[ShardEntry]()
+    for entry, result in zip(entries, state.results(range(state.plan.units)), strict=True):
+        start = 0
+        for info in result.shards:
+            rows = np.arange(start, start := start + info.rows)
+            new.append(rewriter.beside(entry, listing_of(info), None if len(result.shards) == 1 else rows))
+    if old.removed:
+        storage.copy(table_file(old.removed), rewriter.source, table_file(old.removed))
+    manifest = storage.with_entries(replace(manifest, added=old.added, removed=old.removed), new)
+    return replace(manifest, id=manifest.content_id())
 
 
 def _plan(source: Storage, old: Manifest, args: BuildArgs) -> tuple[PreparedRecipe, Manifest]:
@@ -114,6 +133,8 @@ def _rows_digest(manifest: Manifest) -> str:
 def _is_redrawn(found: Manifest, old: Manifest, empty: Manifest) -> bool:
     if "request" not in found.summary or request_of(empty, "").changes_from(request_of(found, "")):
         return False
+    if (found.selection, [a.key for a in found.added]) != (old.selection, [a.key for a in old.added]):
+        return False
     return _rows_digest(old) in (_rows_digest(found), found.summary.get("split_from"))
 
 
@@ -137,36 +158,38 @@ def _begin(
             raise UsageError(f"{storage.where} holds other unfinished work{why}; remove it, or choose another folder")
         state.discard()
     reports = (source.find(report_file(version)) or b"" for version in range(1, old.version + 1))
-    ledger = read_ledger(source, old.version)
+    ledger = read_ledger(source, old)
     first = UnitResult(FIRST, [], Tally.from_json(old.summary), ledger, b"".join(reports).decode(errors="replace"))
     return BuildState.begin(
         storage, empty, prepared.assets, compress_json(inputs), len(old.shards["name"]), libraries(), first
     )
 
 
-def _redraw_flow(_: _ViewsContext, item: tuple[int, ShardListing], advance: Advance) -> Flow[UnitResult]:
-    index, listing = item
-    (shards,) = yield [Call(_redraw_shard, listing, f"drawing the views of {listing['name']}")]
+def _redraw_flow(_: _ViewsContext, item: tuple[int, ShardEntry], advance: Advance) -> Flow[UnitResult]:
+    index, entry = item
+    (shards,) = yield [Call(_redraw_shard, entry, f"drawing the views of {entry.name}")]
     advance(1)
     return UnitResult(index, shards)
 
 
-def _redraw_shard(context: _ViewsContext, listing: ShardListing) -> list[ShardInfo]:
+def _redraw_shard(context: _ViewsContext, entry: ShardEntry) -> list[ShardInfo]:
     context.storage.check_is_shared()
-    info, schema = context.source.shard_info(listing), context.prepared.schema
-    with context.source.local_shard(info.name, info.files) as folder, unit_folder(None, 0) as scratch:
-        shard = StoredShard(context.manifest, listing, folder)
+    source, prepared, counts = context.source.at(entry.home), context.prepared, entry.counts
+    info, schema = source.shard_info(entry.listing), prepared.schema
+    with source.local_shard(info.name, info.files) as folder, unit_folder(None, 0) as scratch:
+        shard = StoredShard(context.manifest, entry.listing, folder)
         runs = _cut(context, shard)
 
         if len(runs) == 1:
-            views = draw_views(context.prepared, shard.rows, _read_rows(shard, runs[0], with_origins=False))
+            views = views_avoiding_removed(prepared, read_rows(shard, runs[0], with_origins=False), counts)
             with context.storage.new_shard(info.name, scratch) as target:
                 return [write_views(target, folder, info, schema, views)]
         shards = []
         for place, rows in enumerate(runs):
-            name = f"{info.name}{place:06d}"  # further digits keep the form by which an append knows a build's shards
-            columns = _read_rows(shard, rows, with_origins=True)
-            values = {**columns, **draw_views(context.prepared, len(rows), columns)}
+            # Further digits keep the form by which an append knows a build's shards.
+            name = renamed(info.name, place) if "." in info.name else f"{info.name}{place:06d}"
+            columns = read_rows(shard, rows, with_origins=True)
+            values = {**columns, **views_avoiding_removed(prepared, columns, counts[rows])}
             shards.append(write_shard(context.storage, name, info.split, schema, len(rows), values, scratch))
         return shards
 
@@ -187,13 +210,3 @@ def _cut(context: _ViewsContext, shard: StoredShard) -> list[range]:
     if not context.is_smaller and np.cumsum(weights)[-1] <= max(_GROWTH * size, np.cumsum(weigh(shard.schema))[-1]):
         return [range(shard.rows)]
     return even_cuts(weights, size)
-
-
-def _read_rows(shard: StoredShard, rows: range, with_origins: bool) -> dict[str, list[Array]]:
-    columns: dict[str, list[Array]] = {}
-    for table in shard.schema.tables.values():
-        if table.per != "view":
-            records = shard.records(table, rows)
-            wanted = (column for name, column in table.columns.items() if with_origins or name != ORIGIN.name)
-            columns |= {column.field.name: shard.values(records, column) for column in wanted}
-    return columns

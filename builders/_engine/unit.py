@@ -11,7 +11,9 @@ from typing import Any
 
 from shardkit._errors import InputError
 from shardkit._format.shard import ShardInfo
+from shardkit._table.columns import Cells, plain_cell
 from shardkit._workers.flows import Advance, Call, Flow
+from shardkit._workers.gpus import visible_gpus
 from shardkit.builders._engine.context import BuildContext
 from shardkit.builders._engine.load import steps
 from shardkit.builders._engine.load.spool import Chunk, Journal
@@ -21,10 +23,11 @@ from shardkit.builders._engine.plan.contents import files_of, proof_of
 from shardkit.builders._engine.plan.ledger import LedgerEntry
 from shardkit.builders._engine.plan.units import SPLITS, Unit, shard_name
 from shardkit.builders._engine.results import UnitResult, failure_key, failure_line, report_line
-from shardkit.builders._engine.write.steps import cut_shards, write_spooled
+from shardkit.builders._engine.write.steps import Provenance, Slices, cut_shards, write_spooled
 from shardkit.builders._sources.finding import Source
+from shardkit.builders._sources.finding.columns import CLASSES
 from shardkit.builders._sources.finding.sources import BundleSource
-from shardkit.builders._sources.input import Input
+from shardkit.builders._sources.input import File, Input
 
 
 def _may_pass(reason: str) -> bool:
@@ -68,7 +71,8 @@ class _UnitBuild:
         self._journal = Journal(folder)
         self._result = UnitResult(unit.index, [])
         self._loaded_well: Input | None = None
-        self._advanced: set[str] = set()  # the cuts that the progress already counts
+        self._advanced: set[str] = set()  # the inputs that the progress already counts
+        self._inputs: dict[tuple[str, int], Input] = {}  # the one that gave each chunk, by where that lies
 
     def run(self) -> Flow[UnitResult]:
         listed = yield from self._list()
@@ -102,7 +106,7 @@ class _UnitBuild:
         return listed
 
     def _load(self, listed: list[Listed]) -> Flow[list[Chunk]]:
-        yield from self._load_cuts([item for each in listed for item in each.items if isinstance(item, Input)])
+        yield from self._load_together(listed)
         calls = []
         for source, each in zip(self._unit.sources, listed, strict=True):
             for item in each.items:
@@ -123,29 +127,43 @@ class _UnitBuild:
             lines += map(self._account, each.items, outcomes)
             chunks += (chunk for outcome in outcomes if isinstance(outcome, Spooled) for chunk in outcome.chunks)
             self._enter(source, each, outcomes)
+            for item, outcome in zip(each.items, outcomes, strict=True):
+                if isinstance(item, Input) and isinstance(outcome, Spooled):
+                    self._inputs |= {(chunk.file, chunk.offset): item for chunk in outcome.chunks}
         self._result.report = "".join(lines)
         return chunks
 
-    def _load_cuts(self, items: list[Input]) -> Flow[None]:
-        """One call loads all the cuts of a recording. What may be the machine's fault is left to be tried singly."""
+    def _load_together(self, listed: list[Listed]) -> Flow[None]:
+        """One call loads all the cuts of a recording, or the inputs that share a model's batches. What may be the
+        machine's fault is left to be tried singly."""
+        at_once = self._context.prepared.recipe.inputs_at_once if self._context.uses_gpus and visible_gpus() else 1
         recordings: dict[str, list[Input]] = {}
-        for item in items:
-            if item.file.cut and not item.file.in_tar and ("load", item.name) not in self._journal.results:
-                recordings.setdefault(item.file.location, []).append(item)
-        weights = {source.name: source.weight for source in self._unit.sources} if recordings else {}
+        others, shares = list[Input](), dict[str, float]()
+        for source, each in zip(self._unit.sources, listed, strict=True):
+            for item in each.items:
+                if isinstance(item, Input) and (at_once > 1 or item.file.cut):
+                    is_cut = item.file.cut and not item.file.in_tar
+                    (recordings.setdefault(item.file.location, []) if is_cut else others).append(item)
+                    shares[item.name] = (source.weight + 1) / len(each.items)
+        others += (cuts[0] for cuts in recordings.values() if len(cuts) == 1)
+        groups = sorted(recordings.values(), key=len, reverse=True)
+        groups += (others[start : start + at_once] for start in range(0, len(others), at_once))
 
-        def done(cuts: list[Input], outcomes: list[Spooled | InputError] | InputError) -> None:
-            for item, outcome in () if isinstance(outcomes, InputError) else zip(cuts, outcomes, strict=True):
+        def done(items: list[Input], outcomes: list[Spooled | InputError] | InputError) -> None:
+            for item, outcome in () if isinstance(outcomes, InputError) else zip(items, outcomes, strict=True):
                 if not suspect_in(outcome):
-                    self._loaded(item, weights[item.name] + 1, outcome)
+                    self._loaded(item, shares[item.name], outcome)
                     self._advanced.add(item.name)
 
-        limit_s = self._context.timeouts.for_input
-        yield [
-            Call(steps.load_cuts, (self._folder, cuts), "loading", cuts[0].name, limit_s(cuts[0]), partial(done, cuts))
-            for cuts in sorted(recordings.values(), key=len, reverse=True)
-            if len(cuts) > 1
-        ]
+        calls = []
+        for group in groups:
+            items = [item for item in group if ("load", item.name) not in self._journal.results]
+            if len(items) > 1:
+                argument, limit_s = (self._folder, items, at_once), self._context.timeouts.for_input(items[0])
+                calls.append(
+                    Call(steps.load_together, argument, "loading", items[0].name, limit_s, partial(done, items))
+                )
+        yield calls
 
     def _controls(self, suspects: set[str]) -> list[Call]:
         timeouts, good = self._context.timeouts, self._loaded_well
@@ -224,5 +242,18 @@ class _UnitBuild:
             rows = [chunk for chunk in chunks if chunk.split == split and chunk.row_bytes is not None]
             for place, slices in enumerate(cut_shards(rows, self._context.request.shard_size)):
                 name = shard_name(split, self._context.generation, self._unit.index, place)
-                calls["shard", name] = Call(write_spooled, (self._folder, name, slices), f"writing {name}")
+                argument = (self._folder, name, slices, self._provenance(slices))
+                calls["shard", name] = Call(write_spooled, argument, f"writing {name}")
         return (yield from self._journaled(calls))
+
+    def _provenance(self, slices: Slices) -> Provenance:
+        """A packed row may hold any of the unit's inputs."""
+        inputs = [self._inputs.get((chunk.file, chunk.offset)) for chunk, _ in slices]
+        items = filter(None, inputs) if all(inputs) else self._inputs.values()
+        cells = {item.name: _plain_cells(item) for item in items if item.columns}
+        return Provenance([item.name if item else None for item in inputs], cells)
+
+
+def _plain_cells(item: Input) -> Cells:
+    cells = {str(key): plain_cell(cell.name if isinstance(cell, File) else cell) for key, cell in item.columns.items()}
+    return {key: cell for key, cell in cells.items() if key != CLASSES}

@@ -24,7 +24,7 @@ def load_torch() -> ModuleType:
 
 
 def device() -> str:
-    """The torch device on which this worker runs models: a GPU if there is one, and else the CPU.
+    """The torch device on which this worker runs models: the GPU that it was given if there is one, else the CPU.
 
     Example:
         >>> import torch

@@ -38,6 +38,13 @@ def schema_of(file: File) -> Any:
         return _open_arrow(require("pyarrow", "build").PythonFile(stream, "r")).schema
 
 
+def read_table(file: File) -> Any:
+    """All of it, as a pyarrow.Table."""
+    with _explained(file, _kind(file)):
+        batches = [batch for _, batch in _batches(file, (0, 1), lambda names: names)]
+    return require("pyarrow", "build").Table.from_batches(batches, None if batches else schema_of(file))
+
+
 def text_columns(schema: Any) -> list[str]:
     return [field.name for field in schema if _TEXT_TYPE.match(str(field.type))]
 

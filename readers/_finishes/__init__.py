@@ -80,18 +80,35 @@ class Finisher:
     """A dataset's finish. All that imports or looks up is done beforehand, so that torch.compile can trace a call."""
 
     def __init__(
-        self, where: str, manifest: Manifest, followed: str | None, layout: Layout, custom: CustomFinish | None
+        self,
+        where: str,
+        manifest: Manifest,
+        followed: str | None,
+        layout: Layout,
+        custom: CustomFinish | None,
+        opened: Layout,
     ) -> None:
+        """layout: of all that the recipe stores. opened: of the batches, which may lack keys or have added ones."""
         self._where, self._recipe, self._settings = where, manifest.recipe, manifest.finish
         self._custom, self._registered, self._built_in = custom, manifest.registered_recipe, built_in(followed)
-        self._axes = {key: len(shape) for key, (shape, _) in layout.items()}  # of one example
+        self._is_partial = not layout.keys() <= opened.keys()
+        self._axes = {key: len(shape) for key, (shape, _) in (opened if self._is_partial else layout).items()}
+        self._added = [key for key in opened if key not in layout]
+        self._encoded = [name for name, field in manifest.schema.fields.items() if field.encoding and name in opened]
 
     def __call__(self, stored: Mapping[str, Any], dtype: Any, options: Mapping[str, Any]) -> dict[str, Any]:
-        """Call the finish on one leading axis, whatever `stored` has, and pass the reserved keys through."""
+        """Call the finish on one leading axis, whatever `stored` has, and pass added and reserved keys through."""
         dtype = getattr(dtype, "__name__", None) or str(dtype).removeprefix("torch.")
         if dtype not in _FLOATS:
             raise UsageError(f"finish's dtype is {dtype!r}; use one of {', '.join(_FLOATS)}")
         custom = self._custom
+        if custom is None and self._is_partial:
+            if self._encoded and self._recipe is not None:
+                raise UsageError(
+                    f"finish decodes {self._encoded[0]} only with all the recipe's fields; open {self._where} without "
+                    "`fields`, or pass a finish of your own"
+                )
+            return dict(stored)
         if custom is None and self._registered:
             custom = on_torch.made_once(_registered, self._registered)
         if custom is None and self._built_in is None:
@@ -109,7 +126,8 @@ class Finisher:
         else:
             named = inspect.signature(custom).parameters
             batch = self._call(custom, stored, {key: known[key] for key in known if key in named}, options)
-        return batch | {key: stored[key] for key in RESERVED_KEYS if key in stored}
+        added = {key: stored[key] for key in self._added if key in stored}
+        return added | batch | {key: stored[key] for key in RESERVED_KEYS if key in stored}
 
     def _call_built_in(
         self, stored: Mapping[str, Any], known: Mapping[str, Any], options: Mapping[str, Any]

@@ -37,9 +37,15 @@ def open_remote(
 
 
 def _open_cached_shards(
-    store: ObjectStore, cache: Path, limit: int | None, io: Io, manifest: Manifest, check: bool
+    store: ObjectStore,
+    cache: Path,
+    limit: int | None,
+    io: Io,
+    manifest: Manifest,
+    check: bool,
+    keys: frozenset[str] | None,
 ) -> OpenShards:
-    return CachedShards(manifest, check, io, Cache(cache, limit), Downloader(store, manifest))
+    return CachedShards(manifest, check, io, Cache(cache, limit), Downloader(store, manifest, keys))
 
 
 class RemoteSource:

@@ -101,7 +101,7 @@ class CachedShards(OpenShards):
         super().close()
 
     def _plan(self, prefetcher: Prefetcher) -> None:
-        self._demand = demand = demand_of(prefetcher, prefetcher.open_shards.index(self))
+        self._demand = demand = demand_of(prefetcher, prefetcher.owners[prefetcher.open_shards.index(self)])
         self._unread, self._planning, self._soon = prefetcher.unread, threading.Lock(), set[int]()
         self._forecast = Forecast(demand, float(np.array(self._manifest.shards["rows"])[demand.shards].mean()))
         sizes = sorted(map(self._downloader.size, demand.shards.tolist()))

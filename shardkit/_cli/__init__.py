@@ -9,15 +9,19 @@ from click.shell_completion import get_completion_class
 
 from shardkit._cli.bench import bench
 from shardkit._cli.build import build, finalize, views
+from shardkit._cli.changes import add, export, merge, remove, select
 from shardkit._cli.demo import demo
 from shardkit._cli.info import info
 from shardkit._cli.preview import preview
 from shardkit._cli.recipes import recipes
+from shardkit._cli.rows import rows
 from shardkit._cli.shared import examples
 from shardkit._cli.verify import verify
 from shardkit._errors import InputError, ShardkitError, UsageError
 from shardkit._terminal import plain
 from shardkit._version import __version__
+
+_RESUMING = (build, finalize, views, select, remove, add, merge, export)
 
 
 class _Commands(click.Group):
@@ -34,7 +38,7 @@ class _Commands(click.Group):
             click.echo("Error: " + "\n  ".join(map(plain, lines)), err=True)
             ctx.exit(2 if isinstance(error, UsageError) else 1)
         except KeyboardInterrupt:
-            resumes = ctx.invoked_subcommand in ("build", "views", "finalize")
+            resumes = ctx.invoked_subcommand in (command.name for command in _RESUMING)
             click.echo("Interrupted. Run the same command again to go on." if resumes else "Interrupted.", err=True)
             ctx.exit(130)
 
@@ -65,5 +69,5 @@ def completion(shell: str) -> None:
     click.echo(kind(main, {}, "shardkit", "_SHARDKIT_COMPLETE").source())
 
 
-for command in (build, finalize, views, verify, info, preview, bench, recipes, demo, completion):
+for command in (*_RESUMING, rows, verify, info, preview, bench, recipes, demo, completion):
     main.add_command(command)

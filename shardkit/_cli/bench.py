@@ -52,4 +52,4 @@ def bench(dataset: str, as_json: bool, split: str, cache: str | None, cache_limi
         [f"{counted(found['steps'], 'step')} of {counted(found['batch_size'], 'example')}, {size} each", *columns(rows)]
     )
     if not floor:
-        show(["There is no floor for a compressed or remote dataset."])
+        show(["There is no floor for a compressed or remote dataset, or one with added or borrowed shards."])

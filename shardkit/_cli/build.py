@@ -8,7 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from shardkit._cli.shared import PLACE, examples, executor_options, note_lines, recipe_option, show, tally_lines
+from shardkit._cli.shared import (
+    PLACE,
+    examples,
+    executor_options,
+    gpus_option,
+    note_lines,
+    recipe_option,
+    say,
+    show,
+    tally_lines,
+)
 from shardkit._errors import ShardkitError
 from shardkit._terminal import counted
 from shardkit._units import format_size
@@ -68,6 +78,7 @@ class _TakesTexts(click.Command):
 @click.option("--transcribe", metavar="MODEL", help="Transcribe media that has no transcript.")
 @click.option("--frame-tolerance", metavar="SECONDS", help="Take a key frame this near, which is quicker.")
 @executor_options
+@gpus_option("1 if a setting names a model")
 @click.option("--part", metavar="I/N", help="Build one of N parts; `shardkit finalize` joins them.")
 @click.option(
     "--timeout", "timeout_s", type=float, metavar="SECONDS", help="For one input. [default: 600, and 60 a megabyte]"
@@ -75,6 +86,7 @@ class _TakesTexts(click.Command):
 @click.option("--strict", is_flag=True, help="Stop at the first bad input.")
 @_max_failed
 @click.option("--append", is_flag=True, help="Add the new inputs to the dataset, as a new version.")
+@click.option("--replace", is_flag=True, help="With --append: build the inputs that have changed again.")
 @click.option("--restart", is_flag=True, help="Discard an unfinished build instead of finishing it.")
 @click.option("--overwrite", is_flag=True, help="Replace a finished dataset in OUT. Nothing else is ever removed.")
 @click.option("--limit", type=int, metavar="N", help="Build from the first N inputs only, to try a recipe.")
@@ -131,10 +143,15 @@ def _retry_command(inputs: tuple[str, ...], out: str, recipe: object, limit: int
 @click.argument("out", type=PLACE)
 @_max_failed
 def finalize(out: str, max_failed: str | None) -> None:
-    """Commit a build made with --part, or name the missing parts."""
+    """Commit a build or an `add` that was made with --part, or name the missing parts."""
+    from shardkit._changes.adding_models import finalize_additions
+    from shardkit._storage import open_storage
     from shardkit.builders._engine import build
+    from shardkit.builders._engine.plan.state import BuildState
 
-    show(summary_lines(build.finalize(out, max_failed)))
+    storage = open_storage(out)
+    if BuildState.find(storage) or not finalize_additions(storage, say):
+        show(summary_lines(build.finalize(out, max_failed)))
 
 
 @click.command(epilog=examples("shardkit views dataset -o remasked --views 40 --set mask_rate=0.15"))

@@ -2,13 +2,17 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from shardkit._cli.shared import PLACE, examples, show, tally_lines
 from shardkit._terminal import columns, counted
 from shardkit._units import format_size
+
+if TYPE_CHECKING:
+    from shardkit._format.additions import Addition
+    from shardkit._format.entries import ShardEntry
 
 
 @click.command(epilog=examples("shardkit info dataset", "shardkit info dataset --json | jq .settings"))
@@ -25,6 +29,7 @@ def info(dataset: str, as_json: bool, version: int | None) -> None:
 
 
 def _facts(dataset: str, version: int | None) -> dict[str, Any]:
+    from shardkit._format.selection import UNSERVED
     from shardkit._storage import open_storage
 
     storage = open_storage(dataset)
@@ -32,16 +37,27 @@ def _facts(dataset: str, version: int | None) -> dict[str, Any]:
     manifest = storage.manifest(version, versions)
     shards, schema, sizes = manifest.shards, manifest.schema.to_json(), manifest.field_bytes()
     splits = {split: {"rows": 0, "bytes": 0, "shards": 0} for split in sorted(set(shards["split"]))}
-    for split, rows, size in zip(shards["split"], shards["rows"], shards["bytes"], strict=True):
-        for key, amount in (("rows", rows), ("bytes", size), ("shards", 1)):
-            splits[split][key] += amount
+    served, counts = manifest.rows_by_split(), storage.selection(manifest).counts
+    for split, size in zip(shards["split"], shards["bytes"], strict=True):
+        splits[split] = {
+            "rows": served[split],
+            "bytes": splits[split]["bytes"] + size,
+            "shards": splits[split]["shards"] + 1,
+        }
     return {
         "path": storage.where,
         "id": manifest.id,
         "version": manifest.version,
         "versions": versions,
         "recipe": manifest.recipe,
-        "rows": sum(shards["rows"]),
+        "format": manifest.format_version,
+        "rows": sum(served.values()),
+        "stored_rows": sum(shards["rows"]),
+        "unserved_rows": {why: int((counts == count).sum()) for count, why in UNSERVED.items()},
+        "added": [_addition_facts(addition, storage.entries(manifest)) for addition in manifest.added],
+        "borrowed": {storage.at(home).where: len(names) for home, names in manifest.borrowed.items()},
+        "changes": manifest.summary.get("changes", {}),
+        "ended_versions": sorted({*versions} - {m.version for m in storage.open_versions()}) if manifest.purged else [],
         "bytes": sum(shards["bytes"]),
         "shards": len(shards["name"]),
         "splits": splits,
@@ -55,6 +71,31 @@ def _facts(dataset: str, version: int | None) -> dict[str, Any]:
         "counts": manifest.summary.get("counts", {}),
         "notes": manifest.summary.get("notes", []),
     }
+
+
+def _addition_facts(addition: "Addition", entries: "list[ShardEntry]") -> dict[str, Any]:
+    arrays = {field.name: f"{field.dtype}{list(field.shape)}" for field in addition.fields}
+    return {
+        "source": addition.source,
+        "columns": {name: arrays.get(name) for name in addition.names},
+        "bytes": sum(own[1] for own in addition.shards.values()),
+        "rows_without": sum(entry.served for entry in entries if addition.key not in entry.added),
+    }
+
+
+def _change_lines(facts: dict[str, Any]) -> Iterator[str]:
+    if unserved := [f"{count:,} {why}" for why, count in facts["unserved_rows"].items() if count]:
+        yield f"Stored but not served, of {counted(facts['stored_rows'], 'row')}: {', '.join(unserved)}"
+    for addition in facts["added"]:
+        lacking = f", missing from {counted(addition['rows_without'], 'row')}" if addition["rows_without"] else ""
+        yield f"Added with {addition['source']}, {format_size(addition['bytes'])}{lacking}:"
+        yield from columns(((name, form or "only in the table") for name, form in addition["columns"].items()), "  ")
+    yield from (f"Reads {counted(count, 'shard')} from {home}" for home, count in facts["borrowed"].items())
+    if facts["changes"]:
+        yield "Changes:"
+        yield from (f"  version {version}: {change}" for version, change in facts["changes"].items())
+    if facts["ended_versions"]:
+        yield f"Versions that a purge ended: {', '.join(map(str, facts['ended_versions']))}"
 
 
 def _lines(facts: dict[str, Any]) -> Iterator[str]:
@@ -75,6 +116,7 @@ def _lines(facts: dict[str, Any]) -> Iterator[str]:
             ("Built with", ", ".join(f"{name} {version}" for name, version in facts["libraries"].items())),
         ]
     )
+    yield from _change_lines(facts)
     yield "Fields:"
     yield from columns((_field_cells(field, facts["bytes"]) for field in facts["fields"]), "  ")
     yield from (f"  {w['name']}: a window of {w['length']} into {w['source']}" for w in facts["windows"])

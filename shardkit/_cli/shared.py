@@ -27,6 +27,22 @@ def recipe_option(meaning: str) -> Callable[[F], F]:
     return click.option("--recipe", metavar="NAME", shell_complete=complete_recipe, help=meaning)
 
 
+def where_option(meaning: str) -> Callable[[F], F]:
+    return click.option("--where", metavar="SQL", help=meaning)
+
+
+def names_option(flag: str, meaning: str) -> Callable[[F], F]:
+    def split(_: click.Context, __: click.Parameter, text: str | None) -> list[str] | None:
+        return None if text is None else [name.strip() for name in text.split(",")]
+
+    return click.option(flag, metavar="A,B,...", callback=split, help=meaning)
+
+
+def gpus_option(default: str) -> Callable[[F], F]:
+    meaning = f"GPUs for the workers; on Ray, for each task. [default: all; on Ray, {default}]"
+    return click.option("--gpus", type=int, metavar="N", help=meaning)
+
+
 def executor_options(command: F) -> F:
     for option in (
         click.option("--address", metavar="A", help="The Ray cluster. [default: the running one, else a private one]"),
@@ -58,3 +74,7 @@ def note_lines(notes: Iterable[str]) -> list[str]:
     """Warnings come last, where they are seen."""
     lines = [note if note.startswith(WARNING) else f"Note: {note}" for note in notes]
     return sorted(lines, key=lambda line: line.startswith(WARNING))
+
+
+def say(line: str) -> None:
+    show([line])

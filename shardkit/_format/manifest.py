@@ -2,13 +2,15 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, ClassVar
 
 from xxhash import xxh3_128_hexdigest
 
 from shardkit._errors import ShardkitError
+from shardkit._format.additions import Addition
 from shardkit._format.disk import json_bytes
 from shardkit._format.forms import DATA_ERRORS
 from shardkit._format.manifest_checks import NAME, check_contents, check_types
@@ -19,10 +21,28 @@ from shardkit._format.zarr_array import group_json
 FORMAT_VERSION = 2  # the highest. A dataset states the lowest whose readers read it rightly.
 GROUP_FILES = {"zarr.json": group_json(), "shards/zarr.json": group_json()}
 _COLUMNS = ("name", "split", "rows", "bytes", "digest", "salts", "lengths")
+_OPTIONAL = ("tables", "selection", "removed", "added", "borrowed", "purged")  # written only when they hold something
+
+
+class EndedError(ShardkitError):
+    """A purge ended this version."""
 
 
 def manifest_file(version: int) -> str:
     return f"manifests/{version:06d}.json"
+
+
+def table_file(digest: str) -> str:
+    return f"tables/{digest}.parquet"
+
+
+def selection_file(digest: str) -> str:
+    return f"tables/{digest}.zst"
+
+
+def ended_manifest(ended_by: int) -> bytes:
+    """Takes the place of a manifest that a purge ends. A gap would hide later versions on a web server."""
+    return _checksummed({"format": "shardkit", "format_version": 2, "ended_by": ended_by})
 
 
 def versions_among(names: Iterable[str]) -> list[int]:
@@ -43,8 +63,10 @@ class Manifest:
 
     assets: digests of the files in assets/. summary: whatever the builder wants remembered, the same for equal builds.
     shards: a list for each of name, split, rows, bytes, digest, salts and lengths, which is quicker to parse than an
-    object a shard. widths and array_bytes: the shards' own, merged.
+    object a shard. widths and array_bytes: the shards' own, merged. docs/format.md explains the rest.
     """
+
+    SHARD_COLUMNS: ClassVar[tuple[str, ...]] = _COLUMNS
 
     schema: Schema
     recipe: str | None = None
@@ -59,6 +81,16 @@ class Manifest:
     widths: dict[str, dict[str, int]] = field(default_factory=dict)
     array_bytes: dict[str, int] = field(default_factory=dict)
     shards: dict[str, list[Any]] = field(default_factory=lambda: {column: [] for column in _COLUMNS})
+    tables: dict[str, str] = field(default_factory=dict)
+    selection: dict[str, Any] = field(default_factory=dict)
+    removed: str = ""
+    added: list[Addition] = field(default_factory=list)
+    borrowed: dict[str, list[str]] = field(default_factory=dict)
+    purged: list[str] = field(default_factory=list)
+
+    @property
+    def format_version(self) -> int:
+        return 2 if self.schema.shared or self.selection or self.added or self.borrowed or self.purged else 1
 
     @property
     def built_in_recipe(self) -> str | None:
@@ -74,8 +106,11 @@ class Manifest:
         """The next version, with these shards after the present ones. Version 1 takes its id from its content."""
         shards = {column: list(values) for column, values in self.shards.items()}
         widths = {name: dict(by_bin) for name, by_bin in self.widths.items()}
-        array_bytes = dict(self.array_bytes)
+        array_bytes, tables, served = dict(self.array_bytes), dict(self.tables), self.rows_by_split()
         for info in added:
+            served[info.split] = served.get(info.split, 0) + info.rows
+            if info.table:
+                tables[info.name] = info.table
             for column in _COLUMNS:
                 shards[column].append(getattr(info, column))
             for name, by_bin in info.widths.items():
@@ -84,11 +119,56 @@ class Manifest:
             for name, (size, _) in info.files.items():
                 array = name.partition("/")[0]
                 array_bytes[array] = array_bytes.get(array, 0) + size
-        content = json_bytes([self.schema.to_json(), self.recipe, self.finish, self.assets, shards["digest"]])
-        identity = self.id or xxh3_128_hexdigest(content)
-        return replace(
-            self, id=identity, version=self.version + 1, shards=shards, widths=widths, array_bytes=array_bytes
-        )
+        selection = self.selection and self.selection | {"rows": served}
+        grown = replace(self, shards=shards, widths=widths, array_bytes=array_bytes, tables=tables, selection=selection)
+        return replace(grown, id=self.id or grown.content_id(), version=self.version + 1)
+
+    def content_id(self) -> str:
+        content = [self.schema.to_json(), self.recipe, self.finish, self.assets, self.shards["digest"]]
+        return xxh3_128_hexdigest(json_bytes(content + ([self.selection["digest"]] if self.selection else [])))
+
+    def rows_by_split(self) -> dict[str, int]:
+        """The rows that it serves."""
+        if self.selection:
+            return dict(self.selection["rows"])
+        rows: Counter[str] = Counter()
+        for split, count in zip(self.shards["split"], self.shards["rows"], strict=True):
+            rows[split] += count
+        return dict(rows)
+
+    def traits(self) -> dict[str, Any]:
+        """What two datasets must share if their rows are to stand in one batch."""
+        schema = self.schema
+        return {
+            "recipe": self.recipe,
+            **{f"field {name}": field for name, field in schema.fields.items() if field.per != "basis"},
+            "windows": schema.windows,
+            "field to sort by": schema.sort_field,
+            **{f"digest of {name}": digest for name, digest in self.assets.items() if "tokenizer" in name},
+            **{f"finish setting {name}": value for name, value in self.finish.items()},
+        }
+
+    def homes(self) -> dict[str, str]:
+        """For each borrowed shard, the dataset that holds it, as a path from this one."""
+        return {name: home for home, names in self.borrowed.items() for name in names}
+
+    def of_addition(self, addition: Addition) -> "Manifest":
+        """What reads an addition's arrays as a dataset of their own, with a shard in the place of each of these."""
+        assert addition.schema
+        beside = (dict(zip(self.shards, values, strict=True)) for values in zip(*self.shards.values(), strict=True))
+        own = [addition.listing(listing) for listing in beside]
+        shards = {column: [listing[column] for listing in own] for column in _COLUMNS}
+        return Manifest(addition.schema, shards=shards, borrowed=self.borrowed)
+
+    def shard_names(self) -> set[str]:
+        """Those of the additions too."""
+        return {*self.shards["name"], *(own[0] for addition in self.added for own in addition.shards.values())}
+
+    def table_files(self) -> set[str]:
+        """All that it has in the folder `tables`."""
+        digests = {self.removed, *self.tables.values(), *(d for each in self.added for d in each.tables.values())}
+        files = {table_file(digest) for digest in digests if digest}
+        return files | {selection_file(self.selection["digest"])} if self.selection else files
 
     def field_bytes(self) -> dict[str, int]:
         """Bytes on disk by field. Fields that share a record divide its bytes by their sizes."""
@@ -102,10 +182,11 @@ class Manifest:
 
     def to_bytes(self) -> bytes:
         """JSON whose first line holds the checksum of all the others."""
-        items = {"format": "shardkit", "format_version": 2 if self.schema.shared else 1, **vars(self)}
+        items = {key: value for key, value in vars(self).items() if value or key not in _OPTIONAL}
         items["schema"] = self.schema.to_json()
-        body = b",\n".join(json_bytes({key: value})[1:-2] for key, value in items.items()) + b"}\n"
-        return _first_line(body) + body
+        if self.added:
+            items["added"] = [addition.to_json() for addition in self.added]
+        return _checksummed({"format": "shardkit", "format_version": self.format_version, **items})
 
     @classmethod
     def from_bytes(cls, data: bytes, where: str) -> "Manifest":
@@ -117,21 +198,34 @@ class Manifest:
             if type(version) is not int or version < 1:
                 raise ValueError("its format_version is wrong")
             if version <= FORMAT_VERSION:
-                return cls._checked(items, data)
+                return cls._checked(items, data, where)
+        except EndedError:
+            raise
         except (*DATA_ERRORS, ShardkitError) as error:
             raise ShardkitError(f"{where} is damaged ({error!s:.200}); copy the dataset again") from None
         raise ShardkitError(f"{where} has format {version}, and this shardkit reads up to {FORMAT_VERSION}; upgrade it")
 
     @classmethod
-    def _checked(cls, items: dict[str, Any], data: bytes) -> "Manifest":
+    def _checked(cls, items: dict[str, Any], data: bytes, where: str) -> "Manifest":
         if not data.startswith(_first_line(data.partition(b"\n")[2])):
             raise ValueError("its checksum is wrong")
+        if "ended_by" in items:
+            raise EndedError(
+                f"{where} held rows that version {items['ended_by']!r:.20} purged, so neither it nor its loader states "
+                "open any more. Open a later version, and pass start_step to go on in a new order"
+            )
         check_types(items)
         items["schema"] = Schema.from_json(items["schema"])
         # Keys that a later release adds within this format are passed over.
         items["shards"] = {column: items["shards"][column] for column in _COLUMNS}
+        items["added"] = [Addition.from_json(addition) for addition in items.get("added", ())]
         check_contents(items)
-        return cls(**{key: items[key] for key in cls.__dataclass_fields__})
+        return cls(**{each.name: items[each.name] for each in fields(cls) if each.name in items})
+
+
+def _checksummed(items: Mapping[str, Any]) -> bytes:
+    body = b",\n".join(json_bytes({key: value})[1:-2] for key, value in items.items()) + b"}\n"
+    return _first_line(body) + body
 
 
 def _first_line(body: bytes) -> bytes:

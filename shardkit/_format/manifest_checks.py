@@ -1,6 +1,6 @@
 """Checks a whole manifest when it is read, so that no later step meets a wrong type or an impossible size.
 
-Each check raises a ValueError that says what is wrong. None loops over the shards in Python, as there may be 100,000.
+Each check raises a ValueError that says what is wrong. Few loop over the shards in Python, as there may be 100,000.
 """
 
 import re
@@ -8,10 +8,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from shardkit._format import length_bins
+from shardkit._format.additions import Addition
 from shardkit._format.forms import check_depth, check_form
 from shardkit._format.schema import COMPRESSORS, MAX_VIEWS, ArraySpec, Schema
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}")
+_DIGEST = re.compile(r"[0-9a-f]{32}")
 _SHARDS_AT_ONCE = 4096
 _BINS = {str(length_bin) for length_bin in range(len(length_bins.MAX_LENGTHS))}
 _REQUEST = {
@@ -38,7 +40,12 @@ _MANIFEST = {
     "seed": int,
     "libraries": {str: str},
     "assets": {str: str},
-    "summary": {**{f"{key}?": form for key, form in _TALLY.items()}, "files?": {str: str}, "request?": _REQUEST},
+    "summary": {
+        **{f"{key}?": form for key, form in _TALLY.items()},
+        "files?": {str: str},
+        "request?": _REQUEST,
+        "changes?": {str: str},
+    },
     "id": str,
     "version": int,
     "widths": {str: {str: int}},
@@ -47,6 +54,14 @@ _MANIFEST = {
         **{column: [str] for column in ("name", "split", "digest", "salts", "lengths")},
         **{column: [int] for column in ("rows", "bytes")},
     },
+    "tables?": {str: str},
+    "selection?": {"digest": str, "rows": {str: int}},
+    "removed?": str,
+    "added?": [
+        {"key": str, "source": str, "names": [str], "schema": dict | None, "shards": {str: list}, "tables": {str: str}}
+    ],
+    "borrowed?": {str: [str]},
+    "purged?": [str],
 }
 
 
@@ -71,6 +86,35 @@ def check_contents(items: Mapping[str, Any]) -> None:
         _check_sizes(items["schema"], shards, items["widths"], items["array_bytes"])
     elif items["version"]:  # version 0 belongs to an unfinished build
         raise ValueError("it lists no shard")
+    _check_changes(items)
+
+
+def _check_changes(items: Mapping[str, Any]) -> None:
+    digests = [*items.get("tables", {}).values(), *(d for each in items["added"] for d in each.tables.values())]
+    digests += [items["removed"]] if "removed" in items else []
+    if "selection" in items:
+        digests.append(items["selection"]["digest"])
+        _check_range("a split's number of rows", list(items["selection"]["rows"].values()), 0, 2**62)
+    if not all(map(_DIGEST.fullmatch, digests)):
+        raise ValueError("it names a file outside the dataset")
+    if not all(home.startswith("../") and home.isprintable() for home in items.get("borrowed", ())):
+        raise ValueError("a borrowed shard's home is not a path from the dataset")
+    names = [name for addition in items["added"] for name in addition.names]
+    if len(set(names)) < len(names) or not items["schema"].fields.keys().isdisjoint(names):
+        raise ValueError("an added column is there twice")
+    rows = dict(zip(items["shards"]["name"], items["shards"]["rows"], strict=True)) if items["added"] else {}
+    for addition in items["added"]:
+        _check_addition(addition, rows)
+
+
+def _check_addition(addition: Addition, rows: Mapping[str, int]) -> None:
+    schema = addition.schema
+    if schema and (list(schema.tables) != ["row"] or schema.padded or schema.windows or schema.shared):
+        raise ValueError("an added array is not a fixed row field")
+    for beside, (name, size, digest, salts) in addition.shards.items():
+        named = NAME.fullmatch(name) and _DIGEST.fullmatch(digest) and len(bytes.fromhex(salts)) * 2 == len(salts) == 48
+        if not (schema and named and type(size) is int and rows[beside] * schema.fixed_bytes <= size < 2**48):
+            raise ValueError(f"the added shard {name!r:.80} is listed wrongly")
 
 
 def check_widths(widths: Mapping[str, Mapping[str, int]]) -> None:

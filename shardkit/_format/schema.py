@@ -49,10 +49,17 @@ class ArraySpec:
     item_bytes: int
     compressor: str | None
     chunk_items: int  # of a compressed array; a raw one is read by offset, whatever its chunks
+    first_axis: str = ""  # its name, if other arrays have the same one
 
     @property
     def file(self) -> str:
         return f"{self.name}/c" + "/0" * (1 + len(self.item_shape))
+
+    @property
+    def axis_names(self) -> list[str]:
+        """xarray opens a shard only if every axis has a name, and axes of one name have one size."""
+        inner = (f"{self.name}-axis-{axis + 1}" for axis in range(len(self.item_shape)))
+        return [self.first_axis or f"{self.name}-item", *inner]
 
     def capacity(self, file_bytes: int) -> int:
         """The most bytes that a file of this size can hold. Each chunk takes 16 bytes of the index."""
@@ -89,12 +96,12 @@ class Table:
             if field.ragged or field.shared or size >= OWN_ARRAY_BYTES:
                 name = field.name if re.fullmatch(r"[a-z][a-z0-9_]{0,63}", field.name) else f"{per}-field-{index}"
                 size = 24 if field.ragged else 16 if field.shared else 8
-                array = self._spec(name, field.dtype, field.item_shape)
+                array = self._spec(name, field.dtype, field.item_shape, not (field.ragged or field.shared))
                 if field.name in windowed:
                     size, sums = 32, ArraySpec(f"{name}-sums", np.dtype("uint64"), (), 8, None, 1)
             self.columns[field.name] = Column(field, offset, size, array, sums)
             offset += size
-        self.records = self._spec(f"{per}-records", np.dtype("uint8"), (offset + 8,))
+        self.records = self._spec(f"{per}-records", np.dtype("uint8"), (offset + 8,), True)
         self.arrays = [self.records, *(a for c in self.columns.values() for a in (c.array, c.sums) if a)]
         self.record_type = np.dtype(
             {
@@ -110,10 +117,11 @@ class Table:
         own = (c.field.item_bytes for c in self.columns.values() if c.array and not c.field.ragged)
         self.fixed_bytes = self.records.item_bytes + sum(own)
 
-    def _spec(self, name: str, dtype: np.dtype[Any], item_shape: tuple[int, ...]) -> ArraySpec:
+    def _spec(self, name: str, dtype: np.dtype[Any], item_shape: tuple[int, ...], by_record: bool) -> ArraySpec:
         item_bytes = prod(item_shape) * dtype.itemsize
         chunk_bytes = 65536 if self.per == "basis" else 8192
-        return ArraySpec(name, dtype, item_shape, item_bytes, self._compressor, max(1, chunk_bytes // item_bytes))
+        axis = ("view" if self.per == "view" else "row") if by_record else ""
+        return ArraySpec(name, dtype, item_shape, item_bytes, self._compressor, max(1, chunk_bytes // item_bytes), axis)
 
 
 class Schema:

@@ -30,7 +30,7 @@ class ShardInfo:
     """A shard's own account of itself: the attributes of its zarr.json, and the digest and size of that file.
 
     salts: 16 hex digits for each of TABLES. lengths: the rows in each length bin. widths: for each padded field, its
-    longest value among the rows of each bin in use.
+    longest value among the rows of each bin in use. table: the digest of its table, while a build still has to list it.
     """
 
     name: str
@@ -42,6 +42,7 @@ class ShardInfo:
     files: FileList
     digest: str = ""
     bytes: int = 0
+    table: str = ""
 
 
 def parse_shard_info(data: bytes, where: str, digest: str | None = None) -> ShardInfo:
@@ -112,10 +113,14 @@ def _staged(folder: Path) -> Iterator[Path]:
 
 
 def _write_info(folder: Path, info: ShardInfo) -> ShardInfo:
-    attributes = {key: value for key, value in vars(info).items() if key not in ("digest", "bytes")}
-    data = group_json(attributes | {"files": dict(sorted(info.files.items()))})
+    data = shard_json(info)
     (folder / "zarr.json").write_bytes(data)
     return parse_shard_info(data, info.name)
+
+
+def shard_json(info: ShardInfo) -> bytes:
+    attributes = {key: value for key, value in vars(info).items() if key not in ("digest", "bytes", "table")}
+    return group_json(attributes | {"files": dict(sorted(info.files.items()))})
 
 
 def _widths(values: Sequence[Array] | Array, bins: Array) -> dict[str, int]:

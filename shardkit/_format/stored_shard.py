@@ -28,7 +28,8 @@ def listings(manifest: Manifest) -> list[ShardListing]:
 
 def without_shards(manifest: Manifest) -> Manifest:
     """Small enough to send to every worker."""
-    return replace(manifest, shards={column: [] for column in manifest.shards})
+    added = [replace(addition, shards={}, tables={}) for addition in manifest.added]
+    return replace(manifest, shards={column: [] for column in manifest.shards}, tables={}, added=added, borrowed={})
 
 
 class MislistedError(ShardkitError):

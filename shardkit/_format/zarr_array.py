@@ -92,4 +92,5 @@ def _metadata(spec: ArraySpec, items: int, chunk_items: int, chunks: int) -> dic
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
         "fill_value": {"b": False, "c": [0, 0]}.get(spec.dtype.kind, 0),
         "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
+        "dimension_names": spec.axis_names,
     }

@@ -1,19 +1,33 @@
 """The files of one dataset. Builds, the Writer, the reader and the tools all reach them through a Storage."""
 
 import re
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from itertools import chain
+from pathlib import Path, PurePosixPath
 
 from xxhash import xxh3_128_hexdigest
 
 from shardkit._errors import ShardkitError
-from shardkit._format.manifest import GROUP_FILES, Manifest, manifest_file, versions_among
+from shardkit._format.entries import ShardEntry, entries_of, selection_of, with_entries
+from shardkit._format.manifest import (
+    GROUP_FILES,
+    EndedError,
+    Manifest,
+    manifest_file,
+    selection_file,
+    table_file,
+    versions_among,
+)
+from shardkit._format.selection import Selection
 from shardkit._format.shard import ShardInfo
 from shardkit._format.stored_shard import ShardListing, listed_info
 
 BUILD_FOLDER = ".build"  # holds all that an unfinished build keeps, apart from shards
+CHANGES_FOLDER = ".changes"  # the same for the commands that change a dataset
+BORROWERS = "borrowers"
 LOCKS = f"{BUILD_FOLDER}/locks"
+_AT_ONCE = 64
 _URL = re.compile(r"([a-z][a-z0-9+.-]+)://", re.IGNORECASE)
 
 
@@ -67,6 +81,25 @@ class Storage:
         """A local folder that a later run on this machine finds again."""
         raise NotImplementedError
 
+    def at(self, path: str) -> "Storage":
+        """The dataset that this path leads to from this one. The empty path leads nowhere else."""
+        raise NotImplementedError
+
+    def path_to(self, other: "Storage") -> str | None:
+        """The reverse of `at`. None if the other is in another bucket, or on another kind of storage."""
+        raise NotImplementedError
+
+    def link(self, name: str, source: "Storage", source_name: str) -> bool:
+        """Give a file a further name that takes no room, if this storage can."""
+        return False
+
+    def copy(self, name: str, source: "Storage", source_name: str) -> None:
+        """By a link or on the server where that can be done, and else through this machine."""
+        raise NotImplementedError
+
+    def local_file(self, name: str) -> AbstractContextManager[Path]:
+        raise NotImplementedError
+
     def read(self, name: str) -> bytes:
         data = self.find(name)
         if data is None:
@@ -101,6 +134,71 @@ class Storage:
         if manifest.version != version:
             raise ShardkitError(f"{self.where}/{name} holds version {manifest.version}; copy the dataset again")
         return manifest
+
+    def open_versions(self) -> Iterator[Manifest]:
+        """All that no purge has ended, from the newest down."""
+        versions = self.versions()
+        for version in reversed(versions):
+            with suppress(EndedError):
+                yield self.manifest(version, versions)
+
+    def read_tables(self, names: Sequence[str]) -> Iterator[bytes]:
+        """Files of the folder `tables`, each checked against the digest that is its name."""
+        for start in range(0, len(names), _AT_ONCE):
+            some = names[start : start + _AT_ONCE]
+            for name, data in zip(some, self.read_each(some), strict=True):
+                if xxh3_128_hexdigest(data) != PurePosixPath(name).stem:
+                    raise ShardkitError(f"{self.where}/{name} is damaged; copy the dataset again")
+                yield data
+
+    def write_table(self, data: bytes, file: Callable[[str], str] = table_file) -> str:
+        """Returns its digest, from which `file` gives its name."""
+        digest = xxh3_128_hexdigest(data)
+        self.write_once(file(digest), data)
+        return digest
+
+    def selection(self, manifest: Manifest) -> Selection:
+        if not manifest.selection:
+            return Selection.of(())
+        name = selection_file(manifest.selection["digest"])
+        try:
+            return Selection.from_bytes(next(self.read_tables([name])), sum(manifest.shards["rows"]))
+        except ValueError as error:
+            raise ShardkitError(f"{self.where}/{name} is damaged ({error}); copy the dataset again") from None
+
+    def entries(self, manifest: Manifest) -> list[ShardEntry]:
+        return entries_of(manifest, self.selection(manifest))
+
+    def with_entries(self, manifest: Manifest, entries: Sequence[ShardEntry]) -> Manifest:
+        """The manifest with these entries for the shards that it lists. Their selection is stored."""
+        selection = selection_of(entries)
+        digest = self.write_table(selection.to_bytes(), selection_file) if len(selection.rows) else ""
+        return with_entries(manifest, entries, digest)
+
+    def lend_to(self, borrower: "Storage") -> None:
+        """Leave word that another dataset reads shards from here, unless this one cannot be written."""
+        path = str(self.path_to(borrower)).encode(errors="surrogateescape")
+        with suppress(OSError, ShardkitError):
+            self.write(f"{BORROWERS}/{xxh3_128_hexdigest(path)}", path)
+
+    def borrowers(self) -> list[str]:
+        """Where the datasets are that left such word, and still exist."""
+        found = []
+        for name in sorted(self.names(BORROWERS)):
+            with suppress(ShardkitError, ValueError):
+                other = self.at(self.read(f"{BORROWERS}/{name}").decode(errors="surrogateescape"))
+                found += [other.where] if other.path_to(self) in other.manifest().borrowed else []
+        return found
+
+    def unlisted(self, manifest: Manifest) -> list[str]:
+        """The shards and tables that neither this manifest nor any open version lists."""
+        found = {f"{folder}/{name}" for folder in ("shards", "tables") for name in self.names(folder)}
+        found.discard("shards/zarr.json")
+        for each in chain([manifest], self.open_versions()):
+            found -= {f"shards/{name}" for name in each.shard_names()} | each.table_files()
+            if not found:
+                break
+        return sorted(found)
 
     def asset(self, manifest: Manifest, name: str) -> bytes:
         if name not in manifest.assets:

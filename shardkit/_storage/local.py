@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from pathlib import Path
 
 from shardkit._errors import ShardkitError, UsageError
-from shardkit._format.disk import check_file_system, sync, write_atomically
+from shardkit._format.disk import check_file_system, sync, temporary_name, write_atomically
 from shardkit._storage.base import BUILD_FOLDER, LOCKS, Storage, busy_error
 from shardkit._storage.file_lock import FileLock
 
@@ -33,6 +33,38 @@ class LocalStorage(Storage):
 
     def local_shard(self, name: str, files: Iterable[str]) -> AbstractContextManager[Path]:
         return nullcontext(self.root / "shards" / name)
+
+    def local_file(self, name: str) -> AbstractContextManager[Path]:
+        if not (self.root / name).is_file():
+            raise ShardkitError(f"{self.where}/{name} is missing; copy or build the dataset again")
+        return nullcontext(self.root / name)
+
+    def at(self, path: str) -> Storage:
+        return LocalStorage(os.path.realpath(self.root / path)) if path else self
+
+    def path_to(self, other: Storage) -> str | None:
+        return os.path.relpath(other.root.resolve(), self.root.resolve()) if isinstance(other, LocalStorage) else None
+
+    def link(self, name: str, source: Storage, source_name: str) -> bool:
+        if not isinstance(source, LocalStorage):
+            return False
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        try:
+            os.link(source.root / source_name, path)
+        except OSError:
+            return False
+        sync(path.parent)
+        return True
+
+    def copy(self, name: str, source: Storage, source_name: str) -> None:
+        if not self.link(name, source, source_name):
+            temporary = temporary_name(self.root / name)
+            temporary.parent.mkdir(parents=True, exist_ok=True)
+            with source.local_file(source_name) as path:
+                shutil.copyfile(path, temporary)
+            self.write(name, temporary)
 
     def names(self, folder: str = "") -> set[str]:
         try:

@@ -3,6 +3,7 @@
 import copy
 import io
 import os
+import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -67,6 +68,21 @@ class ObjectStore:
         store = copy.copy(self)
         store._check = check
         return store
+
+    def at(self, path: str) -> "ObjectStore":
+        """The folder that a relative path leads to, in the same bucket or on the same server."""
+        folder = posixpath.normpath(self._prefix + path)
+        if folder.partition("/")[0] == "..":
+            raise ShardkitError(f"{self.url} reads shards from {path}, which lies outside its bucket; copy both there")
+        store, (scheme, _, shown) = copy.copy(self), self.url.partition("://")
+        store._prefix = "" if folder == "." else f"{folder}/"
+        store.url = f"{scheme}://{posixpath.normpath(f'{shown}/{path}')}"
+        return store
+
+    def path_to(self, other: "ObjectStore") -> str | None:
+        if (self._scheme, self._root) != (other._scheme, other._root):
+            return None
+        return posixpath.relpath(f"/{other._prefix}", f"/{self._prefix}")
 
     def where(self, name: str) -> str:
         return f"{self.url}/{name}" if name else self.url
@@ -173,6 +189,11 @@ class ObjectStore:
         if isinstance(data, Path) and not data.is_file():
             raise ShardkitError(f"cannot upload {data} to {self.where(name)}: there is no such file")
         self._call(operations.put, name, data, exclusive)
+
+    def copy(self, name: str, source: str) -> None:
+        """Have the service copy a file, given as a relative path."""
+        self.check_writable()
+        self._call(operations.copy, name, posixpath.normpath(self._prefix + source))
 
     def delete(self, names: Iterable[str]) -> None:
         """Names that are not there are no error."""

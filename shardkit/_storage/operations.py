@@ -70,6 +70,11 @@ def put(connection: Connection, path: str, data: bytes | Path, exclusive: bool) 
     yield None
 
 
+def copy(connection: Connection, path: str, source: str) -> Iterator[None]:
+    connection.client().copy(source, path)
+    yield None
+
+
 def delete(connection: Connection, _: str, paths: tuple[str, ...]) -> Iterator[None]:
     client = connection.client()
     try:

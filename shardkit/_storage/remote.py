@@ -19,6 +19,7 @@ from shardkit._storage.operations import is_usable
 from shardkit._storage.waiting import in_thread
 
 _MOST_VERSIONS = 999_999
+_MOST_COPIED_BYTES = 5 << 30  # by one request to S3
 
 
 class RemoteStorage(Storage):
@@ -48,6 +49,26 @@ class RemoteStorage(Storage):
                 except MissingObjectError:
                     path.unlink(missing_ok=True)
             yield Path(temporary, name)
+
+    @contextmanager
+    def local_file(self, name: str) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(prefix="shardkit-") as temporary:
+            self.store.download(name, Path(temporary, "file"))
+            yield Path(temporary, "file")
+
+    def at(self, path: str) -> Storage:
+        return RemoteStorage(self.store.at(path)) if path else self
+
+    def path_to(self, other: Storage) -> str | None:
+        return self.store.path_to(other.store) if isinstance(other, RemoteStorage) else None
+
+    def copy(self, name: str, source: Storage, source_name: str) -> None:
+        path = self.path_to(source)
+        if path is not None and (source.size(source_name) or 0) <= _MOST_COPIED_BYTES:
+            self.store.copy(name, f"{path}/{source_name}")
+        else:
+            with source.local_file(source_name) as file:
+                self.store.put(name, file)
 
     def read_each(self, names: Iterable[str]) -> list[bytes]:
         """All at once, as object storage answers slowly. Unlike a thread pool, this does not delay Ctrl-C."""

@@ -12,8 +12,10 @@ from xxhash import xxh3_128_hexdigest
 
 from shardkit._errors import FailedError, MachineError, MissingExtraError, ShardkitError, UsageError
 from shardkit._format.encodings import wrong_label
-from shardkit._format.manifest import GROUP_FILES, Manifest, manifest_file
-from shardkit._format.stored_shard import ShardListing, listings, without_shards
+from shardkit._format.entries import ShardEntry, content_key, entries_of, served_by_split
+from shardkit._format.manifest import GROUP_FILES, EndedError, Manifest, manifest_file, table_file
+from shardkit._format.selection import Selection
+from shardkit._format.stored_shard import listings, without_shards
 from shardkit._progress import Progress
 from shardkit._storage import Storage, open_storage
 from shardkit._storage.errors import DeniedError
@@ -57,21 +59,26 @@ def verify(
         prepared = None
     if not (quick or find_spec("zarr")):
         notes.append("zarr-python is not installed, so its agreement was not checked; install the 'build' extra")
-    shards, size = _placed(manifest), sum(manifest.shards["bytes"])
+    entries = _entries(storage, manifest, damaged)
+    shards, size = _placed(entries), sum(manifest.shards["bytes"])
     if workers is None and executor == "local" and len(shards) <= _FEW_SHARDS and (quick or size < _SMALL_BYTES):
         workers = 0
     context = VerifyContext(storage, without_shards(manifest), prepared, quick, find_spec("zarr") is not None)
     with closing(make_executor(executor, workers, address)) as running, Progress("Verifying", size, progress) as bar:
-        found = dict(running.run(check_flow, context, [listing for listing, _ in shards], bar.advance))
-    for listing, first_row in shards:
-        place = {"shard": listing["name"], "split": listing["split"], "first_row": first_row}
-        damaged += (replace(problem, **place) for problem in found[listing["name"]])
-    rows = sum(manifest.shards["rows"])
+        found = dict(running.run(check_flow, context, entries, bar.advance))
+    for entry, first_row in shards:
+        place = {"shard": entry.name, "split": entry.listing["split"], "first_row": first_row}
+        damaged += (replace(problem, **place) for problem in found[entry.name])
+    rows = sum(manifest.rows_by_split().values())
+    if lacking := [
+        name for a in manifest.added for name in a.names if any(e.served and a.key not in e.added for e in entries)
+    ]:
+        notes.append(f"rows that were appended later lack {', '.join(lacking)}; run the same `shardkit add` again")
     return Report(storage.where, manifest.version, quick, len(shards), rows, size, problems + damaged, notes)
 
 
 def _read_manifests(storage: Storage, versions: list[int]) -> tuple[Manifest | None, list[Problem]]:
-    """The newest sound manifest. Running jobs use older ones, which it must extend."""
+    """The newest sound manifest. Running jobs use older ones, whose shards it must hold unless it purged them."""
     newest, problems = None, []
     for version in range(max(versions), 0, -1) if versions else [None]:
         try:
@@ -79,15 +86,49 @@ def _read_manifests(storage: Storage, versions: list[int]) -> tuple[Manifest | N
         except (MachineError, DeniedError):
             raise
         except ShardkitError as error:
+            if isinstance(error, EndedError) and newest and newest.purged:
+                continue
             problems.append(Problem(str(error)))
             if len(problems) < 10:
                 continue
             break
         newest = newest or manifest
-        digests = manifest.shards["digest"]
-        if manifest.id != newest.id or digests != newest.shards["digest"][: len(digests)]:
-            problems.append(Problem(f"{manifest_file(manifest.version)} belongs to another dataset"))
+        problems += _older_problems(storage, manifest, newest) if manifest is not newest else ()
     return newest, problems
+
+
+def _older_problems(storage: Storage, older: Manifest, newest: Manifest) -> Iterator[Problem]:
+    name, digests = manifest_file(older.version), older.shards["digest"]
+    is_extended = digests == newest.shards["digest"][: len(digests)]
+    keys = [] if is_extended else [content_key(listing) for listing in listings(older)]
+    if older.id == newest.id and set(keys) & set(newest.purged):
+        yield Problem(f"a purge was cut off, and {name} still opens; run `shardkit remove --purge` to finish it")
+    elif older.id != newest.id or (keys and keys != [content_key(each) for each in listings(newest)][: len(keys)]):
+        yield Problem(f"{name} belongs to another dataset")
+    else:
+        homes = older.homes()
+        own = [
+            (storage.at(homes.get(n, "")), f"shards/{n}/zarr.json") for n in older.shard_names() - newest.shard_names()
+        ]
+        for place, file in own + [(storage, file) for file in older.table_files() - newest.table_files()]:
+            if place.size(file) is None:
+                yield Problem(f"{file}, which only earlier versions such as {older.version} need, is missing")
+
+
+def _entries(storage: Storage, manifest: Manifest, problems: list[Problem]) -> list[ShardEntry]:
+    """Checks the selection and the list of removed sources on the way."""
+    entries = entries_of(manifest, Selection.of(()))
+    try:
+        entries = storage.entries(manifest)
+        list(storage.read_tables([table_file(manifest.removed)] if manifest.removed else []))
+    except (MachineError, DeniedError):
+        raise
+    except ShardkitError as error:
+        problems.append(Problem(str(error)))
+    else:
+        if served_by_split(entries) != manifest.rows_by_split():
+            problems.append(Problem(f"{manifest_file(manifest.version)} and its selection count different rows"))
+    return entries
 
 
 def _check_files(storage: Storage, manifest: Manifest) -> Iterator[Problem]:
@@ -125,11 +166,11 @@ def _agrees(prepared: PreparedRecipe, manifest: Manifest) -> bool:
         return False
 
 
-def _placed(manifest: Manifest) -> list[tuple[ShardListing, int]]:
-    """Each shard with the number of its first row in its split."""
+def _placed(entries: list[ShardEntry]) -> list[tuple[ShardEntry, int]]:
+    """Each shard with the number of its first row in its split, or 0 if its rows there are not a plain run."""
     before: Counter[str] = Counter()
     placed = []
-    for listing in listings(manifest):
-        placed.append((listing, before[listing["split"]]))
-        before[listing["split"]] += listing["rows"]
+    for entry in entries:
+        placed.append((entry, 0 if len(entry.selection.rows) else before[entry.listing["split"]]))
+        before[entry.listing["split"]] += entry.served
     return placed

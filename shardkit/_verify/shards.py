@@ -1,21 +1,24 @@
 """Checks one shard: its files, the checksum of each record, what zarr-python reads, and the recipe's invariants."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_128
+from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from shardkit._errors import InputError, MachineError, MissingExtraError, ShardkitError, describe_error, require
 from shardkit._format import length_bins
 from shardkit._format.array_file import ArrayFile
-from shardkit._format.manifest import Manifest
+from shardkit._format.entries import ShardEntry
+from shardkit._format.fields import Array
+from shardkit._format.manifest import Manifest, table_file
 from shardkit._format.reading import DamageError
 from shardkit._format.schema import ArraySpec, Column, Schema, Table
+from shardkit._format.selection import REMOVED
 from shardkit._format.shard import ShardInfo
 from shardkit._format.stored_shard import BATCH_BYTES, MislistedError, ShardListing, StoredShard
 from shardkit._format.zarr_array import as_bytes
@@ -40,15 +43,36 @@ class VerifyContext:
     with_zarr: bool
 
 
-def check_flow(_: VerifyContext, listing: ShardListing, advance: Advance) -> Flow[tuple[str, list[Problem]]]:
-    (found,) = yield [Call(_check_shard, listing, input=listing["name"])]
-    advance(listing["bytes"])
+def check_flow(_: VerifyContext, entry: ShardEntry, advance: Advance) -> Flow[tuple[str, list[Problem]]]:
+    (found,) = yield [Call(_check_entry, entry, input=entry.name)]
+    advance(entry.listing["bytes"])
     if isinstance(found, InputError):
-        found = [Problem(f"reading it {found.reason} ({found.detail})", rows=range(listing["rows"]))]
-    return listing["name"], found
+        found = [Problem(f"reading it {found.reason} ({found.detail})", rows=range(entry.rows))]
+    return entry.name, found
 
 
-def _check_shard(context: VerifyContext, listing: ShardListing) -> list[Problem]:
+def _check_entry(context: VerifyContext, entry: ShardEntry) -> list[Problem]:
+    storage = context.storage
+    problems = _check_shard(replace(context, storage=storage.at(entry.home)), entry.listing, entry.counts == REMOVED)
+    problems += _wrong_tables(context, entry)
+    for addition in context.manifest.added:
+        listing, _, home = entry.added.get(addition.key, (None, "", ""))
+        if listing and addition.schema:
+            own = replace(context, storage=storage.at(home), manifest=Manifest(addition.schema), prepared=None)
+            found = _check_shard(own, listing, np.zeros(entry.rows, bool))
+            problems += (replace(problem, fault=f"in {listing['name']}, {problem.fault}") for problem in found)
+    return problems
+
+
+def _wrong_tables(context: VerifyContext, entry: ShardEntry) -> Iterator[Problem]:
+    for name in map(table_file, filter(None, [entry.table, *(part.table for part in entry.added.values())])):
+        if context.storage.size(name) is None:
+            yield Problem(f"{name}, a part of its table, is missing")
+        elif not context.quick and table_file(xxh3_128_hexdigest(context.storage.read(name))) != name:
+            yield Problem(f"{name}, a part of its table, is damaged")
+
+
+def _check_shard(context: VerifyContext, listing: ShardListing, removed: Array) -> list[Problem]:
     """Each kind of check needs those before it to have passed."""
     storage, everything = context.storage, range(listing["rows"])
     try:
@@ -80,6 +104,8 @@ def _check_shard(context: VerifyContext, listing: ShardListing) -> list[Problem]
         )
         if not problems:
             problems += _unusable_values(shard, context.manifest, info)
+        if not problems:
+            problems += _removed_negatives(shard, removed)
         if context.with_zarr and not problems:
             problems += _zarr_disagreements(shard, owners)
         if context.prepared and not problems:
@@ -180,6 +206,16 @@ def _unusable_values(shard: StoredShard, manifest: Manifest, info: ShardInfo) ->
         table = schema.tables[schema.fields[name].per]
         errors = _damaged(shard, table, partial(check, table, table.columns[name]))
         yield from _as_problems(shard, name, list(islice(errors, _MOST_RECORDS)))
+
+
+def _removed_negatives(shard: StoredShard, removed: Array) -> Iterator[Problem]:
+    for via in sorted(shard.schema.vias) if removed.any() else ():
+        table = shard.schema.tables["view"]
+        shown = np.reshape(
+            shard.values(shard.records(table, shard.indices(table)), table.columns[via]), (shard.rows, -1)
+        )
+        if len(wrong := np.flatnonzero(removed[shown].any(1) & ~removed)):
+            yield Problem("it points at a row that was removed", field=via, rows=wrong.tolist())
 
 
 def _zarr_disagreements(shard: StoredShard, owners: dict[str, str]) -> Iterator[Problem]:

@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -23,6 +23,7 @@ from shardkit._libraries import changed_values, libraries
 from shardkit._storage.errors import UnreachableError
 from shardkit._terminal import counted
 from shardkit._workers.flows import Advance, Start
+from shardkit._workers.gpus import visible_gpus
 from shardkit._workers.pool import Pool, import_path, pack_context
 from shardkit._workers.ray_output import stdout_to_stderr
 
@@ -39,15 +40,21 @@ class _Driver:
     """What a node takes over from the process that runs the command. `home` is set for a private cluster."""
 
     workers: int
+    gpus: int | None
     folder: str
     path: tuple[str, ...]
     libraries: tuple[tuple[str, str], ...]
     home: str | None
 
 
+_pools: dict[tuple[_Driver, tuple[str, ...]], Pool] = {}  # in a node's process, with the GPUs that each has
+
+
 class Cluster:
-    def __init__(self, address: str | None, workers: int) -> None:
+    def __init__(self, address: str | None, workers: int, gpus: int | None = None) -> None:
+        """`workers` and `gpus` are those of each task."""
         self._ray, self._address, self._workers = require("ray", "ray"), address, workers
+        self._gpus, self._wants_gpus = gpus, False
         self._cleanup = ExitStack()
         self._pending: list[Any] = []
         self._home: str | None = None
@@ -62,8 +69,12 @@ class Cluster:
         if not ray.is_initialized():
             self._connect()
             self._check_cores()
-        driver = _Driver(self._workers, os.getcwd(), import_path(), tuple(libraries().items()), self._home)
-        task = ray.remote(num_cpus=self._workers, max_retries=_RETRIES, retry_exceptions=[UnreachableError])(_run_flow)
+        if self._gpus is None and self._wants_gpus and ray.cluster_resources().get("GPU"):
+            self._gpus = 1
+        driver = _Driver(self._workers, self._gpus, os.getcwd(), import_path(), tuple(libraries().items()), self._home)
+        retrying = {"max_retries": _RETRIES, "retry_exceptions": [UnreachableError]}
+        # By default Ray ends the process after each task that has a GPU, and the model would be loaded for each.
+        task = ray.remote(num_cpus=self._workers, num_gpus=self._gpus or 0, max_calls=0, **retrying)(_run_flow)
         try:
             packed = ray.put(pack_context(context))
             while True:
@@ -86,6 +97,9 @@ class Cluster:
             last_line = str(error).strip().rpartition("\n")[2]
             raise ShardkitError(f"Ray failed: {last_line:.500}. Run the same command again to go on") from error
 
+    def want_gpus(self) -> None:
+        self._wants_gpus = True
+
     def close(self) -> None:
         while self._pending:
             with suppress(self._ray.exceptions.RayError):
@@ -97,15 +111,20 @@ class Cluster:
         """Ray keeps a task waiting for ever if no node is large enough for it."""
         now_s = time.monotonic()
         nodes = [node for node in self._ray.nodes() if node["Alive"]]
-        largest = int(max((node["Resources"].get("CPU", 0) for node in nodes), default=0))
-        if largest >= self._workers:
+        largest, gpus = _most(nodes, "CPU"), self._gpus or 0
+        fitting = _most([node for node in nodes if node["Resources"].get("CPU", 0) >= self._workers], "GPU")
+        if largest >= self._workers and fitting >= gpus:
             self._has_fitted = True
             return
         lack = f"each task needs {counted(self._workers, 'core')} (--workers), and the largest Ray node has {largest}"
+        remedy = f"--workers {largest}"
+        if largest >= self._workers:
+            lack = f"each task needs {counted(gpus, 'GPU')} (--gpus), and no Ray node with its cores has over {fitting}"
+            remedy = f"--gpus {fitting}"
         if largest and not self._has_fitted:  # else nodes are yet to join, or were lost
             self._too_small_since_s = min(self._too_small_since_s, now_s)
             if self._home or (now_s >= self._too_small_since_s + _JOINING_S and not _may_autoscale(nodes)):
-                raise UsageError(f"{lack}; use --workers {largest} or fewer")
+                raise UsageError(f"{lack}; use {remedy} or fewer")
         if now_s >= self._told_s + _REMINDER_S:
             print(f"Waiting for a node to join: {lack}.", file=sys.stderr, flush=True)
             self._told_s = now_s
@@ -133,6 +152,10 @@ class Cluster:
         home = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="shardkit-"))
         with _offline(home):
             self._ray.init("local", include_dashboard=False, object_store_memory=1 << 29, **options)
+
+
+def _most(nodes: list[dict[str, Any]], resource: str) -> int:
+    return int(max((node["Resources"].get(resource, 0) for node in nodes), default=0))
 
 
 def _may_autoscale(nodes: list[dict[str, Any]]) -> bool:
@@ -184,9 +207,17 @@ def _offline(home: str) -> Iterator[None]:
         os.environ.update(before)
 
 
-@cache
 def _pool_for(driver: _Driver) -> Pool:
-    """Kept from task to task, since a worker takes seconds to import its decoders."""
+    """Kept from task to task, since a worker takes seconds to import its decoders and load its models."""
+    key = driver, visible_gpus()
+    if key not in _pools:
+        for other in [other for other in _pools if other[0].gpus]:  # its workers hold GPUs that are now another task's
+            _pools.pop(other).close()
+        _pools[key] = _new_pool(driver)
+    return _pools[key]
+
+
+def _new_pool(driver: _Driver) -> Pool:
     if changes := changed_values(dict(driver.libraries), libraries()):
         raise ShardkitError(f"the node {socket.gethostname()} has other libraries than this one: {'; '.join(changes)}")
     sys.path += [entry for entry in driver.path if entry not in sys.path]
@@ -194,7 +225,7 @@ def _pool_for(driver: _Driver) -> Pool:
         os.chdir(driver.folder)
     if driver.home:
         os.environ["HOME"] = driver.home
-    return Pool(driver.workers)
+    return Pool(driver.workers, driver.gpus and (len(visible_gpus()) or None))
 
 
 @lru_cache(1)

@@ -43,11 +43,25 @@ class Executor(Protocol):
     def run(self, start: Start[T], context: Any, items: Iterable[Any], advance: Advance) -> Iterator[T]:
         """Run the flow `start(context, item, advance)` for each item, and yield what they return, in any order."""
 
+    def want_gpus(self) -> None:
+        """Say that the next flows run a model, so that a cluster which has GPUs gives them one."""
+
     def close(self) -> None: ...
 
 
 def unwatched(_: float) -> None:
     """For work that shows no progress."""
+
+
+def run_each(executor: Executor, context: Any, calls: Iterable[Call], advance: Advance) -> Iterator[tuple[int, Any]]:
+    """Run calls that do not depend on each other. Yields each one's place and result, in any order."""
+    return executor.run(_one_call, context, enumerate(calls), advance)
+
+
+def _one_call(_: Any, item: tuple[int, Call], advance: Advance) -> Flow[tuple[int, Any]]:
+    (result,) = yield [item[1]]
+    advance(1)
+    return item[0], result
 
 
 def now_reading(name: str | None, timeout_s: float = math.inf) -> None:
@@ -108,6 +122,9 @@ class Inline:
                     if active.interrupted:
                         break
             yield active.value
+
+    def want_gpus(self) -> None:
+        pass
 
     def close(self) -> None:
         pass

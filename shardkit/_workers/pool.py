@@ -27,6 +27,7 @@ from shardkit._errors import (
     require,
 )
 from shardkit._workers.flows import ActiveFlow, Advance, Start, Task
+from shardkit._workers.gpus import Placement
 
 T = TypeVar("T")
 
@@ -49,8 +50,8 @@ def usable_cores() -> int:
 class Pool:
     """Starts up to `size` workers as they are needed, and replaces those that are lost."""
 
-    def __init__(self, size: int) -> None:
-        self._size = size
+    def __init__(self, size: int, gpus: int | None = None) -> None:
+        self._size, self._placement = size, Placement.of(gpus)
         self._workers: list[_Worker] = []
         self._queue: list[Task] = []
         self._call_s: dict[object, float] = {}
@@ -58,7 +59,11 @@ class Pool:
     def warm(self, count: int) -> None:
         """Start workers now, so that they import while the caller does something else."""
         while len(self._workers) < min(count, self._size):
-            self._workers.append(_Worker())
+            gpu = self._placement.least_used([worker.gpu for worker in self._workers])
+            self._workers.append(_Worker(gpu, self._placement.environment(gpu)))
+
+    def want_gpus(self) -> None:
+        """Its workers have them anyway."""
 
     def run(self, start: Start[T], context: Any, items: Iterable[Any], advance: Advance) -> Iterator[T]:
         packed = pack_context(context)
@@ -197,7 +202,8 @@ def pack_context(context: Any) -> bytes:
 class _Worker:
     """A fresh interpreter rather than multiprocessing's, which would run the user's script again."""
 
-    def __init__(self) -> None:
+    def __init__(self, gpu: int, environment: dict[str, str]) -> None:
+        self.gpu = gpu
         self.tasks: deque[Task] = deque()
         self.watch(None, math.inf)
         self.started = False
@@ -206,7 +212,7 @@ class _Worker:
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", f"{__package__}.worker", str(theirs.fileno()), str(os.getpid())],
-                env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(import_path())},
+                env=os.environ | _ONE_THREAD | environment | {"PYTHONPATH": os.pathsep.join(import_path())},
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # standard output is for results
                 pass_fds=[theirs.fileno()],

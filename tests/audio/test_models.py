@@ -8,6 +8,7 @@ import pytest
 import shardkit
 from shardkit._preview import page
 from tests.support.clips import build, noise, word_tokenizer, write_wav
+from tests.support.platforms import batch_sizes
 
 BASE = 128266
 SNAC = {
@@ -144,3 +145,19 @@ def test_whisper_hears_the_question(shared, tmp_path):
     np.testing.assert_allclose(batch["whisper"][: batch["whisper_len"]], want[:51], atol=1e-3)
     ds, _ = build("interleave", tmp_path / "list.csv", tmp_path / "whole", whisper_model=name, whisper_trim=False)
     np.testing.assert_allclose(ds.finish(ds[0])["whisper"], want, atol=1e-3)
+
+
+@pytest.mark.parametrize("recipe", ["tts", "interleave"])
+def test_clips_that_share_a_batch_get_the_codes_that_they_get_alone(tmp_path, monkeypatch, recipe):
+    small_codec("encodec").save_pretrained(tmp_path / "codec")
+    save_snac(tmp_path)
+    for index, size in enumerate([4000, 4000, 3990, 9000]):
+        write_wav(tmp_path / f"in/{index}.wav", noise(size, index), 8000 if recipe == "tts" else 24000)
+        (tmp_path / f"in/{index}.txt").write_text("hello")
+    settings = {"codec": str(tmp_path / "codec"), "min_dur": 0}
+    if recipe == "interleave":
+        settings = {"snac_model": str(tmp_path), "tokenizer": word_tokenizer(tmp_path / "tokenizer.json", ["hello"])}
+    alone, _ = build(recipe, tmp_path / "in", tmp_path / "alone", **settings)
+    with batch_sizes(monkeypatch) as sizes:
+        together, _ = build(recipe, tmp_path / "in", tmp_path / "together", **settings)
+    assert sizes == [3, 1] and together.id == alone.id

@@ -4,7 +4,6 @@ import subprocess
 import sys
 import tarfile
 import tracemalloc
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +13,7 @@ from shardkit import ShardkitError
 from shardkit._errors import UsageError
 from shardkit.builders import Accepts, Field, Job, Piece, Recipe, Row, build
 from shardkit.builders._engine.plan.units import MAX_UNIT_SOURCES, cut_units
+from shardkit.builders._sources.finding import Source
 from tests.support.killing import CHECKOUT
 from tests.support.toy_recipes import Everything, Numbers, build_numbers, numbers_of, report_of, tree, write_numbers
 
@@ -103,7 +103,7 @@ def test_a_row_larger_than_a_shard_gets_its_own(tmp_path, out):
 
 def test_units_follow_from_sizes_and_counts():
     def counts(sizes, unit_size):
-        return [len(unit.sources) for unit in cut_units([SimpleNamespace(size=size) for size in sizes], unit_size)]
+        return [len(unit.sources) for unit in cut_units([Source("a", size, "", "a") for size in sizes], unit_size)]
 
     assert counts([10] * 10, 30) == [3, 3, 4]
     assert counts([10] * 11, 30) == [3, 3, 3, 2]

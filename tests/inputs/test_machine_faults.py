@@ -168,7 +168,7 @@ def test_a_decoder_without_memory_is_not_a_damaged_file(folder, monkeypatch):
             return getattr(self._stream, name)
 
     video = as_file(folder / "videos/a.mp4")
-    monkeypatch.setattr(Container, "stream", lambda container, index: Starved(stream_of(container, index)))
+    monkeypatch.setattr(Container, "stream", lambda *arguments: Starved(stream_of(*arguments)))
     assert_out_of_memory(lambda: read_audio(video, None))
     with open_media(video) as media:
         assert_out_of_memory(lambda: list(media.frames([1.0])))

@@ -7,6 +7,7 @@ from PIL import Image, ImageOps
 import shardkit
 from shardkit import ShardkitError
 from tests.support.objectives import CLS, PAD, SEP, TOKENS, digits, every_view, spelt
+from tests.support.platforms import batch_sizes
 
 MEAN = np.array([0.48145466, 0.4578275, 0.40821073])[:, None, None]
 STD = np.array([0.26862954, 0.26130258, 0.27577711])[:, None, None]
@@ -179,7 +180,7 @@ def test_bad_codes_are_named(make):
         make("beit", "a.png\n", image_preprocess=["horizontal_flip"])
 
 
-def test_codes_from_a_vq_model(make):
+def test_codes_from_a_vq_model(make, monkeypatch):
     import torch
     from diffusers import VQModel
 
@@ -200,6 +201,11 @@ def test_codes_from_a_vq_model(make):
     built = make("beit", "a.png\n", **flipping, mask_rate=1)
     assert np.array_equal(built["tgt"][:, 1:], nearest(built["src"])) and len(np.unique(built["tgt"])) > 10
     assert set(built.stored["flip"]) == {False, True} and built.ds.settings["codebook_size"] == 300
+
+    save(make, "b.png", noise(3))
+    with batch_sizes(monkeypatch) as sizes:
+        built = make("beit", "a.png\nb.png\n", **flipping, mask_rate=1)
+    assert sizes == [2] and np.array_equal(built["tgt"][:, 1:], nearest(built["src"]))
 
     pixels = noise(2).transpose(2, 0, 1)[None] / 255
     for normalize, given in ((False, pixels), (True, (pixels - MEAN) / STD)):

@@ -1,5 +1,6 @@
 """Kills a command with SIGKILL just before its n-th change to the file system, for many n."""
 
+import importlib
 import json
 import os
 import shutil
@@ -33,7 +34,7 @@ def is_running(pid):
 def killed_folders(arguments, parent, points, start_from=None):
     """Run `shardkit ARGUMENTS -o FOLDER` in a new folder for each of `points` moments, spread over a whole run.
 
-    Each folder begins as a copy of `start_from`.
+    Each folder begins as a copy of `start_from`. An argument "{}" takes the folder, and then there is no -o.
     """
     job = json.dumps([list(map(str, arguments)), str(parent), points, start_from and str(start_from)])
     subprocess.run([sys.executable, "-m", __name__, job], check=True, cwd=CHECKOUT, timeout=900)
@@ -58,7 +59,10 @@ def _run(main, arguments, out, start_from, kill_at):
         sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
         sys.addaudithook(count)
         try:
-            status = main([*arguments, "-o", out], standalone_mode=False) or 0
+            line = (
+                [out if each == "{}" else each for each in arguments] if "{}" in arguments else [*arguments, "-o", out]
+            )
+            status = main(line, standalone_mode=False) or 0
             os.write(writing, str(changes).encode())
             os._exit(status)
         finally:
@@ -72,6 +76,9 @@ def _run(main, arguments, out, start_from, kill_at):
 def _main(arguments, parent, points, start_from):
     from shardkit._cli import main
 
+    if arguments[0] not in ("build", "views") or "--replace" in arguments:
+        for module in ("duckdb", "pandas", "pyarrow.dataset", "shardkit._changes.selecting"):
+            importlib.import_module(module)
     sys.dont_write_bytecode = True
     for _ in range(2):  # the first run may write byte code
         shutil.rmtree(f"{parent}/whole", ignore_errors=True)
@@ -83,6 +90,8 @@ def _main(arguments, parent, points, start_from):
 
 
 if __name__ == "__main__":
+    import pyarrow.parquet  # noqa: F401
+
     import shardkit.builders._engine.dry_run
     import shardkit.builders._engine.redraw  # noqa: F401
 

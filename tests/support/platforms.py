@@ -21,3 +21,16 @@ def as_on(platform):
 
     with mock.patch.object(jax.lax, "platform_dependent", choose), mock.patch.object(on_jax, "_jitted", jitted):
         yield
+
+
+@contextmanager
+def batch_sizes(monkeypatch):
+    """Makes a build in this process believe in a GPU, and lists the size of each batch that its models get."""
+    from shardkit.builders._engine import unit
+    from shardkit.builders._features import batching
+
+    sizes, run = [], batching._run
+    with monkeypatch.context() as patch:
+        patch.setattr(unit, "visible_gpus", lambda: ("0",))
+        patch.setattr(batching, "_run", lambda requests: sizes.append(len(requests)) or run(requests))
+        yield sizes

@@ -2,17 +2,20 @@
 
 import re
 import wave
+from functools import partial
 
 import numpy as np
 import pytest
 
 from shardkit._errors import InputError, UsageError
+from shardkit.builders._features.batching import together
 from shardkit.builders._features.speech import RATE, AlignedWord, alignment, listening
 from shardkit.builders._features.speech.words import timed_words
 from shardkit.builders._job import Job
 from shardkit.builders._sources.media import read_audio
 from shardkit.builders._sources.transcripts import TranscriptSettings, read_transcript
 from tests.support.media import as_file
+from tests.support.platforms import batch_sizes
 from tests.support.transcripts import assert_in_order, input_of, srt, times
 
 ALIGN, TRANSCRIBE = "facebook/wav2vec2-base-960h", "openai/whisper-tiny"
@@ -120,3 +123,23 @@ def test_a_preface_that_nobody_reads_is_passed_over(shared, tmp_path):
     item, job = input_of(wav(tmp_path / "a.wav", samples), {"a.txt": " ".join(preface + said)}), Job("a")
     words = timed_words(item, TranscriptSettings(align=ALIGN), job, len(samples) / RATE)
     assert [word.text for word in words] == said and job.dropped == {"words that the audio does not hold": 300}
+
+
+@pytest.mark.parametrize("setting", [{"align": ALIGN}, {"transcribe": TRANSCRIBE}], ids=str)
+def test_recordings_that_share_a_batch_get_the_words_that_they_get_alone(clip, tmp_path, monkeypatch, setting):
+    samples = read_audio(clip[0], RATE).samples
+    files = [wav(tmp_path / "a.wav", samples[: 2 * RATE]), wav(tmp_path / "b.wav", samples[-2 * RATE :])]
+    texts = (
+        [{"a.txt": "produced the block books"}, {"b.txt": "of the true printed book"}]
+        if "align" in setting
+        else [{}, {}]
+    )
+    works = [
+        partial(timed_words, input_of(file, text), TranscriptSettings(**setting), Job("a"), 2.0)
+        for file, text in zip(files, texts, strict=True)
+    ]
+    with batch_sizes(monkeypatch) as sizes:
+        batched = together(works, lambda _: None)
+    assert sizes == [2]
+    for words, alone in zip(batched, (work() for work in works), strict=True):
+        assert [word.text for word in words] == [word.text for word in alone] and median_error_s(words, alone) < 0.05

@@ -8,11 +8,12 @@ from xxhash import xxh3_128_hexdigest
 
 from shardkit._errors import FailedError, InputError
 from shardkit._format.manifest import Manifest
-from shardkit._terminal import plain
+from shardkit._terminal import WARNING, counted, first_few, plain
 from shardkit.builders._engine.commit.summary import Summary, summarise
 from shardkit.builders._engine.plan.contents import Proofs
 from shardkit.builders._engine.plan.ledger import Ledger, compress_json, ledger_file, read_ledger
-from shardkit.builders._engine.plan.state import FIRST, BuildState, report_file
+from shardkit.builders._engine.plan.replacing import retired
+from shardkit.builders._engine.plan.state import FIRST, Amend, BuildState, report_file
 from shardkit.builders._engine.plan.units import SPLITS
 from shardkit.builders._engine.request.failure_limit import FailureLimit
 from shardkit.builders._engine.results import Tally, failure_key, failures_in
@@ -20,6 +21,7 @@ from shardkit.builders._faults import blame_recipe
 from shardkit.builders._features.tokenizer_coverage import coverage_warnings
 
 _SHOWN = 8
+REPLACING = "replacing"  # in the summary of an unfinished version: the sources of each file that it builds again
 
 
 class NoRowsError(FailedError):
@@ -31,6 +33,7 @@ def commit_build(
     advise: Callable[[Mapping[str, int]], str] | None = None,
     strict: bool = False,
     limit: FailureLimit | None = None,
+    amend: Amend | None = None,
 ) -> Summary:
     """Commit a version whose units are all finished."""
     storage, version = state.storage, state.plan.version
@@ -56,25 +59,52 @@ def commit_build(
         with blame_recipe("advising"):
             advice = advise(dict(tally.dropped)) if advise else ""
         raise NoRowsError(_why_no_rows(tally, failed, advice, f"{storage.where}/{report_file(version)}"))
+    notes: list[str] = []
+    if replacing := state.manifest.summary.pop(REPLACING, None):
+        amend = _replacing(state, replacing, ledger, notes)
     total = Tally.from_json(state.manifest.summary).add(tally)
     # An input that an earlier version failed on counts only as it fared now.
-    tried_again = (entry for name, entry in read_ledger(storage, version - 1).items() if name in ledger)
+    tried_again = (entry for name, entry in read_ledger(storage, state.manifest).items() if name in ledger)
     total.dropped -= Counter(failure_key(reason) for entry in tried_again for reason in entry.failures)
     total.add(Tally(notes=coverage_warnings(tally.dropped, tally.counts)))
     data = compress_json(ledger)
     digests = state.manifest.summary.get("files", {}) | {ledger_file(version): xxh3_128_hexdigest(data)}
-    manifest = state.commit(shards, total.to_json() | {"files": digests}, {ledger_file(version): data})
+    manifest = state.commit(shards, total.to_json() | {"files": digests}, {ledger_file(version): data}, amend)
     added = sum(info.rows for info in shards)
     Proofs(storage.where).add(proofs, replace=version == 1)
-    summary = summarise(storage.where, manifest, added, failed, report_file(version), _split_notes(manifest))
+    summary = summarise(storage.where, manifest, added, failed, report_file(version), notes + _closing_notes(manifest))
     return replace(summary, inputs=inputs)
 
 
-def _split_notes(manifest: Manifest) -> list[str]:
-    if not manifest.summary["request"]["holdout"]:
-        return []
-    empty = set(SPLITS) - set(manifest.shards["split"])
-    return [f"the {split} split has no rows; it needs more inputs, or another --holdout" for split in empty]
+def _replacing(state: BuildState, sources: Mapping[str, list[str]], ledger: Ledger, notes: list[str]) -> Amend:
+    """A file that could not be built again keeps its old rows, and its old entries, so it still counts as changed."""
+    kept = [file for file, names in sources.items() if all(ledger[name].failures for name in names)]
+    for name in (name for file in kept for name in sources[file]):
+        del ledger[name]
+    notes += first_few(kept, f"{WARNING}these changed inputs could not be used, so their old rows stay")
+
+    def amend(manifest: Manifest) -> Manifest:
+        files = sources.keys() - kept
+        manifest, rows, mixed = retired(state.storage, manifest, len(state.manifest.shards["name"]), files)
+        notes.append(f"Replaced {counted(rows, 'row')} of {counted(len(files), 'changed file')}.")
+        if mixed:
+            notes.append(
+                f"{WARNING}{mixed:,} of the replaced rows also held parts of other inputs, which went with them."
+            )
+        return manifest
+
+    return amend
+
+
+def _closing_notes(manifest: Manifest) -> list[str]:
+    empty = set(SPLITS) - set(manifest.shards["split"]) if manifest.summary["request"]["holdout"] else ()
+    notes = [f"the {split} split has no rows; it needs more inputs, or another --holdout" for split in empty]
+    for addition in manifest.added:
+        if not addition.covers(manifest.shards["name"][-1]):
+            notes.append(
+                f"The new rows lack {', '.join(addition.names)}; run `shardkit add` with {addition.source} again."
+            )
+    return notes
 
 
 def _why_no_rows(tally: Tally, failed: list[InputError], advice: str, report: str) -> str:

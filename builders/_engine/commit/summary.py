@@ -1,6 +1,5 @@
 """What a build tells its caller."""
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
@@ -36,17 +35,10 @@ class Summary:
     inputs: int = 0
 
 
-def rows_by_split(manifest: Manifest) -> dict[str, int]:
-    rows: Counter[str] = Counter()
-    for split, count in zip(manifest.shards["split"], manifest.shards["rows"], strict=True):
-        rows[split] += count
-    return dict(rows)
-
-
 def summarise(
     where: str, manifest: Manifest, added: int, failed: list[InputError], report: str | None, notes: Iterable[str] = ()
 ) -> Summary:
-    tally, splits = Tally.from_json(manifest.summary), rows_by_split(manifest)
+    tally, splits = Tally.from_json(manifest.summary), manifest.rows_by_split()
     return Summary(
         path=where,
         version=manifest.version,

@@ -2,8 +2,9 @@
 
 import shutil
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from shardkit.builders._engine.plan.sources import inputs_of
 from shardkit.builders._engine.results import Tally
 from shardkit.builders._engine.write.blocks import to_block
 from shardkit.builders._faults import blame_input, blame_recipe
+from shardkit.builders._features.batching import together
 from shardkit.builders._job import Job
 from shardkit.builders._recipe import Piece, Row
 from shardkit.builders._sources.access import watch_accesses
@@ -100,14 +102,21 @@ def _expanded_parts(source: CompressedSource, path: Path) -> Sequence[Input | In
     return source.parts(File(source.name, str(path), size))
 
 
-def load_cuts(context: BuildContext, argument: tuple[Path, list[Input]]) -> list[Spooled | InputError]:
-    """Load the cuts of one recording, which is fetched and decoded once for all."""
-    folder, items = argument
-    outcomes = []
-    with sharing(items[0].file):
-        for item in items:
-            flows.now_reading(item.name, context.timeouts.for_input(item))
-            outcomes.append(load_input(context, (folder, item)))
+def load_together(context: BuildContext, argument: tuple[Path, list[Input], int]) -> list[Spooled | InputError]:
+    """Load inputs in one call: a few at once, which share a model's batches, or the cuts of one recording, which is
+    fetched and decoded once for all."""
+    folder, items, at_once = argument
+    outcomes: list[Spooled | InputError] = []
+
+    def watch(some: list[Input], place: int) -> None:
+        flows.now_reading(some[place].name, sum(map(context.timeouts.for_input, some)))
+
+    with sharing(items[0].file) if items[0].file.cut else nullcontext():
+        for start in range(0, len(items), at_once):
+            some = items[start : start + at_once]
+            works = [partial(load_input, context, (folder, item)) for item in some]
+            watch(some, 0)
+            outcomes += together(works, partial(watch, some)) if len(works) > 1 else [works[0]()]
     return outcomes
 
 

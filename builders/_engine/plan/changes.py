@@ -2,20 +2,23 @@
 
 import posixpath
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from shardkit._errors import UsageError
 from shardkit._format.manifest import Manifest
 from shardkit._libraries import changed_values, libraries
 from shardkit._storage import Storage
-from shardkit._terminal import first_few
+from shardkit._terminal import WARNING, counted, first_few
 from shardkit.builders._engine.plan.contents import Proofs, edited_sources, is_among, stamp_of
 from shardkit.builders._engine.plan.ledger import Ledger, input_changes, read_ledger
+from shardkit.builders._engine.plan.replacing import check_traceable, file_name, files_with_removed_rows
 from shardkit.builders._engine.plan.state import BuildState
 from shardkit.builders._engine.request.request import Request, request_of
 from shardkit.builders._sources.finding import Found, Source
-from shardkit.builders._sources.finding.sources import BundleSource, CorpusSource
+from shardkit.builders._sources.finding.sources import BundleSource, CorpusSource, MediaSource
 
 
 def changes_from_state(
@@ -65,7 +68,7 @@ def check_same(
             f"{storage.where} holds a finished dataset, but {'; '.join(changes)}. "
             "Choose another folder, or add --overwrite to replace it"
         )
-    ledger = read_ledger(storage, manifest.version)
+    ledger = read_ledger(storage, manifest)
     sources = _cut_as_before(sources, ledger)
     before = {name: entry.fingerprint for name, entry in ledger.items() if entry.fingerprint}
     if changes := input_changes(before, sources, _edited(storage, sources, ledger, progress)):
@@ -75,16 +78,38 @@ def check_same(
         )
 
 
-def new_sources(storage: Storage, manifest: Manifest, found: Found, progress: bool) -> tuple[Found, set[str]]:
-    """What an append has to build, and the names of those sources that failed before and have the same size."""
-    ledger = read_ledger(storage, manifest.version)
+class Append(NamedTuple):
+    """found: what it has to build. retries: the names of the sources that failed before and have the same size.
+    replacing: the sources of each file whose old rows give way. notes: for this run's summary alone."""
+
+    found: Found
+    retries: set[str]
+    replacing: dict[str, list[str]]
+    notes: list[str]
+
+
+def plan_append(storage: Storage, manifest: Manifest, found: Found, replaces: bool, progress: bool) -> Append:
+    ledger = read_ledger(storage, manifest)
     named = _cut_as_before(found.sources, ledger)
     used = {name: entry for name, entry in ledger.items() if not entry.failures}
-    if edited := _edited(storage, named, used, progress):
+    edited = {*_edited(storage, named, used, progress)}
+    edited |= {s.name for s in named if isinstance(s, CorpusSource) and s.name not in ledger and file_name(s) in used}
+    removed = files_with_removed_rows(storage, manifest)
+    barred = {
+        source.name
+        for source in named
+        if file_name(source) in removed
+        and (source.name in edited or (isinstance(source, MediaSource) and source.name not in used))
+    }
+    if (edited := edited - barred) and not replaces:
+        (changed,) = first_few(sorted(edited), "changed inputs")
         raise UsageError(
-            f"an append replaces nothing in {storage.where}, but there are {first_few(edited, 'changed inputs')[0]}. "
-            "If these are other files of the same names, name the folder above theirs; if not, build a new dataset"
+            f"an append replaces nothing in {storage.where}, but there are {changed}. "
+            "If these are other files of the same names, name the folder above theirs; if not, add --replace"
         )
+    if edited:
+        check_traceable(storage, manifest, ledger)
+    replacing = {file_name(source): list[str]() for source in named if source.name in edited}
     # Naming another folder renames inputs, which must not bring them in twice.
     present, absent = {source.name for source in named}, dict[tuple[str, int], set[str]]()
     for name, entry in used.items():
@@ -93,7 +118,12 @@ def new_sources(storage: Storage, manifest: Manifest, found: Found, progress: bo
     members = _failed_members(ledger, {source.name for source in named if isinstance(source, BundleSource)})
     sources: list[Source] = []
     for source in named:
-        if source.name not in used:
+        if file_name(source) in replacing:
+            replacing[file_name(source)].append(source.name)
+            sources.append(source)
+        elif source.name in barred:
+            continue
+        elif source.name not in used:
             if not is_among(source, absent.get((posixpath.basename(source.name), source.size), ())):
                 sources.append(source)
         elif isinstance(source, BundleSource):
@@ -101,7 +131,14 @@ def new_sources(storage: Storage, manifest: Manifest, found: Found, progress: bo
             if waiting - source.later:
                 sources.append(replace(source, only=waiting - source.later, later=frozenset()))
     retries = {s.name for s in sources if s.name in ledger and ledger[s.name].fingerprint == s.fingerprint}
-    return Found(sources, [error for error in found.skipped if error.name not in used], found.notes), retries
+    notes = first_few(sorted(barred), f"{WARNING}rows of these files were removed, so they were not built again")
+    if unnamed := sum(bool(entry.fingerprint) and name not in present for name, entry in used.items()):
+        notes.append(
+            f"This command does not name {counted(unnamed, 'earlier input')}, whose rows stay. To take rows out: "
+            f"shardkit remove {shlex.quote(storage.where)} --where \"source = 'NAME'\""
+        )
+    skipped = [error for error in found.skipped if error.name not in used]
+    return Append(Found(sources, skipped, found.notes), retries - edited, replacing, notes)
 
 
 def _failed_members(ledger: Ledger, bundles: set[str]) -> dict[str, list[str]]:

@@ -8,6 +8,7 @@ from numcodecs import zstd
 
 from shardkit._errors import ShardkitError
 from shardkit._format.disk import json_bytes
+from shardkit._format.manifest import Manifest
 from shardkit._storage import Storage
 from shardkit._terminal import first_few
 from shardkit.builders._sources.finding import Source
@@ -43,10 +44,13 @@ def decompress_json(data: bytes, where: str) -> Any:
         raise ShardkitError(f"{where} is damaged; copy or build the dataset again") from None
 
 
-def read_ledger(storage: Storage, version: int) -> Ledger:
-    """The sources of every version up to this one."""
+def read_ledger(storage: Storage, manifest: Manifest) -> Ledger:
+    """The sources of every build up to this version. A version that another command made has no list of its own."""
     ledger: Ledger = {}
-    for name in map(ledger_file, range(1, version + 1)):
+    names = (
+        name for name in map(ledger_file, range(1, manifest.version + 1)) if name in manifest.summary.get("files", ())
+    )
+    for name in names:
         entries = decompress_json(storage.read(name), f"{storage.where}/{name}")
         ledger |= {source: LedgerEntry(*entry) for source, entry in entries.items()}
     return ledger

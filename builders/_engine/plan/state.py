@@ -7,7 +7,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from fnmatch import fnmatch
@@ -21,15 +21,16 @@ from shardkit._format.disk import json_bytes
 from shardkit._format.manifest import Manifest
 from shardkit._format.shard import ShardInfo
 from shardkit._storage import Storage
-from shardkit._storage.base import BUILD_FOLDER
+from shardkit._storage.base import BUILD_FOLDER, CHANGES_FOLDER
 from shardkit._storage.local import LocalStorage
 from shardkit.builders._engine.plan.ledger import LedgerEntry, compress_json, decompress_json, ledger_file
 from shardkit.builders._engine.plan.units import generation_of
 from shardkit.builders._engine.results import Tally, UnitResult
 
 _PLAN = f"{BUILD_FOLDER}/plan.json"
+Amend = Callable[[Manifest], Manifest]
 FIRST = -1  # the index of the result that holds what is known before any unit
-BYSTANDERS = {BUILD_FOLDER, "lost+found", ".DS_Store"}
+BYSTANDERS = {BUILD_FOLDER, CHANGES_FOLDER, "lost+found", ".DS_Store"}
 
 
 def report_file(version: int) -> str:
@@ -178,20 +179,28 @@ class BuildState:
             self._sweep(self.manifest)
             self.storage.remove([ledger_file(self.plan.version)])
         if not versions:
-            self.storage.remove(["assets", "inputs", "reports", "manifests", "shards", "zarr.json"])
+            self.storage.remove(["assets", "inputs", "reports", "manifests", "shards", "tables", "zarr.json"])
         _tidy(self.storage)
 
     def _sweep(self, manifest: Manifest) -> None:
-        """Remove shards that the manifest does not list."""
-        strays = self.storage.names("shards") - {*manifest.shards["name"], "zarr.json"}
-        self.storage.remove(f"shards/{name}" for name in strays if name.startswith(".") or generation_of(name))
+        """Remove what killed builds wrote. An unfinished `shardkit add` keeps its shards and tables."""
+        keeps_tables = bool(self.storage.names(CHANGES_FOLDER))
+        for path in self.storage.unlisted(manifest):
+            folder, _, name = path.partition("/")
+            if name.startswith(".") or generation_of(name) or (folder == "tables" and not keeps_tables):
+                self.storage.remove([path])
 
-    def commit(self, shards: list[ShardInfo], summary: dict[str, Any], files: Mapping[str, bytes]) -> Manifest:
-        """`files` are written first. The manifest comes last, and makes the version exist."""
+    def commit(
+        self, shards: list[ShardInfo], summary: dict[str, Any], files: Mapping[str, bytes], amend: Amend | None = None
+    ) -> Manifest:
+        """`files` are written first. The manifest comes last, as `amend` leaves it, and makes the version exist."""
         manifest = replace(self.manifest, summary=self.manifest.summary | summary).extended(shards)
-        if missing := {info.name for info in shards} - self.storage.names("shards"):
+        missing, tables = {info.name for info in shards} - self.storage.names("shards"), self.storage.names("tables")
+        missing |= {info.name for info in shards if info.table and f"{info.table}.parquet" not in tables}
+        if missing:
             self.forget(r.index for r in self.results(range(self.plan.units)) if missing & {s.name for s in r.shards})
             raise ShardkitError(f"{self.storage.where}/shards/{min(missing)} has gone; run the build again")
+        manifest = amend(manifest) if amend else manifest
         self._sweep(manifest)
         for name, data in files.items():
             self.storage.write(name, data)
@@ -217,6 +226,6 @@ def _tidy(storage: Storage) -> None:
     storage.remove([_PLAN])
     shutil.rmtree(storage.scratch(), ignore_errors=True)
     if isinstance(storage, LocalStorage):
-        for folder in ("", "assets", "inputs", "manifests", "shards"):
+        for folder in ("", "assets", "inputs", "manifests", "shards", "tables"):
             storage.remove(os.path.join(folder, name) for name in storage.names(folder) if fnmatch(name, ".*.partial"))
     storage.remove(f"{BUILD_FOLDER}/{name}" for name in storage.names(BUILD_FOLDER) - {"locks"})

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from shardkit._format.hashing import stable_hash
 from shardkit.builders._sources.finding import Source
 
 MAX_UNIT_SOURCES = 10_000
@@ -40,5 +41,10 @@ def shard_name(split: str, generation: int, unit: int, place: int) -> str:
 
 def generation_of(shard: str) -> int | None:
     """None if no build gives a shard that name."""
-    match = re.fullmatch(rf"(?:{'|'.join(SPLITS)})-(\d+)-\d+-\d+", shard)
+    match = re.fullmatch(rf"(?:{'|'.join(SPLITS)})-(\d+)-\d+-\d+(\.[0-9a-f]{{16}})?", shard)
     return int(match[1]) if match else None
+
+
+def renamed(shard: str, *because: object) -> str:
+    """The name of a shard that takes another's place. No name is used twice, since old versions still list it."""
+    return f"{shard.partition('.')[0]}.{stable_hash(shard, *because):016x}"

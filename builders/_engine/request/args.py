@@ -36,6 +36,7 @@ class BuildArgs:
     limit: int | None = None
     # These only change how the build runs.
     workers: int | None = None
+    gpus: int | None = None
     executor: str = "local"
     address: str | None = None
     part: str | None = None
@@ -43,6 +44,7 @@ class BuildArgs:
     strict: bool = False
     max_failed: int | float | str | None = None
     append: bool = False
+    replace: bool = False
     restart: bool = False
     overwrite: bool = False
     progress: bool = False
@@ -67,18 +69,26 @@ class BuildArgs:
             raise UsageError("one part cannot restart a build; leave out --restart, and remove the unfinished folder")
         if self.overwrite and self.share:
             raise UsageError("one part cannot replace a dataset; leave out --overwrite, and choose a new folder")
+        if self.replace and not self.append:
+            raise UsageError("--replace rebuilds the changed inputs of an append; add --append")
+        if self.replace and self.limit:
+            raise UsageError("--limit could rebuild half of a changed file; leave it out of a --replace")
         if self.overwrite and self.append:
             raise UsageError("--overwrite replaces a dataset and --append adds to it; give one of them")
 
     @property
     def share(self) -> tuple[int, int] | None:
-        """The part's index and the count. Schedulers count from 0 or from 1, so N/N is another name for 0/N."""
-        if self.part is None:
-            return None
-        match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", str(self.part))
-        if not match or not int(match[1]) <= int(match[2]) > 0:
-            raise UsageError(f"part is {self.part!r}; give I/N, with I from 0 to N-1 or from 1 to N")
-        return int(match[1]) % int(match[2]), int(match[2])
+        return parse_part(self.part)
 
     def start_workers(self, warm: int = 0) -> closing[Executor]:
-        return closing(make_executor(self.executor, self.workers, self.address, warm))
+        return closing(make_executor(self.executor, self.workers, self.address, warm, self.gpus))
+
+
+def parse_part(part: str | None) -> tuple[int, int] | None:
+    """The part's index and the count. Schedulers count from 0 or from 1, so N/N is another name for 0/N."""
+    if part is None:
+        return None
+    match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", str(part))
+    if not match or not int(match[1]) <= int(match[2]) > 0:
+        raise UsageError(f"part is {part!r}; give I/N, with I from 0 to N-1 or from 1 to N")
+    return int(match[1]) % int(match[2]), int(match[2])

@@ -2,11 +2,15 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from shardkit._format.shard import ShardInfo
+from shardkit._table.columns import Cells
+from shardkit._table.making import table_of_rows
 from shardkit.builders._engine.context import BuildContext
 from shardkit.builders._engine.load.spool import Chunk, unspool
 from shardkit.builders._engine.write.blocks import join_blocks
@@ -17,6 +21,13 @@ _ROW_MEMORY_BYTES = 2048  # what even a tiny row takes while its shard is writte
 _MIN_ROW_LIMIT = 1 << 17
 
 Slices = list[tuple[Chunk, slice]]  # the rows of one shard
+
+
+class Provenance(NamedTuple):
+    """For a shard's table. inputs: the one that gave each slice, or None if it was packed. cells: by input."""
+
+    inputs: list[str | None]
+    cells: dict[str, Cells]
 
 
 def cut_shards(chunks: Sequence[Chunk], shard_size: int) -> list[Slices]:
@@ -35,12 +46,14 @@ def cut_shards(chunks: Sequence[Chunk], shard_size: int) -> list[Slices]:
     return shards
 
 
-def write_spooled(context: BuildContext, argument: tuple[Path, str, Slices]) -> ShardInfo:
-    folder, name, slices = argument
+def write_spooled(context: BuildContext, argument: tuple[Path, str, Slices, Provenance]) -> ShardInfo:
+    folder, name, slices, provenance = argument
     schema, split = context.prepared.schema, slices[0][0].split
     context.storage.check_is_shared()
-    rows = sum(chosen.stop - chosen.start for _, chosen in slices)
-    blocks = [(unspool(folder, chunk), chosen) for chunk, chosen in slices]
-    columns, _ = sort_rows(schema, rows, join_blocks(schema, blocks))
+    sizes = [chosen.stop - chosen.start for _, chosen in slices]
+    rows, blocks = sum(sizes), [(unspool(folder, chunk), chosen) for chunk, chosen in slices]
+    columns, order = sort_rows(schema, rows, join_blocks(schema, blocks))
     views = draw_views(context.prepared, rows, columns)
-    return write_shard(context.storage, name, split, schema, rows, {**columns, **views}, folder)
+    info = write_shard(context.storage, name, split, schema, rows, {**columns, **views}, folder)
+    inputs = np.repeat(np.array(provenance.inputs, object), sizes)[order].tolist()
+    return replace(info, table=context.storage.write_table(table_of_rows(schema, columns, inputs, provenance.cells)))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit._errors import UsageError
+from shardkit.builders._features.batching import batched
 from shardkit.builders._features.models import inference
 from shardkit.builders._features.speech.loading import RATE, Samples, load_speech_model
 from shardkit.builders._features.speech.viterbi import Scores, Search
@@ -79,11 +80,14 @@ def _logits(model: Any, processor: Any, audio: Iterable[Samples]) -> Iterator[Sc
     stride = model.config.inputs_to_logits_ratio
     for samples, skipped, last in _windows(audio, _WINDOW_FRAMES * stride, _CONTEXT_FRAMES * stride):
         padded = np.pad(samples, (0, max(0, 2 * stride - len(samples))))
-        features = processor.feature_extractor(padded, sampling_rate=RATE, return_tensors="pt")
-        with inference():
-            logits = model(**features.to(model.device, dtype=model.dtype)).logits[0, skipped // stride :]
-            scores = logits[: None if last else _WINDOW_FRAMES].float().cpu().numpy()
-        yield np.nan_to_num(scores)
+        logits = batched(_window_logits, padded, model, processor.feature_extractor)[skipped // stride :]
+        yield np.nan_to_num(logits[: None if last else _WINDOW_FRAMES])
+
+
+def _window_logits(windows: Samples, model: Any, extractor: Any) -> Scores:
+    features = extractor(list(windows), sampling_rate=RATE, return_tensors="pt")
+    with inference():
+        return np.asarray(model(**features.to(model.device, dtype=model.dtype)).logits.float().cpu())
 
 
 def _windows(audio: Iterable[Samples], size: int, context: int) -> Iterator[tuple[Samples, int, bool]]:

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from shardkit._errors import UsageError
-from shardkit.builders._features.models import inference
+from shardkit._format.fields import Array
+from shardkit.builders._features.batching import batched
+from shardkit.builders._features.models import inference, load_torch
 from shardkit.builders._features.speech.loading import RATE, Samples, load_speech_model
 from shardkit.builders._sources.languages import primary_language
 
@@ -66,12 +68,23 @@ def windows(audio: Iterable[Samples]) -> Iterator[tuple[int, Samples]]:
 
 
 def _listen(model: Any, processor: Any, samples: Samples, options: dict[str, Any]) -> list[TimedText]:
-    features = processor.feature_extractor(samples, sampling_rate=RATE, return_tensors="pt", return_attention_mask=True)
+    features = processor.feature_extractor(samples, sampling_rate=RATE, return_tensors="np", return_attention_mask=True)
+    mel, mask = features.input_features[0], features.attention_mask[0]
+    segments = batched(_segments, mel, mask, model, processor.tokenizer, tuple(options.items()))
+    return [piece for pieces in segments if not _is_invented(pieces) for piece in pieces]
+
+
+def _segments(
+    mels: Array, masks: Array, model: Any, tokenizer: Any, options: tuple[tuple[str, Any], ...]
+) -> list[list[list[TimedText]]]:
+    """For each window, the pieces of each of its segments."""
+    torch = load_torch()
     # Timing a last segment of one token warns that it has no variance.
     with inference(), warnings.catch_warnings(action="ignore", category=UserWarning):
         result = model.generate(
-            **features.to(model.device, dtype=model.dtype),
-            **options,
+            input_features=torch.from_numpy(mels).to(model.device, model.dtype),
+            attention_mask=torch.from_numpy(masks).to(model.device),
+            **dict(options),
             return_timestamps=True,
             return_token_timestamps=True,
             return_segments=True,
@@ -79,8 +92,7 @@ def _listen(model: Any, processor: Any, samples: Samples, options: dict[str, Any
             no_speech_threshold=_NO_SPEECH,
             logprob_threshold=_UNSURE_LOG_PROBABILITY,
         )
-        segments = [list(_pieces(segment, processor.tokenizer)) for segment in result["segments"][0]]
-    return [piece for pieces in segments if not _is_invented(pieces) for piece in pieces]
+        return [[list(_pieces(segment, tokenizer)) for segment in own] for own in result["segments"]]
 
 
 def _is_invented(pieces: list[TimedText]) -> bool:

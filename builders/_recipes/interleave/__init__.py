@@ -81,6 +81,10 @@ class Interleave(Recipe[InterleaveSettings]):
     def _ranked(self) -> bool:
         return self.settings.interleaving != "positional"
 
+    @property
+    def inputs_at_once(self) -> int:
+        return 16
+
     def fields(self) -> Sequence[Field]:
         fields = [
             Field("audio", "uint16", (None,), max_length=SLOTS * MAX_COUNT),

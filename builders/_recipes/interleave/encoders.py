@@ -6,7 +6,7 @@ import numpy as np
 
 from shardkit import UsageError
 from shardkit.builders._recipes._types import Array
-from shardkit.builders.models import inference, load_model
+from shardkit.builders.models import batched, inference, load_model
 
 # Where each of a frame's seven tokens comes from, in its one coarse, two middle and four fine codes side by side.
 _SNAC_ORDER = (0, 1, 3, 4, 2, 5, 6)
@@ -33,11 +33,16 @@ def load_snac(name: str) -> Any:
 
 def snac_tokens(name: str, signal: Array) -> Array:
     """Seven codes for each frame that the 24 kHz signal reaches into."""
+    # The model pads to whole frames itself. Doing it here lets clips of nearly one length share a batch.
+    tokens: Array = batched(_snac_tokens, np.pad(signal, (0, -len(signal) % SNAC_FRAME_SAMPLES)), name)
+    return tokens[: len(_SNAC_ORDER) * -(-len(signal) // SNAC_FRAME_SAMPLES)]
+
+
+def _snac_tokens(signals: Array, name: str) -> list[Array]:
     model = load_snac(name)
     with inference():
-        x = _as_input(signal[None, None], model)
-        tokens = flatten_snac(*(np.asarray(level[0].cpu()) for level in model.encode(x)))
-    return tokens[: len(_SNAC_ORDER) * -(-len(signal) // SNAC_FRAME_SAMPLES)]
+        levels = [np.asarray(level.cpu()) for level in model.encode(_as_input(signals[:, None], model))]
+    return [flatten_snac(*own) for own in zip(*levels, strict=True)]
 
 
 def flatten_snac(coarse: Array, middle: Array, fine: Array) -> Array:
@@ -58,11 +63,15 @@ def load_whisper(name: str) -> tuple[Any, Any]:
 
 def whisper_states(name: str, signal: Array, trim: bool) -> Array:
     """The encoder's last states [time, width] for up to 30 s at 16 kHz. `trim` drops those of the padding."""
-    model, extractor = load_whisper(name)
-    mel = extractor(signal, sampling_rate=WHISPER_RATE, return_tensors="np").input_features
-    with inference():
-        states = np.asarray(model.encoder(_as_input(mel, model)).last_hidden_state[0].float().cpu())
+    mel = load_whisper(name)[1](signal, sampling_rate=WHISPER_RATE, return_tensors="np").input_features[0]
+    states: Array = batched(_whisper_states, mel, name)
     return states[: -(-len(signal) * WHISPER_STATES // (WHISPER_SECONDS * WHISPER_RATE))] if trim else states
+
+
+def _whisper_states(mels: Array, name: str) -> Array:
+    model = load_whisper(name)[0]
+    with inference():
+        return np.asarray(model.encoder(_as_input(mels, model)).last_hidden_state.float().cpu())
 
 
 def _as_input(values: Array, model: Any) -> Any:

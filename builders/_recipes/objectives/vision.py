@@ -183,6 +183,10 @@ class Coded(ImageObjective[C]):
     def prepare(cls, settings: C, inputs: Iterable[Input], job: Job) -> tuple[C, dict[str, bytes]]:
         return super().prepare(fitted_to_model(settings), inputs, job)
 
+    @property
+    def inputs_at_once(self) -> int:
+        return 32 if self.settings.vq_model else 1
+
     @cached_property
     def codes(self) -> Codes:
         return Codes(self.settings)

@@ -61,6 +61,10 @@ class Reserve(Recipe[ReserveSettings]):
     def _views(self) -> Views:
         return Views(self.settings, self._vocabulary, np.frombuffer(self.assets[texts.POOL], self._vocabulary.dtype))
 
+    @property
+    def inputs_at_once(self) -> int:
+        return 4 if self.settings.align or self.settings.transcribe else 1
+
     def fields(self) -> Sequence[Field]:
         settings, token = self.settings, self._vocabulary.dtype
         count = settings.num_segments

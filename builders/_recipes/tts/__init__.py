@@ -88,6 +88,10 @@ class Tts(Recipe[TtsSettings]):
         kinds = json.loads(self.assets["layout.json"])["columns"]
         return {name: Field(f"column:{name}", **kind) for name, kind in kinds.items() if kind}
 
+    @property
+    def inputs_at_once(self) -> int:
+        return 16 if self.settings.codec or self.settings.align or self.settings.transcribe else 1
+
     def fields(self) -> Sequence[Field]:
         settings = self.settings
         text = Field("text", narrowest(0, self._tokenizer.vocab_size - 1), (None,), max_length=MAX_TOKENS)

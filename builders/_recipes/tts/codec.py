@@ -1,10 +1,12 @@
 """Neural audio codecs."""
 
+from typing import Any
+
 import numpy as np
 
 from shardkit import UsageError
 from shardkit.builders._recipes._types import Array
-from shardkit.builders.models import inference, load_model
+from shardkit.builders.models import batched, inference, load_model
 
 _HINT = "codec takes a hub name or folder like facebook/encodec_24khz"
 
@@ -26,19 +28,24 @@ class Codec:
 
     def encode(self, signal: Array, latents: bool) -> Array:
         """Codes [frames, codebooks], or the vectors [frames, width] that they stand for, which the decoder takes."""
+        padded = np.pad(signal, (0, -len(signal) % self.hop_samples))
+        return np.asarray(batched(self._encode, padded, self._model, self._kind, latents))
+
+    @staticmethod
+    def _encode(signals: Array, model: Any, kind: str, latents: bool) -> Array:
+        """Only clips of one length share a batch, since padding would change the last codes."""
         import torch
 
-        model, signal = self._model, np.pad(signal, (0, -len(signal) % self.hop_samples))
         with inference():
-            x = torch.from_numpy(signal[None, None]).to(model.device, model.dtype)
-            if self._kind == "encodec":
+            x = torch.from_numpy(signals[:, None]).to(model.device, model.dtype)
+            if kind == "encodec":
                 codes = model.encode(x, bandwidth=max(model.config.target_bandwidths)).audio_codes[0]
             else:
                 codes = model.encode(x).audio_codes
             if not latents:
                 frames = codes
-            elif self._kind == "dac":
+            elif kind == "dac":
                 frames = model.quantizer.from_codes(codes)[0].float()
             else:
-                frames = model.quantizer.decode(codes.transpose(0, 1) if self._kind == "encodec" else codes).float()
-            return np.asarray(frames[0].T.cpu())
+                frames = model.quantizer.decode(codes.transpose(0, 1) if kind == "encodec" else codes).float()
+            return np.asarray(frames.transpose(1, 2).cpu())

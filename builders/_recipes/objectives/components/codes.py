@@ -15,6 +15,7 @@ from shardkit.builders._recipes.objectives.components.pictures import MEAN, STD
 from shardkit.builders._recipes.objectives.components.vq import VQ
 from shardkit.builders._recipes.objectives.settings import BeitSettings, CodeSettings
 from shardkit.builders.media import read_array, resize
+from shardkit.builders.models import batched
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -58,7 +59,7 @@ class Codes(Component):
         if settings.vq_normalize:
             pixels = (pixels - np.array(MEAN, np.float32)) / np.array(STD, np.float32)
         images = np.stack([pixels, pixels[:, ::-1]][: 1 + settings.flips])
-        return {"codes": VQ(settings.vq_model, settings.vq_subfolder).encode(2 * images - 1)}
+        return {"codes": batched(_encode, 2 * images - 1, settings.vq_model, settings.vq_subfolder)}
 
     def precomputed(self, item: Input) -> Array:
         settings, codes = self._settings, _given(item).ravel()
@@ -75,6 +76,11 @@ class Codes(Component):
 
     def check(self, stored: Mapping[str, Array]) -> Faults:
         yield "codes", "one is outside the codebook", (stored["codes"] >= self._settings.codebook_size).any((1, 2))
+
+
+def _encode(images: Array, model: str, subfolder: str | None) -> Array:
+    """[inputs, an image and perhaps its mirror image, H, W, 3] to codes."""
+    return VQ(model, subfolder).encode(images.reshape(-1, *images.shape[2:])).reshape(*images.shape[:2], -1)
 
 
 def _given(item: Input) -> Array:

@@ -1,0 +1,119 @@
+"""What queries, `remove`, selections and `add` cost on many small rows.
+
+    python -m benchmarks.changes FOLDER [--rows 10000000]
+
+Each command is timed whole, as a process, on a dataset of that many rows and on one of a tenth of them.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+import shardkit
+from shardkit._bench import measure_loader
+from shardkit._format.manifest import Manifest
+from shardkit._format.schema import ORIGIN, Schema, encode_origin
+from shardkit._format.shard import write_columns
+from shardkit._storage import open_storage
+from shardkit._table.making import table_of_rows
+
+SHARD_ROWS = 125_000  # about what a build puts in a shard of small rows
+COMMANDS = {
+    "rows, one source": ["rows", "--where", "source = 'images/0000042/000042001.jpg'"],
+    "rows, half of them, to Parquet": ["rows", "--where", "score > 0.5", "--columns", "row,source", "-o", "{}.parquet"],
+    "select, half of the rows": ["select", "--where", "score > 0.5", "-o", "{}-half"],
+    "remove, one source": ["remove", "--where", "source = 'images/0000042/000042001.jpg'"],
+    "remove, a tenth of the rows": ["remove", "--where", "score < 0.1"],
+}
+
+
+class Score:
+    """Sixteen numbers for each row."""
+
+    def __call__(self, batch):
+        return {"embedding": batch["tokens"][:, :16].astype(np.float32)}
+
+
+def write(path, rows):
+    """Rows of 128 tokens. Each has a source of its own, and the score and licence that a CSV file gave it."""
+    schema = Schema([shardkit.Field("tokens", "uint16", (128,)), ORIGIN])
+    storage, rng, infos = open_storage(path), np.random.default_rng(0), []
+    for first in range(0, rows, SHARD_ROWS):
+        names = [f"images/{row // 1000:07d}/{row:09d}.jpg" for row in range(first, min(first + SHARD_ROWS, rows))]
+        scores = rng.random(len(names)).tolist()
+        cells = {name: {"score": f"{score:.4f}", "license": "cc"} for name, score in zip(names, scores, strict=True)}
+        values = {
+            "tokens": rng.integers(30_000, size=(len(names), 128), dtype=np.uint16),
+            ORIGIN.name: [encode_origin({"source": name}) for name in names],
+        }
+        info = write_columns(Path(path, "shards", f"train-{len(infos):06d}"), "train", schema, len(names), values)
+        infos.append(replace(info, table=storage.write_table(table_of_rows(schema, values, names, cells))))
+    storage.commit(Manifest(schema).extended(infos), {})
+
+
+def timed(command, path, *arguments):
+    """Seconds, and the peak of the process's memory in bytes."""
+    line = [sys.executable, "-m", "shardkit._cli", command, path, *(each.replace("{}", path) for each in arguments)]
+    started = time.perf_counter()
+    process = subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{line} failed")
+    return time.perf_counter() - started, usage.ru_maxrss * 1024
+
+
+def size_of(path):
+    return sum(file.stat().st_size for file in Path(path).rglob("*") if file.is_file())
+
+
+def reading(path):
+    whole = shardkit.open(path, version=1)
+    datasets = {
+        "whole": whole,
+        "stored half": shardkit.open(f"{path}-half"),
+        "ds.select of half": whole.select(whole.table("score > 0.5", ["row"])["row"]),
+        "one row removed": shardkit.open(path, version=2),
+    }
+    rounds = [{name: measure_loader(ds, 4000, batch_size=256).cpu_s for name, ds in datasets.items()} for _ in range(6)]
+    for name in datasets:
+        cpu_s, ratio = np.median([(own[name], own[name] / own["whole"]) for own in rounds[1:]], axis=0)
+        print(f"reading, {name}: {cpu_s * 1e6:.2f} µs of CPU an example, {ratio:.2f}x the whole dataset's")
+
+
+def adding(path, rows):
+    before = size_of(path)
+    timed("add", path, "--model", "benchmarks.changes:Score", "--batch-size", "4096")
+    print(f"add of 64 bytes a row wrote {(size_of(path) - before) / rows:.2f} bytes a row, of {before / rows:.0f}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--rows", type=int, default=10_000_000)
+    options = parser.parse_args()
+    sizes = {str(options.folder / f"rows-{rows}"): rows for rows in (options.rows // 10, options.rows)}
+    for path, rows in sizes.items():
+        for old in (path, f"{path}-half"):
+            shutil.rmtree(old, ignore_errors=True)
+        with ProcessPoolExecutor(1) as writer:  # or each command would be forked from a large process
+            writer.submit(write, path, rows).result()
+    for name, (command, *arguments) in COMMANDS.items():
+        (small_s, small), (large_s, large) = (timed(command, path, *arguments) for path in sizes)
+        print(
+            f"{name}: {large_s:.2f} s and {large / 1e6:.0f} MB; "
+            f"{large_s / small_s:.1f}x and {large / small:.1f}x what a tenth of the rows takes"
+        )
+    reading(max(sizes, key=sizes.get))
+    adding(*min(sizes.items(), key=lambda pair: pair[1]))
+
+
+if __name__ == "__main__":
+    main()

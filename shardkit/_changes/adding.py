@@ -1,0 +1,104 @@
+"""What the two kinds of `shardkit add` share: the names that a column may take, its files, and its commit."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from shardkit._changes.examples import Examples
+from shardkit._changes.versions import Say, changing, next_version
+from shardkit._errors import ShardkitError, UsageError
+from shardkit._format.additions import ADDED_SHARD, Addition
+from shardkit._format.entries import AddedPart, ShardEntry, listing_of
+from shardkit._format.fields import RESERVED_KEYS, Array, Field
+from shardkit._format.forms import DATA_ERRORS
+from shardkit._format.hashing import stable_hash
+from shardkit._format.manifest import Manifest
+from shardkit._format.schema import Schema
+from shardkit._storage import Storage
+from shardkit._table.columns import OWN_COLUMNS, Columns
+from shardkit._table.parquet import to_parquet
+from shardkit._table.table import RowTable
+from shardkit.builders._engine.write.shards import write_shard
+
+MAX_COLUMNS = 1000
+_NAME = re.compile(r"[^\x00-\x1f#/]{1,200}")
+
+
+def check_names(
+    storage: Storage, manifest: Manifest, names: Sequence[str], columns: Iterable[str], replaces: bool
+) -> None:
+    """`columns` are the table's. SQL does not tell letter cases apart, so names may not differ only in those."""
+    if len(names) > MAX_COLUMNS:
+        raise UsageError(f"there are {len(names):,} columns to add; the limit is {MAX_COLUMNS:,}")
+    schema = manifest.schema
+    fixed = {*RESERVED_KEYS, *OWN_COLUMNS, *schema.fields, *(window.name for window in schema.windows)}
+    fixed = {name.lower() for name in fixed | _finished_keys(storage, manifest)}
+    present = {name.lower(): name for name in (*columns, *(name for each in manifest.added for name in each.names))}
+    lower = [name.lower() for name in names]
+    for name in names:
+        if not _NAME.fullmatch(name) or lower.count(name.lower()) > 1:
+            raise UsageError(f"{name!r:.80} cannot name a column: use up to 200 characters, without # or /, and once")
+        if name.lower() in fixed:
+            raise UsageError(
+                f"{storage.where} has a field or key {name!r} of its own; give the new column another name"
+            )
+        if (old := present.get(name.lower())) and not (replaces and old == name):
+            advice = (
+                "add --replace, or give the new one another name" if old == name else "spell it so, and add --replace"
+            )
+            raise UsageError(f"{storage.where} has a column {old!r} already; {advice}")
+
+
+def _finished_keys(storage: Storage, manifest: Manifest) -> set[str]:
+    """Those that `finish` makes of a blank example, if it can be run here."""
+    with suppress(*DATA_ERRORS, ShardkitError), np.errstate(all="ignore"):
+        examples = Examples(storage, replace(manifest, added=[]), None, (), None)
+        blank = {key: np.zeros((1, *shape), dtype) for key, (shape, dtype) in examples.layout.items()}
+        return set(examples.finisher(blank, "float32", {}))
+    return set()
+
+
+def schema_of(arrays: Mapping[str, Array]) -> Schema | None:
+    """Of arrays whose first axis is the rows."""
+    return Schema([Field(name, a.dtype, a.shape[1:]) for name, a in arrays.items()], 1, "none") if arrays else None
+
+
+def write_part(
+    storage: Storage, entry: ShardEntry, key: str, version: int, arrays: Mapping[str, Array], columns: Columns
+) -> AddedPart:
+    """`arrays` and `columns` have a value for each row that the shard stores."""
+    listing, schema = None, schema_of(arrays)
+    if schema:
+        name = f"{ADDED_SHARD}{stable_hash(key, version, entry.listing['digest']):016x}"
+        listing = listing_of(write_shard(storage, name, entry.listing["split"], schema, entry.rows, arrays))
+    return AddedPart(listing, storage.write_table(to_parquet(columns)) if columns.values else "")
+
+
+def commit_addition(
+    storage: Storage, old: Manifest, entries: Sequence[ShardEntry], addition: Addition, parts: Mapping[int, AddedPart]
+) -> Manifest:
+    """`parts` are by the place of their shard. Older columns of the same names give way."""
+    others = [_without(each, addition.names) for each in old.added if each.key != addition.key]
+    entries = [replace(e, added=e.added | {addition.key: parts[p]}) if p in parts else e for p, e in enumerate(entries)]
+    base = replace(old, added=[*(each for each in others if each.names), addition])
+    new = next_version(storage, base, entries, f"added {', '.join(addition.names)} with {addition.source}")
+    storage.commit(new, {})
+    return new
+
+
+def _without(addition: Addition, names: Collection[str]) -> Addition:
+    return replace(addition, names=[name for name in addition.names if name not in names])
+
+
+def store_table(storage: Storage, say: Say) -> None:
+    """Keep the table of a dataset that has none, so that no later query has to read its origins."""
+    with changing(storage) as old:
+        entries = storage.entries(old)
+        if not all(entry.table for entry in entries):
+            with RowTable(storage, old, entries, progress=True) as table:
+                new = next_version(storage, old, table.stored_entries(), "stored the table")
+            storage.commit(new, {})
+            say(f"Stored the table of {storage.where} as version {new.version}.")

@@ -1,0 +1,196 @@
+"""`shardkit add --model`: shares a dataset's shards among workers, remembers the finished ones, and commits."""
+
+import inspect
+import json
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from shardkit._changes.adding import check_names, commit_addition
+from shardkit._changes.examples import Examples
+from shardkit._changes.running_models import Finished, ModelRun
+from shardkit._changes.versions import Say, Workers, changing, request_key, sweep
+from shardkit._errors import FailedError, ShardkitError, UsageError
+from shardkit._format.additions import Addition
+from shardkit._format.disk import json_bytes
+from shardkit._format.entries import AddedPart
+from shardkit._format.manifest import Manifest
+from shardkit._format.schema import Schema
+from shardkit._format.stored_shard import without_shards
+from shardkit._progress import Progress
+from shardkit._storage import Storage
+from shardkit._storage.base import CHANGES_FOLDER
+from shardkit._table.table import RowTable
+from shardkit._terminal import WARNING, counted
+from shardkit._workers.executors import make_executor
+from shardkit._workers.flows import Call, run_each
+from shardkit._workers.gpus import visible_gpus
+from shardkit.builders._engine.request.args import parse_part
+from shardkit.builders._registry import import_named
+from shardkit.readers._contents import lacking_fields
+
+_FOLDER = "add-"  # in CHANGES_FOLDER, before the key: holds `plan`, and a file for each finished shard
+
+
+@dataclass(frozen=True)
+class ModelArgs:
+    """`shardkit add --help` explains each."""
+
+    spec: str
+    assignments: Sequence[str] = ()
+    fields: Sequence[str] | None = None
+    finish: str | None = None
+    batch_size: int = 64
+    gpus: int | None = None
+    part: str | None = None
+    replace: bool = False
+
+
+class _Pending:
+    """One model's work on a version: which shards need it, and which of those are finished."""
+
+    def __init__(self, storage: Storage, old: Manifest, key: str, source: str, replaces: bool) -> None:
+        self.storage, self.old, self.key, self.source, self.replaces = storage, old, key, source, replaces
+        self.folder = f"{CHANGES_FOLDER}/{_FOLDER}{key}"
+        self.earlier = None if replaces else next((each for each in old.added if each.key == key), None)
+        self.entries = storage.entries(old)
+        if replaces:
+            self.entries = [replace(e, added={k: p for k, p in e.added.items() if k != key}) for e in self.entries]
+        self.needed = [place for place, entry in enumerate(self.entries) if entry.served and key not in entry.added]
+        self._forms: str | None = None
+
+    def missing(self) -> list[int]:
+        finished = self.storage.names(self.folder)
+        return [place for place in self.needed if self.entries[place].listing["digest"] not in finished]
+
+    def check(self, done: Finished) -> None:
+        """Each shard's result, as soon as it comes."""
+        if self._forms is None and self.earlier is None:
+            with RowTable(self.storage, self.old, self.entries[:1]) as table:
+                check_names(self.storage, self.old, done["names"], table.types, self.replaces)
+        self._forms = self._forms or done["forms"]
+        if done["forms"] != self._forms:
+            raise FailedError(f"the model gave {self._forms} for one shard, and {done['forms']} for another")
+        if self.earlier and done["schema"] != self.earlier.to_json()["schema"]:
+            raise FailedError(f"the model now gives {done['forms']}, unlike for the earlier rows; add --replace")
+
+    def save(self, place: int, done: Finished) -> None:
+        self.check(done)
+        self.storage.write(self._file(place), json_bytes(done))
+
+    def _file(self, place: int) -> str:
+        return f"{self.folder}/{self.entries[place].listing['digest']}"
+
+    def commit(self, say: Say) -> None:
+        parts, odd, storage = {}, Counter[str](), self.storage
+        for start in range(0, len(self.needed), 64):
+            some = self.needed[start : start + 64]
+            for place, data in zip(some, storage.read_each(map(self._file, some)), strict=True):
+                self.check(done := json.loads(data))
+                parts[place] = AddedPart(done["listing"], done["table"])
+                odd.update(done["not_finite"])
+        schema = done["schema"] and Schema.from_json(done["schema"])
+        addition = self.earlier or Addition(self.key, self.source, done["names"], schema)
+        new = commit_addition(storage, self.old, self.entries, addition, parts)
+        self.forget(new)
+        rows = sum(self.entries[place].served for place in parts)
+        say(f"Added {done['forms']} to {counted(rows, 'row')} of {storage.where} as version {new.version}.")
+        for name, count in (+odd).items():
+            say(f"{WARNING}{name} holds NaN or infinity in {counted(count, 'row')}.")
+
+    def forget(self, manifest: Manifest) -> None:
+        self.storage.remove([f"{self.folder}/plan", self.folder])
+        sweep(self.storage, manifest)
+
+
+def add_model(storage: Storage, args: ModelArgs, workers: Workers, say: Say) -> None:
+    share, options, kind = parse_part(args.part), _options(args.assignments), _model_class(args.spec)
+    fields = args.fields or getattr(kind, "fields", None)
+    fields = None if fields is None else list(fields)
+    key = request_key(kind.__qualname__, _code(kind), json.dumps(options, sort_keys=True), fields, args.finish)
+    with changing(storage, share[0] if share else None) as old:
+        pending = _Pending(storage, old, key, f"--model {args.spec}", args.replace)
+        if not pending.needed:
+            if not share:
+                pending.forget(old)
+            say(f"{storage.where} is up to date: every row has what {args.spec} gives. --replace runs it again.")
+            return
+        lacking = lacking_fields(old, [entry.name for entry in pending.entries if entry.served])
+        own = [name for each in old.added if each.key == key for name in each.names]
+        examples = Examples(storage, without_shards(old), fields, [*lacking, *own], args.finish)
+        examples.finisher  # noqa: B018 (wrong fields, or a missing finish, are refused before any work)
+        storage.write_once(f"{pending.folder}/plan", json_bytes({"source": pending.source, "replace": args.replace}))
+        mine = [place for place in pending.missing() if not share or place % share[1] == share[0]]
+        _run(pending, ModelRun(examples, args.spec, options, args.batch_size, key), mine, workers, args.gpus)
+        if share:
+            say(f"Finished this part of {storage.where}. After the last part, run `shardkit finalize`.")
+        else:
+            pending.commit(say)
+
+
+def _run(pending: _Pending, run: ModelRun, places: list[int], workers: Workers, gpus: int | None) -> None:
+    count, entries = workers.workers, pending.entries
+    if workers.executor == "local" and count != 0:
+        gpus = (len(visible_gpus()) or None) if gpus is None else gpus
+        count = count or gpus or None  # one worker for each GPU
+    firsts, before = [], Counter[str]()
+    for entry in entries:
+        firsts.append(before[entry.listing["split"]])
+        before[entry.listing["split"]] += entry.served
+    calls = (
+        Call(ModelRun.on_shard, (entries[p], firsts[p]), f"running {run.spec} on {entries[p].name}") for p in places
+    )
+    with (
+        closing(make_executor(workers.executor, count, workers.address, gpus=gpus)) as executor,
+        Progress("Adding", len(places), True) as bar,
+    ):
+        executor.want_gpus()
+        for index, done in run_each(executor, run, calls, bar.advance):
+            pending.save(places[index], done)
+
+
+def finalize_additions(storage: Storage, say: Say) -> bool:
+    """Commit what `add --model --part` has finished. False if no such work was begun."""
+    folders = sorted(name for name in storage.names(CHANGES_FOLDER) if name.startswith(_FOLDER))
+    plans = {name: json.loads(data) for name in folders if (data := storage.find(f"{CHANGES_FOLDER}/{name}/plan"))}
+    lacks = []
+    for name, plan in plans.items():
+        with changing(storage) as old:
+            pending = _Pending(storage, old, name.removeprefix(_FOLDER), plan["source"], plan["replace"])
+            if missing := pending.missing():
+                lacks.append(f"{plan['source']} lacks {counted(len(missing), 'shard')} of {len(pending.needed):,}")
+            elif pending.needed:
+                pending.commit(say)
+            else:
+                pending.forget(old)
+    if lacks and len(lacks) == len(plans):
+        raise ShardkitError(f"in {storage.where}, {'; '.join(lacks)}. Run the other parts, or `add` without --part")
+    return bool(plans)
+
+
+def _model_class(spec: str) -> type:
+    kind = import_named(spec, "the model") if ":" in spec else None
+    if not (isinstance(kind, type) and "__call__" in dir(kind)):
+        raise UsageError(f"--model {spec} must name a class with a __call__ or forward method, as in my_module:Embed")
+    return kind
+
+
+def _code(kind: type) -> str:
+    with suppress(OSError, TypeError):
+        return inspect.getsource(kind)
+    return ""
+
+
+def _options(assignments: Sequence[str]) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for assignment in assignments:
+        name, equals, text = assignment.partition("=")
+        if not (equals and name.strip().isidentifier()):
+            raise UsageError(f"cannot read {assignment!r:.80}; write KEY=VALUE, as in size=224")
+        try:
+            options[name.strip()] = json.loads(text)
+        except (ValueError, RecursionError):
+            options[name.strip()] = text
+    return options

@@ -1,0 +1,94 @@
+"""Reads the rows of one shard as batches, in a worker that has no Dataset."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from shardkit._errors import UsageError
+from shardkit._format.entries import ShardEntry
+from shardkit._format.fields import Array, numpy_dtype
+from shardkit._format.manifest import Manifest
+from shardkit._format.stored_shard import StoredShard
+from shardkit._storage import Storage
+from shardkit.builders._registry import import_named
+from shardkit.readers import _finishes
+from shardkit.readers._contents import Contents
+from shardkit.readers._gather import Batch, Buffers, Layout, arrays_read, gather, layout_of, padded_widths
+
+
+@dataclass
+class Examples:
+    """manifest: needs no shards. fields and lacking: as for Contents. finish: a custom one, as "module:function"."""
+
+    storage: Storage
+    manifest: Manifest
+    fields: Sequence[str] | None
+    lacking: Sequence[str]
+    finish: str | None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @cached_property
+    def contents(self) -> Contents:
+        return Contents(self.storage.where, self.manifest, self.fields, self.lacking)
+
+    @cached_property
+    def layout(self) -> Layout:
+        return self.contents.layout(padded_widths([self.manifest]))
+
+    @cached_property
+    def finisher(self) -> _finishes.Finisher:
+        manifest, custom = self.manifest, import_named(self.finish, "the finish") if self.finish else None
+        if not (custom is None or callable(custom)):
+            raise UsageError(f"--finish {self.finish} is not a function")
+        whole = layout_of(manifest.schema, padded_widths([manifest]))
+        followed = _finishes.recipe_followed(manifest, whole)
+        if manifest.recipe and not (custom or followed or manifest.registered_recipe or self.fields):
+            raise UsageError(
+                f"the recipe {manifest.recipe} of {self.storage.where} is not built in; add --finish my_module:finish, "
+                "or name stored fields with --fields"
+            )
+        return _finishes.Finisher(self.storage.where, manifest, followed, whole, custom, self.layout)
+
+    def stored(
+        self, entry: ShardEntry, rows: Array, views: Array, size: int, own_rows: bool = False
+    ) -> Iterator[Batch]:
+        """These examples, `size` at a time. Of a remote shard, only the files that they need are fetched."""
+        with ExitStack() as held:
+            readers = []
+            for store in self.contents.stores:
+                manifest, listing, home = self.manifest, entry.listing, entry.home
+                if store.addition:
+                    own, _, home = entry.added[store.addition.key]
+                    assert own and store.addition.schema
+                    manifest, listing = Manifest(store.addition.schema), own
+                files = [spec.file for spec in arrays_read(manifest.schema, store.keys)]
+                folder = held.enter_context(self.storage.at(home).local_shard(listing["name"], files))
+                readers.append((store, StoredShard(manifest, listing, folder).reader))
+            for start in range(0, len(rows), size):
+                some = slice(start, start + size)
+                batch = Buffers().batch(self.layout, len(rows[some]))
+                for store, reader in readers:
+                    gather(
+                        reader,
+                        np.zeros_like(rows[some]),
+                        rows[some],
+                        views[some],
+                        store.part_of(batch),
+                        own_rows=own_rows,
+                    )
+                yield batch
+
+
+def as_numpy(value: Any) -> Array:
+    """From NumPy, torch or JAX, on any device."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        if str(value.dtype) == "torch.bfloat16":
+            return np.asarray(value.float()).astype(numpy_dtype("bfloat16"))
+    return np.asarray(value)

@@ -1,0 +1,137 @@
+"""What a worker of `shardkit add --model` does: run the user's class over one shard, and store what it returns."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from shardkit._changes.adding import schema_of, write_part
+from shardkit._changes.examples import Examples, as_numpy
+from shardkit._errors import (
+    FailedError,
+    MachineError,
+    ShardkitError,
+    describe_error,
+    is_out_of_memory,
+    raise_if_machine_fault,
+)
+from shardkit._format.entries import ShardEntry
+from shardkit._format.fields import Array
+from shardkit._table.columns import Columns
+from shardkit._table.parquet import to_arrow
+from shardkit.builders._features.models import device, inference, load_torch
+from shardkit.builders._registry import import_named
+
+Finished = dict[str, Any]  # of one shard, as JSON: the listing and table that were written, and what they hold
+
+
+@dataclass
+class ModelRun:
+    """spec: the class, as "module:Class". options: its keywords. key: stands for both, and for its code."""
+
+    examples: Examples
+    spec: str
+    options: dict[str, Any]
+    batch_size: int
+    key: str
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @cached_property
+    def _model(self) -> Any:
+        """A worker keeps its ModelRun from shard to shard, and so makes this once."""
+        kind: Any = import_named(self.spec, "the model")
+        with self._blamed("starting"):
+            model = kind(**self.options)
+            return model.to(device()).eval() if _is_module(model) else model
+
+    def on_shard(self, shard: tuple[ShardEntry, int]) -> Finished:
+        """`shard` has the entry, and the number of its first row."""
+        (entry, first), storage = shard, self.examples.storage
+        storage.check_is_shared()
+        counts = np.maximum(entry.counts, 0)
+        rows = np.flatnonzero(counts)
+        numbers, values, start = first + (np.cumsum(counts) - counts)[rows], dict[str, Array](), 0
+        for stored in self.examples.stored(entry, rows, np.zeros_like(rows), self.batch_size, own_rows=True):
+            some = slice(start, start := start + self.batch_size)
+            size = len(rows[some])
+            stored |= {"row": numbers[some], "view": np.zeros(size, np.int32), "valid": np.ones(size, bool)}
+            outputs = self._outputs(stored, f"working on rows {numbers[some][0]} to {numbers[some][-1]}")
+            values = values or {name: np.zeros((entry.rows, *a.shape[1:]), a.dtype) for name, a in outputs.items()}
+            if _forms(outputs) != _forms(values):
+                raise FailedError(f"{self.spec} gave {_forms(values)} for one batch, and {_forms(outputs)} for another")
+            for name, array in outputs.items():
+                values[name][rows[some]] = array
+        arrays = {name: array for name, array in values.items() if array.dtype != object}
+        listed = {name: _listed(a, counts) for name, a in values.items() if a.ndim == 1 and a.dtype.kind != "c"}
+        listing, table, _ = write_part(
+            storage, entry, self.key, self.examples.manifest.version, arrays, Columns(listed)
+        )
+        schema = schema_of(arrays)
+        odd = {name: int((~np.isfinite(a[rows].reshape(len(rows), -1))).any(1).sum()) for name, a in arrays.items()}
+        return {
+            "listing": listing,
+            "table": table,
+            "schema": schema and schema.to_json(),
+            "names": list(values),
+            "forms": _forms(values),
+            "not_finite": odd,
+        }
+
+    def _outputs(self, stored: dict[str, Any], doing: str) -> dict[str, Array]:
+        model, size = self._model, len(stored["row"])
+        with self._blamed(doing), inference() if "torch" in sys.modules else nullcontext():
+            if _is_module(model):
+                from shardkit.readers.torch import _sent
+
+                stored = _sent(stored, load_torch().device(device()))
+            given = model(self.examples.finisher(stored, "float32", {}))
+            if not (isinstance(given, Mapping) and given and all(isinstance(name, str) for name in given)):
+                raise FailedError(f"{self.spec} gave {type(given).__name__}; it must return a dict of arrays by name")
+            outputs = {name: as_numpy(value) for name, value in given.items()}
+        for name, array in outputs.items():
+            if array.shape[:1] != (size,) or not array.size:
+                raise FailedError(
+                    f"{self.spec} gave {name} the shape {array.shape}; its first axis must be the {size} rows"
+                )
+            if array.dtype.kind in "UO" and not (array.ndim == 1 and all(isinstance(each, str) for each in array)):
+                raise FailedError(
+                    f"{self.spec} gave {name} values other than an array of numbers, or a text for each row"
+                )
+        return {name: array.astype(object) if array.dtype.kind == "U" else array for name, array in outputs.items()}
+
+    @contextmanager
+    def _blamed(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except ShardkitError:
+            raise
+        except Exception as error:
+            raise_if_machine_fault(error, f"a file while {doing}")
+            if is_out_of_memory(error):
+                raise MachineError(
+                    f"{self.spec} ran out of memory while {doing}. Lower --batch-size or --workers"
+                ) from None
+            raise FailedError(f"{self.spec} failed while {doing}: {describe_error(error)}") from error
+
+
+def _is_module(model: Any) -> bool:
+    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
+
+
+def _forms(arrays: Mapping[str, Array]) -> str:
+    return ", ".join(
+        f"{name} {'text' if a.dtype == object else a.dtype}{list(a.shape[1:])}" for name, a in arrays.items()
+    )
+
+
+def _listed(values: Array, counts: Array) -> Any:
+    """A column of the table, which has no value for a row that is not served."""
+    if values.dtype == object:
+        return [value if count else None for value, count in zip(values.tolist(), counts.tolist(), strict=True)]
+    return to_arrow(values, counts > 0)

@@ -1,0 +1,142 @@
+"""Reads the file that `shardkit add --table` joins."""
+
+import os
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any, NoReturn
+
+import numpy as np
+
+from shardkit._errors import InputError, UsageError
+from shardkit._storage import is_url
+from shardkit._storage.objects import ObjectStore
+from shardkit._table.columns import number_type
+from shardkit._table.parquet import Arrow, arrow, to_arrow
+from shardkit._table.saving import without_guard
+from shardkit._table.types import converted
+from shardkit.builders._job import Job
+from shardkit.builders._sources import delimited
+from shardkit.builders._sources.columnar import COLUMNAR, read_table
+from shardkit.builders._sources.compression import split_suffix
+from shardkit.builders._sources.corpus import read_records
+from shardkit.builders._sources.finding.columns import PATH, plain_name
+from shardkit.builders._sources.input import File, Input
+from shardkit.builders._sources.json_records import JSON
+from shardkit.builders._sources.text_lines import numbered_lines
+
+
+class GivenTable:
+    """columns: as the file has them. is_text: it has no types of its own, as a CSV file has none."""
+
+    def __init__(self, path: str, keys: Sequence[str], encoding: str | None) -> None:
+        self.name, suffix = path, split_suffix(path)[0]
+        file, self.is_text = _file(path), suffix not in (*COLUMNAR, *JSON)
+        if suffix in COLUMNAR:
+            table = read_table(file)
+            self.columns = {
+                name: _plain(column) for name, column in zip(table.column_names, table.columns, strict=True)
+            }
+        elif suffix in JSON:
+            self.columns = _from_records(file, encoding)
+        else:
+            self.columns = _from_text(file, keys, suffix, encoding)
+        if not len(next(iter(self.columns.values()), ())):
+            raise InputError(path, "has no rows")
+
+    def column_for(self, key: str) -> str:
+        """The one of that name, in any letter case. A column of paths can stand for `source`."""
+        if key in self.columns:
+            return key
+        found = (name for wanted in _spellings(key) for name in self.columns if plain_name(name) == wanted)
+        if (name := next(found, None)) is None:
+            raise UsageError(
+                f"{self.name} has no column {key!r}, only {', '.join(self.columns):.300}; "
+                "name the one to join on as in --on source=file"
+            )
+        return str(name)
+
+    def typed(self, name: str) -> Arrow:
+        """A column, as numbers if it is text that spells only numbers."""
+        values = self.columns[name]
+        kind = number_type(values.to_pylist()) if self.is_text else None
+        return converted(values, arrow().type_for_alias(kind) if kind else values.type)
+
+
+def _spellings(key: str) -> tuple[str, ...]:
+    return (plain_name(key), *PATH) if key == "source" else (plain_name(key),)
+
+
+def _file(path: str) -> File:
+    if is_url(path):
+        return File(path, path, ObjectStore(path).size(""))
+    if not os.path.isfile(path):
+        raise UsageError(f"--table {path} is not a file")
+    return File(path, os.path.abspath(path), os.path.getsize(path))
+
+
+def _plain(column: Arrow) -> Arrow:
+    """As one array, of a type that the table knows: numbers, flags, text, or lists of those."""
+    pa, values = arrow(), column.combine_chunks() if hasattr(column, "chunks") else column
+    kind = values.type
+    if pa.types.is_dictionary(kind):
+        return _plain(values.dictionary_decode())
+    if isinstance(kind, pa.BaseExtensionType):
+        return _plain(values.storage)
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        offsets = np.cumsum([0, *values.value_lengths().fill_null(0).to_numpy()]).astype(np.int32)
+        return pa.ListArray.from_arrays(offsets, _plain(values.flatten()), mask=values.is_null())
+    if pa.types.is_float16(kind) or pa.types.is_decimal(kind):
+        return values.cast(pa.float32() if pa.types.is_float16(kind) else pa.float64())
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind in (pa.bool_(), pa.null(), pa.string()):
+        return values
+    return to_arrow([None if value is None else str(value) for value in values.to_pylist()])
+
+
+def _from_records(file: File, encoding: str | None) -> dict[str, Arrow]:
+    job = Job(file.name)
+    records = [record for _, record in read_records(Input(file.name, file), job, encoding, columns=())]
+    for reason, count in job.dropped.items():
+        raise InputError(file.name, "cannot be read whole", f"it has {count:,} {reason}")
+    names = dict.fromkeys(name for record in records for name in record)
+    return {name: to_arrow([_as_json(record.get(name)) for record in records]) for name in names}
+
+
+def _as_json(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray) else value
+
+
+def _from_text(file: File, keys: Sequence[str], suffix: str, encoding: str | None) -> dict[str, Arrow]:
+    def refuse(line: int, reason: str) -> NoReturn:
+        raise InputError(file.name, "cannot be read whole", f"line {line}: {reason}")
+
+    def lines() -> Iterator[tuple[int, str]]:
+        return numbered_lines(file, encoding, refuse)
+
+    head = list(islice((line for line in lines() if line[1].strip(" \t,;")), delimited.HEAD_LINES))
+    headers = [
+        (len(cells), position, cells, delimiter)
+        for delimiter in delimited.delimiters(suffix)
+        for position, cells in islice(
+            filter(lambda row: _is_header(row[1], keys), delimited.head_rows(head, delimiter)), 1
+        )
+    ]
+    if not headers:
+        advice = f"its header must name {' and '.join(keys)}, and the columns to add; or give --on COLUMN=ITS_NAME"
+        raise InputError(file.name, "has no header with the column to join on", advice)
+    _, start, header, delimiter = max(headers, key=lambda found: found[0])
+    names = delimited.column_names(header)
+    columns: list[list[str | None]] = [[] for _ in names]
+    dialect = delimited.Dialect(delimiter, len(names))
+    for position, cells in delimited.read_rows((line for line in lines() if line[0] > start), dialect):
+        if len(cells) > len(names):
+            refuse(position, "it has more cells than the header; quote those with separators")
+        if cells != names:  # tables joined with `cat` repeat their header
+            for column, cell in zip(columns, [*cells, *[""] * (len(names) - len(cells))], strict=True):
+                column.append(without_guard(cell.strip()) or None)
+    is_named = [bool(cell) for cell in header]  # pandas writes its index under no name
+    return {name: to_arrow(column) for name, column, named in zip(names, columns, is_named, strict=False) if named}
+
+
+def _is_header(cells: Sequence[str], keys: Sequence[str]) -> bool:
+    names = set(map(plain_name, cells)) - {""}
+    return len(names) > 1 and all(names.intersection(_spellings(key)) for key in keys)

@@ -1,0 +1,167 @@
+"""The commands that change a dataset, or make another from it: select, remove, add, merge and export."""
+
+import sys
+from typing import Any
+
+import click
+
+from shardkit._cli.shared import (
+    PLACE,
+    examples,
+    executor_options,
+    gpus_option,
+    names_option,
+    recipe_option,
+    say,
+    where_option,
+)
+from shardkit._errors import UsageError
+
+_new = click.option("-o", "--out", type=PLACE, required=True, metavar="NEW", help="The new dataset.")
+_finish = click.option("--finish", metavar="MODULE:FUNCTION", help="The finish, if a custom recipe built the dataset.")
+
+
+@click.command(
+    epilog=examples(
+        'shardkit select dataset --where "score > 0.3" -o good',
+        "shardkit select dataset --repeat \"CASE WHEN language = 'sw' THEN 3 ELSE 1 END\" -o weighted",
+    )
+)
+@click.argument("dataset", type=PLACE)
+@where_option("Keep the rows that meet this condition.")
+@click.option("--repeat", metavar="SQL", help="How many times an epoch each row comes.")
+@click.option("--every-source", is_flag=True, help="Keep a row with several sources only if all meet the condition.")
+@_new
+@executor_options
+def select(dataset: str, where: str | None, repeat: str | None, every_source: bool, out: str, **workers: Any) -> None:
+    """Make a dataset of some rows, or weight them by repeats. No media are copied."""
+    from shardkit._changes import selecting
+    from shardkit._changes.versions import Workers
+    from shardkit._storage import open_storage
+
+    if where is None and repeat is None:
+        raise UsageError("select needs --where, --repeat or both")
+    selecting.select(open_storage(dataset), open_storage(out), where, repeat, every_source, Workers(**workers), say)
+
+
+@click.command(epilog=examples("shardkit remove dataset --where \"source = 'talks/a.mp4'\" --purge"))
+@click.argument("dataset", type=PLACE)
+@where_option("Remove the rows that meet this condition.")
+@click.option("--purge", is_flag=True, help="Delete their bytes too or, alone, those of all removed rows.")
+@click.option("--dry-run", is_flag=True, help="Say what would happen, and write nothing.")
+@click.option("--yes", is_flag=True, help="Do not ask before a purge. Only a terminal is ever asked.")
+@recipe_option("my_module:MyRecipe, if a custom recipe's views point at other rows.")
+@executor_options
+def remove(
+    dataset: str, where: str | None, purge: bool, dry_run: bool, yes: bool, recipe: str | None, **workers: Any
+) -> None:
+    """Commit a version that never serves some rows.
+
+    Earlier versions and their loader states still open, unless --purge ends them. A later --append does not bring the
+    rows back.
+    """
+    from shardkit._changes import removing
+    from shardkit._changes.versions import Workers
+    from shardkit._storage import open_storage
+
+    def confirm(question: str) -> None:
+        if sys.stdin and sys.stdin.isatty() and not yes:
+            click.confirm(question, abort=True)
+
+    if where is None and not purge:
+        raise UsageError("remove needs --where, as in --where \"source = 'a.mp4'\"")
+    if dry_run:
+        removing.preview(open_storage(dataset), where, purge, say)
+    else:
+        removing.remove(open_storage(dataset), where, purge, recipe, Workers(**workers), say, confirm)
+
+
+@click.command(
+    epilog=examples(
+        "shardkit add dataset --table scores.csv --on source", "shardkit add dataset --model my_module:Embed"
+    )
+)
+@click.argument("dataset", type=PLACE)
+@click.option("--table", type=PLACE, metavar="FILE", help="Join the columns of a CSV, TSV, JSON or Parquet file.")
+@click.option("--on", multiple=True, metavar="COLUMN[=ITS_NAME]", help="The column to join on; may be repeated.")
+@names_option("--columns", "The file's columns to add. [default: all the others]")
+@click.option("--encoding", metavar="NAME", help="The encoding of a text file that does not show its own.")
+@click.option(
+    "--model", metavar="MODULE:CLASS", help="Run this class over finished batches, and store what it returns."
+)
+@click.option(
+    "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="A keyword for the class; may be repeated."
+)
+@names_option("--fields", "Give the model only these stored fields. [default: all, finished]")
+@_finish
+@click.option(
+    "--batch-size", type=click.IntRange(1), default=64, show_default=True, help="Rows in a call of the model."
+)
+@gpus_option("1 if it has any")
+@executor_options
+@click.option("--part", metavar="I/N", help="Run one of N parts; `shardkit finalize` joins them.")
+@click.option("--replace", is_flag=True, help="Replace columns of the same names.")
+def add(
+    dataset: str, table: str | None, on: tuple[str, ...], columns: list[str] | None, encoding: str | None,
+    model: str | None, workers: int | None, executor: str, address: str | None, **given: Any,
+) -> None:  # fmt: skip
+    """Commit a version with new columns, from a file or from a model. Only the new bytes are written.
+
+    After any interruption, the same command finishes what is missing.
+    """
+    from shardkit._changes.adding_models import ModelArgs, add_model
+    from shardkit._changes.adding_tables import add_table
+    from shardkit._changes.versions import Workers
+    from shardkit._storage import open_storage
+    from shardkit.builders._sources.decoding import check_encoding
+
+    if (table is None) == (model is None):
+        raise UsageError("add needs --table FILE --on COLUMN, or else --model my_module:MyClass")
+    if model is not None:
+        if on or columns or encoding:
+            raise UsageError("--on, --columns and --encoding belong to --table")
+        add_model(open_storage(dataset), ModelArgs(model, **given), Workers(workers, executor, address), say)
+    elif any(given[name] for name in ("assignments", "fields", "finish", "gpus", "part")):
+        raise UsageError("--set, --fields, --finish, --gpus and --part belong to --model")
+    elif not on:
+        raise UsageError("--table needs --on COLUMN, such as --on source; `shardkit rows` shows the columns")
+    else:
+        add_table(
+            open_storage(dataset), str(table), on, columns, given["replace"], encoding and check_encoding(encoding), say
+        )
+
+
+@click.command(epilog=examples("shardkit merge january february -o winter"))
+@click.argument("datasets", metavar="DATASET...", nargs=-1, required=True, type=PLACE)
+@_new
+@executor_options
+def merge(datasets: tuple[str, ...], out: str, **workers: Any) -> None:
+    """Make a dataset with the rows of several, by links or by copies on the server."""
+    from shardkit._changes import merging
+    from shardkit._changes.versions import Workers
+    from shardkit._storage import open_storage
+
+    merging.merge([open_storage(dataset) for dataset in datasets], open_storage(out), Workers(**workers), say)
+
+
+@click.command(
+    epilog=examples("shardkit export dataset -o parquet", "shardkit export dataset -o parquet --fields latents")
+)
+@click.argument("dataset", type=PLACE)
+@click.option(
+    "-o", "--out", type=PLACE, required=True, metavar="FOLDER", help="A new folder, or an s3:// or gs:// address."
+)
+@names_option("--fields", "Only these stored fields. [default: all, finished]")
+@click.option("--views", type=int, default=1, show_default=True, metavar="K", help="Views of each row.")
+@click.option("--stored", is_flag=True, help="The arrays as they are stored: smaller, but pixels stay encoded.")
+@_finish
+@executor_options
+def export(
+    dataset: str, out: str, fields: list[str] | None, views: int, stored: bool, finish: str | None, **workers: Any
+) -> None:
+    """Write a dataset's finished examples and its table as Parquet, which Hugging Face `datasets` loads."""
+    from shardkit._changes import exporting
+    from shardkit._changes.versions import Workers
+    from shardkit._storage import open_storage
+
+    exporting.export(open_storage(dataset), open_storage(out), fields, finish, views, stored, Workers(**workers), say)

@@ -1,0 +1,71 @@
+"""shardkit rows."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from shardkit._cli.shared import PLACE, examples, names_option, show, where_option
+from shardkit._errors import UsageError
+from shardkit._terminal import columns as aligned
+from shardkit._terminal import counted
+
+_SHOWN_ROWS, _SHOWN_CHARACTERS = 20, 60
+
+
+@click.command(
+    epilog=examples(
+        "shardkit rows dataset --where \"source = 'talks/a.mp4'\"",
+        'shardkit rows dataset --where "score < 0.2" --columns row,source,score -o low.csv',
+    )
+)
+@click.argument("dataset", type=PLACE)
+@where_option("List only the rows that meet this condition.")
+@names_option("--columns", "The columns to list. [default: all]")
+@click.option("-o", "--out", type=PLACE, metavar="FILE", help="Write all the lines to a .parquet, .csv or .jsonl file.")
+@click.option("--version", type=int, metavar="N", help="An earlier version. [default: the newest]")
+@click.option("--store", is_flag=True, help="First store the table in a dataset that has none, for quicker queries.")
+def rows(
+    dataset: str, where: str | None, columns: list[str] | None, out: str | None, version: int | None, store: bool
+) -> None:
+    """List a dataset's rows, with their sources, times, measurements and other columns."""
+    from shardkit._storage import is_url, open_storage
+    from shardkit._table.parquet import arrow
+    from shardkit._table.saving import check_suffix, save
+    from shardkit._table.sql import matching
+    from shardkit._table.table import RowTable, in_groups, served_lines
+
+    storage = open_storage(dataset)
+    if is_url(out):
+        raise UsageError(f"-o {out} is an address; write a local file, and upload that")
+    if out is not None:
+        check_suffix(Path(out))
+    if store:
+        from shardkit._changes.adding import store_table
+
+        store_table(storage, lambda line: print(line, file=sys.stderr))
+    manifest = storage.manifest(version)
+    total = counted(sum(manifest.rows_by_split().values()), "row")
+    with RowTable(storage, manifest, storage.entries(manifest), progress=True) as table:
+        names, lines = table.checked_names(columns), matching(table, served_lines(table.entries), where)
+        if out is not None:
+            parts = (arrow().concat_tables(table.read(own, names) for own in group) for group in in_groups(lines))
+            show([f"Wrote {save(Path(out), table.schema(names), parts):,} of {total} to {out}."])
+            return
+        count, shown = 0, list[dict[str, Any]]()
+        for own in lines:
+            count += len(own.rows)
+            if len(own.rows) and len(shown) < _SHOWN_ROWS:
+                shown += table.read(own.chosen(slice(_SHOWN_ROWS - len(shown))), names).to_pylist()
+    show(aligned([names, *([_cell(value) for value in line.values()] for line in shown)]))
+    more = f"; these are the first {len(shown)}, and -o FILE writes all" if count > len(shown) else ""
+    show([f"{count:,} of {total}{more}."])
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        value = json.dumps(value, ensure_ascii=False)
+    text = "" if value is None else f"{value:.7g}" if isinstance(value, float) else str(value)
+    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[: _SHOWN_CHARACTERS - 3]}..."

@@ -1,0 +1,48 @@
+"""The columns that one `shardkit add` stored beside a dataset's shards."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from shardkit._format.fields import Field
+from shardkit._format.schema import Schema
+
+ADDED_SHARD = "added-"  # how the name of a shard of added arrays begins
+
+
+@dataclass(frozen=True)
+class Addition:
+    """key: stands for what made it. source: says that in words. names: its columns that were not replaced since.
+    schema: of the columns that batches hold, if any.
+
+    By the name of each shard that it covers, `shards` has the name, bytes, digest and salts of the shard that holds
+    those columns, and `tables` the digest of the Parquet file with its columns of the table.
+    """
+
+    key: str
+    source: str
+    names: list[str]
+    schema: Schema | None
+    shards: dict[str, list[Any]] = field(default_factory=dict)
+    tables: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def fields(self) -> list[Field]:
+        return [each for name, each in self.schema.fields.items() if name in self.names] if self.schema else []
+
+    def covers(self, shard: str) -> bool:
+        return shard in self.shards or shard in self.tables
+
+    def listing(self, beside: Mapping[str, Any]) -> dict[str, Any]:
+        """That of its shard beside one of the dataset's. Where it has none, a stand-in that cannot be read."""
+        name, size, digest, salts = self.shards.get(beside["name"], ("missing", 0, "", "0" * 48))
+        own = {"name": name, "bytes": size, "digest": digest, "salts": salts, "lengths": f"0 {beside['rows']}"}
+        return {**beside, **own}
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"schema": self.schema and self.schema.to_json()}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        schema = Schema.from_json(data["schema"]) if data["schema"] else None
+        return cls(data["key"], data["source"], data["names"], schema, data["shards"], data["tables"])

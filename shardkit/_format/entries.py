@@ -1,0 +1,118 @@
+"""A manifest taken apart into all that it says of each shard, and put together again after a change."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from shardkit._format.fields import Array
+from shardkit._format.manifest import Manifest
+from shardkit._format.selection import Selection
+from shardkit._format.shard import ShardInfo
+from shardkit._format.stored_shard import ShardListing, listings
+
+
+class AddedPart(NamedTuple):
+    """An addition's part of one shard. Either may be absent: the shard with its arrays, or its table's digest."""
+
+    listing: ShardListing | None
+    table: str
+    home: str = ""
+
+
+@dataclass(frozen=True)
+class ShardEntry:
+    """home: the dataset that holds its files, if another. table: its table's digest, if that is stored.
+    added: by each addition's key. selection: numbered within the shard.
+    """
+
+    listing: ShardListing
+    home: str = ""
+    table: str = ""
+    added: dict[str, AddedPart] = field(default_factory=dict)
+    selection: Selection = field(default_factory=lambda: Selection.of(()))
+
+    @property
+    def name(self) -> str:
+        return str(self.listing["name"])
+
+    @property
+    def rows(self) -> int:
+        """Those that it stores."""
+        return int(self.listing["rows"])
+
+    @property
+    def served(self) -> int:
+        return self.selection.served(self.rows)
+
+    @property
+    def counts(self) -> Array:
+        return self.selection.all_counts(self.rows)
+
+    def with_counts(self, counts: Array) -> "ShardEntry":
+        return replace(self, selection=Selection.of([(len(counts), counts)]))
+
+
+def listing_of(info: ShardInfo) -> ShardListing:
+    return {column: getattr(info, column) for column in Manifest.SHARD_COLUMNS}
+
+
+def content_key(listing: ShardListing) -> str:
+    """Stands for a shard's rows. It stays when their views are drawn again, or the shard is renamed."""
+    salts: str = listing["salts"]
+    of_rows = salts[:16] + salts[32:]
+    return of_rows if of_rows.strip("0") else salts  # a Writer may store nothing but views
+
+
+def entries_of(manifest: Manifest, selection: Selection) -> list[ShardEntry]:
+    entries, homes, start = [], manifest.homes(), 0
+    for listing in listings(manifest):
+        name, added = listing["name"], {}
+        for addition in manifest.added:
+            if addition.covers(name):
+                own = addition.listing(listing) if name in addition.shards else None
+                home = homes.get(own["name"], "") if own else ""
+                added[addition.key] = AddedPart(own, addition.tables.get(name, ""), home)
+        own_rows = selection.between(start, start := start + listing["rows"])
+        entries.append(ShardEntry(listing, homes.get(name, ""), manifest.tables.get(name, ""), added, own_rows))
+    return entries
+
+
+def selection_of(entries: Sequence[ShardEntry]) -> Selection:
+    starts = np.cumsum([0, *(entry.rows for entry in entries)])
+    rows = [entry.selection.rows + start for entry, start in zip(entries, starts, strict=False)]
+    return Selection(np.concatenate(rows), np.concatenate([entry.selection.counts for entry in entries]))
+
+
+def served_by_split(entries: Iterable[ShardEntry]) -> dict[str, int]:
+    rows: Counter[str] = Counter()
+    for entry in entries:
+        rows[entry.listing["split"]] += entry.served
+    return dict(rows)
+
+
+def with_entries(manifest: Manifest, entries: Sequence[ShardEntry], selection_digest: str) -> Manifest:
+    """With all that the entries say but their listings."""
+    borrowed: dict[str, list[str]] = {}
+    additions = {each.key: replace(each, shards={}, tables={}) for each in manifest.added}
+    for entry in entries:
+        if entry.home:
+            borrowed.setdefault(entry.home, []).append(entry.name)
+        for key, (listing, table, home) in entry.added.items():
+            if key not in additions:
+                continue
+            if listing:
+                additions[key].shards[entry.name] = [listing[each] for each in ("name", "bytes", "digest", "salts")]
+            if listing and home:
+                borrowed.setdefault(home, []).append(listing["name"])
+            if table:
+                additions[key].tables[entry.name] = table
+    return replace(
+        manifest,
+        tables={entry.name: entry.table for entry in entries if entry.table},
+        selection={"digest": selection_digest, "rows": served_by_split(entries)} if selection_digest else {},
+        added=list(additions.values()),
+        borrowed=borrowed,
+    )

@@ -1,0 +1,33 @@
+"""`Dataset.table`."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from shardkit._format.entries import ShardEntry
+from shardkit._format.fields import Array
+from shardkit._format.manifest import Manifest
+from shardkit._storage import Storage
+from shardkit._table.parquet import Arrow, arrow
+from shardkit._table.sql import matching
+from shardkit._table.table import Lines, RowTable
+
+
+def listed_table(
+    storage: Storage,
+    manifest: Manifest,
+    entries: Sequence[ShardEntry],
+    rows: Iterable[tuple[Array, Array]],
+    where: str | None,
+    columns: Sequence[str] | None,
+) -> Arrow:
+    """`rows` has, for each entry, stored rows of its shard and their numbers. The result is in the order of those."""
+    with RowTable(storage, manifest, entries) as table:
+        names = table.checked_names(columns)
+        lines = (Lines(place, *own) for place, own in enumerate(rows))
+        found = [own for own in matching(table, lines, where) if len(own.rows)]
+        if not found:
+            return table.schema(names).empty_table()
+        result = arrow().concat_tables(table.read(own, names) for own in found)
+    numbers = np.concatenate([own.rows for own in found])
+    return result if (numbers[1:] > numbers[:-1]).all() else result.take(np.argsort(numbers))

@@ -1,0 +1,120 @@
+"""Evaluates a user's SQL expression for lines of the table. DuckDB is shown the table, and no file."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from shardkit._errors import MachineError, UsageError, require
+from shardkit._format.fields import Array
+from shardkit._table.parquet import Arrow, arrow
+from shardkit._table.table import Lines, RowTable, in_groups
+
+MAX_SQL_CHARACTERS = 10_000_000
+_PLACE = "#place"
+_ACROSS_ROWS = re.compile(r"\b(select|from|over)\b", re.IGNORECASE)
+_EVERY_COLUMN = re.compile(r"\bcolumns\s*\(|(\bselect\b|\.)\s*\*", re.IGNORECASE)
+_LOCKED = {
+    "enable_external_access": False,
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+    "temp_directory": "",
+    "lock_configuration": True,
+}
+
+
+def matching(
+    table: RowTable,
+    lines: Iterable[Lines],
+    where: str | None,
+    every_source: bool = False,
+    sources: list[Arrow] | None = None,
+) -> Iterator[Lines]:
+    """The lines that meet a condition. A row with several sources does if any source does, or if `every_source` does.
+
+    sources: gets the names of the sources that met it.
+    """
+    if where is None:
+        yield from lines
+        return
+    query = _Query(table, where, "CASE WHEN ({}\n) THEN 1 ELSE 0 END")
+    for own, values in query.run(lines, np.minimum if every_source else np.maximum, sources):
+        yield own.chosen(values > 0)
+
+
+def whole_numbers(table: RowTable, lines: Iterable[Lines], expression: str) -> Iterator[tuple[Lines, Array]]:
+    """Each line's whole number: the largest among its sources, and 0 for null."""
+    return _Query(table, expression, "coalesce(CAST(({}\n) AS BIGINT), 0)").run(lines, np.maximum, None)
+
+
+class _Query:
+    def __init__(self, table: RowTable, text: str, template: str) -> None:
+        if not (isinstance(text, str) and text.strip() and len(text) <= MAX_SQL_CHARACTERS):
+            raise UsageError(f"the SQL is {text!r:.80}; give an expression such as score > 0.3, of at most 10 MB")
+        self._table, self._text, self._duckdb = table, text, require("duckdb", "table")
+        self._sql = f'SELECT "{_PLACE}" AS place, {template.format(text)} AS value FROM rows'
+        # Reading a column too many costs only time, so its name anywhere in the text is enough.
+        lower = text.lower().replace('""', '"')
+        self._names = [
+            name
+            for name in table.types
+            if _EVERY_COLUMN.search(text) or re.search(rf"(?<!\w){re.escape(name.lower())}(?!\w)", lower)
+        ]
+
+    def run(
+        self, lines: Iterable[Lines], combine: np.ufunc, sources: list[Arrow] | None
+    ) -> Iterator[tuple[Lines, Array]]:
+        groups: Iterable[Sequence[Lines]] = in_groups(lines)
+        if _ACROSS_ROWS.search(re.sub(r"'[^']*'", "", self._text)):
+            groups = filter(None, [[own for group in groups for own in group]])
+        with self._duckdb.connect(config=_LOCKED) as connection:
+            for group in groups:
+                yield from self._evaluate(
+                    connection, group, combine, sources if "source" in self._table.types else None
+                )
+
+    def _evaluate(
+        self, connection: Any, group: Sequence[Lines], combine: np.ufunc, sources: list[Arrow] | None
+    ) -> Iterator[tuple[Lines, Array]]:
+        pa, names = arrow(), list(dict.fromkeys([*self._names, *([] if sources is None else ["source"])]))
+        parts, starts, count = [], [], 0
+        for own in group:
+            columns, owners = self._table.read_by_source(own, names)
+            parts.append(pa.table(columns | {_PLACE: np.arange(count, count + len(owners))}))
+            starts.append(np.flatnonzero(np.diff(owners, prepend=-1)) if len(owners) > len(own.stored) else None)
+            count += len(owners)
+        rows = pa.concat_tables(parts)
+        values = self._values(connection, rows)
+        if sources is not None:
+            sources.append(rows["source"].filter(values > 0).unique())
+        ends = np.cumsum([len(part) for part in parts])
+        for own, first, some in zip(group, starts, np.split(values, ends[:-1]), strict=True):
+            yield own, some if first is None else combine.reduceat(some, first)
+
+    def _values(self, connection: Any, rows: Arrow) -> Array:
+        try:
+            if len(connection.extract_statements(self._sql)) > 1:
+                raise UsageError(f"the SQL {self._text!r:.200} holds several statements; give one expression")
+            found = connection.register("rows", rows).execute(self._sql).fetchnumpy()
+        except self._duckdb.OutOfMemoryException:
+            raise MachineError("there is not enough memory for this query; leave out subqueries and windows") from None
+        except self._duckdb.Error as error:
+            raise UsageError(self._explained(error)) from None
+        if list(found) != ["place", "value"] or len(found["place"]) != len(rows):
+            raise UsageError(f"the SQL {self._text!r:.200} does not give one value for each row; give one expression")
+        values = np.zeros(len(rows), found["value"].dtype)
+        values[found["place"]] = found["value"]
+        return values
+
+    def _explained(self, error: Exception) -> str:
+        cause = str(error).partition("\n")[0].rstrip("!.")
+        advice = "Give one expression, as it would follow WHERE, with text in 'single quotes'"
+        if isinstance(error, self._duckdb.PermissionException):
+            advice = "A query reads no file; join one with `shardkit add --table` first"
+        elif "not found" in cause:
+            advice = f"Put text in 'single quotes'. The columns are: {self._table.listed()}"
+        elif "VARCHAR" in cause or "convert string" in cause:
+            advice = "A column is text if any of its cells is no number; TRY_CAST(NAME AS DOUBLE) takes those that are"
+        return f"the SQL {self._text!r:.200} cannot be used on {self._table.storage.where}: {cause:.300}. {advice}"
