@@ -51,6 +51,7 @@ def add_table(
         join = _Join(table, given, keys, names)
         values = {name: given.typed(name) for name in names}
         arrays, notes = _for_batches(values, join)
+        notes += filter(None, map(given.why_text, names))
         key = request_key("table", old.id, old.version + 1)
         parts = {}
         for lines, found, lengths in join.by_shard():

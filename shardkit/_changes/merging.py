@@ -34,7 +34,7 @@ def merge(sources: Sequence[Storage], target: Storage, workers: Workers, say: Sa
             )
         notes += _differences(_recorded(first), _recorded(other[1]), datasets[0], other)
     request = request_key("merge", *(part for _, m in datasets for part in (m.id, m.version, *m.shards["digest"])))
-    with making(target, request) as is_new:
+    with making(target, sources, request) as is_new:
         if not is_new:
             say(f"{target.where} is up to date.")
             return

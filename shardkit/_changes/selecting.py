@@ -33,7 +33,7 @@ def select(
     request = request_key("select", old.id, old.version, *old.shards["digest"], where, repeat, every_source)
     with RowTable(source, old, source.entries(old), progress=True) as table:
         entries = _selected(table, where, repeat, every_source)
-        with making(target, request) as is_new:
+        with making(target, [source], request) as is_new:
             if not is_new:
                 say(f"{target.where} is up to date.")
                 return

@@ -1,6 +1,7 @@
 """Reads the file that `shardkit add --table` joins."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, NoReturn
@@ -23,6 +24,8 @@ from shardkit.builders._sources.finding.columns import PATH, plain_name
 from shardkit.builders._sources.input import File, Input
 from shardkit.builders._sources.json_records import JSON
 from shardkit.builders._sources.text_lines import numbered_lines
+
+_LIKE_A_NUMBER = re.compile(r"[-+]?\.?\d[\d.,]*([eE][-+]?\d+)?")
 
 
 class GivenTable:
@@ -61,6 +64,18 @@ class GivenTable:
         kind = number_type(values.to_pylist()) if self.is_text else None
         return converted(values, arrow().type_for_alias(kind) if kind else values.type)
 
+    def why_text(self, name: str) -> str | None:
+        """A note on a column that stays text although most of its cells are numbers."""
+        cells = self.columns[name].drop_null().to_pylist() if self.is_text else []
+        if not cells or number_type(cells):
+            return None
+        is_like = {cell: bool(_LIKE_A_NUMBER.fullmatch(cell)) for cell in dict.fromkeys(cells)}
+        if 2 * sum(is_like[cell] for cell in cells) <= len(cells):
+            return None
+        odd = next((cell for cell in is_like if not number_type([cell])), None)
+        cause = f"{odd!r:.40} is not read as a number" if odd else "its numbers are not all written alike"
+        return f"{name} is text, and so only in the table, since {cause}. Leave a cell empty where it has no number."
+
 
 def _spellings(key: str) -> tuple[str, ...]:
     return (plain_name(key), *PATH) if key == "source" else (plain_name(key),)
@@ -76,7 +91,7 @@ def _file(path: str) -> File:
 
 def _plain(column: Arrow) -> Arrow:
     """As one array, of a type that the table knows: numbers, flags, text, or lists of those."""
-    pa, values = arrow(), column.combine_chunks() if hasattr(column, "chunks") else column
+    pa, values = arrow(), column.combine_chunks() if isinstance(column, arrow().ChunkedArray) else column
     kind = values.type
     if pa.types.is_dictionary(kind):
         return _plain(values.dictionary_decode())

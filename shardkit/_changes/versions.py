@@ -100,9 +100,12 @@ def request_key(*parts: object) -> str:
 
 
 @contextmanager
-def making(storage: Storage, request: str) -> Iterator[bool]:
+def making(storage: Storage, sources: Sequence[Storage], request: str) -> Iterator[bool]:
     """Holds a folder for a new dataset. Gives False if this request has made it already."""
     with explain_machine_faults(storage.where):
+        for source in sources:
+            if set((storage.path_to(source) or "").split("/")) == {".."}:
+                raise UsageError(f"{storage.where} lies inside the dataset {source.where}; choose a folder beside it")
         if storage.versions() and storage.manifest().summary.get("made_by") != request:
             raise UsageError(f"{storage.where} holds a dataset already; choose a new folder")
         if not storage.versions() and storage.find(_MAKING) is None and (names := storage.names() - BYSTANDERS):

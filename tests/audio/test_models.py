@@ -160,4 +160,5 @@ def test_clips_that_share_a_batch_get_the_codes_that_they_get_alone(tmp_path, mo
     alone, _ = build(recipe, tmp_path / "in", tmp_path / "alone", **settings)
     with batch_sizes(monkeypatch) as sizes:
         together, _ = build(recipe, tmp_path / "in", tmp_path / "together", **settings)
-    assert sizes == [3, 1] and together.id == alone.id
+    tried_first = [1] if recipe == "tts" else []  # one clip shows the frames' width
+    assert sizes == [*tried_first, 3, 1] and together.id == alone.id

@@ -353,3 +353,12 @@ def test_rows_are_numbered_in_each_split(tmp_path):
     train, validation = (shardkit.open("out", split) for split in ("train", "validation"))
     assert not train.table("a > 0") and validation.table("a > 0")["number"].to_pylist() == [numbers(validation)[1]]
     assert sorted(numbers(train) + numbers(validation)) == [100 * i + n for i in range(1, 9) for n in (0, 2, 3)]
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause"), [("n/a", "'n/a' is not"), ('"1,234"', "'1,234' is not"), ('"0,5"', "alike")]
+)
+def test_a_column_of_numbers_that_stays_text_is_explained(out, tmp_path, cell, cause):
+    (tmp_path / "given.csv").write_text(f"source,a,b\n0.num,0.5,x\n1.num,{cell},y\n2.num,2,3")
+    (note,) = [line for line in run("add out --table given.csv --on source").splitlines() if "is text" in line]
+    assert note.startswith("a is text") and cause in note

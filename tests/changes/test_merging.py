@@ -119,3 +119,10 @@ def test_verify_finds_damage_in_all_that_changes_add(out, tmp_path, pattern):
         assert not shardkit.verify(tmp_path / f"copy-{number}").ok
         copy.unlink()
         assert not shardkit.verify(tmp_path / f"copy-{number}", quick=True).ok
+
+
+@pytest.mark.parametrize("command", ["select out --where true", "merge out"])
+@pytest.mark.parametrize("folder", ["out/good", "out/shards/good"])
+def test_a_new_dataset_is_not_made_inside_its_source(out, tmp_path, command, folder):
+    assert "lies inside the dataset out" in run(f"{command} -o {folder}", 2)
+    assert not (tmp_path / folder).exists()

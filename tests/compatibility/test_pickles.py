@@ -1,15 +1,16 @@
-"""Loaders that the first release pickled, as a checkpoint may hold them. Never make format-1-pickles.json again.
+"""Loaders that the first release pickled, as a checkpoint may hold them, and the dataset that it wrote for them.
 
+Never make format-1-pickles.json or format-1-pickled.tar.xz again.
 The pickles are in protocol 0, which is text, with FOLDER and SERVER in place of where the dataset was.
 """
 
 import json
 import pickle
+import tarfile
 from pathlib import Path
 
 import pytest
 
-import shardkit
 from tests.support.web import serve
 
 PINNED = json.loads(Path(__file__).with_name("format-1-pickles.json").read_text())
@@ -17,9 +18,8 @@ PINNED = json.loads(Path(__file__).with_name("format-1-pickles.json").read_text(
 
 @pytest.mark.parametrize("kind", PINNED)
 def test_a_pickled_loader_goes_on(tmp_path, kind):
-    with shardkit.Writer(tmp_path / "data", 200) as writer:
-        for x in range(40):
-            writer.add({"x": x})
+    with tarfile.open(Path(__file__).with_name("format-1-pickled.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
     with serve(tmp_path) as web:
         text = PINNED[kind]["pickle"].replace("FOLDER", str(tmp_path)).replace("SERVER", web.url)
         loader = pickle.loads(text.encode("latin-1"))

@@ -35,6 +35,7 @@ def test_rows_hold_the_inputs_in_order(inputs, out):
         "manifests",
         "reports",
         "shards",
+        "tables",
         "zarr.json",
     ]
 

@@ -57,14 +57,17 @@ def test_every_array_opens_in_zarr_and_tensorstore(sound):
 def test_a_flipped_byte_in_any_file_is_found(dataset, monkeypatch):
     monkeypatch.setattr("shardkit._verify.find_spec", lambda _: None)  # only to be quick about the sound shard
     files = checked_files(dataset)
-    assert len(files) == 25
+    assert len(files) == 27
+    owners = {digest: shard for shard, digest in shardkit.open(dataset)._manifest.tables.items()}
     for path in files:
         for offset in (0, path.stat().st_size // 2, -1):
             flip(path, offset)
             problems = shardkit.verify(dataset).problems
             flip(path, offset)
             assert problems, (path, offset)
-            assert {problem.shard for problem in problems} == {SECOND if SECOND in path.parts else None}
+            assert {problem.shard for problem in problems} == {
+                SECOND if SECOND in path.parts else owners.get(path.stem)
+            }
 
 
 @pytest.mark.parametrize("quick", [False, True])
