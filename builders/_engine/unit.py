@@ -73,6 +73,7 @@ class _UnitBuild:
         self._loaded_well: Input | None = None
         self._advanced: set[str] = set()  # the inputs that the progress already counts
         self._inputs: dict[tuple[str, int], Input] = {}  # the one that gave each chunk, by where that lies
+        self._spooled_cells: dict[str, Sequence[Chunk]] = {}  # by input
 
     def run(self) -> Flow[UnitResult]:
         listed = yield from self._list()
@@ -130,6 +131,7 @@ class _UnitBuild:
             for item, outcome in zip(each.items, outcomes, strict=True):
                 if isinstance(item, Input) and isinstance(outcome, Spooled):
                     self._inputs |= {(chunk.file, chunk.offset): item for chunk in outcome.chunks}
+                    self._spooled_cells[item.name] = [*each.cells, *outcome.cells]
         self._result.report = "".join(lines)
         return chunks
 
@@ -249,9 +251,11 @@ class _UnitBuild:
     def _provenance(self, slices: Slices) -> Provenance:
         """A packed row may hold any of the unit's inputs."""
         inputs = [self._inputs.get((chunk.file, chunk.offset)) for chunk, _ in slices]
-        items = filter(None, inputs) if all(inputs) else self._inputs.values()
+        items = list(filter(None, inputs) if all(inputs) else self._inputs.values())
         cells = {item.name: _plain_cells(item) for item in items if item.columns}
-        return Provenance([item.name if item else None for item in inputs], cells)
+        names = dict.fromkeys(item.name for item in items)
+        spooled = dict.fromkeys(chunk for name in names for chunk in self._spooled_cells[name])
+        return Provenance([item.name if item else None for item in inputs], cells, list(spooled))
 
 
 def _plain_cells(item: Input) -> Cells:

@@ -49,6 +49,17 @@ def text_columns(schema: Any) -> list[str]:
     return [field.name for field in schema if _TEXT_TYPE.match(str(field.type))]
 
 
+def small_columns(schema: Any) -> list[str]:
+    """Those of single values, or of objects of single values."""
+    types = require("pyarrow", "build").types
+
+    def is_single(kind: Any) -> bool:
+        return bool(_TEXT_TYPE.match(str(kind)) or types.is_integer(kind) or types.is_floating(kind) or kind == "bool")
+
+    members = {each.name: [own.type for own in each.type] for each in schema if types.is_struct(each.type)}
+    return [each.name for each in schema if all(map(is_single, members.get(each.name, [each.type])))]
+
+
 def columnar_records(
     file: File, part: tuple[int, int] = (0, 1), columns: Collection[str] | None = None, arrays: bool = True
 ) -> Iterator[Record]:

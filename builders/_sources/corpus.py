@@ -13,11 +13,12 @@ from typing import Any
 from shardkit._errors import InputError
 from shardkit.builders._job import Job
 from shardkit.builders._sources import delimited
-from shardkit.builders._sources.columnar import COLUMNAR, Record, columnar_records
+from shardkit.builders._sources.columnar import COLUMNAR, Record, columnar_records, schema_of, small_columns
 from shardkit.builders._sources.compression import is_compressed, split_suffix
 from shardkit.builders._sources.input import Input
 from shardkit.builders._sources.json_records import JSON, is_one_document, json_lines, listed_records, read_document
 from shardkit.builders._sources.numbers import exact_array
+from shardkit.builders._sources.other_cells import CellJob
 from shardkit.builders._sources.text_lines import Line, Reject, file_lines
 
 MAX_PARAGRAPH_BYTES = 1_000_000
@@ -109,18 +110,43 @@ def read_records(
     """(position, record) for each record of a JSON Lines, JSON, CSV, TSV, Parquet or Arrow file.
 
     A record is a dict. Lists of numbers are NumPy arrays, and the cells of CSV and TSV are text. The position is a byte
-    offset or a row number, and is the same however the file is cut into parts.
+    offset or a row number, and is the same however the file is cut into parts. The dataset's table gets the record's
+    other columns, for a row whose origin has the file's name as `source`, and the `position`.
 
     Args:
         item: a corpus, which may be compressed. Only `item.part` is read, so declare `Accepts(by_part=True)`.
         job: counts what cannot be read, as dropped.
         encoding: as for `read_text`.
-        columns: those that are needed, which spares reading the rest. Records may have others too.
+        columns: those that are needed, which spares reading media and lists. Records may have others too.
 
     Example:
         >>> list(text.read_records(table, job))
         [(0, {'text': 'Hello', 'label': 1})]
     """
+    records = _records(item, job, encoding, columns)
+    return _keeping_cells(item, records, job, columns) if isinstance(job, CellJob) else records
+
+
+def _keeping_cells(
+    item: Input, records: Iterator[Record], job: CellJob, used: Collection[str] | None
+) -> Iterator[Record]:
+    is_partial = used is not None and split_suffix(item.file.name)[0] in COLUMNAR
+    others = _other_columns(item, job, used or ()) if is_partial else None
+    for position, record in records:
+        job.keep(f"{item.file.name}:{position}", record if others is None else next(others, {}), used or ())
+        yield position, record
+
+
+def _other_columns(item: Input, job: Job, used: Collection[str]) -> Iterator[dict[str, Any]]:
+    """Read apart from those that the recipe needs, so that a fault in them costs no row."""
+    try:
+        if names := [name for name in small_columns(schema_of(item.file)) if name not in used]:
+            yield from (record for _, record in columnar_records(item.file, item.part or (0, 1), names))
+    except InputError:
+        job.warn(f"some other columns of {item.file.name} cannot be read, so the table lacks them.")
+
+
+def _records(item: Input, job: Job, encoding: str | None, columns: Collection[str] | None) -> Iterator[Record]:
     suffix, part, reject = split_suffix(item.file.name)[0], item.part or (0, 1), _within_part(item, job.drop)
     if suffix in COLUMNAR:
         return columnar_records(item.file, part, columns)

@@ -22,9 +22,7 @@ from shardkit.builders._prepared import stored_recipe
 from shardkit.builders._registry import recipe_of
 
 _PURGING = f"{CHANGES_FOLDER}/purging"  # the version and the request of a purge that has yet to end
-
-
-_PURGED = "and purged"  # in the change of a version that a purge made
+_PURGED = "purged"  # in the change of a version that a purge made
 
 
 class Removal:
@@ -71,7 +69,7 @@ def remove(
     """Without a condition, purge the rows that were removed before. `confirm` may raise, to stop a purge."""
     with changing(storage) as old:
         # A purge that was killed after its commit is only finished: by now `row = 5` would mean another row.
-        is_purge = _PURGED in old.summary.get("changes", {}).get(str(old.version), "")
+        is_purge = _PURGED in old.summary.get("changes", {}).get(str(old.version), "").split()
         has_purged = purge and is_purge and storage.find(_PURGING) == _purge_mark(old.version, where)
         if not has_purged:
             has_purged = _remove_rows(storage, old, where, purge, recipe, workers, say, confirm) and purge
@@ -106,7 +104,8 @@ def _remove_rows(
             confirm("Purge?")
             storage.write(_PURGING, _purge_mark(old.version + 1, where))
         version = _commit(rewriter, old, removal, table.stored_entries(), purge, workers).version
-    say(f"Removed {counted(removal.rows, 'row')} from {storage.where} as version {version}, leaving {removal.left:,}.")
+    done = f"Removed {counted(removal.rows, 'row')}" if removal.rows or not purge else "Purged the removed rows"
+    say(f"{done} from {storage.where} as version {version}, leaving {removal.left:,}.")
     if not purge:
         say("Their bytes are still stored, and earlier versions still serve them. --purge ends both.")
     return True
@@ -137,9 +136,8 @@ def _commit(
     purged = sorted({*old.purged, *(content_key(entries[place].listing) for place in places if purge)})
     kept = [new for place, entry in enumerate(entries) if (new := rewritten.get(place, entry))]
     base = replace(old, removed=removed_sources(storage, [(storage, old)], removal.sources), purged=purged)
-    change = f"removed {counted(removal.rows, 'row')}" + (
-        f", {_PURGED} {counted(len(places), 'shard')}" if purge else ""
-    )
+    changes = [f"removed {counted(removal.rows, 'row')}"] if removal.rows or not purge else []
+    change = ", and ".join(changes + ([f"{_PURGED} {counted(len(places), 'shard')}"] if purge else []))
     new = next_version(storage, base, kept, change)
     storage.commit(new, {})
     return new

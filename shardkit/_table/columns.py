@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
@@ -12,11 +12,12 @@ import numpy as np
 from shardkit._format.fields import Array, Field
 from shardkit._format.schema import Schema
 
-Cells = Mapping[str, Any]  # an input's row of its input table, as JSON data
+Cells = Mapping[str, Any]  # an input's row of its input table, or a record's other columns, as JSON data
+FindCells = Callable[[set[str]], Mapping[str, Cells]]  # those that there are for these names
 OWN_COLUMNS = ("row", "split", "source", "input")
 _READ_BY_RECIPES = ("text", "label")  # an origin has these cells as the recipe took them
 _MOST_LISTED = 64  # a longer list of numbers is data, and not a fact about a row
-_SCALARS = {str, int, float, bool, type(None)}
+SCALARS = {str, int, float, bool, type(None)}
 _WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,17})")
 _DECIMAL = re.compile(r"-?((0|[1-9][0-9]{0,14})(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,3})?|(?i:nan|-?inf)")
 _WITH_COMMA = re.compile(r"-?(0|[1-9][0-9]{0,14})(,[0-9]+)?")
@@ -57,15 +58,15 @@ def shard_columns(
     origins: Sequence[Any],
     fields: Mapping[str, Array],
     inputs: Sequence[str | None] = (),
-    cells: Mapping[str, Cells] | None = None,
+    cells: FindCells | None = None,
 ) -> Columns:
     """origins: each row's, as bytes of JSON. inputs: the input that gave each row, or None if the row was packed.
-    cells: by the name of each input."""
+    cells: by the name of an input, or by a record's "FILE:POSITION"."""
     described = json.loads(b"[" + b",".join(origins) + b"]")
     columns, with_parts = Columns(), []
     for key in dict.fromkeys(chain.from_iterable(described)):
         values = [origin.get(key) for origin in described]
-        if not set(map(type, values)) <= _SCALARS and any(map(_parts_in, values)):
+        if not set(map(type, values)) <= SCALARS and any(map(_parts_in, values)):
             with_parts.append(key)
         else:
             columns.values |= _flat(key, values)
@@ -87,7 +88,7 @@ def shard_columns(
 def _flat(key: str, values: list[Any]) -> dict[str, list[Any]]:
     """The columns that one key of the origins gives. Deeper data, such as timed words, is left to `describe`."""
     kinds = set(map(type, values))
-    if kinds <= _SCALARS:
+    if kinds <= SCALARS:
         return {key: values}
     if key == "cut_s":
         cuts = [cut if isinstance(cut, list) and len(cut) == 2 else (None, None) for cut in values]
@@ -95,9 +96,9 @@ def _flat(key: str, values: list[Any]) -> dict[str, list[Any]]:
     if dict in kinds:
         inner = [value if isinstance(value, dict) else {} for value in values]
         found = {f"{key}_{name}": [each.get(name) for each in inner] for name in dict.fromkeys(chain(*inner))}
-        return {name: own for name, own in found.items() if set(map(type, own)) <= _SCALARS}
+        return {name: own for name, own in found.items() if set(map(type, own)) <= SCALARS}
     items = chain.from_iterable(value for value in values if isinstance(value, list))
-    return {key: values} if set(map(type, items)) <= _SCALARS and key != "words" else {}
+    return {key: values} if set(map(type, items)) <= SCALARS and key != "words" else {}
 
 
 def _parts_in(value: Any) -> list[dict[str, Any]]:
@@ -121,18 +122,28 @@ def _parts(origin: dict[str, Any], keys: Sequence[str]) -> list[dict[str, Any]]:
 def _spread_over_sources(columns: Columns, rows: list[list[dict[str, Any]]]) -> None:
     parts = list(chain.from_iterable(rows))
     for key in dict.fromkeys(chain.from_iterable(parts)):
-        if all(type(part.get(key)) in _SCALARS for part in parts):
+        if all(type(part.get(key)) in SCALARS for part in parts):
             columns.values[key] = [[part.get(key) for part in row] for row in rows]
             columns.per_source.append(key)
 
 
-def _add_cells(columns: Columns, inputs: Sequence[str | None], cells: Mapping[str, Cells]) -> None:
-    sources = columns.values.get("source", [None] * len(inputs))
-    is_spread = "source" in columns.per_source
-    names = [
-        [name or source for source in (own if is_spread else [own])] for name, own in zip(inputs, sources, strict=True)
+def _names(columns: Columns, inputs: Sequence[str | None]) -> list[list[tuple[str, ...]]]:
+    """For each source of each row, the names under which it may have cells."""
+    sources, positions = (columns.values.get(name, [None] * len(inputs)) for name in ("source", "position"))
+    if "source" not in columns.per_source:
+        sources = [[source] for source in sources]
+    if "position" not in columns.per_source:
+        positions = [[position] * len(own) for position, own in zip(positions, sources, strict=True)]
+    return [
+        [(name or "", f"{source}:{place}", str(source)) for source, place in zip(own, places, strict=True)]
+        for name, own, places in zip(inputs, sources, positions, strict=True)
     ]
-    found = [cells.get(name, {}) if isinstance(name, str) else {} for name in chain.from_iterable(names)]
+
+
+def _add_cells(columns: Columns, inputs: Sequence[str | None], find_cells: FindCells) -> None:
+    is_spread, names = "source" in columns.per_source, _names(columns, inputs)
+    cells = find_cells({name for row in names for own in row for name in own})
+    found = [next((cells[name] for name in own if name in cells), {}) for own in chain.from_iterable(names)]
     ends = np.cumsum([len(own) for own in names]).tolist()
     for key in dict.fromkeys(chain.from_iterable(found)):
         flat = [each.get(key) for each in found]
@@ -153,9 +164,9 @@ def plain_cell(cell: Any) -> Any:
     """A cell of a user's table as JSON data, or None if it is empty or holds media or an array."""
     if isinstance(cell, np.generic | np.ndarray):
         cell = cell.tolist() if cell.size <= _MOST_LISTED else None
-    if type(cell) in _SCALARS:
+    if type(cell) in SCALARS:
         return None if cell == "" else cell
-    if isinstance(cell, list) and set(map(type, cell)) <= _SCALARS:
+    if isinstance(cell, list) and set(map(type, cell)) <= SCALARS:
         return cell if len(cell) <= _MOST_LISTED or isinstance(cell[0], str) else None
     if isinstance(cell, dict | list):
         try:

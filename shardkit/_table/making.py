@@ -1,6 +1,6 @@
 """Makes a shard's table: from the rows that are being written, or later from a shard that has none."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,12 +11,12 @@ from shardkit._format.schema import ORIGIN, Schema
 from shardkit._format.shard import Values
 from shardkit._format.stored_shard import StoredShard
 from shardkit._storage import Storage
-from shardkit._table.columns import Cells, field_column, listed_fields, shard_columns
+from shardkit._table.columns import FindCells, field_column, listed_fields, shard_columns
 from shardkit._table.parquet import to_parquet
 
 
 def table_of_rows(
-    schema: Schema, values: Values, inputs: Sequence[str | None] = (), cells: Mapping[str, Cells] | None = None
+    schema: Schema, values: Values, inputs: Sequence[str | None] = (), cells: FindCells | None = None
 ) -> bytes:
     fields = {
         field_column(field): np.array(list(map(len, values[field.name])) if field.ragged else values[field.name])

@@ -23,7 +23,7 @@ _PROCESS = uuid.uuid4().hex[:12]
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
-    """Where a RowBlock lies, with its `row_bytes`, or else a list of pieces."""
+    """Where a RowBlock lies, with its `row_bytes`, or else a list of pieces, or cells for the table."""
 
     file: str
     offset: int
@@ -89,7 +89,8 @@ class Journal:
                 key, result = pickle.loads(record)
             except (ImportError, AttributeError):  # another release wrote it
                 return
-            if not all(_read(self._folder, chunk) for chunk in getattr(result, "chunks", ())):
+            chunks = (*getattr(result, "chunks", ()), *getattr(result, "cells", ()))
+            if not all(_read(self._folder, chunk) for chunk in chunks):
                 return
             self.results[key] = result
             end += _HEADER.size + size

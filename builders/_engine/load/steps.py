@@ -29,6 +29,7 @@ from shardkit.builders._sources.compression import open_expanded
 from shardkit.builders._sources.finding import Source
 from shardkit.builders._sources.finding.sources import CompressedSource
 from shardkit.builders._sources.input import File, Input
+from shardkit.builders._sources.other_cells import CellJob
 from shardkit.builders._sources.sharing import sharing
 
 _CHUNK_BYTES = 4 << 20
@@ -38,23 +39,25 @@ _CONTROL_INPUTS, _CONTROL_ROWS = 8, 100
 
 @dataclass
 class Spooled:
-    """What came of loading an input, or of packing."""
+    """What came of loading an input, or of packing. cells: those of its records, for the table."""
 
     chunks: list[Chunk]
     tally: Tally
     rows: int
     pieces: int
     warnings: Sequence[str] = ()
+    cells: tuple[Chunk, ...] = ()
 
 
 @dataclass
 class Listed:
-    """A source's inputs, with its digest and stamp, and the counts of what else it holds."""
+    """A source's inputs, with its digest and stamp, and the counts of what else it holds. cells: as in Spooled."""
 
     items: list[Input | InputError]
     digest: str = ""
     stamp: str = ""
     tally: Tally = field(default_factory=Tally)
+    cells: tuple[Chunk, ...] = ()
 
 
 def list_source(_: BuildContext, argument: tuple[Path, Source]) -> Listed:
@@ -65,13 +68,19 @@ def list_source(_: BuildContext, argument: tuple[Path, Source]) -> Listed:
         listed = Listed([], stamp=stamp_of(source))
         with suppress(InputError):  # loading reports it, if the recipe needs that file
             listed.digest = digest_of(source, listed.stamp)
-        job = Job(source.name)
+        job = CellJob(source.name)
         if isinstance(source, CompressedSource):
             listed.items += _expanded_parts(source, held)
         else:
             listed.items += (_held(item, held) for item in inputs_of(source, job))
     listed.tally.add(job)
+    listed.cells = _spooled_cells(folder, job)
     return listed
+
+
+def _spooled_cells(folder: Path, job: CellJob) -> tuple[Chunk, ...]:
+    cells, job.cells = job.cells, {}
+    return (spool(folder, cells, ""),) if cells else ()
 
 
 def _held(item: Input | InputError, path: Path) -> Input | InputError:
@@ -122,7 +131,7 @@ def load_together(context: BuildContext, argument: tuple[Path, list[Input], int]
 
 def load_input(context: BuildContext, argument: tuple[Path, Input]) -> Spooled | InputError:
     folder, item = argument
-    job = Job(item.name, context.prepared.seed, context.request.holdout)
+    job = CellJob(item.name, context.prepared.seed, context.request.holdout)
     group = item.name if item.part else item.file.name  # an input table's rows about one file stay together
     recipe, sink = context.prepared.recipe, _Sink(context, folder, job, group=group)
     try:
@@ -151,7 +160,7 @@ def load_control(context: BuildContext, argument: tuple[Source | Input, set[str]
 
 def pack_split(context: BuildContext, argument: tuple[Path, str, str, list[Chunk]]) -> Spooled:
     folder, unit, split, chunks = argument
-    job = Job(f"{unit}#{split}", context.prepared.seed, context.request.holdout)
+    job = CellJob(f"{unit}#{split}", context.prepared.seed, context.request.holdout)
     pieces = (piece for chunk in chunks for piece in unspool(folder, chunk))
     with blame_recipe(f"packing the inputs from {unit} on"):
         packed = _Sink(context, folder, job, split).take(context.prepared.recipe.pack(pieces, job))
@@ -167,7 +176,7 @@ class _Sink:
     """
 
     def __init__(
-        self, context: BuildContext, folder: Path, job: Job, split: str | None = None, group: str = ""
+        self, context: BuildContext, folder: Path, job: CellJob, split: str | None = None, group: str = ""
     ) -> None:
         self._schema, self._folder, self._job, self._group = context.prepared.schema, folder, job, group
         self._split = split or (None if context.request.holdout else "train")
@@ -198,6 +207,7 @@ class _Sink:
             spooled.chunks.append(spool(self._folder, block, split, block.row_bytes(self._schema)))
         for split, places in self._by_split(pieces).items():
             spooled.chunks.append(spool(self._folder, [pieces[i].value for i in places], split))
+        spooled.cells += _spooled_cells(self._folder, self._job)
         spooled.rows += len(rows)
         spooled.pieces += len(pieces)
         return sum(chunk.size for chunk in spooled.chunks[first:])

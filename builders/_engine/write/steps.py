@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,10 +25,16 @@ Slices = list[tuple[Chunk, slice]]  # the rows of one shard
 
 
 class Provenance(NamedTuple):
-    """For a shard's table. inputs: the one that gave each slice, or None if it was packed. cells: by input."""
+    """For a shard's table. inputs: the one that gave each slice, or None if it was packed. cells: by input.
+    spooled: where those of records and of tars' samples lie."""
 
     inputs: list[str | None]
     cells: dict[str, Cells]
+    spooled: list[Chunk]
+
+    def find_cells(self, folder: Path, names: set[str]) -> dict[str, Cells]:
+        spooled = (pair for chunk in self.spooled for pair in unspool(folder, chunk).items() if pair[0] in names)
+        return dict(spooled) | self.cells
 
 
 def cut_shards(chunks: Sequence[Chunk], shard_size: int) -> list[Slices]:
@@ -56,4 +63,5 @@ def write_spooled(context: BuildContext, argument: tuple[Path, str, Slices, Prov
     views = draw_views(context.prepared, rows, columns)
     info = write_shard(context.storage, name, split, schema, rows, {**columns, **views}, folder)
     inputs = np.repeat(np.array(provenance.inputs, object), sizes)[order].tolist()
-    return replace(info, table=context.storage.write_table(table_of_rows(schema, columns, inputs, provenance.cells)))
+    cells = partial(provenance.find_cells, folder) if provenance.cells or provenance.spooled else None
+    return replace(info, table=context.storage.write_table(table_of_rows(schema, columns, inputs, cells)))

@@ -1,8 +1,10 @@
 """The inputs in a tar, such as a WebDataset shard."""
 
+import json
 import tarfile
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import groupby
 from typing import Any, BinaryIO
 
@@ -10,14 +12,20 @@ from shardkit._errors import InputError
 from shardkit._units import format_size
 from shardkit.builders._job import Job
 from shardkit.builders._sources.compression import open_expanded
+from shardkit.builders._sources.decoding import parse_json
 from shardkit.builders._sources.finding.names import clean, is_hidden, suffix_of
 from shardkit.builders._sources.finding.remarks import kind_of
 from shardkit.builders._sources.finding.sidecars import bare_stem, pair
 from shardkit.builders._sources.input import Accepts, File, Input
+from shardkit.builders._sources.other_cells import CellJob, single_values
 
 MAX_HELD_BYTES = 500_000_000  # of one member of a compressed tar, which has to be held in memory
 _MAX_HEADER_BYTES = 1_000_000
 _MAX_KINDS = 20  # a suffix may be a number
+_MAX_DESCRIPTION_BYTES = 10_000_000
+_UNREAD = "files in tars that this recipe does not read ({})"
+
+_Described = dict[str, dict[str, Any]]  # what each sample's JSON file holds, by that file's name without its suffix
 
 
 class _Header(tarfile.TarInfo):
@@ -50,22 +58,29 @@ def tar_inputs(file: File, accepts: Accepts, job: Job | None = None) -> Iterator
     """In the tar's order. What comes before any damage is still given."""
     faults: list[InputError] = []
     names: Counter[str] = Counter()
+    described: _Described = {}
     try:
         with open_expanded(file) as stream:
-            members = _members(file, stream, accepts, faults, job)
+            members = _members(file, stream, accepts, faults, job, described)
             # Only WebDataset's rule, that a sample's files lie together, lets a compressed tar stream.
             whole = stream.seekable()
             for _, group in groupby(members, lambda member: whole or bare_stem(member.name)):
-                yield from _paired(list(group), accepts, names)
+                for item in _paired(list(group), accepts, names):
+                    stem = item.name.rpartition(".")[0]
+                    if isinstance(job, CellJob) and isinstance(item, Input) and stem in described:
+                        job.keep(item.name, described.pop(stem))
+                    yield item
     except InputError as error:
         faults.append(error)
+    if job and ".json" not in accepts.sidecars:
+        job.drop(_UNREAD.format(".json"), len(described))
     if not names and not faults:
         faults.append(InputError(file.name, "holds no input", f"this recipe reads {' '.join(sorted(accepts.media))}"))
     yield from faults
 
 
 def _members(
-    file: File, stream: BinaryIO, accepts: Accepts, faults: list[InputError], job: Job | None
+    file: File, stream: BinaryIO, accepts: Accepts, faults: list[InputError], job: Job | None, described: _Described
 ) -> Iterator[File]:
     seekable, wanted, last = stream.seekable(), accepts.media | accepts.sidecars, "its start"
     mode: Any = "r:" if seekable else "r|"
@@ -77,12 +92,14 @@ def _members(
                 last = clean("/".join(parts))
                 if member.isdir() or any(map(is_hidden, parts)):
                     continue
+                name, data = f"{file.name}/{last}", None
+                stem = name.rpartition(".")[0]
+                if isinstance(job, CellJob) and _may_describe(member) and (content := tar.extractfile(member)):
+                    described |= _description(stem, data := content.read())
                 if suffix_of(last) not in wanted:
-                    if job:
-                        kind = kind_of(last) if len(job.dropped) < _MAX_KINDS else "others"
-                        job.drop(f"files in tars that this recipe does not read ({kind})")
+                    if job and not (data and stem in described):
+                        job.drop(_UNREAD.format(kind_of(last) if len(job.dropped) < _MAX_KINDS else "others"))
                     continue
-                name = f"{file.name}/{last}"
                 if not member.isreg() or member.issparse():
                     faults.append(InputError(name, "is a link or a sparse file in a tar", "pack it with tar -h"))
                 elif seekable:
@@ -93,13 +110,27 @@ def _members(
                     limit = f"the limit in a compressed tar is {format_size(MAX_HELD_BYTES)}; decompress the tar"
                     faults.append(InputError(name, "too large", limit))
                 elif content := tar.extractfile(member):
-                    yield File(name, file.location, member.size, data=content.read())
+                    yield File(name, file.location, member.size, data=content.read() if data is None else data)
             if tar.fileobj and any(tar.fileobj.read(1 << 16)):
                 raise tarfile.ReadError("data follows its end mark, as when tars are joined with `cat`")
     except (tarfile.TarError, OSError, ValueError, OverflowError, IndexError, RecursionError) as error:
         faults.append(InputError(file.name, "damaged or cut tar", f"{error}, at or after {last}"))
     except InputError as error:
         faults.append(error)
+
+
+def _may_describe(member: tarfile.TarInfo) -> bool:
+    is_plain = member.isreg() and not member.issparse()
+    return is_plain and suffix_of(member.name) == ".json" and member.size <= _MAX_DESCRIPTION_BYTES
+
+
+def _description(stem: str, data: bytes) -> _Described:
+    """What is no JSON object describes nothing. Lists, such as a transcript's words, are not held."""
+    with suppress(InputError, UnicodeError):
+        found = parse_json(data.decode(json.detect_encoding(data)), stem)
+        if isinstance(found, dict) and (cells := single_values(found)):
+            return {stem: cells}
+    return {}
 
 
 def _paired(members: list[File], accepts: Accepts, names: Counter[str]) -> Iterator[Input | InputError]:
