@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -9,6 +10,7 @@ os.environ.update(
     TOKENIZERS_PARALLELISM="false",
     JAX_PLATFORMS="cpu",
     XLA_FLAGS="--xla_force_host_platform_device_count=8",
+    NUMBA_DISABLE_JIT="1",  # librosa would take half a minute to compile
     AWS_EC2_METADATA_DISABLED="true",
     RAY_USAGE_STATS_ENABLED="0",
     HF_HUB_DISABLE_TELEMETRY="1",
@@ -30,6 +32,13 @@ def shared():
     if not folder:
         pytest.skip("SHARDKIT_TEST_DATA is not set")
     return Path(folder).resolve()
+
+
+def pytest_collection_finish():
+    """Spares each garbage collection a walk through the millions of objects of torch, JAX and transformers."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def pytest_sessionfinish(session):

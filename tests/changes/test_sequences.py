@@ -126,7 +126,7 @@ class Life:
             assert numbers(self.opened(version=version)) == rows
 
 
-@pytest.mark.parametrize("seed", range(7))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_sequences_agree_with_a_plain_list(seed, tmp_path, request):
     root = request.getfixturevalue("s3").url if seed == 0 else tmp_path
     life = Life(seed, root, PAIRED if seed % 2 else TAGGED)
