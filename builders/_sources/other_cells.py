@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from shardkit._table.columns import SCALARS, Cells
+from shardkit._table.columns import SCALARS, Cells, plain_cell
 from shardkit.builders._job import Job
 
 MAX_CHARACTERS = 4000  # above any URL or title
@@ -45,4 +45,4 @@ def _as_cell(value: Any) -> Any:
     if type(value) is dict:
         inner = {key: each for key, each in value.items() if type(each) in SCALARS}
         return json.dumps(inner, ensure_ascii=False) if inner else None
-    return value if type(value) in SCALARS and value != "" else None
+    return plain_cell(value) if type(value) in SCALARS else None

@@ -165,7 +165,7 @@ def plain_cell(cell: Any) -> Any:
     if isinstance(cell, np.generic | np.ndarray):
         cell = cell.tolist() if cell.size <= _MOST_LISTED else None
     if type(cell) in SCALARS:
-        return None if cell == "" else cell
+        return (cell.strip() or None) if isinstance(cell, str) else cell
     if isinstance(cell, list) and set(map(type, cell)) <= SCALARS:
         return cell if len(cell) <= _MOST_LISTED or isinstance(cell[0], str) else None
     if isinstance(cell, dict | list):

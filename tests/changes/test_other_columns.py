@@ -58,6 +58,14 @@ def test_each_row_of_a_corpus_has_its_records_columns(tmp_path, monkeypatch, nam
     assert sorted(seen) == list(range(60))
 
 
+def test_spaces_around_a_cell_do_not_hide_its_row(tmp_path):
+    (tmp_path / "a.csv").write_text("text, score, url\none two, 0.5, https://a.example \nthree, 2, \n")
+    build("a.csv", "out", recipe="lm", workers=0)
+    ds = shardkit.open("out")
+    assert ds.table("url = 'https://a.example'")["score"].to_pylist() == [0.5]
+    assert ds.table("url IS NULL")["score"].to_pylist() == [2]
+
+
 def test_a_packed_row_is_taken_down_by_the_url_of_any_document(tmp_path):
     path = save(tmp_path / "a.parquet", RECORDS)
     build(path, "out", recipe="mlm", settings={"seq_length": 32, "full_sentences": True}, workers=0)
