@@ -50,9 +50,6 @@ class Storage:
     def size(self, name: str) -> int | None:
         raise NotImplementedError
 
-    def last_bytes(self, name: str, count: int) -> bytes | None:
-        raise NotImplementedError
-
     def local_shard(self, name: str, files: Iterable[str]) -> AbstractContextManager[Path]:
         """Gives a local folder that holds those of a shard's `files` that exist."""
         raise NotImplementedError

@@ -31,13 +31,6 @@ class LocalStorage(Storage):
     def size(self, name: str) -> int | None:
         return (self.root / name).stat().st_size if os.path.isfile(self.root / name) else None
 
-    def last_bytes(self, name: str, count: int) -> bytes | None:
-        if (size := self.size(name)) is None:
-            return None
-        with (self.root / name).open("rb") as file:
-            file.seek(max(0, size - count))
-            return file.read()
-
     def local_shard(self, name: str, files: Iterable[str]) -> AbstractContextManager[Path]:
         return nullcontext(self.root / "shards" / name)
 

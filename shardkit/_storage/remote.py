@@ -38,11 +38,6 @@ class RemoteStorage(Storage):
         except MissingObjectError:
             return None
 
-    def last_bytes(self, name: str, count: int) -> bytes | None:
-        if (size := self.size(name)) is None:
-            return None
-        return self.store.read(name, (max(0, size - count), size)) if size else b""
-
     @contextmanager
     def local_shard(self, name: str, files: Iterable[str]) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="shardkit-") as temporary:

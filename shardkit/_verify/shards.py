@@ -31,7 +31,6 @@ from shardkit.builders._recipe import Recipe
 from shardkit.readers._gather import Buffers, example_bytes, gather, layout_of, padded_widths
 
 _MISLISTED = "it is not as the manifest lists it"
-_PARQUET_END = b"PAR1"
 _MOST_RECORDS = 256  # of one field; damage beyond that counts as the whole shard's
 
 
@@ -67,11 +66,9 @@ def _check_entry(context: VerifyContext, entry: ShardEntry) -> list[Problem]:
 
 def _wrong_tables(context: VerifyContext, entry: ShardEntry) -> Iterator[Problem]:
     for name in map(table_file, filter(None, [entry.table, *(part.table for part in entry.added.values())])):
-        if (end := context.storage.last_bytes(name, len(_PARQUET_END))) is None:
+        if (data := context.storage.find(name)) is None:
             yield Problem(f"{name}, a part of its table, is missing")
-        elif end != _PARQUET_END:
-            yield Problem(f"{name}, a part of its table, is cut short or damaged")
-        elif not context.quick and table_file(xxh3_128_hexdigest(context.storage.read(name))) != name:
+        elif table_file(xxh3_128_hexdigest(data)) != name:
             yield Problem(f"{name}, a part of its table, is damaged")
 
 

@@ -13,6 +13,7 @@ from shardkit._storage.objects import ObjectStore
 from shardkit.builders import build
 from tests.support.changes import FINISH, assert_sound, build_tagged, numbers, run, write_inputs
 from tests.support.datasets import every_kind
+from tests.support.web import serve
 
 SQUARE = f"--model tests.support.changes:Square {FINISH} --workers 0"
 
@@ -126,3 +127,14 @@ def test_verify_finds_damage_in_all_that_changes_add(out, tmp_path, pattern):
 def test_a_new_dataset_is_not_made_inside_its_source(out, tmp_path, command, folder):
     assert "lies inside the dataset out" in run(f"{command} -o {folder}", 2)
     assert not (tmp_path / folder).exists()
+
+
+@pytest.mark.parametrize("quick", [False, True])
+def test_a_cut_table_is_found_on_a_server_that_serves_no_ranges(out, tmp_path, quick):
+    with serve(tmp_path) as web:
+        assert shardkit.verify(f"{web.url}/out", quick=quick, workers=0).ok
+        table = min(out.glob("tables/*.parquet"))
+        table.write_bytes(table.read_bytes()[:-1])
+        (problem,) = shardkit.verify(f"{web.url}/out", quick=quick, workers=0).problems
+    assert table.name in problem.fault
+    assert web.headers and not any(headers.get("Range") for headers in web.headers)
