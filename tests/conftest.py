@@ -10,7 +10,6 @@ os.environ.update(
     TOKENIZERS_PARALLELISM="false",
     JAX_PLATFORMS="cpu",
     XLA_FLAGS="--xla_force_host_platform_device_count=8",
-    NUMBA_DISABLE_JIT="1",  # librosa would take half a minute to compile
     AWS_EC2_METADATA_DISABLED="true",
     RAY_USAGE_STATS_ENABLED="0",
     HF_HUB_DISABLE_TELEMETRY="1",
