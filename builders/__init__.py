@@ -1,7 +1,7 @@
 """Building datasets, and the interface for writing a recipe. `media`, `text` and `models` are its toolkit."""
 
 from shardkit._errors import InputError, MachineError
-from shardkit._format.fields import Field, Window, narrowest
+from shardkit._format.fields import Field, Seed, Window, narrowest
 from shardkit._format.hashing import splitmix64, stable_hash
 from shardkit.builders._engine.build import build
 from shardkit.builders._job import Job
@@ -21,6 +21,7 @@ __all__ = [
     "Piece",
     "Recipe",
     "Row",
+    "Seed",
     "Settings",
     "Window",
     "build",

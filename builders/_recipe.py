@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from shardkit._format.fields import Array, Field, Window
+from shardkit._format.fields import Array, Field, Seed, Window
 from shardkit._format.hashing import U64
 from shardkit.builders._job import Job
 from shardkit.builders._settings import Settings
@@ -66,7 +66,7 @@ class Recipe(Generic[S]):
         """How many inputs a worker with a GPU loads in turns, so that their calls of `models.batched` share batches."""
         return 1
 
-    def fields(self) -> Sequence[Field | Window]:
+    def fields(self) -> Sequence[Field | Window | Seed]:
         raise NotImplementedError(f"{type(self).__name__} must define fields()")
 
     def load(self, item: Input, job: Job) -> Iterable[Row | Piece]:
@@ -95,6 +95,13 @@ class Recipe(Generic[S]):
 
     def finish_settings(self) -> Mapping[str, Any]:
         """JSON data that the reader hands to `finish`. Datasets mix only if theirs are equal."""
+        return {}
+
+    def finish_kinds(self) -> Mapping[str, str | Mapping[str, Any]]:
+        """For `shardkit preview`: what the keys of a finished example are, each as in `Field(kind=...)`.
+
+        A nested key is "outer/inner". Keys that an example lacks are passed over, and those left out are guessed.
+        """
         return {}
 
     def check(self, stored: Mapping[str, Array]) -> Iterable[tuple[str, str, Array]]:

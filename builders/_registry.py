@@ -22,6 +22,9 @@ _MODULES = {
     "clap": "clap",
     "tts": "tts",
     "interleave": "interleave",
+    "video": "video",
+    "image": "image",
+    "whisper": "whisper",
     **dict.fromkeys(
         ("bert", "albert", "mlm", "lm", "bilm", "mt", "t5", "gsg", "bart", "cls", "prefixlm", "cls_mlm"), "objectives"
     ),

@@ -16,7 +16,7 @@ import numpy as np
 
 from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.disk import check_file_system
-from shardkit._format.fields import Array, Field, Per, Window, conform, may_be_rounded
+from shardkit._format.fields import Array, Declaration, Field, Per, conform, may_be_rounded
 from shardkit._format.manifest import Manifest, asset_digests
 from shardkit._format.schema import ORIGIN, Schema, encode_origin
 from shardkit._format.shard import ShardInfo, flatten_views
@@ -39,7 +39,7 @@ class Writer:
         path: a new or empty local folder or, with `append`, a dataset that a Writer made.
         shard_size: the largest shard, before compression.
         fields: by default, those of the first row and its views, each of a fixed shape. Declare them for ragged
-            fields, by whose length each shard then sorts its rows, and for windows.
+            fields, by whose length each shard then sorts its rows, for windows and for a seed.
         compressor: "none", "lz4" or "zstd". By default "none" or, in an append, the dataset's.
         assets: files to keep in the dataset, as bytes by name. `Dataset.asset` returns them.
         append: add the rows to the dataset in `path`, if there is one. Its earlier versions stay as they are.
@@ -58,7 +58,7 @@ class Writer:
         path: str | os.PathLike[str],
         shard_size: int | str = "256MB",
         *,
-        fields: Sequence[Field | Window] | None = None,
+        fields: Sequence[Declaration] | None = None,
         compressor: str | None = None,
         assets: Mapping[str, bytes] | None = None,
         append: bool = False,
@@ -154,8 +154,7 @@ class Writer:
             old = self._storage.manifest()
             if old.recipe is not None:
                 raise UsageError(f"a recipe built {self._root}, so add to it with `shardkit build --append`")
-            stored = [field for field in old.schema.fields.values() if field != ORIGIN]
-            if self._fields is not None and set(self._fields) != {*stored, *old.schema.windows}:
+            if self._fields is not None and set(self._fields) != set(old.schema.declared) - {ORIGIN}:
                 raise UsageError(f"{self._root} has other fields than these; leave out `fields` to use its own")
             if compressor not in (None, old.schema.compressor):
                 raise UsageError(f"{self._root} has the compressor {old.schema.compressor!r}; leave out `compressor`")

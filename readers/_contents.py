@@ -54,9 +54,8 @@ def lacking_fields(manifest: Manifest, shards: Sequence[str]) -> list[str]:
 
 
 def _readable(schema: Schema) -> list[str]:
-    sources = {window.source for window in schema.windows}
-    fields = [name for name, field in schema.fields.items() if field.per != "basis" and name not in sources]
-    return fields + [window.name for window in schema.windows]
+    basis = {name for name, field in schema.fields.items() if field.per == "basis"}
+    return [item.name for item in schema.declared if item.name not in basis and item.name not in schema.windowed]
 
 
 def _check_names(where: str, fields: Sequence[str], known: Sequence[str], lacking: Collection[str]) -> None:
@@ -73,6 +72,7 @@ def _keys_for(schema: Schema, names: Sequence[str]) -> frozenset[str]:
     for window in schema.windows:
         if window.name in names:
             keys |= {window.start, f"{window.source}/length"}
+            keys |= {f"{window.name}/start"} if window.start == schema.seed else set()
     for field in schema.fields.values():
         if field.name in names:
             keys |= {f"{field.name}/length"} if field.ragged else {field.via or field.name}

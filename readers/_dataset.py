@@ -15,10 +15,11 @@ from shardkit._format.fields import Array
 from shardkit._format.forms import DATA_ERRORS, check_form, reporting_damage
 from shardkit._format.hashing import stable_hash
 from shardkit._format.schema import ORIGIN
+from shardkit._format.seeds import fixed_seeds
 from shardkit._storage import Storage
 from shardkit.readers import _finishes
 from shardkit.readers._contents import Contents, Store, lacking_fields
-from shardkit.readers._gather import Batch, Buffers, Layout, gather, layout_of, padded_widths
+from shardkit.readers._gather import Batch, Buffers, Layout, gather, layout_of, padded_widths, seed_batch
 from shardkit.readers._row_maps import ListedRows, checked_rows, stored_row_map
 from shardkit.readers._shards import OpenShards, ShardOpener
 
@@ -115,14 +116,34 @@ class Dataset:
     def __getitem__(self, row: SupportsIndex) -> Batch:
         return self.get(row)
 
-    def get(self, row: SupportsIndex, view: SupportsIndex = 0) -> Batch:
-        """One example's stored arrays, shaped as in a batch, so that they can be stacked and finished."""
-        return self._example(row, view, self._layout, self._stores)
+    def get(self, row: SupportsIndex, view: SupportsIndex = 0, *, seed: SupportsIndex | None = None) -> Batch:
+        """One example's stored arrays, shaped as in a batch, so that they can be stacked and finished.
 
-    def _example(self, row: SupportsIndex, view: SupportsIndex, layout: Layout, stores: _OpenStores) -> Batch:
-        shards, rows = self._locate(np.array([_index(row, len(self), "row")]))
+        seed: for a recipe that draws afresh, the example's seed, as in a batch. Draw one evenly from 0 to 2**31 - 1.
+            Without it, the example is that of evaluation.
+        """
+        if seed is not None and not self._manifest.schema.seed:
+            raise UsageError(f"{self._storage.where} has no fresh draws, so it takes no seed; choose a view")
+        if seed is not None and not (hasattr(seed, "__index__") and -(2**31) <= operator.index(seed) < 2**31):
+            raise UsageError(f"seed is {seed!r}; give a whole number from 0 to {2**31 - 1}, or a batch's own")
+        return self._example(row, view, self._layout, self._stores, seed)
+
+    def _example(
+        self,
+        row: SupportsIndex,
+        view: SupportsIndex,
+        layout: Layout,
+        stores: _OpenStores,
+        seed: SupportsIndex | None = None,
+    ) -> Batch:
+        served = np.array([_index(row, len(self), "row")])
+        shards, rows = self._locate(served)
         views = np.array([_index(view, self.views, "view")])
         out = Buffers().batch(layout, 1)
+        if self._manifest.schema.seed:
+            seed_batch(
+                self._manifest.schema, out, fixed_seeds(served) if seed is None else np.array(operator.index(seed))
+            )
         for store, opened in stores:
             with opened.hold(shards):
                 gather(opened.reader, shards, rows, views, store.part_of(out))

@@ -10,10 +10,11 @@ import numpy as np
 
 from shardkit._errors import MachineError
 from shardkit._format import length_bins
-from shardkit._format.fields import Array
+from shardkit._format.fields import Array, Window
 from shardkit._format.manifest import Manifest
 from shardkit._format.reading import Records, ShardReader
 from shardkit._format.schema import ArraySpec, Column, Schema
+from shardkit._format.seeds import window_starts
 
 Batch = dict[str, Array]
 BatchBuffers = Mapping[str, Any]  # a batch to fill, whose padded fields may be RaggedBuffers
@@ -43,8 +44,10 @@ def layout_of(schema: Schema, widths: Mapping[str, int]) -> Layout:
             if field.ragged:
                 layout[f"{name}/length"] = (), np.dtype("int32")
     for window in schema.windows:
-        source, start = schema.fields[window.source], schema.fields[window.start]
-        layout[window.name] = (*start.item_shape, window.length, *source.item_shape), source.dtype
+        source = schema.fields[window.source]
+        layout[window.name] = (*schema.starts_shape(window), window.length, *source.item_shape), source.dtype
+    for key in filter(None, [schema.seed, *(f"{window.name}/start" for window in schema.seeded_windows)]):
+        layout[key] = (), np.dtype("int32")
     return layout
 
 
@@ -115,6 +118,8 @@ def gather(
 ) -> None:
     """Fill the keys of `out`, or its `slots`, with views of rows. `rows` count within their `shards`.
 
+    The key of the schema's seed is not filled, but read: see `seed_batch`.
+
     own_rows: a field with a `via` comes from the row itself, and not from the one that the view points at.
     """
     schema = reader.schema
@@ -136,8 +141,29 @@ def gather(
                 _fill(reader, reader.records("row", shards, out[via][where].astype(np.int64), slots), out, via)
         for window in schema.windows:
             if window.name in out:
-                column = records.table.columns[window.source]
-                reader.copy_windows(records, column, out[window.start][where], out[window.name])
+                starts = out[window.start][where]
+                if window.start == schema.seed:
+                    starts = window_starts(window, starts, out[f"{window.source}/length"][where])
+                    out[f"{window.name}/start"][where] = starts
+                reader.copy_windows(
+                    records, records.table.columns[window.source], runs_of(window, starts), out[window.name]
+                )
+
+
+def runs_of(window: Window, starts: Array) -> Array:
+    """Where each run of consecutive items starts. With a stride, every item is one."""
+    if window.stride == 1:
+        return starts
+    return (
+        np.minimum(starts.astype(np.uint64), 2**62).astype(np.int64)[..., None]
+        + np.arange(window.length) * window.stride
+    )
+
+
+def seed_batch(schema: Schema, out: BatchBuffers, seeds: Array) -> None:
+    """Give a batch its seeds before it is gathered, if it has that key."""
+    if schema.seed and schema.seed in out:
+        out[schema.seed][...] = seeds
 
 
 def _fill(reader: ShardReader, records: Records, out: BatchBuffers, via: str | None = None) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 
 from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.fields import Array
+from shardkit._format.seeds import CENTRE
 from shardkit.readers._dataset import Dataset
 from shardkit.readers._gather import Batch, padded_widths
 from shardkit.readers._order import ORDER_VERSION, Epochs, Order, OrderOptions, Shape
@@ -59,6 +60,8 @@ class Loader:
     batch_size: global; each rank gets an equal part.
     shuffle: True, False, or "windowed": slots are tied to `lanes`, each reading `window` shards at a time.
     epochs: None never ends. Otherwise the last batch is filled with repeats, and `valid` marks the real rows.
+    augment: False gives the centre and no flip, for evaluation, where a recipe draws afresh (video, image, whisper).
+    window_position: without augment, where in its row a clip lies: from 0, the start, to 1. By default the middle.
     fraction, fraction_seed: read only this share of the rows, the same ones every epoch.
     tokens_per_batch, buckets, batch_multiple, bucket_weights: batches of like lengths, sized to a padded budget.
     check: test each checksum as its bytes are copied.
@@ -88,6 +91,8 @@ class Loader:
         bucket_weights: Sequence[float] | None = None,
         prefetch: int = 2,
         threads: int = 1,
+        augment: bool = True,
+        window_position: float | None = None,
     ) -> None:
         if not isinstance(dataset, Dataset) and not hasattr(dataset, "_combine"):
             raise UsageError(f"a Loader takes what shardkit.open or shardkit.mix returns, not {dataset!r:.80}")
@@ -95,6 +100,10 @@ class Loader:
             raise UsageError(f"shuffle is {shuffle!r}; use True, False or 'windowed'")
         if not (isinstance(fraction, Real) and 0 < fraction <= 1):
             raise UsageError(f"fraction is {fraction!r}; give a number above 0, up to 1")
+        if window_position is not None and (
+            augment or not (isinstance(window_position, Real) and 0 <= window_position <= 1)
+        ):
+            raise UsageError(f"window_position is {window_position!r}; give a number from 0 to 1, with augment=False")
         if (rank is None) != (world_size is None):
             raise UsageError("give both rank and world_size, or neither")
         self._world_size: int | None = _optional("world_size", world_size)
@@ -115,6 +124,7 @@ class Loader:
             buckets=_optional("buckets", buckets),
             batch_multiple=_optional("batch_multiple", batch_multiple),
             bucket_weights=None if bucket_weights is None else np.asarray(bucket_weights).tolist(),
+            window_position=None if augment else CENTRE if window_position is None else float(window_position),
         )
         self._use(dataset)
         self._warned: bool = False
@@ -213,11 +223,13 @@ class Loader:
         return np.arange(rank * size, (rank + 1) * size)
 
     def rows_at(self, step: int) -> Batch:
-        """The reserved keys (row, view, valid and, for a mix, dataset) of a step's global batch. Reads no shard."""
+        """Of a step's global batch: row, view and valid, and dataset and seed if it has them. Reads no shard."""
         last = MAX_STEP if self._order.steps is None else self._order.steps - 1
         buckets, batches = self._order.locate(np.array([_whole("the step", step, 0, last)]))
         slots = np.arange(self.shapes[buckets[0]].batch_size)
-        return reserved_keys(*self._order.pick(int(buckets[0]), batches, slots), self._mix is not None)
+        picks, valid = self._order.pick(int(buckets[0]), batches, slots)
+        seed = self._datasets[0]._manifest.schema.seed
+        return reserved_keys(picks, valid, self._mix is not None) | ({seed: picks.seed} if seed else {})
 
     def state_dict(self) -> dict[str, Any]:
         """A few JSON values, the same on every rank."""
@@ -319,6 +331,12 @@ def _optional(name: str, value: Any, high: int = _MAX_BATCH) -> int | None:
 
 def _resolved(options: OrderOptions, datasets: Sequence[Dataset]) -> OrderOptions:
     """Refuse options that do not combine, and fill in those that depend on the data."""
+    schema = datasets[0]._manifest.schema
+    if options.window_position is not None and "view" in schema.tables and not schema.seed:
+        raise UsageError(
+            f"augment=False switches off fresh draws, but the draws of {datasets[0]._storage.where} are stored as "
+            "views. Leave it out; to evaluate without augmentation, build a dataset with those settings off"
+        )
     bucketed = options.tokens_per_batch or options.buckets
     if options.batch_size and options.tokens_per_batch:
         raise UsageError("give batch_size or tokens_per_batch, not both")

@@ -1,4 +1,4 @@
-"""Which row and view stand in each slot of each step: a pure function of the options and the step.
+"""Which row, view and seed stand in each slot of each step: a pure function of the options and the step.
 
 Saved loader states depend on every constant here. A change of order needs a new ORDER_VERSION, beside this one.
 """
@@ -11,6 +11,7 @@ import numpy as np
 
 from shardkit._format.fields import Array
 from shardkit._format.hashing import U64, splitmix64, stable_hash
+from shardkit._format.seeds import fixed_seeds, fresh_seeds
 
 if TYPE_CHECKING:
     from shardkit.readers._dataset import Dataset
@@ -35,6 +36,7 @@ class OrderOptions:
     buckets: int | None
     batch_multiple: int | None
     bucket_weights: list[float] | None
+    window_position: float | None = None  # None while seeds are fresh
 
 
 Options = OrderOptions  # its name in a Loader that the first release pickled
@@ -66,10 +68,11 @@ class Picks(NamedTuple):
     row: Array
     view: Array
     stale: Array  # whether the epochs outnumber the views
+    seed: Array
 
     @classmethod
     def empty(cls, count: int) -> "Picks":
-        return cls(*(np.empty(count, dtype) for dtype in (np.int32, np.int64, np.int32, bool)))
+        return cls(*(np.empty(count, dtype) for dtype in (np.int32, np.int64, np.int32, bool, np.int32)))
 
     def put(self, where: Array, part: "Picks") -> None:
         for whole, values in zip(self, part, strict=True):
@@ -119,7 +122,14 @@ class Epochs:
             views[:] = (first.astype(np.int64) + epochs) % count
         last_epoch = np.maximum(epochs, (self._options.epochs or 1) - 1)  # where it is known, warn from the start
         stale = (last_epoch >= count) & ("view" in self._dataset._manifest.schema.tables)
-        return Picks(np.full(rows.shape, self._number, np.int32), rows, views, stale)
+        return Picks(np.full(rows.shape, self._number, np.int32), rows, views, stale, self._seeds(rows, epochs))
+
+    def _seeds(self, rows: Array, epochs: Array) -> Array:
+        if not self._dataset._manifest.schema.seed:
+            return np.zeros(rows.shape, np.int32)
+        if self._options.window_position is not None:
+            return fixed_seeds(rows, self._options.window_position)
+        return fresh_seeds(stable_hash("draws", self._options.seed, self._number), rows, epochs)
 
 
 class Shape(NamedTuple):

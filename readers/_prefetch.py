@@ -12,7 +12,7 @@ import numpy as np
 from shardkit._format.fields import Array
 from shardkit._format.reading import RaggedBuffer
 from shardkit.readers._dataset import Dataset
-from shardkit.readers._gather import Allocate, Batch, Buffers, aligned_bytes, example_bytes
+from shardkit.readers._gather import Allocate, Batch, Buffers, aligned_bytes, example_bytes, seed_batch
 from shardkit.readers._order import Order, Picks
 from shardkit.readers._shards import OpenShards
 from shardkit.readers._threads import THREAD_NAME, Threads
@@ -112,6 +112,7 @@ class Prefetcher:
     def _read(self, buffers: Buffers, run: _Run) -> list[tuple[Any, bool]]:
         picks, sizes, shapes = run.picks, self._sizes[run.buckets], [self.order.shapes[b] for b in run.buckets]
         out, ragged = buffers.batch(self._fixed, len(run.valid)), {}
+        seed_batch(self.datasets[0]._manifest.schema, out, picks.seed)
         for field in self._padded:
             edges = np.cumsum(np.repeat([0, *(shape.widths[field.name] for shape in shapes)], [1, *sizes]))
             ragged[field.name] = RaggedBuffer(buffers.array((int(edges[-1]), *field.item_shape), field.dtype), edges)

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from shardkit._errors import ShardkitError, UsageError
-from shardkit._format.fields import Field, Window
+from shardkit._format.fields import Field, Seed, Window
 from shardkit._version import __version__
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ __all__ = [
     "Dataset",
     "Field",
     "Loader",
+    "Seed",
     "ShardkitError",
     "UsageError",
     "Window",

@@ -12,8 +12,9 @@ from shardkit._format.array_file import ArrayFile, gather_bytes
 from shardkit._format.fields import Array
 from shardkit._format.reading import Records
 from shardkit._format.schema import OWN_ARRAY_BYTES, ArraySpec
+from shardkit._format.seeds import window_starts
 from shardkit.readers._dataset import Dataset
-from shardkit.readers._gather import example_bytes
+from shardkit.readers._gather import Batch, example_bytes, runs_of
 from shardkit.readers._loader import Loader
 
 _BUFFERS = 4  # as many as a loader keeps
@@ -74,7 +75,7 @@ def measure_floor(dataset: Dataset, steps: int, **options: Any) -> float:
     padding. Only for local, raw datasets."""
     loader = Loader(dataset, **options)
     picks = [loader.rows_at(step) for step in range(steps)]
-    plan = [list(_copies(dataset, pick["row"], pick["view"])) for pick in picks]
+    plan = [list(_copies(dataset, pick)) for pick in picks]
     dataset._open_shards.close()
     size = max(sum(int(copies.sizes.sum()) for copies in step) for step in plan)
     folders = [f"{dataset._storage.where}/shards/{name}" for name in dataset._manifest.shards["name"]]
@@ -101,9 +102,9 @@ def measure_floor(dataset: Dataset, steps: int, **options: Any) -> float:
     return (time.process_time() - started) / sum(len(pick["row"]) for pick in picks)
 
 
-def _copies(dataset: Dataset, rows: Array, views: Array) -> Iterator[_Copies]:
+def _copies(dataset: Dataset, picks: Batch) -> Iterator[_Copies]:
     schema, reader = dataset._manifest.schema, dataset._open_shards.reader
-    shards, rows = dataset._locate(rows)
+    (shards, rows), views = dataset._locate(picks["row"]), picks["view"]
     records: dict[str, Records] = {}
     for per, table in schema.tables.items():
         if per == "basis":
@@ -120,7 +121,10 @@ def _copies(dataset: Dataset, rows: Array, views: Array) -> Iterator[_Copies]:
         assert column.array
         first, length = records["row"].numbers(column)[:, 1:3].astype(int).T
         item = column.array.item_bytes
-        for start in np.reshape(reader.values(records["view"], window.start), (len(rows), -1)).astype(int).T:
-            yield _Copies(
-                column.array, shards, (first + start) * item, np.clip(length - start, 0, window.length) * item
-            )
+        if window.start == schema.seed:
+            starts = window_starts(window, picks[window.start], length)
+        else:
+            starts = np.array(reader.values(records["view"], window.start))
+        run = window.length if window.stride == 1 else 1
+        for start in runs_of(window, starts).reshape(len(rows), -1).astype(int).T:
+            yield _Copies(column.array, shards, (first + start) * item, np.clip(length - start, 0, run) * item)

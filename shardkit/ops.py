@@ -25,6 +25,8 @@ from shardkit._ops.arrays import (
     transpose,
     where,
 )
+from shardkit._ops.crops import random_box, resized_crop
+from shardkit._ops.draws import integers, uniform
 from shardkit._ops.gathers import interpolate, take_along_axis, take_slices
 
 __all__ = [
@@ -44,11 +46,15 @@ __all__ = [
     "flip",
     "from_patches",
     "full",
+    "integers",
     "interpolate",
     "pad_or_trim",
+    "random_box",
+    "resized_crop",
     "stack",
     "take_along_axis",
     "take_slices",
     "transpose",
+    "uniform",
     "where",
 ]

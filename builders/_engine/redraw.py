@@ -116,8 +116,7 @@ def _plan(source: Storage, old: Manifest, args: BuildArgs) -> tuple[PreparedReci
     kept = [
         [(f, f.shared) for f in schema.fields.values() if f.per != "view"] for schema in (old.schema, prepared.schema)
     ]
-    windowed = [{window.source for window in schema.windows} for schema in (old.schema, prepared.schema)]
-    if kept[0] != kept[1] or windowed[0] != windowed[1]:
+    if kept[0] != kept[1] or old.schema.windowed != prepared.schema.windowed:
         raise UsageError(f"the recipe now declares other rows than {source.where} stores; that needs a new build")
     shard_size = chosen_shard_size(args, request)
     request = replace(request, settings=request.settings | given, views=views, seed=seed, shard_size=shard_size)

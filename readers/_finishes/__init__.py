@@ -22,7 +22,7 @@ from shardkit.readers._gather import Buffers, Layout
 
 Finish = Callable[..., dict[str, Any]]
 CustomFinish = Callable[..., Mapping[str, Any]]
-_MODULES = ("reserve", "clap", "tts", "interleave")
+_MODULES = ("reserve", "clap", "tts", "interleave", "video", "image", "whisper")
 _FLOATS = ("float32", "bfloat16", "float16")
 
 

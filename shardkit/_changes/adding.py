@@ -34,20 +34,20 @@ def check_names(
     if len(names) > MAX_COLUMNS:
         raise UsageError(f"there are {len(names):,} columns to add; the limit is {MAX_COLUMNS:,}")
     schema = manifest.schema
-    fixed = {*RESERVED_KEYS, *OWN_COLUMNS, *schema.fields, *(window.name for window in schema.windows)}
+    fixed = {*RESERVED_KEYS, *OWN_COLUMNS, *(item.name for item in schema.declared)}
     fixed = {name.lower() for name in fixed | _finished_keys(storage, manifest)}
     present = {name.lower(): name for name in (*columns, *(name for each in manifest.added for name in each.names))}
     lower = [name.lower() for name in names]
     for name in names:
         if not _NAME.fullmatch(name) or lower.count(name.lower()) > 1:
-            raise UsageError(f"{name!r:.80} cannot name a column: use up to 200 characters, without # or /, and once")
+            raise UsageError(f"{name!r:.80} cannot name a column: use each name once, with up to 200 characters and no # or /")
         if name.lower() in fixed:
             raise UsageError(
                 f"{storage.where} has a field or key {name!r} of its own; give the new column another name"
             )
         if (old := present.get(name.lower())) and not (replaces and old == name):
             advice = (
-                "add --replace, or give the new one another name" if old == name else "spell it so, and add --replace"
+                "add --replace, or give the new one another name" if old == name else "use that spelling, and add --replace"
             )
             raise UsageError(f"{storage.where} has a column {old!r} already; {advice}")
 

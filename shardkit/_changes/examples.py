@@ -12,12 +12,13 @@ from shardkit._errors import UsageError
 from shardkit._format.entries import ShardEntry
 from shardkit._format.fields import Array, numpy_dtype
 from shardkit._format.manifest import Manifest
+from shardkit._format.seeds import fixed_seeds
 from shardkit._format.stored_shard import StoredShard
 from shardkit._storage import Storage
 from shardkit.builders._registry import import_named
 from shardkit.readers import _finishes
 from shardkit.readers._contents import Contents
-from shardkit.readers._gather import Batch, Buffers, Layout, arrays_read, gather, layout_of, padded_widths
+from shardkit.readers._gather import Batch, Buffers, Layout, arrays_read, gather, layout_of, padded_widths, seed_batch
 
 
 @dataclass
@@ -73,6 +74,7 @@ class Examples:
             for start in range(0, len(rows), size):
                 some = slice(start, start + size)
                 batch = Buffers().batch(self.layout, len(rows[some]))
+                seed_batch(self.manifest.schema, batch, fixed_seeds(rows[some]))
                 for store, reader in readers:
                     gather(
                         reader,

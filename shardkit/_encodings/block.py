@@ -8,7 +8,7 @@ from functools import cache, partial
 import numpy as np
 
 from shardkit._encodings.decoders import DECODERS, Decoder
-from shardkit._encodings.decoding import decode, decode_planes, einsum, to_rgb
+from shardkit._encodings.decoding import decode, decode_planes, to_rgb
 from shardkit._encodings.patches import from_patches, patch_grid
 from shardkit._errors import UsageError
 from shardkit._format.encodings import block_bytes
@@ -16,6 +16,7 @@ from shardkit._format.fields import Array
 from shardkit._ops import arrays as ops
 from shardkit._ops import on_tpu
 from shardkit._ops.frameworks import Tensor, namespace
+from shardkit._ops.tables import einsum
 
 STEPS = 15
 _ONE = 4096  # the decoder's fixed point

@@ -1,16 +1,14 @@
-"""What the decoders share: how each framework best runs one, and their tables."""
+"""What the decoders share: how each framework best runs one."""
 
-import sys
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from math import prod
 from typing import Any
 
 from shardkit._encodings.decoders import DECODERS, decode_in_numpy
 from shardkit._errors import UsageError
-from shardkit._format.fields import Array
 from shardkit._ops import arrays, on_jax, on_torch, on_tpu
-from shardkit._ops.frameworks import Tensor, dtype_in, is_jax, is_torch, namespace
+from shardkit._ops.frameworks import Tensor, dtype_in, is_jax, is_torch
 
 _NUMPY_DEVICES = ("cpu",)  # of torch. NumPy's loops cost half of torch's there, even compiled, and share its memory.
 _PIECE_VALUES_GPU = 2**25  # eager decoding holds several arrays of a piece's size
@@ -63,23 +61,6 @@ def _planes_in_jax(
 def _channels_first(pictures: Tensor) -> Tensor:
     """Stacking lays the channels out one after another in memory, where a transposition would only relabel the axes."""
     return arrays.stack([pictures[..., channel] for channel in range(3)], -3)
-
-
-def constant(make: Callable[..., Array], *arguments: Any, like: Tensor) -> Tensor:
-    """The table `make(*arguments)`, made once, in the framework and on the device of `like`."""
-    if is_torch(like):
-        return on_torch.constant(make, arguments, like.device)
-    return sys.modules["jax.numpy"].asarray(_made(make, arguments)) if is_jax(like) else _made(make, arguments)
-
-
-@cache
-def _made(make: Callable[..., Array], arguments: tuple[Any, ...]) -> Array:
-    return make(*arguments)
-
-
-def einsum(formula: str, a: Tensor, b: Tensor) -> Tensor:
-    """In float32, which a TPU would otherwise round to bfloat16."""
-    return namespace(a).einsum(formula, a, b, **({"precision": "highest"} if is_jax(a) else {}))
 
 
 def to_rgb(colour: Callable[..., Tensor], *given: Tensor) -> Tensor:

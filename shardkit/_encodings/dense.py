@@ -11,7 +11,7 @@ from shardkit._encodings import dense_steps as steps
 from shardkit._encodings import dense_tpu
 from shardkit._encodings.bits import gather_bits, words_of
 from shardkit._encodings.decoders import DECODERS, Decoder
-from shardkit._encodings.decoding import constant, decode, decode_planes, einsum
+from shardkit._encodings.decoding import decode, decode_planes
 from shardkit._encodings.dense_numpy import decode_tiles
 from shardkit._encodings.patches import cut_patches, from_patches, patch_grid
 from shardkit._errors import UsageError
@@ -20,6 +20,7 @@ from shardkit._format.fields import Array
 from shardkit._ops import arrays as ops
 from shardkit._ops import on_jax
 from shardkit._ops.frameworks import Tensor
+from shardkit._ops.tables import constant, einsum
 
 
 def decode_dense(x: Tensor, size: tuple[int, int], dtype: str = "float32", *, patch_size: int | None = None) -> Tensor:

@@ -7,11 +7,11 @@ import numpy as np
 from shardkit._encodings import dense_format as code
 from shardkit._encodings import dense_steps as steps
 from shardkit._encodings.bits import select_bits, take_columns
-from shardkit._encodings.decoding import einsum
 from shardkit._format.encodings import TILE, tile_grid
 from shardkit._ops import arrays as ops
 from shardkit._ops import on_tpu
 from shardkit._ops.frameworks import Tensor
+from shardkit._ops.tables import einsum
 
 _RUN = 64  # coefficients that are read together
 

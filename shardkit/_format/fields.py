@@ -132,17 +132,37 @@ class Field:
 
 
 @dataclass(frozen=True)
-class Window:
-    """A batch key that holds `length` items of the ragged row field `source`, from where the view field `start` says.
+class Seed:
+    """A batch key that holds an int32 for each example, from which `finish` draws crops and masks. It is not stored.
 
-    `start` may be a scalar or hold several starts. Items past the source's end are zero. Batches hold a source's
-    windows and `<source>/length`, never the whole of it.
+    In training it is at least 0, and follows from the loader's seed, the epoch and the row. Under
+    `Loader(augment=False)` and in `dataset[row]` it is negative, and the same in every epoch. `ops.uniform` and
+    `ops.integers` draw from it.
+    """
+
+    name: str = "seed"
+
+
+@dataclass(frozen=True)
+class Window:
+    """A batch key that holds `length` items of the ragged row field `source`. Only those are read.
+
+    Items past the source's end are zero. Batches hold a source's windows and `<source>/length`, never the whole of it.
+
+    start: the view field that holds one start, or several. Or the name of the `Seed`, for a fresh start in each epoch,
+        which batches then hold as `<name>/start`. Such windows start together if they have the same `length * stride`,
+        and their sources the same length.
+    stride: take every so many items.
     """
 
     name: str
     source: str
     start: str
     length: int
+    stride: int = 1
+
+
+Declaration = Field | Window | Seed
 
 
 def conform(field: Field, value: object, lead: tuple[int, ...] = ()) -> Array:

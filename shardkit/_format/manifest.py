@@ -90,7 +90,8 @@ class Manifest:
 
     @property
     def format_version(self) -> int:
-        return 2 if self.schema.shared or self.selection or self.added or self.borrowed or self.purged else 1
+        is_changed = self.selection or self.added or self.borrowed or self.purged
+        return 2 if self.schema.needs_format_2 or is_changed else 1
 
     @property
     def built_in_recipe(self) -> str | None:
@@ -143,6 +144,7 @@ class Manifest:
             "recipe": self.recipe,
             **{f"field {name}": field for name, field in schema.fields.items() if field.per != "basis"},
             "windows": schema.windows,
+            "key for fresh draws": schema.seed,
             "field to sort by": schema.sort_field,
             **{f"digest of {name}": digest for name, digest in self.assets.items() if "tokenizer" in name},
             **{f"finish setting {name}": value for name, value in self.finish.items()},

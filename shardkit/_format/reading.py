@@ -2,7 +2,7 @@
 
 import resource
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
@@ -15,7 +15,7 @@ from shardkit._format.fields import Array, Per
 from shardkit._format.hashing import record_hashes
 from shardkit._format.manifest import Manifest
 from shardkit._format.open_files import OpenFiles
-from shardkit._format.schema import BLOCK_BYTES, OWN_ARRAY_BYTES, TABLES, ArraySpec, Column, Table
+from shardkit._format.schema import OWN_ARRAY_BYTES, TABLES, ArraySpec, Column, Table
 from shardkit._format.zarr_array import as_bytes
 
 _SHORT_BYTES = 16384
@@ -77,6 +77,15 @@ class Records:
 def _assign_slices(target: Any, starts: list[int], stops: list[int], values: Iterable[Any]) -> None:
     """`target[start:stop] = value` for each, looping in C. For short values, a loop costs more than the copies."""
     deque(map(target.__setitem__, map(slice, starts, stops), values), maxlen=0)
+
+
+def _window_ranges(
+    shards: Array, offsets: Array, sizes: Array, starts: list[list[int]], item_bytes: int, window_bytes: int
+) -> Iterator[tuple[int, int, int]]:
+    """The shard, offset and size of what each window holds."""
+    for shard, offset, size, own in zip(shards.tolist(), offsets.tolist(), sizes.tolist(), starts, strict=True):
+        for begin in (start * item_bytes for start in own):
+            yield shard, offset + begin, max(min(window_bytes, size - begin), 0)
 
 
 class ShardReader:
@@ -195,7 +204,7 @@ class ShardReader:
     def _copy_each(self, records: Records, column: Column, flat: Array, begins: Array, ends: Array) -> None:
         assert column.array
         files, memory, extents = self._files[column.array.name], flat.data, records.extents(column)
-        self._read_ahead(records.shards, *extents[1:], column.array)
+        self._read_ahead(column.array, zip(records.shards, *extents[1:], strict=True))
         places = (array.tolist() for array in (records.shards, *extents, begins, ends))
         for index, (shard, checksum, offset, size, begin, end) in enumerate(zip(*places, strict=True)):
             try:
@@ -216,39 +225,41 @@ class ShardReader:
         files, sum_files, item = self._files[column.array.name], self._files[column.sums.name], column.field.item_bytes
         begins = starts.reshape(len(starts), -1).tolist()  # Python's integers cannot overflow
         windows = as_bytes(out).reshape(len(out), len(begins[0]), -1)
-        places = (array.tolist() for array in (records.slot_numbers(), records.shards, *records.extents(column)))
+        extents, block = records.extents(column), column.block_bytes
+        places = (array.tolist() for array in (records.slot_numbers(), records.shards, *extents))
         firsts, index = records.numbers(column)[:, 3].tolist(), 0
+        self._read_ahead(column.array, _window_ranges(records.shards, *extents[1:], begins, item, windows.shape[2]))
         try:
             for index, (slot, shard, checksum, offset, size) in enumerate(zip(*places, strict=True)):
                 file = files.get(shard)
                 if offset + size > file.size:
                     raise ValueError(TOO_SHORT)
-                sums = sum_files.get(shard).span(8 * firsts[index], 8 * -(-size // BLOCK_BYTES)).cast("Q")
+                sums = sum_files.get(shard).span(8 * firsts[index], 8 * -(-size // block)).cast("Q")
                 for window, start in zip(windows[slot], begins[index], strict=True):
                     begin = start * item
                     end = max(begin, min(begin + len(window), size))
                     window[end - begin :] = 0
                     if begin == end:
                         continue
-                    low, high = begin - begin % BLOCK_BYTES, min(end + -end % BLOCK_BYTES, size)
+                    low, high = begin - begin % block, min(end + -end % block, size)
                     blocks = file.span(offset + low, high - low)
                     copy_bytes(window.data[: end - begin], blocks[begin - low : end - low])
                     if not self._check:
                         continue
-                    for at in range(low, high, BLOCK_BYTES):
-                        found = xxh3_64_intdigest(blocks[at - low : at - low + BLOCK_BYTES])
-                        if found ^ checksum ^ at != sums[at // BLOCK_BYTES]:
+                    for at in range(low, high, block):
+                        found = xxh3_64_intdigest(blocks[at - low : at - low + block])
+                        if found ^ checksum ^ at != sums[at // block]:
                             raise ValueError(_WRONG_SUM)
         except (OSError, ValueError) as error:
             self._fail(records, index, [column.field.name], error)
 
-    def _read_ahead(self, shards: Array, offsets: Array, sizes: Array, spec: ArraySpec) -> None:
+    def _read_ahead(self, spec: ArraySpec, ranges: Iterable[tuple[int, int, int]]) -> None:
         """While reads wait for the disk, ask it for all of a batch's values at once. Warm, asking would only cost."""
         blocks = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
         if blocks != self._disk_reads.get(spec.name):
             with suppress(OSError, ValueError):  # the copy reports them
-                for shard, offset, size in zip(shards.tolist(), offsets.tolist(), sizes.tolist(), strict=True):
-                    self._files[spec.name].get(shard).will_need(offset, size)
+                for shard, offset, size in ranges:
+                    self._files[spec.name].get(int(shard)).will_need(int(offset), int(size))
         self._disk_reads[spec.name] = blocks
 
     def values(self, records: Records, name: str) -> list[Array]:

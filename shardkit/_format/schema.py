@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from shardkit._errors import ShardkitError, UsageError
-from shardkit._format.fields import Array, Field, Per, Window
+from shardkit._format.fields import Array, Declaration, Field, Per, Seed, Window
 from shardkit._format.forms import check_form
 
 TABLES: tuple[Per, ...] = ("row", "view", "basis")
@@ -18,13 +18,16 @@ COMPRESSORS = ("auto", "none", "lz4", "zstd")
 ORIGIN = Field("#origin", "uint8", (None,), per="basis")
 OWN_ARRAY_BYTES = 16384  # a fixed value of this size or more has an array to itself; smaller ones share a record
 BLOCK_BYTES = 65536  # a windowed field has a checksum for each block of this size
+SEEDED_BLOCK_BYTES = 4096  # or, if a seed places its windows, for the fewest whole items that have this many bytes
+MAX_STRIDE = 65535
 MAX_VIEWS = 65535
 MAX_AXES = 60  # of one example's array; NumPy allows 64, and batches add some
 MAX_WINDOW_BYTES = 2**31 - 1  # of one example; a window is padded with zeros, so no file bounds it
 _MOST_COMPRESSION = 32768  # Zstd's: 4 bytes for a block of 128 KiB. LZ4's is lower.
 _JSON = {
     "fields": [{"name": str, "dtype": str, "shape": [int | None], "per": str, "via": str | None, "shared?": bool}],
-    "windows": [{"name": str, "source": str, "start": str, "length": int}],
+    "windows": [{"name": str, "source": str, "start": str, "length": int, "stride?": int}],
+    "seed?": str,
     "views": int,
     "compressor": str,
 }
@@ -81,12 +84,16 @@ class Column:
     size: int
     array: ArraySpec | None = None
     sums: ArraySpec | None = None
+    block_bytes: int = 0  # that each of `sums` covers
 
 
 class Table:
-    """The fields that share a `per`: one record for each row (or view), closed by its checksum."""
+    """The fields that share a `per`: one record for each row (or view), closed by its checksum.
 
-    def __init__(self, per: Per, fields: list[Field], windowed: set[str], compressor: str) -> None:
+    windowed: the size of the checked blocks of each field that has windows.
+    """
+
+    def __init__(self, per: Per, fields: list[Field], windowed: Mapping[str, int], compressor: str) -> None:
         self.per = per
         self._compressor = "zstd" if per == "basis" else None if compressor in ("auto", "none") else compressor
         self.columns: dict[str, Column] = {}
@@ -99,7 +106,7 @@ class Table:
                 array = self._spec(name, field.dtype, field.item_shape, not (field.ragged or field.shared))
                 if field.name in windowed:
                     size, sums = 32, ArraySpec(f"{name}-sums", np.dtype("uint64"), (), 8, None, 1)
-            self.columns[field.name] = Column(field, offset, size, array, sums)
+            self.columns[field.name] = Column(field, offset, size, array, sums, windowed.get(field.name, 0))
             offset += size
         self.records = self._spec(f"{per}-records", np.dtype("uint8"), (offset + 8,), True)
         self.arrays = [self.records, *(a for c in self.columns.values() for a in (c.array, c.sums) if a)]
@@ -125,21 +132,27 @@ class Table:
 
 
 class Schema:
-    """A dataset's fields and windows, checked against each other. Without view fields, there is one view."""
+    """A dataset's fields, windows and seed, checked against each other. Without view fields, there is one view."""
 
-    def __init__(self, declared: Iterable[Field | Window], views: int = 1, compressor: str = "auto") -> None:
+    def __init__(self, declared: Iterable[Declaration], views: int = 1, compressor: str = "auto") -> None:
         declared = list(declared)
-        if not all(isinstance(item, Field | Window) for item in declared):
-            raise UsageError("fields must be a list of shardkit.Field and shardkit.Window")
+        if not all(isinstance(item, Declaration) for item in declared):
+            raise UsageError("fields must be a list of shardkit.Field, shardkit.Window and shardkit.Seed")
         if compressor not in COMPRESSORS:
             raise UsageError(f"compressor is {compressor!r}; use one of {', '.join(COMPRESSORS)}")
         if not 1 <= views <= MAX_VIEWS:
             raise UsageError(f"views is {views}; use 1 to {MAX_VIEWS}")
         self.fields = {item.name: item for item in declared if isinstance(item, Field)}
         self.windows = [item for item in declared if isinstance(item, Window)]
+        self.seed = next((item.name for item in declared if isinstance(item, Seed)), None)
+        self.seeded_windows = [window for window in self.windows if window.start == self.seed]
+        self.stored_windows = [window for window in self.windows if window.start != self.seed]
         self.compressor = compressor
         self._check(declared)
-        windowed = {window.source for window in self.windows}
+        self.windowed = windowed = {window.source: BLOCK_BYTES for window in self.windows}
+        for window in self.seeded_windows:
+            item_bytes = self.fields[window.source].item_bytes
+            windowed[window.source] = -(-SEEDED_BLOCK_BYTES // item_bytes) * item_bytes
         by_table = {per: [field for field in self.fields.values() if field.per == per] for per in TABLES}
         self.tables = {per: Table(per, fields, windowed, compressor) for per, fields in by_table.items() if fields}
         self.views = views if "view" in self.tables else 1
@@ -147,12 +160,29 @@ class Schema:
         self.sort_field = next((f for f in self.padded if f.per == "row"), None)
         self.shared = [field for field in self.fields.values() if field.shared]
         self.vias = {field.via for field in self.fields.values() if field.via}
-        self.pointers = sorted(self.vias | {window.start for window in self.windows})
+        self.pointers = sorted(self.vias | {window.start for window in self.stored_windows})
         self.fixed_bytes = sum(t.fixed_bytes * (self.views if per == "view" else 1) for per, t in self.tables.items())
 
-    def _check(self, declared: list[Field | Window]) -> None:
+    @property
+    def declared(self) -> list[Declaration]:
+        return [*self.fields.values(), *self.windows, *([] if self.seed is None else [Seed(self.seed)])]
+
+    @property
+    def needs_format_2(self) -> bool:
+        return bool(self.shared or self.seed or any(window.stride > 1 for window in self.windows))
+
+    def starts_shape(self, window: Window) -> tuple[int, ...]:
+        """That of one example's starts."""
+        return () if window.start == self.seed else self._pointer(window.start).item_shape
+
+    def _check(self, declared: list[Declaration]) -> None:
         fields = self.fields.values()
         names = [item.name for item in declared] + [f"{f.name}/length" for f in fields if f.ragged]
+        names += [f"{window.name}/start" for window in self.seeded_windows]
+        if sum(isinstance(item, Seed) for item in declared) > 1:
+            raise UsageError("a dataset has one Seed at most; draw several things from it under different names")
+        if any(isinstance(item, Seed) for item in declared):
+            Field(self.seed or "", "int32")  # refuses what no key may be named
         if len(set(names)) < len(names):
             raise UsageError(f"the name {next(n for n in names if names.count(n) > 1)!r} is declared twice")
         if all(field.per == "basis" for field in fields):
@@ -167,7 +197,9 @@ class Schema:
             source = self.fields.get(window.source)
             if not (source and source.ragged and source.per == "row"):
                 raise UsageError(f"window {window.name!r}: its source must be a ragged row field")
-            shape = (*self._pointer(window.start).item_shape, int(window.length), *source.item_shape)
+            if type(window.stride) is not int or not 1 <= window.stride <= MAX_STRIDE:
+                raise UsageError(f"window {window.name!r} has the stride {window.stride!r}; use 1 to {MAX_STRIDE}")
+            shape = (*self.starts_shape(window), int(window.length), *source.item_shape)
             if len(shape) > MAX_AXES or prod(shape) * source.dtype.itemsize > MAX_WINDOW_BYTES:
                 raise UsageError(f"window {window.name!r} has shape {shape}; the limits are 2 GiB and {MAX_AXES} axes")
 
@@ -180,7 +212,8 @@ class Schema:
     def to_json(self) -> dict[str, Any]:
         return {
             "fields": [_field_json(field) for field in self.fields.values()],
-            "windows": [asdict(window) for window in self.windows],
+            "windows": [_window_json(window) for window in self.windows],
+            **({"seed": self.seed} if self.seed else {}),
             "views": self.views,
             "compressor": self.compressor,
         }
@@ -189,7 +222,12 @@ class Schema:
     def from_json(cls, data: Mapping[str, Any]) -> "Schema":
         check_form(data, _JSON, "schema")
         fields, windows = [Field(**field) for field in data["fields"]], [Window(**each) for each in data["windows"]]
-        return cls([*fields, *windows], data["views"], data["compressor"])
+        seed = [Seed(data["seed"])] if "seed" in data else []
+        return cls([*fields, *windows, *seed], data["views"], data["compressor"])
+
+
+def _window_json(window: Window) -> dict[str, Any]:
+    return {key: value for key, value in asdict(window).items() if key != "stride" or value > 1}  # as for `shared`
 
 
 def _field_json(field: Field) -> dict[str, Any]:

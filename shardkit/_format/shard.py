@@ -18,7 +18,7 @@ from shardkit._format import length_bins
 from shardkit._format.disk import move, sync, temporary_name
 from shardkit._format.fields import Array, Field, conform, may_be_rounded
 from shardkit._format.hashing import record_hashes, stable_hash
-from shardkit._format.schema import BLOCK_BYTES, TABLES, ArraySpec, Column, Schema, Table
+from shardkit._format.schema import TABLES, ArraySpec, Column, Schema, Table
 from shardkit._format.zarr_array import FileList, as_bytes, group_json, write_array
 
 Values = Mapping[str, Sequence[Array] | Array]  # for each field, its value in each record
@@ -137,7 +137,7 @@ def flatten_views(schema: Schema, views: Mapping[str, Any], rows: int) -> Values
     for name in {field.via for field in schema.fields.values() if field.via}:
         if not 0 <= np.min(flat[name]) <= np.max(flat[name]) < rows:
             raise ShardkitError(f"view field {name!r} points outside its shard of {rows} rows")
-    for window in schema.windows:
+    for window in schema.stored_windows:
         if np.min(flat[window.start]) < 0:
             raise ShardkitError(f"view field {window.start!r} starts a window below 0")
     return flat
@@ -203,8 +203,8 @@ def _write_column(folder: Path, column: Column, values: Sequence[Array] | Array,
         held.append([])
         for part, whole in zip(parts, held[0], strict=True):
             held[-1].append(len(sums))
-            starts = range(0, len(part), BLOCK_BYTES)
-            sums += [xxh3_64_intdigest(part[at : at + BLOCK_BYTES].data) ^ whole ^ at for at in starts]
+            starts = range(0, len(part), column.block_bytes)
+            sums += [xxh3_64_intdigest(part[at : at + column.block_bytes].data) ^ whole ^ at for at in starts]
         files |= write_array(folder, column.sums, [as_bytes(np.array(sums, "<u8"))], len(sums), {})
     files |= write_array(folder, column.array, parts, sum(lengths), {"field": column.field.name})
     return np.array(held, "<u8").T

@@ -43,11 +43,18 @@ def asarray(values: Any, dtype: Any, device: Any) -> Tensor:
     if device.type == "cpu":
         return torch.asarray(values, dtype=dtype, device=device)
     if is_compiling():
-        from shardkit._ops.torch_graphs import fixed_numbers
-
-        return constant(_listed, (fixed_numbers(values),), device).to(dtype, copy=True)
+        return constant(_listed, (plain_numbers(values),), device).to(dtype, copy=True)
     array = np.asarray(values)
     return _sent(array.tobytes(), array.dtype, array.shape, device).to(dtype, copy=True)
+
+
+def plain_numbers(values: Any) -> Any:
+    """Nested lists of numbers, which torch.compile must take as constants."""
+    if not is_compiling():
+        return values
+    from shardkit._ops.torch_graphs import fixed_numbers
+
+    return fixed_numbers(values)
 
 
 def _listed(values: Any) -> Array:

@@ -18,6 +18,7 @@ from shardkit._format.fields import Array
 from shardkit._format.manifest import Manifest, table_file
 from shardkit._format.reading import DamageError
 from shardkit._format.schema import ArraySpec, Column, Schema, Table
+from shardkit._format.seeds import fixed_seeds
 from shardkit._format.selection import REMOVED
 from shardkit._format.shard import ShardInfo
 from shardkit._format.stored_shard import BATCH_BYTES, MislistedError, ShardListing, StoredShard
@@ -28,7 +29,7 @@ from shardkit._verify.report import Problem
 from shardkit._workers.flows import Advance, Call, Flow
 from shardkit.builders._prepared import PreparedRecipe
 from shardkit.builders._recipe import Recipe
-from shardkit.readers._gather import Buffers, example_bytes, gather, layout_of, padded_widths
+from shardkit.readers._gather import Buffers, example_bytes, gather, layout_of, padded_widths, seed_batch
 
 _MISLISTED = "it is not as the manifest lists it"
 _MOST_RECORDS = 256  # of one field; damage beyond that counts as the whole shard's
@@ -265,6 +266,7 @@ def _broken_invariants(shard: StoredShard, manifest: Manifest, prepared: Prepare
     for start in range(0, shard.rows * views, step):
         rows, view = np.divmod(np.arange(start, min(start + step, shard.rows * views)), views)
         batch = buffers.batch(layout, len(rows))
+        seed_batch(shard.schema, batch, fixed_seeds(rows))
         try:
             gather(shard.reader, np.zeros_like(rows), rows, view, batch)
             for field, fault, wrong in prepared.recipe.check(batch):

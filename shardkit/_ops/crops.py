@@ -1,0 +1,118 @@
+"""Random resized crops: the box, and the antialiased resize."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from shardkit._errors import UsageError
+from shardkit._format.fields import Array
+from shardkit._ops import arrays, draws, on_jax, on_torch
+from shardkit._ops.frameworks import Tensor, is_jax, is_torch
+from shardkit._ops.gathers import take_along_axis
+from shardkit._ops.tables import constant, einsum
+
+_TRIES = 10
+_AREA_STEPS, _RATIO_STEPS = 1 << 16, 1024
+
+
+def random_box(
+    seed: Tensor, aspect: Tensor, scale: Sequence[float] = (0.08, 1.0), ratio: Sequence[float] = (3 / 4, 4 / 3)
+) -> Tensor:
+    """A box in each picture, drawn as torchvision's RandomResizedCrop draws it. The frameworks agree to within 1e-6.
+
+    Args:
+        seed: int32 [batch], as a `Seed` puts it into a stored batch.
+        aspect: float32 [batch], each picture's true width over its height, however it is stored.
+        scale: the least and the most of the picture's area that a box covers.
+        ratio: the least and the most of a box's true width over its height.
+
+    Returns float32 [batch, 4]: top, left, height and width, as shares of the picture's sides.
+
+    Example:
+        >>> box = ops.random_box(np.array([7], np.int32), np.float32([2]), scale=(0.5, 0.5), ratio=(1, 1))
+        >>> box[0, 2:].tolist()
+        [1.0, 0.5]
+    """
+    if not (len(scale) == len(ratio) == 2 and 0 < scale[0] <= scale[1] <= 1 and 0 < ratio[0] <= ratio[1]):
+        raise UsageError(
+            f"a crop's scale is {scale} and its ratio {ratio}; give two rising pairs above 0, the scale up to 1"
+        )
+    # Whether a try fits is decided by single products, which round alike everywhere. exp and division do not.
+    least, most = (max(round(bound * _AREA_STEPS), 1) for bound in scale)
+    steps = least + draws.integers(seed, "crop area", most - least + 1, (_TRIES,))
+    area, aspect = arrays.astype(steps, "float32") * (1 / _AREA_STEPS), aspect[:, None]
+    ratios = constant(_ratios, *on_torch.plain_numbers(ratio), like=seed)[None]
+    shape = take_along_axis(ratios, draws.integers(seed, "crop ratio", _RATIO_STEPS, (_TRIES,)), 1)
+    fits = (area * shape <= aspect) & (area * aspect <= shape)
+    first, found = fits & (arrays.astype(fits, "int32").cumsum(1) == 1), fits.any(1)[:, None]
+    tried = (arrays.where(first, side, 0).sum(1) ** 0.5 for side in (area * aspect / shape, area * shape / aspect))
+    largest = arrays.concatenate([aspect / ratio[0], ratio[1] / aspect], 1)
+    sides = arrays.clip(arrays.where(found, arrays.stack(list(tried), 1), largest), high=1)
+    corner = arrays.where(found, draws.uniform(seed, "crop corner", (2,)), 0.5) * (1 - sides)
+    return arrays.concatenate([corner, sides], 1)
+
+
+def _ratios(least: float, most: float) -> Array:
+    """Evenly spaced in their logarithm."""
+    return np.asarray(least * (most / least) ** ((np.arange(_RATIO_STEPS) + 0.5) / _RATIO_STEPS), np.float32)
+
+
+def resized_crop(
+    pictures: Tensor,
+    box: Tensor,
+    size: Sequence[int],
+    flip: Tensor = None,
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear",
+) -> Tensor:
+    """Cut a box from each example and resize it, antialiased, by two matrix products.
+
+    For a box on whole pixels, the values are those of torchvision's `resized_crop`.
+
+    Args:
+        pictures: float32 [batch, ..., height, width]. The channels and frames of an example share its box.
+        box: float32 [batch, 4]: top, left, height and width, as shares of the picture's sides, within the picture.
+        size: the (height, width) of the result.
+        flip: bool [batch], to mirror those examples from left to right.
+        interpolation: "bilinear", or "bicubic", which may overshoot the range of the values.
+
+    Example:
+        >>> right_half = np.float32([[0, 0.5, 1, 0.5]])
+        >>> ops.resized_crop(np.float32([[[1, 2, 3, 4]]]), right_half, (1, 2), flip=np.array([True])).tolist()
+        [[[4.0, 3.0]]]
+    """
+    if interpolation not in ("bilinear", "bicubic"):
+        raise UsageError(f"interpolation is {interpolation!r}; use 'bilinear' or 'bicubic'")
+    flip = arrays.full(box.shape[:1], False, "bool", like=box) if flip is None else flip
+    if is_jax(pictures):
+        return on_jax.compiled(_resized_crop, pictures, box, flip, size=tuple(size), interpolation=interpolation)
+    with on_torch.no_autocast(pictures):
+        return _resized_crop(pictures, box, flip, tuple(size), interpolation)
+
+
+def _resized_crop(pictures: Tensor, box: Tensor, flip: Tensor, size: tuple[int, ...], interpolation: str) -> Tensor:
+    down, across = (arrays.astype(arrays.arange(side, like=box), "float32")[None] + 0.5 for side in size)
+    across = arrays.where(flip[:, None], size[1] - across, across)
+    rows = _weights(down, box[:, 0], box[:, 2], pictures.shape[-2], interpolation)
+    columns = _weights(across, box[:, 1], box[:, 3], pictures.shape[-1], interpolation)
+    planes = pictures.reshape(pictures.shape[0], -1, *pictures.shape[-2:])
+    if is_jax(planes) or is_torch(planes):
+        resized = einsum("byh,bnhx->bnyx", rows, einsum("bnhw,bxw->bnhx", planes, columns))
+    else:  # NumPy's einsum does not use BLAS
+        resized = rows[:, None] @ (planes @ columns.swapaxes(1, 2)[:, None])
+    return resized.reshape(*pictures.shape[:-2], *size)
+
+
+def _weights(centres: Tensor, start: Tensor, extent: Tensor, pixels: int, interpolation: str) -> Tensor:
+    """[batch, new pixels, old pixels]. An old pixel counts by the share of it that lies in the box."""
+    start, extent = start[:, None, None] * pixels, extent[:, None, None] * pixels
+    step, edges = extent / centres.shape[1], arrays.astype(arrays.arange(pixels, like=start), "float32")
+    inside = arrays.clip(start + extent - edges, 0, 1) - arrays.clip(start - edges, 0, 1)
+    distance = abs(edges + 0.5 - start - centres[:, :, None] * step) / arrays.clip(step, 1)
+    if interpolation == "bilinear":
+        weights = arrays.clip(1 - distance, 0)
+    else:  # Keys' kernel with a = -0.5, as in Pillow
+        near, far = (1.5 * distance - 2.5) * distance**2 + 1, ((2.5 - 0.5 * distance) * distance - 4) * distance + 2
+        weights = arrays.where(distance < 1, near, arrays.where(distance < 2, far, 0))
+    weights = weights * inside
+    return weights / weights.sum(2)[:, :, None]
