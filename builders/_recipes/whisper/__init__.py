@@ -1,0 +1,157 @@
+"""Whisper: its log-mel is stored at true length beside the labels, and `finish` pads and masks it."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, ClassVar
+
+from shardkit import UsageError
+from shardkit.builders import Accepts, Field, Input, InputError, Job, Recipe, Row, Seed
+from shardkit.builders._recipes._repeats import Repeats, find_links
+from shardkit.builders._recipes._types import Array
+from shardkit.builders._recipes.whisper.labels import MAX_TOKENS, Labels, Phrase
+from shardkit.builders._recipes.whisper.languages import code_of
+from shardkit.builders._recipes.whisper.mel import RATE, WINDOW_S, WINDOW_SAMPLES, Mel
+from shardkit.builders._recipes.whisper.model import bands_of, tokenizer_of
+from shardkit.builders._recipes.whisper.passages import Passage
+from shardkit.builders._recipes.whisper.said import Said
+from shardkit.builders._recipes.whisper.settings import WhisperSettings
+from shardkit.builders._recipes.whisper.windows import LONG_CUE, Cutter, Window, with_sound
+from shardkit.builders.media import AUDIO_SUFFIXES, VIDEO_SUFFIXES, Audio, TooLongError, open_media, read_audio
+from shardkit.builders.text import TRANSCRIPT_SUFFIXES, Tokenizer
+
+_LONG_TEXT = f"texts of over {MAX_TOKENS} tokens"
+_LONGEST_CLIP_S = WINDOW_S + 0.1  # MP3 and AAC pad a clip of 30 s a little
+_USUAL_WINDOW_S = 26
+
+
+class Whisper(Recipe[WhisperSettings]):
+    """Speech with its text, in windows of up to 30 s, as Whisper trains on them."""
+
+    name = "whisper"
+    settings_type = WhisperSettings
+    accepts = Accepts(media=AUDIO_SUFFIXES | VIDEO_SUFFIXES, sidecars=TRANSCRIPT_SUFFIXES, columns=("text", "path"))
+    compact_settings: ClassVar[Mapping[str, Any]] = {"mel_encoding": "mel4"}
+
+    @classmethod
+    def prepare(
+        cls, settings: WhisperSettings, inputs: Iterable[Input], job: Job
+    ) -> tuple[WhisperSettings, dict[str, bytes]]:
+        tokenizer = tokenizer_of(settings)
+        known = Labels(tokenizer, settings).languages
+        if settings.language and code_of(settings.language) not in known:
+            raise UsageError(
+                f"{settings.tokenizer} has no token for --language {settings.language}; "
+                f"it knows {' '.join(sorted(known))}"
+            )
+        settings = replace(settings, n_mels=bands_of(settings, tokenizer, job))
+        return settings, {"tokenizer.json": tokenizer.data} | find_links(inputs, job)
+
+    @cached_property
+    def _mel(self) -> Mel:
+        return Mel(self.settings.n_mels or 80, self.settings.mel_encoding)
+
+    @cached_property
+    def _labels(self) -> Labels:
+        return Labels(Tokenizer(self.assets["tokenizer.json"]), self.settings)
+
+    @cached_property
+    def _repeats(self) -> Repeats:
+        return Repeats(self.assets)
+
+    @property
+    def inputs_at_once(self) -> int:
+        return 16 if self.settings.align or self.settings.transcribe else 1
+
+    def fields(self) -> Sequence[Field | Seed]:
+        return [*self._mel.fields(), self._labels.field(), Seed()]
+
+    def finish_settings(self) -> Mapping[str, Any]:
+        return self._mel.finish_settings()
+
+    def check(self, stored: Mapping[str, Array]) -> Iterator[tuple[str, str, Array]]:
+        yield from self._mel.check(stored)
+        yield from self._labels.check(stored)
+
+    def load(self, item: Input, job: Job) -> Iterator[Row]:
+        said = Said(item, self.settings, self._labels.languages, job)
+        try:
+            clip = read_audio(item.file, RATE, channel=self.settings.channel, max_duration_s=_LONGEST_CLIP_S, job=job)
+        except TooLongError:
+            return self._recording_rows(item, said, job)
+        return self._clip_rows(item, clip, said, job)
+
+    def _clip_rows(self, item: Input, clip: Audio, said: Said, job: Job) -> Iterator[Row]:
+        """A clip is one row, with all its sound, unless its labels are too many."""
+        timestamps, language, length = self.settings.timestamps, said.language, min(len(clip.samples), WINDOW_SAMPLES)
+        job.count(f"clips just over {WINDOW_S} s, trimmed to it", length < len(clip.samples))
+        texts = [] if timestamps else said.untimed_texts()
+        windows = [Window(0, length, [Passage(text, 0, length, 1)]) for text in texts]
+        if not texts:
+            windows = [Window(0, length, said.passages(length / RATE, may_align=timestamps))]
+            if not self._has_room(language, windows[0]):
+                windows = list(self._windows(windows[0].passages, length, language, job))
+        for window in windows:
+            if self._has_room(language, window):
+                yield self._row(item, window, clip.samples[window.start : window.end], clip.cut_s, language, job)
+            else:
+                job.drop(_LONG_TEXT)
+
+    def _recording_rows(self, item: Input, said: Said, job: Job) -> Iterator[Row]:
+        with open_media(item.file, job) as media:
+            length = unused = round(media.duration_s * RATE)
+            windows = self._windows(said.passages(media.duration_s, may_align=True), length, said.language, job)
+            job.count(f"recordings of over {WINDOW_S} s, cut into windows")
+            for planned, samples in with_sound(windows, media.audio(RATE, channel=self.settings.channel)):
+                end = planned.start + len(samples)  # a video's sound may end before its picture
+                window = Window(planned.start, end, [passage for passage in planned.passages if passage.start <= end])
+                job.drop("words past the end of the sound", planned.words - window.words * bool(len(samples)))
+                if len(samples) and window.passages:
+                    unused -= len(samples)
+                    yield self._row(item, window, samples, media.cut_s, said.language, job)
+            job.drop("seconds of sound outside every window", round(unused / RATE))
+
+    def _windows(self, passages: Sequence[Passage], length: int, language: str, job: Job) -> Iterator[Window]:
+        return Cutter(passages, length, partial(self._has_room, language)).windows(job)
+
+    def _tokens(self, language: str, window: Window, job: Job | None = None) -> list[int]:
+        phrases = window.phrases() if self.settings.timestamps else [Phrase(window.text)]
+        return self._labels.encode(phrases, language, job)
+
+    def _has_room(self, language: str, window: Window) -> bool:
+        return len(self._tokens(language, window)) <= MAX_TOKENS
+
+    def _row(
+        self, item: Input, window: Window, samples: Array, cut_s: tuple[float, float] | None, language: str, job: Job
+    ) -> Row:
+        values = self._mel.values(item.name, samples) | {"tokens": self._tokens(language, window, job)}
+        start_s, end_s = (round((cut_s[0] if cut_s else 0) + at / RATE, 6) for at in (window.start, window.end))
+        origin = {"source": item.file.name, "start_s": start_s, "end_s": end_s, "text": window.text}
+        return Row(values, origin | {"language": language}, self._repeats.group_of_file(item.file))
+
+    def survey(self, item: Input) -> tuple[float, str]:
+        settings, job = self.settings, Job(item.name)
+        said = Said(item, settings, self._labels.languages, job)
+        language = said.language
+        with open_media(item.file) as media:
+            if not media.has_audio:
+                raise InputError(item.name, "no audio", "it has no audio stream")
+            duration_s = media.duration_s
+        is_long = duration_s > _LONGEST_CLIP_S
+        if not (is_long or settings.timestamps) and (texts := said.untimed_texts()):
+            return len(texts), f"{language}, {texts[0][:60]!r}"
+        source = said.transcript.name if said.transcript and not said.is_transcribed else "to be transcribed"
+        if said.is_transcribed or (said.transcript and settings.align):  # no model is run here
+            return duration_s / _USUAL_WINDOW_S if is_long else 1, f"{language}, {source}"
+        windows = self._windows(said.passages(duration_s, may_align=False), round(duration_s * RATE), language, job)
+        return sum(1 for _ in windows), f"{language}, {source}"
+
+    def advise(self, dropped: Mapping[str, int]) -> str:
+        if LONG_CUE in dropped:
+            return "Time the words of long cues with --align facebook/wav2vec2-base-960h."
+        if _LONG_TEXT in dropped:
+            return "Cut the clips into shorter ones, or give transcripts with times in place of the texts."
+        return "whisper reads sound or video with a text column or a transcript of the same name, and --language."
+
+
+RECIPES = (Whisper,)

@@ -1,0 +1,77 @@
+"""What the named model decides: its tokenizer and its number of mel bands."""
+
+import os
+from pathlib import Path
+
+from shardkit import UsageError
+from shardkit.builders import Job
+from shardkit.builders._recipes.whisper.labels import STAMPS
+from shardkit.builders._recipes.whisper.mel import HOP, N_FFT, RATE, WINDOW_S
+from shardkit.builders._recipes.whisper.settings import WhisperSettings
+from shardkit.builders.models import load_model
+from shardkit.builders.text import Tokenizer, make_tokenizer, parse_json
+
+_CONFIGS = ("preprocessor_config.json", "processor_config.json")  # transformers 5 saves a processor as the second
+_FIXED = {"sampling_rate": RATE, "n_fft": N_FFT, "hop_length": HOP, "chunk_length": WINDOW_S}
+
+
+def tokenizer_of(settings: WhisperSettings) -> Tokenizer:
+    """Its time stamps become special tokens, so that no text can spell one. Older files lack them, and gain them."""
+    if settings.tokenizer is None:
+        raise UsageError("whisper needs the model that you will train, as in --tokenizer openai/whisper-small")
+    return make_tokenizer(settings.tokenizer).with_added_tokens(STAMPS, special=True)
+
+
+def bands_of(settings: WhisperSettings, tokenizer: Tokenizer, job: Job) -> int:
+    name = str(settings.tokenizer)
+    config = _extractor_config(name)
+    for key, value in _FIXED.items():
+        if config.get(key, value) != value:
+            raise UsageError(f"{name} has {key} {config[key]!r:.40}, but the whisper recipe supports only {value}")
+    stated = config.get("feature_size")
+    if stated not in (None, 80, 128):
+        raise UsageError(f"{name} takes {stated!r:.40} mel bands, but the whisper recipe supports only 80 and 128")
+    if settings.n_mels and stated and settings.n_mels != stated:
+        raise UsageError(f"setting n_mels is {settings.n_mels}, but {name} takes {stated} bands; leave n_mels unset")
+    if settings.n_mels or stated:
+        return 128 if 128 in (settings.n_mels, stated) else 80
+    bands = 80 if tokenizer.token_id("<|yue|>") is None else 128  # large-v3 brought both Cantonese and 128 bands
+    job.warn(f"{name} has no {_CONFIGS[0]}. Its tokens suggest {bands} mel bands; set n_mels if that is wrong.")
+    return bands
+
+
+def _extractor_config(name: str) -> dict[str, object]:
+    """Empty if the model has none."""
+    for filename in _CONFIGS:
+        if path := _model_file(name, filename):
+            config = parse_json(path.read_text("utf-8", "replace"), str(path))
+            config = config.get("feature_extractor", config) if isinstance(config, dict) else config
+            if not isinstance(config, dict):
+                raise UsageError(f"{path} is not the config of a feature extractor")
+            return config
+    return {}
+
+
+def _model_file(name: str, filename: str) -> Path | None:
+    given = Path(os.path.expanduser(name))
+    if given.exists():
+        path = (given if given.is_dir() else given.parent) / filename
+        return path if path.is_file() else None
+    if ":" in name:  # an address, which names one file
+        return None
+    found: Path | None = load_model(_HubFile, name, hint="give its folder instead", filename=filename)
+    return found
+
+
+class _HubFile:
+    """Goes through `load_model`, which tells a fault of the network from a wrong name."""
+
+    @staticmethod
+    def from_pretrained(name: str, filename: str) -> Path | None:
+        from huggingface_hub import errors, hf_hub_download
+
+        repository, _, revision = name.partition("@")
+        try:
+            return Path(hf_hub_download(repository, filename, revision=revision or None))
+        except errors.EntryNotFoundError:
+            return None
