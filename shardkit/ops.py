@@ -25,11 +25,12 @@ from shardkit._ops.arrays import (
     transpose,
     where,
 )
-from shardkit._ops.crops import random_box, resized_crop
+from shardkit._ops.crops import NORMALIZATIONS, random_box, resized_crop
 from shardkit._ops.draws import integers, uniform
 from shardkit._ops.gathers import interpolate, take_along_axis, take_slices
 
 __all__ = [
+    "NORMALIZATIONS",
     "amax",
     "arange",
     "argsort",

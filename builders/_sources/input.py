@@ -35,6 +35,7 @@ class Accepts:
     columns: the columns of an input table that has no header, in order.
     linked: an input table's columns that name further files. Their cells arrive as Files.
     by_part: `load` reads only `item.part` of a corpus, so a large one may be cut into several inputs.
+    join_rows: a table's rows about one file, or one cut, are one input. A `text` or `label` that differs is a list.
     """
 
     media: frozenset[str] = frozenset()
@@ -43,6 +44,7 @@ class Accepts:
     columns: tuple[str, ...] = ("path",)
     linked: tuple[str, ...] = ()
     by_part: bool = False
+    join_rows: bool = False
 
 
 @dataclass(frozen=True, slots=True)

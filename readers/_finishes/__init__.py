@@ -164,12 +164,13 @@ class Finisher:
         lead = self._lead(stored)
         if len(lead) == 1:
             return dict(finish(dict(stored), **known, **options))
-        return _reshaped(finish(_reshaped(stored, len(lead), (prod(lead),)), **known, **options), 1, lead)
+        return dict(_reshaped(finish(_reshaped(stored, len(lead), (prod(lead),)), **known, **options), 1, lead))
 
 
-def _reshaped(batch: Mapping[str, Any], axes: int, lead: tuple[int, ...]) -> dict[str, Any]:
-    """Replace the first `axes` axes of every array, in nested dicts too, with `lead`."""
-    return {
-        key: _reshaped(value, axes, lead) if isinstance(value, Mapping) else value.reshape((*lead, *value.shape[axes:]))
-        for key, value in batch.items()
-    }
+def _reshaped(batch: Any, axes: int, lead: tuple[int, ...]) -> Any:
+    """Replace the first `axes` axes of every array, in nested dicts and lists too, with `lead`."""
+    if isinstance(batch, Mapping):
+        return {key: _reshaped(value, axes, lead) for key, value in batch.items()}
+    if isinstance(batch, list):
+        return [_reshaped(value, axes, lead) for value in batch]
+    return batch.reshape((*lead, *batch.shape[axes:]))

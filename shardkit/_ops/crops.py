@@ -1,4 +1,4 @@
-"""Random resized crops: the box, and the antialiased resize."""
+"""Random resized crops: the box, the antialiased resize, and the usual normalisations."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -12,6 +12,11 @@ from shardkit._ops.frameworks import Tensor, is_jax, is_torch
 from shardkit._ops.gathers import take_along_axis
 from shardkit._ops.tables import constant, einsum
 
+NORMALIZATIONS = {  # the means and the deviations of R, G and B, for values from 0 to 1
+    "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    "clip": ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)),
+    "half": ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),
+}
 _TRIES = 10
 _AREA_STEPS, _RATIO_STEPS = 1 << 16, 1024
 

@@ -10,9 +10,10 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from shardkit.builders import Input, InputError, Job, Row
+from shardkit.builders._recipes._labels import classes_among, label_text
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.objectives.components import Component
-from shardkit.builders._recipes.objectives.components.labels import Labels, classes_among, label_text
+from shardkit.builders._recipes.objectives.components.labels import Labels
 from shardkit.builders._recipes.objectives.components.masking import Masking
 from shardkit.builders._recipes.objectives.components.runs import Runs
 from shardkit.builders._recipes.objectives.components.tokens import Tokens

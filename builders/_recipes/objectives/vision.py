@@ -5,15 +5,14 @@ import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
-from shardkit.builders import Accepts, File, Input, InputError, Job, Row
-from shardkit.builders._recipes._labels import stated_classes
+from shardkit.builders import Accepts, Input, InputError, Job, Row
+from shardkit.builders._recipes._labels import classes_among, folder_name, label_text, stated_classes
 from shardkit.builders._recipes.objectives.captions import Captioned, sidecar_text
 from shardkit.builders._recipes.objectives.components import Component
 from shardkit.builders._recipes.objectives.components.codes import Codes, MaskedPatches, fitted_to_model
-from shardkit.builders._recipes.objectives.components.labels import Labels, classes_among, label_text
+from shardkit.builders._recipes.objectives.components.labels import Labels
 from shardkit.builders._recipes.objectives.components.masking import Masking
 from shardkit.builders._recipes.objectives.components.pictures import Crops, Flips, MatchedCrops, Pixels
 from shardkit.builders._recipes.objectives.objective import Objective
@@ -35,11 +34,6 @@ T = TypeVar("T", bound=ClipSettings)
 C = TypeVar("C", bound=CodeSettings)
 _DENSE = {"pixels": "dense"}
 _TEXT_AND_CODES = ("multimodal", "text_image")  # what the original's configs call a vocabulary followed by a codebook
-
-
-def _folder(file: File) -> str:
-    """The name of a file's folder. That of a folder given on the command line is not part of the file's name."""
-    return PurePosixPath(file.name).parent.name or ("" if file.in_tar else PurePosixPath(file.location).parent.name)
 
 
 def _repeats_an_image(inputs: Iterable[Input]) -> bool:
@@ -96,7 +90,7 @@ class Vit(Pictured[VitSettings]):
         elif label := sidecar_text(item, ".cls", settings.encoding):
             source = "sidecar files"
         else:
-            label, source = _folder(item.file), "folder names"
+            label, source = folder_name(item.file), "folder names"
         job.count(f"labels from {source}")
         if isinstance(label, list):
             raise InputError(item.name, "a list of labels", "vit takes one class for each image")

@@ -6,6 +6,7 @@ from operator import attrgetter
 from shardkit._errors import InputError
 from shardkit.builders._sources.columnar import ARROW, row_groups
 from shardkit.builders._sources.compression import split_suffix
+from shardkit.builders._sources.cuts import Cut, cut_of
 from shardkit.builders._sources.finding.names import distinct
 from shardkit.builders._sources.finding.remarks import Remarks
 from shardkit.builders._sources.finding.sidecars import pair
@@ -74,7 +75,8 @@ class Catalogue:
                 else:
                     sources.append(source)
         for first, rows in self._repeats.values():
-            for number, again in enumerate(list(rows.values())[1:], 2):
+            inputs = _joined(rows.values()) if self.accepts.join_rows else list(rows.values())
+            for number, again in enumerate(inputs[1:], 2):
                 again.name, again.repeat = f"{first.name}#{number}", number
                 sources.append(again)
         sources.sort(key=attrgetter("name"))
@@ -99,5 +101,19 @@ class Catalogue:
         return source.cut(count if is_lines else 1)
 
 
+def _joined(rows: Iterable[MediaSource]) -> list[MediaSource]:
+    """The first row about each cut, which takes the texts and labels of the others."""
+    by_cut: dict[Cut | None, list[MediaSource]] = {}
+    for row in rows:
+        by_cut.setdefault(cut_of(row.columns), []).append(row)
+    for group in by_cut.values():
+        for role in ("text", "label"):
+            cells = [row.columns.get(role) for row in group]
+            if any(cell != cells[0] for cell in cells):
+                values = [value for cell in cells for value in (cell if isinstance(cell, list) else [cell])]
+                group[0].header, group[0].cells = (*group[0].header, role), (*group[0].cells, values)
+    return [group[0] for group in by_cut.values()]
+
+
 def _content(source: MediaSource) -> str:
-    return repr((dict(zip(source.header, source.cells, strict=True)), source.transcript))
+    return repr((source.columns, source.transcript))

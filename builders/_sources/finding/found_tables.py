@@ -106,9 +106,9 @@ class FoundTables:
 
     @cached_property
     def _class_folders(self) -> bool:
-        """Whether the inputs lie in folders that a recipe of labels alone takes for classes."""
+        """Whether the inputs lie in folders that the recipe takes for classes, as one that is not about text does."""
         names = {folder.split("/")[-2] for folder in {source.folder for source in self._own.values()}}
-        return self._roles == ["label"] and sum(not is_split(name) for name in names) > 1
+        return "text" not in self._catalogue.accepts.columns and sum(not is_split(name) for name in names) > 1
 
     def _agree(self, table: InputTable, source: MediaSource, role: str, rows: list[_Cells]) -> bool:
         """Whether this is the first table to give an input this role. A later one must say the same."""

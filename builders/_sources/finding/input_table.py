@@ -8,6 +8,7 @@ from typing import Any
 from shardkit._errors import InputError
 from shardkit.builders._sources.finding.catalogue import Catalogue
 from shardkit.builders._sources.finding.columns import TableRow, roles_of
+from shardkit.builders._sources.finding.kinetics import clip_names, without_cut
 from shardkit.builders._sources.finding.locating import Located, Locator
 from shardkit.builders._sources.finding.names import clean, readable, suffix_of
 from shardkit.builders._sources.finding.sources import MediaSource
@@ -87,7 +88,13 @@ class InputTable:
             path = path.strip() if isinstance(path, str) else ""
             if not path:
                 self._reject(position, "a row has no path")
-            elif not (place := self._locator.locate(path)):
+                continue
+            place = self._locator.locate(path)
+            if not place and (
+                place := next(filter(None, map(self._locator.locate, clip_names(path, header, cells))), None)
+            ):
+                header = self._catalogue.shared(without_cut(header))
+            if not place:
                 missing(clean(readable(path)))
             elif linked.isdisjoint(header):
                 yield place, header, cells, None

@@ -67,6 +67,10 @@ class MediaSource(Source):
     def follows(self) -> bool:
         return self.repeat > 1 and bool(cut_columns(self.header))
 
+    @property
+    def columns(self) -> dict[str, Any]:
+        return dict(zip(self.header, self.cells, strict=True))
+
     def described(self, header: tuple[str, ...], cells: tuple[Any, ...], transcript: File | None) -> Self:
         """Take the cells of a row. Where two tables have the same column, the first one's counts."""
         self.header, self.cells, self.transcript = header + self.header, cells + self.cells, transcript
@@ -84,7 +88,7 @@ class MediaSource(Source):
         sidecars = [File(prefix + clean(filename), self.folder + filename, size) for filename, size in self.sidecars]
         if self.transcript:
             sidecars.insert(0, self.transcript)
-        columns = dict(zip(self.header, self.cells, strict=True))
+        columns = self.columns
         file = File(name, self.folder + self.filename, self.size, cut=cut_of(columns))
         yield Input(self.name, file, tuple(sidecars), columns)
 

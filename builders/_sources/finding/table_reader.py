@@ -13,6 +13,7 @@ from shardkit.builders._sources.columnar import COLUMNAR, column_values, columna
 from shardkit.builders._sources.compression import split_suffix
 from shardkit.builders._sources.finding.columns import ALIASES, PATH, TableRow, canonical, plain_name, table_row
 from shardkit.builders._sources.finding.embedded import media_column
+from shardkit.builders._sources.finding.kinetics import id_column
 from shardkit.builders._sources.finding.names import readable, suffix_of
 from shardkit.builders._sources.finding.speech_layouts import is_lhotse_cut, lhotse_rows
 from shardkit.builders._sources.input import TRANSCRIPT_SUFFIXES, Accepts, File
@@ -153,14 +154,15 @@ class TableReader:
         return _Layout((found, len(names) > 1), dialect, start, column, names, header is None)
 
     def _first_file(self, rows: list[list[str]]) -> tuple[int, int] | None:
-        """(row, column) of the first cell that names a file: by its suffix or, as in LJSpeech, without one."""
+        """(row, column) of the first cell that names a file: by its suffix or, as in LJSpeech and Kinetics, without."""
         for index, cells in enumerate(rows):
             named = [column for column, cell in enumerate(cells) if self._is_media(cell)]
             if named:  # a caption may be a file name too
                 return index, max(named, key=lambda column: len(named) > 1 and self.exists(cells[column]))
         column = next((i for cells in rows for i, cell in enumerate(cells) if plain_name(cell) in PATH), 0)
         found = (index for index, cells in enumerate(rows) if any(map(self.exists, cells[column:][:1])))
-        return next(((index, column) for index in found), None)
+        ids = ((index, place) for index, above in enumerate(rows[:-1], 1) if (place := id_column(above)) is not None)
+        return next(chain(((index, column) for index in found), ids), None)
 
     def _names_files(self, rows: list[tuple[int, list[str]]], column: int) -> bool:
         return any(self._is_media(cell) or self.exists(cell) for _, cells in rows for cell in cells[column:][:1])

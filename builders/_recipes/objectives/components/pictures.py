@@ -12,12 +12,12 @@ from shardkit.builders._recipes._types import U64, Array
 from shardkit.builders._recipes.objectives.components import Component, Faults, column, draws
 from shardkit.builders._recipes.objectives.settings import CropSettings, GridSettings, PixelSettings
 from shardkit.builders.media import block_bytes, dense_bytes, encode_block, encode_dense, resize
+from shardkit.ops import NORMALIZATIONS
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-MEAN = (0.48145466, 0.4578275, 0.40821073)
-STD = (0.26862954, 0.26130258, 0.27577711)
+MEAN, STD = NORMALIZATIONS["clip"]
 _STORED_PATCH = 8  # the smallest that block pixels allow; it need not be the model's
 _CROP_RATIO = 4 / 3
 _CROP_TRIES = 10
