@@ -4,7 +4,7 @@ from shardkit.readers._finishes.objectives import media, text
 
 FINISHES = {
     "bert": text.bert,
-    "albert": text.bert,
+    "albert": text.albert,
     "mlm": text.mlm,
     "lm": text.lm,
     "bilm": text.bilm,

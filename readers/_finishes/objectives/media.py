@@ -2,6 +2,7 @@
 
 from shardkit import ops
 from shardkit.readers._finishes._types import Tensor
+from shardkit.readers._finishes.objectives import transformers_keys as hf
 from shardkit.readers._finishes.objectives.tokens import Batch, FinishSettings, Stored, Text, shifted, typed
 
 
@@ -50,18 +51,23 @@ def _codes(stored: Stored) -> Tensor:
     return ops.where(stored["flip"][:, None], codes[:, 1], codes[:, 0]) if "flip" in stored else codes[:, 0]
 
 
-def vit(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
+def vit(stored: Stored, settings: FinishSettings, dtype: str, keys: str = "original") -> Batch:
+    if hf.wanted(keys):
+        return typed({"labels": stored["label"]}, pixel_values=_image(stored, settings, dtype))
     batch = {"tgt": stored["label"], "seg": _over_patches(stored, settings, 1)}
     return typed(batch, src=_image(stored, settings, dtype))
 
 
-def clip(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
+def clip(stored: Stored, settings: FinishSettings, dtype: str, keys: str = "original") -> Batch:
     text = Text(stored, settings)
+    if hf.wanted(keys):
+        return typed({"input_ids": text.ids, "attention_mask": text.real}, pixel_values=_image(stored, settings, dtype))
     batch = {"src_text": text.ids, "seg_text": text.real, "seg_image": _over_patches(stored, settings, 1)}
     return typed(batch, src_image=_image(stored, settings, dtype))
 
 
-def vilt(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
+def vilt(stored: Stored, settings: FinishSettings, dtype: str, keys: str = "original") -> Batch:
+    hf.refuse(keys, "vilt", "--recipe image")
     text = Text(stored, settings)
     batch = text.masked("tgt_mlm", "src_text")
     seg = ops.concatenate([ops.astype(text.real, "int32"), _over_patches(stored, settings, 2)], 1)
@@ -69,7 +75,8 @@ def vilt(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
     return typed({**batch, "tgt_match": stored["matched"], "seg": seg}, src_image=_image(stored, settings, dtype))
 
 
-def beit(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
+def beit(stored: Stored, settings: FinishSettings, dtype: str, keys: str = "original") -> Batch:
+    hf.refuse(keys, "beit", "--recipe image")
     width = settings["patches"] + 1
     masked = ops.astype(stored["masked"], "int32")
     chosen = (masked[:, :, None] == ops.arange(width, like=masked)).any(1)
@@ -78,7 +85,8 @@ def beit(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
     return typed(batch, src=_image(stored, settings, dtype))
 
 
-def dalle(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
+def dalle(stored: Stored, settings: FinishSettings, dtype: str, keys: str = "original") -> Batch:
+    hf.refuse(keys, "dalle", "--recipe image")
     text = Text(stored, settings)
     codes = _codes(stored) + settings["first_code_id"]
     count, width = codes.shape[1], text.width + codes.shape[1]
@@ -102,7 +110,14 @@ def _warped(features: Tensor, warp: Tensor, frames: Tensor) -> Tensor:
     return ops.interpolate(features, ops.where(centres < moved, before, after), 1)
 
 
-def s2t(stored: Stored, settings: FinishSettings, dtype: str, pad_audio: bool = True) -> Batch:
+def s2t(
+    stored: Stored,
+    settings: FinishSettings,
+    dtype: str,
+    pad_audio: bool = True,
+    keys: str = "original",
+    decoder_start_token_id: int | None = None,
+) -> Batch:
     """pad_audio: pad to max_audio_frames. Without it, a batch keeps the width of its bucket."""
     text = Text(stored, settings)
     stride = settings["stride"]
@@ -121,5 +136,9 @@ def s2t(stored: Stored, settings: FinishSettings, dtype: str, pad_audio: bool = 
     width = settings["max_audio_frames"] if pad_audio else features.shape[1]
     batch = text.decoder()
     batch["tgt_in"] = ops.where(batch["loss_mask"], batch["tgt_in"], text.pad)  # SEP is never an input
+    audio = ops.pad_or_trim(ops.astype(features, dtype), width, axis=1)
+    if hf.wanted(keys, decoder_start_token_id=decoder_start_token_id):
+        heard = ops.arange(width, like=frames)[None] < frames
+        return typed({"attention_mask": heard, **hf.decoder(batch, decoder_start_token_id)}, input_features=audio)
     batch["seg_audio"] = ops.arange(-(-width // stride), like=frames)[None] < frames // stride
-    return typed(batch, src_audio=ops.pad_or_trim(ops.astype(features, dtype), width, axis=1))
+    return typed(batch, src_audio=audio)

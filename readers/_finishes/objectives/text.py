@@ -1,6 +1,10 @@
-"""The twelve text objectives. None has floats, so none uses `dtype`."""
+"""The twelve text objectives. None has floats, so none uses `dtype`.
+
+keys: "original" for TencentPretrain's batch, or "transformers" for what the models of that library take.
+"""
 
 from shardkit import ops
+from shardkit.readers._finishes.objectives import transformers_keys as hf
 from shardkit.readers._finishes.objectives.tokens import (
     Batch,
     FinishSettings,
@@ -20,25 +24,43 @@ def _packing(text: Text, width: int) -> Batch:
     return documents(text.flags("document_starts")[:, :width], text.real[:, :width])
 
 
-def bert(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
+def _masked_pair(stored: Stored, settings: FinishSettings, keys: str, original_name: str, name: str) -> Batch:
+    """Masked tokens in two segments, and a label for the row, whose key has one of the two names."""
     text = Text(stored, settings)
-    return typed({**text.masked("tgt_mlm"), "is_next": stored["label"], "seg": text.segments()})
+    batch = {**text.masked("tgt_mlm"), original_name: stored["label"], "seg": text.segments()}
+    return hf.masked_pair(batch, **{name: stored["label"]}) if hf.wanted(keys) else typed(batch)
 
 
-def mlm(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
+def bert(stored: Stored, settings: FinishSettings, dtype: str, keys: str = "original") -> Batch:
+    return _masked_pair(stored, settings, keys, "is_next", "next_sentence_label")
+
+
+def albert(stored: Stored, settings: FinishSettings, dtype: str, keys: str = "original") -> Batch:
+    return _masked_pair(stored, settings, keys, "is_next", "sentence_order_label")
+
+
+def mlm(stored: Stored, settings: FinishSettings, dtype: str, keys: str = "original") -> Batch:
     text = Text(stored, settings)
-    return typed({**text.masked("tgt"), "seg": text.real, **_packing(text, text.width)})
+    batch = {**text.masked("tgt"), "seg": text.real}
+    if hf.wanted(keys):
+        return typed({**hf.encoder(batch), "labels": hf.labels(batch["tgt"], batch["loss_mask"])})
+    return typed(batch | _packing(text, text.width))
 
 
-def lm(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
+def lm(
+    stored: Stored, settings: FinishSettings, dtype: str, keys: str = "original", shift_labels: bool = False
+) -> Batch:
     text = Text(stored, settings)
     batch = {"src": text.ids[:, :-1], "tgt": text.ids[:, 1:], "seg": text.real[:, :-1], "loss_mask": text.real[:, 1:]}
     if "document_starts" in stored:  # a document says nothing about the one packed after it
         batch["loss_mask"] = batch["loss_mask"] & ~text.flags("document_starts")[:, 1:]
+    if hf.wanted(keys, shift_labels=shift_labels):
+        return hf.causal(text, batch, shift_labels)
     return typed(batch | _packing(text, text.width - 1))
 
 
-def bilm(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
+def bilm(stored: Stored, settings: FinishSettings, dtype: str, keys: str = "original") -> Batch:
+    hf.refuse(keys, "bilm", "--recipe lm or mlm")
     text = Text(stored, settings)
     real = text.real
     forward = ops.where(text.positions == text.length - 1, text.sep, shifted(text.ids, -1, text.pad))
@@ -46,12 +68,27 @@ def bilm(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
     return typed({"src": text.ids, "tgt_forward": forward, "tgt_backward": backward, "seg": real, "loss_mask": real})
 
 
-def mt(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
+def mt(
+    stored: Stored,
+    settings: FinishSettings,
+    dtype: str,
+    keys: str = "original",
+    decoder_start_token_id: int | None = None,
+) -> Batch:
     source = Text(stored, settings)
-    return typed({"src": source.ids, "seg": source.real, **Text(stored, settings, "target").decoder()})
+    batch = {"src": source.ids, "seg": source.real, **Text(stored, settings, "target").decoder()}
+    if hf.wanted(keys, decoder_start_token_id=decoder_start_token_id):
+        return hf.seq2seq(batch, decoder_start_token_id)
+    return typed(batch)
 
 
-def t5(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
+def t5(
+    stored: Stored,
+    settings: FinishSettings,
+    dtype: str,
+    keys: str = "original",
+    decoder_start_token_id: int | None = None,
+) -> Batch:
     text = Text(stored, settings)
     rows, width = text.ids.shape[0], settings["decoder_width"]
     hidden = text.flags("chosen")
@@ -59,9 +96,10 @@ def t5(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
     table = ops.asarray(settings["sentinels"], "int32", like=hidden)[None]
     sentinels, shown = ops.take_along_axis(table, number(opens), 1), opens | ~hidden
     batch = {"src": compacted(ops.where(opens, sentinels, text.ids), shown, text.pad), "seg": text.real}
+    real = text.positions < (shown & text.real).sum(1)[:, None]  # the original's `seg` also covers some padding
     if "document_starts" in stored:
         starts = compacted(ops.astype(text.flags("document_starts"), "int32"), shown, 0) != 0
-        batch |= documents(starts, text.positions < (shown & text.real).sum(1)[:, None])
+        batch |= documents(starts, real)
 
     # Each position has a sentinel and a token for the decoder. The wanted ones are moved to the left.
     offered = ops.stack([sentinels, text.ids], 2).reshape(rows, 2 * text.width)
@@ -71,10 +109,19 @@ def t5(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
     target = ops.where(positions == closing, ops.take_along_axis(table, opens.sum(1)[:, None], 1), target)
     target = ops.where(positions == closing + 1, text.sep, target)
     batch |= {"tgt_in": target, "tgt_out": shifted(target, -1, text.pad), "tgt_seg": positions <= closing + 1}
-    return typed({**batch, "loss_mask": positions <= closing})
+    batch["loss_mask"] = positions <= closing
+    if hf.wanted(keys, decoder_start_token_id=decoder_start_token_id):
+        return hf.seq2seq(batch | {"seg": real}, decoder_start_token_id)
+    return typed(batch)
 
 
-def bart(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
+def bart(
+    stored: Stored,
+    settings: FinishSettings,
+    dtype: str,
+    keys: str = "original",
+    decoder_start_token_id: int | None = None,
+) -> Batch:
     text = Text(stored, settings)
     sentences = number(text.flags("sentence_starts"))
     places = ops.take_along_axis(ops.astype(stored["sentence_places"], "int32"), sentences, 1)
@@ -83,21 +130,27 @@ def bart(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
     is_mask = source == settings["mask"]
     keep = text.real & ~(is_mask & (shifted(is_mask, 1, 0) != 0))
     seg = text.positions < keep.sum(1)[:, None]
-    return typed({"src": compacted(source, keep, text.pad), "seg": seg, **text.decoder()})
+    batch = {"src": compacted(source, keep, text.pad), "seg": seg, **text.decoder()}
+    if hf.wanted(keys, decoder_start_token_id=decoder_start_token_id):
+        return hf.seq2seq(batch, decoder_start_token_id)
+    return typed(batch)
 
 
-def cls(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
+def cls(stored: Stored, settings: FinishSettings, dtype: str, keys: str = "original") -> Batch:
     text = Text(stored, settings)
-    return typed({"src": text.ids, "tgt": stored["label"], "seg": text.segments()})
+    batch = {"src": text.ids, "tgt": stored["label"], "seg": text.segments()}
+    return hf.pair(batch, labels=batch["tgt"]) if hf.wanted(keys) else typed(batch)
 
 
-def cls_mlm(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
-    text = Text(stored, settings)
-    return typed({**text.masked("tgt_mlm"), "tgt_cls": stored["label"], "seg": text.segments()})
+def cls_mlm(stored: Stored, settings: FinishSettings, dtype: str, keys: str = "original") -> Batch:
+    return _masked_pair(stored, settings, keys, "tgt_cls", "class_labels")
 
 
-def prefixlm(stored: Stored, settings: FinishSettings, dtype: str) -> Batch:
+def prefixlm(
+    stored: Stored, settings: FinishSettings, dtype: str, keys: str = "original", shift_labels: bool = False
+) -> Batch:
     text = Text(stored, settings)
     continued = (text.positions >= text.first_length())[:, 1:]
     batch = {"src": text.ids[:, :-1], "tgt": text.ids[:, 1:] * continued, "seg": text.segments()[:, :-1]}
-    return typed({**batch, "loss_mask": continued & text.real[:, 1:]})
+    batch["loss_mask"] = continued & text.real[:, 1:]
+    return hf.causal(text, batch, shift_labels) if hf.wanted(keys, shift_labels=shift_labels) else typed(batch)

@@ -1,0 +1,37 @@
+"""Tiny models of transformers, for the vocabulary of tests.support.objectives."""
+
+import torch
+import transformers
+
+from tests.support.objectives import CLS, PAD, SEP, TOKENS
+
+IDS = {"vocab_size": len(TOKENS), "pad_token_id": PAD, "bos_token_id": CLS, "eos_token_id": SEP}
+ENCODER = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+LARGE = {"initializer_range": 0.5}  # so that every input moves the loss
+VISION = {**ENCODER, **LARGE, "image_size": 32, "patch_size": 16}
+SEQ2SEQ = {
+    **IDS,
+    **{f"{side}_{key}": 2 for side in ("encoder", "decoder") for key in ("layers", "attention_heads", "ffn_dim")},
+    "d_model": 16,
+    "init_std": 0.5,
+    "decoder_start_token_id": SEP,
+}
+CONFIGS = {
+    "Bert": IDS | ENCODER | LARGE,
+    "Albert": IDS | ENCODER | LARGE | {"embedding_size": 8},
+    "Roberta": IDS | ENCODER | LARGE | {"type_vocab_size": 1},
+    "GPT2": IDS | LARGE | {"n_embd": 16, "n_layer": 1, "n_head": 2},
+    "Llama": IDS | ENCODER | LARGE,
+    "T5": IDS | {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1, "num_heads": 2, "decoder_start_token_id": CLS},
+    "Bart": SEQ2SEQ,
+    "Pegasus": SEQ2SEQ,
+    "Speech2Text": SEQ2SEQ | {"conv_channels": 16},
+    "ViT": VISION,
+    "CLIP": {"text_config": IDS | ENCODER, "vision_config": VISION, "projection_dim": 8},
+}
+
+
+def tiny(name, **changes):
+    family = next(family for family in CONFIGS if name.startswith(family))
+    torch.manual_seed(0)
+    return getattr(transformers, name)(getattr(transformers, f"{family}Config")(**CONFIGS[family] | changes)).eval()
