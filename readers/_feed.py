@@ -5,6 +5,7 @@ from typing import Any
 
 from shardkit._errors import UsageError
 from shardkit.readers._loader import Loader
+from shardkit.readers._not_a_dataset import NotADataset, refuse_samplers
 from shardkit.readers._prefetch import Delivery
 
 
@@ -16,7 +17,7 @@ def checked_loader(loader: object) -> Loader:
     return loader
 
 
-class Feed:
+class Feed(NotADataset):
     """A loader's batches on a device. Loop over it, as often as you like, or call `next` on it.
 
     The position is the loader's, and moves only when a batch is handed out.
@@ -47,6 +48,7 @@ class Feed:
             raise
 
     def __len__(self) -> int:
+        refuse_samplers()
         return len(self._loader)
 
     def __bool__(self) -> bool:

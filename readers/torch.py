@@ -11,6 +11,7 @@ from shardkit._format.fields import Array
 from shardkit.readers._feed import Feed, checked_loader
 from shardkit.readers._gather import Batch
 from shardkit.readers._loader import MAX_STEP, Loader
+from shardkit.readers._not_a_dataset import refuse_samplers
 from shardkit.readers._prefetch import Delivery
 
 __all__ = ["batches"]
@@ -56,6 +57,7 @@ class _TorchFeed(Feed):
 
     def __len__(self) -> int:
         """Lightning takes a batch early from whatever has no length, and would count it in a checkpoint."""
+        refuse_samplers()
         return len(self._loader) if self._loader._options.epochs else MAX_STEP
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, RandomSampler, random_split
 
 import shardkit
 from shardkit import Loader, ShardkitError
@@ -93,6 +93,25 @@ def test_workers_that_would_repeat_each_other_are_refused(dataset):
 
     with pytest.raises(ShardkitError, match="same batches"):
         next(iter(DataLoader(Wrapped(), None, num_workers=2, multiprocessing_context="fork", timeout=300)))
+
+
+@pytest.mark.parametrize("epochs", [None, 1])
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        RandomSampler,
+        lambda feed: DataLoader(feed, shuffle=True),
+        lambda feed: next(iter(DataLoader(feed))),
+        lambda feed: next(iter(DataLoader(feed, sampler=[0]))),
+        lambda feed: DistributedSampler(feed, 2, 0),
+        lambda feed: random_split(feed, [0.5, 0.5]),
+    ],
+)
+def test_batches_are_refused_as_a_dataset(dataset, misuse, epochs):
+    feed = batches(Loader(dataset, 8, epochs=epochs), "cpu")
+    with pytest.raises(ShardkitError, match=r"Loop over them directly, or use shardkit\.readers\.transformers"):
+        misuse(feed)
+    assert len(feed) == (26 if epochs else 2**40)
 
 
 def fit(train, validation=None, checkpoint=None, save=None, hooks=False, **options):
