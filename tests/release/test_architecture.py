@@ -53,7 +53,7 @@ B, R = "shardkit.builders", "shardkit.readers"
         ([B], [R], []),
         ([R], [B], []),
         (["shardkit._format"], [B, R, *HEAVY], []),
-        ([R], HEAVY, [f"{R}.jax", f"{R}.torch"]),
+        ([R], HEAVY, [f"{R}.jax", f"{R}.torch", f"{R}.transformers", f"{R}._trainer"]),
         ([f"{B}._recipes"], [f"{B}._engine", "shardkit._format.shard", "zarr", "subprocess", "multiprocessing"], []),
         ([f"{B}._sources", f"{B}._features"], [f"{B}._recipes", f"{B}._engine"], []),
         ([R], ["multiprocessing", "subprocess", "pickle"], []),

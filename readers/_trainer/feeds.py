@@ -1,0 +1,115 @@
+"""What the Trainer loops over in place of a DataLoader."""
+
+import math
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from shardkit._errors import require
+from shardkit.readers._loader import Loader
+from shardkit.readers._trainer.inputs import ModelInputs
+from shardkit.readers.torch import batches
+
+torch: Any = require("torch", "transformers")
+operations: Any = require("accelerate.utils.operations", "transformers")
+
+
+def _rows(loader: Loader) -> list[int]:
+    """In one epoch of each bucket."""
+    return [stream.size for stream in loader._order._streams]
+
+
+class TrainFeed:
+    """One of the Trainer's epochs at each loop, from an endless loader.
+
+    A batch of the loader is a whole optimizer step, which is cut into `parts` for gradient accumulation. So the order
+    does not depend on how a run divides that step among ranks and parts.
+
+    next_step: gives the loader's step for the Trainer's next optimizer step.
+    """
+
+    def __init__(
+        self, loader: Loader, device: Any, inputs: ModelInputs, parts: int, next_step: Callable[[], int]
+    ) -> None:
+        self.loader, self._inputs, self._parts, self.next_step = loader, inputs, parts, next_step
+        self._stored = batches(loader, device)
+        rows = _rows(loader)
+        self._steps = math.ceil(sum(map(Fraction, rows, (shape.batch_size for shape in loader.shapes))))
+        self.dataset = range(sum(rows))  # the Trainer reports its length
+
+    def __len__(self) -> int:
+        return self._steps * self._parts
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        first = self.next_step()
+        for step in range(first, first + self._steps):
+            self.loader.seek(step)  # it is there already, unless a callback has looked at batches too
+            stored = next(self._stored)
+            size = len(stored["row"]) // self._parts
+            for start in range(0, size * self._parts, size):
+                yield self._inputs({key: value[start : start + size] for key, value in stored.items()})
+
+    def close(self) -> None:
+        self._stored.close()
+
+    # To resume within an epoch, accelerate's `skip_first_batches` makes a DataLoader of these attributes. It then
+    # skips empty lists of indexes, which reads nothing, and calls `collate_fn` for each batch that is left.
+    sampler = prefetch_factor = None
+
+    @property
+    def batch_sampler(self) -> Iterator[list[int]]:
+        return repeat([], len(self))
+
+    @property
+    def collate_fn(self) -> Callable[[object], dict[str, Any]]:
+        rest = iter(self)
+        return lambda _: next(rest)
+
+
+class EvalFeed:
+    """Every row once. The repeats that fill a last batch are taken out before the model sees them."""
+
+    remainder = -1  # with `end_of_dataloader`, what accelerate asks of the loop that is running
+
+    def __init__(self, loader: Loader, device: Any, inputs: ModelInputs) -> None:
+        self._loader, self._device, self._inputs = loader, device, inputs
+        self.dataset = range(sum(_rows(loader)))
+        self.end_of_dataloader = False
+        self._valid = np.ones((1, 1), bool)  # [ranks, slots] of the batch that was handed out last
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        rank, ranks = self._loader._ranks()
+        self._loader.seek(0)
+        for step, stored in enumerate(batches(self._loader, self._device)):
+            self._valid = self._loader.rows_at(step)["valid"].reshape(ranks, -1)
+            self.end_of_dataloader = step == len(self) - 1
+            inputs = self._inputs(stored)
+            if not self._valid[rank].all():
+                # A rank with only repeats runs the model on one, since the others wait for it. `gather` drops it.
+                inputs = _chosen(inputs, np.flatnonzero(self._valid[rank]).tolist() or [0])
+            yield inputs
+
+    def gather(self, results: Any) -> Any:
+        """All ranks' results for the batch that was handed out last, with one entry for each real row."""
+        slots = self._valid.shape[1]
+        real = np.flatnonzero(np.arange(slots) < self._valid.sum(1)[:, None]).tolist()
+
+        def gather_one(tensor: Any) -> Any:
+            tensor = torch.atleast_1d(tensor)
+            if len(tensor) != slots:  # ranks can exchange only tensors of one size
+                tensor = tensor[torch.arange(slots, device=tensor.device).clamp(max=len(tensor) - 1)]
+            whole = operations.gather(tensor)
+            return whole if len(real) == len(whole) else whole[real]
+
+        return operations.recursively_apply(gather_one, results)
+
+
+def _chosen(inputs: dict[str, Any], rows: list[int]) -> dict[str, Any]:
+    chosen: dict[str, Any] = operations.recursively_apply(lambda tensor: tensor[rows], inputs)
+    return chosen

@@ -1,0 +1,211 @@
+"""Hugging Face's Trainer, fed by a shardkit Loader. docs/trainer.md shows it in use."""
+
+import copy
+import json
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from shardkit._errors import ShardkitError, UsageError, require
+from shardkit.readers._dataset import Dataset
+from shardkit.readers._feed import Feed
+from shardkit.readers._loader import Loader
+from shardkit.readers._trainer.feeds import EvalFeed, TrainFeed
+from shardkit.readers._trainer.inputs import ModelInputs
+
+__all__ = ["Seq2SeqTrainer", "Trainer"]
+
+transformers: Any = require("transformers", "transformers")
+
+_STATE_FILE = "shardkit_loader.json"
+_START_ANEW = "To keep the weights and read the data from its start, set ignore_data_skip=True"
+
+
+def _is_ours(data: object) -> bool:
+    return isinstance(data, Dataset | Loader | Feed) or hasattr(data, "_combine")  # the last is a mix
+
+
+class Trainer(transformers.Trainer):  # type: ignore[misc]
+    """A `transformers.Trainer` whose datasets may also be shardkit datasets, mixes or Loaders.
+
+    Batches are read on the Loader's threads and finished on the device. Checkpoints hold the Loader's state, so a run
+    resumes exactly, on any number of ranks. To add this to another subclass of the Trainer, name it as the first base.
+
+    Args:
+        finish_options: passed to `finish`, such as {"dtype": "bfloat16"}.
+        compile_finish: run `finish` under `torch.compile`. By default, it does if `args.torch_compile` is set.
+    """
+
+    def __init__(
+        self,
+        model: Any = None,
+        args: Any = None,
+        data_collator: Any = None,
+        train_dataset: Any = None,
+        *others: Any,
+        finish_options: Mapping[str, Any] | None = None,
+        compile_finish: bool | None = None,
+        **named: Any,
+    ) -> None:
+        ours = _is_ours(train_dataset)
+        # It would demand `max_steps` for whatever has no length, as a mix and an endless Loader do not.
+        super().__init__(model, args, data_collator, None if ours else train_dataset, *others, **named)
+        if ours:
+            self.train_dataset = train_dataset
+        self._finish_options = dict(finish_options or {})
+        self._compile_finish = self.args.torch_compile if compile_finish is None else compile_finish
+        self._has_own_collator = data_collator is not None
+        self._resumed_from: Path | None = None
+        self._train_feed: TrainFeed | None = None
+
+    def train(self, resume_from_checkpoint: Any = None, *others: Any, **named: Any) -> Any:
+        checkpoint = resume_from_checkpoint
+        if checkpoint is True:
+            checkpoint = transformers.trainer_utils.get_last_checkpoint(self.args.output_dir)
+        self._resumed_from = Path(checkpoint) if checkpoint else None
+        try:
+            return super().train(checkpoint or resume_from_checkpoint, *others, **named)
+        finally:
+            if self._train_feed is not None:
+                self._train_feed.close()
+            self._resumed_from = self._train_feed = None
+
+    def get_train_dataloader(self) -> Any:
+        if not _is_ours(self.train_dataset):
+            return super().get_train_dataloader()
+        loader, done = self._train_loader(), 0
+        if self._resumed_from:
+            done = transformers.TrainerState.load_from_json(self._resumed_from / "trainer_state.json").global_step
+            if not self.args.ignore_data_skip:
+                _load_state(loader, self._resumed_from / _STATE_FILE)
+        first = loader.step
+
+        def next_step() -> int:
+            return first + max(0, int(self.state.global_step) - done)
+
+        parts = self.args.gradient_accumulation_steps
+        self._train_feed = TrainFeed(loader, self.args.device, self._model_inputs(loader), parts, next_step)
+        return self._train_feed
+
+    def _train_loader(self) -> Loader:
+        if not self.args.auto_find_batch_size:  # transformers 4 takes the checkpoint's, whatever the number of ranks
+            self._train_batch_size = self.args.train_batch_size
+        args, size = self.args, self.get_total_train_batch_size(self.args)
+        parts = args.world_size * args.gradient_accumulation_steps
+        if size != self._train_batch_size * parts:
+            raise UsageError("shardkit's Trainer gives each process its own rows, so it cannot split a model's tensors")
+        loader = self._loader(self.train_dataset, size, seed=args.seed if args.data_seed is None else args.data_seed)
+        if loader._options.epochs:
+            raise UsageError("make the training Loader without `epochs`; num_train_epochs or max_steps ends the run")
+        if loader._options.batch_size not in (None, size):
+            raise UsageError(
+                f"the training Loader's batch_size is {loader._options.batch_size}, but an optimizer step takes {size} "
+                f"rows: {self._train_batch_size} a process x {args.world_size} processes x "
+                f"{args.gradient_accumulation_steps} accumulation steps. Make the two equal"
+            )
+        if any(shape.batch_size % parts for shape in loader.shapes):
+            raise UsageError(
+                f"each batch is cut into {parts} parts, for the processes and the accumulation steps; give the "
+                f"training Loader a batch_multiple that is a multiple of {parts}"
+            )
+        return loader
+
+    def _save_checkpoint(self, model: Any, trial: Any, *others: Any, **named: Any) -> Any:
+        # Written first, so that whatever sees a whole checkpoint, such as an upload, finds this file in it.
+        if self._train_feed is not None and self.args.should_save:
+            name = f"{transformers.trainer_utils.PREFIX_CHECKPOINT_DIR}-{self.state.global_step}"
+            folder, loader = Path(self._get_output_dir(trial=trial), name), self._train_feed.loader
+            folder.mkdir(parents=True, exist_ok=True)
+            loader.seek(self._train_feed.next_step())
+            (folder / _STATE_FILE).write_text(json.dumps(loader.state_dict()))
+        return super()._save_checkpoint(model, trial, *others, **named)
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        data = self.eval_dataset if eval_dataset is None else eval_dataset
+        if isinstance(data, str):
+            data = self.eval_dataset[data]
+        if not _is_ours(data):
+            return super().get_eval_dataloader(eval_dataset)
+        loader = self._eval_loader(data)
+        return EvalFeed(loader, self.args.device, self._model_inputs(loader))
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        if not _is_ours(test_dataset):
+            return super().get_test_dataloader(test_dataset)
+        loader = self._eval_loader(test_dataset)
+        order = loader._options
+        if order.shuffle or order.buckets or order.tokens_per_batch or order.fraction < 1 or loader._mix:
+            raise UsageError(
+                "predict returns one result for each row, in the order of the rows. Pass one dataset, or a Loader of "
+                "one with shuffle=False and with no buckets or fraction"
+            )
+        return EvalFeed(loader, self.args.device, self._model_inputs(loader))
+
+    def _eval_loader(self, data: Any) -> Loader:
+        source = data.datasets[0] if hasattr(data, "_combine") else data
+        draws_afresh = isinstance(source, Dataset) and source._manifest.schema.seed
+        size = self.args.eval_batch_size * self.args.world_size
+        loader = self._loader(data, size, shuffle=False, epochs=1, augment=not draws_afresh)
+        if loader._options.epochs != 1:
+            raise UsageError("make a Loader for evaluation with epochs=1, or pass the dataset itself")
+        return loader
+
+    def evaluation_loop(self, dataloader: Any, *others: Any, **named: Any) -> Any:
+        if not isinstance(dataloader, EvalFeed):
+            return super().evaluation_loop(dataloader, *others, **named)
+        before: tuple[Any, bool] = self.gather_function, self.args.average_tokens_across_devices
+        # Each rank's loss is weighed by its real rows, so it must be the mean over that rank's rows alone.
+        self.gather_function, self.args.average_tokens_across_devices = dataloader.gather, False
+        self.accelerator.gradient_state._add_dataloader(dataloader)  # batch_eval_metrics asks it for the last batch
+        try:
+            return super().evaluation_loop(dataloader, *others, **named)
+        finally:
+            self.accelerator.gradient_state._remove_dataloader(dataloader)
+            self.gather_function, self.args.average_tokens_across_devices = before
+
+    def _loader(self, data: Any, batch_size: int, **options: Any) -> Loader:
+        """A new Loader with these options, or a copy of the one that was given, which stays at its step."""
+        rank, ranks = self.args.process_index, self.args.world_size
+        if not isinstance(data, Loader | Feed):
+            return Loader(data, batch_size, rank=rank, world_size=ranks, **options)
+        loader = copy.copy(data if isinstance(data, Loader) else data._loader)
+        if (found := loader._ranks()) != (rank, ranks):
+            raise UsageError(
+                f"the Loader is rank {found[0]} of {found[1]}, but the Trainer is process {rank} of {ranks}; make it "
+                f"with rank={rank} and world_size={ranks}"
+            )
+        return loader
+
+    def _model_inputs(self, loader: Loader) -> ModelInputs:
+        if self._has_own_collator:
+            warnings.warn("data_collator is not used for shardkit's datasets: finish makes their batches", stacklevel=2)
+        self._set_signature_columns_if_needed()
+        return ModelInputs(
+            loader._datasets[0],
+            self._finish_options,
+            self._compile_finish,
+            getattr(self.accelerator.unwrap_model(self.model), "config", None),
+            self._signature_columns,
+            keep_unused=not self.args.remove_unused_columns,
+        )
+
+
+class Seq2SeqTrainer(Trainer, transformers.Seq2SeqTrainer):  # type: ignore[misc]
+    """The same for `transformers.Seq2SeqTrainer`, which can evaluate with `generate`."""
+
+
+def _load_state(loader: Loader, path: Path) -> None:
+    try:
+        state = json.loads(path.read_text())
+    except (OSError, ValueError) as error:
+        raise ShardkitError(
+            f"cannot resume: the Loader's state {path} cannot be read ({error}). {_START_ANEW}"
+        ) from None
+    try:
+        loader.load_state_dict(state)
+    except ShardkitError as error:
+        raise ShardkitError(
+            f"cannot resume from {path.parent}: {error}. In the Trainer, batch_size is the rows of one optimizer step "
+            "on all processes, and ignore_data_skip=True loads no state"
+        ) from None
