@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from shardkit._format.fields import Field
+from shardkit._format.kinds import Kind, parse_kind
 from shardkit._format.manifest import Manifest
 from shardkit._format.schema import ORIGIN, Schema
 from shardkit.builders._faults import blame_recipe
@@ -48,6 +49,10 @@ class PreparedRecipe:
     def finish_settings(self) -> dict[str, Any]:
         with blame_recipe("giving its finish_settings()"):
             return dict(json.loads(json.dumps(dict(self.recipe.finish_settings()))))
+
+    def finish_kinds(self) -> dict[str, Kind]:
+        with blame_recipe("giving its finish_kinds()"):
+            return {key: parse_kind(kind, f"the key {key!r}") for key, kind in self.recipe.finish_kinds().items()}
 
 
 def stored_recipe(recipe: RecipeType, manifest: Manifest, assets: Mapping[str, bytes]) -> PreparedRecipe:

@@ -1,7 +1,7 @@
 """What a dataset declares about its values."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from shardkit._errors import ShardkitError
+from shardkit._format.kinds import Kind, parse_kind
 
 Array = NDArray[Any]
 Per = Literal["row", "view", "basis"]
@@ -53,6 +54,8 @@ class Field:
     via: for a row field, a scalar view field that holds a row's index within the shard. Batches hold that row's value.
     shared: for a fixed row field, store equal values once in each shard. Batches stay the same, and the dataset mixes
         with one that does not share, but it has format 2.
+    kind: only a label, which tells `shardkit preview` how to draw the values: "picture", "clip", "spectrogram",
+        "waveform", "tokens" or "class". Or a dict with details, such as `{"name": "waveform", "rate_hz": 16000}`.
     """
 
     name: str
@@ -63,6 +66,7 @@ class Field:
     encoding: str | None
     via: str | None
     shared: bool = dataclasses.field(default=False, compare=False)
+    kind: Kind | None = dataclasses.field(default=None, compare=False, repr=False)
 
     def __init__(
         self,
@@ -75,6 +79,7 @@ class Field:
         encoding: str | None = None,
         via: str | None = None,
         shared: bool = False,
+        kind: str | Mapping[str, Any] | Kind | None = None,
     ) -> None:
         if not isinstance(name, str) or not name or name in RESERVED_KEYS:
             raise ShardkitError(f"{name!r} cannot name a field: use text other than {', '.join(RESERVED_KEYS)}")
@@ -103,6 +108,7 @@ class Field:
             encoding=encoding,
             via=via,
             shared=bool(shared),
+            kind=None if kind is None else parse_kind(kind, f"field {name!r}"),
         )
 
     @cached_property

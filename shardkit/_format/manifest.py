@@ -186,6 +186,8 @@ class Manifest:
         """JSON whose first line holds the checksum of all the others."""
         items = {key: value for key, value in vars(self).items() if value or key not in _OPTIONAL}
         items["schema"] = self.schema.to_json()
+        if kinds := self.schema.kinds_json():
+            items["kinds"] = kinds
         if self.added:
             items["added"] = [addition.to_json() for addition in self.added]
         return _checksummed({"format": "shardkit", "format_version": self.format_version, **items})
@@ -217,7 +219,7 @@ class Manifest:
                 "open any more. Open a later version, and pass start_step to go on in a new order"
             )
         check_types(items)
-        items["schema"] = Schema.from_json(items["schema"])
+        items["schema"] = Schema.from_json(items["schema"], items.get("kinds"))
         # Keys that a later release adds within this format are passed over.
         items["shards"] = {column: items["shards"][column] for column in _COLUMNS}
         items["added"] = [Addition.from_json(addition) for addition in items.get("added", ())]

@@ -62,6 +62,7 @@ _MANIFEST = {
     ],
     "borrowed?": {str: [str]},
     "purged?": [str],
+    "kinds?": {str: dict},
 }
 
 

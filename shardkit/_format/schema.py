@@ -12,6 +12,7 @@ import numpy as np
 from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.fields import Array, Declaration, Field, Per, Seed, Window
 from shardkit._format.forms import check_form
+from shardkit._format.kinds import known_kind
 
 TABLES: tuple[Per, ...] = ("row", "view", "basis")
 COMPRESSORS = ("auto", "none", "lz4", "zstd")
@@ -218,10 +219,15 @@ class Schema:
             "compressor": self.compressor,
         }
 
+    def kinds_json(self) -> dict[str, Any]:
+        """Kept apart from `to_json`, which decides a dataset's id, and in which older readers refuse a new key."""
+        return {name: field.kind.to_json() for name, field in self.fields.items() if field.kind}
+
     @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "Schema":
+    def from_json(cls, data: Mapping[str, Any], kinds: Mapping[str, Any] | None = None) -> "Schema":
         check_form(data, _JSON, "schema")
-        fields, windows = [Field(**field) for field in data["fields"]], [Window(**each) for each in data["windows"]]
+        fields = [Field(**field, kind=known_kind((kinds or {}).get(field["name"]))) for field in data["fields"]]
+        windows = [Window(**each) for each in data["windows"]]
         seed = [Seed(data["seed"])] if "seed" in data else []
         return cls([*fields, *windows, *seed], data["views"], data["compressor"])
 
@@ -232,4 +238,5 @@ def _window_json(window: Window) -> dict[str, Any]:
 
 def _field_json(field: Field) -> dict[str, Any]:
     data = asdict(field) | {"dtype": field.dtype.name, "shape": list(field.shape)}
+    del data["kind"]
     return {key: value for key, value in data.items() if key != "shared" or value}  # format 1 has no such key

@@ -165,6 +165,17 @@ class Clap(Recipe[ClapSettings]):
         classes = {"class_num": self._class_num, "classes": stable_hash(*sorted(self._classes.items()))}
         return {name: getattr(self.settings, name) for name in names} | classes
 
+    def finish_kinds(self) -> Mapping[str, Any]:
+        rate_hz = self.settings.sample_rate
+        names = {index: name for name, index in self._classes.items()}
+        return {
+            "waveform": {"name": "waveform", "rate_hz": rate_hz},
+            "mel_fusion": {"name": "spectrogram", "time_axis": -2, "rate_hz": rate_hz / self.settings.hop_size},
+            "text": "tokens",
+            "text/input_ids": {"name": "tokens", "mask": "text/attention_mask"},
+            "class_label": {"name": "class", "classes": [names.get(index, "") for index in range(self._class_num)]},
+        }
+
     def check(self, stored: Mapping[str, Array]) -> Iterator[tuple[str, str, Any]]:
         settings, samples, start = self.settings, stored["audio/length"], stored["start"]
         yield "audio", "is empty", samples < 1

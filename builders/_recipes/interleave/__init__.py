@@ -200,6 +200,9 @@ class Interleave(Recipe[InterleaveSettings]):
             "layer_offset": settings.snac_layer_offset,
         }
 
+    def finish_kinds(self) -> Mapping[str, Any]:
+        return {"interleaved": "tokens", "whisper": {"name": "spectrogram", "time_axis": -2}}
+
     def check(self, stored: Mapping[str, Array]) -> Iterator[tuple[str, str, Any]]:
         yield "audio", "ends within a frame", stored["audio/length"] % SLOTS != 0
         yield "audio", "has a code outside the codebook", (stored["audio"] >= encoders.SNAC_CODES).any(1)

@@ -120,6 +120,13 @@ class Mt(Columned[MtSettings]):
     def make_components(self) -> list[Component]:
         return [self.tokens, self.target]
 
+    def finish_kinds(self) -> dict[str, Any]:
+        kinds = super().finish_kinds()
+        if TARGET_TOKENIZER in self.assets:
+            for key in ("tgt_in", "tgt_out", "labels", "decoder_input_ids"):
+                kinds[key]["tokenizer"] = TARGET_TOKENIZER
+        return kinds
+
     def convert(self, source: str, batch: Sequence[CorpusEntry], job: Job) -> Iterator[Row]:
         a, b, positions = _two_texts(batch, self.vocabulary, self.target.vocabulary, job)
         values: dict[str, Array] = {}
@@ -198,6 +205,12 @@ class Classified(Columned[C]):
     @cached_property
     def labels(self) -> Labels:
         return Labels(self.settings.classes)
+
+    def finish_kinds(self) -> dict[str, Any]:
+        label = {"name": "class", "classes": self.settings.classes}
+        return super().finish_kinds() | (
+            {"tgt_cls": label} if "tgt_cls" in self.order else {"tgt": label, "labels": label}
+        )
 
     def make_components(self) -> list[Component]:
         return [self.tokens, self.labels]

@@ -23,6 +23,14 @@ T = TypeVar("T", bound=TextSettings)
 
 TOKENIZER = "tokenizer.json"
 ENCODER_DECODER = ("src", "tgt_out", "seg", "tgt_in", "tgt_seg")
+_TOKEN_KEYS = {  # by the key that says which of their tokens count
+    "seg": ("src",),
+    "seg_text": ("src_text",),
+    "tgt_seg": ("tgt_in",),
+    "loss_mask": ("tgt", "tgt_mlm", "tgt_out", "tgt_forward", "tgt_backward"),
+    "attention_mask": ("input_ids",),
+    None: ("labels", "shift_labels", "decoder_input_ids"),
+}
 _SAMPLE_CHARACTERS = 16_000_000
 _SAMPLE_INPUTS = 100_000
 
@@ -110,6 +118,9 @@ class TextObjective(Objective[T]):
                     yield text[:left]
                     if (left := left - len(text)) <= 0:
                         break
+
+    def finish_kinds(self) -> dict[str, Any]:
+        return {key: {"name": "tokens", "mask": mask} for mask, keys in _TOKEN_KEYS.items() for key in keys}
 
     @cached_property
     def vocabulary(self) -> Vocabulary:

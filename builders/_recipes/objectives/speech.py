@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from typing import Any
 
 from shardkit.builders import Accepts, Input, Job, Row
 from shardkit.builders._recipes._clips import cut_origin
 from shardkit.builders._recipes.objectives.captions import Captioned
 from shardkit.builders._recipes.objectives.components import Component
-from shardkit.builders._recipes.objectives.components.fbank import Fbank, SpecAugment
+from shardkit.builders._recipes.objectives.components.fbank import RATE_HZ, Fbank, SpecAugment
 from shardkit.builders._recipes.objectives.settings import S2tSettings
 from shardkit.builders.media import AUDIO_SUFFIXES, TooLongError, open_media, read_audio
 from shardkit.builders.text import TRANSCRIPT_SUFFIXES, TranscriptSettings, find_transcript
@@ -43,6 +44,10 @@ class S2t(Captioned[S2tSettings]):
 
     def make_components(self) -> list[Component]:
         return [self.fbank, self.tokens, *([SpecAugment(self.settings)] if self.settings.augments else [])]
+
+    def finish_kinds(self) -> dict[str, Any]:
+        banks = {"name": "spectrogram", "time_axis": -2, "rate_hz": RATE_HZ}
+        return super().finish_kinds() | {"src_audio": banks, "input_features": banks | {"mask": "attention_mask"}}
 
     def media(self, item: Input, job: Job) -> Row | None:
         rate, channel = self.settings.sampling_rate, self.settings.channel

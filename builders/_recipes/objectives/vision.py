@@ -57,6 +57,10 @@ class ImageObjective(Objective[G]):
             settings = dataclasses.replace(settings, share_images=_repeats_an_image(inputs))
         return super().prepare(settings, inputs, job)
 
+    def finish_kinds(self) -> dict[str, Any]:
+        picture = {"name": "picture", "normalize": self.finish_settings().get("normalize")}
+        return {"src": picture, "src_image": picture, "pixel_values": picture, **super().finish_kinds()}
+
 
 class Pictured(ImageObjective[P]):
     compact_settings = _DENSE
@@ -117,6 +121,10 @@ class Vit(Pictured[VitSettings]):
 
     def make_components(self) -> list[Component]:
         return [*super().make_components(), self.labels]
+
+    def finish_kinds(self) -> dict[str, Any]:
+        label = {"name": "class", "classes": self.settings.classes}
+        return super().finish_kinds() | {"tgt": label, "labels": label}
 
     def _numbered(self, item: Input, job: Job) -> tuple[str, int]:
         label = self.label(self.settings, item, job)
@@ -215,6 +223,9 @@ class Beit(Coded[BeitSettings]):
 
     def make_components(self) -> list[Component]:
         return [self.pixels, Flips(self.settings), self.codes, MaskedPatches(self.settings)]
+
+    def finish_kinds(self) -> dict[str, Any]:
+        return {"src": super().finish_kinds()["src"] | {"patch_mask": "loss_mask"}}
 
     def load(self, item: Input, job: Job) -> list[Row]:
         image = read_image(item.file, job=job)

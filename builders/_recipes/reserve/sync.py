@@ -16,7 +16,7 @@ _RANGE_DB = 35.0  # anything this far below the loud frames is a pause
 _PEAK_S = 0.4  # half the width of a true peak
 _SURE = 0.15
 _LEAST_S = 10.0  # less speech than this fits somewhere by chance
-_TOLERATED_S = 0.5
+TOLERATED_S = 0.5
 
 
 class Sync(NamedTuple):
@@ -34,10 +34,10 @@ class Sync(NamedTuple):
         job.note(f"sync: offset {self.offset_s:+.2f} s, confidence {self.confidence:.2f}{', fixed' * is_fixed}")
         job.count("videos whose sync could not be measured", not self.is_sure)
         job.count("videos whose words were moved to their sound", is_fixed)
-        if self.is_sure and not is_fixed and abs(self.offset_s) > _TOLERATED_S:
-            job.count(f"videos whose words are over {_TOLERATED_S} s from their sound")
+        if self.is_sure and not is_fixed and abs(self.offset_s) > TOLERATED_S:
+            job.count(f"videos whose words are over {TOLERATED_S} s from their sound")
             job.warn(
-                f"the words of some videos are over {_TOLERATED_S} s from their sound. The report has each offset, "
+                f"the words of some videos are over {TOLERATED_S} s from their sound. The report has each offset, "
                 "and --set fix_sync=true applies them."
             )
 

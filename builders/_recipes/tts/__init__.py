@@ -192,6 +192,10 @@ class Tts(Recipe[TtsSettings]):
             "columns": {name: field.dtype.name.replace("int32", "int64") for name, field in self._columns.items()},
         }
 
+    def finish_kinds(self) -> Mapping[str, Any]:
+        # Latents and codes are best seen as a mel is. Given frames have no one rate, so none is stated.
+        return {"audio_token": {"name": "spectrogram", "time_axis": -2, "mask": "y_mask"}, "text_token": "tokens"}
+
     def check(self, stored: Mapping[str, Array]) -> Iterator[tuple[str, str, Any]]:
         settings, audio, tokens = self.settings, stored["audio"], stored["text/length"]
         yield "audio", "is empty", stored["audio/length"] < 1

@@ -12,6 +12,7 @@ from shardkit.builders._recipes.objectives.settings import S2tSettings
 from shardkit.builders.models import inference
 
 _WINDOW_MS, _HOP_MS = 25, 10
+RATE_HZ = 1000 / _HOP_MS
 
 
 class Fbank(Component):
