@@ -1,95 +1,88 @@
-"""A row of any other recipe: each key as text, a picture or numbers, by its name and shape."""
+"""One array, drawn as what it is, or else as numbers."""
 
-import json
-from collections.abc import Iterator
-from itertools import groupby
+from collections.abc import Mapping
 
 import numpy as np
 
+from shardkit._errors import UsageError
 from shardkit._format.fields import Array
-from shardkit._preview.examples import Examples
-from shardkit._preview.markup import Markup, heat_map, in_view, join, photo, table, tag
-from shardkit.builders._features.tokenizer import Tokenizer
+from shardkit._format.kinds import Kind
+from shardkit._preview.charts import STRIP_VALUES, axis, curve, strip
+from shardkit._preview.examples import Examples, Meaning
+from shardkit._preview.images import heat_map
+from shardkit._preview.markup import Markup, join, remark, tag
+from shardkit._preview.pictures import pictures
+from shardkit._preview.player import Player
+from shardkit._preview.signals import MOST_PLANES, spectrograms, value_range, waveform
+from shardkit._preview.tokens import tokens
 
-_TOKEN_KEYS = {
-    *("text", "text/input_ids", "text_token", "interleaved", "src", "src_text"),
-    *("tgt", "tgt_mlm", "tgt_in", "tgt_out", "tgt_forward", "tgt_backward"),
-}
-_MOST_NUMBERS, _MOST_COLUMNS, _MOST_CHARACTERS = 24, 1200, 2000
-
-
-def row_section(examples: Examples, row: int) -> Markup:
-    """What is the same in every view is shown once."""
-    dataset = examples.dataset
-    shown: list[dict[str, Markup]] = []
-    for view in examples.views:
-        origin = {key: _described(value) for key, value in dataset.describe(row, view).items()}
-        batch = examples.finished(dataset.get(row, view))
-        keys = {
-            f"{key} {list(value.shape)} {value.dtype}": _drawn(examples, key, value) for key, value in batch.items()
-        }
-        shown.append(origin | keys)
-    fixed = {key: value for key, value in shown[0].items() if all(other.get(key) == value for other in shown)}
-    varying = [
-        in_view(view, table(item for item in own.items() if item[0] not in fixed)) for view, own in enumerate(shown)
-    ]
-    return tag("div", *varying, table(fixed.items()), kind="arrays")
+_MOST_NUMBERS, _MOST_FLAGS, _MOST_LISTED, _MOST_RUNS = 24, 4, 400, 600
 
 
-def _described(value: object) -> Markup:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return tag("bdi", f"{text[:_MOST_CHARACTERS]} …" if len(text) > _MOST_CHARACTERS else text)
+def drawn(key: str, example: Mapping[str, Array], meaning: Meaning, examples: Examples, player: Player) -> Markup:
+    value, (kind, _, encoding) = example[key], meaning
+    if value.size == 0:
+        return remark("empty")
+    if kind is None:
+        advice = "To see it, give --finish, or give its kind a size"
+        return remark(f"encoded as {encoding}. {advice}") if encoding else _numbers(key, value)
+    try:
+        if value.dtype.kind == "c":
+            raise ValueError("it holds complex numbers")
+        if kind.name in ("picture", "clip"):
+            return pictures(key, value, kind, example, encoding)
+        if kind.name == "spectrogram":
+            return spectrograms(key, value, kind, example, encoding)
+        if kind.name == "waveform":
+            return waveform(value, kind, example, player)
+        if kind.name == "class":
+            return _classes(value, kind)
+    except (ValueError, IndexError, ZeroDivisionError, UsageError):
+        return _misfit(key, value, kind)
+    if value.dtype.kind not in "iu":
+        return _misfit(key, value, kind)
+    return tokens(value, examples.tokenizer(kind.tokenizer), example.get(kind.mask or ""))
 
 
-def _drawn(examples: Examples, key: str, value: Array) -> Markup:
-    tokenizer, whole = examples.tokenizer(key), value.dtype.kind in "iu"
-    if key in _TOKEN_KEYS and whole and value.ndim == 1 and (tokenizer or key == "interleaved"):
-        return tag("p", *_tokens(tokenizer, value.tolist()), kind="tokens", dir="auto")
-    if value.size <= _MOST_NUMBERS or value.dtype.kind == "c":
-        return tag("code", np.array2string(value, precision=3, threshold=_MOST_NUMBERS))
-    if value.ndim == 1:
-        return _wave(value, key) if value.dtype.kind not in "biu" or len(value) > 4096 else _runs(value)
-    if value.ndim == 3 and 3 in (value.shape[0], value.shape[2]):
-        rgb = (value if value.shape[2] == 3 else value.transpose(1, 2, 0)).astype(np.float32)
-        normalized = examples.finishes and examples.manifest.finish.get("normalize")
-        mean, spread = normalized or (0, 1 / 255 if whole else 1)
-        return photo(rgb * np.array(spread) + np.array(mean), key)
-    planes = value.reshape(-1, *value.shape[-2:])[:4]
-    return join(tag("div", heat_map(_thinned(plane).T[::-1], key), kind="plane") for plane in planes)
+def _misfit(key: str, value: Array, kind: Kind) -> Markup:
+    return join([_numbers(key, value), tag("p", f"Its shape or type does not fit its kind, {kind.name}.", css="doubt")])
 
 
-def _thinned(plane: Array) -> Array:
-    """Without the zeros that pad its end, and small enough to draw."""
-    plane = plane[: np.flatnonzero(plane.any(1)).max(initial=0) + 1]
-    return plane[:: len(plane) // _MOST_COLUMNS + 1, :: plane.shape[1] // 256 + 1]
+def class_name(index: int, kind: Kind) -> str:
+    return f"{kind.classes[index]} ({index})" if kind.classes and 0 <= index < len(kind.classes) else f"class {index}"
 
 
-def _wave(values: Array, key: str) -> Markup:
-    columns = np.array_split(np.nan_to_num(values.astype(np.float64)), min(len(values), _MOST_COLUMNS))
-    low, high = np.array([(column.min(), column.max()) for column in columns]).T
-    levels = np.linspace(high.max(), low.min(), 65)[:, None]
-    return tag("div", heat_map((levels[1:] <= high) & (levels[:-1] >= low), key), kind="plane")
+def class_numbers(value: Array) -> list[int]:
+    """From one number, or from a flag for each class."""
+    return [int(value.item())] if value.ndim == 0 else np.flatnonzero(value).tolist()
 
 
-def _runs(values: Array) -> Markup:
-    runs = [(int(value), len(list(run))) for value, run in groupby(values.tolist())]
-    return tag("code", " ".join(f"{value}×{count}" if count > 1 else str(value) for value, count in runs))
+def _classes(value: Array, kind: Kind) -> Markup:
+    if value.ndim > 1 or (value.ndim == 1 and not np.isin(value, (0, 1)).all()) or not np.isfinite(value).all():
+        raise ValueError("it is neither a number nor a flag for each class")
+    names = [tag("bdi", class_name(index, kind), css="label") for index in class_numbers(value)]
+    return join(names) if names else remark("no class")
 
 
-def _tokens(tokenizer: Tokenizer | None, ids: list[int]) -> Iterator[object]:
-    def kind(token: int) -> int | str:
-        if tokenizer and 0 <= token < tokenizer.vocab_size:
-            return token if token in tokenizer.special_ids or token == 0 else "text"
-        return token if token < 0 else "ids"
-
-    for found, run in groupby(ids, kind):
-        tokens = list(run)
-        if found == "text" and tokenizer:
-            yield f" {tokenizer.decode(tokens)} "
-        elif found == "ids":
-            yield tag("span", f"{len(tokens)} ids from {tokens[0]}", kind="special", title=" ".join(map(str, tokens)))
-        else:
-            name = (tokenizer.token(tokens[0]) if tokenizer and tokens[0] >= 0 else None) or str(tokens[0])
-            label = f"{name} ×{len(tokens)}" if len(tokens) > 1 else name
-            hidden = "mask" in name.lower() or "extra_id" in name
-            yield tag("mark", label) if hidden else tag("span", label, kind="special")
+def _numbers(key: str, value: Array) -> Markup:
+    is_whole = value.dtype.kind in "biu"
+    if value.dtype.kind in "fV":
+        value = value.astype(np.float64)  # NumPy cannot print or compare every float of ml_dtypes
+    few = tag("code", np.array2string(value, precision=3, threshold=_MOST_NUMBERS, separator=", ", max_line_width=120))
+    most = _MOST_FLAGS if value.dtype == bool and value.ndim == 1 else _MOST_NUMBERS
+    if value.size <= most or value.dtype.kind not in "biuf":
+        return few
+    value = value.squeeze()
+    if value.ndim > 1:
+        if is_whole and value.ndim == 2 and value.size <= _MOST_LISTED and value.shape[1] <= 4:
+            return tag("code", " ".join(map(str, value.tolist())))
+        planes = value.reshape(-1, *value.shape[-2:])
+        more = len(planes) > MOST_PLANES and f"the first {MOST_PLANES} of {len(planes):,} planes are shown"
+        maps = tag("div", *(heat_map(plane, key) for plane in planes[:MOST_PLANES]), css="planes")
+        return join([maps, remark(f"{value_range(value)}, from dark to bright; [0, 0] is at the top left", more)])
+    if is_whole and len(np.unique(value)) < STRIP_VALUES and (value[1:] != value[:-1]).sum() < _MOST_RUNS:
+        return strip(value)
+    is_counting = np.median(np.abs(np.diff(value.astype(np.float64)))) <= 1  # as positions do
+    if is_whole and len(value) <= _MOST_LISTED and not is_counting:
+        return tag("code", " ".join(map(str, value.tolist())))
+    return join([curve(value, axis(0, len(value), whole=True)), remark(value_range(value))])

@@ -2,15 +2,7 @@
 
 import base64
 import html
-import io
 from collections.abc import Iterable
-
-import numpy as np
-
-from shardkit._errors import require
-from shardkit._format.fields import Array
-
-_HEAT = np.array([[12, 10, 40], [96, 24, 120], [205, 70, 95], [250, 160, 70], [252, 250, 200]])
 
 
 class Markup(str):
@@ -22,9 +14,9 @@ def join(children: Iterable[object]) -> Markup:
 
 
 def tag(name: str, /, *children: object, **attributes: object) -> Markup:
-    """`kind` is the class, and underscores in attributes are dashes."""
-    named = {"class" if key == "kind" else key.replace("_", "-"): value for key, value in attributes.items()}
-    opening = name + "".join(f' {key}="{html.escape(str(value))}"' for key, value in named.items())
+    """`css` is the class, underscores in attributes are dashes, and an attribute that is None is left out."""
+    named = {"class" if key == "css" else key.replace("_", "-"): value for key, value in attributes.items()}
+    opening = name + "".join(f' {k}="{html.escape(str(v))}"' for k, v in named.items() if v is not None)
     return Markup(f"<{opening}>" if name in ("img", "meta") else f"<{opening}>{join(children)}</{name}>")
 
 
@@ -32,25 +24,17 @@ def table(rows: Iterable[Iterable[object]]) -> Markup:
     return tag("table", *(tag("tr", *(tag("td", cell) for cell in row)) for row in rows))
 
 
-def in_view(view: int, *children: object) -> Markup:
-    """Shown only while that view is chosen."""
-    return tag("div", *children, data_view=view, **({"hidden": ""} if view else {}))
+def in_views(views: Iterable[int], *children: object) -> Markup:
+    """Shown only while one of these views is chosen."""
+    views = list(views)
+    return tag("div", *children, data_views=" ".join(map(str, views)), hidden=None if 0 in views else "")
 
 
-def photo(rgb: Array, description: str) -> Markup:
-    """[height, width, 3] in [0, 1]."""
-    return _image(np.round(np.clip(rgb, 0, 1) * 255), "jpeg", description)
+def remark(*parts: object) -> Markup:
+    """Small print under a drawing. Empty parts are left out."""
+    said = [part for part in parts if part]
+    return tag("p", said[0], *(join([" · ", part]) for part in said[1:]), css="remark") if said else Markup()
 
 
-def heat_map(values: Array, description: str) -> Markup:
-    """[height, width], from its lowest value (dark) to its highest."""
-    values = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
-    level = (values - values.min()) / (np.ptp(values) or 1) * (len(_HEAT) - 1)
-    rgb = np.stack([np.interp(level, range(len(_HEAT)), channel) for channel in _HEAT.T], -1)
-    return _image(rgb, "png", description)
-
-
-def _image(rgb: Array, kind: str, description: str) -> Markup:
-    data = io.BytesIO()
-    require("PIL.Image", "build").fromarray(rgb.astype(np.uint8)).save(data, kind, quality=88)
-    return tag("img", src=f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}", alt=description)
+def data_url(media_type: str, data: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
