@@ -1,7 +1,7 @@
 """What is shown in a terminal: text from users made harmless, and tables."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 WARNING = "Warning: "  # opens a note that asks the user to check something
 
@@ -16,6 +16,14 @@ def plain(text: object) -> str:
 
 def counted(count: float, noun: str) -> str:
     return f"{count:,.0f} {noun}" + ("" if round(count) == 1 else "s")
+
+
+def tallied(numbers: Mapping[str, int]) -> list[str]:
+    """A line for each reason, largest first. Reasons are plural phrases, so the count follows: it may be 1."""
+    width = len(f"{max(numbers.values(), default=0):,}")
+    ordered = sorted(numbers.items(), key=lambda pair: -pair[1])
+    labelled = ((re.sub(r"^inputs: (.*)", r"inputs (\1)", reason), count) for reason, count in ordered)
+    return columns(((f"{label}:", f"{count:>{width},}") for label, count in labelled), "  ")
 
 
 def columns(rows: Iterable[Sequence[object]], indent: str = "") -> list[str]:

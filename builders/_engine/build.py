@@ -135,7 +135,7 @@ def finalize(out: PathLike, max_failed: str | None = None) -> Summary:
 def _why_unfinished(state: BuildState, missing: set[int]) -> str:
     where, count = state.storage.where, state.parts()
     if count is None:
-        return f"{where} lacks {counted(len(missing), 'unit')} of {state.plan.units:,}; run its build command again"
+        return f"the build of {where} has {counted(len(missing), 'unit')} of work left; run its command again"
     parts = [f"{i}/{count}" if i else f"0/{count} (or {count}/{count})" for i in sorted({u % count for u in missing})]
     return f"{where} lacks {counted(len(parts), 'part')}: {', '.join(parts)}. Build each with --part, then finalize"
 
@@ -196,7 +196,7 @@ class _Build:
             if changes:
                 raise UsageError(
                     f"{storage.where} holds an unfinished build that differs from this one: {'; '.join(changes)}. "
-                    "Undo that to finish it, add --restart to discard it, or choose another folder"
+                    "Undo the change to finish it, add --restart to discard it, or choose another folder"
                 )
             controls = _spread([source for source in found.sources if source.name not in retries], _CONTROLS)
             with state.running():
@@ -259,7 +259,7 @@ class _Build:
         if changes := changes_from_state(state, request, found.sources, sources, self.args.progress):
             return changes
         if len(cut_units(found.sources, request.unit_size)) != state.plan.units:
-            return ["it was begun by a release that divided these inputs into other units"]
+            return ["another release of shardkit began it, and divided the inputs differently"]
         # Inputs that no finished unit holds may still have shaped the tokenizer or the labels.
         if touched := touched_since_prepare(state, found.sources):
             prepared, _, _ = self._prepare(recipe, request, found)
@@ -272,7 +272,7 @@ class _Build:
     ) -> Summary:
         args = self.args
         if args.share and (agreed := state.parts(args.share[1])) != args.share[1]:
-            raise ShardkitError(f"{self.storage.where} is being built in {agreed} parts; use --part I/{agreed}")
+            raise ShardkitError(f"{self.storage.where} is being built with --part I/{agreed}; use that for every part")
         prepared = stored_recipe(recipe, state.manifest, state.assets())
         generation = 1 + max((generation_of(name) or 0 for name in state.manifest.shards["name"]), default=0)
         scratch = None if args.executor == "ray" else state.scratch

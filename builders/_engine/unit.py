@@ -232,7 +232,7 @@ class _UnitBuild:
         for split in SPLITS:
             if pieces := [chunk for chunk in chunks if chunk.split == split and chunk.row_bytes is None]:
                 argument = (self._folder, name, split, pieces)
-                calls["pack", split] = Call(steps.pack_split, argument, f"packing the inputs from {name} on")
+                calls["pack", split] = Call(steps.pack_split, argument, f"packing rows from {name} and later inputs")
         packed: list[Spooled] = yield from self._journaled(calls)
         for split_result in packed:
             self._result.tally.add(split_result.tally)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from shardkit._errors import MachineError, UsageError, is_out_of_memory
+from shardkit._terminal import counted
 
 T = TypeVar("T")
 _local = threading.local()
@@ -64,7 +65,8 @@ def _run(requests: Sequence[_Request]) -> Sequence[Any]:
         *(np.stack(c) if isinstance(c[0], np.ndarray) else c[0] for c in columns)
     )
     if len(results) != len(requests):
-        raise UsageError(f"a batched function gave {len(results)} results for {len(requests)} examples")
+        given, asked = counted(len(results), "result"), counted(len(requests), "example")
+        raise UsageError(f"a batched function gave {given} for {asked}")
     return results
 
 

@@ -101,7 +101,7 @@ def _spectra(samples: Array, n_fft: int, hop_length: int, pad_length: int | None
     if signal.ndim != 1:
         raise UsageError(f"a spectrogram needs a mono signal with one axis, not the shape {signal.shape}")
     if not len(signal) or len(signal) + 2 * pad_length < n_fft:
-        raise ShardkitError(f"{len(signal)} samples are too few for one frame of {n_fft}")
+        raise ShardkitError(f"one frame needs {n_fft} samples, and the signal has only {len(signal)}")
     frames = torch.from_numpy(np.pad(signal, pad_length, mode="reflect")).unfold(0, n_fft, hop_length)
     window = torch.hann_window(n_fft, periodic=periodic)
     for block in frames.split(_BLOCK_FRAMES):

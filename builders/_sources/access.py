@@ -117,7 +117,7 @@ def _check_mount(location: str, error: OSError) -> None:
     except OSError:
         is_lost = True
     if is_lost:
-        raise MachineError(f"cannot read {location} ({error.strerror}), and its folder is gone, empty or barred")
+        raise MachineError(f"cannot read {location} ({error.strerror}), and its folder is gone, empty or closed to you")
 
 
 def _check_service(location: str, error: ShardkitError) -> None:
@@ -134,4 +134,4 @@ def _check_service(location: str, error: ShardkitError) -> None:
         except DeniedError:
             is_lost = False
         if is_lost:
-            raise MachineError(f"{error}. All that lay beside it has gone too")
+            raise MachineError(f"{error}. Everything else in its folder has gone too")

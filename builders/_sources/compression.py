@@ -60,7 +60,7 @@ def _blocks(stream: BinaryIO, method: str, name: str) -> Iterator[bytes]:
         for block in _zstd_blocks(stream) if method == "zstd" else _standard_blocks(stream, method):
             total += len(block)
             if total > _FREE_BYTES and total > MAX_EXPANSION * stream.tell():
-                advice = f"the limit is {MAX_EXPANSION} times its size; if it is sound, decompress it first"
+                advice = f"the limit is {MAX_EXPANSION} times its size; if you trust the file, decompress it first"
                 raise InputError(name, "expands too much", advice)
             yield block
     except EOFError:

@@ -99,8 +99,8 @@ class Downloader:
             except _WrongBytesError as error:
                 if (wrong := wrong + 1) == _WRONG_ATTEMPTS:
                     raise ShardkitError(
-                        f"{error} was fetched {wrong} times, and never had the manifest's "
-                        "digest: it is damaged, or belongs to another shard. Upload it again"
+                        f"{error} was fetched {wrong} times, and its checksum was always wrong: "
+                        "it is damaged, or belongs to another shard. Upload it again"
                     ) from None
 
 

@@ -40,14 +40,18 @@ def check_names(
     lower = [name.lower() for name in names]
     for name in names:
         if not _NAME.fullmatch(name) or lower.count(name.lower()) > 1:
-            raise UsageError(f"{name!r:.80} cannot name a column: use each name once, with up to 200 characters and no # or /")
+            raise UsageError(
+                f"{name!r:.80} cannot name a column: use each name once, with up to 200 characters and no # or /"
+            )
         if name.lower() in fixed:
             raise UsageError(
                 f"{storage.where} has a field or key {name!r} of its own; give the new column another name"
             )
         if (old := present.get(name.lower())) and not (replaces and old == name):
             advice = (
-                "add --replace, or give the new one another name" if old == name else "use that spelling, and add --replace"
+                "add --replace, or give the new one another name"
+                if old == name
+                else "use that spelling, and add --replace"
             )
             raise UsageError(f"{storage.where} has a column {old!r} already; {advice}")
 

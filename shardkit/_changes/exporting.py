@@ -47,7 +47,8 @@ def export(
     """The card comes first and lists every file, so that an unfinished export does not load as a smaller dataset."""
     manifest = source.manifest()
     if not 1 <= views <= manifest.schema.views:
-        raise UsageError(f"--views is {views}, but {source.where} has {counted(manifest.schema.views, 'view')} a row")
+        most = counted(manifest.schema.views, "view")
+        raise UsageError(f"--views is {views}; give at least 1, and at most the {most} that {source.where} has per row")
     entries = [entry for entry in source.entries(manifest) if entry.served]
     lacking = lacking_fields(manifest, [entry.name for entry in entries])
     examples = Examples(source, without_shards(manifest), fields, lacking, finish)

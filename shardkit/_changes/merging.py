@@ -11,6 +11,7 @@ from shardkit._changes.versions import Say, Workers, commit_first, making, reque
 from shardkit._errors import ShardkitError
 from shardkit._format.additions import Addition
 from shardkit._format.entries import ShardEntry
+from shardkit._format.fields import Field
 from shardkit._format.manifest import Manifest
 from shardkit._format.stored_shard import without_shards
 from shardkit._storage import Storage
@@ -28,7 +29,7 @@ def merge(sources: Sequence[Storage], target: Storage, workers: Workers, say: Sa
     first, notes = datasets[0][1], list[str]()
     for other in datasets[1:]:
         if faults := list(_differences(_layout(first), _layout(other[1]), datasets[0], other)):
-            advice = "Build them with the same settings and the same --tokenizer, and add the same columns"
+            advice = "Build them with the same recipe, settings and --tokenizer, and add the same columns"
             raise ShardkitError(
                 "\n".join([f"{sources[0].where} and {other[0].where} cannot be merged:", *faults, advice])
             )
@@ -103,8 +104,19 @@ def _recorded(manifest: Manifest) -> dict[str, Any]:
 def _differences(ours: Mapping[str, Any], theirs: Mapping[str, Any], first: Opened, other: Opened) -> Iterator[str]:
     for trait in {**ours, **theirs}:
         if ours.get(trait) != theirs.get(trait):
-            own, others = (f"{each.get(trait, 'missing')!s:.300}" for each in (ours, theirs))
+            own, others = (_shown(each.get(trait, "missing")) for each in (ours, theirs))
             yield f"the {trait} is {own} in {first[0].where} but {others} in {other[0].where}"
+            if trait == "recipe":  # all else follows from it
+                return
+
+
+def _shown(value: object) -> str:
+    if not isinstance(value, Field):
+        return f"{value!s:.300}"
+    options = (
+        f"{key}={getattr(value, key)}" for key in ("per", "max_length", "encoding", "via") if getattr(value, key)
+    )
+    return f"{value.dtype}{list(value.shape)} ({', '.join(options)})"
 
 
 def _joined_additions(manifests: Sequence[Manifest]) -> list[Addition]:
@@ -113,7 +125,10 @@ def _joined_additions(manifests: Sequence[Manifest]) -> list[Addition]:
     for addition in (addition for manifest in manifests for addition in manifest.added):
         if not any(other.names == addition.names for other in joined):
             if shared := [name for other in joined for name in other.names if name in addition.names]:
-                raise ShardkitError(f"the column {shared[0]} was added with different other columns; add them alike")
+                raise ShardkitError(
+                    f"the column {shared[0]} was added together with other columns, which differ between the datasets; "
+                    "add the same columns to each, in the same groups"
+                )
             is_taken = any(addition.key == other.key for other in joined)
             joined.append(replace(addition, key=request_key(addition.key, len(joined))) if is_taken else addition)
     return joined

@@ -25,10 +25,10 @@ def versions_holding(storage: Storage, shards: Collection[str]) -> list[int]:
 def purge_warnings(storage: Storage, entries: Sequence[ShardEntry]) -> Iterator[str]:
     size = format_size(sum(entry.listing["bytes"] for entry in entries))
     ended = versions_holding(storage, {content_key(entry.listing) for entry in entries})
-    yield f"The purge rewrites {counted(len(entries), 'shard')} ({size}) and deletes the old ones."
+    yield f"The purge rewrites {counted(len(entries), 'shard')} ({size}) and deletes the old files."
     yield (
         f"That ends {'versions' if len(ended) > 1 else 'version'} {', '.join(map(str, ended))} of {storage.where}: "
-        "jobs that read them will fail, and their loader states will no longer load."
+        "a job that reads an ended version will fail, and its loader states will no longer load."
     )
     for other in storage.borrowers():
         yield f"{other} reads shards from here, and fails if it needs one of these. Then select its rows again."

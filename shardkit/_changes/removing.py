@@ -107,7 +107,7 @@ def _remove_rows(
     done = f"Removed {counted(removal.rows, 'row')}" if removal.rows or not purge else "Purged the removed rows"
     say(f"{done} from {storage.where} as version {version}, leaving {removal.left:,}.")
     if not purge:
-        say("Their bytes are still stored, and earlier versions still serve them. --purge ends both.")
+        say("Removed rows are still stored, and earlier versions still serve them. To delete them, use --purge.")
     return True
 
 

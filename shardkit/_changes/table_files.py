@@ -111,7 +111,7 @@ def _from_records(file: File, encoding: str | None) -> dict[str, Arrow]:
     job = Job(file.name)
     records = [record for _, record in read_records(Input(file.name, file), job, encoding, columns=())]
     for reason, count in job.dropped.items():
-        raise InputError(file.name, "cannot be read whole", f"it has {count:,} {reason}")
+        raise InputError(file.name, "cannot be read whole", f"{reason}: {count:,}")
     names = dict.fromkeys(name for record in records for name in record)
     return {name: to_arrow([_as_json(record.get(name)) for record in records]) for name in names}
 

@@ -15,16 +15,25 @@ from shardkit._cli.info import info
 from shardkit._cli.preview import preview
 from shardkit._cli.recipes import recipes
 from shardkit._cli.rows import rows
-from shardkit._cli.shared import examples
+from shardkit._cli.shared import examples, write_sections
 from shardkit._cli.verify import verify
 from shardkit._errors import InputError, ShardkitError, UsageError
 from shardkit._terminal import plain
 from shardkit._version import __version__
 
 _RESUMING = (build, finalize, views, select, remove, add, merge, export)
+_SECTIONS = {
+    "Make a dataset": ("demo", "recipes", "build", "finalize"),
+    "Look at a dataset": ("info", "preview", "rows", "verify", "bench"),
+    "Change a dataset, or make another from it": ("select", "remove", "add", "merge", "views", "export"),
+}
 
 
 class _Commands(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        records = {name: (name, command.get_short_help_str(limit=100)) for name, command in self.commands.items()}
+        write_sections(formatter, _SECTIONS, records)
+
     def invoke(self, ctx: click.Context) -> Any:
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
@@ -46,11 +55,11 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-    epilog=examples("shardkit demo", "shardkit build videos/ -o dataset"),
+    epilog=examples("shardkit demo", "shardkit build videos/ -o dataset --recipe video", "shardkit build --help"),
 )
 @click.version_option(__version__, prog_name="shardkit")
 def main() -> None:
-    """Build multimodal pretraining data once, and read it with one copy a step.
+    """Build multimodal pretraining data once, and read it with little CPU in training.
 
     Exit status: 0 done, 1 bad data or a failed check, 2 wrong usage.
     """

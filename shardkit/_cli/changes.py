@@ -18,7 +18,9 @@ from shardkit._cli.shared import (
 from shardkit._errors import UsageError
 
 _new = click.option("-o", "--out", type=PLACE, required=True, metavar="NEW", help="The new dataset.")
-_finish = click.option("--finish", metavar="MODULE:FUNCTION", help="The finish, if a custom recipe built the dataset.")
+_finish = click.option(
+    "--finish", metavar="MODULE:FUNCTION", help="The finish function, if a custom recipe built the dataset."
+)
 
 
 @click.command(
@@ -29,7 +31,7 @@ _finish = click.option("--finish", metavar="MODULE:FUNCTION", help="The finish, 
 )
 @click.argument("dataset", type=PLACE)
 @where_option("Keep the rows that meet this condition.")
-@click.option("--repeat", metavar="SQL", help="How many times an epoch each row comes.")
+@click.option("--repeat", metavar="SQL", help="How many times each row appears in an epoch.")
 @click.option("--every-source", is_flag=True, help="Keep a row with several sources only if all meet the condition.")
 @_new
 @executor_options
@@ -47,7 +49,7 @@ def select(dataset: str, where: str | None, repeat: str | None, every_source: bo
 @click.command(epilog=examples("shardkit remove dataset --where \"source = 'talks/a.mp4'\" --purge"))
 @click.argument("dataset", type=PLACE)
 @where_option("Remove the rows that meet this condition.")
-@click.option("--purge", is_flag=True, help="Delete their bytes too or, alone, those of all removed rows.")
+@click.option("--purge", is_flag=True, help="Delete their bytes too. Without --where: those of all removed rows.")
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and write nothing.")
 @click.option("--yes", is_flag=True, help="Do not ask before a purge. Only a terminal is ever asked.")
 @recipe_option("my_module:MyRecipe, if a custom recipe's views point at other rows.")
@@ -55,7 +57,7 @@ def select(dataset: str, where: str | None, repeat: str | None, every_source: bo
 def remove(
     dataset: str, where: str | None, purge: bool, dry_run: bool, yes: bool, recipe: str | None, **workers: Any
 ) -> None:
-    """Commit a version that never serves some rows.
+    """Take rows out of a dataset, as a new version.
 
     Earlier versions and their loader states still open, unless --purge ends them. A later --append does not bring the
     rows back.
@@ -86,13 +88,11 @@ def remove(
 @click.option("--on", multiple=True, metavar="COLUMN[=ITS_NAME]", help="The column to join on; may be repeated.")
 @names_option("--columns", "The file's columns to add. [default: all the others]")
 @click.option("--encoding", metavar="NAME", help="The encoding of a text file that does not show its own.")
-@click.option(
-    "--model", metavar="MODULE:CLASS", help="Run this class over finished batches, and store what it returns."
-)
+@click.option("--model", metavar="MODULE:CLASS", help="Call this class on each batch, and store what it returns.")
 @click.option(
     "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="A keyword for the class; may be repeated."
 )
-@names_option("--fields", "Give the model only these stored fields. [default: all, finished]")
+@names_option("--fields", "Give the model only these stored fields. [default: all, after finish]")
 @_finish
 @click.option(
     "--batch-size", type=click.IntRange(1), default=64, show_default=True, help="Rows in a call of the model."
@@ -105,7 +105,7 @@ def add(
     dataset: str, table: str | None, on: tuple[str, ...], columns: list[str] | None, encoding: str | None,
     model: str | None, workers: int | None, executor: str, address: str | None, **given: Any,
 ) -> None:  # fmt: skip
-    """Commit a version with new columns, from a file or from a model. Only the new bytes are written.
+    """Add columns from a file or from a model, as a new version. Only the new bytes are written.
 
     After any interruption, the same command finishes what is missing.
     """
@@ -136,7 +136,7 @@ def add(
 @_new
 @executor_options
 def merge(datasets: tuple[str, ...], out: str, **workers: Any) -> None:
-    """Make a dataset with the rows of several, by links or by copies on the server."""
+    """Join several datasets into a new one. Their files are linked, or copied within the bucket."""
     from shardkit._changes import merging
     from shardkit._changes.versions import Workers
     from shardkit._storage import open_storage
@@ -151,7 +151,7 @@ def merge(datasets: tuple[str, ...], out: str, **workers: Any) -> None:
 @click.option(
     "-o", "--out", type=PLACE, required=True, metavar="FOLDER", help="A new folder, or an s3:// or gs:// address."
 )
-@names_option("--fields", "Only these stored fields. [default: all, finished]")
+@names_option("--fields", "Only these stored fields. [default: all, after finish]")
 @click.option("--views", type=int, default=1, show_default=True, metavar="K", help="Views of each row.")
 @click.option("--stored", is_flag=True, help="The arrays as they are stored: smaller, but pixels stay encoded.")
 @_finish
@@ -159,7 +159,10 @@ def merge(datasets: tuple[str, ...], out: str, **workers: Any) -> None:
 def export(
     dataset: str, out: str, fields: list[str] | None, views: int, stored: bool, finish: str | None, **workers: Any
 ) -> None:
-    """Write a dataset's finished examples and its table as Parquet, which Hugging Face `datasets` loads."""
+    """Write a dataset as Parquet, which Hugging Face `datasets` loads.
+
+    The files hold the examples as the model takes them, and the columns that `shardkit rows` lists.
+    """
     from shardkit._changes import exporting
     from shardkit._changes.versions import Workers
     from shardkit._storage import open_storage

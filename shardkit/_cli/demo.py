@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
-from shardkit._cli.build import summary_lines
 from shardkit._cli.shared import PLACE, examples, show
+from shardkit._cli.summaries import summary_lines
 from shardkit._cli.verify import report_lines
 from shardkit._errors import UsageError
 from shardkit._terminal import columns

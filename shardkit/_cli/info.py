@@ -15,17 +15,25 @@ if TYPE_CHECKING:
     from shardkit._format.entries import ShardEntry
 
 
-@click.command(epilog=examples("shardkit info dataset", "shardkit info dataset --json | jq .settings"))
+@click.command(
+    epilog=examples(
+        "shardkit info dataset", "shardkit info dataset --all", "shardkit info dataset --json | jq .settings"
+    )
+)
 @click.argument("dataset", type=PLACE)
+@click.option("--all", "everything", is_flag=True, help="Also list the fields, the settings and the libraries.")
 @click.option("--json", "as_json", is_flag=True, help="Print everything as JSON.")
 @click.option("--version", type=int, metavar="N", help="An earlier version. [default: the newest]")
-def info(dataset: str, as_json: bool, version: int | None) -> None:
-    """Show a dataset's size, fields and settings, and what was dropped."""
+def info(dataset: str, everything: bool, as_json: bool, version: int | None) -> None:
+    """Show a dataset's rows and size, and what the build dropped."""
     facts = _facts(dataset, version)
     if as_json:
         click.echo(json.dumps(facts))
+    elif everything:
+        show([*_overview_lines(facts), "", *_detail_lines(facts)])
     else:
-        show(_lines(facts))
+        more = f"{counted(len(facts['fields']), 'field')} and {counted(len(facts['settings']), 'setting')}"
+        show([*_overview_lines(facts), f"Add --all to see its {more}."])
 
 
 def _facts(dataset: str, version: int | None) -> dict[str, Any]:
@@ -63,6 +71,7 @@ def _facts(dataset: str, version: int | None) -> dict[str, Any]:
         "splits": splits,
         **schema,
         "fields": [field | {"bytes": sizes[field["name"]]} for field in schema["fields"]],
+        "fresh_draws": manifest.schema.seed is not None,
         "seed": manifest.seed,
         "settings": manifest.settings,
         "assets": list(manifest.assets),
@@ -98,32 +107,47 @@ def _change_lines(facts: dict[str, Any]) -> Iterator[str]:
         yield f"Versions that a purge ended: {', '.join(map(str, facts['ended_versions']))}"
 
 
-def _lines(facts: dict[str, Any]) -> Iterator[str]:
+def _overview_lines(facts: dict[str, Any]) -> Iterator[str]:
     def size(part: dict[str, Any]) -> str:
-        return f"{counted(part['rows'], 'row')}, {format_size(part['bytes'])} in {counted(part['shards'], 'shard')}"
+        return f"{format_size(part['bytes'])} in {counted(part['shards'], 'shard')}"
 
+    splits = {} if list(facts["splits"]) == ["train"] else facts["splits"]
+    draws = [f"{facts['views']:,} stored views of each row"] if facts["views"] > 1 else []
+    draws += ["fresh draws in every epoch"] if facts["fresh_draws"] else []
     yield from columns(
         [
-            ("Dataset", facts["path"]),
+            ("Dataset", f"{facts['path']}, version {facts['version']} of {len(facts['versions'])}"),
+            ("Rows", f"{facts['rows']:,}"),
+            *((f"  {split}", f"{part['rows']:,} ({size(part)})") for split, part in splits.items()),
+            ("Size", f"{size(facts)}; {format_size(facts['bytes'] / max(facts['stored_rows'], 1))} per stored row"),
+            ("Recipe", ", with ".join(filter(None, [facts["recipe"] or "none", " and ".join(draws)]))),
+        ]
+    )
+    if facts["recipe"] and not facts["dropped"]:
+        yield "The build dropped nothing."
+    yield from tally_lines(facts["dropped"], facts["counts"], facts["notes"])
+    yield from _change_lines(facts)
+
+
+def _detail_lines(facts: dict[str, Any]) -> Iterator[str]:
+    yield from columns(
+        [
             ("Id", facts["id"]),
-            ("Version", f"{facts['version']} of {len(facts['versions'])}"),
-            ("Recipe", f"{facts['recipe']}, seed {facts['seed']}" if facts["recipe"] else "none"),
-            ("Size", f"{size(facts)}; {format_size(facts['bytes'] / max(facts['rows'], 1))} a row"),
-            *((f"  {split}", size(part)) for split, part in facts["splits"].items()),
-            ("Views", facts["views"]),
+            ("Seed", facts["seed"]),
             ("Compressor", facts["compressor"]),
             ("Assets", ", ".join(facts["assets"]) or "none"),
             ("Built with", ", ".join(f"{name} {version}" for name, version in facts["libraries"].items())),
         ]
     )
-    yield from _change_lines(facts)
-    yield "Fields:"
-    yield from columns((_field_cells(field, facts["bytes"]) for field in facts["fields"]), "  ")
-    yield from (f"  {w['name']}: a window of {w['length']} into {w['source']}" for w in facts["windows"])
+    yield "Fields, as stored (those per basis are never in a batch):"
+    header = ("name", "per", "type and shape", "encoding", f"{'size':>9} {'share':>6}")
+    yield from columns([header, *(_field_cells(field, facts["bytes"]) for field in facts["fields"])], "  ")
+    for window in facts["windows"]:
+        apart = f", {window['stride']} apart" if "stride" in window else ""
+        yield f"  {window['name']}: a window of {counted(window['length'], 'item')} of {window['source']}{apart}"
     if facts["settings"]:
         yield "Settings:"
         yield from columns(((key, json.dumps(v, ensure_ascii=False)) for key, v in facts["settings"].items()), "  ")
-    yield from tally_lines(facts["dropped"], facts["counts"], facts["notes"])
 
 
 def _field_cells(field: dict[str, Any], total: int) -> tuple[str, ...]:

@@ -16,15 +16,23 @@ from shardkit._terminal import columns
 if TYPE_CHECKING:
     from shardkit.builders._registry import RecipeType
 
+_GENERAL = ("video", "image", "whisper")
+
 
 @click.command(epilog=examples("shardkit recipes", "shardkit recipes reserve"))
 @click.argument("name", required=False, shell_complete=complete_recipe)
 def recipes(name: str | None) -> None:
     """List the recipes, or one recipe's settings.
 
-    NAME may also be my_module:MyRecipe.
+    A recipe decides what a build makes of the inputs, and what a batch holds. NAME may also be my_module:MyRecipe.
     """
-    from shardkit.builders._registry import find_recipe, recipe_names
+    from shardkit.builders._registry import find_recipe
+
+    show(_listing() if name is None else _lines(name, find_recipe(name)))
+
+
+def _listing() -> Iterator[str]:
+    from shardkit.builders._registry import NAMES, find_recipe, recipe_names
 
     def purpose(known: str) -> str:
         try:
@@ -32,10 +40,15 @@ def recipes(name: str | None) -> None:
         except UsageError as error:  # one broken package must not hide the other recipes
             return f"Cannot be used: {error}"
 
-    if name is None:
-        show(columns((known, purpose(known)) for known in recipe_names()))
-    else:
-        show(_lines(name, find_recipe(name)))
+    sections = {
+        "For your own model:": [name for name in _GENERAL if name in NAMES],
+        "With the batches of a published model's own loader:": [name for name in NAMES if name not in _GENERAL],
+        "From installed packages:": [name for name in recipe_names() if name not in NAMES],
+    }
+    for title, names in sections.items():
+        if names:
+            yield from (title, *columns(((name, purpose(name)) for name in names), "  "), "")
+    yield "`shardkit recipes NAME` lists what a recipe reads, and its settings. Build with --recipe NAME."
 
 
 def _purpose(recipe: "RecipeType") -> str:

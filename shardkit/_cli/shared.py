@@ -1,11 +1,11 @@
 """Options and output that several commands have."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import click
 
-from shardkit._terminal import WARNING, columns, plain
+from shardkit._terminal import WARNING, plain, tallied
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -15,6 +15,17 @@ PLACE = click.Path(readable=False)  # or a URL; the type only makes shells compl
 def examples(*commands: str) -> str:
     title = "Examples" if len(commands) > 1 else "Example"
     return f"\b\n{title}:\n" + "\n".join(f"  {command}" for command in commands)
+
+
+def write_sections(
+    formatter: click.HelpFormatter, sections: Mapping[str, Sequence[str]], records: Mapping[str, tuple[str, str]]
+) -> None:
+    """The help's lines, by name, under headings. What no section names goes last, so nothing is ever hidden."""
+    left = dict(records)
+    for title, names in [*sections.items(), ("Others", list(records))]:
+        if own := [left.pop(name) for name in names if name in left]:
+            with formatter.section(title):
+                formatter.write_dl(own)
 
 
 def complete_recipe(_: click.Context, __: click.Parameter, start: str) -> list[str]:
@@ -46,9 +57,14 @@ def gpus_option(default: str) -> Callable[[F], F]:
 def executor_options(command: F) -> F:
     for option in (
         click.option("--address", metavar="A", help="The Ray cluster. [default: the running one, else a private one]"),
-        click.option("--executor", type=click.Choice(["local", "ray"]), default="local", help="Where the work runs."),
         click.option(
-            "--workers", type=int, metavar="N", help="Processes; on Ray, for each task. [default: one a core]"
+            "--executor",
+            type=click.Choice(["local", "ray"]),
+            default="local",
+            help="Where the work runs. [default: local]",
+        ),
+        click.option(
+            "--workers", type=int, metavar="N", help="Worker processes; on Ray, for each task. [default: one per core]"
         ),
     ):
         command = option(command)
@@ -64,9 +80,7 @@ def tally_lines(dropped: Mapping[str, int], counts: Mapping[str, int], notes: It
     lines: list[str] = []
     for title, numbers in (("Dropped:", dropped), ("Counted:", counts)):
         if numbers:
-            width = len(f"{max(numbers.values()):,}")
-            ordered = sorted(numbers.items(), key=lambda pair: -pair[1])
-            lines += title, *columns(((f"{count:>{width},}", what) for what, count in ordered), "  ")
+            lines += title, *tallied(numbers)
     return lines + note_lines(notes)
 
 

@@ -20,11 +20,11 @@ _SHOWN_PROBLEMS = 100
 @click.command(epilog=examples("shardkit verify dataset", "shardkit verify s3://bucket/dataset --quick --json"))
 @click.argument("dataset", type=PLACE)
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
-@click.option("--quick", is_flag=True, help="Check manifests, assets and sizes, and read no payload.")
-@recipe_option("my_module:MyRecipe, to check a custom recipe's invariants too.")
+@click.option("--quick", is_flag=True, help="Check the metadata and the files' sizes, but not the rows' data.")
+@recipe_option("my_module:MyRecipe, to run a custom recipe's own checks too.")
 @executor_options
 def verify(dataset: str, as_json: bool, **options: Any) -> None:
-    """Check every byte of a dataset, and its recipe's invariants."""
+    """Check every byte of a dataset, and that its rows follow the recipe's rules."""
     from shardkit import _verify
 
     report = _verify.verify(dataset, progress=True, **options)
@@ -42,6 +42,6 @@ def report_lines(report: "Report") -> Iterator[str]:
     yield from (f"Note: {note}" for note in report.notes)
     if report.ok:
         size = f"{counted(report.rows, 'row')}, {format_size(report.bytes)} in {counted(report.shards, 'shard')}"
-        yield f"{report.path} is OK: {size}." + (" No payload was read." if report.quick else "")
+        yield f"{report.path} is OK: {size}." + (" The rows' data was not read." if report.quick else "")
     else:
         yield f"{report.path} FAILED with {counted(len(report.problems), 'problem')}."

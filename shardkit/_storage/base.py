@@ -26,6 +26,7 @@ from shardkit._format.stored_shard import ShardListing, listed_info
 BUILD_FOLDER = ".build"  # holds all that an unfinished build keeps, apart from shards
 CHANGES_FOLDER = ".changes"  # the same for the commands that change a dataset
 BORROWERS = "borrowers"
+BUILD_PLAN = f"{BUILD_FOLDER}/plan.json"
 LOCKS = f"{BUILD_FOLDER}/locks"
 _AT_ONCE = 64
 _URL = re.compile(r"([a-z][a-z0-9+.-]+)://", re.IGNORECASE)
@@ -121,11 +122,13 @@ class Storage:
     def manifest(self, version: int | None = None, versions: list[int] | None = None) -> Manifest:
         """By default, the newest. Giving the `versions` saves a listing."""
         versions = self.versions() if versions is None else versions
-        if not versions:
+        if not versions and self.find(BUILD_PLAN):
             raise ShardkitError(
-                f"{self.where} has no manifest: it is not a dataset, or its build is unfinished. "
-                "Check the path, or run the build again to finish it"
+                f"the build of {self.where} is unfinished, so it has no manifest yet. "
+                "Run the build again to finish it or, after the last --part, run `shardkit finalize`"
             )
+        if not versions:
+            raise ShardkitError(f"there is no dataset at {self.where} (it has no manifest); check the path")
         if version is not None and version not in versions:
             raise ShardkitError(f"{self.where} has no version {version!r}; it has {', '.join(map(str, versions))}")
         version = versions[-1] if version is None else int(version)

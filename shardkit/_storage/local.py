@@ -74,7 +74,7 @@ class LocalStorage(Storage):
         except NotADirectoryError:
             if folder and self.root.is_dir():
                 return set()
-            raise UsageError(f"{self.where} is a file, or lies in one; a dataset is a folder") from None
+            raise UsageError(f"{self.where} is a file, or a path below a file; a dataset is a folder") from None
         except OSError as error:
             raise ShardkitError(f"{self.where} cannot be read: {error.strerror}") from None
 

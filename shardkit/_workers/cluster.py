@@ -119,12 +119,14 @@ class Cluster:
         lack = f"each task needs {counted(self._workers, 'core')} (--workers), and the largest Ray node has {largest}"
         remedy = f"--workers {largest}"
         if largest >= self._workers:
-            lack = f"each task needs {counted(gpus, 'GPU')} (--gpus), and no Ray node with its cores has over {fitting}"
+            lack = (
+                f"each task needs {counted(gpus, 'GPU')} (--gpus), and no Ray node with enough cores has over {fitting}"
+            )
             remedy = f"--gpus {fitting}"
         if largest and not self._has_fitted:  # else nodes are yet to join, or were lost
             self._too_small_since_s = min(self._too_small_since_s, now_s)
             if self._home or (now_s >= self._too_small_since_s + _JOINING_S and not _may_autoscale(nodes)):
-                raise UsageError(f"{lack}; use {remedy} or fewer")
+                raise UsageError(f"{lack}; use {remedy}")
         if now_s >= self._told_s + _REMINDER_S:
             print(f"Waiting for a node to join: {lack}.", file=sys.stderr, flush=True)
             self._told_s = now_s

@@ -116,7 +116,7 @@ try:
     cluster.add_node(num_cpus=4, num_gpus=2, include_dashboard=False, no_monitor=True, **options)
     ray.init(cluster.address)
     add = f"add {sys.argv[1]} --model tests.support.changes:Square {FINISH} --executor ray"
-    assert "use --gpus 2 or fewer" in run(add + " --gpus 3", 2)
+    assert run(add + " --gpus 3", 2).rstrip().endswith("; use --gpus 2")
     run(add)
 finally:
     ray.shutdown()

@@ -36,7 +36,7 @@ def test_build_prints_results_to_stdout_and_progress_to_stderr(inputs):
     result = run(f"{BUILD} --set width=7 --views 2")
     assert re.fullmatch(
         r"Built out: 34 rows x 2 views, [\d.]+ kB in 1 shard\.\n"
-        r"Dropped:\n  2  numbers left over\n  1  inputs: is empty\nNote: prepared\n"
+        r"Dropped:\n  numbers left over:  2\n  inputs \(is empty\):  1\nNote: prepared\n"
         r"Inputs not used:\n  blank\.num: is empty\nReport: out/reports/000001\.jsonl\n",
         result.stdout,
     )
@@ -68,7 +68,7 @@ def test_set_overrides_the_config_and_an_append_keeps_both(inputs, tmp_path):
         ("build inputs -o inputs/000.num/x", 2, "is a file"),
         ("build inputs -o ftp://host/x", 2, "s3://"),
         ("verify absent", 1, "no manifest"),
-        ("info inputs", 1, "no manifest"),
+        ("info inputs", 1, "there is no dataset at inputs (it has no manifest)"),
         ("finalize absent", 1, "no manifest"),
         ("views inputs -o new", 1, "no manifest"),
         ("recipes nothing:Here", 2, "No module named 'nothing'"),
@@ -101,7 +101,7 @@ def test_a_dry_run_lists_pairs_and_skips_and_writes_nothing(inputs, tmp_path):
     lines = run(f"{BUILD} --dry-run --views 50").stdout.splitlines()
     assert lines[0] == "use   000.num + 000.note: about 5 rows"
     assert [line.split(":")[0] for line in lines[6:8]] == ["skip  stray.note", "skip  blank.num"]
-    guess = re.match(r"Would use 6 inputs in 1 unit and skip 2, for about 30 rows and ([\d.]+) kB", lines[-1])
+    guess = re.match(r"Would use 6 inputs in 1 unit of work and skip 2, for about 30 rows and ([\d.]+) kB", lines[-1])
     assert os.listdir(tmp_path) == ["inputs"]
     run(f"{BUILD} --views 50")
     assert float(guess[1]) * 1000 == pytest.approx(json.loads(run("info out --json").stdout)["bytes"], rel=0.2)
@@ -125,6 +125,7 @@ def test_text_takes_several_files(line, found, texts):
 def test_parts_views_verify_and_info(tmp_path):
     part = f"{BUILD} --unit-size 300 --holdout 0.3 --part"
     assert "Built this part" in run(f"{part} 2/2").stdout
+    assert "the build of out is unfinished" in run("info out", 1).stderr
     assert "lacks 1 part: 1/2" in run("finalize out", 1).stderr
     run(f"{part} 1/2")
     assert "Splits: train 20, validation 10" in run("finalize out").stdout
@@ -132,7 +133,7 @@ def test_parts_views_verify_and_info(tmp_path):
     facts = json.loads(run("info new --json").stdout)
     assert (facts["views"], facts["settings"]["mask_rate"], facts["splits"]["train"]["rows"]) == (40, 0.15, 20)
     assert 0.9 < sum(field["bytes"] for field in facts["fields"]) / facts["bytes"] <= 1
-    assert re.search(r"mask +view +bool\[8\]", run("info new").stdout)
+    assert re.search(r"mask +view +bool\[8\]", run("info new --all").stdout)
     assert "new is OK: 30 rows" in run("verify new").stdout
     path = min((tmp_path / "new").glob("shards/*/view-records/c/0/0"))
     path.write_bytes(b"\xff" + path.read_bytes()[1:])
@@ -144,8 +145,10 @@ def test_parts_views_verify_and_info(tmp_path):
 
 
 def test_recipes_lists_all_and_each_ones_settings():
-    listed = [line.split(maxsplit=1) for line in run("recipes").stdout.splitlines()]
-    assert [name for name, _ in listed] == list(NAMES)
+    general, published, _ = run("recipes").stdout.split("\n\n")
+    listed = [re.findall(r"^  (\w+)  +\w", section, re.MULTILINE) for section in (general, published)]
+    assert general.startswith("For your own model:") and listed[0] == ["video", "image", "whisper"]
+    assert sorted(listed[0] + listed[1]) == sorted(NAMES)
     for name in NAMES:
         assert "Settings" in run(f"recipes {name}").stdout
     shown = run(f"recipes {RECIPE}").stdout

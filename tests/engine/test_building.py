@@ -192,7 +192,9 @@ def test_a_usage_error_from_the_recipe_stops_the_build(inputs, out):
 
 def test_no_row_gives_the_reasons_and_advice_and_allows_other_settings(inputs, out):
     (inputs / "blank.num").write_text("")
-    with pytest.raises(ShardkitError, match=r"(?s)no row.*240 numbers left over.*blank\.num: is empty.*smaller width"):
+    with pytest.raises(
+        ShardkitError, match=r"(?s)no row.*numbers left over: +240\n.*blank\.num: is empty.*smaller width"
+    ):
         build_numbers(inputs, out, settings={"width": 250})
     assert len(report_of(out)) == 7
     assert build_numbers(inputs, out, settings={"width": 240}).rows == 1

@@ -180,7 +180,7 @@ def test_rays_messages_go_to_standard_error_and_no_task_waits_in_silence(inputs,
     done = subprocess.run(arguments, cwd=CHECKOUT, env=environment, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stderr
     *lines, report = done.stdout.splitlines()
-    refusal = "each task needs 2 cores (--workers), and the largest Ray node has 1; use --workers 1 or fewer"
+    refusal = "each task needs 2 cores (--workers), and the largest Ray node has 1; use --workers 1"
     assert lines == ["30", refusal, "it waited", "it waited"]
     assert json.loads(report)["ok"]
     assert done.stderr.count("A worker died or was killed") == 2

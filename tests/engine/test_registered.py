@@ -114,7 +114,7 @@ def test_a_dataset_of_an_unregistered_recipe_imports_nothing(site, tmp_path):
 def test_faulty_packages_are_named_and_hide_no_other_recipe(site):
     site.register(recipes="sums = sums_recipe:Sums\nbert = absent:X\nbroken = absent:X\nalias = sums_recipe:Sums")
     site.register("other_kit", recipes="sums = absent:Sums")
-    listed = dict(line.split(maxsplit=1) for line in site.shardkit("recipes").splitlines())
+    listed = dict(line.split(maxsplit=1) for line in site.shardkit("recipes").splitlines() if line[:1] == " ")
     assert "Cannot" not in listed["bert"]
     assert "other_kit and sums_kit each register 'sums'" in listed["sums"]
     assert "sums_kit registers 'broken' as absent:X, which cannot be loaded" in listed["broken"]

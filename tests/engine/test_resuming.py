@@ -208,7 +208,7 @@ def test_parts_that_start_at_once_give_the_same_bytes(inputs, out, tmp_path):
     assert [part.wait(300) for part in parts] == [0, 0]
     with pytest.raises(ShardkitError, match=r"lacks 1 part: 2/3\."):
         engine.finalize(out)
-    with pytest.raises(ShardkitError, match="being built in 3 parts"):
+    with pytest.raises(ShardkitError, match="being built with --part I/3;"):
         build_numbers(inputs, out, **OPTIONS, part="1/2")
     with pytest.raises(UsageError, match="--seed was 0"):
         build_numbers(inputs, out, **OPTIONS, part="2/3", seed=1)

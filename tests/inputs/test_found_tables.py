@@ -140,8 +140,8 @@ def test_the_summary_says_what_was_passed_over_and_where_labels_came_from(tmp_pa
 
 @pytest.mark.parametrize(
     ("files", "advice"),
-    [(["a.jpg", "a.txt"], "--recipe clip"), (["a.flac"], "--recipe s2t"), (["a.txt"], "--recipe mlm")],
+    [(["a.jpg", "a.txt"], "--recipe image"), (["a.flac"], "--recipe whisper"), (["a.txt"], "--recipe mlm")],
 )
 def test_a_folder_of_another_kind_suggests_a_recipe(tmp_path, files, advice):
-    with pytest.raises(ShardkitError, match=f"found no input.*{advice}"):
+    with pytest.raises(ShardkitError, match=f"the recipe reserve found no input.*{advice}"):
         build(write(tmp_path / "in", files), tmp_path / "out", workers=0)

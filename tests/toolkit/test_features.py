@@ -40,7 +40,7 @@ def test_mel_spectrogram(scale, power):
     ("call", "kind", "message"),
     [
         (lambda: media.stft(np.zeros((2, 800)), 400, 160), UsageError, "mono"),
-        (lambda: media.stft(np.zeros(399), 400, 160, pad_length=0), ShardkitError, "399 samples are too few"),
+        (lambda: media.stft(np.zeros(399), 400, 160, pad_length=0), ShardkitError, "400 samples, and .* only 399"),
         (lambda: media.mel_filters(16000, 400, 80, scale="bark"), UsageError, "'slaney' or 'htk'"),
         (lambda: media.resize(np.zeros((4, 4, 3), np.uint8), (2, 2), "cubic"), UsageError, "bicubic"),
         (lambda: media.resize(np.zeros((4, 4, 3)), (2, 2)), UsageError, "not float64"),

@@ -8,7 +8,7 @@ from xxhash import xxh3_128_hexdigest
 
 from shardkit._errors import FailedError, InputError
 from shardkit._format.manifest import Manifest
-from shardkit._terminal import WARNING, counted, first_few, plain
+from shardkit._terminal import WARNING, counted, first_few, plain, tallied
 from shardkit.builders._engine.commit.summary import Summary, summarise
 from shardkit.builders._engine.plan.contents import Proofs
 from shardkit.builders._engine.plan.ledger import Ledger, compress_json, ledger_file, read_ledger
@@ -89,7 +89,7 @@ def _replacing(state: BuildState, sources: Mapping[str, list[str]], ledger: Ledg
         notes.append(f"Replaced {counted(rows, 'row')} of {counted(len(files), 'changed file')}.")
         if mixed:
             notes.append(
-                f"{WARNING}{mixed:,} of the replaced rows also held parts of other inputs, which went with them."
+                f"{WARNING}{mixed:,} of the replaced rows also held parts of other inputs, which are gone too."
             )
         return manifest
 
@@ -109,7 +109,7 @@ def _closing_notes(manifest: Manifest) -> list[str]:
 
 def _why_no_rows(tally: Tally, failed: list[InputError], advice: str, report: str) -> str:
     lines = ["the inputs gave no row."]
-    lines += (f"  dropped {count:,} {reason}" for reason, count in tally.dropped.most_common())
-    lines += (f"  {error}" for error in failed[:_SHOWN])
+    lines += ("Dropped:", *tallied(tally.dropped)) if tally.dropped else ()
+    lines += ("Inputs not used:", *(f"  {error}" for error in failed[:_SHOWN])) if failed else ()
     lines += (*tally.notes, advice, f"{report} has an entry for each input.")
     return "\n".join(plain(line) for line in lines if line)

@@ -17,6 +17,7 @@ class Summary:
     rows, bytes, shards, splits, dropped, counts, notes: of the whole dataset or, after a part, of that part.
     added: the rows that this run added. failed: the inputs that it could not use, among `inputs` in all.
     version: None after a part, which commits nothing.
+    fresh_draws: whether the loader gives each example a seed, so that every epoch differs.
     """
 
     path: str
@@ -33,6 +34,7 @@ class Summary:
     failed: list[InputError] = field(default_factory=list)
     report: str | None = None
     inputs: int = 0
+    fresh_draws: bool = False
 
 
 def summarise(
@@ -53,6 +55,7 @@ def summarise(
         notes=[*tally.notes, *notes],
         failed=failed,
         report=report and f"{where}/{report}",
+        fresh_draws=manifest.schema.seed is not None,
     )
 
 

@@ -162,7 +162,7 @@ def pack_split(context: BuildContext, argument: tuple[Path, str, str, list[Chunk
     folder, unit, split, chunks = argument
     job = CellJob(f"{unit}#{split}", context.prepared.seed, context.request.holdout)
     pieces = (piece for chunk in chunks for piece in unspool(folder, chunk))
-    with blame_recipe(f"packing the inputs from {unit} on"):
+    with blame_recipe(f"packing rows from {unit} and later inputs"):
         packed = _Sink(context, folder, job, split).take(context.prepared.recipe.pack(pieces, job))
         if packed.pieces:
             raise ShardkitError("pack() must give Rows, not Pieces")

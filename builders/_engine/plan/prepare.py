@@ -100,7 +100,8 @@ def prepare(
     ((settings, assets, tally, stamps),) = executor.run(_prepare_flow, (recipe, request), [inputs], flows.unwatched)
     prepared = PreparedRecipe(recipe, settings, assets, request.views, request.seed, request.compressor)
     if prepared.schema.views < request.views != recipe.default_views:
-        tally.notes.append(f"{request.recipe} draws nothing at random here, so each row has one view")
+        why = "makes fresh draws in training" if prepared.schema.seed else "draws nothing at random here"
+        tally.notes.append(f"{request.recipe} {why}, so each row has one view")
     return prepared, tally, stamps
 
 

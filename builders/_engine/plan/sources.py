@@ -17,9 +17,13 @@ from shardkit.builders._sources.finding.sources import BundleSource
 from shardkit.builders._sources.input import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, Input
 
 _ADVICE = (
-    (IMAGE_SUFFIXES, "For images, try --recipe vit (a folder for each class) or --recipe clip (captions)"),
-    (AUDIO_SUFFIXES, "For sound, try --recipe s2t or --recipe tts (speech with its text), or --recipe clap (captions)"),
-    (VIDEO_SUFFIXES, "For videos, try --recipe reserve"),
+    (IMAGE_SUFFIXES, "For images, try --recipe image"),
+    (
+        AUDIO_SUFFIXES,
+        "For speech with its text, try --recipe whisper --tokenizer openai/whisper-small; "
+        "for sounds with captions, --recipe clap",
+    ),
+    (VIDEO_SUFFIXES, "For videos, try --recipe video"),
 )
 _TEXT_SUFFIXES = (".txt", ".jsonl", ".tsv", ".csv")
 
@@ -35,7 +39,7 @@ def find_sources(specs: Sequence[str], recipe: RecipeType, request: Request) -> 
     try:
         found = find(specs, recipe.accepts, encoding)
     except NoInputError as error:
-        raise NoInputError(f"{error}. {_other_recipes(error.suffixes, recipe)}") from None
+        raise NoInputError(f"the recipe {request.recipe} {error}. {_other_recipes(error.suffixes, recipe)}") from None
     except InputError as error:
         raise (error if "encoding" in request.settings else without_encoding_flag(error)) from None
     if "encoding" not in request.settings:

@@ -21,13 +21,12 @@ from shardkit._format.disk import json_bytes
 from shardkit._format.manifest import Manifest
 from shardkit._format.shard import ShardInfo
 from shardkit._storage import Storage
-from shardkit._storage.base import BUILD_FOLDER, CHANGES_FOLDER
+from shardkit._storage.base import BUILD_FOLDER, BUILD_PLAN, CHANGES_FOLDER
 from shardkit._storage.local import LocalStorage
 from shardkit.builders._engine.plan.ledger import LedgerEntry, compress_json, decompress_json, ledger_file
 from shardkit.builders._engine.plan.units import generation_of
 from shardkit.builders._engine.results import Tally, UnitResult
 
-_PLAN = f"{BUILD_FOLDER}/plan.json"
 Amend = Callable[[Manifest], Manifest]
 FIRST = -1  # the index of the result that holds what is known before any unit
 BYSTANDERS = {BUILD_FOLDER, CHANGES_FOLDER, "lost+found", ".DS_Store"}
@@ -38,12 +37,18 @@ def report_file(version: int) -> str:
 
 
 def check_ours(storage: Storage) -> None:
-    if not (storage.versions() or storage.find(_PLAN)) and (names := storage.names() - BYSTANDERS):
-        if storage.find(_PLAN):  # another part has just begun
+    if not (storage.versions() or storage.find(BUILD_PLAN)) and (names := storage.names() - BYSTANDERS):
+        if storage.find(BUILD_PLAN):  # another part has just begun
             return
         raise UsageError(
             f"{storage.where} holds files that are not this build's, such as {min(names)}; choose a new or empty folder"
         )
+
+
+def _damaged(storage: Storage, name: str) -> ShardkitError:
+    """Shards without a plan or a manifest would be taken for the user's own files, so they must go too."""
+    folder = f"{storage.where}/{BUILD_FOLDER}" if storage.versions() else storage.where
+    return ShardkitError(f"{storage.where}/{name} is damaged; delete {folder}, and run the build again")
 
 
 @dataclass(frozen=True)
@@ -69,14 +74,14 @@ class BuildState:
 
     @classmethod
     def find(cls, storage: Storage) -> "BuildState | None":
-        data = storage.find(_PLAN)
+        data = storage.find(BUILD_PLAN)
         if data is None:
             return None
         try:
             plan = Plan(**json.loads(data))
             uuid.UUID(plan.token)
         except (ValueError, TypeError, AttributeError):
-            raise ShardkitError(f"{storage.where}/{_PLAN} is damaged; remove the unfinished build") from None
+            raise _damaged(storage, BUILD_PLAN) from None
         return cls(storage, plan)
 
     @classmethod
@@ -97,14 +102,14 @@ class BuildState:
         state.save(first)
         if prepared_from:
             storage.write(f"{state._folder}/prepared-from", compress_json(prepared_from))
-        if storage.write(_PLAN, json_bytes(asdict(state.plan)), exclusive=True):
+        if storage.write(BUILD_PLAN, json_bytes(asdict(state.plan)), exclusive=True):
             return state
         return cls.find(storage) or state
 
     def _blob(self, digest: str) -> bytes:
         data = self.storage.find(f"{BUILD_FOLDER}/blobs/{digest}")
         if data is None or xxh3_128_hexdigest(data) != digest:
-            raise ShardkitError(f"{self.storage.where}/{BUILD_FOLDER} is damaged; remove the unfinished build")
+            raise _damaged(self.storage, BUILD_FOLDER)
         return data
 
     def assets(self) -> dict[str, bytes]:
@@ -223,7 +228,7 @@ def unfinished(storage: Storage, alone: bool = True) -> BuildState | None:
 
 def _tidy(storage: Storage) -> None:
     """Remove the plan, and then all that killed builds left behind."""
-    storage.remove([_PLAN])
+    storage.remove([BUILD_PLAN])
     shutil.rmtree(storage.scratch(), ignore_errors=True)
     if isinstance(storage, LocalStorage):
         for folder in ("", "assets", "inputs", "manifests", "shards", "tables"):

@@ -66,9 +66,12 @@ class BuildArgs:
             raise UsageError(f"timeout is {self.timeout_s!r}; give a positive number of seconds")
         FailureLimit.parse(self.max_failed)
         if self.share and self.restart:
-            raise UsageError("one part cannot restart a build; leave out --restart, and remove the unfinished folder")
+            raise UsageError(
+                "--restart cannot be used with --part. To start again, delete the output folder or, if the "
+                "unfinished build is an append, only its .build folder"
+            )
         if self.overwrite and self.share:
-            raise UsageError("one part cannot replace a dataset; leave out --overwrite, and choose a new folder")
+            raise UsageError("--overwrite cannot be used with --part; leave it out, and choose a new folder")
         if self.replace and not self.append:
             raise UsageError("--replace rebuilds the changed inputs of an append; add --append")
         if self.replace and self.limit:

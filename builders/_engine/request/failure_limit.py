@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from shardkit._errors import FailedError, InputError, UsageError
+from shardkit._terminal import counted
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,8 @@ class FailureLimit:
 
     def check(self, failed: list[InputError], inputs: int | None) -> None:
         if self.is_exceeded(len(failed), inputs):
-            of_all = "" if inputs is None else f" of {inputs:,}"
+            some = counted(len(failed), "input") if inputs is None else f"{len(failed):,} of {counted(inputs, 'input')}"
             raise FailedError(
-                f"{len(failed):,}{of_all} inputs could not be used, and --max-failed allows {self.given}. "
-                f"The first is {failed[0]}.\nRun the build again to try them again, or raise --max-failed to go on "
-                "without them"
+                f"{some} could not be used, and --max-failed allows {self.given}. "
+                f"The first is {failed[0]}.\nFix the cause and run the build again, or raise --max-failed to go on"
             )

@@ -155,7 +155,10 @@ def appending_request(args: BuildArgs, manifest: Manifest, where: str) -> tuple[
     options = {name: getattr(args, name) for name in ("views", "seed", "holdout", "compressor")}
     asked = dataclasses.replace(old, **{name: value for name, value in options.items() if value is not None})
     if changes := changed_values(_filled(recipe, old), given) + asked.changes_from(old):
-        raise UsageError(f"an append keeps the settings of {where}, but {'; '.join(changes)}. Leave that out")
+        raise UsageError(
+            f"an append keeps the settings of {where}, but {'; '.join(changes)}. "
+            "Leave out the options that differ, or build a new dataset"
+        )
     request = with_files(with_code(old, recipe), {k: v for k, v in old.settings.items() if old.code or is_model(k)})
     if old.code is None and (changes := _file_changes(old, request)):
         raise UsageError(

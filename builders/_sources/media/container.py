@@ -9,6 +9,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
 from shardkit._errors import InputError, require
+from shardkit._units import format_size
 from shardkit.builders._sources.input import File
 from shardkit.builders._sources.machine import can_allocate, raise_if_not_the_input
 from shardkit.builders._sources.media.limits import MAX_FRAME_PIXELS
@@ -47,7 +48,9 @@ class _Bytes:
             self.failure = error
             return b""
         if not data:
-            self.failure = cut_short(self._file.name, f"it was listed with {self._file.size:,} bytes, and has fewer")
+            self.failure = cut_short(
+                self._file.name, f"it is shorter than its listed size, {format_size(self._file.size)}"
+            )
         return data
 
     def read(self, count: int) -> bytes:

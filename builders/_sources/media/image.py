@@ -85,7 +85,11 @@ def _loaded(data: bytes, name: str) -> Image:
 def _opened(data: bytes, name: str) -> Image:
     if data[4:8] == b"ftyp" and data[8:12] in _HEIF_BRANDS and b"avif" not in data[8:40]:
         if find_spec("pillow_heif") is None:
-            raise InputError(name, "unsupported format", "HEIC needs the heic extra: pip install '.[heic]'")
+            raise InputError(
+                name,
+                "unsupported format",
+                "HEIC needs the heic extra; in shardkit's checkout, run: pip install '.[heic]'",
+            )
         return cast("Image", require("pillow_heif", "heic").HeifImageFile(io.BytesIO(data)))
     pillow = require("PIL.Image", "build")
     return cast("Image", pillow.open(io.BytesIO(data), formats=[each for each in _FORMATS if each in pillow.OPEN]))

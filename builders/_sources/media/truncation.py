@@ -23,7 +23,7 @@ def cut_short(name: str, detail: str) -> InputError:
 def check_whole(name: str, read_at: ReadAt, size: int) -> None:
     """Raise if a video or audio file ends before its structure does. Only a few headers are read."""
     if (needed := needed_size(read_at, size)) > size:
-        raise cut_short(name, f"it has {size:,} bytes, and needs at least {needed:,}")
+        raise cut_short(name, f"it needs at least {needed:,} bytes, and has {size:,}")
     if read_at(4, 4) in _MP4_FIRST_BOXES and not any(kind == b"moov" for kind, _ in _mp4_boxes(read_at, size)):
         raise cut_short(name, "its index, the moov box, is missing")
 
