@@ -2,6 +2,7 @@
 
 import json
 import wave
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,8 @@ TOY_SIZES = {
     "reserve": {"output_grid": [2, 3], "num_segments": 4, "seq_len": 100, "lang_seq_len": 40, "text_span_budget": 5},
     "clap": {"clip_samples": 9600},
     "s2t": {"max_audio_frames": 200},
+    "image": {"stored_size": [35, 50], "size": [16, 24], "text_length": 8},
+    "video": {"stored_size": [32, 48], "size": 32, "frames": 4, "fps": 1, "mel_bands": 8},
     **{name: {"image_height": 35, "image_width": 50} for name in ("vit", "clip", "vilt", "beit", "dalle")},
 }
 
@@ -28,6 +31,7 @@ class Case(NamedTuple):
     inputs: str
     batch_size: int  # of one chip, in real training
     settings: dict
+    options: dict | None = None  # of finish
 
 
 CASES = {
@@ -50,6 +54,12 @@ CASES = {
     "vilt, dense, crops": Case("vilt", "images", 32, {"pixels": "dense", **MOVING}),
     "s2t": Case("s2t", "sounds", 8, {}),
     "s2t, SpecAugment": Case("s2t", "sounds", 8, {"specaugment": True, "time_warp_W": 5}),
+    "image": Case("image", "images", 32, {}),
+    "image, block, bicubic": Case("image", "images", 32, {"pixels": "block", "interpolation": "bicubic"}),
+    "video, tubes": Case(
+        "video", "videos", 4, {"mel": True, "target": "nothing"}, {"mask": "tube", "mask_ratio": 0.75}
+    ),
+    "video, exact, blocks": Case("video", "videos", 4, {"pixels": "exact", "target": "nothing"}, {"mask": "blocks"}),
 }
 
 
@@ -62,7 +72,7 @@ class Maker:
         (folder / "vocab.txt").write_text("\n".join([*SPECIALS, *WORDS]))
 
     def dataset(self, name):
-        recipe, inputs, _, settings = CASES[name]
+        recipe, inputs, _, settings, _ = CASES[name]
         path, out = self._folder / f"{inputs}-input", self._folder / name
         if not out.exists():
             if not path.exists():
@@ -76,10 +86,14 @@ class Maker:
         return shardkit.open(out)
 
     def stored(self, name, size=None):
-        """The dataset, and a stored batch without its reserved keys."""
-        ds = self.dataset(name)
+        """The dataset, whose finish has the case's options, and a stored batch without its reserved keys."""
+        ds, count = self.dataset(name), size or CASES[name].batch_size
+        if CASES[name].options:
+            ds.finish = partial(ds.finish, **CASES[name].options)
         examples = ds.all_views()
-        chosen = [examples[3 * index % len(examples)] for index in range(size or CASES[name].batch_size)]
+        chosen = [examples[3 * index % len(examples)] for index in range(count)]
+        if "seed" in chosen[0]:  # all but the first are drawn, as in training
+            chosen[1:] = [ds.get(index % len(ds), seed=index * 2**31 // count) for index in range(1, count)]
         return ds, {key: np.stack([example[key] for example in chosen]) for key in chosen[0]}
 
     def _words(self, most):

@@ -211,7 +211,7 @@ class Target:
             "labels": {"name": "class", "classes": self._settings.classes},
         }
 
-    def check(self, stored: Mapping[str, Array]) -> Iterator[tuple[str, str, Array]]:
+    def check(self, stored: Mapping[str, Array]) -> Iterator[tuple[str, str, Any]]:
         if self._has_label:
             yield from self._labels.check(stored)
         if self._has_text:

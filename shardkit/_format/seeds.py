@@ -28,4 +28,4 @@ def fixed_seeds(rows: Array, position: float = CENTRE) -> Array:
 def window_starts(window: Window, seeds: Array, lengths: Array) -> Array:
     """Each is equally likely among the starts at which the window fits, or 0 if there is none."""
     choices = np.maximum(lengths.astype(np.int64) - window.length * window.stride, 0) + 1
-    return (seeds.astype(np.int64) & (1 << _BITS) - 1) * choices >> _BITS
+    return np.asarray((seeds.astype(np.int64) & (1 << _BITS) - 1) * choices >> _BITS)

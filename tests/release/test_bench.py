@@ -12,7 +12,7 @@ def test_the_floor_copies_what_a_batch_holds_and_no_padding(tmp_path):
     ds = every_kind(tmp_path / "d")
     rows = np.arange(len(ds))
     copied = dict.fromkeys(["big", "row-field-4", "mask", "wide", "wave"], 0)
-    for spec, _, _, sizes in _copies(ds, rows, np.ones_like(rows)):
+    for spec, _, _, sizes in _copies(ds, {"row": rows, "view": np.ones_like(rows)}):
         if not spec.name.endswith("records"):
             copied[spec.name] += sizes.sum()
     written = [(row, views[1]) for row, views in map(every_kind_row, range(12))]

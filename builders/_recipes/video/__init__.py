@@ -120,7 +120,7 @@ class Video(Recipe[VideoSettings]):
             shown = height, width
             return settings.stored_size
 
-        pictures = video.frames_or_none((np.arange(edges[-1]) + 0.5) / settings.fps, fit)
+        pictures = video.frames_or_none([(number + 0.5) / settings.fps for number in range(edges[-1])], fit)
         for first, stop in pairwise(edges):
             frames = [None if each is None else encoded(each, settings) for each in islice(pictures, stop - first)]
             runs = groupby(enumerate(frames, first), lambda frame: frame[1] is not None)
