@@ -11,7 +11,7 @@ from shardkit.builders._recipes._repeats import Repeats, find_links
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.whisper.labels import MAX_TOKENS, Labels, Phrase
 from shardkit.builders._recipes.whisper.languages import code_of
-from shardkit.builders._recipes.whisper.mel import RATE, WINDOW_S, WINDOW_SAMPLES, Mel
+from shardkit.builders._recipes.whisper.mel import RATE, WINDOW_S, WINDOW_SAMPLES, Faults, Mel
 from shardkit.builders._recipes.whisper.model import bands_of, tokenizer_of
 from shardkit.builders._recipes.whisper.passages import Passage
 from shardkit.builders._recipes.whisper.said import Said
@@ -69,7 +69,7 @@ class Whisper(Recipe[WhisperSettings]):
     def finish_settings(self) -> Mapping[str, Any]:
         return self._mel.finish_settings()
 
-    def check(self, stored: Mapping[str, Array]) -> Iterator[tuple[str, str, Array]]:
+    def check(self, stored: Mapping[str, Array]) -> Faults:
         yield from self._mel.check(stored)
         yield from self._labels.check(stored)
 

@@ -1,6 +1,6 @@
 """Labels in Whisper's format. They lack <|startoftranscript|>, which the model puts first when it shifts them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from shardkit import UsageError
 from shardkit.builders import Field, Job, narrowest
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.whisper.languages import WITHOUT_SPACES
-from shardkit.builders._recipes.whisper.mel import HOP, RATE, WINDOW_SAMPLES
+from shardkit.builders._recipes.whisper.mel import HOP, RATE, WINDOW_SAMPLES, Faults
 from shardkit.builders._recipes.whisper.settings import WhisperSettings
 from shardkit.builders.text import Tokenizer
 
@@ -73,7 +73,7 @@ class Labels:
     def _stamp(self, sample: int) -> int:
         return self._first_stamp + round(sample / _STAMP_SAMPLES)
 
-    def check(self, stored: Mapping[str, Array]) -> Iterator[tuple[str, str, Array]]:
+    def check(self, stored: Mapping[str, Array]) -> Faults:
         timestamps = self._settings.timestamps
         marks = [*self._task, *([] if timestamps else [self._no_stamps])]
         openings = {(*language, *marks) for language in self.languages.values()}

@@ -13,6 +13,8 @@ from shardkit.builders import Field, InputError
 from shardkit.builders._recipes._types import Array
 from shardkit.builders.media import encode_mel4, mel4_bytes, mel_spectrogram
 
+Faults = Iterator[tuple[str, str, Any]]  # as `Recipe.check` gives them
+
 RATE, N_FFT, HOP = 16000, 400, 160
 WINDOW_S = 30
 WINDOW_SAMPLES = WINDOW_S * RATE
@@ -72,7 +74,7 @@ class Mel:
         whole = np.pad(whole, [(0, -len(whole) % _MEL4_FRAMES), (0, 0)])
         return encode_mel4(whole.reshape(-1, _MEL4_FRAMES, self._bands))
 
-    def check(self, stored: Mapping[str, Array]) -> Iterator[tuple[str, str, Array]]:
+    def check(self, stored: Mapping[str, Array]) -> Faults:
         frames, floor, levels = stored["frames"], stored["mel_floor"], stored["mel"]
         yield "frames", f"not from 1 to {WINDOW_FRAMES}", (frames < 1) | (frames > WINDOW_FRAMES)
         least, most = (-(-np.minimum(frames + n, WINDOW_FRAMES) // self._item_frames) for n in (1, _MOST_TAIL_FRAMES))

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Literal
 
 from shardkit import UsageError
 from shardkit.builders import Job
@@ -22,7 +23,7 @@ def tokenizer_of(settings: WhisperSettings) -> Tokenizer:
     return make_tokenizer(settings.tokenizer).with_added_tokens(STAMPS, special=True)
 
 
-def bands_of(settings: WhisperSettings, tokenizer: Tokenizer, job: Job) -> int:
+def bands_of(settings: WhisperSettings, tokenizer: Tokenizer, job: Job) -> Literal[80, 128]:
     name = str(settings.tokenizer)
     config = _extractor_config(name)
     for key, value in _FIXED.items():
@@ -35,7 +36,8 @@ def bands_of(settings: WhisperSettings, tokenizer: Tokenizer, job: Job) -> int:
         raise UsageError(f"setting n_mels is {settings.n_mels}, but {name} takes {stated} bands; leave n_mels unset")
     if settings.n_mels or stated:
         return 128 if 128 in (settings.n_mels, stated) else 80
-    bands = 80 if tokenizer.token_id("<|yue|>") is None else 128  # large-v3 brought both Cantonese and 128 bands
+    # large-v3 brought both Cantonese and 128 bands.
+    bands: Literal[80, 128] = 80 if tokenizer.token_id("<|yue|>") is None else 128
     job.warn(f"{name} has no {_CONFIGS[0]}. Its tokens suggest {bands} mel bands; set n_mels if that is wrong.")
     return bands
 
