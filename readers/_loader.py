@@ -6,8 +6,7 @@ import warnings
 import weakref
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import asdict, replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -16,16 +15,16 @@ from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.fields import Array
 from shardkit._format.seeds import CENTRE
 from shardkit.readers._dataset import Dataset
-from shardkit.readers._gather import Batch, padded_widths
-from shardkit.readers._order import ORDER_VERSION, Epochs, Order, OrderOptions, Shape
+from shardkit.readers._gather import Batch
+from shardkit.readers._options import MAX_STEP, optional_count, order_of, resolved, whole_number
+from shardkit.readers._order import OrderOptions, Shape
 from shardkit.readers._prefetch import Delivery, Prefetcher, reserved_keys
+from shardkit.readers._state import SavedState, state_of, warn_of_removed_rows
 from shardkit.readers._threads import stop_all
 
 if TYPE_CHECKING:
     from shardkit.readers._mixing import Mix
 
-MAX_STEP = 2**40  # with the largest batch, positions still fit in int64
-_MAX_BATCH = 2**22
 _STALE = (
     "the epochs outnumber the stored views, so examples repeat exactly; "
     "`shardkit views DATASET -o NEW --views K` draws more without the media"
@@ -106,23 +105,23 @@ class Loader:
             raise UsageError(f"window_position is {window_position!r}; give a number from 0 to 1, with augment=False")
         if (rank is None) != (world_size is None):
             raise UsageError("give both rank and world_size, or neither")
-        self._world_size: int | None = _optional("world_size", world_size)
-        self._rank: int | None = _whole("rank", rank, 0, self._world_size - 1) if self._world_size else None
+        self._world_size: int | None = optional_count("world_size", world_size)
+        self._rank: int | None = whole_number("rank", rank, 0, self._world_size - 1) if self._world_size else None
         self._check: bool = bool(check)
-        self._prefetch: int = _whole("prefetch", prefetch, 0, 1024)
-        self._threads: int = _whole("threads", threads, 1, 256)
+        self._prefetch: int = whole_number("prefetch", prefetch, 0, 1024)
+        self._threads: int = whole_number("threads", threads, 1, 256)
         self._given: OrderOptions = OrderOptions(
-            batch_size=_optional("batch_size", batch_size),
-            seed=_whole("seed", seed, -(2**63), 2**64),
+            batch_size=optional_count("batch_size", batch_size),
+            seed=whole_number("seed", seed, -(2**63), 2**64),
             shuffle="windowed" if shuffle == "windowed" else bool(shuffle),
-            epochs=_optional("epochs", epochs, MAX_STEP),
+            epochs=optional_count("epochs", epochs, MAX_STEP),
             fraction=float(fraction),
-            fraction_seed=_whole("fraction_seed", fraction_seed, -(2**63), 2**64),
-            lanes=_optional("lanes", lanes),
-            window=_optional("window", window),
-            tokens_per_batch=_optional("tokens_per_batch", tokens_per_batch, MAX_STEP),
-            buckets=_optional("buckets", buckets),
-            batch_multiple=_optional("batch_multiple", batch_multiple),
+            fraction_seed=whole_number("fraction_seed", fraction_seed, -(2**63), 2**64),
+            lanes=optional_count("lanes", lanes),
+            window=optional_count("window", window),
+            tokens_per_batch=optional_count("tokens_per_batch", tokens_per_batch, MAX_STEP),
+            buckets=optional_count("buckets", buckets),
+            batch_multiple=optional_count("batch_multiple", batch_multiple),
             bucket_weights=None if bucket_weights is None else np.asarray(bucket_weights).tolist(),
             window_position=None if augment else CENTRE if window_position is None else float(window_position),
         )
@@ -136,8 +135,8 @@ class Loader:
         self.dataset = dataset
         self._mix = None if isinstance(dataset, Dataset) else dataset
         self._datasets = (dataset,) if isinstance(dataset, Dataset) else dataset.datasets
-        self._options = _resolved(self._given, self._datasets)
-        self._order = _order_of(self._datasets, self._options, self._mix)
+        self._options = resolved(self._given, self._datasets)
+        self._order = order_of(self._datasets, self._options, self._mix)
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_order"}
@@ -158,7 +157,7 @@ class Loader:
 
     def seek(self, step: int) -> None:
         """Make `step` the next, also for iterators that are already running."""
-        self._step = _whole("the step", step, 0, MAX_STEP if self._order.steps is None else self._order.steps)
+        self._step = whole_number("the step", step, 0, MAX_STEP if self._order.steps is None else self._order.steps)
         self._finished, self._sought = False, True
 
     def __len__(self) -> int:
@@ -225,7 +224,7 @@ class Loader:
     def rows_at(self, step: int) -> Batch:
         """Of a step's global batch: row, view and valid, and dataset and seed if it has them. Reads no shard."""
         last = MAX_STEP if self._order.steps is None else self._order.steps - 1
-        buckets, batches = self._order.locate(np.array([_whole("the step", step, 0, last)]))
+        buckets, batches = self._order.locate(np.array([whole_number("the step", step, 0, last)]))
         slots = np.arange(self.shapes[buckets[0]].batch_size)
         picks, valid = self._order.pick(int(buckets[0]), batches, slots)
         seed = self._datasets[0]._manifest.schema.seed
@@ -237,139 +236,19 @@ class Loader:
         return self._state(self._step) | {"dataset": " ".join(dataset._identity for dataset in self._datasets)}
 
     def _state(self, step: int) -> dict[str, Any]:
-        phases = self._mix._phases if self._mix else None
-        selections = [dataset._selection_key for dataset in self._datasets]
-        return {
-            "order_version": ORDER_VERSION,
-            "dataset": " ".join(dataset.id for dataset in self._datasets),
-            "split": " ".join(dataset.split for dataset in self._datasets),
-            "version": [dataset.version for dataset in self._datasets],
-            **({"selection": " ".join(key or "all" for key in selections)} if any(selections) else {}),
-            **{key: value for key, value in asdict(self._options).items() if value is not None},
-            # Only the past binds a resumed run: it may set other weights for the steps to come.
-            **({"weights": [[at, *weights] for at, weights in phases if at < max(step, 1)]} if phases else {}),
-            "step": step,
-        }
+        return state_of(self._datasets, self._mix, self._options, step)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on where a loader of the same data and order stood, on any number of ranks. If the data has changed
         since, `dataset` goes back to the version of the state."""
-        if not isinstance(state, Mapping) or not all(key in state for key in ("order_version", "version", "step")):
-            raise UsageError(f"this is not a loader's state: {state!r:.200}; pass what state_dict() gave")
-        saved: dict[str, Any] = {
-            key: value if isinstance(value, str) else np.asarray(value).tolist() for key, value in state.items()
-        }
-        step, before = _whole("the state's step", saved["step"], 0, MAX_STEP), self.dataset
-        identities = str(saved.get("dataset")).split()
-        saved["dataset"] = " ".join(identity.partition("+")[0] for identity in identities)
-        self._compare(saved, step, ("order_version", "dataset", "split"))
-        if not isinstance(saved["version"], list) or len(saved["version"]) != len(identities):
-            raise UsageError(f"the state's version is {saved['version']!r:.80}; pass what state_dict() gave")
-        if saved.get("selection") != self._state(step).get("selection"):
-            raise ShardkitError(
-                f"the saved state is of another selection of rows. Open version {saved['version']} and select the same "
-                f"rows in the same order or, to go on with these rows, pass start_step={step} and load no state"
-            )
-        newer = self._datasets
-        datasets = [d._at_version(v) for d, v in zip(self._datasets, saved["version"], strict=True)]
-        for dataset, identity in zip(datasets, identities, strict=True):
-            if identity not in (dataset._identity, dataset.id):  # the first release saved only the id
-                raise ShardkitError(
-                    f"the saved state is of {identity}, but version {dataset.version} of {dataset._storage.where} is "
-                    f"{dataset._identity}, a copy that was appended to differently, or changed in another way. Open "
-                    f"the copy that the state is from or, to go on with these rows, pass start_step={step} and load "
-                    "no state"
-                )
+        saved, before, newer = SavedState(state), self.dataset, self._datasets
+        datasets = saved.datasets(newer, self._state(saved.step))
         try:
-            if tuple(datasets) != self._datasets:
+            if datasets != newer:
                 self._use(self._mix._with(datasets) if self._mix else datasets[0])
-            self._compare(saved, step, [*self._state(step), *saved])
-            if self._order.steps is not None and step > self._order.steps:
-                raise ShardkitError(
-                    f"the saved state is at step {step}, but this loader ends at {self._order.steps}, so the state is "
-                    "from a copy of the data with more rows; open that copy"
-                )
+            saved.check_order(self._state(saved.step), self._order.steps)
         except ShardkitError:
             self._use(before)
             raise
-        for old, new in zip(datasets, newer, strict=True):
-            if old.version < new.version and _left_out(old) != _left_out(new):
-                _warn_of_removed_rows(old, new, step)
-        self.seek(step)
-
-    def _compare(self, saved: Mapping[str, Any], step: int, keys: Sequence[str]) -> None:
-        ours = self._state(step)
-        for key in keys:
-            if saved.get(key) != ours.get(key):
-                raise ShardkitError(
-                    f"the saved state has {key} {saved.get(key)!r}, but this loader has {ours.get(key)!r}. Make the "
-                    f"loader as it was or, to go on in another order, pass start_step={step} and load no state"
-                )
-
-
-def _left_out(dataset: Dataset) -> str | None:
-    return dataset._manifest.selection.get("digest") if dataset._selected is None else None
-
-
-def _warn_of_removed_rows(old: Dataset, new: Dataset, step: int) -> None:
-    warnings.warn(
-        f"the state is of version {old.version} of {old._storage.where}, which still serves rows that version "
-        f"{new.version} has removed or replaced. To go on without them, pass start_step={step} and load no state",
-        stacklevel=3,
-    )
-
-
-def _whole(name: str, value: Any, low: int, high: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
-        raise UsageError(f"{name} is {value!r}; give a whole number from {low} to {high}")
-    return int(value)
-
-
-def _optional(name: str, value: Any, high: int = _MAX_BATCH) -> int | None:
-    return None if value is None else _whole(name, value, 1, high)
-
-
-def _resolved(options: OrderOptions, datasets: Sequence[Dataset]) -> OrderOptions:
-    """Refuse options that do not combine, and fill in those that depend on the data."""
-    schema = datasets[0]._manifest.schema
-    if options.window_position is not None and "view" in schema.tables and not schema.seed:
-        raise UsageError(
-            f"augment=False switches off fresh draws, but the draws of {datasets[0]._storage.where} are stored as "
-            "views. Leave it out; to evaluate without augmentation, build a dataset with those settings off"
-        )
-    bucketed = options.tokens_per_batch or options.buckets
-    if options.batch_size and options.tokens_per_batch:
-        raise UsageError("give batch_size or tokens_per_batch, not both")
-    if not bucketed and (options.batch_multiple or options.bucket_weights is not None):
-        raise UsageError("batch_multiple and bucket_weights need tokens_per_batch or buckets")
-    if options.shuffle != "windowed":
-        if options.lanes or options.window:
-            raise UsageError("lanes and window need shuffle='windowed'")
-        return options
-    if bucketed or options.fraction < 1 or not options.batch_size:
-        raise UsageError("the windowed order needs batch_size, and combines with neither buckets nor a fraction")
-    from shardkit.readers._windowed import DEFAULT_WINDOW, default_lanes
-
-    window = options.window or DEFAULT_WINDOW
-    lanes = options.lanes or default_lanes(options.batch_size, max(len(d._shards) for d in datasets), window)
-    if options.batch_size % lanes:
-        raise UsageError(f"{lanes} lanes cannot share a batch of {options.batch_size}; make lanes a divisor of it")
-    return replace(options, lanes=lanes, window=window)
-
-
-def _order_of(datasets: Sequence[Dataset], options: OrderOptions, mix: "Mix | None") -> Order:
-    if options.tokens_per_batch or options.buckets:
-        from shardkit.readers._buckets import BucketOrder
-
-        return BucketOrder(datasets, options, mix)
-    size = options.batch_size
-    if size is None:
-        raise UsageError("a Loader needs batch_size, or tokens_per_batch for rows of varying length")
-    kind: type[Epochs] = Epochs
-    if options.shuffle == "windowed":
-        from shardkit.readers._windowed import WindowedEpochs
-
-        kind = WindowedEpochs
-    streams = [kind(dataset, options, (number, 0), len(dataset)) for number, dataset in enumerate(datasets)]
-    stream = mix._combine(options, streams, lambda step: step * size) if mix else streams[0]
-    return Order([stream], [Shape(size, padded_widths([dataset._manifest for dataset in datasets]))], options)
+        warn_of_removed_rows(datasets, newer, saved.step)
+        self.seek(saved.step)

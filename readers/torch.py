@@ -10,8 +10,9 @@ from shardkit._errors import UsageError, require
 from shardkit._format.fields import Array
 from shardkit.readers._feed import Feed, checked_loader
 from shardkit.readers._gather import Batch
-from shardkit.readers._loader import MAX_STEP, Loader
+from shardkit.readers._loader import Loader
 from shardkit.readers._not_a_dataset import refuse_samplers
+from shardkit.readers._options import MAX_STEP
 from shardkit.readers._prefetch import Delivery
 
 __all__ = ["batches"]

@@ -1,0 +1,73 @@
+"""Checks a Loader's options, and makes the order that they ask for."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+from shardkit._errors import UsageError
+from shardkit.readers._dataset import Dataset
+from shardkit.readers._gather import padded_widths
+from shardkit.readers._order import Epochs, Order, OrderOptions, Shape
+
+if TYPE_CHECKING:
+    from shardkit.readers._mixing import Mix
+
+MAX_STEP = 2**40  # with the largest batch, positions still fit in int64
+_MAX_BATCH = 2**22
+
+
+def whole_number(name: str, value: Any, low: int, high: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise UsageError(f"{name} is {value!r}; give a whole number from {low} to {high}")
+    return int(value)
+
+
+def optional_count(name: str, value: Any, high: int = _MAX_BATCH) -> int | None:
+    return None if value is None else whole_number(name, value, 1, high)
+
+
+def resolved(options: OrderOptions, datasets: Sequence[Dataset]) -> OrderOptions:
+    """Refuse options that do not combine, and fill in those that depend on the data."""
+    schema = datasets[0]._manifest.schema
+    if options.window_position is not None and "view" in schema.tables and not schema.seed:
+        raise UsageError(
+            f"augment=False switches off fresh draws, but the draws of {datasets[0]._storage.where} are stored as "
+            "views. Leave it out; to evaluate without augmentation, build a dataset with those settings off"
+        )
+    bucketed = options.tokens_per_batch or options.buckets
+    if options.batch_size and options.tokens_per_batch:
+        raise UsageError("give batch_size or tokens_per_batch, not both")
+    if not bucketed and (options.batch_multiple or options.bucket_weights is not None):
+        raise UsageError("batch_multiple and bucket_weights need tokens_per_batch or buckets")
+    if options.shuffle != "windowed":
+        if options.lanes or options.window:
+            raise UsageError("lanes and window need shuffle='windowed'")
+        return options
+    if bucketed or options.fraction < 1 or not options.batch_size:
+        raise UsageError("the windowed order needs batch_size, and combines with neither buckets nor a fraction")
+    from shardkit.readers._windowed import DEFAULT_WINDOW, default_lanes
+
+    window = options.window or DEFAULT_WINDOW
+    lanes = options.lanes or default_lanes(options.batch_size, max(len(d._shards) for d in datasets), window)
+    if options.batch_size % lanes:
+        raise UsageError(f"{lanes} lanes cannot share a batch of {options.batch_size}; make lanes a divisor of it")
+    return replace(options, lanes=lanes, window=window)
+
+
+def order_of(datasets: Sequence[Dataset], options: OrderOptions, mix: "Mix | None") -> Order:
+    if options.tokens_per_batch or options.buckets:
+        from shardkit.readers._buckets import BucketOrder
+
+        return BucketOrder(datasets, options, mix)
+    size = options.batch_size
+    if size is None:
+        raise UsageError("a Loader needs batch_size, or tokens_per_batch for rows of varying length")
+    kind: type[Epochs] = Epochs
+    if options.shuffle == "windowed":
+        from shardkit.readers._windowed import WindowedEpochs
+
+        kind = WindowedEpochs
+    streams = [kind(dataset, options, (number, 0), len(dataset)) for number, dataset in enumerate(datasets)]
+    stream = mix._combine(options, streams, lambda step: step * size) if mix else streams[0]
+    return Order([stream], [Shape(size, padded_widths([dataset._manifest for dataset in datasets]))], options)

@@ -1,0 +1,100 @@
+"""A Loader's saved state: what it holds, and the checks that it fits the loader that loads it."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from shardkit._errors import ShardkitError, UsageError
+from shardkit.readers._dataset import Dataset
+from shardkit.readers._options import MAX_STEP, whole_number
+from shardkit.readers._order import ORDER_VERSION, OrderOptions
+
+if TYPE_CHECKING:
+    from shardkit.readers._mixing import Mix
+
+
+def state_of(datasets: Sequence[Dataset], mix: "Mix | None", options: OrderOptions, step: int) -> dict[str, Any]:
+    phases = mix._phases if mix else None
+    selections = [dataset._selection_key for dataset in datasets]
+    return {
+        "order_version": ORDER_VERSION,
+        "dataset": " ".join(dataset.id for dataset in datasets),
+        "split": " ".join(dataset.split for dataset in datasets),
+        "version": [dataset.version for dataset in datasets],
+        **({"selection": " ".join(key or "all" for key in selections)} if any(selections) else {}),
+        **{key: value for key, value in asdict(options).items() if value is not None},
+        # Only past weights are saved, so a resumed run may set others for the steps to come.
+        **({"weights": [[at, *weights] for at, weights in phases if at < max(step, 1)]} if phases else {}),
+        "step": step,
+    }
+
+
+class SavedState:
+    """A state that is being loaded. In the checks, `ours` is the loader's own `state_of` at the saved step."""
+
+    def __init__(self, state: Mapping[str, Any]) -> None:
+        if not isinstance(state, Mapping) or not all(key in state for key in ("order_version", "version", "step")):
+            raise UsageError(f"this is not a loader's state: {state!r:.200}; pass what state_dict() gave")
+        self._saved: dict[str, Any] = {
+            key: value if isinstance(value, str) else np.asarray(value).tolist() for key, value in state.items()
+        }
+        self.step = whole_number("the state's step", self._saved["step"], 0, MAX_STEP)
+        self._identities = str(self._saved.get("dataset")).split()
+        self._saved["dataset"] = " ".join(identity.partition("+")[0] for identity in self._identities)
+
+    def datasets(self, present: Sequence[Dataset], ours: Mapping[str, Any]) -> tuple[Dataset, ...]:
+        """The loader's datasets, at the versions that the state was saved on."""
+        saved, step = self._saved, self.step
+        self._compare(ours, ("order_version", "dataset", "split"))
+        if not isinstance(saved["version"], list) or len(saved["version"]) != len(self._identities):
+            raise UsageError(f"the state's version is {saved['version']!r:.80}; pass what state_dict() gave")
+        if saved.get("selection") != ours.get("selection"):
+            raise ShardkitError(
+                f"the saved state is of another selection of rows. Open version {saved['version']} and select the same "
+                f"rows in the same order or, to go on with these rows, pass start_step={step} and load no state"
+            )
+        datasets = tuple(d._at_version(v) for d, v in zip(present, saved["version"], strict=True))
+        for dataset, identity in zip(datasets, self._identities, strict=True):
+            if identity not in (dataset._identity, dataset.id):  # the first release saved only the id
+                raise ShardkitError(
+                    f"the saved state is of {identity}, but version {dataset.version} of {dataset._storage.where} is "
+                    f"{dataset._identity}, a copy that was appended to differently, or changed in another way. Open "
+                    f"the copy that the state is from or, to go on with these rows, pass start_step={step} and load "
+                    "no state"
+                )
+        return datasets
+
+    def check_order(self, ours: Mapping[str, Any], steps: int | None) -> None:
+        """Refuse a loader with other options, or one that ends, after `steps`, before the saved step."""
+        self._compare(ours, [*ours, *self._saved])
+        if steps is not None and self.step > steps:
+            raise ShardkitError(
+                f"the saved state is at step {self.step}, but this loader ends at {steps}, so the state is "
+                "from a copy of the data with more rows; open that copy"
+            )
+
+    def _compare(self, ours: Mapping[str, Any], keys: Iterable[str]) -> None:
+        for key in keys:
+            if self._saved.get(key) != ours.get(key):
+                raise ShardkitError(
+                    f"the saved state has {key} {self._saved.get(key)!r}, but this loader has {ours.get(key)!r}. Make "
+                    f"the loader as it was or, to go on in another order, pass start_step={self.step} and load no state"
+                )
+
+
+def warn_of_removed_rows(older: Sequence[Dataset], newer: Sequence[Dataset], step: int) -> None:
+    for old, new in zip(older, newer, strict=True):
+        if old.version < new.version and _left_out(old) != _left_out(new):
+            warnings.warn(
+                f"the state is of version {old.version} of {old._storage.where}, which still serves rows that version "
+                f"{new.version} has removed or replaced. To go on without them, pass start_step={step} and load no "
+                "state",
+                stacklevel=3,
+            )
+
+
+def _left_out(dataset: Dataset) -> str | None:
+    return dataset._manifest.selection.get("digest") if dataset._selected is None else None
