@@ -13,10 +13,7 @@ _FEW_GAPS = 65536  # a search among this many stays in the processor's cache
 
 
 class RowMap:
-    """The first `size` stored rows, in order."""
-
-    def __init__(self, size: int) -> None:
-        self.size = size
+    """Maps a dataset's row numbers to stored rows. This base class serves every stored row once, in order."""
 
     def stored(self, rows: Array) -> Array:
         return rows
@@ -33,8 +30,7 @@ class RowMap:
 class _WithGaps(RowMap):
     """Takes memory only for the rows that it leaves out."""
 
-    def __init__(self, stored_rows: int, gaps: Array) -> None:
-        super().__init__(stored_rows - len(gaps))
+    def __init__(self, gaps: Array) -> None:
         self._gaps, self._rows_before_gaps = gaps, gaps - np.arange(len(gaps))
 
     def stored(self, rows: Array) -> Array:
@@ -46,7 +42,6 @@ class _WithGaps(RowMap):
 
 class ListedRows(RowMap):
     def __init__(self, stored: Array) -> None:
-        super().__init__(len(stored))
         self.listed: Array = stored.astype(np.int32 if stored.max(initial=0) < 2**31 - 1 else np.int64)
 
     @cached_property
@@ -79,9 +74,9 @@ def stored_row_map(selection: Selection, shard_rows: Array, shards: Array) -> Ro
         own = is_own[places]
         selection = Selection((selection.rows - in_other_splits[places])[own], selection.counts[own])
     if not len(selection.rows):
-        return RowMap(size)
+        return RowMap()
     if selection.counts.max() < 1 and len(selection.rows) <= max(_FEW_GAPS, size // 32):
-        return _WithGaps(size, selection.rows)
+        return _WithGaps(selection.rows)
     return ListedRows(np.repeat(np.arange(size), np.maximum(selection.all_counts(size), 0)))
 
 

@@ -11,11 +11,11 @@ from typing import Any
 from shardkit._changes.adding import check_names, commit_addition
 from shardkit._changes.examples import Examples
 from shardkit._changes.running_models import Finished, ModelRun
-from shardkit._changes.versions import Say, Workers, changing, request_key, sweep
+from shardkit._changes.versions import ADD_FOLDER, Say, Workers, changing, request_key, sweep
 from shardkit._errors import FailedError, ShardkitError, UsageError
 from shardkit._format.additions import Addition
 from shardkit._format.disk import json_bytes
-from shardkit._format.entries import AddedPart
+from shardkit._format.entries import AddedPart, first_rows
 from shardkit._format.manifest import Manifest
 from shardkit._format.schema import Schema
 from shardkit._format.stored_shard import without_shards
@@ -30,8 +30,6 @@ from shardkit._workers.gpus import visible_gpus
 from shardkit.builders._engine.request.args import parse_part
 from shardkit.builders._registry import import_named
 from shardkit.readers._contents import lacking_fields
-
-_FOLDER = "add-"  # in CHANGES_FOLDER, before the key: holds `plan`, and a file for each finished shard
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ class _Pending:
 
     def __init__(self, storage: Storage, old: Manifest, key: str, source: str, replaces: bool) -> None:
         self.storage, self.old, self.key, self.source, self.replaces = storage, old, key, source, replaces
-        self.folder = f"{CHANGES_FOLDER}/{_FOLDER}{key}"
+        self.folder = f"{CHANGES_FOLDER}/{ADD_FOLDER}{key}"
         self.earlier = None if replaces else next((each for each in old.added if each.key == key), None)
         self.entries = storage.entries(old)
         if replaces:
@@ -106,7 +104,7 @@ class _Pending:
 
 
 def add_model(storage: Storage, args: ModelArgs, workers: Workers, say: Say) -> None:
-    share, options, kind = parse_part(args.part), _options(args.assignments), _model_class(args.spec)
+    share, options, kind = parse_part(args.part), parse_assignments(args.assignments), _model_class(args.spec)
     fields = args.fields or getattr(kind, "fields", None)
     fields = None if fields is None else list(fields)
     key = request_key(kind.__qualname__, _code(kind), json.dumps(options, sort_keys=True), fields, args.finish)
@@ -135,10 +133,7 @@ def _run(pending: _Pending, run: ModelRun, places: list[int], workers: Workers, 
     if workers.executor == "local" and count != 0:
         gpus = (len(visible_gpus()) or None) if gpus is None else gpus
         count = count or gpus or None  # one worker for each GPU
-    firsts, before = [], Counter[str]()
-    for entry in entries:
-        firsts.append(before[entry.listing["split"]])
-        before[entry.listing["split"]] += entry.served
+    firsts = first_rows(entries)
     calls = (
         Call(ModelRun.on_shard, (entries[p], firsts[p]), f"running {run.spec} on {entries[p].name}") for p in places
     )
@@ -153,12 +148,12 @@ def _run(pending: _Pending, run: ModelRun, places: list[int], workers: Workers, 
 
 def finalize_additions(storage: Storage, say: Say) -> bool:
     """Commit what `add --model --part` has finished. False if no such work was begun."""
-    folders = sorted(name for name in storage.names(CHANGES_FOLDER) if name.startswith(_FOLDER))
+    folders = sorted(name for name in storage.names(CHANGES_FOLDER) if name.startswith(ADD_FOLDER))
     plans = {name: json.loads(data) for name in folders if (data := storage.find(f"{CHANGES_FOLDER}/{name}/plan"))}
     lacks = []
     for name, plan in plans.items():
         with changing(storage) as old:
-            pending = _Pending(storage, old, name.removeprefix(_FOLDER), plan["source"], plan["replace"])
+            pending = _Pending(storage, old, name.removeprefix(ADD_FOLDER), plan["source"], plan["replace"])
             if missing := pending.missing():
                 lacks.append(f"{plan['source']} lacks {counted(len(missing), 'shard')} of {len(pending.needed):,}")
             elif pending.needed:
@@ -183,7 +178,8 @@ def _code(kind: type) -> str:
     return ""
 
 
-def _options(assignments: Sequence[str]) -> dict[str, Any]:
+def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
+    """KEY=VALUE texts as keywords. A value is read as JSON if it can be, and is otherwise text."""
     options: dict[str, Any] = {}
     for assignment in assignments:
         name, equals, text = assignment.partition("=")

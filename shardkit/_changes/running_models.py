@@ -21,9 +21,10 @@ from shardkit._errors import (
 )
 from shardkit._format.entries import ShardEntry
 from shardkit._format.fields import Array
+from shardkit._ops import on_torch
 from shardkit._table.columns import Columns
 from shardkit._table.parquet import to_arrow
-from shardkit.builders._features.models import device, inference, load_torch
+from shardkit.builders._features.models import device, inference
 from shardkit.builders._registry import import_named
 
 Finished = dict[str, Any]  # of one shard, as JSON: the listing and table that were written, and what they hold
@@ -87,9 +88,7 @@ class ModelRun:
         model, size = self._model, len(stored["row"])
         with self._blamed(doing), inference() if "torch" in sys.modules else nullcontext():
             if _is_module(model):
-                from shardkit.readers.torch import _sent
-
-                stored = _sent(stored, load_torch().device(device()))
+                stored = {key: on_torch.from_numpy(value).to(device()) for key, value in stored.items()}
             given = model(self.examples.finisher(stored, "float32", {}))
             if not (isinstance(given, Mapping) and given and all(isinstance(name, str) for name in given)):
                 raise FailedError(f"{self.spec} gave {type(given).__name__}; it must return a dict of arrays by name")

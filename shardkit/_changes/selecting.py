@@ -12,6 +12,7 @@ from shardkit._format.entries import ShardEntry
 from shardkit._format.selection import MAX_REPEATS, NOT_SELECTED
 from shardkit._format.stored_shard import without_shards
 from shardkit._storage import Storage
+from shardkit._storage.base import BUILD_FOLDER
 from shardkit._table.sql import matching, whole_numbers
 from shardkit._table.table import RowTable, served_lines
 from shardkit._terminal import counted
@@ -80,7 +81,7 @@ def _selected(table: RowTable, where: str | None, repeat: str | None, every_sour
 
 
 def _can_link(source: Storage, target: Storage, entries: dict[int, ShardEntry]) -> bool:
-    probe, firsts = ".build/link", {entry.home: entry.name for entry in entries.values()}
+    probe, firsts = f"{BUILD_FOLDER}/link", {entry.home: entry.name for entry in entries.values()}
     linked = all(target.link(probe, source.at(home), f"shards/{name}/zarr.json") for home, name in firsts.items())
     target.remove([probe])
     return linked

@@ -25,6 +25,7 @@ from shardkit.builders._engine.plan.state import BYSTANDERS, unfinished
 from shardkit.builders._faults import explain_machine_faults
 
 Say = Callable[[str], None]  # shows the user a line
+ADD_FOLDER = "add-"  # in CHANGES_FOLDER, before a model's key: holds `plan`, and a file for each finished shard
 _MAKING = f"{CHANGES_FOLDER}/making"
 _FEW_SHARDS = 8  # below this, starting workers costs more than it saves
 
@@ -83,7 +84,7 @@ def _infos(storage: Storage, entries: Sequence[ShardEntry]) -> Iterator[ShardInf
 def sweep(storage: Storage, manifest: Manifest) -> None:
     """Remove the shards and tables that no open version lists, and that no unfinished `add` has finished."""
     digests, waiting = set(manifest.shards["digest"]), set[str]()
-    for folder in (f"{CHANGES_FOLDER}/{name}" for name in storage.names(CHANGES_FOLDER) if name.startswith("add-")):
+    for folder in (f"{CHANGES_FOLDER}/{name}" for name in storage.names(CHANGES_FOLDER) if name.startswith(ADD_FOLDER)):
         for name in storage.names(folder) - {"plan"}:
             if name in digests:
                 done = json.loads(storage.read(f"{folder}/{name}"))

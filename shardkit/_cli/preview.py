@@ -36,14 +36,14 @@ def preview(
     cache_limit: str | None, **given: Any,
 ) -> None:  # fmt: skip
     """Write one self-contained HTML page that shows rows, their views, and the dataset at a glance."""
-    from shardkit._changes.adding_models import _options
+    from shardkit._changes.adding_models import parse_assignments
     from shardkit._preview import PreviewArgs, page
 
     if out.suffix.lower() not in (".html", ".htm") and out.is_file():
         raise ShardkitError(f"{out} exists and is not a page; give -o a name that ends in .html")
     if rows is not None and given["where"] is not None:
         raise UsageError("give --rows or --where, not both; `shardkit rows --where` lists the numbers of rows")
-    args, warnings = PreviewArgs(options=_options(assignments), **given), list[str]()
+    args, warnings = PreviewArgs(options=parse_assignments(assignments), **given), list[str]()
     data = opened(dataset, split, cache, cache_limit, "read")
     chosen = None if rows is None else _numbers(rows, len(data))
     text = page(data, dataset.rstrip("/").rpartition("/")[2], chosen, args, warnings.append)

@@ -93,6 +93,15 @@ def served_by_split(entries: Iterable[ShardEntry]) -> dict[str, int]:
     return dict(rows)
 
 
+def first_rows(entries: Iterable[ShardEntry]) -> list[int]:
+    """For each shard, the number in its split of the first row that it serves."""
+    firsts, before = [], Counter[str]()
+    for entry in entries:
+        firsts.append(before[entry.listing["split"]])
+        before[entry.listing["split"]] += entry.served
+    return firsts
+
+
 def with_entries(manifest: Manifest, entries: Sequence[ShardEntry], selection_digest: str) -> Manifest:
     """With all that the entries say but their listings."""
     borrowed: dict[str, list[str]] = {}

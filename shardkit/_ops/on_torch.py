@@ -32,6 +32,14 @@ def no_autocast(x: Tensor) -> AbstractContextManager[Any]:
     return nullcontext()
 
 
+def from_numpy(array: Array) -> Tensor:
+    """A tensor that shares the array's memory."""
+    torch = sys.modules["torch"]
+    if array.dtype.name == "bfloat16":  # not one of NumPy's own types, so torch does not know it
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
 def asarray(values: Any, dtype: Any, device: Any) -> Tensor:
     torch = sys.modules["torch"]
     if is_compiling() and isinstance(values, np.ndarray):  # which is traced as a tensor

@@ -1,7 +1,6 @@
 """Reads a dataset's table, a few shards and columns at a time."""
 
 import tempfile
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
@@ -9,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from shardkit._errors import ShardkitError, UsageError
-from shardkit._format.entries import ShardEntry
+from shardkit._format.entries import ShardEntry, first_rows
 from shardkit._format.fields import Array
 from shardkit._format.manifest import Manifest, table_file
 from shardkit._progress import Progress
@@ -37,13 +36,11 @@ class Lines(NamedTuple):
 
 
 def served_lines(entries: Sequence[ShardEntry]) -> Iterator[Lines]:
-    before: Counter[str] = Counter()
-    for place, entry in enumerate(entries):
+    for place, (entry, first) in enumerate(zip(entries, first_rows(entries), strict=True)):
         stored = np.arange(entry.rows)
         if len(entry.selection.rows):
             stored = np.repeat(stored, np.maximum(entry.counts, 0))
-        yield Lines(place, stored, before[entry.listing["split"]] + np.arange(len(stored)))
-        before[entry.listing["split"]] += len(stored)
+        yield Lines(place, stored, first + np.arange(len(stored)))
 
 
 def unserved_lines(entries: Sequence[ShardEntry]) -> Iterator[Lines]:

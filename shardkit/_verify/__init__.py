@@ -1,7 +1,6 @@
 """Checks a dataset: its manifests and assets here, and its shards in parallel."""
 
 import os
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -12,7 +11,7 @@ from xxhash import xxh3_128_hexdigest
 
 from shardkit._errors import FailedError, MachineError, MissingExtraError, ShardkitError, UsageError
 from shardkit._format.encodings import wrong_label
-from shardkit._format.entries import ShardEntry, content_key, entries_of, served_by_split
+from shardkit._format.entries import ShardEntry, content_key, entries_of, first_rows, served_by_split
 from shardkit._format.manifest import GROUP_FILES, EndedError, Manifest, manifest_file, table_file
 from shardkit._format.selection import Selection
 from shardkit._format.stored_shard import listings, without_shards
@@ -168,9 +167,4 @@ def _agrees(prepared: PreparedRecipe, manifest: Manifest) -> bool:
 
 def _placed(entries: list[ShardEntry]) -> list[tuple[ShardEntry, int]]:
     """Each shard with the number of its first row in its split, or 0 if its rows there are not a plain run."""
-    before: Counter[str] = Counter()
-    placed = []
-    for entry in entries:
-        placed.append((entry, 0 if len(entry.selection.rows) else before[entry.listing["split"]]))
-        before[entry.listing["split"]] += entry.served
-    return placed
+    return [(e, 0 if len(e.selection.rows) else first) for e, first in zip(entries, first_rows(entries), strict=True)]
