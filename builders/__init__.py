@@ -3,7 +3,7 @@
 from shardkit._errors import InputError, MachineError
 from shardkit._format.fields import Field, Seed, Window, narrowest
 from shardkit._format.hashing import splitmix64, stable_hash
-from shardkit.builders._engine.build import build
+from shardkit.builders._build import build
 from shardkit.builders._job import Job
 from shardkit.builders._recipe import Piece, Recipe, Row
 from shardkit.builders._settings import Settings, setting

@@ -1,10 +1,9 @@
-"""`build` and `finalize`."""
+"""Runs the stages of a build in turn: the whole build, one part of it, or the commit after the last part."""
 
 import dataclasses
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from shardkit._errors import FailedError, InputError, ShardkitError, UsageError
 from shardkit._format.manifest import Manifest
@@ -40,60 +39,9 @@ from shardkit.builders._faults import explain_machine_faults
 from shardkit.builders._prepared import PreparedRecipe, stored_recipe
 from shardkit.builders._registry import RecipeType
 from shardkit.builders._sources.finding import Found, Source
-from shardkit.builders._sources.finding.search import as_specs
 from shardkit.builders._sources.finding.sources import BundleSource
 
 _CONTROLS = 8
-
-
-def build(
-    inputs: PathLike | Sequence[PathLike],
-    out: PathLike,
-    *,
-    recipe: str | RecipeType | None = None,
-    settings: Mapping[str, Any] | None = None,
-    config: PathLike | None = None,
-    views: int | None = None,
-    seed: int | None = None,
-    holdout: float | None = None,
-    compressor: str | None = None,
-    shard_size: int | str | None = None,
-    unit_size: int | str | None = None,
-    workers: int | None = None,
-    executor: str = "local",
-    address: str | None = None,
-    part: str | None = None,
-    timeout: float | None = None,
-    strict: bool = False,
-    max_failed: int | float | str | None = None,
-    append: bool = False,
-    restart: bool = False,
-    overwrite: bool = False,
-    limit: int | None = None,
-    compact: bool = False,
-    replace: bool = False,
-    gpus: int | None = None,
-    progress: bool = False,
-) -> Summary:
-    """Build a dataset, or finish one that was interrupted. The keywords are the options of `shardkit build`.
-
-    recipe: a name, "module:Class" or a class. settings: override those in the file `config`.
-    workers: processes, by default one a core. With 0 the work is done in this process, without isolation.
-    max_failed: a count of inputs, or a fraction of them. If more cannot be used, the build stops.
-    overwrite: replace a finished dataset in `out`. limit: build from only this many inputs, the first by name.
-    compact: use the recipe's smallest encodings, where `settings` name no others.
-    replace: with `append`, rebuild the inputs that have changed. gpus: how many the workers share; on Ray, in a task.
-
-    What is left as None takes its default ("reserve", seed 0, no holdout, "auto", "256MB") or, with `append`, the
-    dataset's own value.
-    """
-    args = BuildArgs(
-        recipe=recipe, settings=settings, config=config, views=views, seed=seed, holdout=holdout, compressor=compressor,
-        shard_size=shard_size, unit_size=unit_size, limit=limit, workers=workers, executor=executor, address=address,
-        part=part, timeout_s=timeout, strict=strict, max_failed=max_failed, append=append, restart=restart,
-        overwrite=overwrite, compact=compact, replace=replace, gpus=gpus, progress=progress,
-    )  # fmt: skip
-    return run_build(as_specs(inputs), out, args)
 
 
 def run_build(specs: Sequence[str], out: PathLike, args: BuildArgs) -> Summary:
