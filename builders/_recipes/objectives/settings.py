@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 
 from shardkit import UsageError
 from shardkit.builders import Settings, setting
+from shardkit.builders._recipes._pixels import DEFAULT_RATIO, PixelEncoding, check_pixel_ratio
 
 MAX_TOKENS = 2**20
 MAX_SIDE_PIXELS = 4096
@@ -144,13 +145,12 @@ class GridSettings(ObjectiveSettings):
 
 @dataclass(frozen=True)
 class PixelSettings(GridSettings):
-    pixels: Literal["block", "exact", "dense"] = setting("block", "block and dense are lossy, and smaller than exact")
-    pixel_ratio: float = setting(12.0, "how many times smaller dense pixels are than exact", low=4, high=24)
+    pixels: PixelEncoding = setting("block", "block and dense are lossy, and smaller than exact")
+    pixel_ratio: float = setting(DEFAULT_RATIO, "how many times smaller dense pixels are than exact", low=4, high=24)
 
     def check(self) -> None:
         super().check()
-        if self.pixels != "dense" and self.pixel_ratio != 12:
-            raise UsageError("pixel_ratio is for dense pixels; add --pixels dense")
+        check_pixel_ratio(self.pixels, self.pixel_ratio)
 
 
 @dataclass(frozen=True)

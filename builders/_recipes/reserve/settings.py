@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 
 from shardkit import UsageError
 from shardkit.builders import setting
+from shardkit.builders._recipes._pixels import DEFAULT_RATIO, PixelEncoding, check_pixel_ratio
 from shardkit.builders.media import dense_bytes
 from shardkit.builders.text import TranscriptSettings
 
@@ -34,8 +35,8 @@ class ReserveSettings(TranscriptSettings):
 
     output_grid: tuple[int, int] = setting((12, 20), "patches down and across a frame", low=1, high=512)
     vit_patch_size: int = setting(16, "pixels along a patch's side", low=1, high=256)
-    pixels: Literal["block", "exact", "dense"] = setting("block", "block and dense are lossy, and smaller than exact")
-    pixel_ratio: float = setting(12.0, "how many times smaller dense pixels are than exact", low=4, high=24)
+    pixels: PixelEncoding = setting("block", "block and dense are lossy, and smaller than exact")
+    pixel_ratio: float = setting(DEFAULT_RATIO, "how many times smaller dense pixels are than exact", low=4, high=24)
     frame_tolerance: float = setting(0.0, "take a key frame this many seconds from a segment's middle", low=0)
     frame_short_side: int = setting(288, "the short side of a frame before its random scale", low=16, high=2160)
     frame_long_side: int = setting(512, "the limit on its long side", low=16, high=4096)
@@ -166,7 +167,7 @@ class ReserveSettings(TranscriptSettings):
         )
         if self.pixels == "dense":
             dense_bytes(self.frame_size, self.pixel_ratio)  # refuses too large a frame
-        _need(self.pixels == "dense" or self.pixel_ratio == 12, "pixel_ratio is for dense pixels; add --pixels dense")
+        check_pixel_ratio(self.pixels, self.pixel_ratio)
         _need(
             self.num_segments * (3 * self.frame_size[0] * self.frame_size[1] + self.spec_size * self.num_mels)
             <= _MAX_ROW_BYTES,

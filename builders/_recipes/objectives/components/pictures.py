@@ -1,6 +1,5 @@
 """Images: pixels stored once, and views that flip them, crop them or show another row's."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -8,17 +7,17 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from shardkit.builders import Field, Row
+from shardkit.builders._recipes._pixels import BLOCK, encode_pixels, pixel_shape
 from shardkit.builders._recipes._types import U64, Array
 from shardkit.builders._recipes.objectives.components import Component, Faults, column, draws
 from shardkit.builders._recipes.objectives.settings import CropSettings, GridSettings, PixelSettings
-from shardkit.builders.media import block_bytes, dense_bytes, encode_block, encode_dense, resize
+from shardkit.builders.media import resize
 from shardkit.ops import NORMALIZATIONS
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 MEAN, STD = NORMALIZATIONS["clip"]
-_STORED_PATCH = 8  # the smallest that block pixels allow; it need not be the model's
 _CROP_RATIO = 4 / 3
 _CROP_TRIES = 10
 
@@ -38,33 +37,22 @@ class Pixels(Component):
     def __init__(self, settings: PixelSettings, scale: float = 1.0, via: str | None = None) -> None:
         self._settings, self._via = settings, via
         self._size = round(settings.image_height * scale), round(settings.image_width * scale)
-        self._patch = _STORED_PATCH if settings.pixels == "block" else None
 
     def fields(self) -> list[Field]:
         settings = self._settings
-        shape: tuple[int, ...] = (*self._size, 3)
-        if settings.pixels == "dense":
-            shape = (dense_bytes(self._size, settings.pixel_ratio),)
-        elif self._patch is not None:
-            shape = math.prod(-(-side // self._patch) for side in self._size), block_bytes(self._patch)
+        shape = pixel_shape(self._size, settings.pixels, settings.pixel_ratio)
         encoding = None if settings.pixels == "exact" else settings.pixels
         return [Field("pixels", np.uint8, shape, encoding=encoding, via=self._via, shared=bool(settings.share_images))]
 
     def values(self, image: "Image") -> dict[str, Any]:
-        pixels = resize(image, self._size)
-        if self._settings.pixels == "dense":
-            pixels = encode_dense(pixels, self._settings.pixel_ratio)
-        if self._patch is not None:
-            margins = [(0, -side % self._patch) for side in self._size]
-            pixels = encode_block(np.pad(pixels, [*margins, (0, 0)], "edge"), self._patch)
-        return {"pixels": pixels}
+        return {"pixels": encode_pixels(resize(image, self._size), self._settings.pixels, self._settings.pixel_ratio)}
 
     def finish_settings(self) -> dict[str, Any]:
         settings = self._settings
         return {
             "image_size": [settings.image_height, settings.image_width],
             "stored_size": list(self._size),
-            "stored_patch": self._patch,
+            "stored_patch": BLOCK if settings.pixels == "block" else None,
             **({"dense": True} if settings.pixels == "dense" else {}),  # datasets mix only if these are equal
             "patches": settings.patches,
             "normalize": [list(MEAN), list(STD)] if "normalize" in settings.image_preprocess else None,
