@@ -37,6 +37,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         compile_finish: run `finish` under `torch.compile`. By default, it does if `args.torch_compile` is set.
     """
 
+    gather_function: Any
+
     def __init__(
         self,
         model: Any = None,
@@ -111,6 +113,13 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             )
         return loader
 
+    def _get_num_items_in_batch(self, batch_samples: list[Any], device: Any) -> Any:
+        """transformers 4 divides the loss by the number of `labels`, even where it is taken over `shift_labels`."""
+        counted = [
+            {**each, "labels": each["shift_labels"]} if "shift_labels" in each else each for each in batch_samples
+        ]
+        return super()._get_num_items_in_batch(counted, device)
+
     def _save_checkpoint(self, model: Any, trial: Any, *others: Any, **named: Any) -> Any:
         # Written first, so that whatever sees a whole checkpoint, such as an upload, finds this file in it.
         if self._train_feed is not None and self.args.should_save:
@@ -154,7 +163,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     def evaluation_loop(self, dataloader: Any, *others: Any, **named: Any) -> Any:
         if not isinstance(dataloader, EvalFeed):
             return super().evaluation_loop(dataloader, *others, **named)
-        before: tuple[Any, bool] = self.gather_function, self.args.average_tokens_across_devices
+        before = self.gather_function, self.args.average_tokens_across_devices
         # Each rank's loss is weighed by its real rows, so it must be the mean over that rank's rows alone.
         self.gather_function, self.args.average_tokens_across_devices = dataloader.gather, False
         self.accelerator.gradient_state._add_dataloader(dataloader)  # batch_eval_metrics asks it for the last batch

@@ -1,9 +1,13 @@
-"""Tiny models of transformers, for the vocabulary of tests.support.objectives."""
+"""Tiny models of transformers, for the vocabulary of tests.support.objectives, and images for them."""
 
+import json
+
+import numpy as np
 import torch
 import transformers
+from PIL import Image
 
-from tests.support.objectives import CLS, PAD, SEP, TOKENS
+from tests.support.objectives import CLS, PAD, SEP, TOKENS, numbered
 
 IDS = {"vocab_size": len(TOKENS), "pad_token_id": PAD, "bos_token_id": CLS, "eos_token_id": SEP}
 ENCODER = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
@@ -35,3 +39,14 @@ def tiny(name, **changes):
     family = next(family for family in CONFIGS if name.startswith(family))
     torch.manual_seed(0)
     return getattr(transformers, name)(getattr(transformers, f"{family}Config")(**CONFIGS[family] | changes)).eval()
+
+
+def image_table(make, *columns):
+    """An input table of three images of noise."""
+    records = []
+    for n, text in enumerate(numbered([3, 40, 5])):
+        path = make.folder / f"{n}.png"
+        Image.fromarray(np.random.default_rng(n).integers(0, 256, (32, 32, 3), np.uint8)).save(path)
+        values = {"label": n, "text": text, "codes": [n] * 4}
+        records.append({"path": str(path), **{name: values[name] for name in columns}})
+    return make.file("images.jsonl", "\n".join(map(json.dumps, records)))

@@ -50,7 +50,7 @@ def rank_of_two(rank, path, folder):
         run = Run(ds, folder / name, resume, **shared, **SAVING)
         report[name] = {"seen": run.seen, "weights": run.weights}
         torch.distributed.barrier()
-    for size in (4, 5, 7):  # the last batch's rows are on one rank, on one rank, and on both
+    for size in (4, 5, 7):  # of the last batch, the ranks have 4 and 3 real rows, 3 and none, and 7 and 2
         args = arguments(folder, per_device_eval_batch_size=size, ddp_backend="gloo")
         result = Trainer(tiny("LlamaForCausalLM"), args).predict(ds)
         report[size] = result.predictions, result.label_ids, result.metrics["test_loss"]

@@ -9,9 +9,10 @@ import transformers
 
 import shardkit
 from shardkit import Loader, UsageError
+from shardkit.readers.torch import batches
 from shardkit.readers.transformers import Seq2SeqTrainer, Trainer
 from tests.support.objectives import MASK, numbered
-from tests.trainer.models import tiny
+from tests.trainer.models import image_table, tiny
 from tests.trainer.runs import arguments
 
 
@@ -118,3 +119,18 @@ def test_finish_is_compiled_once(ds, tmp_path, monkeypatch):
     trainer.train()
     trainer.evaluate(ds)
     assert len(graphs) == 1
+
+
+@pytest.mark.parametrize("target", ["label", "captions"])
+def test_fresh_crops_in_training_and_the_centre_in_evaluation(make, tmp_path, target):
+    settings = {"size": [32], "stored_size": [48, 48], "pixels": "exact", "target": target, "text_length": 8}
+    ds = make("image", image_table(make, "label" if target == "label" else "text"), **settings).ds
+    model = tiny("ViTForImageClassification", num_labels=3) if target == "label" else tiny("CLIPModel")
+    trainer = Trainer(model, arguments(tmp_path, per_device_train_batch_size=3, max_steps=2), train_dataset=ds)
+    fresh = ds.finish(next(batches(Loader(ds, 3, seed=5))))
+    assert torch.equal(next(iter(trainer.get_train_dataloader()))["pixel_values"], fresh["pixel_values"])
+    trainer.train()
+    centred = ds.finish(next(batches(Loader(ds, 3, shuffle=False, augment=False))))
+    inputs = {key: centred[key] for key in ("pixel_values", "labels", "input_ids", "attention_mask") if key in centred}
+    expected = model.eval()(**inputs, **({"return_loss": True} if target == "captions" else {})).loss.item()
+    assert trainer.evaluate(ds)["eval_loss"] == pytest.approx(expected, rel=1e-5)

@@ -1,17 +1,14 @@
 """A model's own loss on `keys="transformers"` is the cross-entropy that the original keys give by hand."""
 
-import json
-
 import numpy as np
 import pytest
 import soundfile
 import torch
-from PIL import Image
 from torch.nn.functional import cross_entropy
 
 from shardkit import UsageError
 from tests.support.objectives import CLS, MASK, PAD, numbered, spelt
-from tests.trainer.models import tiny
+from tests.trainer.models import image_table, tiny
 
 L = 16
 LINES = numbered([3, 40, 15, 9, 14, 1])
@@ -129,12 +126,7 @@ def test_classes_with_masked_tokens(make):
 
 
 def images(make, recipe, **settings):
-    records = []
-    for n in range(3):
-        path = make.folder / f"{n}.png"
-        Image.fromarray(np.random.default_rng(n).integers(0, 256, (32, 32, 3), np.uint8)).save(path)
-        records.append({"path": str(path), "label": n, "text": LINES[n], "codes": [n] * 4})
-    table = make.file("images.jsonl", "\n".join(map(json.dumps, records)))
+    table = image_table(make, "label", "text", "codes")
     return make(recipe, table, image_height=32, image_width=32, pixels="exact", **settings)
 
 
