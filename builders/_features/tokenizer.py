@@ -16,14 +16,12 @@ from shardkit._errors import ShardkitError, UsageError, require
 from shardkit.builders._features import tokenizer_json
 from shardkit.builders._features.tokenizer_coverage import Coverage
 from shardkit.builders._features.tokenizer_files import read_tokenizer
+from shardkit.builders._features.tokenizer_pieces import has_long, ids_in_pieces
 from shardkit.builders._job import Job
 from shardkit.builders._sources.machine import raise_if_not_the_input
 
 MAX_TRAINING_CHARACTERS = 20_000_000
 _BATCH_CHARACTERS = 100_000  # an encoding takes about 100 bytes a token until it is dropped
-_PIECE_CHARACTERS = 250_000  # a longer text is encoded in pieces
-_CONTEXT_CHARACTERS = 500  # on each side of a cut
-_CUTS_TRIED = 64
 _PARALLELISM = "TOKENIZERS_PARALLELISM"
 _PAD_TOKENS = ("[PAD]", "<pad>", "<|PAD|>", "<|pad|>", "<PAD>", "<|padding|>")
 _LONG_WORD = re.compile(r"(\S{64}|\s{64})")
@@ -149,7 +147,7 @@ class Tokenizer:
 
         `job` counts what the vocabulary lacks, and the build warns if that is much.
         """
-        if not add_special_tokens and _has_long(texts):
+        if not add_special_tokens and has_long(texts):
             encoded = [ids.tolist() for ids in self._arrays(texts)]
         else:
             encoded = [each.ids for each in _encodings(self._encoder, texts, "encode_batch_fast", add_special_tokens)]
@@ -160,7 +158,7 @@ class Tokenizer:
         self, texts: Sequence[str], *, job: Job | None = None
     ) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
         """All the ids, joined, and how many each text has."""
-        if _has_long(texts):
+        if has_long(texts):
             arrays = list(self._arrays(texts))
             ids, lengths = np.concatenate(arrays), np.array(list(map(len, arrays)), np.int64)
         else:
@@ -192,35 +190,7 @@ class Tokenizer:
 
     def _arrays(self, texts: Sequence[str]) -> Iterator[NDArray[np.int32]]:
         for text in texts:
-            yield np.fromiter(chain.from_iterable(self._pieces(text)), np.int32)
-
-    def _pieces(self, text: str) -> Iterator[list[int]]:
-        """The ids of a text, a bounded number at a time.
-
-        Each piece is encoded after some context, whose ids are then left out. So it gets none of what a tokenizer adds
-        at the start of a text, such as a space.
-        """
-        start, context = 0, ""
-        while start < len(text):
-            end = len(text) if len(text) - start <= _PIECE_CHARACTERS else self._cut(text, start + _PIECE_CHARACTERS)
-            ids = self._ids_after(context, text[start:end])
-            yield self._ids(text[start:end]) if ids is None else ids
-            start, context = end, text[end - _CONTEXT_CHARACTERS : end]
-
-    def _cut(self, text: str, end: int) -> int:
-        """A place shortly before `end` that no token spans, if possible at the end of a word."""
-        near = range(end, end - _CONTEXT_CHARACTERS, -1)
-        word_ends = [place for place in near if text[place].isspace() and not text[place - 1].isspace()]
-        for cut in [*word_ends[: _CUTS_TRIED // 2], *near][:_CUTS_TRIED]:
-            context, following = text[cut - _CONTEXT_CHARACTERS : cut], text[cut : cut + _CONTEXT_CHARACTERS]
-            if self._ids_after(context, following) is not None:
-                return cut
-        return end
-
-    def _ids_after(self, context: str, text: str) -> list[int] | None:
-        """The ids that a text adds to those of its context, or None if it changes those."""
-        before, ids = self._ids(context) if context else [], self._ids(context + text)
-        return ids[len(before) :] if ids[: len(before)] == before else None
+            yield np.fromiter(chain.from_iterable(ids_in_pieces(text, self._ids)), np.int32)
 
     def _ids(self, text: str) -> list[int]:
         ids: list[int] = next(_encodings(self._encoder, [text], "encode_batch_fast", False)).ids
@@ -297,10 +267,6 @@ def _one_thread() -> Iterator[None]:
 def _valid(text: str) -> str:
     """Half a surrogate pair becomes "?"."""
     return text if text.isascii() else text.encode(errors="replace").decode()
-
-
-def _has_long(texts: Sequence[str]) -> bool:
-    return max(map(len, texts), default=0) > _PIECE_CHARACTERS
 
 
 def _batches(texts: Iterable[str]) -> Iterator[list[str]]:

@@ -13,7 +13,7 @@ from tokenizers import models, normalizers, pre_tokenizers, trainers
 
 from shardkit import ShardkitError
 from shardkit.builders import Job
-from shardkit.builders._features import tokenizer
+from shardkit.builders._features import tokenizer, tokenizer_pieces
 from shardkit.builders._recipes.objectives import documents
 from shardkit.builders._recipes.objectives.components import runs
 from shardkit.builders._sources import corpus
@@ -82,7 +82,7 @@ def trained(kind):
 
 @pytest.mark.parametrize("kind", ["byte-level", "wordpiece", "unigram", "whole text"])
 def test_a_long_text_is_encoded_in_pieces_to_the_same_ids(kind, monkeypatch):
-    monkeypatch.setattr(tokenizer, "_PIECE_CHARACTERS", 2000)
+    monkeypatch.setattr(tokenizer_pieces, "_PIECE_CHARACTERS", 2000)
     data, sizes, batches = trained(kind), [], tokenizer._batches
     monkeypatch.setattr(tokenizer, "_batches", lambda texts: sizes.extend(map(len, texts)) or batches(texts))
     rng = random.Random(0)
@@ -91,7 +91,7 @@ def test_a_long_text_is_encoded_in_pieces_to_the_same_ids(kind, monkeypatch):
     ours = tokenizer.Tokenizer(data)
     assert ours.encode(texts) == expected
     assert [part.tolist() for part in ours.encode_flat(texts)] == [[*chain(*expected)], [*map(len, expected)]]
-    assert max(sizes) <= 2000 + tokenizer._CONTEXT_CHARACTERS
+    assert max(sizes) <= 2000 + tokenizer_pieces._CONTEXT_CHARACTERS
 
 
 @pytest.mark.parametrize("packed", [False, True])
