@@ -3,13 +3,13 @@
 import gc
 import os
 import re
-from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 
-from shardkit._errors import InputError, ShardkitError, UsageError
+from shardkit._errors import InputError, ShardkitError
 from shardkit.builders._sources.columnar import COLUMNAR
 from shardkit.builders._sources.compression import split_suffix
 from shardkit.builders._sources.decoding import check_encoding
@@ -17,15 +17,15 @@ from shardkit.builders._sources.finding.catalogue import Catalogue
 from shardkit.builders._sources.finding.embedded import media_column
 from shardkit.builders._sources.finding.found_tables import FoundTables
 from shardkit.builders._sources.finding.input_table import InputTable
-from shardkit.builders._sources.finding.names import clean, is_hidden, readable, suffix_of
-from shardkit.builders._sources.finding.patterns import Match, expand, is_dataset
+from shardkit.builders._sources.finding.names import clean, readable, suffix_of
+from shardkit.builders._sources.finding.patterns import Match, expand
 from shardkit.builders._sources.finding.remarks import kind_of
 from shardkit.builders._sources.finding.sources import CorpusSource, EmbeddedSource, MediaSource, Source, TarSource
 from shardkit.builders._sources.finding.speech_layouts import KALDI, KALDI_FILES
 from shardkit.builders._sources.finding.table_reader import MAYBE_TABLES, TABLES
 from shardkit.builders._sources.finding.tree import Folder
-from shardkit.builders._sources.input import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, Accepts, File, Input
-from shardkit.builders._sources.json_records import read_document
+from shardkit.builders._sources.finding.walking import Walker, file_in
+from shardkit.builders._sources.input import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, Accepts, Input
 
 _UNFINISHED = re.compile(r"\.(part(-Frag\d+(\.part)?)?|crdownload|temp\.\w+)$")
 _TABLE_NAME = re.compile(
@@ -118,11 +118,11 @@ def _kinds(accepts: Accepts) -> str:
 class _Search:
     def __init__(self, accepts: Accepts, encoding: str | None) -> None:
         self._accepts, self._catalogue = accepts, Catalogue(accepts, encoding)
-        self._walked: set[Folder] = set()
         self._sidecars: dict[Folder, set[str]] = {}
         self._unused: list[tuple[str, InputError]] = []  # by location, since a table may yet name one
         self._passed_over: list[str] = []  # locations, likewise
         self._tables: dict[int, list[str]] = {}  # for each argument's sources, the tables found that describe them
+        self._walker = Walker(self._catalogue.skipped, self._unused)
         self.remarks = self._catalogue.remarks
 
     def run(self, specs: list[str]) -> Found:
@@ -154,7 +154,7 @@ class _Search:
             if filename in self._catalogue.taken(folder) or self._is_companion(folder, filename):
                 continue
             try:
-                table = InputTable(self._catalogue, folder, _file(folder, filename, name))
+                table = InputTable(self._catalogue, folder, file_in(folder, filename, name))
             except InputError as error:
                 if split_suffix(name)[0] in TABLES:
                     raise
@@ -172,7 +172,7 @@ class _Search:
             return
         taken.update(dict.fromkeys(KALDI_FILES))
         if not _KALDI_JOB.search(prefix):
-            InputTable(self._catalogue, folder, _file(folder, KALDI, prefix + KALDI), root).add_inputs()
+            InputTable(self._catalogue, folder, file_in(folder, KALDI, prefix + KALDI), root).add_inputs()
             self._tables.setdefault(id(self._catalogue.current), []).append(prefix + KALDI)
 
     def _add_files(self, matches: list[Match]) -> None:
@@ -190,7 +190,7 @@ class _Search:
                 self._add_folder(root, clean(prefix))
 
     def _add_folder(self, root: Folder, root_prefix: str) -> None:
-        walked = list(self._walk(root, root_prefix))
+        walked = list(self._walker.walk(root, root_prefix))
         for folder, prefix, filenames in walked:
             if KALDI in filenames:
                 self._add_kaldi(folder, prefix, root)
@@ -208,51 +208,6 @@ class _Search:
         for folder, filename, name in others:
             if not self._describes(root, Match(folder, filename, name), tables):
                 self._add_other(folder, filename, name, named=False)
-
-    def _walk(self, root: Folder, root_prefix: str) -> Iterator[tuple[Folder, str, Iterable[str]]]:
-        """Links come last, so that a folder which has a name of its own goes by it."""
-        waiting = deque([(root, root_prefix)])
-        while waiting:
-            folder, prefix = waiting.pop()
-            if folder in self._walked:
-                continue
-            self._walked.add(folder)
-            try:
-                if is_dataset(folder):
-                    if not prefix:
-                        raise UsageError(f"{clean(folder.location)} is a built dataset; name the files it came from")
-                    continue
-                files, folders = self._contents(folder, prefix)
-            except InputError as error:
-                self._catalogue.skipped.append(InputError(prefix or clean(folder.location), error.reason, error.detail))
-                continue
-            yield folder, prefix, files
-            for name in reversed([name for name in folders if not is_hidden(name)]):
-                child = folder.descend(name)
-                is_link = child.location != f"{folder.location}{name}/"
-                if not folder.lies_in(child):
-                    (waiting.appendleft if is_link else waiting.append)((child, f"{prefix}{clean(name)}/"))
-
-    def _contents(self, folder: Folder, prefix: str) -> tuple[Iterable[str], Iterable[str]]:
-        """A folder's files and folders or, of a Hugging Face dataset, those that hold its training rows."""
-        files, folders = folder.listing()
-        if "dataset_dict.json" in files:
-            if "train" not in folders:
-                return (), folders
-            for name in sorted(set(folders) - {"train"}):
-                advice = "only train is taken; name this folder too to add it"
-                self._unused.append((folder.location + name, InputError(prefix + clean(name), "another split", advice)))
-            return (), ["train"]
-        if "state.json" in files and "dataset_info.json" in files:
-            state = read_document(_file(folder, "state.json", prefix + "state.json"), None)
-            try:
-                listed = {entry["filename"] for entry in state["_data_files"]}
-            except (TypeError, KeyError):
-                return files, folders
-            for name in sorted(map(str, listed.difference(files))):
-                self._catalogue.skipped.append(InputError(prefix + clean(name), "not found", "state.json names it"))
-            return [name for name in files if name in listed], ()
-        return files, folders
 
     def _is_media(self, name: str) -> bool:
         return suffix_of(name) in self._accepts.media and not (".temp." in name and _UNFINISHED.search(name))
@@ -276,7 +231,7 @@ class _Search:
     def _holds_media(self, folder: Folder, filename: str, name: str) -> bool:
         """A fault of the file is reported where it is tried as an input table."""
         with suppress(InputError):
-            return media_column(_file(folder, filename, name), self._accepts) is not None
+            return media_column(file_in(folder, filename, name), self._accepts) is not None
         return False
 
     def _add_media(self, folder: Folder, filename: str, name: str) -> None:
@@ -291,7 +246,7 @@ class _Search:
         if not is_table or not self._accepts.media:
             return False
         try:
-            table = InputTable(self._catalogue, folder, _file(*match), root)
+            table = InputTable(self._catalogue, folder, file_in(*match), root)
             if table.names_media:
                 self._catalogue.taken(folder)[filename] = None
                 if tables.describe(table):
@@ -335,10 +290,3 @@ class _Search:
         if size is None:
             self._catalogue.skipped.append(InputError(name, "cannot be read", "it is a broken link, or not a file"))
         return size
-
-
-def _file(folder: Folder, filename: str, name: str) -> File:
-    size = folder.size(filename)
-    if size is None:
-        raise InputError(clean(name), "cannot be read", "it is a broken link, or not a file")
-    return File(clean(name), folder.location + filename, size)
