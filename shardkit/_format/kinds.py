@@ -1,7 +1,7 @@
 """What an array holds, such as a picture or a waveform. Only `shardkit preview` draws on it."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from math import isfinite
 from typing import Any
@@ -22,12 +22,12 @@ def _is_number(value: Any) -> bool:
     return type(value) in (int, float) and abs(value) < 2**63 and isfinite(value)
 
 
-def _is_list(value: Any, fits: Any, *lengths: int) -> bool:
+def _is_list(value: Any, fits: Callable[[Any], bool], *lengths: int) -> bool:
     return isinstance(value, list) and (not lengths or len(value) in lengths) and all(map(fits, value))
 
 
 _KEY = "the name of another key", lambda value: isinstance(value, str)
-_VALUES = {
+_VALUES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "normalize": (
         "[mean, std], each with a number for each channel",
         lambda value: _is_list(value, lambda each: _is_list(each, _is_number, 1, 3), 2),

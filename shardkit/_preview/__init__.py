@@ -13,7 +13,7 @@ from shardkit._format.fields import Array
 from shardkit._format.forms import reporting_damage
 from shardkit._preview import reserve
 from shardkit._preview.examples import Examples
-from shardkit._preview.markup import Markup, tag
+from shardkit._preview.markup import Markup, remark, tag
 from shardkit._preview.originals import NOT_FOUND, Originals
 from shardkit._preview.overview import overview
 from shardkit._preview.player import Player
@@ -60,6 +60,8 @@ def page(
     for warning in warnings:
         warn(warning)
     notes = [*_notes(examples, args, matching), *(tag("p", f"Warning: {each}", css="doubt") for each in warnings)]
+    if originals.asked and examples.recipe_type and not args.inputs:
+        notes.append(remark("To hear the rows, add --inputs with the inputs of the build."))
     return _document(title, _header(examples, title), tag("section", *notes, css="notes"), cards, *sections)
 
 
@@ -96,7 +98,7 @@ def _warnings(args: PreviewArgs, rows_left_out: int, player: Player, originals: 
     if NOT_FOUND in originals.faults.values():
         yield "give --inputs the same folders, tables or tars as the build."
     if args.inputs and not originals.asked:
-        yield "--inputs was not used, since these rows hold their own sound or name no source."
+        yield "--inputs was not used, since these rows hold their sound themselves, or have none."
 
 
 def _notes(examples: Examples, args: PreviewArgs, matching: Array | None) -> Iterator[Markup]:
@@ -108,7 +110,8 @@ def _notes(examples: Examples, args: PreviewArgs, matching: Array | None) -> Ite
         options = ", ".join(f"{key}={value!r}" for key, value in args.options.items())
         yield tag("p", "The examples come from ", tag("code", name), f", with {options}." if options else ".")
     elif examples.manifest.recipe and not examples.finishes:
-        yield tag("p", "This recipe is not built in. To see its finished examples, add --recipe or --finish.")
+        wanted = "--finish my_module:finish" if args.recipe else "--recipe my_module:MyRecipe"
+        yield tag("p", f"The finish of this recipe was not found. To see finished examples, add {wanted}.")
 
 
 def _header(examples: Examples, title: str) -> Markup:

@@ -20,32 +20,39 @@ _MOST_NUMBERS, _MOST_FLAGS, _MOST_LISTED, _MOST_RUNS = 24, 4, 400, 600
 
 
 def drawn(key: str, example: Mapping[str, Array], meaning: Meaning, examples: Examples, player: Player) -> Markup:
-    value, (kind, _, encoding) = example[key], meaning
+    value, length, padding = example[key], example.get(f"{key}/length"), Markup()
+    if length is not None and length.shape == () and value.ndim and 0 <= length < len(value):
+        value, padding = (
+            value[: int(length)],
+            remark(f"the first {int(length):,} of {len(value):,}; the rest is padding"),
+        )
     if value.size == 0:
         return remark("empty")
-    if kind is None:
-        advice = "To see it, give --finish, or give its kind a size"
-        return remark(f"encoded as {encoding}. {advice}") if encoding else _numbers(key, value)
+    if meaning.kind is None:
+        encoded = remark(f"encoded as {meaning.encoding}. To see it, add --finish, or give its kind a size")
+        return encoded if meaning.encoding else join([_numbers(key, value), padding])
     try:
-        if value.dtype.kind == "c":
-            raise ValueError("it holds complex numbers")
-        if kind.name in ("picture", "clip"):
-            return pictures(key, value, kind, example, encoding)
-        if kind.name == "spectrogram":
-            return spectrograms(key, value, kind, example, encoding)
-        if kind.name == "waveform":
-            return waveform(value, kind, example, player)
-        if kind.name == "class":
-            return _classes(value, kind)
-    except (ValueError, IndexError, ZeroDivisionError, UsageError):
-        return _misfit(key, value, kind)
-    if value.dtype.kind not in "iu":
-        return _misfit(key, value, kind)
+        return join([_as_kind(key, value, meaning.kind, meaning.encoding, example, examples, player), padding])
+    except (ValueError, IndexError, ZeroDivisionError, UsageError):  # as NumPy and the decoders refuse a shape
+        doubt = tag("p", f"Its shape or type does not fit its kind, {meaning.kind.name}.", css="doubt")
+        return join([_numbers(key, value), padding, doubt])
+
+
+def _as_kind(
+    key: str, value: Array, kind: Kind, encoding: str | None, example: Mapping[str, Array], examples: Examples,
+    player: Player,
+) -> Markup:  # fmt: skip
+    if value.dtype.kind == "c" or (kind.name == "tokens" and value.dtype.kind not in "iu"):
+        raise ValueError("it has the wrong type")
+    if kind.name in ("picture", "clip"):
+        return pictures(key, value, kind, example, encoding)
+    if kind.name == "spectrogram":
+        return spectrograms(key, value, kind, example, encoding)
+    if kind.name == "waveform":
+        return waveform(value, kind, example, player)
+    if kind.name == "class":
+        return _classes(value, kind)
     return tokens(value, examples.tokenizer(kind.tokenizer), example.get(kind.mask or ""))
-
-
-def _misfit(key: str, value: Array, kind: Kind) -> Markup:
-    return join([_numbers(key, value), tag("p", f"Its shape or type does not fit its kind, {kind.name}.", css="doubt")])
 
 
 def class_name(index: int, kind: Kind) -> str:
@@ -82,7 +89,7 @@ def _numbers(key: str, value: Array) -> Markup:
         return join([maps, remark(f"{value_range(value)}, from dark to bright; [0, 0] is at the top left", more)])
     if is_whole and len(np.unique(value)) < STRIP_VALUES and (value[1:] != value[:-1]).sum() < _MOST_RUNS:
         return strip(value)
-    is_counting = np.median(np.abs(np.diff(value.astype(np.float64)))) <= 1  # as positions do
+    is_counting = np.isin(np.diff(value.astype(np.float64)), (0, 1)).mean() > 0.9  # as positions do
     if is_whole and len(value) <= _MOST_LISTED and not is_counting:
         return tag("code", " ".join(map(str, value.tolist())))
     return join([curve(value, axis(0, len(value), whole=True)), remark(value_range(value))])

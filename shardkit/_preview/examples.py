@@ -32,9 +32,9 @@ class Examples:
 
     def __init__(self, dataset: Dataset, recipe: str | None, finish: str | None, options: Mapping[str, Any]) -> None:
         self.manifest, self._options = dataset._manifest, options
-        self.recipe = dataset._followed  # the built-in recipe that says what the keys mean, if any
         self.recipe_type = known_recipe(dataset, recipe)
         self.given_finish = given = given_finish(finish, recipe, self.recipe_type)
+        self.recipe = None if given else dataset._followed  # the built-in recipe whose finish makes the keys, if any
         place = dataset._storage, dataset._opener, dataset.split, dataset.version
         self.dataset = Dataset(*place, given.function) if given else dataset
         is_known = _finishes.built_in(self.recipe) or self.manifest.registered_recipe in registered(FINISHES)
@@ -84,7 +84,7 @@ class Examples:
         is_guess = kind is None
         # A built-in recipe declares all that it can, so its other keys are plain numbers.
         is_added = any(key in addition.names for addition in self.manifest.added)
-        if kind is None and (is_added or self.given_finish or not (self.recipe and self._finished_kinds)):
+        if kind is None and (is_added or not (self.recipe and self._finished_kinds)):
             kind = guess(key, value, "tokenizer.json" in self.manifest.assets)
         if kind and kind.name == "spectrogram" and field and field.ragged and stored.get(key, value).ndim == 2:
             kind = replace(kind, time_axis=kind.time_axis or -2)

@@ -33,11 +33,12 @@ class Originals:
     """faults: why a source could not be heard, by its name. asked: whether any row had a source to play."""
 
     def __init__(self, examples: Examples, inputs: Sequence[str], player: Player, closing: ExitStack) -> None:
-        self._player, self._settings = player, examples.manifest.settings if examples.recipe else {}
+        self._player, self._settings = player, examples.manifest.settings if examples.dataset._followed else {}
         self._accepts = examples.recipe_type.accepts if examples.recipe_type else _ANY_SOUND
         self._sources: dict[str, list[Source]] = defaultdict(list)
         self._sizes: dict[str, int] = {}
-        if inputs:
+        self._has_sound = not self._accepts.media.isdisjoint(_ANY_SOUND.media)
+        if inputs and self._has_sound:
             for source in find(inputs, self._accepts, self._settings.get("encoding")).sources:
                 self._sources[re.sub(r"#\d+$", "", source.name)].append(source)
             ledger = read_ledger(examples.dataset._storage, examples.manifest)
@@ -51,9 +52,11 @@ class Originals:
     def button(self, origin: Mapping[str, Any], start_s: float = 0, end_s: float = np.inf, speed: float = 1) -> Markup:
         """Plays a stretch of the origin's `source`. The times count from the start of its `cut_s`, if it has one."""
         name = origin.get("source")
-        if not (self._sources and isinstance(name, str)):
+        if not (self._has_sound and isinstance(name, str)):
             return Markup()
         self.asked = True
+        if not self._sources:
+            return Markup()
         if refusal := self._player.refusal():
             return refusal
         cut_start_s, cut_end_s = origin.get("cut_s") or (0, np.inf)
@@ -112,6 +115,7 @@ class Originals:
 
 def _channel(items: Sequence[Input], at_s: float) -> int | None:
     """The one that a table names for this moment of a file. None if it names none, or several."""
-    cuts = (item.file.cut for item in items if item.file.cut)
-    channels = {cut.channel for cut in cuts if cut.start_s - 1e-3 <= at_s < (cut.end_s or np.inf) - 1e-3}
+    cuts = [item.file.cut for item in items if item.file.cut]
+    starting = {cut.channel for cut in cuts if abs(cut.start_s - at_s) < 1e-3}
+    channels = starting or {cut.channel for cut in cuts if cut.start_s <= at_s < (cut.end_s or np.inf)}
     return channels.pop() if len(channels) == 1 else None

@@ -55,7 +55,7 @@ def _offsets(sample: Sample) -> list[Markup]:
     sure = [sync.offset_s for sync in sample.syncs.values() if sync.is_sure]
     unsure = len(sample.syncs) - len(sure)
     return [
-        histogram("words after their sound", np.array(sure), "s", "video", 0.1) if sure else Markup(),
+        histogram("delay after the sound", np.array(sure), "s", "video", 0.1) if sure else Markup(),
         remark(unsure and f"{counted(unsure, 'video')} could not be measured"),
     ]
 

@@ -11,15 +11,20 @@ function step(by) {
   placeWords();
 }
 
+function measure(box) {
+  const whole = box.getBoundingClientRect();
+  const words = [...box.children].map((word) => {
+    const { left, width } = word.getBoundingClientRect();
+    return { word, left: left - whole.left, bar: width, text: word.firstChild.scrollWidth + 1 }; // that one is rounded
+  });
+  return { box, width: whole.width, words };
+}
+
 // Each word takes the highest lane that is free from its start. All are measured first, so the page is laid out once.
 function placeWords() {
   const boxes = [...document.querySelectorAll(".words")].filter((box) => box.offsetParent);
-  for (const box of boxes) {
-    box.classList.add("placed");
-  }
-  const measure = (word) => ({ word, left: word.offsetLeft, bar: word.offsetWidth, text: word.firstChild.scrollWidth });
-  const measured = boxes.map((box) => ({ box, width: box.clientWidth, words: [...box.children].map(measure) }));
-  for (const { box, width, words } of measured) {
+  for (const box of boxes) box.classList.add("placed");
+  for (const { box, width, words } of boxes.map(measure)) {
     const laneEnds = [];
     for (const { word, left, bar, text } of words) {
       const textLeft = Math.max(Math.min(left, width - text), 0);

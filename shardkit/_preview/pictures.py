@@ -76,7 +76,7 @@ def _frames(value: Array, kind: Kind) -> Array:
 
 def _rgb(frames: Array, kind: Kind) -> tuple[Array, str]:
     """In [0, 1], and what to say if the values had to be stretched to that."""
-    rgb = np.nan_to_num(frames.astype(np.float32), posinf=0, neginf=0) * np.ones(3, np.float32)
+    rgb = np.nan_to_num(frames.astype(np.float64), posinf=0, neginf=0) * np.ones(3)
     if kind.normalize:
         return rgb * np.array(kind.normalize[1]) + np.array(kind.normalize[0]), ""
     if frames.dtype == np.uint8:

@@ -15,6 +15,16 @@ from shardkit.builders._recipes.reserve.sync import TOLERATED_S, Sync
 
 MASK, _MASKAUDIO, _AUDIOSPAN, _LTOVPOOL, _FIRST_WORD = 3, 4, 5, 6, 10
 STREAMS = ("text2audio", "audio2text", "audio_text_matching", "random_text")
+_LEGEND = tag(
+    "p",
+    "Each word lies under a bar as long as it lasts; dotted bars are estimated times. The white boxes are the view's "
+    "numbered audio spans, and beneath the words are those that ",
+    tag("mark", "text2audio", css="text2audio"),
+    " and ",
+    tag("mark", "audio2text", css="audio2text"),
+    " mask there. In the streams, ♪ 4 is audio span 4, and ♪? 4 is that span masked.",
+    css="remark",
+)
 
 
 class _View:
@@ -59,18 +69,6 @@ class _View:
                 yield tag("span", labels.get(special[0]) or self._text(special[:1]), css="special")
 
 
-LEGEND = tag(
-    "p",
-    "Each word lies under a bar as long as it lasts; dotted bars are estimated times. The white boxes are the view's "
-    "numbered audio spans, and beneath the words are those that ",
-    tag("mark", "text2audio", css="text2audio"),
-    " and ",
-    tag("mark", "audio2text", css="audio2text"),
-    " mask there. In the streams, ♪ 4 is audio span 4, and ♪? 4 is that span masked.",
-    css="remark",
-)
-
-
 def sync_of(segment: Mapping[str, Any]) -> Sync | None:
     """None for a segment of a TFRecord, or of a release that measured nothing."""
     return Sync(segment["sync_offset_s"], segment["sync_confidence"]) if "sync_offset_s" in segment else None
@@ -95,7 +93,7 @@ def row_section(examples: Examples, row: int, originals: Originals) -> Markup:
             for index, segment in own.items()
         )
         parts += [_video(own[min(own)], settings), tag("div", *segments, css="segments")]
-    return join([*parts, LEGEND, *(view.streams() for view in views)])
+    return join([_LEGEND, *parts, *(view.streams() for view in views)])
 
 
 def _video(segment: Mapping[str, Any], settings: Mapping[str, Any]) -> Markup:

@@ -61,7 +61,7 @@ def _by_view(contents: Sequence[Hashable], draw: Callable[[int], Markup]) -> Mar
 
 
 def _digest(key: str, example: Mapping[str, Array], meaning: Meaning) -> Hashable:
-    keys = (key, meaning.kind.mask, meaning.kind.patch_mask) if meaning.kind else (key,)
+    keys = [key, f"{key}/length", *((meaning.kind.mask, meaning.kind.patch_mask) if meaning.kind else ())]
     return tuple(xxh3_64_intdigest(example[each].tobytes()) for each in keys if each is not None and each in example)
 
 
@@ -77,7 +77,7 @@ def _heading(key: str, value: Array, meaning: Meaning, varies: bool) -> Markup:
 def _description(origin: Mapping[str, Any]) -> Markup:
     entries = []
     for key, value in origin.items():
-        if value is None or value == []:
+        if value in (None, "", []):
             continue
         value = float(f"{value:.7g}") if isinstance(value, float) else value
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

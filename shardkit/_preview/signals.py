@@ -60,7 +60,7 @@ def waveform(value: Array, kind: Kind, example: Mapping[str, Array], player: Pla
         raise ValueError("it should have one axis, or two with channels")
     channels = value.T if value.ndim == 2 and len(value) < value.shape[1] else value.reshape(len(value), -1)
     count, padding = _unpadded(channels, kind, example, "samples")
-    samples = channels[:count].astype(np.float32).mean(1)
+    samples = np.nan_to_num(channels[:count].astype(np.float64), posinf=0, neginf=0).mean(1)
     if kind.rate_hz:
         limits = np.iinfo(value.dtype) if value.dtype.kind in "iu" else None
         half, middle = ((limits.max - limits.min + 1) / 2, (limits.max + limits.min + 1) / 2) if limits else (1, 0)

@@ -208,9 +208,8 @@ class Classified(Columned[C]):
 
     def finish_kinds(self) -> dict[str, Any]:
         label = {"name": "class", "classes": self.settings.classes}
-        return super().finish_kinds() | (
-            {"tgt_cls": label} if "tgt_cls" in self.order else {"tgt": label, "labels": label}
-        )
+        keys = ("tgt_cls", "class_labels") if "tgt_cls" in self.order else ("tgt", "labels")
+        return super().finish_kinds() | dict.fromkeys(keys, label)
 
     def make_components(self) -> list[Component]:
         return [self.tokens, self.labels]
