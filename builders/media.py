@@ -1,4 +1,4 @@
-"""The toolkit for video, sound and pictures. Every fault of a file is an InputError, which a build counts."""
+"""The toolkit for video, sound and pictures. A bad file raises an InputError, which a build counts."""
 
 from shardkit._encodings.mel4 import encode_mel4
 from shardkit._encodings.patches import to_patches

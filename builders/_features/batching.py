@@ -24,7 +24,7 @@ class _Request(NamedTuple):
 
     @property
     def kind(self) -> Hashable:
-        """Equal for those that can share a batch."""
+        """Requests of the same kind can share a batch."""
         return self.function, *((a.shape, a.dtype) if isinstance(a, np.ndarray) else a for a in self.arguments)
 
 
@@ -81,7 +81,7 @@ def _outcomes(requests: Sequence[_Request]) -> list[_Outcome]:
 
 
 class _Turns:
-    """One piece of work on its thread."""
+    """Runs one piece of work on a thread of its own, which waits until `advance` gives it a turn."""
 
     def __init__(self, work: Callable[[], Any]) -> None:
         self._answers: SimpleQueue[_Outcome] = SimpleQueue()
@@ -107,7 +107,7 @@ class _Turns:
 
 
 def together(works: Sequence[Callable[[], T]], starting: Callable[[int], None]) -> list[T]:
-    """Run the works, and batch their calls of `batched`. `starting` is told whose turn begins.
+    """Run the works, and batch their calls of `batched`. `starting` gets a work's index before each of its turns.
 
     If one raises, the others still end, and then its error is raised.
     """

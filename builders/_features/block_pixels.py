@@ -75,7 +75,7 @@ def _quantise(plane: NDArray[Any], side: int) -> tuple[Bytes, Bytes, Bytes]:
 
 
 def _extreme(bands: NDArray[Any], pick: np.ufunc) -> NDArray[Any]:
-    """Of each 4x4 block. NumPy reduces a last axis of 4 many times slower than this."""
+    """The minimum or maximum of each 4x4 block. NumPy reduces a last axis of 4 many times slower than this."""
     columns = pick.reduce(bands, axis=1)
     pairs = pick(columns[:, 0::2], columns[:, 1::2])
     extremes: NDArray[Any] = pick(pairs[:, 0::2], pairs[:, 1::2])

@@ -62,7 +62,7 @@ def encode_dense(frames: Array, ratio: float = 12) -> Array:
     *lead, height, width, _ = frames.shape
     out = np.zeros((*lead, dense_bytes((height, width), ratio)), np.uint8)
     for index in np.ndindex(*lead):
-        if frames[index].any():  # or it is all padding, which zeros say
+        if frames[index].any():  # an all-black picture is all padding, and is stored as zeros
             out[index] = _encode_picture(frames[index], out.shape[-1])
     return out
 
@@ -85,7 +85,7 @@ def _encode_picture(picture: Array, size: int) -> Array:
 
 
 def transform(picture: Array) -> Transformed:
-    """Of a picture that is not all black."""
+    """A picture's colour axes, DCT coefficients and block weights. The picture must not be all black."""
     rows, columns = tile_grid((picture.shape[0], picture.shape[1]))
     height = 1 + int(np.flatnonzero(picture.max((1, 2)))[-1])
     width = 1 + int(np.flatnonzero(picture.max(0))[-1]) // 3
@@ -121,7 +121,7 @@ def _colour_axes(planes: Array) -> Array:
     """The principal axes of the picture's changes of colour, as int8 [3, RGB]. The first, "luma", varies most."""
     across, down = planes[:, ::7, 2:] - planes[:, ::7, :-2], planes[:, 2::7] - planes[:, :-2:7]
     changes = np.concatenate([across.reshape(3, -1), down.reshape(3, -1)], 1).astype(np.float64)
-    usual = code.dct(3)  # decides where the picture does not
+    usual = code.dct(3)  # fallback axes, for a picture whose colours hardly vary
     axes = np.linalg.eigh(changes @ changes.T + usual.T @ np.diag([3, 2, 1]) @ usual)[1].T[::-1]
     axes *= np.where(axes @ [1, 0.3, 0.1] < 0, -1, 1)[:, None]  # a library may give either sign
     return np.asarray(np.rint(axes / code.AXIS_UNIT), np.int8, order="C")
@@ -161,13 +161,13 @@ def _choose(found: Transformed, step: float, bits: int) -> _Choice:
         own *= weights[:, None]
     chosen, price = _fit(errors, [table.lengths for table in tables], bits)
     error = sum(float(own[np.arange(len(own)), best].sum()) for own, best in zip(errors, chosen, strict=True))
-    # Dear bits, or coefficients beyond the profiles' range, call for a larger step. Cheap bits call for a smaller one.
+    # A high price per bit, or coefficients beyond the profiles' range, call for a larger step; a low price, a smaller.
     better = 1.4 if price > 2.5 * PRICE or error > 1.5 * PRICE * bits else 1 / 1.4 if price < PRICE / 2.5 else 1
     return _Choice(error * step**2, step, [own.astype(np.uint8) for own in chosen], better)
 
 
 def _fit(errors: Sequence[Array], lengths: Sequence[Array], bits: int) -> tuple[list[Array], float]:
-    """The profiles with the least error + price x length, at about the lowest price at which they fit; and that."""
+    """The profiles with the least error + price x length, and the price: about the lowest at which they fit."""
     chosen = [np.zeros(len(own), np.intp) for own in errors]  # profile 0 has no bits, so it always fits
     low, high, price, slope, last = PRICE / 256, PRICE * 2**24, PRICE, _BITS_BY_PRICE, None
     for _ in range(24):
@@ -209,7 +209,7 @@ def expected_errors() -> Array:
 
 
 class ErrorTable:
-    """What each profile of a book would lose of each block."""
+    """Gives the squared error that each block would have under each profile of a book."""
 
     def __init__(self, book: code.Book) -> None:
         self.lengths = book.widths.sum(1).astype(np.float32)

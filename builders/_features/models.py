@@ -1,4 +1,4 @@
-"""Loading and running a torch model, and whose fault it is when that fails."""
+"""Loads and runs torch models, and tells a failure of the machine from a wrong model name."""
 
 import re
 import socket
@@ -85,9 +85,9 @@ def _from_pretrained(model_class: Any, name: str, options: dict[str, Any]) -> An
 
 @contextmanager
 def inference() -> Iterator[None]:
-    """Run torch code inside this: without gradients, on one thread, and with a fault of the GPU as a MachineError.
+    """A `with` block for running torch code: no gradients, one thread, and a MachineError if the GPU fails.
 
-    A GPU reports a fault late, so copy the results to the host inside it too.
+    A GPU reports errors late, so copy the results to the host inside the block too.
 
     Example:
         >>> import torch
@@ -105,7 +105,7 @@ def inference() -> Iterator[None]:
 
 
 def raise_if_hub_fault(error: Exception, what: str) -> None:
-    """Raise if a download failed for the disk, the network or the hub, and not for the name that was asked for."""
+    """Raise if a download failed because of the disk, the network or the hub, and not because of a wrong name."""
     raise_if_not_the_input(error, what)
     for cause in causes(error):
         status = getattr(getattr(cause, "response", None), "status_code", 0)

@@ -48,7 +48,7 @@ def mel_filters(
     """The matrix [n_fft // 2 + 1, n_mels] that takes a spectrum to mel bands.
 
     Args:
-        sample_rate: the signal's, in Hz.
+        sample_rate: the rate of the signal, in Hz.
         n_fft: the samples in a frame.
         n_mels: the number of bands.
         fmin_hz: where the lowest band starts.

@@ -34,7 +34,7 @@ def make_tokenizer(
     special_tokens: Sequence[str] = (),
     vocab_size: int = 32768,
 ) -> "Tokenizer":
-    """The tokenizer that the user named or, if they named none, one that is trained now.
+    """Load the tokenizer `name` or, if that is None, train one on `texts`.
 
     Call it in `Recipe.prepare`, and return its `data` as the asset "tokenizer.json". Workers and training jobs then
     all have the same one.
@@ -44,7 +44,7 @@ def make_tokenizer(
             Face hub. With a name, the other arguments are not used.
         texts: what a lower-case, byte-level BPE is trained on. Only the first 20 million characters are read.
         special_tokens: they get the first ids of the trained tokenizer.
-        vocab_size: the most ids that it gets. It has fewer if the texts run out of pairs to merge.
+        vocab_size: the size of the trained vocabulary. It is smaller if the texts run out of pairs to merge.
 
     Example:
         >>> tokenizer = text.make_tokenizer(None, ["a cat", "a hat"], special_tokens=["[PAD]"], vocab_size=300)
@@ -76,13 +76,18 @@ def _train_bpe(texts: Iterable[str], specials: Sequence[str], vocab_size: int) -
 
 
 class Tokenizer:
-    """A tokenizer that never truncates, pads or drops merges at random. Text that spells a special token stays text.
+    """Turns text into token ids and back. Get one from `make_tokenizer`, or from a dataset's "tokenizer.json" asset.
+
+    It never truncates, pads or applies BPE dropout. Text that spells a special token is encoded as plain text.
 
     Args:
         data: the bytes of a tokenizer.json, which stay available as `data`.
-        name: what errors call it.
+        name: the name to show in errors.
 
-    vocab_size: one more than the largest id. special_ids: a set. pad_id: None if it has no padding token.
+    It has two more attributes:
+
+    special_ids: the set of the ids of its special tokens.
+    pad_id: the id of its padding token, or None if it has none.
 
     Example:
         >>> tokenizer = text.Tokenizer(assets["tokenizer.json"])
@@ -99,6 +104,7 @@ class Tokenizer:
 
     @cached_property
     def vocab_size(self) -> int:
+        """One more than the largest id, which is the number of rows that an embedding table needs."""
         return int(max(self._stock.get_vocab().values(), default=-1)) + 1
 
     @cached_property
@@ -111,7 +117,10 @@ class Tokenizer:
         return _for_text(_parse(json.dumps(document).encode()))
 
     def with_added_tokens(self, tokens: Sequence[str], *, special: bool = False) -> "Tokenizer":
-        """A copy with these tokens, each kept whole. New ones take the next ids. Text never gives a `special` one."""
+        """A copy with these tokens added. They are never split, and those that it lacked take the next ids.
+
+        With `special`, they are special tokens, which encoding a text never produces.
+        """
         if not tokens:
             return self
         tokenizer, added_token = _parse(self.data), require("tokenizers", "build").AddedToken
@@ -143,9 +152,9 @@ class Tokenizer:
     def encode(
         self, texts: Sequence[str], *, add_special_tokens: bool = False, job: Job | None = None
     ) -> list[list[int]]:
-        """The ids of each text. `add_special_tokens` adds the tokenizer's own marks, such as [CLS] and [SEP].
+        """The token ids of each text. `add_special_tokens` adds the tokenizer's own marks, such as [CLS] and [SEP].
 
-        `job` counts what the vocabulary lacks, and the build warns if that is much.
+        With a `job`, unknown tokens and characters are counted, and the build warns if they make up 3% or more.
         """
         if not add_special_tokens and has_long(texts):
             encoded = [ids.tolist() for ids in self._arrays(texts)]
@@ -157,7 +166,7 @@ class Tokenizer:
     def encode_flat(
         self, texts: Sequence[str], *, job: Job | None = None
     ) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
-        """All the ids, joined, and how many each text has."""
+        """As `encode`, but as two arrays: the ids of all the texts joined, and the number of ids of each text."""
         if has_long(texts):
             arrays = list(self._arrays(texts))
             ids, lengths = np.concatenate(arrays), np.array(list(map(len, arrays)), np.int64)
@@ -171,7 +180,7 @@ class Tokenizer:
     def encode_offsets(
         self, texts: Sequence[str], *, job: Job | None = None
     ) -> list[tuple[list[int], list[tuple[int, int]]]]:
-        """For each text, its ids and the range of characters that each came from."""
+        """As `encode`, but each text gives a pair: its ids, and the (start, end) of the characters of each token."""
         encoded = [(each.ids, each.offsets) for each in _encodings(self._encoder, texts, "encode_batch", False)]
         self._count(texts, (token for ids, _ in encoded for token in ids), job)
         return encoded
@@ -185,7 +194,7 @@ class Tokenizer:
             self._coverage.count(map(_valid, texts), ids, job)
 
     def decode(self, ids: Iterable[int]) -> str:
-        """Special tokens are shown."""
+        """The text of some token ids, including any special tokens."""
         return str(self._stock.decode([int(index) for index in ids], skip_special_tokens=False))
 
     def _arrays(self, texts: Sequence[str]) -> Iterator[NDArray[np.int32]]:
@@ -197,7 +206,7 @@ class Tokenizer:
         return ids
 
     def _spells_specials(self, encoder: Any) -> bool:
-        """Whether text can match a special token's entry in the model. Mostly, cuts at punctuation prevent it."""
+        """Whether plain text can be encoded as a special token. Splitting at punctuation usually prevents that."""
         if type(self._stock.model).__name__ not in ("BPE", "WordPiece"):
             return True
         tokens = {index: str(self.token(index)) for index in self.special_ids}
@@ -252,7 +261,7 @@ def _for_text(tokenizer: Any) -> Any:
 
 @contextmanager
 def _one_thread() -> Iterator[None]:
-    """The library reads this variable at each call. Its pool of threads would outlive the call and break a fork."""
+    """Keep the library on one thread. Its thread pool would outlive the call and break a later fork."""
     before = os.environ.get(_PARALLELISM)
     os.environ[_PARALLELISM] = "false"
     try:
@@ -265,7 +274,7 @@ def _one_thread() -> Iterator[None]:
 
 
 def _valid(text: str) -> str:
-    """Half a surrogate pair becomes "?"."""
+    """The text with "?" for each lone surrogate, which the library refuses."""
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
@@ -282,7 +291,7 @@ def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
 
 
 def _sample(texts: Iterable[str]) -> Iterator[str]:
-    """Training takes time that grows with the square of a word's length, so long ones are cut."""
+    """The text to train on. Long words are cut, since training time grows with the square of their length."""
     left = MAX_TRAINING_CHARACTERS
     for text in texts:
         for start in range(0, min(len(text), left), _BATCH_CHARACTERS):

@@ -16,7 +16,10 @@ _HIGH_SHARE = 0.03  # a fitting vocabulary leaves well under 1%
 
 
 class Coverage:
-    """A tokenizer of bytes covers everything. Any other has an unknown token, or leaves characters out."""
+    """Counts unknown tokens, or the characters that a tokenizer without an unknown token leaves out.
+
+    A byte-level tokenizer covers every text, so nothing is counted for it.
+    """
 
     def __init__(self, document: Document, normalizer: Any) -> None:
         model, self._normalizer = document["model"], normalizer
@@ -45,7 +48,7 @@ class Coverage:
 
 
 def coverage_warnings(dropped: Mapping[str, int], counts: Mapping[str, int]) -> list[str]:
-    """For the totals of a build."""
+    """A warning if a build's total counts show that the tokenizer does not fit the text."""
     lacking = dropped.get(_LACKING, 0)
     share = (counts.get(_UNKNOWN, 0) + lacking) / max(counts.get(_ENCODED, 0) + lacking, 1)
     if share < _HIGH_SHARE:

@@ -173,7 +173,10 @@ def _read(folder: str, filename: str) -> bytes | None:
 
 
 def _mode(path: str) -> int:
-    """0 if nothing is there. `os.path.isfile` says so of a lost mount too, and a config would be passed over."""
+    """A path's file mode, or 0 if nothing is there.
+
+    `os.path.isfile` would take a lost mount for a missing file, and a config would then be ignored without a word.
+    """
     try:
         return os.stat(path).st_mode
     except (OSError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""Opens the files of inputs, and tells a fault of one file from a fault of the place that holds it."""
+"""Opens input files, and tells a bad file (InputError) from a failed disk, mount or service (MachineError)."""
 
 import errno
 import io
@@ -30,7 +30,7 @@ _watchers: list[Accesses] = []
 
 @contextmanager
 def watch_accesses() -> Iterator[Accesses]:
-    """Raises at its end any fault of the machine that a read met, even if a recipe or a library caught it."""
+    """Record what the block opens. At its end, raise any MachineError from a read, even one that was caught."""
     accesses = Accesses()
     _watchers.append(accesses)
     try:
@@ -111,7 +111,7 @@ def _check_mount(location: str, error: OSError) -> None:
     folder = os.path.dirname(os.path.realpath(location))
     try:
         with os.scandir(folder) as entries:
-            is_lost = not any(entries)  # as a mount point is, once its file system has gone
+            is_lost = not any(entries)  # a mount point is empty once its file system has gone
     except PermissionError:
         is_lost = not os.path.exists(location)  # it was there when the inputs were found
     except OSError:

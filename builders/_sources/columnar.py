@@ -39,7 +39,7 @@ def schema_of(file: File) -> Any:
 
 
 def read_table(file: File) -> Any:
-    """All of it, as a pyarrow.Table."""
+    """A whole Parquet or Arrow file, as a pyarrow.Table."""
     with _explained(file, _kind(file)):
         batches = [batch for _, batch in _batches(file, (0, 1), lambda names: names)]
     return require("pyarrow", "build").Table.from_batches(batches, None if batches else schema_of(file))
@@ -50,7 +50,7 @@ def text_columns(schema: Any) -> list[str]:
 
 
 def small_columns(schema: Any) -> list[str]:
-    """Those of single values, or of objects of single values."""
+    """The columns that hold scalars, or structs of scalars."""
     types = require("pyarrow", "build").types
 
     def is_single(kind: Any) -> bool:
@@ -84,7 +84,7 @@ def _kind(file: File) -> str:
 
 
 def _batches(file: File, part: tuple[int, int], choose: _Choose) -> Iterator[tuple[int, Any]]:
-    """Record batches of a bounded size, each after the number of its first row."""
+    """(number of its first row, record batch) for batches of a bounded size."""
     return (_arrow_part if _kind(file) == "Arrow" else _parquet_part)(file, part, choose)
 
 
@@ -131,7 +131,7 @@ def _open_arrow(source: Any) -> Any:
 
 
 def _arrow_batches(source: Any, size: int) -> Iterator[tuple[float, Any]]:
-    """Each batch, after the share of the file that comes before it."""
+    """(share of the file that comes before it, record batch) for each batch."""
     reader = _open_arrow(source)
     if hasattr(reader, "num_record_batches"):
         for index in range(reader.num_record_batches):
@@ -162,7 +162,7 @@ def _explained(file: File, kind: str) -> Iterator[None]:
 
 
 def _chosen(names: list[str], columns: Collection[str] | None) -> list[str]:
-    """If no column is wanted, all are given, so that the recipe can say which ones the file has."""
+    """The columns to read. If the file has none of those wanted, all are read, so that an error can list them."""
     return [name for name in names if columns is not None and name in columns] or names
 
 

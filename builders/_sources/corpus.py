@@ -63,9 +63,9 @@ def read_lines(item: Input, job: Job, encoding: str | None = None) -> Iterator[L
 
 
 def read_paragraphs(item: Input, job: Job, encoding: str | None = None) -> Iterator[tuple[int, list[str]]]:
-    """(position, lines) for each run of lines between blank lines. The edge of a part cuts none.
+    """(position, lines) for each run of lines between blank lines. Each belongs to the part in which it starts.
 
-    To bound memory, a run of over a megabyte is cut where the file's next whole megabyte falls, and that is counted.
+    To bound memory, a run of over a megabyte is cut at the file's next whole megabyte. The job counts such cuts.
 
     Args:
         item: a corpus, which may be compressed. Only `item.part` is read, so declare `Accepts(by_part=True)`.
@@ -110,14 +110,14 @@ def read_records(
     """(position, record) for each record of a JSON Lines, JSON, CSV, TSV, Parquet or Arrow file.
 
     A record is a dict. Lists of numbers are NumPy arrays, and the cells of CSV and TSV are text. The position is a byte
-    offset or a row number, and is the same however the file is cut into parts. The dataset's table gets the record's
-    other columns, for a row whose origin has the file's name as `source`, and the `position`.
+    offset or a row number, and is the same however the file is cut into parts. To get the record's other columns into
+    the dataset's table, give the row an origin with the file's name as `source`, and with this `position`.
 
     Args:
         item: a corpus, which may be compressed. Only `item.part` is read, so declare `Accepts(by_part=True)`.
         job: counts what cannot be read, as dropped.
         encoding: as for `read_text`.
-        columns: those that are needed, which spares reading media and lists. Records may have others too.
+        columns: the columns that the recipe needs, so that large ones can be skipped. Records may still have others.
 
     Example:
         >>> list(text.read_records(table, job))
@@ -138,7 +138,7 @@ def _keeping_cells(
 
 
 def _other_columns(item: Input, job: Job, used: Collection[str]) -> Iterator[dict[str, Any]]:
-    """Read apart from those that the recipe needs, so that a fault in them costs no row."""
+    """The small columns that the recipe does not use. They are read separately, so a fault in them drops no row."""
     try:
         if names := [name for name in small_columns(schema_of(item.file)) if name not in used]:
             yield from (record for _, record in columnar_records(item.file, item.part or (0, 1), names))
@@ -185,7 +185,10 @@ def _head(item: Input, encoding: str | None, count: int) -> list[Line]:
 
 
 def _header(item: Input, encoding: str | None, suffix: str) -> tuple[int, list[str], str] | None:
-    """(position, column names, delimiter). A row of familiar names is a header. So is a CSV's first full row."""
+    """(position, column names, delimiter) of the header, or None.
+
+    A row with familiar column names is the header. Failing that, so is the first full row of a CSV file.
+    """
     head, choices = _head(item, encoding, delimited.HEAD_LINES), []
     for delimiter in delimited.delimiters(suffix):
         rows = delimited.head_rows(head, delimiter)

@@ -20,10 +20,12 @@ _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 
 @dataclass(frozen=True, slots=True)
 class Cut:
-    """end_s: None for the end of the recording. channel: the one audio channel that the row is about, if any.
+    """A stretch of a recording, in seconds.
 
-    fault: why the cells give no stretch. It is raised when the file is opened as media, since to a recipe that reads
-    the file in another way the columns may mean something else.
+    end_s: None for the end of the recording.
+    channel: the one audio channel that the row is about, if any.
+    fault: why the cells are not a valid stretch. It is raised only when the file is opened as media, because a recipe
+        that reads the file in another way may use these columns for something else.
     """
 
     start_s: float = 0.0
@@ -46,7 +48,7 @@ def cut_columns(header: tuple[str, ...]) -> dict[str, tuple[str, int]]:
 
 
 def cut_of(cells: Mapping[str, Any]) -> Cut | None:
-    """None for a row about a whole file."""
+    """The cut that a row's cells give, or None if the row is about a whole file."""
     columns = cut_columns(tuple(cells))
     if not columns:
         return None

@@ -39,7 +39,7 @@ def check_encoding(encoding: str) -> str:
 
 
 def without_encoding_flag(error: InputError) -> InputError:
-    """For a file that --encoding does not reach, so that the advice works."""
+    """The error without its advice to use --encoding, for a file to which that flag does not apply."""
     detail = re.sub(r"name (its|the right) encoding.*", "save it as UTF-8", error.detail)
     return error if detail == error.detail else InputError(error.name, error.reason, detail)
 
@@ -53,7 +53,7 @@ def detect_encoding(sample: bytes, name: str, encoding: str | None = None) -> st
 
 
 def read_text(file: File, encoding: str | None = None, *, max_bytes: int = 32_000_000) -> str:
-    """A whole text file, however it was saved: without a byte-order mark, and with one kind of line end.
+    """Read a whole text file in any encoding. The byte-order mark is removed, and every line end becomes LF.
 
     Args:
         file: `item.file` or a sidecar.
@@ -69,7 +69,7 @@ def read_text(file: File, encoding: str | None = None, *, max_bytes: int = 32_00
 
 
 def cr_ends_line(text: str) -> bool:
-    """False for a text of LF lines, where a CR alone is a stray within a line, as scraped text has."""
+    """Whether a lone CR ends a line. In text with mostly LF line ends, such as scraped text, it does not."""
     return text.count("\r") - text.count("\r\n") - text.count("\r\r\n") >= text.count("\n")
 
 
@@ -135,13 +135,13 @@ def _legacy(data: bytes, name: str, bad_offset: int) -> str:
 
 
 def parse_json(text: str, name: str) -> Any:
-    """JSON data, or an InputError that says where the text is wrong. The limit of nesting is 100 levels.
+    """Parse JSON, or raise an InputError that says where it is wrong. The limit of nesting is 100 levels.
 
     Half a surrogate pair, which UTF-8 cannot hold, becomes "?".
 
     Args:
         text: the JSON.
-        name: what errors call it.
+        name: the name to show in errors.
 
     Example:
         >>> file = item.sidecar(".info.json")
@@ -166,7 +166,7 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
 def _check_brackets(text: str, name: str) -> None:
-    """Count those outside strings. Python's own limit of depth depends on its version and on the caller's stack."""
+    """Refuse JSON that is too deep or too large. Python's own depth limit varies with its version and the stack."""
     unescaped = text.encode(errors="replace").replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE), np.uint8)
     steps = _STEPS[marks] * ~np.logical_xor.accumulate(marks == ord('"'))

@@ -18,7 +18,11 @@ _DELIMITERS = {".csv": ",;\t|", ".tsv": "\t,;|"}
 
 @dataclass(frozen=True)
 class Dialect:
-    """width: cells in a row, or None for any. literal: quotes are text, unless they enclose doubled quotes."""
+    """How a table's rows are written.
+
+    width: the number of cells in a row, or None for any.
+    literal: quotes are part of the text, unless they enclose doubled quotes.
+    """
 
     delimiter: str
     width: int | None = None
@@ -26,7 +30,7 @@ class Dialect:
 
 
 def delimiters(suffix: str) -> str:
-    """Those that a file with this suffix may use, the likeliest first."""
+    """The delimiters that a file with this suffix may use, the likeliest first."""
     return _DELIMITERS.get(suffix, "\t|,;")
 
 

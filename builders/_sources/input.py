@@ -27,15 +27,16 @@ TRANSCRIPT_SUFFIXES = frozenset(
 
 @dataclass(frozen=True)
 class Accepts:
-    """The files that a recipe reads, by lower-case suffix.
+    """The kinds of file that a recipe reads. Suffixes are in lower case, with their dot.
 
-    media: files that are one input each, whether found in a folder, named by an input table or packed in a tar.
-    sidecars: files that belong to the media file of the same name.
-    corpora: files that hold many records, also when compressed (.gz, .zst).
+    media: the suffixes of files that are one input each, whether in a folder, an input table or a tar.
+    sidecars: the suffixes of files that belong to the media file of the same name, such as its subtitles.
+    corpora: the suffixes of files that hold many records. Such a file may also be compressed (.gz, .zst).
     columns: the columns of an input table that has no header, in order.
-    linked: an input table's columns that name further files. Their cells arrive as Files.
-    by_part: `load` reads only `item.part` of a corpus, so a large one may be cut into several inputs.
-    join_rows: a table's rows about one file, or one cut, are one input. A `text` or `label` that differs is a list.
+    linked: the columns of an input table that name further files. The recipe gets their cells as Files.
+    by_part: True if `load` reads only `item.part` of a corpus. A large corpus is then split into several inputs.
+    join_rows: True makes one input of all the rows of a table about the same file, or the same stretch of it. If
+        their `text` or `label` differs, the recipe gets a list.
     """
 
     media: frozenset[str] = frozenset()
@@ -49,10 +50,15 @@ class Accepts:
 
 @dataclass(frozen=True, slots=True)
 class File:
-    """Bytes on disk, in object storage, or `offset` bytes into a tar. `name` is relative, and is for messages.
+    """A file of an input. It may be on disk, in object storage, or inside a tar or a table.
 
-    data: the bytes themselves, where they cannot be reached again, as in a compressed tar or a table's cell.
-    cut: the stretch of it that a table's row stands for, with `start_s` and `end_s`. The toolkit reads only that.
+    name: a relative path, for messages.
+    location: its path or URL, or that of the tar or table that holds it.
+    size: in bytes.
+    offset: the byte at which it starts in a tar, or None.
+    data: its content, if that cannot be read again from `location`, as in a compressed tar or a table's cell.
+    cut: the stretch of a recording that a row of a table names, with `start_s` and `end_s`, or None. The toolkit
+        reads only that stretch.
     """
 
     name: str
@@ -73,9 +79,9 @@ class File:
         return self.offset is not None or self.data is not None
 
     def cut_by(self, cells: Mapping[str, Any]) -> "File":
-        """The file with the cut that a record states, in `start` and `end` or in `offset` and `duration`.
+        """A copy limited to the stretch that a record gives in `start` and `end`, or in `offset` and `duration`.
 
-        `item.file` has that of its row already. This is for a file that a recipe takes from a record itself.
+        `item.file` is already limited by its own row. Use this for a file that the recipe takes from a record itself.
 
         Args:
             cells: the record.
@@ -88,7 +94,7 @@ class File:
         return self if cut is None else File(self.name, self.location, self.size, self.offset, self.data, cut)
 
     def open(self) -> BinaryIO:
-        """A seekable stream of just these bytes."""
+        """Open the file as a seekable binary stream. For a member of a tar, the stream covers only that member."""
         if self.data is not None:
             return io.BytesIO(self.data)
         if self.offset is None:
@@ -97,7 +103,7 @@ class File:
         return io.BufferedReader(_Stretch(whole, self.offset, self.size))
 
     def read(self, limit: int) -> bytes:
-        """All the bytes, unless they are more than `limit`."""
+        """The file's whole content. A file of more than `limit` bytes raises an InputError."""
         if self.size > limit:
             raise InputError(self.name, "too large", f"{format_size(self.size)}; the limit is {format_size(limit)}")
         with self.open() as stream:
@@ -128,13 +134,14 @@ class _Stretch(SizedStream):
 
 @dataclass(frozen=True, slots=True)
 class Input:
-    """One media file with what belongs to it, or one part of a corpus.
+    """What a recipe's `load` gets: one media file with its sidecars and columns, or one part of a corpus.
 
-    name: unique in a build, and the same wherever the inputs are moved. It seeds the input's draws.
-    file: has a name of its own, which the parts of a corpus share, as do an input table's rows about one file.
-    columns: its row of an input table, without `path`. A `transcript` cell arrives as the only
-        transcript among the sidecars.
-    part: (index, count) for a part of a corpus.
+    name: unique in a build, and unchanged if the inputs are moved. It seeds the input's random choices.
+    file: the media file or corpus. Several inputs may share one, as the parts of a corpus do.
+    sidecars: the files that belong to it, such as subtitles. If an input table names a `transcript` file, that is
+        the only transcript among them.
+    columns: its row of an input table, without `path`.
+    part: (index, count) for a part of a corpus, or None.
     """
 
     name: str

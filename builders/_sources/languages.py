@@ -19,7 +19,7 @@ _TAG = re.compile(r"([a-z]{2,10})(?:[-_][\w-]{1,40})?", re.IGNORECASE)
 
 
 def primary_language(tag: str) -> str:
-    """en for en, en-US, EN_gb, eng and English."""
+    """The short code of a tag's language: "en" for en, en-US, EN_gb, eng and English."""
     first = re.split("[-_]", tag.strip().lower())[0]
     return _SHORTEST.get(first, first)
 

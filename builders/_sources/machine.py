@@ -18,7 +18,7 @@ class OutOfMemoryError(ShardkitError, MemoryError):
 
 
 def raise_if_not_the_input(error: BaseException, name: str) -> None:
-    """Call this before taking a library's error for a fault of the file `name`."""
+    """Raise if the machine or a lack of memory caused `error`. Call it before blaming the file `name`."""
     if number := _RUST_ERRNO.search(str(error)):
         error = OSError(int(number[1]), os.strerror(int(number[1])), name)
     raise_if_machine_fault(error, name)
@@ -27,7 +27,7 @@ def raise_if_not_the_input(error: BaseException, name: str) -> None:
 
 
 def can_allocate(size: int) -> bool:
-    """Whether the system would grant this many bytes now. None is touched."""
+    """Whether the system would grant this many bytes now. The test uses no real memory."""
     try:
         mmap.mmap(-1, size, mmap.MAP_PRIVATE).close()
     except OSError:
@@ -37,7 +37,7 @@ def can_allocate(size: int) -> bool:
 
 @contextmanager
 def temporary_files() -> Iterator[None]:
-    """Around the use of a temporary file, for whose errors no input is to blame."""
+    """Wrap the use of a temporary file, so that an OSError is a MachineError and no input is blamed."""
     try:
         yield
     except OSError as error:

@@ -12,8 +12,8 @@ EXACT_IN_FLOAT64 = 2**53
 def exact_array(value: Any) -> Array:
     """An array of the numbers in a cell or in JSON data, with no whole number rounded.
 
-    `np.asarray` takes float64 for [2**63 + 1, 7] and for [2**53 + 1, 0.5]. Here the first is uint64, and the second,
-    which no type of number holds, is an array of objects.
+    `np.asarray` rounds both [2**63 + 1, 7] and [2**53 + 1, 0.5] to float64. Here the first becomes uint64. No numeric
+    dtype holds the second exactly, so it becomes an array of objects.
 
     Args:
         value: a number, nested lists, or an array.

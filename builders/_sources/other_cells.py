@@ -1,4 +1,4 @@
-"""Keeps, for the dataset's table, what records and a tar's samples say of themselves, such as a score or a licence."""
+"""Collects the extra columns of records and tar samples, such as a score or a licence, for the dataset's table."""
 
 import json
 from collections.abc import Collection, Mapping
@@ -9,11 +9,14 @@ from shardkit.builders._job import Job
 
 MAX_CHARACTERS = 4000  # above any URL or title
 MAX_COLUMNS = 256
-_NEVER = ("text", "exif")  # the recipe stores the one, and the other is kilobytes of a camera's settings
+_NEVER = ("text", "exif")  # the recipe stores the text itself, and exif is kilobytes of camera settings
 
 
 class CellJob(Job):
-    """cells: by the name of a tar's member, or by a record's "FILE:POSITION"."""
+    """A Job that also collects cells for the table.
+
+    cells: keyed by the name of a tar's member, or by a record's "FILE:POSITION".
+    """
 
     def __init__(self, name: str, seed: int = 0, holdout: float = 0.0) -> None:
         super().__init__(name, seed, holdout)
@@ -41,7 +44,7 @@ def single_values(record: Mapping[str, Any], used: Collection[str] = ()) -> dict
 
 
 def _as_cell(value: Any) -> Any:
-    """A single value, or as JSON those of an object. Lists and bytes are a recipe's data."""
+    """A scalar as it is, and a dict's scalars as JSON. None for lists and bytes, which are a recipe's data."""
     if type(value) is dict:
         inner = {key: each for key, each in value.items() if type(each) in SCALARS}
         return json.dumps(inner, ensure_ascii=False) if inner else None

@@ -22,7 +22,7 @@ _scopes: dict[str, _Scope] = {}
 
 @contextmanager
 def sharing(file: File) -> Iterator[None]:
-    """Around the reading of a file's cuts, one after another."""
+    """Wrap the reading of a file's cuts, so that `shared` keeps its results until the block ends."""
     if file.location in _scopes:
         yield
         return
@@ -33,7 +33,7 @@ def sharing(file: File) -> Iterator[None]:
 
 
 def shared(file: File, what: Hashable, make: Callable[[ExitStack], T]) -> T | None:
-    """What `make` gave, or the InputError that it raised, for the first cut that asked. None outside of `sharing`.
+    """Call `make` once for each file and `what`, and reuse its result or its InputError. None outside `sharing`.
 
     `make` is given a stack for what must be closed after the last cut.
     """

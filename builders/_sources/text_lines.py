@@ -91,7 +91,10 @@ def _line_ends(data: bytes, unit: np.dtype[np.generic], at_cr: bool, final: bool
 
 
 class _Decoder:
-    """A file's start tells only how wide its characters are. Whether it is UTF-8 may show megabytes later."""
+    """Decodes blocks of lines.
+
+    The start of a file shows only the width of its characters. Bytes that are not UTF-8 may first come megabytes later.
+    """
 
     def __init__(self, head: bytes, name: str, encoding: str | None) -> None:
         self._name, self._encoding = name, encoding

@@ -26,7 +26,11 @@ _CLEAR_SHARE = 0.7
 
 
 class AlignedWord(NamedTuple):
-    """clear: the model would have spelled the word much like this unprompted. Any text can be forced onto any audio."""
+    """When a word is heard.
+
+    clear: the model would have spelled the word much like this by itself. Any text can be forced onto any audio, so
+        this is what shows that the text fits.
+    """
 
     start_s: float
     end_s: float
@@ -91,7 +95,7 @@ def _window_logits(windows: Samples, model: Any, extractor: Any) -> Scores:
 
 
 def _windows(audio: Iterable[Samples], size: int, context: int) -> Iterator[tuple[Samples, int, bool]]:
-    """Each stretch with context on both sides, how much of it comes before, and whether it is the last."""
+    """(a window with context on both sides, the length of the context before it, whether it is the last)."""
     held, before = np.zeros(0, np.float32), 0
     for block in audio:
         held = np.concatenate([held, block])

@@ -56,7 +56,10 @@ def aligned(
 
 
 def _clear_share(words: list[Word], spans: list[AlignedWord | None], duration_s: float) -> float:
-    """By letters, since a short word can be found in any speech. A text may hold far more than there is time for."""
+    """The share of the text that is heard clearly. It counts letters, since a short word can be found in any speech.
+
+    Letters beyond what could be said in `duration_s` do not count against it.
+    """
     letters = [sum(map(str.isalpha, word.text)) * (word.start_s < duration_s) for word in words]
     clear = sum(count for count, span in zip(letters, spans, strict=True) if span and span.clear)
     return clear / max(min(sum(letters), _MOST_LETTERS_A_SECOND * duration_s), 1)

@@ -54,7 +54,7 @@ def _options(name: str, config: Any, language: str | None) -> dict[str, Any]:
 
 
 def windows(audio: Iterable[Samples]) -> Iterator[tuple[int, Samples]]:
-    """Stretches that fit the model, each with its first sample's index, cut where it is quietest to spare words."""
+    """(index of the first sample, samples) of each window for the model. Cuts fall where it is quietest."""
     held, start = np.zeros(0, np.float32), 0
     for block in audio:
         held = np.concatenate([held, block])
@@ -96,13 +96,13 @@ def _segments(
 
 
 def _is_invented(pieces: list[TimedText]) -> bool:
-    """Given noise or music, Whisper thanks us for watching. Such words take no time, or an age."""
+    """Whether Whisper made these words up, as it does for noise or music. They then last 0 s, or far too long."""
     durations_s = [end_s - start_s for text, start_s, end_s in pieces if any(map(str.isalnum, text))]
     return 2 * sum(0 < duration_s < _LONGEST_TOKEN_S for duration_s in durations_s) <= len(durations_s)
 
 
 def _pieces(segment: dict[str, Any], tokenizer: Any) -> Iterator[TimedText]:
-    """A token's time is that of its end. Tokens are bytes, so it may take several to make a character."""
+    """The timed pieces of a segment. A token's time is that of its end, and a character may take several tokens."""
     tokens: list[int] = []
     start_s = float(segment["start"])
     for token, end_s in zip(segment["tokens"].tolist(), segment["token_timestamps"].tolist(), strict=False):

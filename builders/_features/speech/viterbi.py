@@ -31,8 +31,11 @@ _NEVER = -1e9
 
 
 class _Block(NamedTuple):
-    """steps: for each frame and state of the band, how many states back its best predecessor lies.
+    """The search's history for one block of frames, from which the path is traced back.
+
+    low: the first state of the band.
     entry: where the band's first state came from before the first frame.
+    steps: for each frame and state of the band, how many states back its best predecessor lies.
     likeliest: each frame's best label.
     """
 
@@ -43,7 +46,7 @@ class _Block(NamedTuple):
 
 
 class Search:
-    """States alternate between a gap and a letter. Gaps between words are the junctions."""
+    """A Viterbi search for one text. States alternate between a gap and a letter; a junction is a gap between words."""
 
     def __init__(self, words: Sequence[Sequence[int]], blank: int, separator: int | None) -> None:
         letters = np.array([letter for word in words for letter in word], np.int64)

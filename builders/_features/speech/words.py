@@ -18,8 +18,8 @@ def timed_words(item: Input, settings: TranscriptSettings, job: Job, duration_s:
 
     Args:
         item: an input of a recipe with `Accepts(sidecars=TRANSCRIPT_SUFFIXES)`.
-        settings: the recipe's, if they subclass TranscriptSettings.
-        job: is told which transcript was used, and what was dropped or estimated.
+        settings: a TranscriptSettings, usually the recipe's own settings.
+        job: notes which transcript was used, and counts what was dropped or estimated.
         duration_s: how long the media lasts.
 
     Example:

@@ -36,11 +36,13 @@ class Catalogue:
         return self._taken[folder]
 
     def pairs(self, folder: Folder) -> dict[str, list[str]]:
+        """The names of the sidecars of each media file in a folder."""
         if folder not in self._pairs:
             self._pairs[folder] = pair(folder.files(), self.accepts) if self.accepts.sidecars else {}
         return self._pairs[folder]
 
     def shared(self, header: tuple[str, ...]) -> tuple[str, ...]:
+        """One tuple for all equal headers, to save memory."""
         return self._headers.setdefault(header, header)
 
     def add(self, folder: Folder, source: Source) -> None:
@@ -62,7 +64,7 @@ class Catalogue:
         return self._repeats[id(first)][1].values() if id(first) in self._repeats else (first,)
 
     def finish(self, groups: list[list[Source]]) -> list[Source]:
-        """All sources, sorted. Where names clash, that of the earlier argument stays, so adding one renames nothing."""
+        """All sources, sorted. If names clash, the earlier argument keeps its name, so adding one renames nothing."""
         used: set[str] = set()
         sources: list[Source] = []
         for group in groups:

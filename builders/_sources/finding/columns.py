@@ -25,7 +25,10 @@ def plain_name(name: str) -> str:
 
 @lru_cache(maxsize=256)
 def canonical(names: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[int, ...]]:
-    """Column names with ours added, and the columns that those copy: `caption` is given as `text` too."""
+    """The header with our standard names added, and the index of the column that each added name copies.
+
+    For example, a `caption` column is also given as `text`.
+    """
     keys = [plain_name(name) for name in names]
     header = [key if key in ALIASES and key not in names else name for name, key in zip(names, keys, strict=True)]
     copies = []

@@ -27,9 +27,11 @@ _TIMED = re.compile(r"-->|^\s*(\{|\[\s*\{)")
 
 @dataclass(frozen=True)
 class MediaColumn:
-    """name: that of the column of media. has_paths: its cells are a file's `bytes` and `path`, and not bare bytes.
+    """The column of a table that holds media files.
 
-    others: the columns that hold no bytes. label, classes: the column of a ClassLabel, and its names.
+    has_paths: its cells are structs of `bytes` and `path`, and not bare bytes.
+    others: the columns that hold no bytes.
+    label, classes: the column of a ClassLabel, and the names of its classes.
     """
 
     name: str

@@ -1,4 +1,4 @@
-"""What the tables that lie in a named folder may say about the media found there."""
+"""Adds the cells of tables that were found in a folder to the media files that were found with them."""
 
 import dataclasses
 import re
@@ -38,7 +38,7 @@ class _Cells(NamedTuple):
         return None if isinstance(cell, str) and not cell else cell
 
     def without(self, role: str) -> "_Cells":
-        """A cut goes with the text."""
+        """The row without the columns of a role. Removing the text removes the cut too."""
         header, places = _header_without(self.header, role)
         return _Cells(header, tuple(self.cells[i] for i in places), None if role == "text" else self.transcript)
 
@@ -51,15 +51,16 @@ def _header_without(header: tuple[str, ...], role: str) -> tuple[tuple[str, ...]
 
 
 class FoundTables:
-    """Such a table adds no input, but gives its cells to those that it names.
+    """A table that was found, and not named by the user, adds no inputs. It only gives cells to existing ones.
 
-    A stray table gives no text or label to a file that has its own. Two tables must agree on both.
+    A role is "text" or "label". A stray table is one without a usual name such as metadata.csv. It gives no text or
+    label to a file that has its own. If two tables give a file the same role, they must agree.
     """
 
     def __init__(self, catalogue: Catalogue, sources: Sequence[Source]) -> None:
         self._catalogue, self._roles = catalogue, sorted(roles_of(catalogue.accepts))
         self._own = {id(source): source for source in sources if isinstance(source, MediaSource)}
-        self._said: dict[tuple[int, str], tuple[str, list[_Cells]]] = {}  # by which table, of each input and role
+        self._said: dict[tuple[int, str], tuple[str, list[_Cells]]] = {}  # (input, role) -> (first table, its rows)
 
     def describe(self, table: InputTable) -> bool:
         """Returns whether the table is about any of the inputs."""
@@ -106,7 +107,7 @@ class FoundTables:
 
     @cached_property
     def _class_folders(self) -> bool:
-        """Whether the inputs lie in folders that the recipe takes for classes, as one that is not about text does."""
+        """Whether the recipe takes the names of the folders for labels. A recipe that reads a text column does not."""
         names = {folder.split("/")[-2] for folder in {source.folder for source in self._own.values()}}
         return "text" not in self._catalogue.accepts.columns and sum(not is_split(name) for name in names) > 1
 
@@ -130,7 +131,7 @@ class FoundTables:
 
 
 def _gist(rows: list[_Cells], role: str) -> set[tuple[object, str]]:
-    """Case, spacing and quotes do not count: Common Voice's own tables differ in them."""
+    """The rows' values for comparing, without case, spacing or quotes. Common Voice's own tables differ in those."""
     gist = set[tuple[object, str]]()
     for row in rows:
         cut, value = cut_of(dict(zip(row.header, row.cells, strict=True))), row.value(role)

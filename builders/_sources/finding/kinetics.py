@@ -26,5 +26,5 @@ def clip_names(video_id: str, header: Sequence[str], cells: Sequence[Any]) -> It
 
 
 def without_cut(header: Sequence[str]) -> tuple[str, ...]:
-    """For a file that is the clip already, and may be shorter than its row says."""
+    """The header with its time columns renamed, so that they cut nothing: the file is already the clip."""
     return tuple(_CUT.get(plain_name(name), name) for name in header)

@@ -22,9 +22,9 @@ class Located(NamedTuple):
 
 
 class Locator:
-    """Looks beside the table, then in the working directory, then in the usual folders.
+    """Finds a file that a table names: beside the table, then in the working directory, then in the usual folders.
 
-    within: for a table that was only found in a folder, where any address that it names must lie.
+    within: the folder in which the table was found, if the user did not name it. URLs outside it are not followed.
     """
 
     def __init__(self, tree: Tree, home: Folder, table: str, media: frozenset[str], within: str = "") -> None:
@@ -107,7 +107,7 @@ class Locator:
         return [name for name in names if self._split and self._home.descend(name).exists()]
 
     def _prefix(self, folder: Folder) -> str:
-        """For an absolute path: relative to the table or, so that a move changes nothing, just its last folder."""
+        """A name's folders, for an absolute path: relative to the table, or else just the last. Both survive a move."""
         if folder.lies_in(self._home):
             return clean(readable(folder.location).removeprefix(readable(self._home.location)))
         return "" if folder.parent is folder else clean(readable(folder.location).split("/")[-2]) + "/"

@@ -39,7 +39,7 @@ def is_hidden(name: str) -> bool:
 
 
 def distinct(name: str, location: str, used: set[str]) -> str:
-    """A name that is not yet used: this one after the folders above it, or else with a number."""
+    """A name that is not in `used`, made by putting its parent folders in front or else by adding a number."""
     folders = clean(readable(location)).split("/")[: -name.count("/") - 1]
     for folder in filter(None, reversed(folders)):
         name = f"{folder}/{name}"

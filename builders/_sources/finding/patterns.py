@@ -19,7 +19,7 @@ _WILDCARD = re.compile(r"[*?]|\[.+\]")
 
 
 class Match(NamedTuple):
-    """A file and its name or, with no filename, a folder and what its files' names begin with."""
+    """A file and its name. For a whole folder, `filename` is empty and `name` is the prefix of its files' names."""
 
     folder: Folder
     filename: str
@@ -27,7 +27,10 @@ class Match(NamedTuple):
 
 
 def expand(spec: str, tree: Tree, skipped: list[InputError]) -> list[Match]:
-    """Names are relative to the last folder before a pattern, so they do not depend on what else matches."""
+    """The files and folders that one argument names.
+
+    Names are relative to the last folder before a pattern, so they do not depend on what else matches.
+    """
     path = spec if os.path.lexists(spec) else os.path.expanduser(spec)
     base, rest = tree.root(path)
     has_pattern = _BRACES.search(rest) or (_WILDCARD.search(rest) and not base.location.startswith(WEB))

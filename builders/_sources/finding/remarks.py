@@ -13,7 +13,7 @@ _SHOWN_SUFFIXES = 10
 
 
 def _words(name: str) -> list[str]:
-    """Those of a file's or folder's name, without suffixes and shard numbers."""
+    """The words in a file's or folder's name, without suffixes and shard numbers."""
     return [word for word in re.findall("[a-z]+", name.lower().partition(".")[0]) if word != "of"]
 
 
@@ -28,9 +28,10 @@ def kind_of(filename: str) -> str:
 
 
 class Remarks:
-    """given, outranked: for "text", "label" or "cuts", how many rows of each table were used, or were not.
+    """Counts what a search met, for the notes in the build's summary.
 
-    absent: how many rows of each table that was found are about files that were not.
+    given, outranked: for "text", "label" or "cuts", how many rows of each table were used, or were overridden.
+    absent: for each table that was found, how many of its rows name files that are not in the folder.
     passed_over: how many files have each suffix that the recipe does not read.
     """
 
@@ -42,7 +43,7 @@ class Remarks:
         self._held_out: set[str] = set()
 
     def look_for_splits(self, paths: Iterable[str]) -> None:
-        """Among the folders, corpora and tables that one argument gave."""
+        """Remember the paths of one argument that look like a test or validation split, if others do not."""
         steps = [[(part, _words(part)) for part in path.split("/")] for path in set(paths)]
         has_train = any(_TRAIN.intersection(words) for path in steps for _, words in path)
         found = []

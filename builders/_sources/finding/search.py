@@ -44,8 +44,10 @@ _NOT_TEXT = (
 
 @dataclass(frozen=True)
 class Found:
-    """sources: sorted by name. skipped: files that looked relevant but are not used, with the reason.
+    """The result of a search.
 
+    sources: sorted by name.
+    skipped: files that looked relevant but are not used, with the reason.
     notes: for the build's summary.
     """
 
@@ -55,7 +57,7 @@ class Found:
 
 
 class NoInputError(ShardkitError):
-    """suffixes: how many of the files that were seen have each."""
+    """A search found nothing to build. `suffixes` counts the files that it saw, by suffix."""
 
     def __init__(self, message: str, suffixes: Counter[str] | None = None) -> None:
         super().__init__(message)
@@ -68,7 +70,10 @@ def as_specs(paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) -
 
 
 def find(specs: Sequence[str], accepts: Accepts, encoding: str | None = None) -> Found:
-    """Opens tables, and no media or tar. Raises if an argument names nothing, or if there is no input at all."""
+    """The sources that some paths name. Only tables are opened, and no media or tar.
+
+    Raises if a path names nothing, or if there is no input at all.
+    """
     if encoding:
         check_encoding(encoding)
     collecting = gc.isenabled()
@@ -90,14 +95,15 @@ def find(specs: Sequence[str], accepts: Accepts, encoding: str | None = None) ->
 def find_inputs(
     paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]], accepts: Accepts, encoding: str | None = None
 ) -> Iterator[Input]:
-    """The inputs that a build would find, in its order: for files that a setting names, or to try a recipe's `load`.
+    """The inputs that a build would find, in the build's order.
 
+    Use it to read files that a setting names, or to try out a recipe's `load`.
     A file that a build would skip and report is raised as an InputError.
 
     Args:
         paths: folders, files, patterns, input tables or tars, local or remote.
         accepts: the kinds of file to take.
-        encoding: that of input tables which do not show theirs.
+        encoding: the text encoding of input tables that are not Unicode, such as "cp1252".
 
     Example:
         >>> accepts = Accepts(media=media.VIDEO_SUFFIXES, sidecars=text.TRANSCRIPT_SUFFIXES)
@@ -166,7 +172,7 @@ class _Search:
                 table.add_inputs()
 
     def _add_kaldi(self, folder: Folder, prefix: str, root: Folder | None = None) -> None:
-        """Unlike other tables in a folder, this one adds inputs: a data folder holds no sound itself."""
+        """Add a Kaldi data folder. Unlike other tables that are found it adds inputs, since its sound is elsewhere."""
         taken = self._catalogue.taken(folder)
         if KALDI in taken or self._accepts.media.isdisjoint(AUDIO_SUFFIXES):
             return
@@ -229,7 +235,7 @@ class _Search:
         return bool(folder.size(f"{record[1]}_stats.json")) and not self._holds_media(folder, filename, filename)
 
     def _holds_media(self, folder: Folder, filename: str, name: str) -> bool:
-        """A fault of the file is reported where it is tried as an input table."""
+        """Whether a table has media in its cells. A damaged one is reported when it is read as an input table."""
         with suppress(InputError):
             return media_column(file_in(folder, filename, name), self._accepts) is not None
         return False

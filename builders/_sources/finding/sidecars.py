@@ -58,7 +58,10 @@ def bare_stem(filename: str) -> str:
 
 
 def _owners(sidecar: str, stem: str, by_stem: dict[str, tuple[str, ...]]) -> Collection[str]:
-    """`stem` and the keys are loose. Of media whose names differ only in case, the sidecar's own spelling wins."""
+    """The media files that a sidecar belongs to. `stem` and the keys of `by_stem` have been through `loose`.
+
+    If their names differ only in case, the one that is spelled like the sidecar wins.
+    """
     cuts = 1
     while (owners := by_stem.get(stem)) is None:
         shorter, _, tag = stem.rpartition(".")
@@ -74,6 +77,6 @@ def _owners(sidecar: str, stem: str, by_stem: dict[str, tuple[str, ...]]) -> Col
 
 
 def _video_id(stem: str) -> str:
-    """A key that no file name can be."""
+    """A key for the YouTube id in a name, or "/" if it has none. The slash keeps it apart from file names."""
     found = _VIDEO_ID.fullmatch(stem)
     return f"/{found[1]}" if found else "/"

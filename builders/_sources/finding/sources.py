@@ -27,7 +27,7 @@ class Source:
 
     @property
     def fingerprint(self) -> str:
-        """Changes with the names, sizes or cells of all that belongs to it, and not when it is moved or touched."""
+        """A hash of its name, size, sidecars and cells. Moving or touching the file does not change it."""
         return f"{stable_hash(self.name, self.size, *self._details()):016x}"
 
     @property
@@ -54,8 +54,12 @@ class Source:
 
 @dataclass(slots=True)
 class MediaSource(Source):
-    """sidecars: (file name, size) of those in its folder. transcript: the one that an input table names.
-    repeat: which of an input table's rows about this file it is, from 1."""
+    """A media file, with its row of an input table if it has one.
+
+    sidecars: (file name, size) of each sidecar in its folder.
+    transcript: the file that an input table names as its transcript.
+    repeat: which of an input table's rows about this file it is, from 1.
+    """
 
     sidecars: tuple[tuple[str, int], ...] = ()
     header: tuple[str, ...] = ()

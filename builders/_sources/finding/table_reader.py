@@ -30,9 +30,12 @@ _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
 
 @dataclass(frozen=True)
 class TableReader:
-    """exists: whether a cell names a file that is there. reject: is told of rows that cannot be read.
+    """Works out a table's format, header and column of paths, and reads its rows.
 
-    numbers: which of them a table without a header may have for its text, and for its label if they are whole.
+    exists: tells whether a cell names a file that is there.
+    reject: is called for each row that cannot be read.
+    numbers: what a table without a header may have as its text or label. "any" allows all numbers, "whole" only
+        whole ones, and "none" only whole ones as labels.
     """
 
     file: File

@@ -29,7 +29,7 @@ _Described = dict[str, dict[str, Any]]  # what each sample's JSON file holds, by
 
 
 class _Header(tarfile.TarInfo):
-    """tarfile takes a damaged header, or a cut between two members, for the end of the archive."""
+    """Raises at a damaged header or a truncated file, which tarfile would take for the end of the archive."""
 
     @classmethod
     def frombuf(cls, buf: Any, encoding: str, errors: str) -> Any:
@@ -55,7 +55,7 @@ class _Header(tarfile.TarInfo):
 
 
 def tar_inputs(file: File, accepts: Accepts, job: Job | None = None) -> Iterator[Input | InputError]:
-    """In the tar's order. What comes before any damage is still given."""
+    """The inputs and faults of a tar, in its order. A damaged tar still gives the inputs before the damage."""
     faults: list[InputError] = []
     names: Counter[str] = Counter()
     described: _Described = {}
@@ -125,7 +125,7 @@ def _may_describe(member: tarfile.TarInfo) -> bool:
 
 
 def _description(stem: str, data: bytes) -> _Described:
-    """What is no JSON object describes nothing. Lists, such as a transcript's words, are not held."""
+    """The scalar cells of a sample's JSON object, by stem. Empty if the file is not a JSON object."""
     with suppress(InputError, UnicodeError):
         found = parse_json(data.decode(json.detect_encoding(data)), stem)
         if isinstance(found, dict) and (cells := single_values(found)):

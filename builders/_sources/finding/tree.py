@@ -143,7 +143,7 @@ class _Bucket(Folder):
 
     @contextmanager
     def _asking(self) -> Iterator[ObjectStore]:
-        """Passes over a missing file, and a bucket that was never there, as one row of a table may name."""
+        """A store for this folder. A missing file is ignored, and so is a missing bucket unless it was seen before."""
         bucket = "/".join(self.location.split("/")[:3])
         try:
             with suppress(MissingObjectError):

@@ -23,7 +23,7 @@ class Walker:
         self._walked: set[Folder] = set()
 
     def walk(self, root: Folder, root_prefix: str) -> Iterator[tuple[Folder, str, Iterable[str]]]:
-        """Links come last, so that a folder which has a name of its own goes by it."""
+        """(folder, prefix of names, file names) of each folder. Links come last, so a folder keeps its real name."""
         waiting = deque([(root, root_prefix)])
         while waiting:
             folder, prefix = waiting.pop()

@@ -27,7 +27,7 @@ _SURROUND_WEIGHT = 0.5
 
 
 class Mixer:
-    """Keeps one channel or, given None, mixes all. It remembers the energy that went in and came out."""
+    """Keeps one channel or, given None, mixes all. It tracks energies, to explain a result that is silent."""
 
     def __init__(self, name: str, channel: int | None) -> None:
         self._name, self._channel = name, channel
@@ -78,7 +78,7 @@ class Mixer:
         return max(self._totals, key=self._totals.__getitem__, default=0)
 
     def tell_silence(self, job: Job, start_s: float, end_s: float, peak: float) -> None:
-        """Count a stretch if it is silent, or has next to nothing of what its loudest channel holds."""
+        """Count a stretch as silent if it is, or if mixing or the choice of channel lost nearly all its sound."""
         blocks = self._energies[bisect_right(self._ends_s, start_s) : bisect_left(self._ends_s, end_s) + 1]
         if sum(kept for kept, _ in blocks) < _LOST_SHARE * sum(loudest for _, loudest in blocks):
             cause = "the channels cancel (opposite phase)" if self._channel is None else "the chosen channel is empty"

@@ -35,7 +35,7 @@ class Header:
     video_codec: str
 
     def falls_short(self, end_s: float) -> bool:
-        """Whether data that ends at this time of the player's clock is less than the file promises."""
+        """Whether data that ends at `end_s` is shorter than the header states."""
         slack_s = 0.001 if self.format == "flac" else STATED_SLACK_S  # FLAC counts its samples
         # Some formats count their duration from timestamp 0, and some from the first frame.
         return self.stated_s is not None and end_s + max(self.origin_s, 0) + slack_s < self.stated_s

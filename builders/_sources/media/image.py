@@ -38,8 +38,8 @@ def read_image(source: File | bytes, name: str = "image", *, job: Job | None = N
 
     Args:
         source: `item.file`, a sidecar, or the bytes of a JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC file.
-        name: what errors call it, if it is bytes.
-        job: is told if the value of white had to be guessed, as in a 32-bit or float TIFF.
+        name: the name to show in errors, if `source` is bytes.
+        job: counts pictures whose values for black and white were guessed, as in a 32-bit or float TIFF.
 
     Example:
         >>> np.asarray(media.read_image(item.sidecar(".jpg"))).shape
@@ -115,7 +115,7 @@ def _upright_turn(image: Image) -> str | None:
 
 
 def _as_8_bit(image: Image, job: Job | None) -> Image:
-    """For grey of more bits, which `convert` would clip at 255."""
+    """Scale a grey image of 16 or 32 bits to 8 bits. `convert` would clip it at 255."""
     if image.mode.startswith("I;16"):
         return image.convert("I").point(lambda value: value / 257 + 0.5).convert("L")
     if image.mode not in ("I", "F"):
@@ -134,9 +134,9 @@ def _as_8_bit(image: Image, job: Job | None) -> Image:
 
 
 def _range(low: float, high: float, is_float: bool) -> tuple[float, float]:
-    """Black and white: the usual range that the values fill, or else their own. A filter may overshoot a little."""
+    """The values of black and white: a usual range if the values fill one, or else their minimum and maximum."""
     for place, white in enumerate((1, *_USUAL_WHITES) if is_float else _USUAL_WHITES):
-        slack = 0.1 * white * is_float
+        slack = 0.1 * white * is_float  # a filter may overshoot a little
         if -slack <= low and high <= white + slack and (place == 0 or 16 * high >= white):
             return 0, white
     return low, high

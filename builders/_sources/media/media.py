@@ -30,11 +30,12 @@ class Media:
     """An open video or audio file, as `open_media` returns it.
 
     Time 0 is where the earliest stream starts, as in a player; subtitles count from there too. If the file has a
-    `cut`, time 0 is the cut's start, and nothing outside it is given. Calls of `frames` and `audio` may be mixed
-    freely. A fault of the file is an InputError, raised at the latest by the call that meets it.
+    `cut`, time 0 is the cut's start, and only the cut is read. You may call `frames` and `audio` in any order.
+    A bad file raises an InputError, when it is opened or when the bad part is read.
 
-    has_video, has_audio: whether it has such a stream. sample_rate: that of its audio, in Hz.
-    cut_s: (start, end) of what is read, on the clock of the whole file. None if that is all of it.
+    has_video, has_audio: whether it has such a stream.
+    sample_rate: the rate of its audio, in Hz.
+    cut_s: the (start, end) of the cut, in seconds from the start of the whole file. None if the whole file is read.
 
     Example:
         >>> with media.open_media(item.file) as video:
@@ -80,7 +81,7 @@ class Media:
 
     @property
     def duration_s(self) -> float:
-        """What the file states. If it states none, or an ambiguous one, its packets are read to find out."""
+        """The length of the file, or of its cut, in seconds. If the header lacks a sure one, the file is scanned."""
         return self._recording.duration_s if self.cut_s is None else self.cut_s[1] - self.cut_s[0]
 
     @property
@@ -94,13 +95,13 @@ class Media:
     ) -> Iterator[Pixels]:
         """The picture on screen at each time, upright and with square pixels, as uint8 RGB [height, width, 3].
 
-        A damaged one is an InputError; `frames_or_none` goes on past it.
+        A damaged frame raises an InputError. Use `frames_or_none` to continue past it.
 
         Args:
             times_s: in rising order. A time before the first frame gives the first, and one after the last the last.
             size: the (height, width) to stretch each frame to, which is quicker than resizing afterwards. To keep the
                 shape, give a function from the displayed height and width to such a pair. None keeps the size.
-            tolerance_s: a key frame this near to a time is taken instead, which is far cheaper.
+            tolerance_s: take a key frame instead if one is within this many seconds, which is far cheaper.
 
         Example:
             >>> with media.open_media(item.file) as video:
@@ -115,7 +116,7 @@ class Media:
     def frames_or_none(
         self, times_s: Sequence[float], size: tuple[int, int] | Fit | None = None, *, tolerance_s: float = 0.0
     ) -> Iterator[Pixels | None]:
-        """As `frames`, with None for a frame that is damaged or depends on one. The next key frame ends that.
+        """As `frames`, but with None for each frame that damage has reached, up to the next key frame.
 
         Args:
             times_s: as for `frames`.
@@ -148,9 +149,9 @@ class Media:
         Joined, the blocks run from time 0 to the end of the audio, with silence in any gap.
 
         Args:
-            sample_rate: in Hz. Another rate is resampled.
-            channel: the one to keep, from 0; "mix"; or "loudest", which decodes the file once more to find out.
-                A table's `audio_channel` outranks it.
+            sample_rate: the rate to resample to, in Hz.
+            channel: the number of the channel to keep, from 0; "mix"; or "loudest", which decodes the file twice.
+                The `audio_channel` column of an input table overrides it.
 
         Example:
             >>> with media.open_media(item.file) as video:
@@ -169,7 +170,7 @@ class Media:
             self._job.drop("stretches of damaged audio", sum(start_s <= at_s < end_s for at_s in track.holes_s))
 
     def _subtitles(self, language: str | None = None) -> list[SubtitleEvent]:
-        """Those of the whole file, on its clock."""
+        """The subtitle events of the whole file, with times from its start, even if it has a cut."""
         return self._recording.subtitles(language)
 
     def _sound(self, sample_rate: int, channel: Channel) -> tuple[Track, Iterator[Samples]]:
@@ -191,7 +192,7 @@ def open_media(file: File, job: Job | None = None) -> Media:
 
     Args:
         file: `item.file` or a sidecar.
-        job: is told of sound that is silent, and why, and of damage that was passed over.
+        job: counts silent sounds, with the cause, and stretches of damaged audio.
 
     Example:
         >>> with media.open_media(item.file, job) as video:

@@ -59,7 +59,7 @@ class FrameConverter:
 
     def _displayed(self, height: int, width: int, is_turned: bool) -> tuple[int, int]:
         aspect = self._pixel_aspect
-        if (height, width) != self._coded:  # the container's word was about the first size
+        if (height, width) != self._coded:  # the container's aspect ratio holds only for the first size
             aspect = float(self._decoder.sample_aspect_ratio or aspect)
         width = max(round(width * aspect), 1)
         check_picture(self._name, width, height, MAX_FRAME_PIXELS)

@@ -29,7 +29,7 @@ _FETCH_BYTES = 8 * 2**20
 
 
 class Recording:
-    """Each pass reads the file anew. It stays open until `closing` is closed."""
+    """An open media file. Each pass reads it from the start. It stays open until `closing` is closed."""
 
     def __init__(self, file: File, closing: ExitStack) -> None:
         self._file = file
@@ -50,7 +50,7 @@ class Recording:
     def frames(
         self, index: int, times_s: NDArray[np.float64], fit: Fit | None, tolerance_s: float
     ) -> Iterator[Pixels | None]:
-        """Those of one stream, with None for each that is damaged."""
+        """The frames of stream `index` at these times, with None for each that is damaged."""
         self._check_picture()
         timeline, strict, done = self._timeline, self._needs_strict_decoder, 0
         with self._pass() as container:
@@ -118,7 +118,7 @@ class Recording:
         return self._container()
 
     def _container(self, probe: bool = True) -> Container:
-        """One that stands at the start of the file."""
+        """A container at the start of the file. One that has read only the header is reused."""
         if probe and self._unread:
             container, self._unread = self._unread, None
             return container

@@ -13,11 +13,11 @@ from shardkit.builders._sources.media.header import STATED_SLACK_S
 from shardkit.builders._sources.media.limits import MAX_WHOLE_SAMPLES, check_sample_rate
 from shardkit.builders._sources.media.media import Media, open_media
 
-_FREE_SAMPLES = 2**23  # 32 MiB. More is kept only of a sound that has been found to fit.
+_FREE_SAMPLES = 2**23  # 32 MiB. Before keeping more than this, check that the whole sound is within the limit.
 
 
 class TooLongError(InputError):
-    """A sound is longer than `read_audio` was allowed. Catch it to count the sound as dropped, and not as failed.
+    """Raised by `read_audio` for a sound over its limit. Catch it to count the sound as dropped, and not as failed.
 
     Example:
         >>> try:
@@ -29,10 +29,12 @@ class TooLongError(InputError):
 
 @dataclass(frozen=True)
 class Audio:
-    """What `read_audio` returns.
+    """A decoded mono sound, as `read_audio` returns it.
 
-    samples: mono float32, from -1 to 1 at full scale. sample_rate: theirs, in Hz. source_sample_rate: the file's.
-    cut_s: as in `Media`.
+    samples: float32, from -1 to 1 at full scale.
+    sample_rate: the rate of `samples`, in Hz.
+    source_sample_rate: the rate of the file, before resampling.
+    cut_s: the (start, end) of the stretch that was read, in seconds. None if that was the whole file.
 
     Example:
         >>> audio = media.read_audio(item.file, 8000)
@@ -47,6 +49,7 @@ class Audio:
 
     @property
     def duration_s(self) -> float:
+        """The length of the sound in seconds."""
         return len(self.samples) / self.sample_rate
 
 
@@ -62,11 +65,11 @@ def read_audio(
 
     Args:
         file: `item.file` or a sidecar.
-        sample_rate: in Hz. Another rate is resampled. None keeps the file's.
-        channel: the one to keep, from 0; "mix"; or "loudest".
+        sample_rate: the rate to resample to, in Hz. None keeps the file's.
+        channel: the number of the channel to keep, from 0; "mix"; or "loudest".
         max_duration_s: a longer sound is a TooLongError, found in little time and memory. The default allows 2**28
             samples, which is 4.6 hours at 16 kHz.
-        job: is told if the sound is silent, and why.
+        job: counts silent sounds, with the cause, and stretches of damaged audio.
 
     Example:
         >>> media.read_audio(item.file, 16000, max_duration_s=30).samples.dtype
@@ -96,7 +99,7 @@ def _too_long(name: str, limit_s: float) -> TooLongError:
 
 
 def _is_over(media: Media, rate: int, channel: Channel, limit: float) -> bool:
-    """Where the timestamps leave a doubt, the samples are counted in a pass that keeps none."""
+    """Whether the sound has over `limit` samples. If its duration leaves a doubt, they are counted and not kept."""
     if (media.duration_s + STATED_SLACK_S) * rate <= limit:
         return False
     return any(count > limit for count in accumulate(map(len, media._sound(rate, channel)[1])))

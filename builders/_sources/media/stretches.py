@@ -33,7 +33,7 @@ class DecodedSound:
             self._file = closing.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
 
     def stretch(self, first: int, stop: int) -> Iterator[Samples]:
-        """As the function. Damage costs only the stretches that reach it."""
+        """The samples from `first` up to `stop`. Damage fails only the stretches that reach it."""
         for start in range(first, stop, _BLOCK_SAMPLES):
             end = min(start + _BLOCK_SAMPLES, stop)
             self._decode_to(end)
@@ -56,6 +56,6 @@ class DecodedSound:
                     while left:
                         left = left[self._file.write(left) :]
                 self._count += len(block)
-        except Exception as error:  # the blocks have ended with it, which a later stretch must not take for the end
+        except Exception as error:  # kept, or a later stretch would take the dead iterator for the sound's end
             self._failure = error
             raise

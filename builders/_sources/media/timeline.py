@@ -52,7 +52,7 @@ class Timeline:
     def needed_for(self, wanted: Indices) -> NDArray[np.bool_]:
         """Which packets to decode, up to the last of them: those from each wanted one back to its key frame."""
         key = np.searchsorted(self.keys, wanted, "right") - 1
-        # A frame that is stored after a key frame and shown before it leans on the group before.
+        # A frame that is stored after a key frame and shown before it depends on the group before.
         key -= self.pts[wanted] < self.pts[self.keys[key]]
         edges = np.zeros(wanted.max() + 2, np.int32)
         np.add.at(edges, self.keys[np.maximum(key, 0)], 1)
@@ -109,5 +109,5 @@ def _shown(name: str, times_s: NDArray[np.float64], first_key: int, hidden: Indi
         if step_back_s > MAX_STEP_BACK_S:
             raise damaged(name, f"the timestamps of its video step back by {step_back_s:.1f} s")
     packets = packets[order]
-    # A recording that starts in mid-stream lacks what the frames before its first key frame lean on.
+    # A recording that starts in mid-stream lacks what the frames before its first key frame depend on.
     return np.compress(times_s[packets] >= times_s[first_key], packets)

@@ -1,7 +1,7 @@
 """Decoding the frames that are on screen at given times.
 
-Passing over a packet costs a thousandth of decoding it, and unlike a seek it lands exactly, in every format. So only
-the way to a distant first frame, as of a cut, is a seek, and the timeline then says where it landed.
+Skipping a packet costs a thousandth of decoding it, and unlike a seek it is exact in every format. So a seek is used
+only to reach a distant first frame, as of a cut, and the timeline then shows where it landed.
 """
 
 from __future__ import annotations
@@ -41,13 +41,13 @@ def pick_frames(
 ) -> Iterator[VideoFrame]:
     """The fast way: decode only what each frame depends on.
 
-    It stops early if the packets' timestamps do not tell the frames, or a frame does not come out sound.
+    It stops early if the packets' timestamps do not identify the frames, or if a frame is damaged.
     """
     if not len(timeline.shown) or _lacks_display_times(stream, header):
         return
     wanted = timeline.on_screen(times_s, tolerance_s)
     due = deque(timeline.pts[wanted].tolist())
-    # A frame leans on some that are shown after it, so it is held until all that were decoded before it are out.
+    # A frame may depend on later ones that are damaged, so it is held until all that were decoded before it are out.
     horizons = deque(np.maximum.accumulate(timeline.pts)[wanted].tolist())
     held: deque[VideoFrame] = deque()
     try:
@@ -111,7 +111,7 @@ def _packets_towards(container: Container, stream: Any, timeline: Timeline, goal
 def play_frames(
     container: Container, stream: Any, header: Header, times_s: NDArray[np.float64]
 ) -> Iterator[VideoFrame | None]:
-    """The slow way: decode everything, and believe only the frames. One that damage has reached is None."""
+    """The slow way: decode everything, and trust only the frames' own timestamps. A damaged frame is None."""
     due = deque(times_s.tolist())
     showing, has_begun = None, False
     for time_s, frame in _timed(_judged(_decode_all(container, stream)), stream, header):
@@ -150,7 +150,7 @@ def _decode_all(container: Container, stream: Any) -> Iterator[VideoFrame | _Los
 
 
 def _judged(decoded: Iterator[VideoFrame | _Lost]) -> Iterator[tuple[VideoFrame | _Lost, bool]]:
-    """Each frame, and whether it is sound.
+    """Each frame, and whether it is undamaged.
 
     A decoder hides a hole, and marks only the frame that has it. The damage reaches the frames up to the next key
     frame, and the B-frames just before it.

@@ -28,7 +28,11 @@ _SUFFIXES = (".json", ".textgrid", ".ctm", ".json3", ".srv3", ".vtt", ".srt", ".
 
 @dataclass
 class Choice:
-    """passed: what kept other files from use. others: the files that were not needed."""
+    """The transcript that was chosen for an input, if any.
+
+    passed: an error for each candidate that could not be used.
+    others: the names of the candidates that were not needed.
+    """
 
     transcript: Transcript | None = None
     passed: list[InputError] = field(default_factory=list)

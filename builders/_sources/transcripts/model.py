@@ -27,9 +27,11 @@ CLOCK = r"(?:\d{1,4}:)?\d{1,4}:\d{1,3}(?:[.,]\d{1,9}|:\d{3})?"
 
 @dataclass(frozen=True, slots=True)
 class Word:
-    """A word and when it is said.
+    """A word of a transcript, and when it is said.
 
-    estimated: its times are a share of the time around it, because no file or model gave them.
+    text: the word, with any punctuation that is attached to it.
+    start_s, end_s: in seconds.
+    estimated: True if no file or model gave its times, so that they were estimated from the times around it.
 
     Example:
         >>> text.find_transcript(item).words[0].text
@@ -44,13 +46,15 @@ class Word:
 
 @dataclass(frozen=True, slots=True)
 class Transcript:
-    """What `find_transcript` returns.
+    """What is said in a media file, as `find_transcript` returns it.
 
-    words: in order, with 0 <= start_s <= end_s <= the next start_s. All times are 0 unless `timed`.
+    words: its Words, in order and never overlapping.
     text: what is said, on one line, with its punctuation.
-    format, name: what it was read as, and from where. language: as the file itself states it.
-    dropped: what was left out of it, by reason. `timed_words` tells the job; else give each to `job.drop`.
-    word_timed: whether most words have times of their own, and not only those of their cue.
+    format: the format that it was read as, such as "SRT".
+    timed: whether it has times. If not, the times of all its words are 0.
+    name: where it came from, such as the name of a sidecar.
+    language: the language that the file itself states, or None.
+    dropped: counts of what was left out, by reason. Pass each to `job.drop`; `timed_words` does that for you.
 
     Example:
         >>> transcript = text.find_transcript(item)
@@ -68,6 +72,7 @@ class Transcript:
 
     @property
     def word_timed(self) -> bool:
+        """Whether most words have times of their own, and not only those of the subtitle that they are in."""
         return self.timed and 2 * sum(word.estimated for word in self.words) < len(self.words)
 
 
@@ -110,9 +115,12 @@ class Cue:
 
 @dataclass(slots=True)
 class Parsed:
-    """captions: made to be read on screen, so they may roll, name speakers and describe sounds in round brackets.
-    cues: a BadTime stands for one that is lost. lost_words: the same, where a file lists words and no cues.
+    """What the parser of a format returns.
+
+    cues: a BadTime stands for a cue that is lost.
+    captions: made to be read on screen, so they may roll, name speakers and describe sounds in round brackets.
     clip_s: the stretch of the cues' clock that the media file holds, if not all of it.
+    lost_words: the number of words that are lost, in a format that lists words and no cues.
     """
 
     format: str
@@ -135,7 +143,7 @@ def damaged(detail: str) -> Unreadable:
 
 
 class BadTime(Unreadable):
-    """It costs its cue, and the whole transcript only if most cues have one."""
+    """A time that cannot be read. Its cue is dropped; the transcript fails only if most cues are."""
 
     def __init__(self, detail: str) -> None:
         super().__init__(_DAMAGED, detail)

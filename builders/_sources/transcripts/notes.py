@@ -37,7 +37,7 @@ def _blank(match: re.Match[str]) -> str:
 
 
 def _without_round_note(match: re.Match[str], timed: bool) -> str:
-    """Plain text is often a script that was read aloud, with all that it has in round brackets."""
+    """Blank out a note in round brackets. Untimed text is often a script that was read aloud, so it loses fewer."""
     text, start, end = match.string, match.start(), match.end()
     opens_line = not text[max(0, start - 8) : start].rpartition("\n")[2].strip(" ->")
     closes_line = not text[end : end + 8].partition("\n")[0].strip()
@@ -49,7 +49,7 @@ def _without_round_note(match: re.Match[str], timed: bool) -> str:
 
 
 def _speakers(cues: list[Cue], captions: bool) -> set[str]:
-    """The names before a colon at the start of a line. "Listen: no" looks the same, so it takes more to be sure."""
+    """The names before a colon at the start of a line. "Listen: no" looks the same, so more evidence is needed."""
     said: defaultdict[str, set[str]] = defaultdict(set)
     lines = 0
     for cue in cues:

@@ -31,7 +31,7 @@ from shardkit.builders._sources.transcripts.rolling import unroll
 from shardkit.builders._sources.transcripts.splitting import is_spoken, one_line, spaced, unspoken_symbols, word_offsets
 from shardkit.builders._sources.transcripts.timing import sort_cues, time_words, within
 
-# It writes UTF-8, but each token's raw bytes too, which may be part of a character.
+# whisper.cpp writes UTF-8, but also each token's raw bytes, which may be only part of a character.
 _WHISPER_CPP = re.compile(rb'\{\s{1,9}"systeminfo"')
 
 
@@ -109,5 +109,5 @@ def _collect(parsed: Parsed) -> tuple[list[Cue], int]:
 
 
 def _distinct(cues: list[Cue]) -> list[Cue]:
-    """A styled subtitle is often the same text drawn in several layers."""
+    """The cues without repeats. A styled subtitle is often the same text drawn in several layers."""
     return list({(cue.start_s, cue.end_s, cue.text): cue for cue in cues}.values())

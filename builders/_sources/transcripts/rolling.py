@@ -50,7 +50,7 @@ def unroll(cues: list[Cue]) -> None:
 
 
 def _scrolls(before: Cue, cue: Cue, carry: _Carry) -> bool:
-    """Whether this pair speaks for a rolling file. A chorus repeats lines too, but brings nothing new below them."""
+    """Whether this pair of cues suggests rolling captions. A chorus repeats lines too, but adds none below them."""
     return carry.whole_lines and (
         is_flash(cue)
         or (cue.text != before.text and not _ends(cue, carry.characters))

@@ -78,7 +78,7 @@ def time_words(cues: list[Cue]) -> list[Word]:
 
 
 def _merged(cues: list[Cue]) -> list[Cue]:
-    """Cues that are shown together are read one after the other, not shuffled together."""
+    """Join the cues that have the same times, so that their words follow each other and do not interleave."""
     groups: list[list[Cue]] = []
     for cue in cues:
         last = groups[-1][0] if groups else None
@@ -123,7 +123,10 @@ def _cue_words(cue: Cue, offsets: list[tuple[int, int]], earlier_s: float, follo
 
 
 def _stated_times(cue: Cue, offsets: list[tuple[int, int]]) -> tuple[list[float | None], list[float | None]]:
-    """A mark starts the first word that it touches and ends the last. It may be a syllable, a word or a phrase."""
+    """Each word's start and end as the file gives them, or None.
+
+    A mark may cover a syllable, a word or a phrase. It starts the first word that it touches, and ends the last.
+    """
     starts: list[float | None] = [None] * len(offsets)
     ends = starts.copy()
     firsts, stops = [first for first, _ in offsets], [stop for _, stop in offsets]

@@ -56,7 +56,7 @@ def parse(text: str) -> Parsed:
 
 
 def _without_comment(block: re.Match[str]) -> str:
-    """Blank lines in its place. A cue may follow it without one."""
+    """Blank lines in place of a NOTE, STYLE or REGION block. A cue that follows with no blank line is kept."""
     cue = _TIMING.search(block[0])
     end = cue.start() if cue else len(block[0])
     return "\n" * block[0].count("\n", 0, end) + block[0][end:]

@@ -44,7 +44,7 @@ def parse(text: str) -> Parsed:
 
 
 def _are_layers(spans: list[Span]) -> bool:
-    """Speakers mostly take turns. Tiers that mostly overlap describe the same speech, and only one holds its words."""
+    """Whether tiers overlap so much that they describe the same speech, and are not speakers who take turns."""
     times = [(span.start_s or 0.0, span.end_s or 0.0) for span in spans]
     overlap_s = reached_s = 0.0
     for (_, end_s), (next_start_s, next_end_s) in pairwise(times):

@@ -28,7 +28,7 @@ from shardkit.builders._sources.transcripts.timing import usual_duration_s
 
 
 def _event_cue(start_ms: Any, duration_ms: Any, pieces: list[tuple[str, Any]]) -> Cue:
-    """Each piece has its offset from the start, except the first. Pieces without any are only styled differently."""
+    """A cue from pieces of (text, offset in ms). The first has no offset; if none has, the cue has no word times."""
     start_s, duration_s = seconds(start_ms, 1000) or 0.0, seconds(duration_ms, 1000)
     timed = any(offset_ms is not None for _, offset_ms in pieces)
     spans: list[Span] = []
