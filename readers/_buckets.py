@@ -9,6 +9,7 @@ import numpy as np
 from shardkit._errors import UsageError
 from shardkit._format import length_bins
 from shardkit._format.fields import Array
+from shardkit._terminal import counted
 from shardkit.readers._dataset import Dataset
 from shardkit.readers._gather import padded_widths
 from shardkit.readers._mixing import Mix, checked_weights
@@ -106,8 +107,8 @@ def _batch_size(options: OrderOptions, width: int) -> int:
         return options.batch_size
     if options.tokens_per_batch < width * multiple:
         raise UsageError(
-            f"tokens_per_batch is {options.tokens_per_batch}, too few for {multiple} rows (batch_multiple) padded to "
-            f"{width}; raise it, or build with a lower length limit"
+            f"tokens_per_batch is {options.tokens_per_batch}, too few for {counted(multiple, 'row')} (batch_multiple) "
+            f"padded to {width}; raise it, or build with a lower length limit"
         )
     return options.tokens_per_batch // width // multiple * multiple
 

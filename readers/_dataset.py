@@ -35,7 +35,7 @@ def _index(index: SupportsIndex, size: int, what: str) -> int:
     try:
         number = operator.index(index)
     except TypeError:
-        raise UsageError(f"a {what} is named by a whole number, not by {index!r}") from None
+        raise UsageError(f"the {what} is {index!r:.80}; give a whole number") from None
     if not -size <= number < size:
         raise OutOfRangeError(f"there is no {what} {number}; they run from 0 to {size - 1}")
     return number % size

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from shardkit._errors import ShardkitError, UsageError
+from shardkit._format.differences import differences
 from shardkit._format.fields import Array
 from shardkit.readers._dataset import Dataset
 from shardkit.readers._order import OrderOptions, Picks, Stream
@@ -16,6 +17,7 @@ from shardkit.readers._weights import WeightedSchedule, whole_numbers
 
 Weights = Sequence[float] | Mapping[int, Sequence[float]] | None
 Phases = Sequence[tuple[int, Sequence[int]]]  # a first step, and whole-number weights
+_OPENED = "list of opened fields"
 
 
 def mix(datasets: Sequence[Dataset], weights: Weights = None) -> "Mix":
@@ -96,7 +98,9 @@ def checked_weights(weights: Any, count: int, each: str) -> list[float]:
         or not all(isinstance(w, Real) and 0 <= float(w) < math.inf for w in values)
         or not any(values)
     ):
-        raise UsageError(f"the weights are {weights!r}; give {count}, one a {each}, none negative and not all zero")
+        raise UsageError(
+            f"the weights are {weights!r}; give {count}, one for each {each}, none negative and not all zero"
+        )
     return [float(value) for value in values]
 
 
@@ -117,18 +121,15 @@ def _traits(dataset: Dataset) -> dict[str, Any]:
     return {
         **dataset._manifest.traits(),
         **{f"added field {name}": field for name, field in dataset._contents.added.items()},
-        "list of opened fields": sorted(dataset._layout),
+        _OPENED: sorted(dataset._layout),
     }
 
 
 def _check_alike(first: Dataset, other: Dataset) -> None:
-    ours, theirs = _traits(first), _traits(other)
-    for trait in sorted(ours | theirs, key=lambda trait: trait.startswith("list")):
-        if ours.get(trait) != theirs.get(trait):
-            advice = "Build both with the same settings and the same --tokenizer"
-            if trait.startswith(("added", "list")):
-                advice = "Open both with the same `fields`"
-            raise ShardkitError(
-                f"cannot mix: the {trait} is {ours.get(trait)} in {first._storage.where} but {theirs.get(trait)} in "
-                f"{other._storage.where}. {advice}"
-            )
+    found = dict(differences(_traits(first), _traits(other), first._storage.where, other._storage.where))
+    if found:
+        trait = next((trait for trait in found if trait != _OPENED), _OPENED)  # that list follows from the others
+        advice = "Build both with the same settings and the same --tokenizer"
+        if trait.startswith(("added", _OPENED)):
+            advice = "Open both with the same `fields`"
+        raise ShardkitError(f"cannot mix: {found[trait]}. {advice}")

@@ -23,6 +23,7 @@ def parse_size(size: int | str, what: str) -> int:
 def format_size(count: float) -> str:
     for unit in ("bytes", "kB", "MB", "GB", "TB"):
         if count < 999.5:
-            return f"{count:.3g} {unit}"
+            text = f"{count:.3g} {unit}"
+            return "1 byte" if text == "1 bytes" else text
         count /= 1000
     return f"{count:,.2f} PB"

@@ -57,9 +57,12 @@ class Examples:
         return _finishes.Finisher(self.storage.where, manifest, followed, whole, custom, self.layout)
 
     def stored(
-        self, entry: ShardEntry, rows: Array, views: Array, size: int, own_rows: bool = False
+        self, entry: ShardEntry, rows: Array, numbers: Array, views: Array, size: int, own_rows: bool = False
     ) -> Iterator[Batch]:
-        """These examples, `size` at a time. Of a remote shard, only the files that they need are fetched."""
+        """These examples, `size` at a time. Of a remote shard, only the files that they need are fetched.
+
+        `rows` count within the shard. `numbers` count within the split, and give the seeds that `Dataset.get` gives.
+        """
         with ExitStack() as held:
             readers = []
             for store in self.contents.stores:
@@ -74,7 +77,7 @@ class Examples:
             for start in range(0, len(rows), size):
                 some = slice(start, start + size)
                 batch = Buffers().batch(self.layout, len(rows[some]))
-                seed_batch(self.manifest.schema, batch, fixed_seeds(rows[some]))
+                seed_batch(self.manifest.schema, batch, fixed_seeds(numbers[some]))
                 for store, reader in readers:
                     gather(
                         reader,

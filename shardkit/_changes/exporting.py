@@ -20,7 +20,7 @@ from shardkit._progress import Progress
 from shardkit._storage import Storage
 from shardkit._storage.base import BUILD_FOLDER
 from shardkit._table.parquet import Arrow, arrow, to_arrow
-from shardkit._table.table import RowTable, served_lines
+from shardkit._table.table import Lines, RowTable, served_lines
 from shardkit._terminal import counted
 from shardkit._workers.flows import Call, run_each
 from shardkit.builders._engine.plan.state import BYSTANDERS
@@ -66,7 +66,7 @@ def export(
             target.write(_CARD, card)
             finished, columns = target.names("data"), list(table.types)
             missing = [lines for lines in served_lines(entries) if names[lines.shard] not in finished]
-            shards = ((entries[own.shard], own.stored, table.read(own, columns), names[own.shard]) for own in missing)
+            shards = ((entries[own.shard], own, table.read(own, columns), names[own.shard]) for own in missing)
             calls = (Call(_export_shard, shard, f"writing {shard[-1]}") for shard in shards)
             with workers.start(len(missing)) as executor, Progress("Exporting", len(missing), True) as bar:
                 list(run_each(executor, _Export(examples, target, views, not stored), calls, bar.advance))
@@ -96,12 +96,12 @@ def _card(entries: Sequence[ShardEntry], names: Sequence[str], text: str) -> byt
     return "\n".join([*lines, "---", "", text, ""]).encode()
 
 
-def _export_shard(context: _Export, shard: tuple[ShardEntry, Array, Arrow, str]) -> None:
-    entry, rows, table, name = shard
+def _export_shard(context: _Export, shard: tuple[ShardEntry, Lines, Arrow, str]) -> None:
+    entry, served, table, name = shard
     context.target.check_is_shared()
     context.target.scratch().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=context.target.scratch()) as folder:
-        groups = _row_groups(context, entry, rows, table)
+        groups = _row_groups(context, entry, served, table)
         first, path = next(groups), Path(folder, name)
         with require("pyarrow.parquet", "table").ParquetWriter(path, first.schema, compression="zstd") as writer:
             writer.write_table(first)
@@ -110,11 +110,11 @@ def _export_shard(context: _Export, shard: tuple[ShardEntry, Array, Arrow, str])
         context.target.write(f"data/{name}", path)
 
 
-def _row_groups(context: _Export, entry: ShardEntry, rows: Array, table: Arrow) -> Iterator[Arrow]:
+def _row_groups(context: _Export, entry: ShardEntry, served: Lines, table: Arrow) -> Iterator[Arrow]:
     examples = context.examples
-    lines, views = np.divmod(np.arange(len(rows) * context.views), context.views)
+    lines, views = np.divmod(np.arange(len(served.rows) * context.views), context.views)
     size, start = max(1, _GROUP_BYTES // example_bytes(examples.layout)), 0
-    for stored in examples.stored(entry, rows[lines], views, size):
+    for stored in examples.stored(entry, served.stored[lines], served.rows[lines], views, size):
         some = slice(start, start := start + size)
         with blame_recipe("finishing a batch"):
             batch = examples.finisher(stored, "float32", {}) if context.finishes else stored

@@ -1,6 +1,6 @@
 """`shardkit merge`: a new dataset with the rows of several, whose shards are linked or copied on the server."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,8 +10,8 @@ from shardkit._changes.removing import removed_sources
 from shardkit._changes.versions import Say, Workers, commit_first, making, request_key
 from shardkit._errors import ShardkitError
 from shardkit._format.additions import Addition
+from shardkit._format.differences import differences
 from shardkit._format.entries import ShardEntry
-from shardkit._format.fields import Field
 from shardkit._format.manifest import Manifest
 from shardkit._format.stored_shard import without_shards
 from shardkit._storage import Storage
@@ -28,12 +28,12 @@ def merge(sources: Sequence[Storage], target: Storage, workers: Workers, say: Sa
     datasets = [(source, source.manifest()) for source in sources]
     first, notes = datasets[0][1], list[str]()
     for other in datasets[1:]:
-        if faults := list(_differences(_layout(first), _layout(other[1]), datasets[0], other)):
+        if faults := _differences(_layout, datasets[0], other):
             advice = "Build them with the same recipe, settings and --tokenizer, and add the same columns"
             raise ShardkitError(
                 "\n".join([f"{sources[0].where} and {other[0].where} cannot be merged:", *faults, advice])
             )
-        notes += _differences(_recorded(first), _recorded(other[1]), datasets[0], other)
+        notes += _differences(_recorded, datasets[0], other)
     request = request_key("merge", *(part for _, m in datasets for part in (m.id, m.version, *m.shards["digest"])))
     with making(target, sources, request) as is_new:
         if not is_new:
@@ -101,22 +101,8 @@ def _recorded(manifest: Manifest) -> dict[str, Any]:
     }
 
 
-def _differences(ours: Mapping[str, Any], theirs: Mapping[str, Any], first: Opened, other: Opened) -> Iterator[str]:
-    for trait in {**ours, **theirs}:
-        if ours.get(trait) != theirs.get(trait):
-            own, others = (_shown(each.get(trait, "missing")) for each in (ours, theirs))
-            yield f"the {trait} is {own} in {first[0].where} but {others} in {other[0].where}"
-            if trait == "recipe":  # all else follows from it
-                return
-
-
-def _shown(value: object) -> str:
-    if not isinstance(value, Field):
-        return f"{value!s:.300}"
-    options = (
-        f"{key}={getattr(value, key)}" for key in ("per", "max_length", "encoding", "via") if getattr(value, key)
-    )
-    return f"{value.dtype}{list(value.shape)} ({', '.join(options)})"
+def _differences(traits: Callable[[Manifest], dict[str, Any]], first: Opened, other: Opened) -> list[str]:
+    return [text for _, text in differences(traits(first[1]), traits(other[1]), first[0].where, other[0].where)]
 
 
 def _joined_additions(manifests: Sequence[Manifest]) -> list[Addition]:

@@ -24,6 +24,7 @@ from shardkit._format.fields import Array
 from shardkit._ops import on_torch
 from shardkit._table.columns import Columns
 from shardkit._table.parquet import to_arrow
+from shardkit._terminal import counted
 from shardkit.builders._features.models import device, inference
 from shardkit.builders._registry import import_named
 
@@ -58,7 +59,7 @@ class ModelRun:
         counts = np.maximum(entry.counts, 0)
         rows = np.flatnonzero(counts)
         numbers, values, start = first + (np.cumsum(counts) - counts)[rows], dict[str, Array](), 0
-        for stored in self.examples.stored(entry, rows, np.zeros_like(rows), self.batch_size, own_rows=True):
+        for stored in self.examples.stored(entry, rows, numbers, np.zeros_like(rows), self.batch_size, own_rows=True):
             some = slice(start, start := start + self.batch_size)
             size = len(rows[some])
             stored |= {"row": numbers[some], "view": np.zeros(size, np.int32), "valid": np.ones(size, bool)}
@@ -96,7 +97,8 @@ class ModelRun:
         for name, array in outputs.items():
             if array.shape[:1] != (size,) or not array.size:
                 raise FailedError(
-                    f"{self.spec} gave {name} the shape {array.shape}; its first axis must be the {size} rows"
+                    f"{self.spec} gave {name} the shape {array.shape}; "
+                    f"its first axis must be the {counted(size, 'row')}"
                 )
             if array.dtype.kind in "UO" and not (array.ndim == 1 and all(isinstance(each, str) for each in array)):
                 raise FailedError(

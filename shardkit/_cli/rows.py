@@ -1,7 +1,6 @@
 """shardkit rows."""
 
 import json
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import click
 from shardkit._cli.shared import PLACE, examples, names_option, show, where_option
 from shardkit._errors import UsageError
 from shardkit._terminal import columns as aligned
-from shardkit._terminal import counted
+from shardkit._terminal import counted, plain
 
 _SHOWN_ROWS, _SHOWN_CHARACTERS = 20, 60
 
@@ -45,7 +44,7 @@ def rows(
     if store:
         from shardkit._changes.adding import store_table
 
-        store_table(storage, lambda line: print(line, file=sys.stderr))
+        store_table(storage, lambda line: click.echo(plain(line), err=True))
     manifest = storage.manifest(version)
     total = counted(sum(manifest.rows_by_split().values()), "row")
     with RowTable(storage, manifest, storage.entries(manifest), progress=True) as table:

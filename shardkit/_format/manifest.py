@@ -143,7 +143,7 @@ class Manifest:
         return {
             "recipe": self.recipe,
             **{f"field {name}": field for name, field in schema.fields.items() if field.per != "basis"},
-            "windows": schema.windows,
+            "list of windows": schema.windows,
             "key for fresh draws": schema.seed,
             "field to sort by": schema.sort_field,
             **{f"digest of {name}": digest for name, digest in self.assets.items() if "tokenizer" in name},

@@ -20,6 +20,7 @@ from shardkit._format.fields import Array, Field, conform, may_be_rounded
 from shardkit._format.hashing import record_hashes, stable_hash
 from shardkit._format.schema import TABLES, ArraySpec, Column, Schema, Table
 from shardkit._format.zarr_array import FileList, as_bytes, group_json, write_array
+from shardkit._terminal import counted
 
 Values = Mapping[str, Sequence[Array] | Array]  # for each field, its value in each record
 _SMALL_BYTES = 2048  # values shorter than this are cheaper to copy than to view
@@ -136,7 +137,7 @@ def flatten_views(schema: Schema, views: Mapping[str, Any], rows: int) -> Values
     flat = {field.name: _flatten(field, views[field.name], rows, schema.views) for field in fields}
     for name in {field.via for field in schema.fields.values() if field.via}:
         if not 0 <= np.min(flat[name]) <= np.max(flat[name]) < rows:
-            raise ShardkitError(f"view field {name!r} points outside its shard of {rows} rows")
+            raise ShardkitError(f"view field {name!r} points outside its shard of {counted(rows, 'row')}")
     for window in schema.stored_windows:
         if np.min(flat[window.start]) < 0:
             raise ShardkitError(f"view field {window.start!r} starts a window below 0")
@@ -147,7 +148,9 @@ def _flatten(field: Field, values: Any, rows: int, views: int) -> Sequence[Array
     if not field.ragged:
         return conform(field, values, (rows, views)).reshape(rows * views, *field.item_shape)
     if len(values) != rows or any(len(row) != views for row in values):
-        raise ShardkitError(f"view field {field.name!r} needs {views} values for each of {rows} rows")
+        raise ShardkitError(
+            f"view field {field.name!r} needs {counted(views, 'value')} in each row, for {counted(rows, 'row')}"
+        )
     return split_ragged(*conform_ragged(field, [value for row in values for value in row]))
 
 

@@ -62,6 +62,8 @@ class _Query:
             for name in table.types
             if _EVERY_COLUMN.search(text) or re.search(rf"(?<!\w){re.escape(name.lower())}(?!\w)", lower)
         ]
+        # A packed row has no input. The same condition must work when all the rows are packed, and no shard stores one.
+        self._adds_input = "input" in lower and table.knows_inputs and "input" not in table.types
 
     def run(
         self, lines: Iterable[Lines], combine: np.ufunc, sources: list[Arrow] | None
@@ -86,6 +88,8 @@ class _Query:
             starts.append(np.flatnonzero(np.diff(owners, prepend=-1)) if len(owners) > len(own.stored) else None)
             count += len(owners)
         rows = pa.concat_tables(parts)
+        if self._adds_input:
+            rows = rows.append_column("input", pa.nulls(len(rows), pa.string()))
         values = self._values(connection, rows)
         if sources is not None:
             sources.append(rows["source"].filter(values > 0).unique())

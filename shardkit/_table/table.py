@@ -67,7 +67,8 @@ class RowTable:
     """The table of some of a dataset's shards. Use it in a `with` block.
 
     types: each column's. per_source: the columns with a value for each of a row's sources, of which `types` has the
-    type of one value. What had to be fetched, or made from the origins, waits in a temporary file.
+    type of one value. knows_inputs: a build wrote its files, so they lack `input` only if every row was packed.
+    What had to be fetched, or made from the origins, waits in a temporary file.
     """
 
     def __init__(
@@ -76,6 +77,7 @@ class RowTable:
         self.storage, self.entries = storage, entries
         self.types = {"row": arrow().int64(), "split": arrow().string(), "source": arrow().null()}
         self.per_source: set[str] = set()
+        self.knows_inputs = manifest.recipe is not None and all(entry.table for entry in entries)
         self._added = {name: addition.key for addition in manifest.added for name in addition.names}
         self._spool = tempfile.TemporaryFile(prefix="shardkit-")  # noqa: SIM115
         self._spooled: dict[tuple[int, str], tuple[int, int]] = {}

@@ -25,6 +25,7 @@ from shardkit._format.stored_shard import BATCH_BYTES, MislistedError, ShardList
 from shardkit._format.zarr_array import as_bytes
 from shardkit._storage import Storage
 from shardkit._storage.errors import DeniedError
+from shardkit._terminal import counted
 from shardkit._verify.report import Problem
 from shardkit._workers.flows import Advance, Call, Flow
 from shardkit.builders._prepared import PreparedRecipe
@@ -125,11 +126,10 @@ def _owners(schema: Schema) -> dict[str, str]:
 def _wrong_sizes(storage: Storage, info: ShardInfo) -> Iterator[tuple[str, str]]:
     for name, (size, _) in info.files.items():
         found = storage.size(f"shards/{info.name}/{name}")
-        if found != size:
-            yield (
-                name,
-                f"{name} is missing" if found is None else f"{name} has {found:,} bytes, and should have {size:,}",
-            )
+        if found is None:
+            yield name, f"{name} is missing"
+        elif found != size:
+            yield name, f"{name} has {counted(found, 'byte')}, and should have {size:,}"
 
 
 def _digest(path: Path) -> str | None:

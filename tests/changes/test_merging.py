@@ -102,6 +102,25 @@ def test_every_kind_of_stored_field_is_exported(tmp_path):
             np.testing.assert_array_equal(example[key], value.astype(np.float64))
 
 
+def test_an_export_and_a_model_get_the_seeds_of_the_datasets_own_rows(tmp_path):
+    with shardkit.Writer(
+        "fresh", fields=[shardkit.Field("x", "uint8", (500,)), shardkit.Seed()], shard_size="2kB"
+    ) as w:
+        for row in range(12):
+            w.add({"x": np.full(500, row)})
+    run("remove fresh --where 'row = 1'")
+    ds = shardkit.open("fresh")
+    seeds = [int(ds[row]["seed"]) for row in range(len(ds))]
+    assert len(list(tmp_path.glob("fresh/shards/*-*"))) > 1 and len(set(seeds)) > 4
+    run("export fresh -o parquet --stored")
+    assert list(loaded(tmp_path / "parquet")["train"]["seed"]) == seeds
+    (tmp_path / "seen_seed.py").write_text(
+        "class Seen:\n    def __call__(self, b):\n        return {'seen': b['seed']}"
+    )
+    run("add fresh --model seen_seed:Seen --workers 0")
+    assert shardkit.open("fresh").table()["seen"].to_pylist() == seeds
+
+
 def test_xarray_opens_every_shard(out, tmp_path):
     every_kind(tmp_path / "all", compressor="zstd")
     for shard in [*out.glob("shards/*-*"), *tmp_path.glob("all/shards/*-*")]:

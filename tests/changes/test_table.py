@@ -144,6 +144,16 @@ def test_packed_text_names_each_document(tmp_path):
         assert ds.table("source = 'b.txt'")["row"].to_pylist() == with_b and 0 < len(with_b) < len(ds)
 
 
+def test_a_condition_on_input_works_when_every_row_was_packed(tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.txt").write_text(f"a few words of {name}\n")
+    build(["a.txt", "b.txt"], "packed", recipe="mlm", settings={"seq_length": 64, "full_sentences": True}, workers=0)
+    ds = shardkit.open("packed")
+    assert "input" not in ds.table().column_names
+    assert len(ds.table("input = 'a.txt'")) == 0
+    assert len(ds.table("INPUT IS NULL")) == len(ds.table("input = 'a.txt' OR source = 'a.txt'")) == len(ds) == 1
+
+
 def test_a_released_dataset_has_a_table_from_its_origins_and_can_change(tmp_path):
     with tarfile.open(CHECKOUT / "tests/compatibility/format-1.tar.xz") as archive:
         archive.extractall(tmp_path / "old", filter="data")
@@ -153,6 +163,8 @@ def test_a_released_dataset_has_a_table_from_its_origins_and_can_change(tmp_path
         ds = shardkit.open(path)
         table = ds.table()
         assert table["row"].to_pylist() == list(range(len(ds)))
+        with pytest.raises(UsageError, match="The columns are"):  # its inputs are unknown, not absent
+            ds.table("input IS NULL")
         if "source" in ds.describe(0):
             firsts = [own[0] if isinstance(own, list) else own for own in table["source"].to_pylist()]
             assert firsts == [ds.describe(row)["source"] for row in range(len(ds))]

@@ -11,6 +11,7 @@ import pytest
 import shardkit
 from shardkit._cli import main
 from shardkit._cli.summaries import estimate_lines
+from shardkit._units import format_size
 from shardkit.builders import Accepts, Field, Recipe, Row
 from shardkit.builders._engine.dry_run import Estimate
 from tests.support.changes import run
@@ -108,6 +109,26 @@ def test_no_count_of_one_is_followed_by_a_plural():
 @pytest.mark.parametrize(("rows", "said"), [(0.25, "0.25 rows"), (0.999, "1 row"), (1.04, "1 row"), (1.5, "1.5 rows")])
 def test_an_estimate_that_rounds_to_one_is_one_row(rows, said):
     assert next(estimate_lines(Estimate([("a", rows, "")], [], 1, rows, 10, []))) == f"use   a: about {said}"
+
+
+def test_one_byte_is_singular():
+    assert [format_size(count) for count in (0, 1, 1.001, 1.5, 1000)] == [
+        "0 bytes",
+        "1 byte",
+        "1 byte",
+        "1.5 bytes",
+        "1 kB",
+    ]
+    with shardkit.Writer("cut") as writer:
+        writer.add({"x": 1})
+    next(Path("cut").glob("shards/*/row-records/c/0/0")).write_bytes(b"x")
+    assert "has 1 byte, and should have" in run("verify cut --quick", 1)
+
+
+def test_storing_a_table_prints_no_control_code_of_the_path():
+    with shardkit.Writer("a\x07b") as writer:
+        writer.add({"x": 1})
+    assert r"Stored the table of a\x07b as" in run("rows 'a\x07b' --store")
 
 
 def test_the_help_of_build_puts_every_option_in_a_group_and_few_in_the_first():

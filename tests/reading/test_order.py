@@ -258,7 +258,7 @@ def test_a_state_from_elsewhere_is_refused_with_both_values(data):
         (lambda data: Loader(data["plain"], 8, shuffle="windowed", fraction=0.5), "neither"),
         (lambda data: Loader(data["plain"], 8, epochs=1, start_step=127), "0 to 126"),
         (lambda data: Loader(data["plain"], tokens_per_batch=99), "no ragged"),
-        (lambda data: Loader(data["ragged"], tokens_per_batch=99), "too few"),
+        (lambda data: Loader(data["ragged"], tokens_per_batch=99), "too few for 1 row "),
         (lambda data: Loader(data["ragged"], 8, tokens_per_batch=999), "not both"),
         (lambda data: Loader(data["ragged"], shuffle="windowed", **BUCKETS), "neither"),
         (lambda data: Loader(data["ragged"], bucket_weights=[1], **BUCKETS), "give 5"),
@@ -274,3 +274,20 @@ def test_a_state_from_elsewhere_is_refused_with_both_values(data):
 def test_what_cannot_work_is_refused_at_the_start(data, make, message):
     with pytest.raises(ShardkitError, match=message):
         make(data)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "length", "said"),
+    [
+        ("int16", 2, "the field x is uint8[None] (per=row) in {a} but int16[None] (per=row) in {b}. Build both"),
+        ("uint8", 3, "the list of windows is [w (source=x, start=seed, length=2, stride=1)] in {a} but [w (source=x, "),
+    ],
+)
+def test_a_mix_says_in_words_how_its_datasets_differ(tmp_path, dtype, length, said):
+    for name, own_dtype, own_length in (("a", "uint8", 2), ("b", dtype, length)):
+        fields = [shardkit.Field("x", own_dtype, (None,)), shardkit.Window("w", "x", "seed", own_length)]
+        with shardkit.Writer(tmp_path / name, fields=[*fields, shardkit.Seed()]) as writer:
+            writer.add({"x": [1, 2, 3]})
+    with pytest.raises(ShardkitError) as raised:
+        shardkit.mix([shardkit.open(tmp_path / name) for name in "ab"])
+    assert said.format(a=tmp_path / "a", b=tmp_path / "b") in str(raised.value)

@@ -1,0 +1,32 @@
+"""Says how two datasets differ, for the errors of `mix` and `merge`."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from shardkit._format.fields import Field, Window
+
+
+def differences(
+    ours: Mapping[str, Any], theirs: Mapping[str, Any], our_place: str, their_place: str
+) -> Iterator[tuple[str, str]]:
+    """Each trait that differs, with a sentence that gives both values. `Manifest.traits` has examples of traits."""
+    for trait in {**ours, **theirs}:
+        if ours.get(trait) != theirs.get(trait):
+            own, others = (f"{_shown(each.get(trait, 'missing'), trait):.300}" for each in (ours, theirs))
+            yield trait, f"the {trait} is {own} in {our_place} but {others} in {their_place}"
+            if trait == "recipe":  # all else follows from it
+                return
+
+
+def _shown(value: object, trait: str) -> str:
+    if isinstance(value, Field):
+        name = "" if trait.endswith(f"field {value.name}") else f"{value.name} "
+        keys = (key for key in ("per", "max_length", "encoding", "via") if getattr(value, key))
+        return f"{name}{value.dtype}{list(value.shape)} ({', '.join(f'{key}={getattr(value, key)}' for key in keys)})"
+    if isinstance(value, Window):
+        return (
+            f"{value.name} (source={value.source}, start={value.start}, length={value.length}, stride={value.stride})"
+        )
+    if isinstance(value, list):
+        return f"[{', '.join(_shown(item, trait) for item in value)}]"
+    return str(value)
