@@ -17,7 +17,7 @@ class Store(NamedTuple):
     keys: frozenset[str] | None
 
     def part_of(self, out: BatchBuffers) -> BatchBuffers:
-        """An addition may also hold an older column of some other key's name."""
+        """The arrays of a batch that this store fills. An addition may also hold a replaced column, not to be read."""
         return out if self.keys is None else {key: out[key] for key in self.keys}
 
 
@@ -67,7 +67,7 @@ def _check_names(where: str, fields: Sequence[str], known: Sequence[str], lackin
 
 
 def _keys_for(schema: Schema, names: Sequence[str]) -> frozenset[str]:
-    """With what cannot be read without: a ragged field's length, a window's start, and a `via`."""
+    """The batch keys of these fields, with the keys that reading them needs: lengths, windows' starts and vias."""
     keys = set(names)
     for window in schema.windows:
         if window.name in names:

@@ -42,7 +42,16 @@ def _index(index: SupportsIndex, size: int, what: str) -> int:
 
 
 class Dataset:
-    """What `shardkit.open` returns. Pickling keeps its place, version, fields and rows, not its open files."""
+    """One split of one version of a dataset, as `shardkit.open` returns it. Give it to a `Loader` to get batches.
+
+    It also reads like a list: `len(dataset)` counts its rows, and `dataset[row]` is `dataset.get(row)`. It can be
+    pickled, and then opens its files again where it is loaded.
+
+    id: identifies the dataset, and is the same for all its versions.
+    version, split: the ones that were opened.
+    recipe, settings: the name and the settings of the recipe that built it. None and empty if a `Writer` made it.
+    views: how many views are stored for each row. A view is one random draw, such as a set of masks.
+    """
 
     def __init__(
         self,
@@ -117,10 +126,15 @@ class Dataset:
         return self.get(row)
 
     def get(self, row: SupportsIndex, view: SupportsIndex = 0, *, seed: SupportsIndex | None = None) -> Batch:
-        """One example's stored arrays, shaped as in a batch, so that they can be stacked and finished.
+        """One example, as a dict of stored NumPy arrays. They have a batch's shapes without its first axis, so that
+        examples can be stacked, and given to `finish`.
 
-        seed: for a recipe that draws afresh, the example's seed, as in a batch. Draw one evenly from 0 to 2**31 - 1.
-            Without it, the example is that of evaluation.
+        Args:
+            row: the row's number. A negative one counts from the end.
+            view: which of the row's stored views, from 0 to `views` - 1.
+            seed: for a dataset with fresh draws (the recipes video, image and whisper), the seed of the example's crop
+                and masks: a random number from 0 to 2**31 - 1, or one from a batch. Without it, the example is the one
+                for evaluation, which is not augmented.
         """
         if seed is not None and not self._manifest.schema.seed:
             raise UsageError(f"{self._storage.where} has no fresh draws, so it takes no seed; choose a view")
@@ -150,11 +164,11 @@ class Dataset:
         return {key: value[0, ...] for key, value in out.items()}
 
     def table(self, where: str | None = None, columns: Sequence[str] | None = None) -> Any:
-        """A pyarrow.Table with a line for each row: its number, source, times, measurements and other columns.
+        """A `pyarrow.Table` with a line for each row: its number, source, times, measurements and other columns.
 
         Args:
             where: a condition in DuckDB's SQL, such as "score > 0.3". Only the rows that meet it are listed.
-            columns: the names of those that are wanted. By default, all.
+            columns: the names of the columns to return. By default, all.
         """
         from shardkit._table.listing import listed_table
 
@@ -168,23 +182,30 @@ class Dataset:
         return listed_table(self._storage, self._manifest, own, map(rows_of, range(len(own))), where, columns)
 
     def select(self, rows: Any) -> "Dataset":
-        """A dataset of these rows, numbered from 0 in this order. Nothing is copied or written.
+        """A dataset of some of the rows, numbered from 0 in the given order. Nothing is copied or written.
 
         Args:
-            rows: row numbers, such as `table["row"]`. One that is repeated comes that often in an epoch. Or a bool
-                for each row.
+            rows: row numbers, such as `table["row"]`, or a bool for each row. A row that is listed twice comes twice
+                in each epoch.
         """
         selection = self._copy()
         selection._use_rows(self._row_map.stored(checked_rows(rows, len(self))))
         return selection
 
     def all_views(self) -> "AllViews":
-        """Every view of every row as one sequence, for Grain or a DataLoader: item i is view i % views of row
-        i // views."""
+        """Every view of every row as one sequence of examples, for Grain or a DataLoader.
+
+        Item `i` is `get(i // views, i % views)`.
+        """
         return AllViews(self)
 
     def describe(self, row: SupportsIndex, view: SupportsIndex = 0) -> dict[str, Any]:
-        """Where an example came from, and all its strings, as JSON data."""
+        """Where an example came from, and its texts, as JSON data. It is empty if the dataset stores no origins.
+
+        Args:
+            row: the row's number, such as `batch["row"][0]`.
+            view: the view's number. It matters where a view chooses a caption or a cut.
+        """
         shards, rows = self._locate(np.array([_index(row, len(self), "row")]))
         _index(view, self.views, "view")
         if ORIGIN not in self._manifest.schema.fields.values():
@@ -209,16 +230,33 @@ class Dataset:
                 return origin  # a subclass may describe its rows in its own way
 
     def asset(self, name: str) -> bytes:
-        """A file that the recipe keeps in the dataset, such as "tokenizer.json"."""
+        """The bytes of a file that is stored with the dataset.
+
+        Args:
+            name: the file's name, such as "tokenizer.json". `shardkit info --all` lists them.
+        """
         return self._storage.asset(self._manifest, name)
 
     def finish(self, stored: Mapping[str, Any], dtype: Any = "float32", **options: Any) -> dict[str, Any]:
-        """Expand a stored batch into the model's. Pure: NumPy, JAX or torch arrays in and out, with any leading
-        axes. On an accelerator, call it under `jax.jit` or `torch.compile`."""
+        """Turn a stored batch into the model's batch: decode the pixels, crop, build the masks, and so on.
+
+        It returns a dict of arrays of the framework that it was given. It has no side effects, so on an accelerator
+        you can call it under `jax.jit` or `torch.compile`.
+
+        Args:
+            stored: a batch from a `Loader`, or an example from `get`. Its arrays may be NumPy's, JAX's or torch's,
+                with any leading axes.
+            dtype: the type of pixels, spectrograms and the like: "float32", "bfloat16" or "float16".
+            options: the recipe's own keywords, such as `text_ratio` for interleave. Each recipe's page lists them.
+        """
         return self._finisher(stored, dtype, options)
 
     def as_tuple(self, batch: Mapping[str, Any]) -> tuple[Any, ...]:
-        """A finished batch in the order of the original loader, for recipes whose original gives tuples."""
+        """A finished batch as a tuple, for a recipe that follows a loader which gives tuples, such as bert.
+
+        Args:
+            batch: what `finish` returned.
+        """
         keys = self._manifest.finish.get("tuple")
         if not isinstance(keys, list) or not all(isinstance(key, str) for key in keys):
             raise UsageError(f"the recipe of {self._storage.where} gives dicts, not tuples; use the batch as it is")
@@ -235,12 +273,12 @@ class Dataset:
 
     @cached_property
     def _selection_key(self) -> str:
-        """Stands for the rows that `select` chose, and their order."""
+        """A hash of the rows that `select` chose, in their order. Empty without a selection."""
         return "" if self._selected is None else xxh3_64_hexdigest(self._selected.astype("<i8").data)
 
     @cached_property
     def _open_shards(self) -> OpenShards:
-        """The dataset's own, with all their fields."""
+        """The dataset's own shards, with all their fields and no added ones."""
         return self._opener(self._manifest, True, None)
 
     @cached_property
@@ -271,7 +309,7 @@ class Dataset:
         return other
 
     def _without(self, added: Sequence[str]) -> "Dataset":
-        """With batches that leave out these added fields."""
+        """A copy whose batches leave out these added fields."""
         other = self._copy()
         other._use_fields(self._fields, [*self._left_out, *added])
         return other
@@ -309,6 +347,8 @@ def _reopen(source: Any, split: str, version: int, finish: Any, identity: str) -
 
 
 class AllViews:
+    """What `Dataset.all_views` returns."""
+
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
 

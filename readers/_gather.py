@@ -161,7 +161,7 @@ def runs_of(window: Window, starts: Array) -> Array:
 
 
 def seed_batch(schema: Schema, out: BatchBuffers, seeds: Array) -> None:
-    """Give a batch its seeds before it is gathered, if it has that key."""
+    """Fill in a batch's seeds, if it has that key. Call it before `gather`, which places windows by them."""
     if schema.seed and schema.seed in out:
         out[schema.seed][...] = seeds
 
@@ -176,7 +176,7 @@ def _fill(reader: ShardReader, records: Records, out: BatchBuffers, via: str | N
 
 
 def arrays_read(schema: Schema, keys: Container[str] | None) -> list[ArraySpec]:
-    """Those that `gather` reads for a batch with these keys, or with all."""
+    """The arrays that `gather` reads for a batch with these keys. None stands for all keys."""
     windowed = {window.source for window in schema.windows if keys is None or window.name in keys}
     specs = []
     for table in schema.tables.values():

@@ -1,4 +1,4 @@
-"""The loader: an order, a step, and a rank."""
+"""The loader: it keeps the step, chooses this rank's part of each batch, and starts the reading."""
 
 import atexit
 import sys
@@ -16,6 +16,7 @@ from shardkit._format.fields import Array
 from shardkit._format.seeds import CENTRE
 from shardkit.readers._dataset import Dataset
 from shardkit.readers._gather import Batch
+from shardkit.readers._not_a_dataset import NotADataset, refuse_samplers
 from shardkit.readers._options import MAX_STEP, optional_count, order_of, resolved, whole_number
 from shardkit.readers._order import OrderOptions, Shape
 from shardkit.readers._prefetch import Delivery, Prefetcher, reserved_keys
@@ -39,7 +40,7 @@ weakref.finalize(_iterators, lambda: None).detach()
 
 @atexit.register
 def close_iterators() -> None:
-    """At exit. Later, the modules that closing needs may be gone."""
+    """Close every running iterator at exit, while the modules that closing needs are still loaded."""
     for iterator in list(_iterators):
         with suppress(ValueError):  # another thread is inside it
             iterator.close()
@@ -50,22 +51,39 @@ class EndlessError(ShardkitError, TypeError):
     """A TypeError too, which is how `list` and Lightning learn that an iterable has no length."""
 
 
-class Loader:
-    """Stored batches of a dataset or a mix, as dicts of NumPy arrays, in an order that depends only on the step.
+class Loader(NotADataset):
+    """Gives a dataset's stored batches, as dicts of NumPy arrays, in an order that can be repeated and resumed.
 
-    Iterating goes on from `step`, the count of batches handed out. Once a loader with `epochs` has given its last
-    batch, iterating again starts over. docs/reading.md says which options combine.
+    Loop over it, and pass each batch to `dataset.finish`. Besides the stored fields, a batch holds each example's
+    `row` and `view`, and `valid`, which is False for the repeats that fill a last batch. A new loop goes on from
+    `step`, or starts over if the loader has ended. docs/reading.md says which options combine.
 
-    batch_size: global; each rank gets an equal part.
-    shuffle: True, False, or "windowed": slots are tied to `lanes`, each reading `window` shards at a time.
-    epochs: None never ends. Otherwise the last batch is filled with repeats, and `valid` marks the real rows.
-    augment: False gives the centre and no flip, for evaluation, where a recipe draws afresh (video, image, whisper).
-    window_position: without augment, where in its row a clip lies: from 0, the start, to 1. By default the middle.
-    fraction, fraction_seed: read only this share of the rows, the same ones every epoch.
-    tokens_per_batch, buckets, batch_multiple, bucket_weights: batches of like lengths, sized to a padded budget.
-    check: test each checksum as its bytes are copied.
-    rank, world_size: by default from the JAX sharding or torch's process group, else one rank.
-    prefetch, threads: batches to read ahead (0 reads on the caller's thread), and threads to read them.
+    Args:
+        dataset: what `shardkit.open` or `shardkit.mix` returns.
+        batch_size: the size of the global batch. Each rank gets an equal, contiguous slice of it.
+        seed: decides the order, and any fresh draws. Use the same one on every rank.
+        shuffle: True shuffles all rows, and False keeps their order. "windowed" shuffles within a few shards at a
+            time, for data that is remote or too large for memory.
+        epochs: how many times each row comes. None never ends.
+        start_step: the step of the first batch.
+        check: test the checksum of all that is read, and raise a ShardkitError on damage.
+        rank, world_size: this process's number, and how many there are. By default they come from the JAX sharding or
+            torch's process group, and otherwise there is one rank.
+        fraction: read only this share of the rows, the same ones in every epoch.
+        fraction_seed: decides which rows those are.
+        lanes: for "windowed", the number of groups into which a batch is divided. Each group reads its own shards, so
+            choose a multiple of the number of hosts. By default it follows from the number of shards, up to 64.
+        window: for "windowed", how many shards a lane reads at a time. By default 4.
+        tokens_per_batch: in place of `batch_size`, for rows of varying length. A batch then has rows of similar length,
+            and as many as keep its size x padded length within this number.
+        buckets: how many groups of similar length there are, each with one shape. By default 8 with `tokens_per_batch`.
+        batch_multiple: with buckets, every batch size is a multiple of this, such as the number of devices.
+        bucket_weights: a number for each of `shapes`, which multiplies how often that bucket is drawn.
+        prefetch: how many batches are read ahead. With 0, the caller's thread does the reading.
+        threads: how many threads read ahead.
+        augment: False switches off the fresh draws of the recipes video, image and whisper, for evaluation. Examples
+            then have the middle clip, the centre crop and no flip.
+        window_position: with `augment=False`, where the clip lies in its row, from 0 (the start) to 1 (the end).
     """
 
     def __init__(
@@ -147,21 +165,26 @@ class Loader:
 
     @property
     def step(self) -> int:
-        """The step of the next batch. Batches that are only prefetched do not count."""
+        """The number of the next batch, from 0. Batches that were only read ahead do not count."""
         return self._step
 
     @property
     def shapes(self) -> tuple[Shape, ...]:
-        """Every (batch_size, widths) that a global batch can have: one a bucket."""
+        """Each bucket's global `(batch_size, widths)`. `widths` has the padded length of each ragged field."""
         return self._order.shapes
 
     def seek(self, step: int) -> None:
-        """Make `step` the next, also for iterators that are already running."""
+        """Move to a step at once. Loops that are already running move too.
+
+        Args:
+            step: the number of the next batch, from 0.
+        """
         self._step = whole_number("the step", step, 0, MAX_STEP if self._order.steps is None else self._order.steps)
         self._finished, self._sought = False, True
 
     def __len__(self) -> int:
         """Steps from step 0 to the end."""
+        refuse_samplers()
         if self._order.steps is None:
             raise EndlessError("this loader never ends, so it has no length; set epochs to give it one")
         return self._order.steps
@@ -222,7 +245,13 @@ class Loader:
         return np.arange(rank * size, (rank + 1) * size)
 
     def rows_at(self, step: int) -> Batch:
-        """Of a step's global batch: row, view and valid, and dataset and seed if it has them. Reads no shard."""
+        """Which examples are in a step's global batch, such as one whose loss was bad. It reads no shard.
+
+        Returns a dict with the arrays `row`, `view` and `valid`, and also `dataset` and the seeds if batches have them.
+
+        Args:
+            step: the batch's number, from 0.
+        """
         last = MAX_STEP if self._order.steps is None else self._order.steps - 1
         buckets, batches = self._order.locate(np.array([whole_number("the step", step, 0, last)]))
         slots = np.arange(self.shapes[buckets[0]].batch_size)
@@ -231,7 +260,7 @@ class Loader:
         return reserved_keys(picks, valid, self._mix is not None) | ({seed: picks.seed} if seed else {})
 
     def state_dict(self) -> dict[str, Any]:
-        """A few JSON values, the same on every rank."""
+        """The loader's position and options, to save in a checkpoint: a few JSON values, the same on every rank."""
         # Not under a key of its own: a checkpoint is often restored into the shape of a fresh state.
         return self._state(self._step) | {"dataset": " ".join(dataset._identity for dataset in self._datasets)}
 
@@ -239,8 +268,13 @@ class Loader:
         return state_of(self._datasets, self._mix, self._options, step)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on where a loader of the same data and order stood, on any number of ranks. If the data has changed
-        since, `dataset` goes back to the version of the state."""
+        """Resume from a saved state, on any number of ranks. Raises a ShardkitError if the data or the order differs.
+
+        If the dataset has a newer version by now, the loader and its `dataset` go back to the version of the state.
+
+        Args:
+            state: what `state_dict` returned.
+        """
         saved, before, newer = SavedState(state), self.dataset, self._datasets
         datasets = saved.datasets(newer, self._state(saved.step))
         try:

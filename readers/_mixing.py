@@ -21,16 +21,24 @@ _OPENED = "list of opened fields"
 
 
 def mix(datasets: Sequence[Dataset], weights: Weights = None) -> "Mix":
-    """Datasets for a Loader to draw from, each slot from one of them; batches gain the key `dataset`.
+    """Join datasets, so that a `Loader` takes examples from all of them. Batches gain the key `dataset`, which holds
+    each example's place in `datasets`.
 
-    `weights` are shares of the examples. `{0: [...], 5000: [...]}` changes them at those steps. Without weights, the
-    shares follow the datasets' sizes, and a Loader with `epochs` gives every row that many times.
+    Args:
+        datasets: from `shardkit.open`. They need the same recipe, fields, tokenizer and finish settings.
+        weights: each dataset's share of the examples, such as `[0.8, 0.2]`. A dict such as `{0: [4, 1], 5000: [1, 1]}`
+            changes the shares at those steps. By default they follow the datasets' sizes, and only then can the loader
+            have `epochs`.
     """
     return Mix(datasets, weights)
 
 
 class Mix:
-    """What `shardkit.mix` returns. Its datasets finish alike, so it can finish a batch too."""
+    """Several datasets and their weights, as `shardkit.mix` returns them. Give it to a `Loader`.
+
+    datasets: a tuple of the datasets, which a batch's key `dataset` indexes.
+    finish, as_tuple: as for a `Dataset`. They work on a mixed batch.
+    """
 
     def __init__(self, datasets: Sequence[Dataset], weights: Weights) -> None:
         self.datasets = tuple(datasets) if isinstance(datasets, Sequence) else ()
@@ -55,7 +63,7 @@ class Mix:
         position: Callable[[int], int],
         phases: Phases | None = None,
     ) -> Stream:
-        """One stream from one a dataset. `position` gives a step's first position in it."""
+        """Join the streams, of which each dataset has one. `position` gives a step's first position in the result."""
         if options.epochs and self._phases:
             raise UsageError("a weighted mix has no common epoch: leave out epochs, or leave out the weights")
         if options.epochs and options.lanes:

@@ -24,15 +24,24 @@ def open(
     storage_options: Mapping[str, Any] | None = None,
     io: Io = "auto",
 ) -> Dataset:
-    """Open a dataset in a folder or, through a local `cache`, at an s3://, gs://, hf:// or https:// URL.
+    """Open one split of a dataset. This reads no shard, so it is quick for a dataset of any size.
 
-    `version` defaults to the newest, and then stays. `finish` is that of a custom recipe that no installed package
-    registers. It is called as `finish(stored)`, with `settings` and `dtype` too if its signature names them.
-
-    `fields`: the stored or added fields that batches hold. No others are read or fetched. By default, all.
-
-    `io`: "map" maps the files, which is fastest, but a file that is cut meanwhile kills the process. "read" maps
-    nothing, and raises a ShardkitError instead. "auto" reads on network and FUSE file systems, and maps elsewhere.
+    Args:
+        path: a folder, or an s3://, gs://, hf:// or https:// URL.
+        split: "train", or "validation" for a dataset that was built with a holdout.
+        version: by default the newest. The result stays on its version if the dataset changes later.
+        finish: the finish function of a custom recipe, unless an installed package registers it. It is called as
+            `finish(stored)`, with the keywords `settings` and `dtype` too if its signature names them.
+        fields: the names of the fields that batches hold. No others are read or downloaded. By default, all.
+        cache: for a URL, the local folder that keeps downloaded shards. By default `shardkit` in `$XDG_CACHE_HOME`,
+            or in `~/.cache`.
+        cache_limit: the most that the cache holds, in bytes or as in "200GB". By default, half of the disk space that
+            it could use.
+        storage_options: for a URL, keywords for obstore's store, such as `endpoint`. Those that you leave out come
+            from the environment.
+        io: "map" memory-maps the files. That is fastest, but a file that is truncated meanwhile kills the process.
+            "read" maps nothing, and raises a ShardkitError instead. "auto" reads on network and FUSE file systems, and
+            maps elsewhere.
     """
     if io not in get_args(Io):
         raise UsageError(f"io is {io!r}; use 'auto', 'map' or 'read'")

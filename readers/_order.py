@@ -64,6 +64,8 @@ def permute(index: Array, size: Array | int, key: U64 | int) -> Array:
 
 
 class Picks(NamedTuple):
+    """The example for each of some positions in an order, as parallel arrays."""
+
     dataset: Array
     row: Array
     view: Array

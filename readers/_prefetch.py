@@ -17,8 +17,8 @@ from shardkit.readers._order import Order, Picks
 from shardkit.readers._shards import OpenShards
 from shardkit.readers._threads import THREAD_NAME, Threads
 
-# NumPy and threads cost by the call, so the order is worked out for many steps at once and small batches are read
-# several at a time: about as many as stay in the processor's cache.
+# Each call to NumPy or to a thread has a fixed cost. So the order is worked out for many steps at once, and small
+# batches are read several at a time, as a "run": about as many as stay in the processor's cache.
 _PLAN_EXAMPLES, _PLAN_STEPS, _RUN_BYTES = 16384, 2048, 1 << 21
 # Large examples flush that cache anyway, after which the calls of one run cost a millisecond. So a few batches of
 # those share a run too, unless a remote dataset's cache would have to hold all their shards at once.

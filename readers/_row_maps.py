@@ -28,7 +28,7 @@ class RowMap:
 
 
 class _WithGaps(RowMap):
-    """Takes memory only for the rows that it leaves out."""
+    """Serves every stored row in order, but for a few `gaps`. Only the gaps take memory."""
 
     def __init__(self, gaps: Array) -> None:
         self._gaps, self._rows_before_gaps = gaps, gaps - np.arange(len(gaps))
@@ -41,6 +41,8 @@ class _WithGaps(RowMap):
 
 
 class ListedRows(RowMap):
+    """Serves the listed stored rows, in any order and with any repeats."""
+
     def __init__(self, stored: Array) -> None:
         self.listed: Array = stored.astype(np.int32 if stored.max(initial=0) < 2**31 - 1 else np.int64)
 
@@ -64,7 +66,7 @@ class ListedRows(RowMap):
 
 
 def stored_row_map(selection: Selection, shard_rows: Array, shards: Array) -> RowMap:
-    """For the split that has these of a manifest's shards."""
+    """The map of one split. `shards` are its places in the manifest, and `shard_rows` counts every shard's rows."""
     size = int(shard_rows[shards].sum())
     if len(selection.rows) and len(shards) < len(shard_rows):
         is_own = np.zeros(len(shard_rows), bool)

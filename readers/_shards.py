@@ -19,7 +19,7 @@ class OpenShards:
         reader.set_io(io)
 
     def running(self, prefetcher: Any) -> AbstractContextManager[object]:
-        """Spans the reading of a Prefetcher. Leaving it ends any wait."""
+        """A context that lasts while a Prefetcher reads. Leaving it ends any wait for a download."""
         return nullcontext()
 
     def hold(self, shards: Array, basis: bool = False) -> AbstractContextManager[object]:

@@ -42,7 +42,7 @@ def _counts(positions: Array, sums: Array) -> list[Array]:
 
 
 class WeightedSchedule:
-    """Made from phases, each with its first position and a whole-number weight for each choice.
+    """Says which choice (a dataset or a bucket) has each position. A phase is a first position, and whole weights.
 
     The choices are halved again and again, and two halves divide their positions as Bresenham's algorithm draws a line.
     So a count is never further from its share than log2(choices), and is exact after every sum(weights) positions.
@@ -70,10 +70,8 @@ class WeightedSchedule:
         phase = np.searchsorted(self._starts, positions, "right") - 1
         positions = positions - self._starts[phase] + lane * self._stagger
         choices = len(self._offsets)
-        low, high = (
-            np.zeros_like(positions),
-            np.full_like(positions, choices),
-        )  # the choices among whom each position falls
+        # Each position goes to one of the choices from `low` up to `high`.
+        low, high = np.zeros_like(positions), np.full_like(positions, choices)
         for _ in range((choices - 1).bit_length()):
             middle, base = (low + high) // 2, self._sums[low, phase]
             share, total = self._sums[middle, phase] - base, self._sums[high, phase] - base

@@ -23,11 +23,16 @@ _PROCESS = os.getpid()
 
 
 def batches(loader: Loader, sharding: Any) -> Feed:
-    """Dicts of jax.Arrays, sent to their devices ahead of use. A batch counts as consumed once it is handed out.
+    """A loader's batches as dicts of `jax.Array`s. Threads send each one to its devices before you ask for it.
 
-    sharding: a jax.sharding.Sharding that splits the first axis only, or one device. The arrays are global, and each
-        process reads only the rows that its devices hold. Or a list of this process's devices, for `jax.pmap`: the
-        arrays are then [devices, rows a device, ...], and each process takes its part of the global batch.
+    The result can be looped over, and has the loader's `state_dict` and `load_state_dict`. A batch counts as used
+    once it is handed to you, so one that was only sent ahead comes again after a resume.
+
+    Args:
+        loader: a `shardkit.Loader`.
+        sharding: one device, or a `jax.sharding.Sharding` that splits only the first axis. The arrays are then global,
+            and each process reads only the rows that its devices hold. For `jax.pmap`, give a list of this process's
+            devices: the arrays are then [devices, rows per device, ...], from this process's part of the global batch.
     """
     loader = checked_loader(loader)
     if type(sharding) in (list, tuple):
@@ -123,6 +128,7 @@ def _uneven(loader: Loader, size: int, parts: int) -> UsageError:
 
 
 def _agreed(loader: Loader, size: int, slots: Array) -> Array:
+    """The slots, once they are known to fit any rank that the loader was given."""
     rank, ranks = loader._rank, loader._world_size
     if rank is not None and ranks and not np.array_equal(slots, np.arange(size).reshape(ranks, -1)[rank]):
         raise UsageError(
@@ -133,7 +139,7 @@ def _agreed(loader: Loader, size: int, slots: Array) -> Array:
 
 
 def _narrowed(key: str, value: Array) -> Array:
-    """Unless told otherwise, JAX cuts 64-bit values to 32 bits without a word. Only floats may be rounded."""
+    """By default JAX silently cuts 64-bit values to 32 bits. Do that here, and refuse any loss but rounding."""
     dtype = jax.dtypes.canonicalize_dtype(value.dtype)
     if dtype == value.dtype:
         return value

@@ -1,4 +1,4 @@
-"""The text ratio of the `interleave` recipe as training goes on. All arithmetic is exact, so 0.3 is never 0.2999."""
+"""The schedule of `text_ratio`, the share of text in a batch of the `interleave` recipe, as training goes on."""
 
 import math
 import operator
@@ -12,7 +12,14 @@ __all__ = ["calculate_dynamic_decay_steps", "get_text_ratio"]
 def get_text_ratio(
     global_step: int, decay_steps: int = 300, initial_ratio: float = 0.9, min_ratio: float = 0.0
 ) -> float:
-    """The ratio at a step: `initial_ratio`, less a tenth for every `decay_steps` steps, and at least `min_ratio`."""
+    """The `text_ratio` to give `finish` at a step. It falls in steps of exactly 0.1, so 0.3 is never 0.2999.
+
+    Args:
+        global_step: the training step, from 0.
+        decay_steps: the ratio falls by 0.1 after every so many steps.
+        initial_ratio: the ratio at step 0.
+        min_ratio: the ratio never falls below this.
+    """
     decays = _whole("global_step", global_step, 0) // _whole("decay_steps", decay_steps, 1)
     ratio = _share("initial_ratio", initial_ratio) - Fraction(decays, 10)
     return float(max(ratio, _share("min_ratio", min_ratio)))
@@ -21,8 +28,14 @@ def get_text_ratio(
 def calculate_dynamic_decay_steps(
     total_steps: int, steps_per_epoch: int | None = None, initial_ratio: float = 0.9, final_audio_portion: float = 0.2
 ) -> int:
-    """The `decay_steps` that bring the ratio to 0 within the first epoch or, without `steps_per_epoch`, in time to
-    leave `final_audio_portion` of training to pure audio."""
+    """The `decay_steps` for `get_text_ratio` that bring the ratio to 0 in time for a run of a given length.
+
+    Args:
+        total_steps: the length of the run.
+        steps_per_epoch: if given, the ratio reaches 0 within the first epoch, whatever the length of the run.
+        initial_ratio: the ratio at step 0.
+        final_audio_portion: without `steps_per_epoch`, the share of the run, at its end, that has audio only.
+    """
     decays = max(1, math.ceil(10 * _share("initial_ratio", initial_ratio)))
     if steps_per_epoch is not None:
         return max(1, _whole("steps_per_epoch", steps_per_epoch, 0) // decays)

@@ -25,7 +25,10 @@ _OUT_OF_MEMORY = re.compile(
 
 
 class ShardkitError(Exception):
-    """Something that a user can cause and fix. The message says what, where, and what to do."""
+    """The base of every error that a user can cause, such as a wrong argument or a damaged file.
+
+    Its message says what is wrong, where, and what to do.
+    """
 
 
 class UsageError(ShardkitError):
@@ -53,9 +56,12 @@ class FailedError(ShardkitError):
 
 
 class InputError(ShardkitError):
-    """One input cannot be used.
+    """One input cannot be used. Raise it in a recipe's `load`: the build skips that input, counts it and goes on.
 
-    `reason` is a short fixed phrase, the same for every input with this fault, so that a build can count them.
+    name: the input's name, such as `item.name`.
+    reason: a short fixed phrase, such as "has no sound". Keep it the same for every input with this fault, since the
+        build counts inputs by it.
+    detail: whatever is particular to this input.
     """
 
     def __init__(self, name: str, reason: str, detail: str = "") -> None:

@@ -22,7 +22,7 @@ def libraries() -> dict[str, str]:
 
 
 def differing_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
-    """Among those that both have."""
+    """The keys that both have, but with different values."""
     return [key for key in new if key in old and old[key] != new[key]]
 
 

@@ -132,7 +132,7 @@ class Finisher:
     def _call_built_in(
         self, stored: Mapping[str, Any], known: Mapping[str, Any], options: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """These keep examples apart, so each device can finish its own."""
+        """A built-in finish treats each example alone, so each device can finish its own examples."""
 
         def call(stored: Mapping[str, Any]) -> dict[str, Any]:
             assert self._built_in

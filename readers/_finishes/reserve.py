@@ -19,7 +19,7 @@ def finish(stored: Mapping[str, Tensor], settings: Mapping[str, Any], dtype: str
 
 
 def _pointers(stored: Mapping[str, Tensor], streams: Mapping[str, Any]) -> dict[str, Tensor]:
-    """Those that slim views leave out. A stream has, for each of its sequences, its first row of text_spans."""
+    """The pointers that slim views do not store. `streams` has each sequence's first row of text_spans."""
     pointers = {}
     for name, first_rows in streams.items():
         ids = ops.astype(stored[name], "int32")

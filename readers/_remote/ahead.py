@@ -16,12 +16,12 @@ _LOOKS_A_WINDOW, _MOST_LOOKS, _ROWS_A_SHARD = 8, 64, 32
 
 
 def shards_needed(demand: Demand) -> int:
-    """Those that the host's lanes are reading, and as many again that they will read next."""
+    """How many shards the cache must hold: those that the host is reading, and as many that it will read next."""
     return min(len(demand.shards), 2 * demand.lanes * demand.window or len(demand.shards))
 
 
 class Forecast:
-    """Looks at the order for a few steps at regular strides, since a window can last millions of rows."""
+    """Predicts the next shards. A window can last millions of rows, so it samples a few steps at intervals."""
 
     def __init__(self, demand: Demand, mean_rows: float) -> None:
         self._demand, self._count = demand, shards_needed(demand)

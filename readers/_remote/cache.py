@@ -83,11 +83,11 @@ class Cache:
         return [CacheEntry(Download(match[1], int(match[2])), match[3], f"{folder}/{match[0]}") for match in matches]
 
     def holds(self, entry: CacheEntry) -> bool:
-        """Whether it was there at the last look, which `generation` names."""
+        """Whether this very entry existed when the folder was last scanned."""
         return self._entries.get(entry.download.name) == entry
 
     def has(self, download: Download) -> bool:
-        """Whether it was there, and whole, at the last look."""
+        """Whether the download was complete in the cache when the folder was last scanned."""
         return self._entries.get(download.name) in self._ready
 
     def is_ready(self, entry: CacheEntry) -> bool:
@@ -95,7 +95,10 @@ class Cache:
 
     @contextmanager
     def pinned(self, downloads: Sequence[Download], urgent: bool = True) -> Iterator[list[CacheEntry]]:
-        """Entries for downloads that together fit the limit. Unless `urgent`, none if others would lose room."""
+        """Gives an entry for each download, and keeps those from eviction. Together they must fit the limit.
+
+        An `urgent` call waits for room. Any other gives no entries if it would evict what a reader wishes for.
+        """
         with ExitStack() as stack:
             while True:
                 with self._locked() as lock:
@@ -115,7 +118,7 @@ class Cache:
             yield entries
 
     def fill(self, entry: CacheEntry, fetch: Callable[[Path], None], wait: bool = True) -> None:
-        """Make a pinned entry whole, unless another is at work on it and `wait` is off."""
+        """Download a pinned entry, if nobody has. Without `wait`, return at once if someone else is doing it."""
         folder = Path(entry.folder)
         with self._explained(), FileLock(folder / "lock") as lock:
             if not (wait or lock.attempt()):
@@ -132,7 +135,7 @@ class Cache:
             self._retire(lock, entry)
 
     def wish(self, downloads: Sequence[Download]) -> None:
-        """Say what will be read, soonest first. Those downloads go last, and never for the sake of fetching ahead."""
+        """Record what will be read, soonest first. Those downloads are evicted last, and never to fetch ahead."""
         with self._locked():
             self._wishes = self._wishes or self._claim()
             self._wishes.write(" ".join(download.name for download in downloads))
@@ -147,7 +150,7 @@ class Cache:
         return claim
 
     def _claims(self) -> dict[str, float]:
-        """All that the living have claimed, each with its earliest place in a list, from 0 up to 1."""
+        """Every nonce or name that a running process claims, with its earliest place in a list, from 0 up to 1."""
         places: dict[str, float] = {}
         for path in (self._root / "claims").iterdir():
             with suppress(FileNotFoundError), FileLock(path, create=False) as claim:
@@ -212,7 +215,7 @@ class Cache:
             )
 
     def _retire(self, lock: FileLock, entry: CacheEntry) -> Path:
-        """In this order, a process that is killed half-way leaves nothing that a reader would trust."""
+        """Mark an entry as gone. Readers are told first, so a kill half-way leaves nothing that they would trust."""
         lock.write(secrets.token_hex(8))
         return Path(entry.folder).rename(self._root / "entries" / f"{_GONE}-{entry.download.size}-{entry.nonce}")
 

@@ -1,4 +1,4 @@
-"""Fetches a shard's files. The manifest vouches for the shard's zarr.json, and that for each file."""
+"""Downloads a shard's files, and checks them: the manifest has the digest of zarr.json, which has each file's."""
 
 import os
 import threading

@@ -36,7 +36,7 @@ def pause(stop: threading.Event, seconds: float) -> None:
 
 
 def acquire(lock: FileLock, stop: threading.Event) -> None:
-    """By asking again and again, since a blocking flock could not be called off."""
+    """Take a lock by polling, since `stop` could not interrupt a blocking flock."""
     seconds = 0.0002
     while not lock.attempt():
         pause(stop, seconds)

@@ -57,7 +57,7 @@ def check_names(
 
 
 def _finished_keys(storage: Storage, manifest: Manifest) -> set[str]:
-    """Those that `finish` makes of a blank example, if it can be run here."""
+    """The keys that `finish` gives for a blank example. Empty if it cannot be run here."""
     with suppress(*DATA_ERRORS, ShardkitError), np.errstate(all="ignore"):
         examples = Examples(storage, replace(manifest, added=[]), None, (), None)
         blank = {key: np.zeros((1, *shape), dtype) for key, (shape, dtype) in examples.layout.items()}
@@ -66,7 +66,7 @@ def _finished_keys(storage: Storage, manifest: Manifest) -> set[str]:
 
 
 def schema_of(arrays: Mapping[str, Array]) -> Schema | None:
-    """Of arrays whose first axis is the rows."""
+    """The schema that stores these arrays, whose first axis is the rows. None if there are none."""
     return Schema([Field(name, a.dtype, a.shape[1:]) for name, a in arrays.items()], 1, "none") if arrays else None
 
 

@@ -64,7 +64,7 @@ class _Pending:
         return [place for place in self.needed if self.entries[place].listing["digest"] not in finished]
 
     def check(self, done: Finished) -> None:
-        """Each shard's result, as soon as it comes."""
+        """Refuse a shard's result if its names are taken, or its types and shapes differ from the others'."""
         if self._forms is None and self.earlier is None:
             with RowTable(self.storage, self.old, self.entries[:1]) as table:
                 check_names(self.storage, self.old, done["names"], table.types, self.replaces)

@@ -1,4 +1,4 @@
-"""What a purge ends, and what it cannot reach."""
+"""The effects of a purge: the versions that it ends, and the copies of the data that it cannot delete."""
 
 from collections.abc import Collection, Iterator, Sequence
 

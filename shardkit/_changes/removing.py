@@ -26,10 +26,10 @@ _PURGED = "purged"  # in the change of a version that a purge made
 
 
 class Removal:
-    """What a condition takes from a version. Nothing is written.
+    """Works out which rows a condition removes from a version. Nothing is written.
 
-    entries: with the rows marked as removed. hit: the shards that hold a row which meets the condition, whether or
-    not it was still served. changed: those where that is news. rows: how many fewer are served.
+    entries: with those rows marked as removed. hit: the shards with a row that meets the condition, even one that was
+    removed before. changed: the shards with a row that is newly removed. rows: how many fewer rows are served.
     """
 
     def __init__(self, table: RowTable, where: str | None) -> None:
@@ -91,7 +91,7 @@ def _remove_rows(
     storage: Storage, old: Manifest, where: str | None, purge: bool, recipe: str | None, workers: Workers, say: Say,
     confirm: Say,
 ) -> bool:  # fmt: skip
-    """Whether it made a version."""
+    """Remove or purge the rows. Returns whether that made a version."""
     with RowTable(storage, old, storage.entries(old), progress=True) as table:
         removal = Removal(table, where)
         if not (removal.hit if purge else removal.changed):

@@ -34,7 +34,7 @@ class Addition:
         return shard in self.shards or shard in self.tables
 
     def listing(self, beside: Mapping[str, Any]) -> dict[str, Any]:
-        """That of its shard beside one of the dataset's. Where it has none, a stand-in that cannot be read."""
+        """The listing of its shard for one of the dataset's shards. If it has none, a stand-in that cannot be read."""
         name, size, digest, salts = self.shards.get(beside["name"], ("missing", 0, "", "0" * 48))
         own = {"name": name, "bytes": size, "digest": digest, "salts": salts, "lengths": f"0 {beside['rows']}"}
         return {**beside, **own}

@@ -40,7 +40,7 @@ class ShardEntry:
 
     @property
     def rows(self) -> int:
-        """Those that it stores."""
+        """How many rows the shard stores, served or not."""
         return int(self.listing["rows"])
 
     @property
@@ -60,7 +60,7 @@ def listing_of(info: ShardInfo) -> ShardListing:
 
 
 def content_key(listing: ShardListing) -> str:
-    """Stands for a shard's rows. It stays when their views are drawn again, or the shard is renamed."""
+    """Identifies a shard by its rows. It stays the same when their views are drawn again, or the shard is renamed."""
     salts: str = listing["salts"]
     of_rows = salts[:16] + salts[32:]
     return of_rows if of_rows.strip("0") else salts  # a Writer may store nothing but views
@@ -103,7 +103,7 @@ def first_rows(entries: Iterable[ShardEntry]) -> list[int]:
 
 
 def with_entries(manifest: Manifest, entries: Sequence[ShardEntry], selection_digest: str) -> Manifest:
-    """With all that the entries say but their listings."""
+    """The manifest with these entries' tables, selection, additions and homes. Its list of shards is unchanged."""
     borrowed: dict[str, list[str]] = {}
     additions = {each.key: replace(each, shards={}, tables={}) for each in manifest.added}
     for entry in entries:

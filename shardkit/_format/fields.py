@@ -34,7 +34,16 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 
 def narrowest(low: int, high: int) -> np.dtype[Any]:
-    """The smallest integer type that holds low..high, among those that JAX keeps unchanged if any will do."""
+    """The smallest integer type that holds a range, such as a tokenizer's ids. It is 64 bits wide only if it must be.
+
+    Args:
+        low: the smallest value.
+        high: the largest value.
+
+    Example:
+        >>> narrowest(0, 50_000)
+        dtype('uint16')
+    """
     for name in ("uint8", "int8", "uint16", "int16", "int32", "uint32", "int64"):
         if np.iinfo(name).min <= low and high <= np.iinfo(name).max:
             return np.dtype(name)
@@ -43,19 +52,24 @@ def narrowest(low: int, high: int) -> np.dtype[Any]:
 
 @dataclass(frozen=True, init=False)
 class Field:
-    """One named array of every row or view.
+    """Declares one named array that a dataset stores for every row, or for every view of a row.
 
-    shape: of one value. `None` as the first axis makes the field ragged; batches then hold it padded with zeros,
-        beside `<name>/length`. Shards sort their rows by the first ragged row field that batches hold.
-    per: "row" is stored once and "view" once for each view. "basis" is stored once, compressed, and left out of
-        batches: it is what views are drawn from.
-    max_length: the longest ragged value allowed.
-    encoding: only a label, which says how your values are already encoded, such as "block". It encodes nothing.
-    via: for a row field, a scalar view field that holds a row's index within the shard. Batches hold that row's value.
-    shared: for a fixed row field, store equal values once in each shard. Batches stay the same, and the dataset mixes
-        with one that does not share, but it has format 2.
-    kind: only a label, which tells `shardkit preview` how to draw the values: "picture", "clip", "spectrogram",
-        "waveform", "tokens" or "class". Or a dict with details, such as `{"name": "waveform", "rate_hz": 16000}`.
+    Args:
+        name: its key in a batch.
+        dtype: a NumPy type for numbers or bools, or "bfloat16".
+        shape: of one value. `None` as the first axis makes the field ragged, which means of varying length. Batches
+            then hold it padded with zeros, and its true lengths as `<name>/length`. Each shard sorts its rows by the
+            length of the first such row field.
+        per: "row" stores one value for each row. "view" stores one for each view, which is one random draw of the row,
+            such as its masks. "basis" stores one for each row, compressed and never in a batch, to draw views from.
+        max_length: the longest that a ragged value may be.
+        encoding: a label that says how your values are already encoded, such as "block". It encodes nothing itself.
+        via: makes batches show another row's value of this row field, such as a negative image. It names a view field
+            that holds one integer: the index of that row within the shard.
+        shared: store equal values only once in each shard, for a row field of a fixed shape. Batches stay the same,
+            and the dataset still mixes with one that does not share, but it has format 2.
+        kind: a label that tells `shardkit preview` how to draw the values: "picture", "clip", "spectrogram",
+            "waveform", "tokens" or "class". Or a dict with details, such as `{"name": "waveform", "rate_hz": 16000}`.
     """
 
     name: str
@@ -113,6 +127,7 @@ class Field:
 
     @cached_property
     def ragged(self) -> bool:
+        """Whether values vary in length, which `None` as the first axis declares."""
         return self.shape[:1] == (None,)
 
     @cached_property
@@ -122,6 +137,7 @@ class Field:
 
     @cached_property
     def item_bytes(self) -> int:
+        """The bytes of one value or, if the field is ragged, of one item along its first axis."""
         return prod(self.item_shape) * self.dtype.itemsize
 
     def conform(self, value: object) -> Array:
@@ -139,11 +155,14 @@ class Field:
 
 @dataclass(frozen=True)
 class Seed:
-    """A batch key that holds an int32 for each example, from which `finish` draws crops and masks. It is not stored.
+    """Declares a batch key with a random int32 for each example, from which `finish` draws fresh crops and masks.
 
-    In training it is at least 0, and follows from the loader's seed, the epoch and the row. Under
-    `Loader(augment=False)` and in `dataset[row]` it is negative, and the same in every epoch. `ops.uniform` and
-    `ops.integers` draw from it.
+    List it among the fields, and pass it to `ops.uniform` or `ops.integers` in `finish`. It is not stored. In training
+    it is at least 0, and follows from the loader's seed, the epoch and the row. For evaluation, which means
+    `Loader(augment=False)` and `dataset[row]`, it is negative and the same in every epoch.
+
+    Args:
+        name: its key in a batch.
     """
 
     name: str = "seed"
@@ -151,14 +170,18 @@ class Seed:
 
 @dataclass(frozen=True)
 class Window:
-    """A batch key that holds `length` items of the ragged row field `source`. Only those are read.
+    """Declares a batch key with a slice of a long ragged field, such as a clip of a video. Only that slice is read.
 
-    Items past the source's end are zero. Batches hold a source's windows and `<source>/length`, never the whole of it.
+    List it among the fields. Batches then hold the window and `<source>/length`, and never the whole source.
 
-    start: the view field that holds one start, or several. Or the name of the `Seed`, for a fresh start in each epoch,
-        which batches then hold as `<name>/start`. Such windows start together if they have the same `length * stride`,
-        and their sources the same length.
-    stride: take every so many items.
+    Args:
+        name: its key in a batch.
+        source: the name of a ragged row field.
+        start: the name of a view field that holds where the window starts, or several starts. Or the name of the
+            `Seed`, for a fresh start in each epoch, which batches hold as `<name>/start`. Windows on the seed start
+            together if they have the same `length * stride`, and their sources the same length.
+        length: how many items the window holds. Those past the source's end are zero.
+        stride: 2 takes every second item, 3 every third, and so on.
     """
 
     name: str

@@ -129,7 +129,7 @@ class Manifest:
         return xxh3_128_hexdigest(json_bytes(content + ([self.selection["digest"]] if self.selection else [])))
 
     def rows_by_split(self) -> dict[str, int]:
-        """The rows that it serves."""
+        """How many rows each split serves, after removals and repeats."""
         if self.selection:
             return dict(self.selection["rows"])
         rows: Counter[str] = Counter()
@@ -155,7 +155,7 @@ class Manifest:
         return {name: home for home, names in self.borrowed.items() for name in names}
 
     def of_addition(self, addition: Addition) -> "Manifest":
-        """What reads an addition's arrays as a dataset of their own, with a shard in the place of each of these."""
+        """A manifest for reading an addition's arrays. Its shards are in the same order as this one's."""
         assert addition.schema
         beside = (dict(zip(self.shards, values, strict=True)) for values in zip(*self.shards.values(), strict=True))
         own = [addition.listing(listing) for listing in beside]
@@ -163,11 +163,11 @@ class Manifest:
         return Manifest(addition.schema, shards=shards, borrowed=self.borrowed)
 
     def shard_names(self) -> set[str]:
-        """Those of the additions too."""
+        """The names of all its shards, with those of its additions."""
         return {*self.shards["name"], *(own[0] for addition in self.added for own in addition.shards.values())}
 
     def table_files(self) -> set[str]:
-        """All that it has in the folder `tables`."""
+        """The paths of all its files in the folder `tables`."""
         digests = {self.removed, *self.tables.values(), *(d for each in self.added for d in each.tables.values())}
         files = {table_file(digest) for digest in digests if digest}
         return files | {selection_file(self.selection["digest"])} if self.selection else files

@@ -173,7 +173,7 @@ class Schema:
         return bool(self.shared or self.seed or any(window.stride > 1 for window in self.windows))
 
     def starts_shape(self, window: Window) -> tuple[int, ...]:
-        """That of one example's starts."""
+        """The shape of one example's starts of a window: () if it has one start."""
         return () if window.start == self.seed else self._pointer(window.start).item_shape
 
     def _check(self, declared: list[Declaration]) -> None:

@@ -34,7 +34,7 @@ class Selection:
         return cls(np.concatenate(rows), np.concatenate(counts))
 
     def between(self, start: int, stop: int) -> "Selection":
-        """That of a run of stored rows, numbered from its start."""
+        """The selection among the stored rows from `start` up to `stop`, numbered from `start`."""
         own = slice(*np.searchsorted(self.rows, [start, stop]))
         return Selection(self.rows[own] - start, self.counts[own])
 

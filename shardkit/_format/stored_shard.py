@@ -27,7 +27,7 @@ def listings(manifest: Manifest) -> list[ShardListing]:
 
 
 def without_shards(manifest: Manifest) -> Manifest:
-    """Small enough to send to every worker."""
+    """The manifest without its lists of shards, which makes it small enough to send to every worker."""
     added = [replace(addition, shards={}, tables={}) for addition in manifest.added]
     return replace(manifest, shards={column: [] for column in manifest.shards}, tables={}, added=added, borrowed={})
 

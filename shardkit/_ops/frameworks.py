@@ -1,4 +1,4 @@
-"""Tells whose an array is."""
+"""Tells which framework an array belongs to: NumPy, JAX or torch."""
 
 import sys
 from typing import Any

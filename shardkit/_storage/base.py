@@ -75,7 +75,7 @@ class Storage:
         raise NotImplementedError
 
     def locked(self, part: int | None) -> AbstractContextManager[None]:
-        """Keeps out every other build, or every other but those of other parts."""
+        """Locks the dataset against other writers. With a `part`, writers of other parts are still let in."""
         raise NotImplementedError
 
     def scratch(self) -> Path:
@@ -83,7 +83,7 @@ class Storage:
         raise NotImplementedError
 
     def at(self, path: str) -> "Storage":
-        """The dataset that this path leads to from this one. The empty path leads nowhere else."""
+        """The storage at a path relative to this one. The empty path gives this one."""
         raise NotImplementedError
 
     def path_to(self, other: "Storage") -> str | None:
@@ -179,13 +179,13 @@ class Storage:
         return with_entries(manifest, entries, digest)
 
     def lend_to(self, borrower: "Storage") -> None:
-        """Leave word that another dataset reads shards from here, unless this one cannot be written."""
+        """Record here that another dataset reads these shards, so a purge can warn. Skipped if this is read-only."""
         path = str(self.path_to(borrower)).encode(errors="surrogateescape")
         with suppress(OSError, ShardkitError):
             self.write(f"{BORROWERS}/{xxh3_128_hexdigest(path)}", path)
 
     def borrowers(self) -> list[str]:
-        """Where the datasets are that left such word, and still exist."""
+        """The places of the datasets that `lend_to` recorded, and that still read shards from here."""
         found = []
         for name in sorted(self.names(BORROWERS)):
             with suppress(ShardkitError, ValueError):

@@ -66,7 +66,7 @@ class Connection:
 
 @lru_cache(256)
 def _kept(connection: Connection) -> Connection:
-    """The first of its equals. Making a client loads the system's certificates, which takes 40 ms."""
+    """An equal connection that was made before, if any. A new client takes 40 ms to load the certificates."""
     return connection
 
 

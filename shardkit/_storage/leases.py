@@ -101,7 +101,7 @@ def _ended_here(lease: bytes) -> bool:
 
 
 def _clear_if_dead(store: ObjectStore, names: list[str]) -> None:
-    """Watch leases, rather than compare the clocks of two machines."""
+    """Delete leases that nobody renews, or raise. It watches for a change, since machines' clocks may differ."""
     leases = {name: lease for name in names if (lease := _read(store, name)) is not None}
     watched = {name: lease for name, lease in leases.items() if not _ended_here(lease)}
     deadline = time.monotonic() + EXPIRE_S

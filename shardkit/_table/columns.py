@@ -35,7 +35,10 @@ class Columns:
 
 
 def number_type(cells: Sequence[Any]) -> str | None:
-    """That of the numbers which these texts spell. "007" is a name, and "1,234" alone could be two numbers."""
+    """The type of the numbers that these texts spell: "int64", "float64", or None if any is not a number.
+
+    "007" is taken as a name. "1,234" with no other evidence is not a number, since its comma could mean two things.
+    """
     if not set(map(type, cells)) <= {str, type(None)} or not (texts := set(cells) - {None}):
         return None
     if all(map(_WHOLE.fullmatch, texts)):

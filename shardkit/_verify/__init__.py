@@ -38,10 +38,20 @@ def verify(
     storage_options: Mapping[str, Any] | None = None,
     progress: bool = False,
 ) -> Report:
-    """Check every byte of a dataset, and return a report with `ok` and `problems`.
+    """Check every byte of a dataset, and that its rows follow the recipe's rules, as `shardkit verify` does.
 
-    quick: check only the manifests, the assets, each shard's list of files and their sizes.
-    recipe: a custom recipe that no installed package registers, whose invariants are otherwise left unchecked.
+    Returns a `Report`, with `ok` and `problems`. Damage is listed there, and not raised.
+
+    Args:
+        path: the dataset's folder or URL.
+        quick: check only the metadata, the assets and the files' sizes, and read no rows.
+        recipe: a custom recipe's class or "my_module:MyRecipe", to run its own checks too. Not needed for a recipe that
+            is built in, or that an installed package registers.
+        workers: how many processes. By default one for each core, or none for a small dataset. 0 works in this process.
+        executor: "local", or "ray" for a Ray cluster.
+        address: the Ray cluster's. By default the running one, else a private one.
+        storage_options: for a URL, as for `shardkit.open`.
+        progress: show a progress bar on standard error.
     """
     storage = open_storage(path, storage_options)
     manifest, problems = _read_manifests(storage, storage.versions())
@@ -157,6 +167,7 @@ def _prepared_recipe(
 
 
 def _agrees(prepared: PreparedRecipe, manifest: Manifest) -> bool:
+    """Whether the recipe, with the stored settings, still declares the stored fields and finish settings."""
     try:
         return (prepared.schema.to_json(), prepared.finish_settings()) == (manifest.schema.to_json(), manifest.finish)
     except MissingExtraError:

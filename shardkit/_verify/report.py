@@ -7,8 +7,15 @@ from itertools import groupby
 
 @dataclass(frozen=True)
 class Problem:
-    """rows: count within the shard; add `first_row` for their numbers in the shard's `split`. They are a range if
-    the whole shard is affected, and empty if no row is."""
+    """One thing that is wrong with a dataset. `str(problem)` says it in one line.
+
+    fault: what is wrong.
+    shard, split: the shard's name and split. None if the problem is not in a shard.
+    field: the names of the affected fields, with commas between them, or None.
+    rows: the affected rows, counted within the shard. Empty if no row is affected.
+    first_row: add it to `rows` for their numbers in the split. It is 0 where rows of the shard were removed or
+        repeated, since the numbers then do not follow so simply.
+    """
 
     fault: str
     shard: str | None = None
@@ -28,7 +35,15 @@ class Problem:
 
 @dataclass(frozen=True)
 class Report:
-    """`notes` say which checks could not be made."""
+    """What `shardkit.verify` found.
+
+    path: the dataset.
+    version: the version whose shards were checked. None if no manifest could be read.
+    quick: whether the rows were left unread.
+    shards, rows, bytes: the size of that version, over all splits.
+    problems: a `Problem` for each thing that is wrong.
+    notes: remarks that are not damage, such as which checks could not be made.
+    """
 
     path: str
     version: int | None
@@ -41,6 +56,7 @@ class Report:
 
     @property
     def ok(self) -> bool:
+        """True if there are no problems."""
         return not self.problems
 
 
