@@ -11,7 +11,7 @@ from shardkit.builders import Accepts, File, Input, InputError, Job, Row
 from shardkit.builders._recipes._repeats import Repeats, before_tars, find_links, find_repeats
 from shardkit.builders._recipes._types import Array
 from shardkit.builders.media import AUDIO_SUFFIXES, open_media, read_array
-from shardkit.builders.text import TRANSCRIPT_SUFFIXES, exact_array, parse_json, read_records, read_text
+from shardkit.builders.text import TRANSCRIPT_SUFFIXES, exact_array, has_records, parse_json, read_records, read_text
 
 NPY = "the .npy file"  # the column under which a clip holds its own .npy file
 TABLES = frozenset({".parquet", ".arrow", ".jsonl"})
@@ -105,7 +105,8 @@ class Clip:
 
 
 def is_table(item: Input) -> bool:
-    return item.file.suffix not in SPEECH.media
+    """Whether an input holds records. An input table may list a sound under any suffix, such as .sph."""
+    return item.part is not None or has_records(item)
 
 
 def read_clips(item: Input, job: Job, encoding: str | None) -> Iterator[Clip]:
