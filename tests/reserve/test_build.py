@@ -253,6 +253,13 @@ def test_unusable_videos_are_named_and_surveyed(clips, tmp_path):
     assert made.survey(item) == (1.0, "animals-01.srt")
 
 
+@pytest.mark.parametrize("lacking", [{}, {"audio": None}], ids=["transcript", "sound"])
+def test_videos_that_it_cannot_use_are_pointed_to_the_video_recipe(tmp_path, lacking):
+    make_video(tmp_path / "bare.mkv", 1, **lacking)
+    with pytest.raises(shardkit.ShardkitError, match="For other videos, try --recipe video"):
+        built([tmp_path / "bare.mkv"], tmp_path / "out", SMALL)
+
+
 def prepared(inputs=(), **settings):
     job = Job("prepare")
     assets = texts.prepare_assets(ReserveSettings(**settings), inputs, job)

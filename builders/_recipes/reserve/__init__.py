@@ -132,6 +132,8 @@ class Reserve(Recipe[ReserveSettings]):
             )
         if dropped.get(tfrecords.MIXED_SPLITS):
             return "Every record holds videos of both splits. Build without --holdout."
+        if dropped.get("inputs: no transcript") or dropped.get("inputs: no audio"):
+            return "reserve needs videos with sound and a transcript. For other videos, try --recipe video."
         if dropped.get("inputs: holds no input"):
             return "These tars hold no video. For images or sound, choose a --recipe from `shardkit recipes`."
         return ""
