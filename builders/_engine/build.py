@@ -19,7 +19,13 @@ from shardkit.builders._engine.context import BuildContext, Timeouts
 from shardkit.builders._engine.plan.changes import changes_from_state, check_same, plan_append, touched_since_prepare
 from shardkit.builders._engine.plan.ledger import compress_json
 from shardkit.builders._engine.plan.overwrite import check_replaceable, is_half_removed, remove_dataset
-from shardkit.builders._engine.plan.prepare import empty_manifest, extending_manifest, first_result, prepare
+from shardkit.builders._engine.plan.prepare import (
+    empty_manifest,
+    extending_manifest,
+    first_result,
+    prepare,
+    unused_views_notes,
+)
 from shardkit.builders._engine.plan.sources import find_sources
 from shardkit.builders._engine.plan.state import FIRST, BuildState, check_ours, report_file, unfinished
 from shardkit.builders._engine.plan.units import Unit, cut_units, generation_of
@@ -185,6 +191,7 @@ class _Build:
         else:
             prepared, tally, stamps = self._prepare(recipe, request, found)
             tally.notes += config_warnings(recipe, self.args)
+            self.notes += unused_views_notes(prepared, self.args.views)
             manifest = empty_manifest(prepared, request)
             if self.args.overwrite and self.storage.versions():  # only now, so that a wrong command removes nothing
                 check_replaceable(self.storage)

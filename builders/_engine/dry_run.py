@@ -15,7 +15,7 @@ from shardkit._workers.flows import Advance, Call, Executor, Flow
 from shardkit.builders._engine.build import check_target
 from shardkit.builders._engine.context import Timeouts
 from shardkit.builders._engine.plan.changes import plan_append
-from shardkit.builders._engine.plan.prepare import prepare
+from shardkit.builders._engine.plan.prepare import prepare, unused_views_notes
 from shardkit.builders._engine.plan.sources import find_sources, inputs_of
 from shardkit.builders._engine.plan.units import Unit, cut_units
 from shardkit.builders._engine.request.args import BuildArgs, PathLike
@@ -62,7 +62,7 @@ def estimate(specs: Sequence[str], out: PathLike | None, args: BuildArgs) -> Est
             prepared, tally = stored_recipe(recipe, old, storage.assets(old)), Tally(notes=notes)
         else:
             prepared, tally, _ = prepare(executor, recipe, request, found.sources, args.timeout_s)
-            tally.notes += config_warnings(recipe, args)
+            tally.notes += unused_views_notes(prepared, args.views) + config_warnings(recipe, args)
         units = cut_units(found.sources, request.unit_size) if found.sources else []
         context = prepared, Timeouts.of(args.timeout_s, request.settings)
         with Progress("Looking", len(units), args.progress) as progress:

@@ -21,7 +21,7 @@ from shardkit._workers.flows import Advance, Call, Flow
 from shardkit.builders._engine.commit.commit import commit_build
 from shardkit.builders._engine.commit.summary import Summary, summarise_finished
 from shardkit.builders._engine.plan.ledger import compress_json, read_ledger
-from shardkit.builders._engine.plan.prepare import empty_manifest
+from shardkit.builders._engine.plan.prepare import empty_manifest, unused_views_notes
 from shardkit.builders._engine.plan.state import FIRST, BuildState, check_ours, report_file, unfinished
 from shardkit.builders._engine.plan.units import renamed
 from shardkit.builders._engine.request.args import BuildArgs
@@ -44,6 +44,7 @@ from shardkit.builders._registry import recipe_of, view_settings
 _GROWTH = 2  # a shard may grow to this many times the shard size and still share its rows' files
 _VIEW_MEMORY_BYTES = 128  # a tiny view counts as this large, since it takes far more memory than disk while drawn
 _MIN_VIEW_LIMIT = 1 << 21
+_FRESH = "makes fresh draws in every epoch and stores no views"
 
 
 @dataclass
@@ -82,7 +83,8 @@ def redraw(dataset: str | os.PathLike[str], out: str | os.PathLike[str], args: B
                 if any(len(result.shards) > 1 for result in state.results(range(state.plan.units))):
                     state.manifest = replace(empty, summary=empty.summary | {"split_from": _rows_digest(old)})
                 amend = partial(_carry_over, Rewriter(source, storage, old), entries, state)
-                return replace(commit_build(state, amend=amend), failed=[])
+                summary = commit_build(state, amend=amend)
+                return replace(summary, failed=[], notes=summary.notes + unused_views_notes(prepared, args.views))
 
 
 def _carry_over(rewriter: Rewriter, entries: list[ShardEntry], state: BuildState, manifest: Manifest) -> Manifest:
@@ -101,14 +103,17 @@ def _carry_over(rewriter: Rewriter, entries: list[ShardEntry], state: BuildState
 
 def _plan(source: Storage, old: Manifest, args: BuildArgs) -> tuple[PreparedRecipe, Manifest]:
     if KEY.name not in old.schema.fields:
+        if _stores_no_draws(old.schema):
+            raise UsageError(f"{source.where} {_FRESH}. To change a setting, build it again")
         raise UsageError(f"{source.where} has no views that a recipe drew, so none can be drawn again")
     request = request_of(old, source.where)
     recipe = recipe_of(source.where, old, args.recipe)
     given = changed_settings(recipe, args, request, old)
     allowed = view_settings(recipe)
     if refused := [key for key in given if key not in allowed]:
+        decide, them = ("decides", "it") if len(refused) == 1 else ("decide", "them")
         raise UsageError(
-            f"{', '.join(refused)} decides the stored rows, so changing it needs a new build. "
+            f"{', '.join(refused)} {decide} the stored rows, so changing {them} needs a new build. "
             f"New views can change: {', '.join(allowed) or 'only --views and --seed'}"
         )
     views, seed = args.views or request.views, old.seed if args.seed is None else args.seed
@@ -119,9 +124,22 @@ def _plan(source: Storage, old: Manifest, args: BuildArgs) -> tuple[PreparedReci
     if kept[0] != kept[1] or old.schema.windowed != prepared.schema.windowed:
         raise UsageError(f"the recipe now declares other rows than {source.where} stores; that needs a new build")
     shard_size = chosen_shard_size(args, request)
+    if _stores_no_draws(prepared.schema):
+        if args.views is not None:
+            raise UsageError(f"{source.where} {_FRESH}, so --views has no effect; leave it out")
+        if not given and shard_size >= request.shard_size:
+            raise UsageError(
+                f"{source.where} {_FRESH}, and this command changes none of its settings. "
+                f"--set can change: {', '.join(allowed)}. For other draws, give the Loader another seed"
+            )
     request = replace(request, settings=request.settings | given, views=views, seed=seed, shard_size=shard_size)
     request = with_files(with_code(request, recipe), given)
     return prepared, replace(empty_manifest(prepared, request), libraries=old.libraries)
+
+
+def _stores_no_draws(schema: Schema) -> bool:
+    """Whether all of a dataset's random draws are fresh ones."""
+    return schema.seed is not None and "view" not in schema.tables
 
 
 def _rows_digest(manifest: Manifest) -> str:

@@ -7,8 +7,10 @@ import shardkit
 from shardkit._errors import UsageError
 from shardkit._format.stored_shard import StoredShard, listings
 from shardkit._storage import open_storage
+from shardkit.builders import build
 from shardkit.builders._engine import redraw as module
 from shardkit.builders._engine.request.args import BuildArgs
+from tests.support.fresh import cloud
 from tests.support.toy_recipes import Everything, Numbers, build_numbers, numbers_of, tree, write_numbers
 
 
@@ -87,3 +89,41 @@ def test_the_number_of_tiny_views_in_a_shard_is_bounded(inputs, out, tmp_path, m
     new_views(out, tmp_path / "new", views=100)
     assert shards_of(tmp_path / "new")["rows"] == [5] * 6
     assert numbers_of(tmp_path / "new") == numbers_of(out)
+
+
+@pytest.fixture
+def photos(tmp_path):
+    for number in range(4):
+        (tmp_path / f"photos/{number % 2}").mkdir(parents=True, exist_ok=True)
+        cloud(number).save(tmp_path / f"photos/{number % 2}/{number}.png")
+    return tmp_path / "photos"
+
+
+def test_fresh_draws_take_new_settings_but_no_new_views(photos, out, tmp_path):
+    built = build(photos, out, recipe="image", settings={"stored_size": [32, 32], "pixels": "exact"}, workers=0)
+    assert not any("--views" in note for note in built.notes)
+    for choices, why in [
+        ({}, "changes none of its settings. --set can change: size, "),
+        ({"seed": 1, "settings": {"size": 224}}, "changes none of its settings"),
+        ({"views": 10, "settings": {"size": 16}}, "--views has no effect"),
+        ({"settings": {"stored_size": [16, 16], "pixels": "block"}}, "pixels decide the stored rows, so changing them"),
+    ]:
+        with pytest.raises(UsageError, match=why):
+            new_views(out, tmp_path / "new", None, **choices)
+        assert not (tmp_path / "new").exists()
+    new_views(out, tmp_path / "new", None, settings={"size": 16})
+    new = shardkit.open(tmp_path / "new")
+    assert new.finish(new.get(0, seed=0))["pixel_values"].shape == (3, 16, 16)
+    assert new_views(out, tmp_path / "split", None, shard_size=4000).shards == 4
+
+
+@pytest.mark.parametrize(("recipe", "why"), [("image", "makes fresh draws"), ("vit", "draws nothing at random")])
+def test_a_build_says_when_views_have_no_effect(photos, out, recipe, why):
+    summary = build(photos, out, recipe=recipe, views=10, workers=0)  # the default, which counts too if it is given
+    assert summary.views == 1
+    assert sum(note.startswith(f"--views has no effect: {recipe} {why}") for note in summary.notes) == 1
+
+
+def test_new_views_say_so_too(photos, out, tmp_path):
+    build(photos, out, recipe="vit", workers=0)
+    assert "--views has no effect" in new_views(out, tmp_path / "new", None, views=5).notes[-1]

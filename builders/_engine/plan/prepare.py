@@ -23,7 +23,7 @@ from shardkit.builders._engine.results import Tally, UnitResult, failure_key, fa
 from shardkit.builders._faults import blame_recipe
 from shardkit.builders._job import Job
 from shardkit.builders._prepared import PreparedRecipe
-from shardkit.builders._registry import RecipeType
+from shardkit.builders._registry import RecipeType, recipe_name
 from shardkit.builders._sources.access import watch_accesses
 from shardkit.builders._sources.finding import Source
 from shardkit.builders._sources.finding.sources import EmbeddedSource
@@ -99,10 +99,15 @@ def prepare(
     inputs = _Inputs(sources, Timeouts.of(timeout_s, request.settings))
     ((settings, assets, tally, stamps),) = executor.run(_prepare_flow, (recipe, request), [inputs], flows.unwatched)
     prepared = PreparedRecipe(recipe, settings, assets, request.views, request.seed, request.compressor)
-    if prepared.schema.views < request.views != recipe.default_views:
-        why = "makes fresh draws in training" if prepared.schema.seed else "draws nothing at random here"
-        tally.notes.append(f"{request.recipe} {why}, so each row has one view")
     return prepared, tally, stamps
+
+
+def unused_views_notes(prepared: PreparedRecipe, views: int | None) -> list[str]:
+    """A note for the summary, if the user gave `--views` and the recipe stores no views."""
+    if views is None or views <= prepared.schema.views:
+        return []
+    why = "makes fresh draws in every epoch" if prepared.schema.seed else "draws nothing at random with these settings"
+    return [f"--views has no effect: {recipe_name(prepared.recipe_type)} {why}, so each row has one view"]
 
 
 def empty_manifest(prepared: PreparedRecipe, request: Request) -> Manifest:
