@@ -12,6 +12,8 @@ from shardkit._errors import UsageError
 
 T = TypeVar("T")
 
+_TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text", type(None): "unset"}
+
 
 def setting(default: T, meaning: str, *, low: float | None = None, high: float | None = None, view: bool = False) -> T:
     """Declare a setting. `low` and `high` are inclusive. `view` marks one that only the drawing of views depends on,
@@ -81,7 +83,12 @@ def describe_type(hint: Any) -> str:
     if origin is tuple:
         count = "" if arguments[-1] is ... else f" of {len(arguments)}"
         return f"a list{count}, each {describe_type(arguments[0])}"
-    return {bool: "true or false", int: "a whole number", float: "a number", str: "text", type(None): "unset"}[hint]
+    if hint not in _TYPE_NAMES:
+        raise UsageError(
+            f"the recipe has a setting of the type {hint.__name__ if isinstance(hint, type) else hint}; "
+            "use bool, int, float, str, a Literal or a tuple, such as tuple[str, ...]"
+        )
+    return _TYPE_NAMES[hint]
 
 
 def _typed(value: Any, hint: Any) -> Any:

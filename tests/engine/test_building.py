@@ -4,6 +4,8 @@ import subprocess
 import sys
 import tarfile
 import tracemalloc
+from dataclasses import make_dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ import pytest
 import shardkit
 from shardkit import ShardkitError
 from shardkit._errors import UsageError
-from shardkit.builders import Accepts, Field, Job, Piece, Recipe, Row, build
+from shardkit.builders import Accepts, Field, Job, Piece, Recipe, Row, Settings, build, setting
 from shardkit.builders._engine.plan.units import MAX_UNIT_SOURCES, cut_units
 from shardkit.builders._sources.finding import Source
 from tests.support.killing import CHECKOUT
@@ -350,3 +352,10 @@ print(build({str(inputs)!r}, {str(out)!r}, recipe=Sizes, settings={{"extra": 1}}
     done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("6\n", "noise\n" * 6)
     assert shardkit.open(out)[0]["x"].tolist() == [200, 1]
+
+
+@pytest.mark.parametrize(("hint", "value", "named"), [(Path, Path("a"), "Path"), (list[str] | None, ["a"], "list")])
+def test_a_setting_of_an_unsupported_type_is_refused(hint, value, named):
+    kind = make_dataclass("Odd", [("odd", hint, setting(None, "odd"))], bases=(Settings,), frozen=True)
+    with pytest.raises(UsageError, match=f"a setting of the type {named}.*use bool, int"):
+        kind(odd=value)
