@@ -70,6 +70,12 @@ def test_numbers_without_a_header(tmp_path, name, values, accepts, is_used):
     assert is_used or skipped[name].startswith("has no header, and numbers")
 
 
+def test_two_columns_of_numbers_give_the_same_reason_in_every_run(tmp_path):
+    write(tmp_path, {"a.png": "", "scores.csv": "a.png,0.5,0.7\n"})
+    skipped = search(tmp_path, Accepts(media.IMAGE_SUFFIXES, columns=("path", "text", "label")))[1]
+    assert skipped == {"scores.csv": "has no header, and numbers where the label would be"}
+
+
 @pytest.mark.parametrize(
     "other",
     ["path,text\na.wav,another\n", "path,text\na.wav,one\na.wav,two\n", "path,start,end\na.wav,0,1\na.wav,1,2\n"],

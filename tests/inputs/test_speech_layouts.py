@@ -132,3 +132,12 @@ def test_mutated_layouts_give_inputs_or_a_message(kaldi):
             found -= 1
         (kaldi / name).write_bytes(whole)
     assert found > 100
+
+
+def test_the_bad_rows_that_are_listed_are_the_first_in_the_file(kaldi, monkeypatch):
+    monkeypatch.setattr("shardkit.builders._sources.finding.input_table.MAX_BAD_ROWS", 3)
+    write(kaldi, {"text": "u1 heard\n" + "".join(f"x{i} unheard\n" for i in range(200))})
+    assert search(kaldi, SPEECH)[1] == {
+        **dict.fromkeys(["text:2", "text:3", "text:4"], "bad row"),
+        "wav.scp": "has more rows that cannot be used",
+    }

@@ -56,8 +56,9 @@ class KaldiFolder:
             if path := self._path(where, recordings[recording][1]):
                 given = {"text": texts, "speaker": speakers}.items()
                 yield table_row(number, path, cells | {key: of[utterance][1] for key, of in given if utterance in of})
-        for utterance in texts.keys() - utterances.keys():
-            self._fault(f"{self._prefix}text:{texts[utterance][0]}", "bad row", f"{utterance!r:.60} has no sound")
+        for utterance, (number, _) in texts.items():
+            if utterance not in utterances:
+                self._fault(f"{self._prefix}text:{number}", "bad row", f"{utterance!r:.60} has no sound")
 
     def _read(self, filename: str) -> dict[str, tuple[int, str]]:
         """For each id, the number and the rest of its line. A file that is absent has none."""

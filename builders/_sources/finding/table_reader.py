@@ -123,7 +123,7 @@ class TableReader:
         rows = [
             cells for position, cells in delimited.head_rows(head, layout.dialect.delimiter) if position >= layout.start
         ]
-        for role in {"text", "label"}.intersection(layout.names):
+        for role in sorted({"text", "label"}.intersection(layout.names)):
             place = layout.names.index(role)
             numbers = [_NUMBER.fullmatch(cells[place]) for cells in rows if cells[place:]]
             has_fractions = any(number and (number[1] or "").strip(".,0") for number in numbers)
