@@ -13,12 +13,12 @@ from shardkit.builders._features.batching import batched
 from shardkit.builders._features.models import inference, load_torch
 from shardkit.builders._features.speech.loading import RATE, Samples, load_speech_model
 from shardkit.builders._sources.languages import primary_language
+from shardkit.builders._sources.media.channels import SILENT_PEAK
 
 _EXAMPLE = "openai/whisper-tiny"
 _WINDOW = 30 * RATE
 _CUT_WITHIN = 6 * RATE
 _HOP = RATE // 10
-_SILENT_PEAK = 1e-3
 _LONGEST_TOKEN_S = 3.0
 # Whisper's own tests for a window without speech, and for text that goes round in circles.
 _NO_SPEECH = 0.6
@@ -33,7 +33,7 @@ def transcribe(name: str, audio: Iterable[Samples], language: str | None = None)
     model, processor = load_speech_model(name, "AutoModelForSpeechSeq2Seq", "--transcribe", _EXAMPLE)
     options = _options(name, model.generation_config, language)
     for start, samples in windows(audio):
-        if np.abs(samples).max() < _SILENT_PEAK or len(samples) < _HOP:
+        if np.abs(samples).max() < SILENT_PEAK or len(samples) < _HOP:
             continue
         pieces = _listen(model, processor, samples, options)
         text = "".join(text for text, _, _ in pieces).encode()
