@@ -14,7 +14,8 @@ from tests.support.media import Movie, as_file, make_video, sound, time_heard
 @pytest.mark.parametrize(
     ("name", "subtype"),
     [("a.wav", each) for each in ("PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ULAW")]
-    + [("a.flac", "PCM_24"), ("a.aiff", "PCM_16"), ("a.w64", "PCM_16"), ("a.caf", "PCM_16"), ("a.ogg", "VORBIS")],
+    + [("a.flac", "PCM_24"), ("a.aiff", "PCM_16"), ("a.w64", "PCM_16"), ("a.caf", "PCM_16"), ("a.ogg", "VORBIS")]
+    + [("a.nist", "PCM_16")],
 )
 def test_samples_are_those_of_libsndfile(tmp_path, name, subtype):
     soundfile.write(tmp_path / name, np.random.default_rng(0).uniform(-0.5, 0.5, (70_001, 2)), 22050, subtype)
