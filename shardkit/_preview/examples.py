@@ -58,7 +58,7 @@ class Examples:
         return self.dataset.describe(row, view % self.dataset.views)
 
     def finished(self, stored: Mapping[str, Array]) -> dict[str, Array]:
-        """With nested keys flattened. Without a finish, the arrays stay as stored."""
+        """With nested dicts and lists flattened. Without a finish, the arrays stay as stored."""
         try:
             batch = self.dataset.finish(stored, **self._options) if self.finishes else stored
         except Exception as error:
@@ -99,4 +99,5 @@ class Examples:
 
 def _flattened(batch: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in batch.items():
-        yield from _flattened(value, f"{prefix}{key}/") if isinstance(value, Mapping) else [(prefix + key, value)]
+        inner = {str(place): each for place, each in enumerate(value)} if isinstance(value, list | tuple) else value
+        yield from _flattened(inner, f"{prefix}{key}/") if isinstance(inner, Mapping) else [(prefix + key, value)]

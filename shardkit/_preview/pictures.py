@@ -1,7 +1,7 @@
 """Pictures and clips, in any of the usual layouts."""
 
 from collections.abc import Mapping
-from math import isqrt
+from math import gcd, isqrt, prod
 
 import numpy as np
 
@@ -24,17 +24,19 @@ def pictures(key: str, value: Array, kind: Kind, example: Mapping[str, Array], e
     frames = _frames(_decoded(value, kind, encoding), kind)
     real = example.get(kind.mask or "")
     real = real != 0 if real is not None and real.shape == (len(frames),) else np.ones(len(frames), bool)
-    hidden = _hidden_pixels(example.get(kind.patch_mask or ""), *frames.shape[:3])
+    hidden = _hidden_patches(example.get(kind.patch_mask or ""), *frames.shape[:3])
     # Of a clip that is mostly padding, the real frames are the ones to see.
     count = len(frames) if len(frames) <= _MOST_FRAMES else int(np.flatnonzero(real).max(initial=0)) + 1
     chosen = np.unique(np.linspace(0, count - 1, _MOST_FRAMES).round().astype(int))
     rgb, stretched = _rgb(frames[chosen], kind)
     if hidden is not None:
-        rgb = np.where(hidden[chosen, ..., None], rgb * _HIDDEN_BRIGHTNESS, rgb)
+        side = frames.shape[1] // hidden.shape[1]
+        dark = hidden[chosen * len(hidden) // len(frames)].repeat(side, 1).repeat(side, 2)
+        rgb = np.where(dark[..., None], rgb * _HIDDEN_BRIGHTNESS, rgb)
     said = remark(
         len(chosen) < len(frames) and f"{len(chosen)} of {len(frames):,} are shown",
         not real.all() and f"{kind.mask} marks {counted((~real).sum(), 'frame')} as padding",
-        hidden is not None and f"the dark patches are those that {kind.patch_mask} marks",
+        hidden is not None and f"dark: what {kind.patch_mask} marks, taken for patches of {side} pixels",
         stretched,
     )
     if len(frames) == 1:
@@ -87,14 +89,17 @@ def _rgb(frames: Array, kind: Kind) -> tuple[Array, str]:
     return (rgb - low) / (high - low or 1), f"values from {number(low)} to {number(high)} are drawn from black to white"
 
 
-def _hidden_pixels(marks: Array | None, frames: int, height: int, width: int) -> Array | None:
-    """bool [frames, height, width], if `marks` has a value for each square patch of one frame or of two."""
-    if marks is None:
+def _hidden_patches(marks: Array | None, frames: int, height: int, width: int) -> Array | None:
+    """bool [time, down, across], from a flag for each square patch of one frame or two, or from a list of patches."""
+    if marks is None or not marks.size:
         return None
-    for tokens in (marks.ravel(), marks.ravel()[1:]):  # the first may be a class token
-        for depth in (1, 2):
-            side = isqrt(frames * height * width // (depth * max(len(tokens), 1))) or 1
-            grid = frames // depth, height // side, width // side
-            if frames % depth == height % side == width % side == 0 and np.prod(grid) == len(tokens):
-                return np.kron(tokens.reshape(grid) != 0, np.ones((depth, side, side), bool))
+    marks, common = marks.ravel(), gcd(height, width)
+    sides, depths = [side for side in range(1, common + 1) if common % side == 0], (1,) if frames % 2 else (1, 2)
+    grids = sorted(((frames // depth, height // side, width // side) for depth in depths for side in sides), key=prod)
+    if marks.dtype.kind in "iu" and marks.max() > 1:  # the coarsest grid that has all the listed patches
+        grid = next((grid for grid in grids if prod(grid) > marks.max()), None)
+        return None if grid is None else np.isin(np.arange(prod(grid)), marks).reshape(grid)
+    for flags in (marks, marks[1:]):  # the first may be a class token's
+        if grid := next((grid for grid in grids if prod(grid) == len(flags)), None):
+            return np.asarray(flags.reshape(grid) != 0)
     return None

@@ -67,12 +67,12 @@ def test_details_bring_back_the_pixels(tmp_path, value, details, encoding, error
     assert np.shape(found) == CLIP.shape and np.abs(np.array(found) - CLIP).mean() <= error
 
 
-def test_padding_and_masked_patches_are_marked(tmp_path):
-    hidden = np.zeros((2, 2, 4), bool)
-    hidden[1, 1, 3] = True
+@pytest.mark.parametrize("hidden", [np.arange(16) == 15, np.arange(17) == 16, np.array([15])])
+def test_padding_and_masked_patches_are_marked(tmp_path, hidden):
     kind = {"name": "clip", "mask": "real", "patch_mask": "hidden"}
-    fields = [Field("x", "uint8", (4, 16, 32, 3), kind=kind), Field("real", bool, (4,)), Field("hidden", bool, (16,))]
-    html = page(written(tmp_path, {"x": CLIP[:4], "real": [1, 1, 1, 0], "hidden": hidden.ravel()}, fields), "title")
+    fields = [Field("x", "uint8", (4, 16, 32, 3), kind=kind), Field("real", bool, (4,))]
+    fields.append(Field("hidden", hidden.dtype, hidden.shape))
+    html = page(written(tmp_path, {"x": CLIP[:4], "real": [1, 1, 1, 0], "hidden": hidden}, fields), "title")
     darker = np.zeros((4, 16, 32), bool)
     darker[2:, 8:, 24:] = True
     assert np.array_equal((np.array(images(html)) < CLIP[:4]).any(-1), darker)
