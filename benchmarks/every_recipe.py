@@ -60,6 +60,8 @@ CASES = {
         "video", "videos", 4, {"mel": True, "target": "nothing"}, {"mask": "tube", "mask_ratio": 0.75}
     ),
     "video, exact, blocks": Case("video", "videos", 4, {"pixels": "exact", "target": "nothing"}, {"mask": "blocks"}),
+    "whisper": Case("whisper", "sounds", 16, {"n_mels": 80}),
+    "whisper, compact": Case("whisper", "sounds", 16, {"n_mels": 128, "mel_encoding": "mel4"}),
 }
 
 
@@ -69,7 +71,7 @@ class Maker:
     def __init__(self, folder: Path, toy: bool = False):
         self._folder, self._toy, self._rng = folder, toy, np.random.default_rng(0)
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / "vocab.txt").write_text("\n".join([*SPECIALS, *WORDS]))
+        (folder / "vocab.txt").write_text("\n".join([*SPECIALS, *WORDS, "<|endoftext|>", "<|notimestamps|>"]))
 
     def dataset(self, name):
         recipe, inputs, _, settings, _ = CASES[name]

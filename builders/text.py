@@ -5,6 +5,7 @@ from shardkit.builders._features.tokenizer import Tokenizer, make_tokenizer
 from shardkit.builders._sources.corpus import has_records, read_lines, read_paragraphs, read_records
 from shardkit.builders._sources.decoding import parse_json, read_text
 from shardkit.builders._sources.input import TRANSCRIPT_SUFFIXES
+from shardkit.builders._sources.languages import primary_language
 from shardkit.builders._sources.numbers import exact_array
 from shardkit.builders._sources.transcripts import Transcript, TranscriptSettings, Word, find_transcript, video_info
 
@@ -19,6 +20,7 @@ __all__ = [
     "has_records",
     "make_tokenizer",
     "parse_json",
+    "primary_language",
     "read_lines",
     "read_paragraphs",
     "read_records",

@@ -19,7 +19,16 @@ _TAG = re.compile(r"([a-z]{2,10})(?:[-_][\w-]{1,40})?", re.IGNORECASE)
 
 
 def primary_language(tag: str) -> str:
-    """The short code of a tag's language: "en" for en, en-US, EN_gb, eng and English."""
+    """The short code of a tag's language: "en" for en, en-US, EN_gb, eng and English.
+
+    Args:
+        tag: a code of two or three letters, with or without a region, or the English name of a common language.
+            Of any other, the first part is returned in lower case.
+
+    Example:
+        >>> text.primary_language("pt-BR"), text.primary_language("ger")
+        ('pt', 'de')
+    """
     first = re.split("[-_]", tag.strip().lower())[0]
     return _SHORTEST.get(first, first)
 

@@ -100,7 +100,7 @@ def test_a_pretrained_vit_predicts_what_it_does_from_its_own_processor(shared, t
     files = [shared / "corpus/images" / name for name in ("000000122745.jpg", "flower.webp")]
     model = transformers.ViTForImageClassification.from_pretrained(MODEL)
     theirs = logits_of_processor(model, files)
-    for pixels, most_error in (("exact", 0.05), ("block", 0.05), ("dense", 0.1)):
+    for pixels in ("exact", "block", "dense"):
         ours = logits_of_dataset(model, built("image", files, tmp_path / pixels, pixels=pixels, **SETTINGS))
         assert ours.argmax(1).tolist() == theirs.argmax(1).tolist()
-        assert (ours - theirs).abs().mean() < most_error
+        assert (ours - theirs).abs().mean() < 0.15  # what JPEG 90 does to them, in benchmarks/agreement.py

@@ -309,7 +309,9 @@ def test_the_layouts_of_public_corpora_build_as_they_are(tmp_path, layout):
     ds, _, _ = build(folder, tmp_path / "out", language=language)
     (row,) = described(ds)
     assert row["labels"] == "<|de|><|transcribe|><|notimestamps|>Guten Tag<|endoftext|>"
-    assert (row["start_s"], row["end_s"], ds[0]["frames"]) == (*span, 100 * (span[1] - span[0]))
+    seconds = span[1] - span[0]
+    assert (row["start_s"], row["end_s"], ds[0]["frames"]) == (0, seconds, 100 * seconds)
+    assert tuple(row.get("cut_s", (0, seconds))) == span
 
 
 @pytest.fixture(scope="module")

@@ -122,7 +122,7 @@ def test_aligned_text_keeps_its_punctuation_across_windows(tmp_path, monkeypatch
         "transcripts/manual_itaccess_subtitles_zh-cn.vtt",
     ],
 )
-def test_the_cues_of_real_subtitles_are_found_from_their_words(shared, name):
+def test_the_cues_of_real_subtitles_are_its_passages(shared, name):
     path = shared / "corpus" / name
     transcript = read(path.read_bytes(), path.name)
     passages = passages_of(transcript.words, transcript.text)
@@ -139,7 +139,14 @@ def test_words_with_estimated_times_are_cut_only_where_a_cue_ends(tmp_path):
     assert [(at + float(a), at + float(b), text) for at, a, text, b in found] == [(a, b, f" {t}") for a, b, t in cues]
 
 
-@pytest.mark.parametrize("interjection", [(27, 29, "I see it"), (23, 23.5, "oh"), (24.1, 28, "is that what you say")])
+def test_cues_that_are_all_alike_are_told_apart(tmp_path):
+    folder = recording(tmp_path / "in", 40, {"a.en.srt": srt(*((at, at + 4, "la la") for at in range(0, 40, 4)))})
+    assert [span[:2] for span in spans(build(folder, tmp_path / "out")[0])] == [(0, 28), (28, 40)]
+
+
+@pytest.mark.parametrize(
+    "interjection", [(20.5, 21, "hm"), (27, 29, "I see it"), (23, 23.5, "oh"), (24.1, 28, "is that what you say")]
+)
 def test_cues_that_overlap_stay_in_one_window(tmp_path, interjection):
     cues = [(0, 20, "one two three"), (20, 36, "a long line that goes on for a while"), interjection]
     folder = recording(tmp_path / "in", 40, {"a.en.srt": srt(*cues)})
@@ -207,11 +214,12 @@ def test_a_video_whose_sound_ends_early_gives_no_words_without_sound(tmp_path):
     assert summary.dropped["words past the end of the sound"] == 5
 
 
-def test_a_long_cut_is_on_the_recordings_clock(tmp_path):
+def test_the_windows_of_a_long_cut_count_from_its_start(tmp_path):
     cues = [(10 * n + 1, 10 * n + 9, f"cue {10**n}") for n in range(7)]
     folder = recording(tmp_path / "in", 70, {"a.en.srt": srt(*cues), "cuts.csv": "path,start,end\na.wav,20,60\n"})
     ds, _, _ = build(folder / "cuts.csv", tmp_path / "out")
-    assert spans(ds) == [(20.5, 49.5, "cue 100 cue 1000 cue 10000"), (50.5, 59.5, "cue 100000")]
+    assert spans(ds) == [(0.5, 29.5, "cue 100 cue 1000 cue 10000"), (30.5, 39.5, "cue 100000")]
+    assert [row["cut_s"] for row in described(ds)] == [[20, 60]] * 2
 
 
 @pytest.fixture(scope="module")

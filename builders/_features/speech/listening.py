@@ -86,7 +86,7 @@ def _fit(run: list[Word], after_s: float | None, before_s: float | None, duratio
     usual_s = usual_duration_s(texts)
     low_s, high_s = after_s or 0.0, duration_s if before_s is None else before_s
     if low_s < run[0].end_s and (before_s is None or run[-1].start_s < before_s):  # their cues' times still hold
-        return [Word(word.text, max(word.start_s, low_s), word.end_s, True) for word in run]
+        return [Word(word.text, max(word.start_s, low_s), word.end_s, True, word.shared_s) for word in run]
     if len(run) > (_LONGEST_SQUEEZED_RUN if high_s - low_s < usual_s / 4 else _LONGEST_GUESSED_RUN):
         return []
     if after_s is None:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from shardkit import UsageError
 from shardkit.builders import Accepts, Field, Input, InputError, Job, Recipe, Row, Seed
+from shardkit.builders._recipes._clips import cut_origin
 from shardkit.builders._recipes._repeats import Repeats, find_links
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.whisper.labels import MAX_TOKENS, Labels, Phrase
@@ -125,9 +126,9 @@ class Whisper(Recipe[WhisperSettings]):
         self, item: Input, window: Window, samples: Array, cut_s: tuple[float, float] | None, language: str, job: Job
     ) -> Row:
         values = self._mel.values(item.name, samples) | {"tokens": self._tokens(language, window, job)}
-        start_s, end_s = (round((cut_s[0] if cut_s else 0) + at / RATE, 6) for at in (window.start, window.end))
+        start_s, end_s = (round(at / RATE, 6) for at in (window.start, window.end))
         origin = {"source": item.file.name, "start_s": start_s, "end_s": end_s, "text": window.text}
-        return Row(values, origin | {"language": language}, self._repeats.group_of_file(item.file))
+        return Row(values, origin | {"language": language, **cut_origin(cut_s)}, self._repeats.group_of_file(item.file))
 
     def survey(self, item: Input) -> tuple[float, str]:
         settings, job = self.settings, Job(item.name)

@@ -1,25 +1,25 @@
 """From the ways in which data sets name a language to Whisper's code for it."""
 
-import re
 from pathlib import PurePosixPath
 
 from shardkit.builders import Input
+from shardkit.builders.text import primary_language
 
-# Whisper's code, and then English names and other codes. FLEURS, Lhotse and OpenAI's service give names.
+# Whisper's code, and the names and codes that the toolkit lacks. FLEURS, Lhotse and OpenAI's service give names.
 _NAMES = """
     af afrikaans, am amharic, ar arabic, as assamese, az azerbaijani, ba bashkir, be belarusian, bg bulgarian,
-    bn bengali, bo tibetan, br breton, bs bosnian, ca catalan valencian, cs czech, cy welsh, da danish, de german,
-    el greek, en english, es spanish castilian, et estonian, eu basque, fa persian, fi finnish, fo faroese, fr french,
-    gl galician, gu gujarati, ha hausa, haw hawaiian, he hebrew iw, hi hindi, hr croatian, ht haitian, hu hungarian,
-    hy armenian, id indonesian, is icelandic, it italian, ja japanese, jw javanese jv, ka georgian, kk kazakh, km khmer,
-    kn kannada, ko korean, la latin, lb luxembourgish letzeburgesch, ln lingala, lo lao, lt lithuanian, lv latvian,
+    bn bengali, bo tibetan, br breton, bs bosnian, ca catalan valencian, cs czech, cy welsh, da danish, de,
+    el greek, en, es castilian, et estonian, eu basque, fa persian, fi finnish, fo faroese, fr,
+    gl galician, gu gujarati, ha hausa, haw hawaiian, he hebrew, hi, hr croatian, ht haitian, hu hungarian,
+    hy armenian, id indonesian, is icelandic, it, ja, jw javanese jv, ka georgian, kk kazakh, km khmer,
+    kn kannada, ko, la latin, lb luxembourgish letzeburgesch, ln lingala, lo lao, lt lithuanian, lv latvian,
     mg malagasy, mi maori, mk macedonian, ml malayalam, mn mongolian, mr marathi, ms malay, mt maltese,
-    my burmese myanmar, ne nepali, nl dutch flemish, nn nynorsk, no norwegian nb, oc occitan, pa punjabi panjabi,
-    pl polish, ps pashto pushto, pt portuguese, ro romanian moldavian moldovan, ru russian, sa sanskrit, sd sindhi,
+    my burmese myanmar, ne nepali, nl flemish, nn nynorsk, no norwegian, oc occitan, pa punjabi panjabi,
+    pl, ps pashto pushto, pt, ro romanian moldavian moldovan, ru, sa sanskrit, sd sindhi,
     si sinhala sinhalese, sk slovak, sl slovenian, sn shona, so somali, sq albanian, sr serbian, su sundanese,
-    sv swedish, sw swahili, ta tamil, te telugu, tg tajik, th thai, tk turkmen, tl tagalog filipino fil, tr turkish,
+    sv, sw swahili, ta tamil, te telugu, tg tajik, th thai, tk turkmen, tl tagalog filipino, tr,
     tt tatar, uk ukrainian, ur urdu, uz uzbek, vi vietnamese, yi yiddish, yo yoruba, yue cantonese,
-    zh chinese mandarin cmn
+    zh mandarin cmn
 """
 _CODES = {name: names[0] for names in map(str.split, _NAMES.split(",")) for name in names}
 _UNSTATED = ("", "nan", "und", "unknown")
@@ -29,7 +29,7 @@ WITHOUT_SPACES = frozenset({"bo", "ja", "km", "lo", "my", "th", "yue", "zh"})
 
 def code_of(tag: str) -> str:
     """pt for pt-BR, PT_br and Portuguese. Of a language that Whisper lacks, the first part of the tag."""
-    first = re.split(r"[-_ ]", tag.strip().lower())[0]
+    first = primary_language(tag.strip().partition(" ")[0])
     return _CODES.get(first, first)
 
 

@@ -1,17 +1,14 @@
 """From timed words to passages: the shortest stretches of text whose start and end are known."""
 
-import math
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from shardkit.builders._recipes.whisper.mel import RATE, WINDOW_S
+from shardkit.builders._recipes.whisper.mel import RATE
 from shardkit.builders.text import Word
 
-_SURE_PAUSE_S = 1.0  # a cut in so long a gap is safe, whatever the pace
-_MOST_CUE_WORDS = 60
 _SEARCHED_CHARACTERS = 10_000  # alignment may pass over 500 words
 _BETWEEN = r"([\W_]{0,40}?)"
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3001-\u30ff\u3400-\u9fff\uff01-\uff9f]{2}")
@@ -45,43 +42,14 @@ def passages_of(words: Sequence[Word], written: str) -> list[Passage]:
 
 
 def _known_edges(words: Sequence[Word]) -> Iterator[int]:
-    """The words before which the sound can be cut, because the time there is stated and not estimated.
-
-    A Word does not name its cue. But the words of a cue share its time at one pace, so a cue ends where one steady
-    pace gives way to another.
-    """
-    steady = [False, *(_is_steady(*pair) for pair in pairwise(words)), False]  # a word and the one before it
-    for first, last in list(_interruptions(words, steady)):
-        steady[first + 1 : last + 1] = [True] * (last - first)
-    for index, (before, word) in enumerate(pairwise(words), 1):
-        has_ended = not before.estimated or steady[index - 1]
-        has_begun = not word.estimated or steady[index + 1]
-        if not steady[index] and ((has_ended and has_begun) or word.start_s - before.end_s >= _SURE_PAUSE_S):
-            yield index
-
-
-def _interruptions(words: Sequence[Word], steady: Sequence[bool]) -> Iterator[tuple[int, int]]:
-    """A cue that starts within another cuts one word of that short. Gives the word before, and the last at its pace."""
-    for first, (before, word) in enumerate(pairwise(words)):
-        if before.estimated and word.estimated and not (steady[first + 1] or steady[first + 2]):
-            near = range(first, min(first + _MOST_CUE_WORDS, len(words)))
-            alike = (index for index in near if _has_one_pace(before, words[index]))
-            yield first, max(index for index in alike if words[index].start_s - before.end_s < WINDOW_S)
-
-
-def _is_steady(before: Word, word: Word) -> bool:
-    return math.isclose(before.end_s, word.start_s, abs_tol=1e-9) and _has_one_pace(before, word)
-
-
-def _has_one_pace(one: Word, other: Word) -> bool:
-    return one.estimated and other.estimated and math.isclose(_letter_s(one), _letter_s(other), rel_tol=1e-6)
-
-
-def _letter_s(word: Word) -> float:
-    """Letters count as they do in the toolkit's estimates."""
-    long = sum(c.isdigit() or (c >= "\u3040" and c.isalpha()) for c in word.text[:100])
-    short = sum(c < "\u3040" and c.isalpha() for c in word.text[:100])
-    return (word.end_s - word.start_s) / (1 + short + 3 * long)
+    """The words before which the sound can be cut, because no cue's estimated times run across that place."""
+    lasts = {word.shared_s: index for index, word in enumerate(words)}
+    open_until = 0
+    for index, word in enumerate(words[:-1]):
+        if word.shared_s:
+            open_until = max(open_until, lasts[word.shared_s])
+        if open_until <= index:
+            yield index + 1
 
 
 def _running_text(words: Sequence[str], written: str) -> list[str]:

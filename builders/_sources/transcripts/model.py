@@ -32,6 +32,7 @@ class Word:
     text: the word, with any punctuation that is attached to it.
     start_s, end_s: in seconds.
     estimated: True if no file or model gave its times, so that they were estimated from the times around it.
+    shared_s: for an estimated word, the (start, end) of the time that it shares with others, such as their cue.
 
     Example:
         >>> text.find_transcript(item).words[0].text
@@ -42,6 +43,7 @@ class Word:
     start_s: float
     end_s: float
     estimated: bool = False
+    shared_s: tuple[float, float] | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,7 +30,7 @@ def spread(texts: Sequence[str], start_s: float, end_s: float) -> list[Word]:
     """Share out a stretch of time by the words' lengths."""
     totals = list(accumulate(map(_weight, texts), initial=0))
     edges = [start_s + max(end_s - start_s, 0.0) * total / totals[-1] for total in totals]
-    return [Word(text, a, b, True) for text, (a, b) in zip(texts, pairwise(edges), strict=True)]
+    return [Word(text, a, b, True, (start_s, end_s)) for text, (a, b) in zip(texts, pairwise(edges), strict=True)]
 
 
 def in_order(words: Iterable[Word]) -> list[Word]:
@@ -41,19 +41,22 @@ def in_order(words: Iterable[Word]) -> list[Word]:
         if index + 1 < len(words):
             end_s = min(end_s, words[index + 1].start_s)
         if end_s != word.end_s:
-            words[index] = Word(word.text, word.start_s, end_s, word.estimated)
+            words[index] = Word(word.text, word.start_s, end_s, word.estimated, word.shared_s)
     return words
 
 
 def within(words: Iterable[Word], start_s: float, end_s: float) -> list[Word]:
     """The words of a stretch, on a clock that starts with it."""
     return [
-        word
-        if not start_s and word.end_s <= end_s
-        else Word(word.text, max(word.start_s - start_s, 0.0), min(word.end_s, end_s) - start_s, word.estimated)
+        word if not start_s and word.end_s <= end_s else _moved(word, start_s, end_s)
         for word in words
         if word.start_s < end_s and (word.start_s >= start_s or word.end_s > start_s)
     ]
+
+
+def _moved(word: Word, start_s: float, end_s: float) -> Word:
+    shared_s = word.shared_s and (word.shared_s[0] - start_s, word.shared_s[1] - start_s)
+    return Word(word.text, max(word.start_s - start_s, 0.0), min(word.end_s, end_s) - start_s, word.estimated, shared_s)
 
 
 def sort_cues(cues: list[Cue]) -> None:
