@@ -59,8 +59,10 @@ class Feed(NotADataset):
         self._running = None
 
     def state_dict(self) -> dict[str, Any]:
+        """The loader's state, which counts only the batches that were handed out."""
         return self._loader.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Give the loader a saved state, and drop what was read ahead."""
         self.close()
         self._loader.load_state_dict(state)

@@ -62,6 +62,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         self._train_feed: TrainFeed | None = None
 
     def train(self, resume_from_checkpoint: Any = None, *others: Any, **named: Any) -> Any:
+        """As in transformers. Resuming from a checkpoint also restores the Loader's state."""
         checkpoint = resume_from_checkpoint
         if checkpoint is True:
             checkpoint = transformers.trainer_utils.get_last_checkpoint(self.args.output_dir)
@@ -74,6 +75,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             self._resumed_from = self._train_feed = None
 
     def get_train_dataloader(self) -> Any:
+        """For shardkit's data, what stands in for a DataLoader: one epoch of finished batches at each loop."""
         if not _is_ours(self.train_dataset):
             return super().get_train_dataloader()
         loader, done = self._train_loader(), 0
@@ -131,6 +133,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         return super()._save_checkpoint(model, trial, *others, **named)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        """For shardkit's data, every row once and without augmentation."""
         data = self.eval_dataset if eval_dataset is None else eval_dataset
         if isinstance(data, str):
             data = self.eval_dataset[data]
@@ -140,6 +143,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         return EvalFeed(loader, self.args.device, self._model_inputs(loader))
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
+        """For shardkit's data, every row once and in order."""
         if not _is_ours(test_dataset):
             return super().get_test_dataloader(test_dataset)
         loader = self._eval_loader(test_dataset)
@@ -161,6 +165,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         return loader
 
     def evaluation_loop(self, dataloader: Any, *others: Any, **named: Any) -> Any:
+        """As in transformers, without the repeats that fill a Loader's last batch."""
         if not isinstance(dataloader, EvalFeed):
             return super().evaluation_loop(dataloader, *others, **named)
         before = self.gather_function, self.args.average_tokens_across_devices

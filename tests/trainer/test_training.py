@@ -185,9 +185,11 @@ def test_a_loader_that_contradicts_the_arguments_is_refused(ds, tmp_path, option
 
 
 @pytest.mark.parametrize("epochs", [None, 1])
-def test_the_stock_trainer_names_the_right_way(ds, tmp_path, epochs):
-    feed = batches(Loader(ds, 4, epochs=epochs))
-    trainer = transformers.Trainer(tiny("LlamaForCausalLM"), arguments(tmp_path), train_dataset=feed, eval_dataset=feed)
+@pytest.mark.parametrize("wrap", [batches, lambda loader: loader], ids=["batches", "Loader"])
+def test_the_stock_trainer_names_the_right_way(ds, tmp_path, epochs, wrap):
+    feed = wrap(Loader(ds, 4, epochs=epochs))
+    args = arguments(tmp_path, max_steps=2)  # which it demands first, of an endless Loader
+    trainer = transformers.Trainer(tiny("LlamaForCausalLM"), args, train_dataset=feed, eval_dataset=feed)
     for call in (trainer.train, trainer.evaluate):
         with pytest.raises(UsageError, match=r"use shardkit\.readers\.transformers\.Trainer"):
             call()
