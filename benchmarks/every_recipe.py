@@ -42,7 +42,7 @@ CASES = {
     "clap, fusion": Case("clap", "sounds", 8, {"data_truncating": "fusion", "data_filling": "repeat"}),
     "tts": Case("tts", "latents", 32, {}),
     "tts, segments": Case("tts", "latents", 32, {"segments": True}),
-    "interleave": Case("interleave", "codes", 8, {}),
+    "interleave": Case("interleave", "codes", 8, {"alignment_rate_hz": 12}),
     **{name: Case(name, "text", 256, {}) for name in ("bert", "albert", "mlm", "lm", "bilm", "t5", "gsg", "bart")},
     "t5, packed": Case("t5", "text", 256, {"full_sentences": True, "span_masking": True}),
     **{name: Case(name, "pairs", 256, {}) for name in ("mt", "prefixlm")},

@@ -143,7 +143,8 @@ class Video(Recipe[VideoSettings]):
         settings = self.settings
         clip = picture_kind("clip", settings) | {"mask": "frame_mask", "patch_mask": "bool_masked_pos"}
         mel = {"name": "spectrogram", "time_axis": -2, "rate_hz": settings.fps * sound.steps_a_frame(settings)}
-        return {"pixel_values": clip, "pixel_values_videos": clip, "input_values": mel, **self._target.finish_kinds()}
+        clips = {"pixel_values": clip, "pixel_values_videos": clip | {"patch_mask": "target_mask/0"}}
+        return {**clips, "input_values": mel, **self._target.finish_kinds()}
 
     def check(self, stored: Mapping[str, Array]) -> Iterator[tuple[str, str, Array]]:
         yield from picture_faults(stored)

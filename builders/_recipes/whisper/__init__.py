@@ -12,7 +12,7 @@ from shardkit.builders._recipes._repeats import Repeats, find_links
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.whisper.labels import MAX_TOKENS, Labels, Phrase
 from shardkit.builders._recipes.whisper.languages import code_of
-from shardkit.builders._recipes.whisper.mel import RATE, WINDOW_S, WINDOW_SAMPLES, Faults, Mel
+from shardkit.builders._recipes.whisper.mel import HOP, RATE, WINDOW_S, WINDOW_SAMPLES, Faults, Mel
 from shardkit.builders._recipes.whisper.model import bands_of, tokenizer_of
 from shardkit.builders._recipes.whisper.passages import Passage
 from shardkit.builders._recipes.whisper.said import Said
@@ -69,6 +69,10 @@ class Whisper(Recipe[WhisperSettings]):
 
     def finish_settings(self) -> Mapping[str, Any]:
         return self._mel.finish_settings()
+
+    def finish_kinds(self) -> Mapping[str, Any]:
+        mel = {"name": "spectrogram", "time_axis": -1, "rate_hz": RATE / HOP, "mask": "attention_mask"}
+        return {"input_features": mel, "labels": "tokens"}
 
     def check(self, stored: Mapping[str, Array]) -> Faults:
         yield from self._mel.check(stored)
