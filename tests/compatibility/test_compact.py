@@ -3,8 +3,6 @@
 The archive holds tiny datasets of made-up data. Beside each, an .npz file holds the finished batch of all its views.
 """
 
-import tarfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,14 +11,12 @@ from xxhash import xxh3_128_hexdigest
 import shardkit
 from shardkit._encodings.dense_format import books
 from tests.support.clips import every_view, redraw
+from tests.support.pinned import unpacked
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("compact")
-    with tarfile.open(Path(__file__).with_name("compact.tar.xz")) as archive:
-        archive.extractall(folder, filter="data")
-    return folder
+    return unpacked("compact.tar.xz", tmp_path_factory.mktemp("compact"))
 
 
 def test_the_profiles_are_pinned():

@@ -5,19 +5,17 @@ which between them use every encoding. The JSON file holds what they read as, an
 """
 
 import json
-import tarfile
 from pathlib import Path
 
-import numpy as np
 import pytest
 from click.testing import CliRunner
 from PIL import Image
-from xxhash import xxh3_64_hexdigest
 
 import shardkit
 from shardkit._cli import main
 from shardkit.builders import build
-from tests.support.datasets import assert_every_kind, take
+from tests.support.datasets import assert_every_kind
+from tests.support.pinned import batches_of, contents, loader_of, nearly, unpacked
 
 pytestmark = pytest.mark.filterwarnings("ignore:the epochs outnumber")
 HERE = Path(__file__).parent
@@ -26,55 +24,14 @@ PINNED = json.loads((HERE / "format-1.json").read_text())
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("format-1")
-    with tarfile.open(HERE / "format-1.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
-    return folder
-
-
-def pinned_form(batch, exact):
-    """Each key's type, shape and digest. Computed floats may differ in the last bit, so they give a weighted sum."""
-    found = {}
-    for key, value in batch.items():
-        if isinstance(value, dict):
-            found |= {f"{key}/{inner}": form for inner, form in pinned_form(value, exact).items()}
-        elif exact or value.dtype.kind != "f":
-            found[key] = f"{value.dtype} {list(value.shape)} {xxh3_64_hexdigest(value.tobytes())}"
-        else:
-            found[key] = f"{value.dtype} {list(value.shape)}"
-            found[f"{key} sum"] = float(np.abs(value.ravel()) @ (1.0 + np.arange(value.size) % 251))
-    return found
-
-
-def contents(ds):
-    examples = list(ds.all_views())
-    stored = {key: np.stack([example[key] for example in examples]) for key in examples[0]}
-    described = json.dumps([ds.describe(row, view) for row in range(len(ds)) for view in range(ds.views)])
-    return {
-        "id": ds.id,
-        "stored": pinned_form(stored, exact=True),
-        "finished": pinned_form(ds.finish(stored), exact=False) if ds.recipe else {},
-        "described": xxh3_64_hexdigest(described.encode()),
-    }
-
-
-def loader_of(folder, case):
-    datasets = [shardkit.open(folder / name) for name in case["datasets"]]
-    weights = case.get("weights") and {int(step): weights for step, weights in case["weights"].items()}
-    return shardkit.Loader(shardkit.mix(datasets, weights) if len(datasets) > 1 else datasets[0], **case["options"])
-
-
-def batches_of(loader):
-    keys = ("dataset", "row", "view", "valid")
-    return [{key: " ".join(map(str, b[key].astype(int))) for key in keys if key in b} for b in take(loader, 3)]
+    return unpacked("format-1.tar.xz", tmp_path_factory.mktemp("format-1"))
 
 
 @pytest.mark.parametrize("name", PINNED["datasets"])
 def test_a_dataset_opens_whole_with_the_same_values(folder, name):
     assert shardkit.verify(folder / name, workers=0).problems == []
     found, pinned = contents(shardkit.open(folder / name)), PINNED["datasets"][name]
-    sums = {key: pytest.approx(value, rel=1e-5) for key, value in pinned["finished"].items() if key.endswith(" sum")}
-    assert found == pinned | {"finished": pinned["finished"] | sums}
+    assert found == pinned | {"finished": nearly(pinned["finished"])}
 
 
 @pytest.mark.parametrize("compressor", ["none", "lz4", "zstd"])

@@ -1,8 +1,6 @@
 """A custom recipe that has a built-in one's name."""
 
 import shutil
-import tarfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,18 +10,17 @@ from shardkit import ShardkitError
 from shardkit._preview import page
 from shardkit.builders._registry import NAMES
 from tests.support.editing import edit_manifest
+from tests.support.pinned import unpacked
 from tests.support.toy_recipes import Numbers, build_numbers, write_numbers
 
 
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
     folder = tmp_path_factory.mktemp("released")
-    with tarfile.open(Path(__file__).parents[1] / "compatibility/format-1.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
-    return folder
+    return unpacked("format-2.tar.xz", unpacked("format-1.tar.xz", folder))
 
 
-@pytest.mark.parametrize("name", ["tts", "clap", "interleave", "reserve", "mlm", "vit"])
+@pytest.mark.parametrize("name", ["tts", "clap", "interleave", "reserve", "mlm", "vit", "video", "image", "whisper"])
 def test_the_name_alone_brings_nothing_of_the_built_in_recipe(tmp_path, name):
     build_numbers(write_numbers(tmp_path / "in", 1), tmp_path / "d", recipe=type("Own", (Numbers,), {"name": name}))
     ds = shardkit.open(tmp_path / "d")
