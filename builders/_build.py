@@ -39,17 +39,41 @@ def build(
     gpus: int | None = None,
     progress: bool = False,
 ) -> Summary:
-    """Build a dataset, or finish one that was interrupted. The keywords are the options of `shardkit build`.
+    """Build a dataset from input files, and return a `Summary`. This is `shardkit build`, with its options as keywords.
 
-    recipe: a name, "module:Class" or a class. settings: override those in the file `config`.
-    workers: processes, by default one a core. With 0 the work is done in this process, without isolation.
-    max_failed: a count of inputs, or a fraction of them. If more cannot be used, the build stops.
-    overwrite: replace a finished dataset in `out`. limit: build from only this many inputs, the first by name.
-    compact: use the recipe's smallest encodings, where `settings` name no others.
-    replace: with `append`, rebuild the inputs that have changed. gpus: how many the workers share; on Ray, in a task.
+    After an interruption, the same call finishes what is missing. A bad input is skipped and counted. An argument
+    that is None takes its default or, with `append`, the dataset's own value.
 
-    What is left as None takes its default ("reserve", seed 0, no holdout, "auto", "256MB") or, with `append`, the
-    dataset's own value.
+    Args:
+        inputs: one or more folders, files, patterns, input tables or tars.
+        out: where the dataset goes: a new or empty folder, or an s3:// or gs:// address.
+        recipe: a recipe's name, "my_module:MyRecipe" or a `Recipe` subclass. The default is "reserve".
+        settings: the recipe's settings, by name. They override those in `config`.
+        config: a TOML, JSON or YAML file of the recipe's settings.
+        views: how many random draws, such as masks, to store for each row. The default is the recipe's.
+        seed: the seed of the build's random draws. The default is 0.
+        holdout: the share of the inputs that goes to the validation split, such as 0.05. The default is none.
+        compressor: lossless compression: "none", "lz4", "zstd" or "auto". The default, "auto", leaves what batches
+            hold uncompressed.
+        shard_size: about the largest shard before compression, in bytes or as text. The default is "256MB".
+        unit_size: the input bytes in one unit, which is the work that is saved and resumed as a whole. The default
+            is about 1 GB of media or 64 MB of text, and more with a larger `shard_size`.
+        workers: the number of worker processes. The default is one for each core. With 0 the work is done in this
+            process, so a debugger works, but a crash ends the build.
+        executor: "local" for this machine, or "ray" for a Ray cluster.
+        address: the address of the Ray cluster.
+        part: "I/N" builds one of N parts, for N separate jobs. `shardkit finalize` then joins them.
+        timeout: the seconds after which an input is given up. The default is 600, plus 60 for each megabyte.
+        strict: stop at the first bad input.
+        max_failed: stop if more inputs than this are bad. Give a count, such as 100, or a fraction, such as 0.01.
+        append: add the new inputs to the dataset in `out`, as a new version.
+        restart: discard an unfinished build in `out`, instead of finishing it.
+        overwrite: replace a finished dataset in `out`.
+        limit: use only this many inputs, the first by name, to try a recipe.
+        compact: use the recipe's smallest encodings, except where `settings` chooses others.
+        replace: with `append`, also rebuild the inputs that have changed.
+        gpus: how many GPUs the workers share, or on Ray how many each task gets. It is for recipes that run a model.
+        progress: show the progress in the terminal.
     """
     args = BuildArgs(
         recipe=recipe, settings=settings, config=config, views=views, seed=seed, holdout=holdout, compressor=compressor,

@@ -1,4 +1,4 @@
-"""Whose fault an error is: the machine's, the recipe's or one input's."""
+"""Decides what caused an error: the machine, the recipe or one input."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,14 +34,14 @@ class _OwnFileError(OSError):
 
 @contextmanager
 def own_files() -> Iterator[None]:
-    """Around the build's own reading and writing, for whose errors neither an input nor the recipe is to blame."""
+    """Marks errors in the build's own reading and writing, so that no input or recipe is blamed for them."""
     try:
         yield
     except OSError as error:
         raise _OwnFileError(error.errno, error.strerror, error.filename) from None
 
 
-def _raise_if_not_theirs(error: Exception, where: str) -> None:
+def _raise_if_environment_fault(error: Exception, where: str) -> None:
     for cause in causes(error):
         if isinstance(cause, _OwnFileError):
             raise OSError(cause.errno, cause.strerror, cause.filename) from None
@@ -54,8 +54,8 @@ def _raise_if_not_theirs(error: Exception, where: str) -> None:
 
 
 def blame_input(name: str, error: Exception) -> InputError:
-    """The error as the input's fault, unless it would befall any input: then it is raised."""
-    _raise_if_not_theirs(error, f"a file while reading {name}")
+    """Turn an error into an InputError. An error that any other input would also meet is raised instead."""
+    _raise_if_environment_fault(error, f"a file while reading {name}")
     if is_out_of_memory(error):
         return InputError(name, OUT_OF_MEMORY, describe_error(error))
     if isinstance(error, UsageError | MissingExtraError):
@@ -70,14 +70,14 @@ def blame_input(name: str, error: Exception) -> InputError:
 
 @contextmanager
 def blame_recipe(doing: str) -> Iterator[None]:
-    """For a recipe's code that works on no one input."""
+    """Report an error as the recipe's. For its code outside `load` and `survey`, where no one input is at fault."""
     try:
         with watch_accesses():
             yield
     except (UsageError, MissingExtraError, MachineError, FailedError):
         raise
     except Exception as error:
-        _raise_if_not_theirs(error, f"a file while {doing}")
+        _raise_if_environment_fault(error, f"a file while {doing}")
         if is_out_of_memory(error):
             raise MachineError(f"out of memory while {doing} ({describe_error(error)}). {MEMORY_ADVICE}") from None
         cause = str(error) if isinstance(error, ShardkitError) else describe_error(error)
@@ -86,7 +86,7 @@ def blame_recipe(doing: str) -> Iterator[None]:
 
 @contextmanager
 def explain_machine_faults(where: str) -> Iterator[None]:
-    """Around a whole build: says that it can be resumed."""
+    """Wraps a whole build, and adds to a fault of the machine that the build can be resumed."""
     try:
         yield
     except MachineError as error:

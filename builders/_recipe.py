@@ -17,11 +17,11 @@ S = TypeVar("S", bound=Settings)
 
 @dataclass(slots=True)
 class Row:
-    """One stored example.
+    """What a recipe stores for one example. `Recipe.load` and `Recipe.pack` yield rows.
 
-    values: an array for each row field and basis field.
-    origin: JSON data that `Dataset.describe` returns: the source, times and strings.
-    group: names what `--holdout` keeps together, if that is not the whole input.
+    values: an array for each of the recipe's fields, by name, except for the view fields.
+    origin: JSON data about where the row came from, such as its source and times. `Dataset.describe` returns it.
+    group: rows with the same group go to the same split. By default, the rows of one input stay together.
     """
 
     values: Mapping[str, Any]
@@ -31,17 +31,30 @@ class Row:
 
 @dataclass(slots=True)
 class Piece:
-    """Picklable material that `Recipe.pack` turns into rows, such as a document. `group` is as for a Row."""
+    """Something that is not yet a row, such as a short document. `Recipe.load` yields it, and `Recipe.pack` makes rows.
+
+    value: anything that can be pickled. `pack` receives it.
+    group: pieces with the same group go to the same split. By default, the pieces of one input stay together.
+    """
 
     value: Any
     group: str | None = None
 
 
 class Recipe(Generic[S]):
-    """Turns inputs into rows, and rows into views. It knows nothing of processes, shards on disk or Zarr.
+    """The base class of a recipe, which turns inputs into rows. Set `accepts`, and define `fields` and `load`.
 
-    A build calls `prepare` once. Each worker then makes the recipe from the result, calls `load` on each input, `pack`
-    on each split of each unit, and `views` on each shard. All randomness must come from the generators and seeds given.
+    A build calls `prepare` once. Each worker then makes the recipe from the result, and calls `load` on each input,
+    `pack` on the pieces, and `views` on each shard. Draw only from the generators and seeds that these methods are
+    given. A subclass may set the first five of these attributes, and its methods can read the last two:
+
+    name: the name that the dataset records. The default is that of the class.
+    accepts: an `Accepts`, which says which files are inputs.
+    settings_type: the recipe's subclass of `Settings`.
+    default_views: the views of each row, unless the build asks for others. Without view fields there is one.
+    compact_settings: the settings that `--compact` chooses, for smaller rows.
+    settings: the settings that `prepare` returned.
+    assets: the files that `prepare` returned, as bytes by name.
     """
 
     name: ClassVar[str]
@@ -57,35 +70,66 @@ class Recipe(Generic[S]):
 
     @classmethod
     def prepare(cls, settings: S, inputs: Iterable[Input], job: Job) -> tuple[S, dict[str, bytes]]:
-        """Fix what all rows share: the settings, with any that the inputs decide, and files to keep in the dataset,
-        such as "tokenizer.json". `inputs` can be iterated more than once."""
+        """Decide what all rows share, before any is loaded. Returns the final settings, and the assets.
+
+        Assets are files that the dataset keeps, as bytes by name, such as "tokenizer.json". An append does not call
+        this again.
+
+        Args:
+            settings: the user's settings. Return a changed copy if the inputs decide some, such as the class names.
+            inputs: all the inputs of the build. They can be iterated more than once.
+            job: a random generator, and counters for the summary.
+        """
         return settings, {}
 
     @property
     def inputs_at_once(self) -> int:
-        """How many inputs a worker with a GPU loads in turns, so that their calls of `models.batched` share batches."""
+        """How many inputs a worker with a GPU loads together, so that `models.batched` can put them in one batch."""
         return 1
 
     def fields(self) -> Sequence[Field | Window | Seed]:
+        """Declare what is stored: a `Field` for each array, any `Window`s, and a `Seed` for fresh draws."""
         raise NotImplementedError(f"{type(self).__name__} must define fields()")
 
     def load(self, item: Input, job: Job) -> Iterable[Row | Piece]:
-        """Read one input. Raising a ShardkitError discards all that it gave, and the build goes on."""
+        """Read one input, and yield its `Row`s, or `Piece`s for `pack`.
+
+        Raise `InputError` for a bad input. The build then discards all that this input gave, and goes on.
+
+        Args:
+            item: the file, with its sidecars and its columns.
+            job: a random generator for this input, and counters for what is left out.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define load()")
 
     def pack(self, pieces: Iterator[Any], job: Job) -> Iterable[Row]:
-        """Make rows from the values of a unit's pieces, which come in input order and all belong to one split."""
+        """Yield `Row`s that are made from the pieces of several inputs. Needed only if `load` yields `Piece`s.
+
+        It is called once for each split of each unit, which is a run of inputs that is built as a whole.
+
+        Args:
+            pieces: the `value` of each piece, in the order of the inputs.
+            job: a random generator, and counters for what is left over.
+        """
         raise NotImplementedError(f"{type(self).__name__}.load() gave a Piece, so it must define pack()")
 
     def view(self, row: Row, rng: np.random.Generator) -> Mapping[str, Any]:
-        """Draw one view: an array for each view field. `row.values` already has the declared types."""
+        """Draw one view of a row, such as a mask. Returns an array for each field that has `per="view"`, by name.
+
+        Args:
+            row: the row. Its `values` are read-only arrays of the declared types, and its origin is empty.
+            rng: the random generator of this view.
+        """
         raise NotImplementedError(f"{type(self).__name__} declares view fields, so it must define view()")
 
     def views(self, rows: Sequence[Row], seeds: U64) -> Mapping[str, Any]:
-        """Draw all the views of a shard, given a seed for each, shaped [rows, views].
+        """Draw all the views of a shard. Returns, for each view field, values that are indexed [row][view].
 
-        Returns, for each view field, values indexed [row][view]. Override this to draw many views at once, or to
-        point at other rows.
+        By default it calls `view` for each. Override it to draw many views at once, or views that point at other rows.
+
+        Args:
+            rows: the shard's rows, in their stored order.
+            seeds: a uint64 array [rows, views], with a seed for each view.
         """
         drawn = [
             [self.view(row, np.random.default_rng(seed)) for seed in row_seeds]
@@ -94,7 +138,7 @@ class Recipe(Generic[S]):
         return {key: [[view[key] for view in views] for views in drawn] for key in drawn[0][0]}
 
     def finish_settings(self) -> Mapping[str, Any]:
-        """JSON data that the reader hands to `finish`. Datasets mix only if theirs are equal."""
+        """JSON data that `finish` receives as its `settings`. Datasets can be mixed only if theirs are equal."""
         return {}
 
     def finish_kinds(self) -> Mapping[str, str | Mapping[str, Any]]:
@@ -105,17 +149,30 @@ class Recipe(Generic[S]):
         return {}
 
     def check(self, stored: Mapping[str, Array]) -> Iterable[tuple[str, str, Array]]:
-        """The invariants that `verify` checks on each stored batch: yields (field, fault, a bool for each row that
-        is True where the row has the fault)."""
+        """Check a stored batch, for `shardkit verify`. Yields a tuple for each rule that the rows must follow.
+
+        A tuple holds a field's name, the fault in words, and a bool for each row that is True if the row has the fault.
+
+        Args:
+            stored: a batch as the loader gives it, before `finish`.
+        """
         return ()
 
     def survey(self, item: Input) -> tuple[float, str]:
-        """For `--dry-run`, cheaply: about how many rows an input gives, and what it would be paired with.
+        """Look at an input quickly, for `--dry-run`. Returns about how many rows it gives, and a text to show.
 
-        Raises the ShardkitError that `load` would, where that is quick to know.
+        The text says what the input is paired with, such as its label. Raise the `InputError` that `load` would raise,
+        if that is quick to find out.
+
+        Args:
+            item: the input, as `load` would receive it.
         """
         return 1.0, ", ".join(sidecar.name for sidecar in item.sidecars)
 
     def advise(self, dropped: Mapping[str, int]) -> str:
-        """What to set when a build gives no row, given the counts of what was dropped."""
+        """Advice for the error that the user sees when a build gives no row, such as which setting to change.
+
+        Args:
+            dropped: how much was left out, by reason. For failed inputs, the reason starts with "inputs: ".
+        """
         return ""

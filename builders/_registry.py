@@ -98,7 +98,7 @@ def is_built_in(recipe: RecipeType) -> bool:
 
 
 def is_registered(recipe: RecipeType) -> bool:
-    """Whether its name alone finds it."""
+    """Whether an installed package registers this recipe under its name."""
     name = recipe_name(recipe)
     with suppress(UsageError):  # a broken package is no reason to refuse a class that the user gave
         return name not in NAMES and load_registered(RECIPES, name) is recipe

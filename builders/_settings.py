@@ -16,19 +16,28 @@ _TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a number", 
 
 
 def setting(default: T, meaning: str, *, low: float | None = None, high: float | None = None, view: bool = False) -> T:
-    """Declare a setting. `low` and `high` are inclusive. `view` marks one that only the drawing of views depends on,
-    which `shardkit views` may therefore change."""
+    """Declare one setting in a subclass of `Settings`, as in `side: int = setting(64, "a frame's side", low=16)`.
+
+    Args:
+        default: its value, unless the user gives another.
+        meaning: the description that `shardkit recipes NAME` shows.
+        low, high: the smallest and the largest number allowed. In a tuple, they apply to each item.
+        view: True if it changes no stored row, so that `shardkit views` may change it without a new build.
+    """
     return dataclasses.field(default=default, metadata={"meaning": meaning, "low": low, "high": high, "view": view})
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """The base of a recipe's settings: subclass it as a frozen dataclass whose defaults are `setting(...)`.
+    """The base class of a recipe's settings. Subclass it as a frozen dataclass, and declare each field with `setting`.
 
-    Types may be bool, int, float, str, a Literal, a tuple of these, or any of them or None.
+    A field's type may be bool, int, float, str, a Literal, a tuple of these, or a union of these and None. Types and
+    ranges are checked when the settings are made. Two class attributes help to read another program's config files:
+
+    sections: the names of the tables under which a config file may group its settings.
+    ignored: the keys and tables of a config file that are accepted and have no effect.
     """
 
-    # A config file may group settings under these tables, and may hold these keys or tables to no effect.
     sections: ClassVar[frozenset[str]] = frozenset()
     ignored: ClassVar[frozenset[str]] = frozenset()
 
@@ -46,20 +55,35 @@ class Settings:
         self.check()
 
     def check(self) -> None:
-        """Raise a ShardkitError if settings contradict each other."""
+        """Override this to raise a `UsageError` if settings contradict each other. Their types are already checked."""
 
     @classmethod
     def unused_sections(cls, values: Mapping[str, Any], sections: Set[str]) -> Set[str]:
-        """Those of a config file's `sections` that do not apply, given the settings outside any section."""
+        """Override this to name the sections of a config file that are to be skipped.
+
+        Args:
+            values: the settings that are given outside any section, or on the command line.
+            sections: the sections that the file has.
+        """
         return frozenset()
 
     @classmethod
     def config_warnings(cls, given: Set[str], sections: Set[str]) -> Iterable[str]:
-        """What the summary says of a config file that has these sections, if only the `given` settings are set."""
+        """Override this to warn about a config file, as when it omits a setting whose default differs elsewhere.
+
+        Args:
+            given: the names of the settings that the file or the command line sets.
+            sections: the sections that the file has.
+        """
         return ()
 
     @classmethod
     def from_values(cls, values: Mapping[str, Any]) -> Self:
+        """Make the settings from a dict. An unknown name or a wrong value raises a `UsageError`.
+
+        Args:
+            values: settings by name. The others take their defaults.
+        """
         names = [field.name for field in dataclasses.fields(cls)]
         for key in values:
             if key not in names:
@@ -69,7 +93,7 @@ class Settings:
         return cls(**values)
 
     def to_values(self) -> dict[str, Any]:
-        """Every setting, as JSON data."""
+        """Every setting by name, as JSON data. `from_values` reverses it."""
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return {key: list(value) if isinstance(value, tuple) else value for key, value in values.items()}
 

@@ -23,6 +23,7 @@ from shardkit._format.shard import ShardInfo, flatten_views
 from shardkit._storage import open_storage
 from shardkit._storage.base import CHANGES_FOLDER
 from shardkit._table.making import table_of_rows
+from shardkit._terminal import counted
 from shardkit._units import parse_size
 from shardkit._version import __version__
 from shardkit.builders._engine.write.shards import row_bytes, sort_rows, write_shard
@@ -32,14 +33,16 @@ _SHARD = r"shards/(train-\d{6,}|\..*\.partial)"
 
 
 class Writer:
-    """Collects rows into shards. They become a dataset, or its next version, when the writer closes. After an error
-    inside `with`, what it wrote is removed.
+    """Writes your own arrays as a dataset, without a recipe.
+
+    The dataset, or its next version, appears when the writer closes. After an error inside `with`, all that the writer
+    wrote is removed.
 
     Args:
         path: a new or empty local folder or, with `append`, a dataset that a Writer made.
-        shard_size: the largest shard, before compression.
-        fields: by default, those of the first row and its views, each of a fixed shape. Declare them for ragged
-            fields, by whose length each shard then sorts its rows, for windows and for a seed.
+        shard_size: the largest shard before compression, in bytes or as text.
+        fields: a list of `Field`s, `Window`s and perhaps a `Seed`. By default the fields are taken from the first row
+            and its views, with fixed shapes. If a field varies in length, each shard sorts its rows by length.
         compressor: "none", "lz4" or "zstd". By default "none" or, in an append, the dataset's.
         assets: files to keep in the dataset, as bytes by name. `Dataset.asset` returns them.
         append: add the rows to the dataset in `path`, if there is one. Its earlier versions stay as they are.
@@ -91,11 +94,11 @@ class Writer:
             self._discard()
 
     def add(self, row: RowValues, views: Sequence[RowValues] = (), *, origin: RowValues | None = None) -> None:
-        """Add a copy of a row. A refused row leaves the writer usable.
+        """Add one row. Its arrays are copied. If the row is refused with an error, the writer can still be used.
 
         Args:
-            row: an array for each field.
-            views: a dict of arrays for each view. Every row needs the same number.
+            row: a dict with an array for each field.
+            views: the row's stored random draws, each a dict of arrays. Every row needs the same number of them.
             origin: JSON data for `Dataset.describe`. A dataset holds origins if its first row has one, even `{}`.
         """
         if self._closed:
@@ -107,7 +110,9 @@ class Writer:
                 raise ShardkitError(f"its origin must be a dict, not {origin!r:.60}")
             schema = self._schema or self._first_schema(row, views, origin is not None)
             if len(views) != (schema.views if "view" in schema.tables else 0):
-                raise ShardkitError(f"it has {len(views)} views, which the first row or the fields do not allow")
+                raise ShardkitError(
+                    f"it has {counted(len(views), 'view')}, which the first row or the fields do not allow"
+                )
             values, drawn = _copied(schema, row, False), [_copied(schema, view, True) for view in views]
             if ORIGIN.name in schema.fields:
                 values[ORIGIN.name] = encode_origin(dict(origin or {}))

@@ -1,7 +1,7 @@
-"""YAML as tables, lists and text.
+"""Reads YAML into dicts, lists and text.
 
-YAML's own rules for unquoted values read 1e-4 as text, the language `no` as false and 010 as eight. So they are left
-unread here, for the type of the setting to decide.
+YAML's own rules for unquoted values read 1e-4 as text, the language `no` as false and 010 as eight. So such values are
+kept as `Bare` text, and the setting's type decides what they mean.
 """
 
 import re

@@ -167,7 +167,7 @@ class _Build:
             return summarise_finished(storage, manifest)
 
     def _unfinished(self) -> BuildState | None:
-        """The earlier work that this run goes on with, if there is any."""
+        """The unfinished build that this run resumes, if there is one."""
         storage, args = self.storage, self.args
         if args.overwrite and is_half_removed(storage):
             remove_dataset(storage)

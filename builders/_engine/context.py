@@ -21,7 +21,7 @@ class Timeouts:
 
     @classmethod
     def of(cls, chosen_s: float | None, settings: Mapping[str, Any]) -> Self:
-        """A speech model on one core can take longer than the recording lasts."""
+        """Allows more time if a speech model runs, which on one core can be slower than real time."""
         return cls(chosen_s, 20 if settings.get("align") or settings.get("transcribe") else 1)
 
     def for_size(self, size: int) -> float:
@@ -31,7 +31,7 @@ class Timeouts:
         return self.for_size(item.file.size)
 
     def for_source(self, source: Source) -> float:
-        """For listing it, which for a tar is a far larger job than one input."""
+        """The limit for listing a source's inputs. For a tar, that can take far longer than loading one."""
         return max(self.chosen_s or 0, 600 + source.size * 60e-6)
 
 
@@ -39,8 +39,8 @@ class Timeouts:
 class BuildContext:
     """What every unit of a build shares. Without a `scratch` folder, each unit makes a temporary one.
 
-    generation: part of each shard's name, which sets those of an append apart.
-    controls: a few sources from all over the build, whose loading shows whether the machine works.
+    generation: a number in each shard's name. Each append takes a higher one, so names never clash.
+    controls: a few sources from all over the build, which are loaded to test the machine. See load/suspects.py.
     """
 
     request: Request
@@ -51,4 +51,4 @@ class BuildContext:
     strict: bool
     timeouts: Timeouts
     controls: Sequence[Source]
-    uses_gpus: bool = False  # where there are any
+    uses_gpus: bool = False  # if the machine has any

@@ -58,7 +58,7 @@ class _ViewsContext:
 
 
 def redraw(dataset: str | os.PathLike[str], out: str | os.PathLike[str], args: BuildArgs) -> Summary:
-    """Of `args`, the recipe, settings, views, seed and shard size count, and where the work runs."""
+    """Uses only the recipe, settings, views, seed and shard size in `args`, and its options for the workers."""
     source, storage = open_storage(dataset), open_storage(out)
     old = source.manifest()
     prepared, empty = _plan(source, old, args)
@@ -143,7 +143,7 @@ def _stores_no_draws(schema: Schema) -> bool:
 
 
 def _rows_digest(manifest: Manifest) -> str:
-    """A table's salt stands for its content, and the first is the row table's."""
+    """A digest of all stored rows. A shard's first salt is that of its row table, and depends on the content."""
     return f"{stable_hash(*(salts[:16] for salts in manifest.shards['salts'])):016x}"
 
 
@@ -203,7 +203,7 @@ def _redraw_shard(context: _ViewsContext, entry: ShardEntry) -> list[ShardInfo]:
                 return [write_views(target, folder, info, schema, views)]
         shards = []
         for place, rows in enumerate(runs):
-            # Further digits keep the form by which an append knows a build's shards.
+            # Only digits are added, so that `generation_of` still recognises the name.
             name = renamed(info.name, place) if "." in info.name else f"{info.name}{place:06d}"
             columns = read_rows(shard, rows, with_origins=True)
             values = {**columns, **views_avoiding_removed(prepared, columns, counts[rows])}

@@ -1,4 +1,4 @@
-"""What comes of a unit: its shards, its counts, and its lines in the report."""
+"""The result of a unit: its shards, its counts, and its lines in the report."""
 
 import json
 from collections import Counter

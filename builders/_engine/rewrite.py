@@ -33,7 +33,7 @@ class Rewriter:
     prepared: PreparedRecipe | None = None
 
     def copied(self, entry: ShardEntry, name: str) -> ShardEntry:
-        """By links or on the server, where that can be done."""
+        """Copy a shard under another name, by hard links or on the server where that is possible."""
         return self.beside(entry, self._copy(entry.home, entry.listing, name), None)
 
     def borrowed(self, entry: ShardEntry) -> ShardEntry:
@@ -46,7 +46,7 @@ class Rewriter:
         return replace(entry, home=path(entry.home), table=self._table(entry.table, None), added=added)
 
     def with_new_negatives(self, entry: ShardEntry) -> ShardEntry:
-        """With views that point at no removed row."""
+        """Write a shard again, with views that point at no removed row."""
         assert self.prepared
         home, name = self.source.at(entry.home), renamed(entry.name, self.manifest.version, entry.selection.to_bytes())
         info = home.shard_info(entry.listing)
@@ -58,7 +58,7 @@ class Rewriter:
         return replace(entry, listing=listing_of(written), home="")
 
     def purged(self, entry: ShardEntry) -> ShardEntry | None:
-        """Without its removed rows. None if it has no other."""
+        """Write a shard again without its removed rows. Returns None if no row is left."""
         kept = np.flatnonzero(entry.counts != REMOVED)
         if not len(kept):
             return None
@@ -67,7 +67,7 @@ class Rewriter:
         return self.beside(entry, self._with_rows(self.manifest, entry.home, entry.listing, name, kept), kept)
 
     def beside(self, entry: ShardEntry, listing: ShardListing, rows: Array | None) -> ShardEntry:
-        """The entry of a new shard that holds these of an old one's rows, or all. Its tables and additions follow."""
+        """The entry of a new shard that holds `rows` of an old one, or all. Copies its table and additions to match."""
         added = {}
         for addition in self.manifest.added:
             if part := entry.added.get(addition.key):

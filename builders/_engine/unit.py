@@ -31,7 +31,7 @@ from shardkit.builders._sources.input import File, Input
 
 
 def _may_pass(reason: str) -> bool:
-    """Whether an input that failed so could load another time, although it has not changed."""
+    """Whether an input that failed for this reason could load on another try, although it has not changed."""
     return reason in SUSPECT_REASONS or reason.startswith("raised ")
 
 
@@ -48,7 +48,7 @@ def _same_files(sources: Sequence[Source]) -> dict[str, str]:
 
 @contextmanager
 def unit_folder(scratch: Path | None, index: int) -> Iterator[Path]:
-    """A lasting folder stays until the unit's result is saved."""
+    """A unit's folder. In `scratch` it stays until the unit's result is saved; without that, it is temporary."""
     if scratch:
         (scratch / str(index)).mkdir(parents=True, exist_ok=True)
         yield scratch / str(index)
@@ -136,8 +136,10 @@ class _UnitBuild:
         return chunks
 
     def _load_together(self, listed: list[Listed]) -> Flow[None]:
-        """One call loads all the cuts of a recording, or the inputs that share a model's batches. What may be the
-        machine's fault is left to be tried singly."""
+        """Load in one call all the cuts of a recording, or the inputs that share a model's batches.
+
+        An input that fails in a way that may be the machine's fault is left for `_load` to try alone.
+        """
         at_once = self._context.prepared.recipe.inputs_at_once if self._context.uses_gpus and visible_gpus() else 1
         recordings: dict[str, list[Input]] = {}
         others, shares = list[Input](), dict[str, float]()
@@ -207,7 +209,7 @@ class _UnitBuild:
             if ("load", item.name) not in self._journal.results:
                 self._journal.add(("load", item.name), outcome)
             if isinstance(outcome, Spooled) and outcome.chunks:
-                self._loaded_well = item  # the latest is about the smallest
+                self._loaded_well = item  # large inputs load first, so the latest makes a quick control
         self._advance(share)
 
     def _account(self, item: Input | InputError, outcome: Spooled | InputError) -> str:
@@ -249,7 +251,7 @@ class _UnitBuild:
         return (yield from self._journaled(calls))
 
     def _provenance(self, slices: Slices) -> Provenance:
-        """A packed row may hold any of the unit's inputs."""
+        """Which inputs gave a shard's rows. A packed row may come from any input of the unit."""
         inputs = [self._inputs.get((chunk.file, chunk.offset)) for chunk, _ in slices]
         items = list(filter(None, inputs) if all(inputs) else self._inputs.values())
         cells = {item.name: _plain_cells(item) for item in items if item.columns}

@@ -41,7 +41,7 @@ class Clip:
         return None
 
     def fail(self, reason: str, detail: str = "") -> NoReturn:
-        """The reason reads well after "records with"."""
+        """Raise an InputError. Word the reason so that it can follow "records with" in the summary."""
         raise InputError(self.name, reason, detail)
 
     def has(self, column: str) -> bool:
@@ -70,7 +70,7 @@ class Clip:
         return value if isinstance(value, File) else None
 
     def subject(self, frame_columns: Sequence[str]) -> bytes:
-        """What the records of one sound share: its bytes, else its file's name, else its frames or codes."""
+        """Bytes that identify a record's sound: its data, or else its file's name, or else its frames or codes."""
         if self.is_record and self.sound:
             return self.sound.data or b""
         for column in _FILE_COLUMNS:
@@ -123,7 +123,7 @@ def read_clips(item: Input, job: Job, encoding: str | None) -> Iterator[Clip]:
 
 
 def readable_clips(inputs: Iterable[Input], read: Callable[[Input, Job], Iterator[Clip]]) -> Iterator[Clip]:
-    """For `prepare`, which leaves faults for `load` to report."""
+    """The clips of all inputs, for `prepare`. Bad inputs are skipped, since `load` reports them."""
     for item in inputs:
         try:
             yield from read(item, Job(item.name))

@@ -1,7 +1,7 @@
-"""Keeps records about one sound or one text in one split, and so the names of one file.
+"""Keeps repeated data in one split: several records about one sound or text, and several links to one file.
 
-A record's split follows its file and position, so five records of one clip would fall apart. `prepare` therefore finds
-the subjects that occur more than once, and their records go by the subject instead.
+A record's split follows from its file and position, so five records of one clip could land in both splits. A record's
+*subject* is its sound or text. `prepare` finds the subjects that occur more than once, and those decide the split.
 """
 
 import json
@@ -25,7 +25,7 @@ GroupOf = Callable[[bytes, str], str]  # from a record's subject, or b"" if it h
 
 
 def before_tars(inputs: Iterable[Input]) -> Iterator[Input]:
-    """Going on would have one process read every tar."""
+    """The inputs before the first one in a tar. To go further, one process would have to read every tar."""
     return takewhile(lambda item: not item.file.in_tar, inputs)
 
 
@@ -48,7 +48,7 @@ def find_repeats(subjects: Iterable[bytes], job: Job, max_bytes: int) -> dict[st
         return {}
     job.note(
         f"{counts[repeated].sum():,} records have the same sound or text as another ({repeated.sum():,} different "
-        "ones), so --holdout keeps those of each together."
+        "in all), so --holdout keeps those of each together."
     )
     return {_ASSET: distinct[repeated].astype("<u8").tobytes()}
 
@@ -72,7 +72,7 @@ def find_links(inputs: Iterable[Input], job: Job) -> dict[str, bytes]:
             links[file.name] = first
     if not links:
         return {}
-    job.note(f"{len(links):,} inputs are links to the file of another, and --holdout puts them in its split.")
+    job.note(f"Inputs that are links to another input's file: {len(links):,}. --holdout puts them in its split.")
     return {_LINKS: json.dumps(links).encode()}
 
 
@@ -85,8 +85,10 @@ class Repeats:
         return self._links.get(file.name, file.name)
 
     def grouper(self) -> GroupOf:
-        """For the records of one input, in order. Those that `prepare` did not see, as in an append, follow a recent
-        record with the same subject."""
+        """A function that gives the group of each record of one input, when it is called in their order.
+
+        A record that `prepare` did not see, as in an append, joins a recent record with the same subject.
+        """
         recent: OrderedDict[int, str] = OrderedDict()
 
         def group_of(subject: bytes, name: str) -> str:

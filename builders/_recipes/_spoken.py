@@ -41,7 +41,7 @@ class Said(NamedTuple):
     transcript: Transcript | None
 
     def tell(self, job: Job, is_timed: bool) -> None:
-        """is_timed: `words_of` has read the transcript too, and counted what is dropped from it."""
+        """Count the text's source, and what its transcript lost. If `is_timed`, `words_of` counted the losses."""
         if self.text:
             job.count(f"texts from the column {self.column}" if self.column else "texts from transcripts")
         for reason, count in self.transcript.dropped.items() if self.transcript and not is_timed else ():

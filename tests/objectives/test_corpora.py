@@ -65,7 +65,7 @@ def test_columns_can_be_named_and_nested(make):
     assert built.summary.dropped == {"records without text in the columns needed": 1}
     with pytest.raises(ShardkitError, match=r"a\.jsonl.*source\+target.*columns="):
         make("mt", corpus)
-    with pytest.raises(ShardkitError, match="columns has 1 names"):
+    with pytest.raises(ShardkitError, match=r"columns is \['\w+'\], but"):
         make("mt", corpus, columns=["en"])
 
 

@@ -21,7 +21,7 @@ from shardkit.builders._faults import blame_recipe
 from shardkit.builders._features.tokenizer_coverage import coverage_warnings
 
 _SHOWN = 8
-REPLACING = "replacing"  # in the summary of an unfinished version: the sources of each file that it builds again
+REPLACING = "replacing"  # a key in an unfinished version's summary: the files to rebuild, each with its sources
 
 
 class NoRowsError(FailedError):
@@ -63,7 +63,7 @@ def commit_build(
     if replacing := state.manifest.summary.pop(REPLACING, None):
         amend = _replacing(state, replacing, ledger, notes)
     total = Tally.from_json(state.manifest.summary).add(tally)
-    # An input that an earlier version failed on counts only as it fared now.
+    # If an input that failed in an earlier version was tried again, only the last try counts.
     tried_again = (entry for name, entry in read_ledger(storage, state.manifest).items() if name in ledger)
     total.dropped -= Counter(failure_key(reason) for entry in tried_again for reason in entry.failures)
     total.add(Tally(notes=coverage_warnings(tally.dropped, tally.counts)))

@@ -12,11 +12,22 @@ from shardkit.builders._engine.results import Tally, failures_in
 
 @dataclass(frozen=True)
 class Summary:
-    """A dataset after a build.
+    """What `build` returns: the size of the dataset, and what was left out of it.
 
-    rows, bytes, shards, splits, dropped, counts, notes: of the whole dataset or, after a part, of that part.
-    added: the rows that this run added. failed: the inputs that it could not use, among `inputs` in all.
-    version: None after a part, which commits nothing.
+    After a build with `part`, the figures are those of that part alone.
+
+    path: where the dataset is.
+    version: the dataset's version, from 1. It is None after a part, since a part commits nothing.
+    rows, bytes, shards: the rows in all splits, the size of their shards, and the number of those.
+    views: the stored views of each row.
+    splits: the number of rows in each split.
+    added: the rows that this run added. It is 0 if the dataset was up to date.
+    dropped: how much was left out, by reason.
+    counts: other things that the recipe counted, by name.
+    notes: remarks and warnings for the user.
+    failed: an `InputError` for each input of this version that could not be used.
+    report: the path of a JSON Lines file with an entry for each input, or None.
+    inputs: the number of inputs of this version, including those that failed.
     fresh_draws: whether the loader gives each example a seed, so that every epoch differs.
     """
 

@@ -1,4 +1,4 @@
-"""A unit's scratch folder: what the workers spool there, and a journal from which a broken build goes on."""
+"""A unit's scratch folder: the rows that workers put there, and a journal from which a killed build resumes."""
 
 import errno
 import os
@@ -23,7 +23,7 @@ _PROCESS = uuid.uuid4().hex[:12]
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
-    """Where a RowBlock lies, with its `row_bytes`, or else a list of pieces, or cells for the table."""
+    """The place of one pickled value in a spool file: a RowBlock (it has `row_bytes`), pieces, or table cells."""
 
     file: str
     offset: int
@@ -66,8 +66,8 @@ def unspool(folder: Path, chunk: Chunk) -> Any:
 class Journal:
     """The results of a unit's finished calls, in the order in which they came.
 
-    Nothing is synced, which keeps it cheap. Instead a record counts only if it, its chunks and all the records before
-    it have their checksums.
+    Nothing is synced, which keeps it cheap. Instead, a record is used only if its checksum is right, and so are
+    those of its chunks and of all earlier records.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -78,7 +78,7 @@ class Journal:
         os.truncate(self._path, max(self._replay(), default=0))
 
     def _replay(self) -> Iterator[int]:
-        """Load the sound records, and yield where each ends."""
+        """Load the intact records, and yield where each ends."""
         data, end = self._path.read_bytes(), 0
         while end + _HEADER.size <= len(data):
             size, checksum = _HEADER.unpack_from(data, end)

@@ -39,7 +39,7 @@ _CONTROL_INPUTS, _CONTROL_ROWS = 8, 100
 
 @dataclass
 class Spooled:
-    """What came of loading an input, or of packing. cells: those of its records, for the table."""
+    """The result of loading one input, or of packing one split. `cells` locates its records' cells for the table."""
 
     chunks: list[Chunk]
     tally: Tally
@@ -51,7 +51,7 @@ class Spooled:
 
 @dataclass
 class Listed:
-    """A source's inputs, with its digest and stamp, and the counts of what else it holds. cells: as in Spooled."""
+    """The result of listing a source: its inputs, its digest and stamp, and counts of the files that it skips."""
 
     items: list[Input | InputError]
     digest: str = ""
@@ -84,7 +84,7 @@ def _spooled_cells(folder: Path, job: CellJob) -> tuple[Chunk, ...]:
 
 
 def _held(item: Input | InputError, path: Path) -> Input | InputError:
-    """What is read into memory, as from a compressed tar or a table's cell, goes to disk for any worker to reach."""
+    """Write an input that is in memory, as from a compressed tar or a table's cell, to disk for any worker to read."""
     try:
         if isinstance(item, InputError) or item.file.data is None:
             return item
@@ -101,7 +101,7 @@ def _on_disk(file: File, path: Path) -> File:
 
 
 def _expanded_parts(source: CompressedSource, path: Path) -> Sequence[Input | InputError]:
-    """Compressed data cannot be entered in the middle, and expanding it takes far less time than tokenizing it."""
+    """Decompress a corpus to disk, so that workers can read its parts. That is far quicker than tokenizing it."""
     try:
         with open_expanded(source.file) as stream, open(path, "wb") as held:
             shutil.copyfileobj(stream, held)
@@ -142,7 +142,7 @@ def load_input(context: BuildContext, argument: tuple[Path, Input]) -> Spooled |
 
 
 def load_control(context: BuildContext, argument: tuple[Source | Input, set[str]]) -> bool | InputError:
-    """True if the start of some input loads. Those with the given names are passed over."""
+    """Test the machine: True if the first rows of some input load. Inputs with the given names are skipped."""
     control, passed_over = argument
     items = [control] if isinstance(control, Input) else inputs_of(control)
     outcome: bool | InputError = False
@@ -172,7 +172,7 @@ def pack_split(context: BuildContext, argument: tuple[Path, str, str, list[Chunk
 class _Sink:
     """Spools rows and pieces by split, in chunks of a few megabytes.
 
-    Without a `split`, each goes by its own group or else by `group`.
+    Unless `split` is given, each item's own group decides its split. `group` is for items that have none.
     """
 
     def __init__(

@@ -1,6 +1,6 @@
-"""Failures that a bad input and a failing machine both cause, and the test that tells which it was.
+"""Tells a bad input from a failing machine, where both would give the same error, such as a crash or a time-out.
 
-Such a failure counts only if a *control*, another input of the build, still loads just after it.
+Such an error is a *suspect*. Its input is blamed only if a *control*, another input, loads just after it.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ SUSPECT_REASONS = {
     UNREADABLE: "Check the mount, the network and the permissions",
 }
 _TRIED_AGAIN = (OUT_OF_MEMORY, UNREADABLE)  # the pool repeats a crash itself, and a hang takes too long to repeat
-_MAX_UNCHECKED = 8  # a failing machine should not get through a whole unit first
+_MAX_UNCHECKED = 8  # suspects that may gather before the machine is tested
 
 # Given the names of the suspects, calls that load other inputs. Each gives True, a suspect failure, or else False.
 Controls = Callable[[set[str]], Sequence[Call]]
@@ -34,7 +34,7 @@ def suspect_in(result: Any) -> InputError | None:
 
 
 def run_checked(calls: Sequence[Call], controls: Controls) -> Flow[None]:
-    """Run calls, and show each one's `done` a result only once it is known not to be the machine's doing."""
+    """Run calls. A suspect result reaches its call's `done` only after the machine has passed the test."""
     waiting = dict(enumerate(calls))
     suspects: list[tuple[Call, Any, InputError]] = []
 

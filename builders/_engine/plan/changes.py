@@ -79,8 +79,11 @@ def check_same(
 
 
 class Append(NamedTuple):
-    """found: what it has to build. retries: the names of the sources that failed before and have the same size.
-    replacing: the sources of each file whose old rows give way. notes: for this run's summary alone."""
+    """The plan of an append.
+
+    found: the sources to build. retries: the names of those that failed before, and whose size has not changed.
+    replacing: for each file whose old rows are replaced, its sources. notes: for this run's summary, and not stored.
+    """
 
     found: Found
     retries: set[str]

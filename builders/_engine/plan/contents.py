@@ -29,7 +29,7 @@ from shardkit.builders._sources.input import File, Input
 
 _BLOCK_BYTES = 4 << 20
 _OVERLAP_BYTES = 1 << 20  # a part of a corpus reads on to the end of its last line or paragraph
-_SETTLE_NS = 2 * 10**9  # file times are coarse: a file that changed this lately can change again, and keep its time
+_SETTLE_NS = 2 * 10**9  # file times are coarse: a file this new could change again and keep its time
 _THREADS = 32
 
 
@@ -43,7 +43,7 @@ def files_of(source: Source) -> list[File]:
 
 
 def stamp_of(source: Source) -> str:
-    """Empty if none can be trusted."""
+    """The stamp of a source's files, or "" if one has none that can be trusted."""
     stamps = [_file_stamp(file.location) for file in files_of(source)]
     return f"{stable_hash(*stamps):016x}" if all(stamps) else ""
 
@@ -60,7 +60,7 @@ def _file_stamp(location: str) -> str:
 
 
 def digest_of(source: Source, stamp: str) -> str:
-    """Of all that a source reads. Raises an InputError if that cannot be read."""
+    """A hash of all that a source reads. Raises an InputError if that cannot be read."""
     files = tuple(files_of(source))
     if isinstance(source, CorpusSource):
         (index, count), size = source.part, source.file_size
@@ -70,7 +70,7 @@ def digest_of(source: Source, stamp: str) -> str:
 
 @lru_cache(16)
 def _hash_once(files: tuple[File, ...], _stamp: str) -> str:
-    """An input table may have many rows about one file."""
+    """Cached, because an input table may have many rows about one file."""
     return _hash((file, 0, file.size) for file in files)
 
 
@@ -85,7 +85,7 @@ def _hash(spans: Iterable[tuple[File, int, int]], kind: type[xxh3_64 | xxh3_128]
 
 
 def _sampled_digest(source: Source) -> str:
-    """The 16 digits that older datasets hold: of all of a file up to 1 MiB, and of the ends of a larger one."""
+    """The 16-digit digest of older datasets, which covers a file of up to 1 MiB, or the two ends of a larger one."""
     spans = []
     for file in files_of(source):
         large, end = file.size > 1 << 20, 1 << 15

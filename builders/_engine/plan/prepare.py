@@ -95,7 +95,10 @@ def _prepare_flow(_: object, inputs: _Inputs, __: Advance) -> Flow[_Prepared]:
 def prepare(
     executor: Executor, recipe: RecipeType, request: Request, sources: Sequence[Source], timeout_s: float | None
 ) -> tuple[PreparedRecipe, Tally, dict[str, str]]:
-    """Also gives the stamps of the sources that it opened. It runs in a worker, since those may be media."""
+    """Run the recipe's `prepare` in a worker, since the media that it opens could crash it.
+
+    Returns the prepared recipe, its counts and notes, and the stamps of the sources that it opened.
+    """
     inputs = _Inputs(sources, Timeouts.of(timeout_s, request.settings))
     ((settings, assets, tally, stamps),) = executor.run(_prepare_flow, (recipe, request), [inputs], flows.unwatched)
     prepared = PreparedRecipe(recipe, settings, assets, request.views, request.seed, request.compressor)

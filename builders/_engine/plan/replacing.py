@@ -1,6 +1,6 @@
 """Which rows came from which input files: for `--replace`, and so that an append does not undo a `remove`.
 
-A row's table names its input or its sources. Such a name is a file's, or goes on from it: "a.wav#2", "a.tar/b.jpg".
+A row's table names its input or its sources. Such a name starts with its file's name: "a.wav#2", "a.tar/b.jpg".
 """
 
 import re
@@ -21,14 +21,14 @@ from shardkit.builders._sources.finding.sources import CorpusSource, MediaSource
 
 
 def file_name(source: Source) -> str:
-    """What the parts of a corpus share, and an input table's rows about one file."""
+    """The name of a source's file, without the "#2" of a corpus part or of a repeated table row."""
     is_part = isinstance(source, CorpusSource) and source.part[1] > 1
     is_repeat = isinstance(source, MediaSource) and source.repeat > 1
     return source.name.rpartition("#")[0] if is_part or is_repeat else source.name
 
 
 def beginnings(name: str) -> Iterator[str]:
-    """The names that the file of an input or a source could have."""
+    """A name and its prefixes, one of which is its file's: "a.tar/b.jpg" and "a.tar"."""
     yield name
     yield from (name[: mark.start()] for mark in re.finditer("[/#:]", name))
 
@@ -53,8 +53,10 @@ def check_traceable(storage: Storage, manifest: Manifest, inputs: Iterable[str])
 
 
 def retired(storage: Storage, manifest: Manifest, shards: int, files: Collection[str]) -> tuple[Manifest, int, int]:
-    """The manifest without the rows that these files gave to its first `shards`; how many they were, and how many of
-    them also held other files."""
+    """Mark as replaced the rows that came from these files, in the first `shards` shards.
+
+    Returns the new manifest, the number of those rows, and how many of them also held parts of other files.
+    """
     entries, rows, mixed = storage.entries(manifest), 0, 0
     for place, (entry, stored, names) in enumerate(_names(storage, manifest, entries[:shards])):
         is_changed = {name: any(file in files for file in beginnings(name or "")) for name in set(names)}

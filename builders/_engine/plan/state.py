@@ -53,9 +53,10 @@ def _damaged(storage: Storage, name: str) -> ShardkitError:
 
 @dataclass(frozen=True)
 class Plan:
-    """manifest and inputs are digests of blobs: the manifest to extend, and the fingerprints of the sources.
+    """The fixed facts of an unfinished version.
 
-    token: keeps this plan's files apart from what an earlier one left behind.
+    manifest, inputs: the digests of two blobs, which hold the manifest to extend and the sources' fingerprints.
+    token: a random folder name, which keeps this plan's files apart from those of an earlier one.
     """
 
     version: int
@@ -67,6 +68,8 @@ class Plan:
 
 
 class BuildState:
+    """An unfinished version, as the files in the dataset's build folder record it."""
+
     def __init__(self, storage: Storage, plan: Plan, is_new: bool = False) -> None:
         self.storage, self.plan, self.is_new = storage, plan, is_new
         self._folder = f"{BUILD_FOLDER}/{plan.token}"
@@ -89,7 +92,7 @@ class BuildState:
         cls, storage: Storage, manifest: Manifest, assets: Mapping[str, bytes], inputs: bytes, units: int,
         libraries: dict[str, str], first: UnitResult, prepared_from: Mapping[str, str] | None = None,
     ) -> "BuildState":  # fmt: skip
-        """Store a plan. Of parts that race, all get the winner's.
+        """Store a plan. If several parts start at once, all get the plan that was stored first.
 
         prepared_from: the stamps of the sources that the recipe's `prepare` opened, by name.
         """
@@ -155,7 +158,7 @@ class BuildState:
         return UnitResult(index, shards, Tally.from_json(data["tally"]), ledger, data["report"], data.get("proofs", []))
 
     def forget(self, indices: Iterable[int]) -> None:
-        """Have units built again."""
+        """Delete the results of these units, so that they are built again."""
         for index in indices:
             shutil.rmtree(self.scratch / str(index), ignore_errors=True)
             self.storage.remove([f"{self._folder}/units/{index}"])
@@ -166,7 +169,7 @@ class BuildState:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Remembers a failure, as opposed to an interruption: the next run may then ask for something else."""
+        """Record it if the build fails, and is not just interrupted. The next run may then use other options."""
         self.storage.remove([f"{self._folder}/failed"])
         try:
             yield
@@ -176,7 +179,7 @@ class BuildState:
             raise
 
     def discard(self) -> None:
-        """Leave the folder as it was before this version was begun, or as its commit made it."""
+        """Remove the build's own files and, unless its version was committed, the shards that it wrote."""
         versions = self.storage.versions()
         if self.plan.version not in versions:
             self.forget(range(self.plan.units))
@@ -198,7 +201,7 @@ class BuildState:
     def commit(
         self, shards: list[ShardInfo], summary: dict[str, Any], files: Mapping[str, bytes], amend: Amend | None = None
     ) -> Manifest:
-        """`files` are written first. The manifest comes last, as `amend` leaves it, and makes the version exist."""
+        """Write `files`, and then the manifest, which makes the version exist. `amend` may change it first."""
         manifest = replace(self.manifest, summary=self.manifest.summary | summary).extended(shards)
         missing, tables = {info.name for info in shards} - self.storage.names("shards"), self.storage.names("tables")
         missing |= {info.name for info in shards if info.table and f"{info.table}.parquet" not in tables}
@@ -215,7 +218,7 @@ class BuildState:
 
 
 def unfinished(storage: Storage, alone: bool = True) -> BuildState | None:
-    """The work in a locked folder. One that was killed just after its commit is cleared away."""
+    """The unfinished build in a locked folder, if any. One that was killed just after its commit is cleared away."""
     state = BuildState.find(storage)
     if state and state.plan.version not in storage.versions():
         return state

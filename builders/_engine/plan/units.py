@@ -23,7 +23,7 @@ class Unit:
 
 
 def cut_units(sources: Sequence[Source], unit_size: int) -> list[Unit]:
-    """Runs of about `unit_size` bytes. A small last run joins the one before, since each unit has its leftovers."""
+    """Runs of about `unit_size` bytes. A small last run joins the one before, since packing loses some in each unit."""
     starts, size = [0], 0
     for place, source in enumerate(sources):
         if (size >= unit_size and not source.follows) or place - starts[-1] >= MAX_UNIT_SOURCES:
@@ -40,7 +40,7 @@ def shard_name(split: str, generation: int, unit: int, place: int) -> str:
 
 
 def generation_of(shard: str) -> int | None:
-    """None if no build gives a shard that name."""
+    """The generation in a shard's name, or None if a build did not name the shard."""
     match = re.fullmatch(rf"(?:{'|'.join(SPLITS)})-(\d+)-\d+-\d+(\.[0-9a-f]{{16}})?", shard)
     return int(match[1]) if match else None
 

@@ -21,7 +21,7 @@ PathLike = str | os.PathLike[str]
 class BuildArgs:
     """`shardkit build --help` explains each. None stands for the default or, in an append, for the dataset's value."""
 
-    # These decide the dataset's bytes. A Request is the stored record of what they came to.
+    # These decide the dataset's bytes. A Request records their final values.
     recipe: str | RecipeType | None = None
     settings: Mapping[str, Any] | None = None
     assignments: Sequence[str] = ()  # further settings, as KEY=VALUE

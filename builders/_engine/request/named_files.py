@@ -36,7 +36,7 @@ def is_model(setting: str) -> bool:
 
 
 def end_digests(settings: Mapping[str, Any]) -> dict[str, str]:
-    """Of single files: all of one up to 1 MiB, and its two ends above. The oldest datasets hold only these."""
+    """A digest of each single file: whole up to 1 MiB, or else its two ends. The oldest datasets hold only these."""
     digests = {}
     for _, path in _texts(settings):
         if os.path.isfile(path):
@@ -71,7 +71,7 @@ def _texts(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _may_be_path(setting: str, value: str) -> bool:
-    """A custom recipe's "/" is a separator, its address may be a service, and its cache changes as it runs."""
+    """Whether a custom recipe's setting names input files, and not a separator, a service or a cache folder."""
     if is_url(value) or "\0" in value or not re.search(r"\w", value):
         return False
     path = os.path.expanduser(value)
@@ -81,7 +81,7 @@ def _may_be_path(setting: str, value: str) -> bool:
 
 
 def _tokenizer_files(value: str) -> Iterator[File]:
-    """Not the weights that may lie beside them."""
+    """The files of a tokenizer, without the model's weights that may lie beside them."""
     path = os.path.expanduser(split_spec(value)[1])
     paths = [os.path.join(path, name) for name in _TOKENIZER_FILES]
     if not any(map(os.path.isfile, paths[:3])):  # only then is a SentencePiece model read
@@ -101,7 +101,7 @@ def _files(value: str) -> Iterator[File]:
 
 
 def _walk(root: Folder, root_prefix: str, seen: set[Folder]) -> Iterator[File]:
-    """Without hidden files, and without datasets, of which one may be being built."""
+    """The files below a folder. Hidden files are skipped, and so are datasets, since one may be this build's own."""
     waiting = [(root, root_prefix)]
     while waiting:
         folder, prefix = waiting.pop()
@@ -120,7 +120,7 @@ def _existing(folder: Folder, names: Iterable[tuple[str, str]]) -> Iterator[File
 
 
 def _digest(files: list[File]) -> str:
-    """Of all names and sizes, of the smallest files whole, and of evenly spaced blocks of the others."""
+    """Hashes all names and sizes, the smallest files whole, and evenly spaced blocks of the others."""
     most_files, bytes_left, blocks = _REMOTE_LIMITS if is_url(files[0].location) else _LOCAL_LIMITS
     files = sorted(files, key=lambda file: (file.size, file.name))
     digest = xxh3_64(ascii([(file.name, file.size) for file in files]).encode())

@@ -33,8 +33,12 @@ _parsing = threading.Lock()  # in some releases of Python 3.11, two threads in a
 
 @dataclass(frozen=True)
 class Request:
-    """code: see `code_digest`. code_parts, code_libraries: see `code_parts`. settings: before `prepare`.
-    files, contents: see `end_digests` and `content_digests`. registered: see `is_registered`.
+    """What a build was asked for. The manifest stores it, so that a later run can tell whether it asks for the same.
+
+    settings: as they were before `prepare`.
+    code, code_parts, code_libraries: digests of a custom recipe's code, and the versions of the libraries it imports.
+    files, contents: digests of the files that settings name; see `end_digests` and `content_digests`.
+    registered: whether an installed package registers the recipe.
 
     Older datasets lack the fields that have defaults, so only what two requests both hold is compared.
     """
@@ -142,7 +146,7 @@ def with_code(request: Request, recipe: RecipeType) -> Request:
 
 
 def with_files(request: Request, settings: Mapping[str, Any]) -> Request:
-    """With today's digests of what these settings name."""
+    """The request with fresh digests of the files that these settings name."""
     contents = request.contents | content_digests(settings, is_custom=request.code is not None)
     return dataclasses.replace(request, files=request.files | end_digests(settings), contents=contents)
 
@@ -191,14 +195,14 @@ def chosen_shard_size(args: BuildArgs, old: Request) -> int:
 
 
 def changed_settings(recipe: RecipeType, args: BuildArgs, old: Request, manifest: Manifest) -> dict[str, Any]:
-    """The settings that the user gave, apart from those that the dataset has, before or after `prepare`."""
+    """The settings that the user gave, and that differ from the dataset's both before and after `prepare`."""
     before = _filled(recipe, old)
     after = before | manifest.settings
     return {k: v for k, v in _settings(recipe, args, old.settings).items() if v not in (before[k], after[k])}
 
 
 def _filled(recipe: RecipeType, request: Request) -> dict[str, Any]:
-    """With the settings that the recipe has gained since."""
+    """A request's settings, with defaults for those that were added to the recipe later."""
     return recipe.settings_type.from_values(request.settings).to_values()
 
 

@@ -1,4 +1,4 @@
-"""Rows as columns, which cost far less a row than dicts do."""
+"""Rows held as columns, which takes far less time and memory than a dict for each row."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ def own_fields(schema: Schema) -> list[Field]:
 
 
 def to_block(schema: Schema, rows: Sequence[Row], name: str, indices: Array) -> RowBlock:
-    """Conform rows, which have these indices among all that the input or unit `name` gave."""
+    """Check rows against the schema, and make them columns. `indices` number them among all that `name` gave."""
     fields = own_fields(schema)
     names = {field.name for field in fields}
     for row in rows:

@@ -25,8 +25,11 @@ Slices = list[tuple[Chunk, slice]]  # the rows of one shard
 
 
 class Provenance(NamedTuple):
-    """For a shard's table. inputs: the one that gave each slice, or None if it was packed. cells: by input.
-    spooled: where those of records and of tars' samples lie."""
+    """Where a shard's rows came from, for its table.
+
+    inputs: the name of the input that gave each slice, or None if its rows were packed.
+    cells: each input's row of an input table. spooled: the chunks with the cells of records and of tars' samples.
+    """
 
     inputs: list[str | None]
     cells: dict[str, Cells]

@@ -29,7 +29,7 @@ TOKENIZERS = {
     "bart": "facebook/bart-base",
     "transformer": "openai/clip-vit-base-patch32",
 }
-# For each text_augment_selection, the list that it draws from. An empty one gives way to the first.
+# For each text_augment_selection, the list that it draws from. If that is empty, the first is used.
 POOLS = {"none": "text", "all": "text_augment_all", "augment_only": "text_augment_t5"}
 
 

@@ -133,7 +133,7 @@ class Interleave(Recipe[InterleaveSettings]):
         return Row(values, {"source": clip.name, "text": text, "words": timed} | _clips.cut_origin(cut_s))
 
     def _codes(self, clip: Clip, job: Job) -> tuple[Array, tuple[float, float] | None]:
-        """And the cut of the sound that they were made from."""
+        """The clip's SNAC codes, and the cut of the sound that they were made from, if any."""
         settings = self.settings
         if column := clip.first(*speech.CODE_COLUMNS):
             return speech.given_codes(clip, column, settings, job), None

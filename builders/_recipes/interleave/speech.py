@@ -35,7 +35,7 @@ def given_codes(clip: Clip, column: str, settings: InterleaveSettings, job: Job)
 
 
 def whisper_of(clip: Clip, settings: InterleaveSettings, job: Job) -> Array:
-    """[time, ...]. A model hears the clip's question, or without one the clip itself."""
+    """Whisper states [time, ...], given or computed. A model encodes `question_audio`, or else the clip's own sound."""
     if not settings.whisper_model:
         if not clip.has("whisper"):
             clip.fail("no whisper features")

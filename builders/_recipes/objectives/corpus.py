@@ -46,7 +46,7 @@ class Documents:
 
 
 def group_of(source: str, position: int) -> str:
-    """What `--holdout` knows a document by."""
+    """A document's group, which decides its split."""
     return f"{source}:{position}"
 
 
@@ -136,8 +136,7 @@ class CorpusObjective(TextObjective[S]):
     def prepare(cls, settings: S, inputs: Iterable[Input], job: Job) -> tuple[S, dict[str, bytes]]:
         if settings.columns and len(settings.columns) not in map(len, cls.layouts):
             raise UsageError(
-                f"setting columns has {len(settings.columns)} names, but {cls.name} reads columns like "
-                f"{list(cls.layouts[0])}"
+                f"setting columns is {list(settings.columns)}, but {cls.name} reads columns like {list(cls.layouts[0])}"
             )
         return super().prepare(settings, inputs, job)
 

@@ -16,7 +16,7 @@ _CAP_PERCENTILE = 99
 
 
 def field(settings: ReserveSettings) -> Field:
-    """Of a row's stored mels."""
+    """The field that holds a row's mels."""
     shape = settings.spec_size, settings.num_mels
     stored = (mel4_bytes(shape),) if settings.mel_encoding == "mel4" else shape
     return Field("mel", np.uint8, (settings.num_segments, *stored), encoding=settings.mel_encoding)

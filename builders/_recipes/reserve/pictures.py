@@ -31,13 +31,13 @@ class VideoFrames:
     def __init__(self, media: Media, times_s: Sequence[float], settings: ReserveSettings, spool: Spool) -> None:
         self._settings, self._spool = settings, spool
         self._places, self._displayed = list[int](), (0, 0)
-        self.are_sound: list[bool] = []
+        self.are_intact: list[bool] = []
         brightest = np.zeros((), np.uint8)
         for frame in media.frames_or_none(times_s, self._fit, tolerance_s=settings.frame_tolerance):
             brightest = brightest if frame is None else np.maximum(brightest, frame)
             self._places.append(spool.put(frame))
-            self.are_sound.append(frame is not None)
-        if not any(self.are_sound):
+            self.are_intact.append(frame is not None)
+        if not any(self.are_intact):
             return
         self._box = _content_box(brightest)
         trimmed = np.array(brightest[self._box].shape[:2]) * self._displayed / brightest.shape[:2]
@@ -93,7 +93,7 @@ def store_picture(picture: Array, nominal: Size, settings: ReserveSettings, rng:
 
 
 def field(settings: ReserveSettings) -> Field:
-    """Of a row's stored pictures."""
+    """The field that holds a row's pictures."""
     count, patches, patch = settings.num_segments, prod(settings.output_grid), settings.vit_patch_size
     if settings.pixels == "dense":
         return Field(

@@ -43,7 +43,7 @@ class RandomText:
         kept = self._span_tokens[tokens]
         kept_edges = np.concatenate([[0], kept.cumsum()])[edges]
         lost = edges - kept_edges
-        # Those that arrive first at these rates are a weighted draw without replacement.
+        # The smallest exponential draws, each divided by its weight, are a weighted sample without replacement.
         arrivals = rng.exponential(size=count) / np.where(lost[1:] == lost[:-1], 1, _UNSPOKEN_WEIGHT)
         masked = np.sort(arrivals.argsort()[: settings.text_masks])
         middle = lay_out(tokens, edges, masked, first_pointer)

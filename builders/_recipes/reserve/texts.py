@@ -36,7 +36,7 @@ _COUNTED_CHARACTERS = 250_000_000  # past a full pool; counting the rest of a la
 _PASSAGE_CHARACTERS = 2**16
 # One process does all this before the others can start, so it is bounded whatever the number of inputs.
 _MAX_TRANSCRIPTS = 50_000
-_MAX_WORDLESS = 1000  # media opened in vain for a subtitle track
+_MAX_WORDLESS = 1000  # media that are searched for a subtitle track, and have none
 _TRANSCRIBED_S = 1800
 
 
@@ -81,7 +81,7 @@ def _first(passages: Iterator[_Passage], characters: int) -> list[_Passage]:
 def _transcripts(
     inputs: Iterable[Input], settings: ReserveSettings, repeats: Repeats, job: Job
 ) -> Generator[_Passage, None, None]:
-    """Those of the training split. Media that have none are transcribed too, until there is enough to learn from."""
+    """The transcripts of the training split. With `transcribe`, some media that have none are transcribed for this."""
     found, wordless, heard_s = 0, 0, 0.0
     for item in inputs:
         if tfrecords.is_tfrecord(item):

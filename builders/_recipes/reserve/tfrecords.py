@@ -41,7 +41,7 @@ def survey_records(item: Input, settings: ReserveSettings) -> tuple[float, str]:
 
 
 def load_records(item: Input, settings: ReserveSettings, vocabulary: Vocabulary, job: Job) -> Iterator[Row]:
-    """A record that is intact but unusable costs only itself, unless all are."""
+    """An intact record that cannot be used is dropped. The file fails only if it has no usable record."""
     check_tokenizer_given(item, settings)
     if vocabulary.renumbered:
         raise InputError(item.name, "made with another tokenizer", "this one lacks the special ids 0 to 9")
@@ -88,7 +88,7 @@ class _Record:
         present = sum(key.endswith("/image/encoded") for key in self._features)
         if present < len(self._prefixes):
             advice = f"set num_segments={present}" if present else "it is not a MERLOT Reserve record"
-            raise self._fault("too few segments", f"has {present} segments; {advice}")
+            raise self._fault("too few segments", f"has {present} of {len(self._prefixes)} segments; {advice}")
         sources = self.sources()
         videos: dict[str, Video] = {}
         segments = []

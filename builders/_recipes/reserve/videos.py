@@ -74,9 +74,9 @@ def load_video(
             origin = {"source": item.name, "start_s": start_s, "end_s": end_s, "speed": speed, "words": said}
             return Segment(video, frames.get(index, job.rng), *mels.get(index), tokens, token_s, origin | about)
 
-        runs = _sound_runs(item, frames.are_sound, job)
+        runs = _intact_runs(item, frames.are_intact, job)
         for run in runs:
-            # The model takes the segments of one video for adjoining, so what follows damage counts as another.
+            # The model assumes that a video's segments adjoin, so those after a gap count as another video.
             part = video if run is runs[0] else replace(video, key=f"{video.key} from segment {run[0]}")
             # Each whole row comes off the front or the back, which leaves the remainder somewhere between.
             size = settings.num_segments
@@ -104,12 +104,12 @@ def _synced_words(item: Input, settings: ReserveSettings, job: Job) -> tuple[lis
     return kept, sync
 
 
-def _sound_runs(item: Input, are_sound: Sequence[bool], job: Job) -> list[list[int]]:
+def _intact_runs(item: Input, are_intact: Sequence[bool], job: Job) -> list[list[int]]:
     """The numbers of each run of segments whose frames are not damaged."""
-    runs = [list(run) for is_sound, run in groupby(range(len(are_sound)), are_sound.__getitem__) if is_sound]
+    runs = [list(run) for is_intact, run in groupby(range(len(are_intact)), are_intact.__getitem__) if is_intact]
     if not runs:
         raise InputError(item.name, "damaged", "none of its segments' frames can be decoded; fetch or export it again")
-    job.drop("segments whose frame is damaged", are_sound.count(False))
+    job.drop("segments whose frame is damaged", are_intact.count(False))
     return runs
 
 

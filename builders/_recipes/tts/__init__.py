@@ -65,7 +65,7 @@ class Tts(Recipe[TtsSettings]):
 
     @cached_property
     def _specials(self) -> list[str]:
-        """Those that a text may mean, such as [laugh]."""
+        """The special tokens that a text may hold on purpose, such as [laugh]."""
         tokens = (str(self._tokenizer.token(index)) for index in sorted(self._tokenizer.special_ids))
         return [token for token in tokens if token not in _MARKS]
 

@@ -23,7 +23,7 @@ _FLOOR_MAGNITUDE = 1e-5
 class RawClip(NamedTuple):
     """A clip before any encoding, so that one of the wrong duration costs none.
 
-    values: given frames with two axes, or a signal with one. A signal over max_dur is not read, and lasts for ever.
+    values: given frames with two axes, or a signal with one. A signal over max_dur is not read: its duration is inf.
     """
 
     values: Array
@@ -51,7 +51,7 @@ def resolve(clips: Iterable[Clip], settings: TtsSettings, job: Job) -> tuple[Tts
 
 
 def columns_of(settings: TtsSettings) -> list[str]:
-    """Those that may hold a clip's frames."""
+    """The columns that may hold a clip's frames."""
     usual = [_COLUMNS[settings.type]] if settings.type else list(_COLUMNS.values())
     return [settings.audio_column] if settings.audio_column else usual
 

@@ -87,7 +87,7 @@ class TtsSettings(SpokenSettings):
         if self.fmax > self.sample_rate / 2 or self.hop_length > self.n_fft:
             raise UsageError("fmax must be at most half of sample_rate, and hop_length at most n_fft")
         if self.segments and (self.random_text_segment or self.num_stop_tokens > 1):
-            raise UsageError("random_text_segment and num_stop_tokens belong to the plain collate: unset segments")
+            raise UsageError("random_text_segment and num_stop_tokens belong to the plain collate: set segments=false")
         if self.alternate_crossatt_pos and not self.segments:
             raise UsageError("alternate_crossatt_pos belongs to the segment collate: set segments=true")
         if self.quant_layer == ():

@@ -103,7 +103,7 @@ class Masking(Choosing):
 
     def _replace(self, ids: Array, chosen: Array, spans: Array | None, seeds: U64) -> dict[str, Array]:
         views, positions = chosen.nonzero()
-        units = positions if spans is None else spans.cumsum(1)[chosen]  # a span shares one fate
+        units = positions if spans is None else spans.cumsum(1)[chosen]  # one draw for all the tokens of a span
         fate = draws.fraction(draws.bits_at(draws.stream(seeds, "fate")[views], units))
         placed = np.where(fate < 0.8, self.vocabulary.mask, ids[views, positions])
         swapped = np.flatnonzero(fate >= 0.9)
@@ -181,7 +181,7 @@ class ShuffledMasking(Masking):
 
 
 def _slices(lengths: Array, views: int) -> Iterator[Array]:
-    """Row numbers, longest first, in groups of a bounded size. Like lengths go together, so padding costs little."""
+    """Row numbers, longest first, in groups of a bounded size. Similar lengths go together, so padding costs little."""
     order, done = np.argsort(-lengths, kind="stable"), 0
     while done < len(order):
         count = max(1, _SLICE_POSITIONS // (int(lengths[order[done]]) * views))

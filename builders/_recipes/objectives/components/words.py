@@ -20,7 +20,7 @@ _HIDDEN_BYTES = {256 + n: byte for n, byte in enumerate([*range(33), *range(127,
 
 
 class Words:
-    """Spaces and punctuation part words, as in BERT. Chinese has no spaces, so jieba segments it."""
+    """Spaces and punctuation separate words, as in BERT. Chinese has no spaces, so jieba segments it."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         description = json.loads(vocabulary.tokenizer.data)
