@@ -70,7 +70,7 @@ def _check_counts(**counts: int) -> None:
 
 def _check_shares(**shares: float) -> None:
     for name, share in shares.items():
-        if not isinstance(share, int | float) or not 0 <= share <= 1:
+        if not isinstance(share, (int, float)) or not 0 <= share <= 1:
             raise UsageError(f"finish's {name} is {share!r}, but must be a number from 0 to 1; under jit, use partial")
 
 

@@ -46,7 +46,7 @@ def asarray(values: Any, dtype: Any, device: Any) -> Tensor:
         values = torch.from_numpy(values)
     if is_torch(values):
         return values.to(device, dtype, non_blocking=values.device.type == "cpu")
-    if isinstance(values, int | float | np.generic):
+    if isinstance(values, (int, float, np.generic)):
         return torch.full((), values, dtype=dtype, device=device)  # an argument of a kernel, so nothing is copied
     if device.type == "cpu":
         return torch.asarray(values, dtype=dtype, device=device)
