@@ -4,10 +4,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
-import numpy as np
-
 from shardkit._errors import UsageError, require
-from shardkit._format.fields import Array
+from shardkit._ops import on_torch
 from shardkit.readers._feed import Feed, checked_loader
 from shardkit.readers._gather import Batch
 from shardkit.readers._loader import Loader
@@ -36,13 +34,7 @@ def batches(loader: Loader, device: Any = "cpu") -> Feed:
 
 
 def _sent(batch: Batch, device: Any, non_blocking: bool = False) -> dict[str, Any]:
-    return {key: _tensor(value).to(device, non_blocking=non_blocking) for key, value in batch.items()}
-
-
-def _tensor(value: Array) -> Any:
-    if value.dtype.name == "bfloat16":  # not one of NumPy's own types, so torch does not know it
-        return torch.from_numpy(value.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(value)
+    return {key: on_torch.from_numpy(value).to(device, non_blocking=non_blocking) for key, value in batch.items()}
 
 
 class _TorchFeed(Feed):

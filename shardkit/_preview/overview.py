@@ -61,7 +61,7 @@ def _offsets(sample: Sample) -> list[Markup]:
 
 
 def _counts(counts: Mapping[str, int] | None) -> Markup:
-    lines = [(tag("b", f"{count:,}"), reason) for reason, count in Counter(counts).most_common()]
+    lines = [(reason, tag("b", f"{count:,}")) for reason, count in Counter(counts).most_common()]
     return table(lines) if lines else Markup()
 
 
