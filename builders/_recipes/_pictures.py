@@ -2,17 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
-from math import prod
 from typing import Any, Literal
 
 import numpy as np
 
 from shardkit import UsageError, ops
 from shardkit.builders import Field, Settings, setting
+from shardkit.builders._recipes._pixels import BLOCK, DEFAULT_RATIO, check_pixel_ratio, encode_pixels, pixel_shape
 from shardkit.builders._recipes._types import Array
-from shardkit.builders.media import block_bytes, dense_bytes, encode_block, encode_dense
-
-_BLOCK = 8  # the smallest patch that block pixels allow
 
 
 @dataclass(frozen=True)
@@ -53,15 +50,19 @@ class PictureSettings(CropSettings):
         (256, 256), "the height and width at which pictures of any shape are stored", low=16, high=4096
     )
     pixels: Literal["dense", "block", "exact"] = setting("dense", "how pixels are stored")
-    pixel_ratio: float = setting(12.0, "how many times smaller than 8-bit RGB dense pixels are", low=4, high=24)
+    pixel_ratio: float = setting(
+        DEFAULT_RATIO, "how many times smaller than 8-bit RGB dense pixels are", low=4, high=24
+    )
+
+    def check(self) -> None:
+        super().check()
+        check_pixel_ratio(self.pixels, self.pixel_ratio)
 
 
 def stored_shape(settings: PictureSettings) -> tuple[int, ...]:
     """That of one encoded picture."""
-    if settings.pixels == "dense":
-        return (dense_bytes(settings.stored_size, settings.pixel_ratio),)
-    if settings.pixels == "block":
-        return prod(-(-side // _BLOCK) for side in settings.stored_size), block_bytes(_BLOCK)
+    if settings.pixels != "exact":
+        return pixel_shape(settings.stored_size, settings.pixels, settings.pixel_ratio)
     return (3, *settings.stored_size)  # a TPU would pad a last axis of 3 to 128
 
 
@@ -72,18 +73,15 @@ def picture_fields(name: str, lead: tuple[None, ...], settings: PictureSettings)
 
 def encoded(picture: Array, settings: PictureSettings) -> Array:
     """From uint8 [height, width, 3] at the stored size."""
-    if settings.pixels == "dense":
-        return encode_dense(picture, settings.pixel_ratio)
-    if settings.pixels == "block":
-        margins = [(0, -side % _BLOCK) for side in settings.stored_size]
-        return encode_block(np.pad(picture, [*margins, (0, 0)], "edge"), _BLOCK)
+    if settings.pixels != "exact":
+        return encode_pixels(picture, settings.pixels, settings.pixel_ratio)
     return picture.transpose(2, 0, 1)
 
 
 def picture_finish_settings(settings: PictureSettings) -> dict[str, Any]:
     options = {field.name: getattr(settings, field.name) for field in fields(CropSettings)}
     options |= {"size": (settings.size * 2)[:2], "normalize": ops.NORMALIZATIONS.get(settings.normalize or "")}
-    return options | {"stored_size": settings.stored_size, "pixels": settings.pixels, "block": _BLOCK}
+    return options | {"stored_size": settings.stored_size, "pixels": settings.pixels, "block": BLOCK}
 
 
 def picture_kind(name: str, settings: PictureSettings) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 The archive holds tiny datasets of made-up data. Beside each, an .npz file holds the finished batch of all its views.
 """
 
-
 import numpy as np
 import pytest
 from xxhash import xxh3_128_hexdigest

@@ -213,7 +213,12 @@ def test_a_wrong_option_is_named(captioned, options):
 def test_wrong_settings_are_refused(tmp_path):
     save(tmp_path, "a.jpg")
     (tmp_path / "a.txt").write_text("a cat")
-    for settings in ({"size": [1, 2, 3]}, {"crop_scale": [1, 0.5]}, {"pad_token": "<nope>"}):
+    for settings in (
+        {"size": [1, 2, 3]},
+        {"crop_scale": [1, 0.5]},
+        {"pad_token": "<nope>"},
+        {"pixel_ratio": 8, "pixels": "block"},
+    ):
         with pytest.raises(UsageError, match=next(iter(settings))):
             built("image", tmp_path / "a.jpg", tmp_path / "ds", tokenizer=vocabulary(tmp_path), **settings)
 

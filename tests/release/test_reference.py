@@ -1,13 +1,20 @@
-"""The reference page is that of today's docstrings, and leaves no public name out."""
+"""The reference page is that of today's docstrings, and leaves no public name out. The chart is up to date too."""
 
 import inspect
 import re
 
+from benchmarks import chart
 from tools import make_reference
 
 
 def test_the_page_is_up_to_date():
     assert make_reference.PAGE.read_text() == make_reference.page(), "run python -m tools.make_reference"
+
+
+def test_the_chart_shows_the_benchmarks_figures():
+    rows = chart.read_table((chart.DOCS / "benchmarks.md").read_text())
+    assert len(rows) > 5
+    assert chart.CHART.read_text() == chart.svg(rows), "run python -m benchmarks.chart"
 
 
 def test_it_covers_the_public_modules():
