@@ -55,7 +55,17 @@ def classes_among(labels: Callable[[], Iterable[str]], job: Job) -> tuple[str, .
     ordered = tuple(sorted_classes(filter(None, labels()), "is the label column right?"))
     shown = ", ".join(repr(name[:40]) for name in ordered[:10]) + (", ..." if len(ordered) > 10 else "")
     job.note(f"Labels are names, so they are numbered from 0 in sorted order: {shown} ({len(ordered)} in all).")
+    _warn_of_twins(ordered, job)
     return ordered
+
+
+def _warn_of_twins(classes: Iterable[str], job: Job) -> None:
+    """They are often one class typed twice, but not always: letters have classes "A" and "a"."""
+    first: dict[str, str] = {}
+    for name in classes:
+        if (twin := first.setdefault(" ".join(name.casefold().split()), name)) != name:
+            job.warn(f"The labels {twin[:60]!r} and {name[:60]!r} are two classes, but differ only in case or spaces.")
+            return
 
 
 class Labels:

@@ -110,6 +110,16 @@ def test_hugging_face_parquet_keeps_its_class_numbers_and_lists_of_captions(tmp_
     assert any("captions and labels" in note for note in ds.summary.notes)
 
 
+@pytest.mark.parametrize("recipe", ["image", "vit"])
+@pytest.mark.parametrize(("other", "is_twin"), [("Red fox", True), ("red\xa0fox", True), ("red box", False)])
+def test_classes_that_differ_only_in_case_or_spaces_are_warned_of(tmp_path, recipe, other, is_twin):
+    save(tmp_path, "a.jpg", "b.jpg")
+    (tmp_path / "t.csv").write_text(f"path,label\na.jpg,red fox\nb.jpg,{other}\n", "utf-8")
+    ds = built(recipe, tmp_path / "t.csv", tmp_path / "ds", pixels="exact")
+    assert len(ds.settings["classes"]) == 2
+    assert any("differ only in case or spaces" in note for note in ds.summary.notes) == is_twin
+
+
 def test_labels_that_disagree_cost_their_image(tmp_path):
     save(tmp_path, "a.jpg", "b.jpg")
     (tmp_path / "t.csv").write_text("path,label,by\na.jpg,cat,1\na.jpg,dog,2\nb.jpg,cat,1\nb.jpg,cat,2\n")

@@ -6,7 +6,7 @@ from scipy import ndimage
 
 import shardkit
 from shardkit import UsageError
-from shardkit.builders import media
+from shardkit.builders import find_inputs, media
 from shardkit.builders._engine.redraw import redraw
 from shardkit.builders._engine.request.args import BuildArgs
 from shardkit.builders._registry import built_in
@@ -170,6 +170,14 @@ def test_kinetics_tables_find_clips_and_cut_whole_videos(clock, tmp_path, folder
     cut = ds.finish(ds.get(next(row for row in range(2) if "cut_s" in ds.describe(row)), seed=0), **WHOLE)
     assert cut["labels"] == 0
     np.testing.assert_allclose(times_shown(cut["pixel_values"]), frame_times(6, 4, 4))
+
+
+@pytest.mark.parametrize("cell", ["NA", "", "inf"])
+def test_a_kinetics_time_that_is_no_number_is_named(tmp_path, cell):
+    (tmp_path / "a_000001_000011.mp4").touch()
+    (tmp_path / "train.csv").write_text(f"label,youtube_id,time_start,time_end\nrun,a,{cell},11\nrun,a,1,11\n")
+    with pytest.raises(shardkit.ShardkitError, match=f"a: not found .*its time_start, '{cell}', is not a number"):
+        list(find_inputs(tmp_path / "train.csv", built_in("video").accepts))
 
 
 def test_class_folders_and_videomaes_lists(tmp_path):

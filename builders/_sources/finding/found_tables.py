@@ -66,7 +66,7 @@ class FoundTables:
         """Returns whether the table is about any of the inputs."""
         about: dict[int, list[_Cells]] = {}
         absent: Counter[str] = Counter()
-        for place, header, cells, transcript in table.rows(lambda _: absent.update([table.name])):
+        for place, header, cells, transcript in table.rows(lambda *_: absent.update([table.name])):
             source = self._catalogue.taken(place.folder).get(place.filename)
             if not isinstance(source, MediaSource):
                 absent[table.name] += 1

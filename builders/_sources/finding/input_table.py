@@ -8,7 +8,7 @@ from typing import Any
 from shardkit._errors import InputError
 from shardkit.builders._sources.finding.catalogue import Catalogue
 from shardkit.builders._sources.finding.columns import TableRow, roles_of
-from shardkit.builders._sources.finding.kinetics import clip_names, without_cut
+from shardkit.builders._sources.finding.kinetics import clip_names, time_fault, without_cut
 from shardkit.builders._sources.finding.locating import Located, Locator
 from shardkit.builders._sources.finding.names import clean, readable, suffix_of
 from shardkit.builders._sources.finding.sources import MediaSource
@@ -52,7 +52,7 @@ class InputTable:
     def add_inputs(self) -> None:
         """Make each row an input."""
         headers: Counter[tuple[str, ...]] = Counter()
-        for place, header, cells, transcript in self.rows(lambda name: self.fault(name, "not found", self._names_it)):
+        for place, header, cells, transcript in self.rows(self._not_found):
             headers[header] += 1
             first = self._catalogue.taken(place.folder).get(place.filename)
             if isinstance(first, MediaSource):
@@ -66,9 +66,8 @@ class InputTable:
                 self._catalogue.remarks.given[role][self.name] += count
         self.report_faults()
 
-    @property
-    def _names_it(self) -> str:
-        return f"{self.name} names it"
+    def _not_found(self, name: str, more: str) -> None:
+        self.fault(name, "not found", f"{self.name} names it{more}")
 
     def report_faults(self) -> None:
         self._catalogue.skipped += self.faults
@@ -80,8 +79,8 @@ class InputTable:
         if not self._catalogue.add_repeat(first, again):
             self.fault(first.name, "listed twice", f"{self.name} repeats a row, which is taken once")
 
-    def rows(self, missing: Callable[[str], None]) -> Iterator[LocatedRow]:
-        """`missing` is told of each file that a row names, and that is not there."""
+    def rows(self, missing: Callable[[str, str], None]) -> Iterator[LocatedRow]:
+        """`missing` is told of each file that a row names, and that is not there, with any likely cause."""
         entries: Iterator[TableRow] = self._entries or iter(())
         linked = {"transcript", *self._accepts.linked}
         for position, path, header, cells in entries:
@@ -95,7 +94,7 @@ class InputTable:
             ):
                 header = self._catalogue.shared(without_cut(header))
             if not place:
-                missing(clean(readable(path)))
+                missing(clean(readable(path)), "" if "." in path else time_fault(header, cells))
             elif linked.isdisjoint(header):
                 yield place, header, cells, None
             elif row := self._with_links(place, header, cells):

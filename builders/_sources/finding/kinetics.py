@@ -25,6 +25,17 @@ def clip_names(video_id: str, header: Sequence[str], cells: Sequence[Any]) -> It
         yield from (f"{folder}/{name}" for folder in dict.fromkeys([row["label"], str(row["label"]).replace(" ", "_")]))
 
 
+def time_fault(header: Sequence[str], cells: Sequence[Any]) -> str:
+    """Words to add to "not found", if a row's times cannot be part of a clip's name."""
+    for name, cell in zip(header, cells, strict=True):
+        if plain_name(name) in _CUT:
+            try:
+                int(float(cell))
+            except (TypeError, ValueError, OverflowError):
+                return f", and its {name}, {cell!r:.40}, is not a number of seconds"
+    return ""
+
+
 def without_cut(header: Sequence[str]) -> tuple[str, ...]:
     """The header with its time columns renamed, so that they cut nothing: the file is already the clip."""
     return tuple(_CUT.get(plain_name(name), name) for name in header)
