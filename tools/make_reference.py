@@ -35,9 +35,9 @@ RETURNED = {
 NOT_CONSTRUCTED = {"Dataset", "Media", *RETURNED}
 OPENING = """# Reference
 
-Every public name, with its docstring. `python -m tools.make_reference` writes this page, so make changes in the docstrings.
-In the examples, `item` is an `Input` for a short video with its sidecars, `book` and `table` are those for a text file and a
-JSON Lines file, and `job` is a `Job`.
+Every public name, with its docstring. `python -m tools.make_reference` writes this page, so make changes in the
+docstrings. In the examples, `item` is an `Input` for a short video with its sidecars, `book` and `table` are those for
+a text file and a JSON Lines file, and `job` is a `Job`.
 """
 _ENTRY = re.compile(r"(\w+(?:, \w+)*): (.*)", re.DOTALL)
 

@@ -43,7 +43,7 @@ def test_rows_are_copied_and_shards_keep_to_their_size(tmp_path):
         ({"x": ["a", "b"]}, (), "cannot hold"),
         ({"x": [1, [2]]}, (), "not an array"),
         ({"y": [1, 2]}, (), r"fields \['y'\]"),
-        ({"x": [1, 2]}, [{"v": 1}], "1 views"),
+        ({"x": [1, 2]}, [{"v": 1}], "1 view,"),
         ([1, 2], (), "dict"),
     ],
 )

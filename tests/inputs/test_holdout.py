@@ -14,6 +14,7 @@ import shardkit
 from shardkit.builders import Job, build
 from shardkit.builders._recipes import _repeats
 from shardkit.builders._registry import NAMES
+from tests.fresh.test_whisper import toy_model
 from tests.support import reserve
 from tests.support.clips import noise, write_records, write_wav
 from tests.support.media import make_video
@@ -26,12 +27,15 @@ SENTENCES = ("bert", "albert", "gsg", "bart")
 PAIRS = ("mt", "prefixlm", "cls", "cls_mlm")
 PICTURES = ("vit", "vilt", "clip", "beit", "dalle")
 SOUNDS = ("clap", "tts", "interleave", "s2t")
+FRESH = ("video", "image", "whisper")
 GRID = {"image_height": 16, "image_width": 16}
 SETTINGS = {
     **{name: {"full_sentences": True, "seq_length": 16} for name in ("mlm", "lm", "t5")},
     **dict.fromkeys(PICTURES, GRID),
     "clap": {"sample_rate": 16000, "clip_samples": 1600},
     "tts": {"min_dur": 0.01},
+    **{name: {"stored_size": [32, 32], "size": 16} for name in ("video", "image")},
+    "whisper": {"n_mels": 80, "language": "en"},
     "reserve": {**reserve.SMALL_FRAMES, "num_segments": 2, "num_segment_groups": 1},
 }
 
@@ -43,6 +47,8 @@ def text(subject, first=0, count=4):
 def splits(recipe, inputs, folder, options=None, **settings):
     (folder / "vocab.txt").write_text("\n".join(TOKENS))
     tokenizer = {} if recipe in ("vit", "beit") else {"tokenizer": str(folder / "vocab.txt")}
+    if recipe == "whisper":
+        tokenizer = {"tokenizer": toy_model(folder / "model")}
     settings = {**tokenizer, **SETTINGS.get(recipe, {}), **settings}
     options = {"views": 2, "workers": 0, "holdout": HOLDOUT, "strict": True, **(options or {})}
     build(inputs, folder / "out", recipe=recipe, settings=settings, **options)
@@ -72,7 +78,7 @@ def text_record(recipe, subject, copy):
 
 
 def test_every_recipe_is_tested():
-    assert sorted([*DOCUMENTS, *SENTENCES, *PAIRS, *PICTURES, *SOUNDS, "reserve"]) == sorted(NAMES)
+    assert sorted([*DOCUMENTS, *SENTENCES, *PAIRS, *PICTURES, *SOUNDS, *FRESH, "reserve"]) == sorted(NAMES)
 
 
 @pytest.mark.parametrize("recipe", DOCUMENTS + SENTENCES + PAIRS)
@@ -101,14 +107,17 @@ def test_neighbours_stay_together_past_the_records_that_are_compared(tmp_path, m
 
 def media_file(recipe, folder, subject):
     (folder / "media").mkdir(exist_ok=True)
-    if recipe in PICTURES:
+    if recipe == "video":
+        make_video(folder / f"media/{subject}.mp4", 1, audio=None)
+        return f"{subject}.mp4"
+    if recipe in (*PICTURES, "image"):
         Image.new("RGB", (16, 16), (20 * subject, 0, 0)).save(folder / f"media/{subject}.png")
         return f"{subject}.png"
     write_wav(folder / f"media/{subject}.wav", noise(3200, subject), 16000)
     return f"{subject}.wav"
 
 
-@pytest.mark.parametrize("recipe", PICTURES + SOUNDS)
+@pytest.mark.parametrize("recipe", PICTURES + SOUNDS + FRESH)
 def test_manifest_rows_that_reach_one_file_by_several_paths(recipe, tmp_path):
     names = [media_file(recipe, tmp_path, n) for n in range(COUNT)]
     (tmp_path / "link").symlink_to(tmp_path / "media")
@@ -119,7 +128,7 @@ def test_manifest_rows_that_reach_one_file_by_several_paths(recipe, tmp_path):
     ]
     built = splits(recipe, write_records(tmp_path / "m.jsonl", rows), tmp_path)
     train, validation = ({names.index(d["source"].split("#")[0].split("/")[1]) for d in described(ds)} for ds in built)
-    assert sum(map(len, built)) == len(rows)
+    assert sum(map(len, built)) == (COUNT if recipe in ("video", "image") else len(rows))  # those join the lines
     assert_apart(train, validation)
     assert train == {n for n, name in enumerate(names) if Job("", holdout=HOLDOUT).split(f"media/{name}") == "train"}
     if recipe == "vilt":
@@ -127,7 +136,7 @@ def test_manifest_rows_that_reach_one_file_by_several_paths(recipe, tmp_path):
         assert not first & second
 
 
-@pytest.mark.parametrize("recipe", [*PICTURES, *SOUNDS, "reserve"])
+@pytest.mark.parametrize("recipe", [*PICTURES, *SOUNDS, *FRESH, "reserve"])
 def test_symbolic_and_hard_links_to_one_file(recipe, tmp_path):
     rows, count = [], 5
     for n in range(count):

@@ -62,7 +62,8 @@ def run(framework, function, x):
 
 
 def test_every_operation_has_a_case():
-    assert {*CASES, *DECODERS, "from_patches"} == set(ops.__all__)
+    in_tests_of_fresh_draws = {"uniform", "integers", "random_box", "resized_crop", "NORMALIZATIONS"}
+    assert {*CASES, *DECODERS, "from_patches", *in_tests_of_fresh_draws} == set(ops.__all__)
 
 
 @pytest.mark.parametrize("framework", ["numpy", "jax", "tpu", "torch"])
