@@ -55,7 +55,8 @@ def write(path, rows):
             ORIGIN.name: [encode_origin({"source": name}) for name in names],
         }
         info = write_columns(Path(path, "shards", f"train-{len(infos):06d}"), "train", schema, len(names), values)
-        infos.append(replace(info, table=storage.write_table(table_of_rows(schema, values, names, cells))))
+        table = table_of_rows(schema, values, names, lambda _, cells=cells: cells)
+        infos.append(replace(info, table=storage.write_table(table)))
     storage.commit(Manifest(schema).extended(infos), {})
 
 

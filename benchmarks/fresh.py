@@ -33,7 +33,8 @@ def write_clips(folder, height):
         with av.open(shared_folder() / "corpus/video" / name) as source, av.open(folder / f"{name}.mp4", "w") as out:
             stream = out.add_stream("libx264", SOURCE_FPS, width=height * 16 // 9 // 2 * 2, height=height)
             for number, frame in enumerate(islice(source.decode(video=0), CLIP_S * SOURCE_FPS)):
-                frame = frame.reformat(stream.width, height, "yuv420p")
+                # PyAV keeps its scaler, and a forked worker would wait for that scaler's threads for ever.
+                frame = frame.reformat(stream.width, height, "yuv420p", threads=1)
                 frame = av.VideoFrame.from_ndarray(frame.to_ndarray(), "yuv420p")
                 frame.pts = number
                 out.mux(stream.encode(frame))
