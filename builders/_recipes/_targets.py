@@ -11,9 +11,9 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from shardkit import UsageError
-from shardkit.builders import Field, Input, InputError, Job, Settings, narrowest, setting
+from shardkit.builders import Field, Input, InputError, Job, Recipe, Settings, narrowest, setting
 from shardkit.builders._recipes._labels import Labels, classes_among, folder_name, label_text, stated_classes
-from shardkit.builders._recipes._repeats import before_tars
+from shardkit.builders._recipes._repeats import Repeats, before_tars, find_links
 from shardkit.builders._recipes._types import Array
 from shardkit.builders.text import Tokenizer, make_tokenizer, parse_json, read_text
 
@@ -40,7 +40,7 @@ class TargetSettings(Settings):
     encoding: str | None = setting(None, "the encoding of text files that are not Unicode, such as cp1252")
 
 
-def prepare_target(settings: S, inputs: Iterable[Input], job: Job) -> tuple[S, dict[str, bytes]]:
+def _prepare_target(settings: S, inputs: Iterable[Input], job: Job) -> tuple[S, dict[str, bytes]]:
     if settings.target == "auto":
         settings = dataclasses.replace(settings, target=_guessed_target(settings, inputs, job))
     if settings.target == "nothing":
@@ -131,7 +131,7 @@ def _label(item: Input, settings: TargetSettings) -> tuple[str, str]:
 
 
 class Target:
-    """Stores what `prepare_target` has chosen."""
+    """Stores what `prepare` has chosen."""
 
     def __init__(self, settings: TargetSettings, assets: Mapping[str, bytes]) -> None:
         self._settings, self._assets, self._labels = settings, assets, Labels(settings.classes)
@@ -224,3 +224,20 @@ class Target:
                 np.arange(ids.shape[2]) >= lengths[..., None],
             )
             yield "captions", "text in the padding", (is_real[..., None] & is_padding & (ids != self._pad)).any((1, 2))
+
+
+class TargetRecipe(Recipe[S]):
+    """A recipe whose rows have a target, and go to the split of their file."""
+
+    @classmethod
+    def prepare(cls, settings: S, inputs: Iterable[Input], job: Job) -> tuple[S, dict[str, bytes]]:
+        settings, assets = _prepare_target(settings, inputs, job)
+        return settings, assets | find_links(inputs, job)
+
+    @cached_property
+    def _target(self) -> Target:
+        return Target(self.settings, self.assets)
+
+    @cached_property
+    def _repeats(self) -> Repeats:
+        return Repeats(self.assets)

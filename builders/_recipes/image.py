@@ -1,11 +1,10 @@
 """`image`: one row for each image, which `finish` crops afresh in every epoch."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
-from shardkit.builders import Accepts, Field, Input, Job, Recipe, Row, Seed
+from shardkit.builders import Accepts, Field, Input, Job, Row, Seed
 from shardkit.builders._recipes._pictures import (
     PictureSettings,
     encoded,
@@ -14,8 +13,7 @@ from shardkit.builders._recipes._pictures import (
     picture_finish_settings,
     picture_kind,
 )
-from shardkit.builders._recipes._repeats import Repeats, find_links
-from shardkit.builders._recipes._targets import SIDECARS, Target, TargetSettings, prepare_target
+from shardkit.builders._recipes._targets import SIDECARS, TargetRecipe, TargetSettings
 from shardkit.builders._recipes._types import Array
 from shardkit.builders.media import IMAGE_SUFFIXES, read_image, resize
 
@@ -25,26 +23,11 @@ class ImageSettings(TargetSettings, PictureSettings):
     pass
 
 
-class Image(Recipe[ImageSettings]):
+class Image(TargetRecipe[ImageSettings]):
     """Images with labels or captions, cropped afresh in every epoch: for ViT, CLIP and SigLIP."""
 
     name, settings_type = "image", ImageSettings
     accepts = Accepts(media=IMAGE_SUFFIXES, sidecars=SIDECARS, columns=("path", "label"), join_rows=True)
-
-    @classmethod
-    def prepare(
-        cls, settings: ImageSettings, inputs: Iterable[Input], job: Job
-    ) -> tuple[ImageSettings, dict[str, bytes]]:
-        settings, assets = prepare_target(settings, inputs, job)
-        return settings, assets | find_links(inputs, job)
-
-    @cached_property
-    def _target(self) -> Target:
-        return Target(self.settings, self.assets)
-
-    @cached_property
-    def _repeats(self) -> Repeats:
-        return Repeats(self.assets)
 
     def fields(self) -> list[Field | Seed]:
         return [*picture_fields("image", (), self.settings), *self._target.fields(), Seed()]

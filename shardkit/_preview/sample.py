@@ -54,9 +54,8 @@ class Sample:
 
     def _add(self, stored: Mapping[str, Array], finished: Mapping[str, Array]) -> None:
         self.rows += len(stored["row"])
-        kinds = {
-            key: self._examples.meaning(key, value[0, ...], _first(stored)).kind for key, value in finished.items()
-        }
+        first = {key: value[0, ...] for key, value in stored.items()}
+        kinds = {key: self._examples.meaning(key, value[0, ...], first).kind for key, value in finished.items()}
         units = {key: _UNITS.get(kind.name, "") for key, kind in kinds.items() if kind}
         masked = {kind.mask: key for key, kind in reversed(kinds.items()) if kind}
         for key, values, width in _lengths(self._examples.recipe, stored, finished):
@@ -68,10 +67,6 @@ class Sample:
         for key, kind in kinds.items():
             if kind and kind.name == "class" and finished[key].ndim <= 2 and np.isfinite(finished[key]).all():
                 self.classes[key].update(class_name(n, kind) for each in finished[key] for n in class_numbers(each))
-
-
-def _first(batch: Mapping[str, Array]) -> dict[str, Array]:
-    return {key: value[0, ...] for key, value in batch.items()}
 
 
 def _lengths(

@@ -1,16 +1,15 @@
 """`video`: frames at a set rate, from which each epoch takes another clip and another crop."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
 from itertools import groupby, islice, pairwise
 from typing import Any
 
 import numpy as np
 
-from shardkit.builders import Accepts, Field, Input, InputError, Job, Recipe, Row, Seed, Window
+from shardkit.builders import Accepts, Field, Input, InputError, Job, Row, Seed, Window
 from shardkit.builders._recipes._clips import cut_origin
 from shardkit.builders._recipes._pictures import (
     encoded,
@@ -19,8 +18,7 @@ from shardkit.builders._recipes._pictures import (
     picture_finish_settings,
     picture_kind,
 )
-from shardkit.builders._recipes._repeats import Repeats, find_links
-from shardkit.builders._recipes._targets import SIDECARS, Target, prepare_target
+from shardkit.builders._recipes._targets import SIDECARS, TargetRecipe
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.video import sound
 from shardkit.builders._recipes.video.settings import VideoSettings
@@ -30,7 +28,7 @@ from shardkit.builders.text import TRANSCRIPT_SUFFIXES, timed_words
 _MAX_FRAMES = 20_000_000  # of one video: two months at 4 a second
 
 
-class Video(Recipe[VideoSettings]):
+class Video(TargetRecipe[VideoSettings]):
     """Dense clips with a fresh start and crop in every epoch: for VideoMAE, V-JEPA and video-text models."""
 
     name, settings_type = "video", VideoSettings
@@ -40,21 +38,6 @@ class Video(Recipe[VideoSettings]):
         columns=("path", "label"),
         join_rows=True,
     )
-
-    @classmethod
-    def prepare(
-        cls, settings: VideoSettings, inputs: Iterable[Input], job: Job
-    ) -> tuple[VideoSettings, dict[str, bytes]]:
-        settings, assets = prepare_target(settings, inputs, job)
-        return settings, assets | find_links(inputs, job)
-
-    @cached_property
-    def _target(self) -> Target:
-        return Target(self.settings, self.assets)
-
-    @cached_property
-    def _repeats(self) -> Repeats:
-        return Repeats(self.assets)
 
     def fields(self) -> list[Field | Window | Seed]:
         settings, seed = self.settings, Seed()

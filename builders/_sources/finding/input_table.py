@@ -89,10 +89,10 @@ class InputTable:
                 self._reject(position, "a row has no path")
                 continue
             place = self._locator.locate(path)
-            if not place and (
-                place := next(filter(None, map(self._locator.locate, clip_names(path, header, cells))), None)
-            ):
-                header = self._catalogue.shared(without_cut(header))
+            if not place:
+                place = next(filter(None, map(self._locator.locate, clip_names(path, header, cells))), None)
+                if place:
+                    header = self._catalogue.shared(without_cut(header))
             if not place:
                 missing(clean(readable(path)), "" if "." in path else time_fault(header, cells))
             elif linked.isdisjoint(header):
