@@ -6,7 +6,7 @@ from shardkit.builders._sources.corpus import has_records, read_lines, read_para
 from shardkit.builders._sources.decoding import parse_json, read_text
 from shardkit.builders._sources.input import TRANSCRIPT_SUFFIXES
 from shardkit.builders._sources.languages import primary_language
-from shardkit.builders._sources.numbers import exact_array
+from shardkit.builders._sources.numbers import exact_array, is_null
 from shardkit.builders._sources.transcripts import Transcript, TranscriptSettings, Word, find_transcript, video_info
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "exact_array",
     "find_transcript",
     "has_records",
+    "is_null",
     "make_tokenizer",
     "parse_json",
     "primary_language",

@@ -11,7 +11,15 @@ from shardkit.builders import Accepts, File, Input, InputError, Job, Row
 from shardkit.builders._recipes._repeats import Repeats, before_tars, find_links, find_repeats
 from shardkit.builders._recipes._types import Array
 from shardkit.builders.media import AUDIO_SUFFIXES, open_media, read_array
-from shardkit.builders.text import TRANSCRIPT_SUFFIXES, exact_array, has_records, parse_json, read_records, read_text
+from shardkit.builders.text import (
+    TRANSCRIPT_SUFFIXES,
+    exact_array,
+    has_records,
+    is_null,
+    parse_json,
+    read_records,
+    read_text,
+)
 
 NPY = "the .npy file"  # the column under which a clip holds its own .npy file
 TABLES = frozenset({".parquet", ".arrow", ".jsonl"})
@@ -46,7 +54,7 @@ class Clip:
 
     def has(self, column: str) -> bool:
         value = self.columns.get(column)
-        return bool(value.strip()) if isinstance(value, str) else value is not None
+        return bool(value.strip()) if isinstance(value, str) else not is_null(value)
 
     def first(self, *columns: str) -> str | None:
         """The first of these columns that has a value."""
@@ -56,7 +64,7 @@ class Clip:
         """A value that should not be text: in a CSV file, lists and numbers are written as JSON."""
         value = self.columns.get(column)
         if not isinstance(value, str):
-            return value
+            return None if is_null(value) else value
         try:
             return parse_json(value, self.name) if value.strip() else None
         except InputError:

@@ -11,6 +11,7 @@ import numpy as np
 from shardkit import UsageError
 from shardkit.builders import Field, File, Input, Job, narrowest
 from shardkit.builders._recipes._types import Array
+from shardkit.builders.text import is_null
 
 MAX_CLASSES = 100_000
 _LABELS_SAMPLED = 100
@@ -40,7 +41,7 @@ def folder_name(file: File) -> str:
 
 
 def label_text(cell: object) -> str:
-    return "" if cell is None else str(int(cell) if isinstance(cell, bool) else cell).strip()
+    return "" if is_null(cell) else str(int(cell) if isinstance(cell, bool) else cell).strip()
 
 
 def _is_number(label: str) -> bool:

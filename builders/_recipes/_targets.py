@@ -12,6 +12,7 @@ import numpy as np
 
 from shardkit import UsageError
 from shardkit.builders import Field, Input, InputError, Job, Recipe, Settings, narrowest, setting
+from shardkit.builders._recipes._cells import texts_in
 from shardkit.builders._recipes._labels import Labels, classes_among, folder_name, label_text, stated_classes
 from shardkit.builders._recipes._repeats import Repeats, before_tars, find_links
 from shardkit.builders._recipes._types import Array
@@ -98,12 +99,7 @@ def _captions(item: Input, settings: TargetSettings) -> tuple[list[str], str]:
     """And where they are from. JSON goes before text, in which a caption's line break would start another."""
 
     def listed(cell: Any) -> list[str]:
-        cells = cell if isinstance(cell, list) else [cell]
-        if not all(isinstance(each, str | int | float | None) for each in cells):
-            raise InputError(
-                item.name, "a caption that is not text", f"it is {cell!r:.60}; give a text or a list of texts"
-            )
-        return list(dict.fromkeys(text for each in cells if each is not None and (text := str(each).strip())))
+        return list(dict.fromkeys(texts_in(cell, item.name)))
 
     if texts := listed(item.columns.get("text")):
         return texts, "a table"

@@ -1,5 +1,6 @@
-"""Arrays from the numbers in users' files, with no whole number rounded."""
+"""The numbers in users' files: NaN as an empty cell, and arrays with no whole number rounded."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,19 @@ import numpy as np
 from shardkit._format.fields import Array
 
 EXACT_IN_FLOAT64 = 2**53
+
+
+def is_null(cell: object) -> bool:
+    """Whether a cell has no value. That is None, or the NaN that data frames write in its place.
+
+    Args:
+        cell: a value of `item.columns`, of a record, or of JSON data.
+
+    Example:
+        >>> text.is_null(None), text.is_null(float("nan")), text.is_null("nan"), text.is_null(0)
+        (True, True, False, False)
+    """
+    return cell is None or (isinstance(cell, float) and math.isnan(cell))
 
 
 def exact_array(value: Any) -> Array:

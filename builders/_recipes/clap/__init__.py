@@ -31,7 +31,7 @@ from shardkit.builders._recipes._types import U64, Array
 from shardkit.builders._recipes.clap import fusion, text
 from shardkit.builders._recipes.clap.settings import ClapSettings
 from shardkit.builders.media import AUDIO_SUFFIXES, TooLongError, open_media, read_audio
-from shardkit.builders.text import Tokenizer, make_tokenizer
+from shardkit.builders.text import Tokenizer, is_null, make_tokenizer
 
 MAX_CLIP_S = 3600
 
@@ -206,7 +206,7 @@ def _listed_classes(inputs: Iterable[Input], settings: ClapSettings) -> dict[str
 
     def labels() -> Iterator[str]:
         for item in inputs:
-            if item.file.in_tar and not (settings.label_from_folder or item.columns.get("label") is not None):
+            if item.file.in_tar and not settings.label_from_folder and is_null(item.columns.get("label")):
                 break  # it has no columns, and going on would read every tar
             with suppress(InputError):
                 yield from text.labels_of(Clip(item.name, item.columns, item), settings)

@@ -13,6 +13,7 @@ import numpy as np
 
 from shardkit import UsageError
 from shardkit.builders import File, InputError, Job
+from shardkit.builders._recipes._cells import items_in
 from shardkit.builders._recipes._clips import Clip
 from shardkit.builders._recipes._labels import MAX_CLASSES
 from shardkit.builders._recipes._types import Array
@@ -89,10 +90,10 @@ def _texts(clip: Clip, column: str, separator: str | None = None) -> list[str]:
     if isinstance(value, str):
         parsed = clip.cell(column) if value.lstrip().startswith("[") else None
         value = parsed if isinstance(parsed, list) else value.split(separator) if separator else value
-    values = value.tolist() if isinstance(value, np.ndarray) else value if isinstance(value, list) else [value]
-    if not all(isinstance(item, str | int | None) for item in values):
+    values = items_in(value)
+    if not all(isinstance(item, str | int) for item in values):
         clip.fail(f"{column} other than text or a list of texts", f"{value!r:.60}")
-    return [str(item) for item in values if item is not None and str(item).strip()]
+    return [str(item) for item in values if str(item).strip()]
 
 
 def read_classes(path: str, encoding: str | None) -> dict[str, int]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
 from shardkit.builders import Input, InputError, Job, Row
+from shardkit.builders._recipes._cells import texts_in
 from shardkit.builders._recipes._repeats import Repeats
 from shardkit.builders._recipes.objectives.objective import TextObjective, each_row
 from shardkit.builders._recipes.objectives.settings import TextSettings
@@ -27,11 +28,7 @@ class Captioned(TextObjective[S]):
     @classmethod
     def texts(cls, settings: S, item: Input, job: Job) -> list[str]:
         """The captions of a file. A cell may list several, as COCO's do."""
-        cell = item.columns.get("text")
-        cells = cell if isinstance(cell, list) else [cell]
-        if not all(isinstance(each, str | int | float | None) for each in cells):
-            raise InputError(item.name, "text that is not a string", "its text column holds a string or a list of them")
-        texts = [text for each in cells if each is not None and (text := str(each).strip())]
+        texts = texts_in(item.columns.get("text"), item.name)
         job.count("texts from a table", len(texts))
         if not texts and (beside := (cls.text_beside(settings, item, job) or "").strip()):
             job.count("texts from sidecar files")

@@ -16,7 +16,7 @@ from shardkit.builders._recipes.objectives.components.runs import Runs
 from shardkit.builders._recipes.objectives.objective import TextObjective, each_row
 from shardkit.builders._recipes.objectives.settings import CorpusSettings, ProseSettings
 from shardkit.builders._recipes.objectives.wrapping import LINES_JUDGED, is_wrapped, sentences_of, unwrapped
-from shardkit.builders.text import has_records, read_lines, read_paragraphs, read_records
+from shardkit.builders.text import has_records, is_null, read_lines, read_paragraphs, read_records
 
 S = TypeVar("S", bound=CorpusSettings)
 P = TypeVar("P", bound=ProseSettings)
@@ -259,7 +259,7 @@ def _cells(record: Mapping[str, Any], layouts: Layouts) -> list[Any] | None:
     """The cells of the first layout that the record has. "translation.en" looks inside a cell."""
     for layout in layouts:
         cells = [record[name] if name in record else _nested(record, name) for name in layout]
-        if all(cell is not None for cell in cells):
+        if not any(map(is_null, cells)):
             return cells
     return None
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from shardkit.builders import Input, InputError, Job
+from shardkit.builders._recipes._cells import texts_in
 from shardkit.builders._recipes.whisper.languages import code_of, is_stated, language_in_name
 from shardkit.builders._recipes.whisper.passages import Passage, passages_of
 from shardkit.builders._recipes.whisper.settings import WhisperSettings
@@ -106,12 +107,7 @@ class Said:
 
 
 def _texts_in(item: Input, column: str) -> list[str]:
-    """A cell may list several. Data frames write an empty one as NaN."""
-    cell = item.columns.get(column)
-    cells = cell if isinstance(cell, list) else [cell]
-    if not all(isinstance(each, str | int | float | None) for each in cells):
-        raise InputError(item.name, "text that is not a string", f"see its column {column}")
-    texts = [text for each in cells if each is not None and each == each and (text := str(each).strip())]
+    texts = texts_in(item.columns.get(column), item.name)
     if not texts and column != "text":
         raise InputError(item.name, "no text", f"its column {column} is empty or missing")
     return texts

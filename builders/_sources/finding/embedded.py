@@ -14,6 +14,7 @@ from shardkit.builders._sources.columnar import column_values, columnar_records,
 from shardkit.builders._sources.cuts import Cut, cut_of
 from shardkit.builders._sources.finding.columns import ALIASES, CLASSES, plain_name, table_row
 from shardkit.builders._sources.input import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, Accepts, File, Input
+from shardkit.builders._sources.numbers import is_null
 
 # For each of Hugging Face's features: its files' suffixes, and the usual names of its column, the surest first.
 _KINDS = {
@@ -125,7 +126,7 @@ def _take_transcript(cells: dict[str, Any], name: str, location: str) -> tuple[F
     if isinstance(given, str) and _TIMED.search(given[:2000]):
         data = given.encode(errors="replace")
         return (File(f"{name}.txt", location, len(data), data=data),)
-    if isinstance(given, str) and cells.get("text") is None:
+    if isinstance(given, str) and is_null(cells.get("text")):
         cells["text"] = given
     return ()
 

@@ -16,6 +16,7 @@ from shardkit.builders._sources.finding.speech_layouts import KALDI, LIBRISPEECH
 from shardkit.builders._sources.finding.table_reader import TableReader
 from shardkit.builders._sources.finding.tree import Folder
 from shardkit.builders._sources.input import TRANSCRIPT_SUFFIXES, File
+from shardkit.builders._sources.numbers import is_null
 
 MAX_BAD_ROWS = 10_000  # reported one by one; the rest are counted
 # A table in a folder with one of these names describes that folder. Any other is a stray.
@@ -107,7 +108,7 @@ class InputTable:
         if isinstance(given, str) and (given := given.strip()):
             if suffix_of(readable(given)) in TRANSCRIPT_SUFFIXES or _FILE_NAME.fullmatch(given):
                 links["transcript"] = given
-            elif not columns.get("text"):  # many tables have the words themselves there
+            elif is_null(text := columns.get("text")) or not text:  # many tables have the words themselves there
                 columns["text"] = given
         for key, cell in links.items():
             if isinstance(cell, str) and cell.strip():

@@ -16,6 +16,7 @@ from shardkit.builders._recipes.objectives.components.vq import VQ
 from shardkit.builders._recipes.objectives.settings import BeitSettings, CodeSettings
 from shardkit.builders.media import read_array, resize
 from shardkit.builders.models import batched
+from shardkit.builders.text import is_null
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -85,7 +86,7 @@ def _encode(images: Array, model: str, subfolder: str | None) -> Array:
 
 def _given(item: Input) -> Array:
     cell = item.columns.get("codes")
-    if cell is None or (isinstance(cell, str) and not cell.strip()):
+    if is_null(cell) or (isinstance(cell, str) and not cell.strip()):
         if sidecar := item.sidecar(".npy"):
             return read_array(sidecar)
         raise InputError(item.name, "no codes", "set vq_model, or give a codes column or an .npy file of the same name")
