@@ -12,7 +12,7 @@ import numpy as np
 
 from shardkit import UsageError
 from shardkit.builders import Field, Input, InputError, Job, Recipe, Settings, narrowest, setting
-from shardkit.builders._recipes._cells import texts_in
+from shardkit.builders._recipes._cells import items_in, texts_in
 from shardkit.builders._recipes._labels import Labels, classes_among, folder_name, label_text, stated_classes
 from shardkit.builders._recipes._repeats import Repeats, before_tars, find_links
 from shardkit.builders._recipes._types import Array
@@ -112,9 +112,11 @@ def _stated_label(item: Input, settings: TargetSettings) -> tuple[str, str]:
         cell, source = item.columns["label"], "a table"
     else:
         cell, source = _sidecar_text(item, ".cls", settings) or _from_json(item, ("label",), settings), "sidecar files"
-    if isinstance(cell, list | dict):
+    stated = items_in(cell)  # a table's lines about one file are joined, and some may leave the label empty
+    labels = set(map(label_text, stated)) - {""}
+    if len(labels) > 1 or any(isinstance(each, list | dict) for each in stated):
         raise InputError(item.name, "several labels", f"it has {cell!r:.60}, and a row takes one class")
-    return label_text(cell), source
+    return labels.pop() if labels else "", source
 
 
 def _label(item: Input, settings: TargetSettings) -> tuple[str, str]:

@@ -64,3 +64,15 @@ def test_words_in_the_transcript_column_fill_a_nan(tmp_path):
     write(tmp_path, ["a.wav"])
     table = write_records(tmp_path / "t.jsonl", [{"path": "a.wav", "text": math.nan, "transcript": "a cat"}])
     assert columns(search(table, SPEECH)[0]) == {"a.wav": {"text": "a cat"}}
+
+
+@pytest.mark.parametrize("empty", [None, math.nan, ""])
+def test_an_empty_cell_on_another_line_is_no_second_label(tmp_path, empty):
+    cells = [("0.png", empty), ("0.png", "cat"), ("1.png", "dog"), ("1.png", empty)]
+    for number in range(2):
+        cloud(number).save(tmp_path / f"{number}.png")
+    table = write_records(tmp_path / "table.jsonl", [{"path": path, "label": label} for path, label in cells])
+    summary = build(table, tmp_path / "out", recipe="image", workers=0)
+    ds = shardkit.open(tmp_path / "out")
+    labels = {ds.describe(row)["source"]: ds.settings["classes"][ds[row]["label"]] for row in range(len(ds))}
+    assert (labels, summary.dropped) == ({"0.png": "cat", "1.png": "dog"}, {})
