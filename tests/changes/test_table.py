@@ -4,7 +4,6 @@ import csv
 import json
 import subprocess
 import sys
-import tarfile
 
 import pyarrow.parquet as pq
 import pytest
@@ -14,8 +13,8 @@ from shardkit import UsageError
 from shardkit._table import table as row_table
 from shardkit.builders import build
 from tests.support.changes import build_tagged, numbers, run, write_inputs
-from tests.support.killing import CHECKOUT
 from tests.support.media import make_video
+from tests.support.pinned import unpacked
 from tests.support.reserve import built
 
 
@@ -155,8 +154,7 @@ def test_a_condition_on_input_works_when_every_row_was_packed(tmp_path):
 
 
 def test_a_released_dataset_has_a_table_from_its_origins_and_can_change(tmp_path):
-    with tarfile.open(CHECKOUT / "tests/compatibility/format-1.tar.xz") as archive:
-        archive.extractall(tmp_path / "old", filter="data")
+    unpacked("format-1.tar.xz", tmp_path / "old")
     paths = [manifest.parents[1] for manifest in (tmp_path / "old").rglob("manifests/000001.json")]
     assert len(paths) > 10
     for path in paths:

@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +16,7 @@ from shardkit._format import length_bins
 from shardkit._format.compression import decompress
 from shardkit.builders import build
 from tests.support.editing import edit_manifest, edit_record, read_manifest, write_manifest
+from tests.support.pinned import unpacked
 from tests.support.toy_recipes import Everything, write_numbers
 
 ROOT = Path(__file__).parents[2]
@@ -31,8 +31,7 @@ def folder(tmp_path_factory):
     for name in ("a.txt", "b.txt"):
         (folder / name).write_text(f"some words to mask in {name}\n" * 6)
     build(folder / "a.txt", folder / "mlm", recipe="mlm", workers=0, views=2, settings={"seq_length": 32})
-    with tarfile.open(ROOT / "tests/compatibility/format-1.tar.xz") as archive:
-        archive.extractall(folder / "released", filter="data")
+    unpacked("format-1.tar.xz", folder / "released")
     return folder
 
 

@@ -4,9 +4,7 @@ import base64
 import io
 import json
 import re
-import tarfile
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +15,7 @@ from shardkit import Field, Window
 from shardkit._preview import page
 from shardkit.builders import media, text
 from tests.support.editing import edit_manifest
+from tests.support.pinned import unpacked
 
 COLOURS = np.array([(250, 20, 20), (20, 250, 20), (20, 20, 250), (200, 200, 20), (20, 200, 200)], np.uint8)
 CLIP = np.broadcast_to(COLOURS[:, None, None], (5, 16, 32, 3)).copy()
@@ -166,8 +165,7 @@ def test_a_kind_is_only_a_label(tmp_path):
 
 
 def test_released_datasets_need_no_guess(tmp_path):
-    with tarfile.open(Path(__file__).parents[1] / "compatibility/format-1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    unpacked("format-1.tar.xz", tmp_path)
     drawn = {}
     for folder in tmp_path.glob("*/manifests"):
         if (ds := shardkit.open(folder.parent))._manifest.built_in_recipe:

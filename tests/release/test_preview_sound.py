@@ -5,7 +5,6 @@ import io
 import re
 import shutil
 import tarfile
-import wave
 
 import av
 import numpy as np
@@ -17,6 +16,7 @@ from shardkit import Field
 from shardkit._cli import main
 from shardkit._preview import PreviewArgs, page, player
 from shardkit.builders import build
+from tests.support.clips import write_wav
 
 RATE = 16000
 
@@ -24,13 +24,6 @@ RATE = 16000
 def clock(seconds):
     time_s = np.arange(seconds * RATE) / RATE
     return (12000 * np.sin(2 * np.pi * (300 + 100 * np.floor(time_s)) * time_s)).astype(np.int16)
-
-
-def write_wav(path, *channels):
-    path.parent.mkdir(exist_ok=True)
-    with wave.open(str(path), "wb") as file:
-        file.setparams((len(channels), 2, RATE, 0, "NONE", ""))
-        file.writeframes(np.stack(channels, 1).tobytes())
 
 
 def sounds(html):
@@ -66,7 +59,7 @@ def test_a_stored_waveform_is_heard_at_its_rate_and_level(tmp_path):
 def calls(tmp_path_factory):
     """Two overlapping cuts of a stereo recording, whose second channel runs backwards."""
     folder = tmp_path_factory.mktemp("calls")
-    write_wav(folder / "in/call.wav", clock(8), clock(8)[::-1])
+    write_wav(folder / "in/call.wav", np.stack([clock(8), clock(8)[::-1]], 1), RATE)
     (folder / "in/cuts.csv").write_text("path,start,end,audio_channel,text\ncall.wav,1,3,0,one\ncall.wav,0,3,1,two\n")
     for recipe, settings in (("tts", {"min_dur": 0}), ("s2t", {})):
         build([folder / "in/cuts.csv"], folder / recipe, recipe=recipe, settings=settings, workers=0)
@@ -87,8 +80,8 @@ def test_sound_is_found_in_a_tar_and_in_a_tables_records(tmp_path):
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    write_wav(tmp_path / "a.wav", clock(3)[RATE:])
-    write_wav(tmp_path / "b.wav", clock(6)[3 * RATE :])
+    write_wav(tmp_path / "a.wav", clock(3)[RATE:], RATE)
+    write_wav(tmp_path / "b.wav", clock(6)[3 * RATE :], RATE)
     (tmp_path / "a.txt").write_text("one")
     with tarfile.open(tmp_path / "in.tar", "w") as tar:
         for name in ("a.wav", "a.txt"):
@@ -110,15 +103,15 @@ def test_another_file_is_reported_and_not_played(calls, tmp_path):
         return result.stderr
 
     out = tmp_path / "page.html"
-    write_wav(tmp_path / "other/else.wav", clock(8))
+    write_wav(tmp_path / "other/else.wav", clock(8), RATE)
     assert "cannot be heard (not among the inputs): call.wav" in run(tmp_path / "other")
     shutil.copy(tmp_path / "other/else.wav", tmp_path / "other/call.wav")
     assert "has another size than in the build): call.wav" in run(tmp_path / "other")
 
 
 def test_a_dataset_cannot_choose_a_file_to_open(tmp_path):
-    write_wav(tmp_path / "private.wav", clock(1))
-    write_wav(tmp_path / "in/public.wav", clock(3))
+    write_wav(tmp_path / "private.wav", clock(1), RATE)
+    write_wav(tmp_path / "in/public.wav", clock(3), RATE)
     with shardkit.Writer(tmp_path / "d") as writer:
         for source in (str(tmp_path / "private.wav"), "../private.wav", "public.wav/../../private.wav", "public.wav"):
             writer.add({"x": 0}, origin={"source": source, "start_s": 2 * (source == "public.wav")})
