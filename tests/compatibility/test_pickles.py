@@ -6,11 +6,11 @@ The pickles are in protocol 0, which is text, with FOLDER and SERVER in place of
 
 import json
 import pickle
-import tarfile
 from pathlib import Path
 
 import pytest
 
+from tests.support.pinned import unpacked
 from tests.support.web import serve
 
 PINNED = json.loads(Path(__file__).with_name("format-1-pickles.json").read_text())
@@ -18,8 +18,7 @@ PINNED = json.loads(Path(__file__).with_name("format-1-pickles.json").read_text(
 
 @pytest.mark.parametrize("kind", PINNED)
 def test_a_pickled_loader_goes_on(tmp_path, kind):
-    with tarfile.open(Path(__file__).with_name("format-1-pickled.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
+    unpacked("format-1-pickled.tar.xz", tmp_path)
     with serve(tmp_path) as web:
         text = PINNED[kind]["pickle"].replace("FOLDER", str(tmp_path)).replace("SERVER", web.url)
         loader = pickle.loads(text.encode("latin-1"))

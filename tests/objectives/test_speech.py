@@ -1,9 +1,8 @@
-import wave
-
 import numpy as np
 import pytest
 
 import shardkit
+from tests.support.clips import write_wav
 from tests.support.objectives import digits, spelt
 
 
@@ -15,9 +14,7 @@ def sound(make, name, count, rate=16000, channels=1):
 
 def write(make, name, samples, rate):
     samples = samples.astype("<i2").reshape(len(samples), -1)
-    with wave.open(str(make.folder / name), "wb") as file:
-        file.setparams((samples.shape[1], 2, rate, 0, "NONE", ""))
-        file.writeframes(samples.tobytes())
+    write_wav(make.folder / name, samples, rate)
     return samples
 
 

@@ -1,7 +1,6 @@
 """--align and --transcribe with real models on real speech."""
 
 import re
-import wave
 from functools import partial
 
 import numpy as np
@@ -14,6 +13,7 @@ from shardkit.builders._features.speech.words import timed_words
 from shardkit.builders._job import Job
 from shardkit.builders._sources.media import read_audio
 from shardkit.builders._sources.transcripts import TranscriptSettings, read_transcript
+from tests.support.clips import write_wav
 from tests.support.media import as_file
 from tests.support.platforms import batch_sizes
 from tests.support.transcripts import assert_in_order, input_of, srt, times
@@ -34,9 +34,7 @@ def median_error_s(words, reference, shift_s=0.0):
 
 
 def wav(path, samples):
-    with wave.open(str(path), "wb") as out:
-        out.setparams((1, 2, RATE, 0, "NONE", ""))
-        out.writeframes((samples * 32767).astype("<i2").tobytes())
+    write_wav(path, samples * 32767, RATE)
     return as_file(path)
 
 
