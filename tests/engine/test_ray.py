@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from shardkit._workers.cluster import offline_environment
-from tests.support.killing import CHECKOUT, command, is_running, wait_until
+from tests.support.killing import CHECKOUT, command, is_running
+from tests.support.leaks import wait_until
 from tests.support.toy_recipes import RECIPE, Numbers, build_numbers, report_of, tree
 
 # A line on its standard input kills the second node, and the end of it the rest, so it cannot outlive the test.

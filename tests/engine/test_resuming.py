@@ -15,7 +15,8 @@ from shardkit.builders._engine.plan import changes
 from shardkit.builders._engine.redraw import redraw
 from shardkit.builders._engine.request.args import BuildArgs
 from tests.support import interrupting
-from tests.support.killing import CHECKOUT, command, is_running, killed_folders, wait_until
+from tests.support.killing import CHECKOUT, command, is_running, killed_folders
+from tests.support.leaks import wait_until
 from tests.support.toy_recipes import (
     RECIPE,
     Curious,

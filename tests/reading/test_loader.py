@@ -86,13 +86,14 @@ def test_an_error_on_a_loader_thread_reaches_the_caller(large):
 
 def test_abandoned_iterators_leave_nothing_behind(large):
     gc.collect()
-    before = threading.active_count(), len(os.listdir("/proc/self/fd"))
+    threads, descriptors = set(threading.enumerate()), len(os.listdir("/proc/self/fd"))
     for _ in range(500):
         running = iter(Loader(large, 4))
         next(running)
     assert maps_of(large) > 0
     del running
-    assert (threading.active_count(), len(os.listdir("/proc/self/fd"))) == before
+    assert set(threading.enumerate()) <= threads  # what other tests left may have ended meanwhile
+    assert len(os.listdir("/proc/self/fd")) <= descriptors
     assert maps_of(large) == 0
 
 

@@ -14,7 +14,7 @@ import shardkit
 from shardkit import Loader, ShardkitError
 from shardkit.readers.jax import _narrowed, batches
 from tests.support.datasets import assert_every_kind, column, every_kind, numbered, ragged, take
-from tests.support.leaks import held_by_process, wait_until
+from tests.support.leaks import Leaks
 
 
 def sharding_of(*spec):
@@ -152,11 +152,12 @@ def test_the_dataset_as_a_grain_source(tmp_path):
 
 def test_abandoned_iterators_leave_nothing_behind(tmp_path):
     dataset = numbered(tmp_path / "data", 300)
+    leaks = Leaks(tmp_path)
     for number in range(500):
         feed = batches(Loader(dataset, 8, epochs=1, fraction=0.1), jax.devices()[0])
         next(feed if number % 2 else iter(feed))
     del feed
-    wait_until(lambda: held_by_process(tmp_path) == (0, 0, 0))
+    leaks.wait_for_none()
 
 
 _HOST = """

@@ -26,7 +26,7 @@ from shardkit.readers import _prefetch
 from shardkit.readers._remote import download
 from shardkit.readers._remote.shards import CachedShards
 from tests.support.datasets import assert_every_kind, column, every_kind, numbered, ragged, take
-from tests.support.leaks import disk_bytes, held_by_process, wait_until
+from tests.support.leaks import Leaks, disk_bytes, wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore:the epochs outnumber")
 WINDOWED = {"shuffle": "windowed", "lanes": 2, "window": 2}
@@ -348,11 +348,12 @@ def test_the_limit_holds_with_processes_and_one_killed_in_mid_download(local, we
 
 def test_abandoned_iterators_leave_nothing_behind(local, web, cache):
     dataset = shardkit.open(f"{web.url}/data", cache=cache, cache_limit="3MB")
-    next(iter(Loader(dataset, 4, **WINDOWED)))
-    before = held_by_process(cache)
+    leaks = Leaks(cache)
     for seed in range(20):
         next(iter(Loader(dataset, 4, seed=seed, **WINDOWED)))
-    wait_until(lambda: held_by_process(cache) == before == (0, 0, 0))
+        assert set(leaks.threads()) <= {"shardkit-storage"}  # closing does not wait for a request in flight
+        assert not leaks.files()
+    leaks.wait_for_none()
     assert not list(cache.glob("*/claims/*"))
 
 

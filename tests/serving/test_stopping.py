@@ -14,7 +14,7 @@ from shardkit import Loader
 from shardkit.readers import _prefetch
 from shardkit.readers._prefetch import Delivery
 from tests.support.datasets import numbered, take
-from tests.support.leaks import held_by_process, wait_until
+from tests.support.leaks import Leaks
 
 HANG_S = 45  # less than the minute after which a silent request fails by itself
 
@@ -68,7 +68,7 @@ print(loader.step, threading.active_count())
 @pytest.mark.parametrize("place", ["planning", "staging"])
 def test_an_error_comes_after_the_batches_before_it(local, web, tmp_path, monkeypatch, options, place):
     loader = Loader(shardkit.open(f"{web.url}/data", cache=tmp_path / "cache"), 2, shuffle=False, **options)
-    taken = _prefetch.Prefetcher._taken
+    taken, leaks = _prefetch.Prefetcher._taken, Leaks(tmp_path / "cache")
 
     def plan(self, step):
         yield from take(taken(self, step), 8)
@@ -84,7 +84,7 @@ def test_an_error_comes_after_the_batches_before_it(local, web, tmp_path, monkey
     with pytest.raises(MemoryError):
         list(loader._iterate(Delivery(loader._slots, stage=stage if place == "staging" else None)))
     assert loader.step == 8
-    wait_until(lambda: held_by_process(tmp_path / "cache") == (0, 0, 0))
+    leaks.wait_for_none()
 
 
 FORKS = """
@@ -201,6 +201,19 @@ def test_closing_does_not_wait_for_a_silent_server_or_keep_the_shard_from_others
     thread.start()
     thread.join(HANG_S)
     assert seen == list(range(10, 20))
+
+
+def test_closing_leaves_only_the_request_in_flight_which_ends_with_its_answer(silent, web, tmp_path):
+    leaks = Leaks(tmp_path / "cache")
+    running = iter(Loader(shardkit.open(silent, cache=tmp_path / "cache"), 10, shuffle=False))
+    next(running)
+    assert web.stalled.wait(120)
+    running.close()
+    assert set(leaks.threads()) <= {"shardkit-storage"}
+    assert not leaks.files()
+    web.fault = lambda name: None
+    web.resume.set()
+    leaks.wait_for_none()
 
 
 def test_a_forked_child_gets_no_batch_that_its_parent_staged(local, tmp_path):

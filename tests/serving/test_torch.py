@@ -12,7 +12,7 @@ import shardkit
 from shardkit import Loader, ShardkitError
 from shardkit.readers.torch import batches
 from tests.support.datasets import assert_every_kind, column, every_kind, numbered, take
-from tests.support.leaks import held_by_process, wait_until
+from tests.support.leaks import Leaks
 
 
 @pytest.fixture(scope="module")
@@ -59,18 +59,20 @@ def test_one_epoch_starts_over_unless_it_was_placed(dataset):
 def test_an_error_in_a_thread_reaches_the_caller(tmp_path):
     dataset = numbered(tmp_path / "data", 300)
     next((tmp_path / "data").rglob("row-records/c/0/0")).unlink()
+    leaks = Leaks(tmp_path)
     with pytest.raises(ShardkitError, match="cannot be read"):
         list(batches(Loader(dataset, 8, epochs=1), "cpu"))
-    wait_until(lambda: held_by_process(tmp_path) == (0, 0, 0))
+    leaks.wait_for_none()
 
 
 def test_abandoned_iterators_leave_nothing_behind(tmp_path):
     dataset = numbered(tmp_path / "data", 300)
+    leaks = Leaks(tmp_path)
     for number in range(500):
         feed = batches(Loader(dataset, 8, epochs=1, fraction=0.1), "cpu")
         next(feed if number % 2 else iter(feed))
     del feed
-    wait_until(lambda: held_by_process(tmp_path) == (0, 0, 0))
+    leaks.wait_for_none()
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])

@@ -7,7 +7,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[2]
@@ -16,14 +15,6 @@ _CHANGES = {"os.rename", "os.link", "os.mkdir", "os.remove", "os.rmdir", "os.tru
 
 def command(*arguments):
     return [sys.executable, "-m", "shardkit._cli", *map(str, arguments)]
-
-
-def wait_until(condition, timeout_s=120):
-    deadline = time.monotonic() + timeout_s
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
-    return result
 
 
 def is_running(pid):

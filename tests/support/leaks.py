@@ -21,11 +21,29 @@ def _targets(folder):
                 yield link, os.readlink(link)
 
 
-def held_by_process(folder):
-    """The loaders' threads, and the descriptors and maps of files under a folder."""
-    threads = sum(thread.name.startswith("shardkit") for thread in threading.enumerate())
-    descriptors = sum(target.startswith(str(folder)) for _, target in _targets("/proc/self/fd"))
-    return threads, descriptors, Path("/proc/self/maps").read_text().count(str(folder))
+class Leaks:
+    """The loaders' threads that start after this is made, and the descriptors and maps of files under a folder.
+
+    Older threads do not count, because a request that another test abandoned may still be trying its server again.
+    """
+
+    def __init__(self, folder):
+        self._folder, self._older = str(folder), set(threading.enumerate())
+
+    def threads(self):
+        names = (thread.name for thread in threading.enumerate() if thread not in self._older)
+        return [name for name in names if name.startswith("shardkit")]
+
+    def files(self):
+        descriptors = [target for _, target in _targets("/proc/self/fd")]
+        maps = Path("/proc/self/maps").read_text().splitlines()
+        return [line for line in descriptors + maps if self._folder in line]
+
+    def wait_for_none(self):
+        with suppress(AssertionError):  # the assertion below names what is left
+            wait_until(lambda: not self.threads() + self.files())
+        left = self.threads() + self.files()
+        assert not left, f"still held: {left}"
 
 
 def disk_bytes(folder, *pids):

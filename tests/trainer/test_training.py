@@ -16,7 +16,7 @@ from shardkit.builders import build
 from shardkit.readers._prefetch import Prefetcher
 from shardkit.readers.torch import batches
 from shardkit.readers.transformers import Trainer
-from tests.support.leaks import held_by_process, wait_until
+from tests.support.leaks import Leaks
 from tests.support.objectives import numbered
 from tests.trainer.models import tiny
 from tests.trainer.runs import SAVING, Run, arguments
@@ -132,6 +132,7 @@ def test_a_dataset_that_grew_resumes_at_its_old_version(make, tmp_path):
 
 def test_a_mix_a_loader_and_max_steps(ds, make, tmp_path):
     other = make("lm", "\n".join(numbered([7] * 5, 500)), seq_length=10)
+    leaks = Leaks(other.path)
     mixed = shardkit.mix([ds, other.ds], {0: [1, 1], 3: [1, 0]})
     run = Run(mixed, tmp_path, max_steps=9, **SAVING)
     assert rows(run.seen) == rows_of(Loader(mixed, 4, seed=5), 9)
@@ -139,7 +140,7 @@ def test_a_mix_a_loader_and_max_steps(ds, make, tmp_path):
     loader = Loader(other.ds, 4, seed=1, threads=2)
     for given in (loader, batches(loader)):
         assert rows(Run(given, tmp_path, num_train_epochs=1.5).seen) == rows_of(Loader(other.ds, 4, seed=1), 3)
-    wait_until(lambda: held_by_process(other.path)[1:] == (0, 0))
+    leaks.wait_for_none()
 
 
 def test_a_callback_may_evaluate_and_look_at_batches(ds, whole, tmp_path):
