@@ -7,7 +7,6 @@ import subprocess
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -19,20 +18,9 @@ from shardkit import Loader, ShardkitError
 from shardkit._format import array_file, file_systems
 from shardkit.builders import build
 from tests.support.datasets import assert_every_kind, column, every_kind, numbered, ragged, take
+from tests.support.leaks import descriptors_in, maps_in
 from tests.support.toy_recipes import Everything, build_numbers, write_numbers
 from tests.support.web import serve
-
-
-def maps_in(folder):
-    return Path("/proc/self/maps").read_text().count(f"{folder}/")
-
-
-def descriptors_in(folder):
-    count = 0
-    for link in Path("/proc/self/fd").iterdir():
-        with suppress(OSError):
-            count += os.readlink(link).startswith(f"{folder}/")
-    return count
 
 
 @pytest.fixture
@@ -80,7 +68,7 @@ def test_an_older_version_is_read_in_the_same_way(tmp_path):
     loader = Loader(shardkit.open(tmp_path / "d", io="read"), 2)
     loader.load_state_dict(state)
     assert loader.dataset[0]["numbers"][0] == 1000
-    assert (loader.dataset.version, maps_in(tmp_path)) == (1, 0)
+    assert (loader.dataset.version, len(maps_in(tmp_path))) == (1, 0)
     with pytest.raises(ShardkitError, match="io is 'mmap'"):
         shardkit.open(tmp_path / "d", io="mmap")
 
@@ -90,7 +78,7 @@ def test_the_choice_applies_to_the_cache_of_a_remote_dataset(tmp_path):
     with serve(tmp_path / "www") as web:
         for io, maps in [("read", 0), ("map", 1)]:
             ds = shardkit.open(f"{web.url}/d", cache=tmp_path / io, io=io)
-            assert (ds[13]["x"], maps_in(tmp_path / io)) == (13, maps)
+            assert (ds[13]["x"], len(maps_in(tmp_path / io))) == (13, maps)
 
 
 def test_auto_reads_on_a_network_file_system(tmp_path, monkeypatch):
@@ -99,7 +87,7 @@ def test_auto_reads_on_a_network_file_system(tmp_path, monkeypatch):
     for types, io, maps in [({}, "auto", 1), ({kind: "NFS"}, "auto", 0), ({kind: "NFS"}, "map", 1)]:
         monkeypatch.setattr(file_systems, "NETWORK_TYPES", types)
         ds = shardkit.open(tmp_path / "d", io=io)
-        assert (ds[3]["x"], maps_in(tmp_path)) == (3, maps)
+        assert (ds[3]["x"], len(maps_in(tmp_path))) == (3, maps)
 
 
 @pytest.mark.parametrize("compressor", ["none", "zstd"])
@@ -160,11 +148,11 @@ def test_old_files_make_room_among_all_readers(tmp_path, monkeypatch, alone, ope
     numbered(tmp_path / "a", 80, 10), numbered(tmp_path / "b", 300, 10)
     idle, busy = (shardkit.open(tmp_path / name, io=io) for name in "ab")
     assert [row["x"] for row in idle] == list(range(80))
-    assert held(tmp_path / "a") == 8
+    assert len(held(tmp_path / "a")) == 8
     opens.clear()
     for row in range(300):
         assert busy[row]["x"] == row
-        assert row % 10 or (held(tmp_path / "b") and held(tmp_path) <= 8)
+        assert row % 10 or (held(tmp_path / "b") and len(held(tmp_path)) <= 8)
     assert list(opens.values()) == [1] * 30
     assert not held(tmp_path / "a")
     assert idle[5]["x"] == 5
@@ -199,7 +187,7 @@ def test_a_released_map_lasts_until_its_reader_has_finished(tmp_path):
     files = ds._open_shards.reader._files["row-records"]
     addresses, holder = files.locate(np.array([0]), np.array([36]), 12)
     files.release()
-    assert maps_in(tmp_path) == 1
+    assert len(maps_in(tmp_path)) == 1
     assert array_file.gather_bytes(addresses, 4).view("<i4").item() == 3
     del holder
-    assert maps_in(tmp_path) == 0
+    assert len(maps_in(tmp_path)) == 0

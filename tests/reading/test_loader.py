@@ -13,6 +13,7 @@ from shardkit import Loader
 from shardkit._format import array_file
 from shardkit.readers._prefetch import Delivery
 from tests.support.datasets import column, numbered, take
+from tests.support.leaks import maps_in
 
 
 @pytest.fixture(scope="module")
@@ -25,8 +26,7 @@ def large(tmp_path_factory):
 
 
 def maps_of(ds):
-    with open("/proc/self/maps") as maps:
-        return sum(ds._storage.where in line for line in maps)
+    return len(maps_in(ds._storage.where))
 
 
 def test_prefetched_batches_do_not_count(large):

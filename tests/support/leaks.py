@@ -21,6 +21,14 @@ def _targets(folder):
                 yield link, os.readlink(link)
 
 
+def maps_in(folder):
+    return [line for line in Path("/proc/self/maps").read_text().splitlines() if str(folder) in line]
+
+
+def descriptors_in(folder):
+    return [target for _, target in _targets("/proc/self/fd") if target.startswith(str(folder))]
+
+
 class Leaks:
     """The loaders' threads that start after this is made, and the descriptors and maps of files under a folder.
 
@@ -28,16 +36,14 @@ class Leaks:
     """
 
     def __init__(self, folder):
-        self._folder, self._older = str(folder), set(threading.enumerate())
+        self._folder, self._older = folder, set(threading.enumerate())
 
     def threads(self):
         names = (thread.name for thread in threading.enumerate() if thread not in self._older)
         return [name for name in names if name.startswith("shardkit")]
 
     def files(self):
-        descriptors = [target for _, target in _targets("/proc/self/fd")]
-        maps = Path("/proc/self/maps").read_text().splitlines()
-        return [line for line in descriptors + maps if self._folder in line]
+        return descriptors_in(self._folder) + maps_in(self._folder)
 
     def wait_for_none(self):
         with suppress(AssertionError):  # the assertion below names what is left
