@@ -1,5 +1,4 @@
 import gc
-import os
 import subprocess
 import sys
 import threading
@@ -13,6 +12,7 @@ from shardkit import Loader
 from shardkit._format import array_file
 from shardkit.readers._prefetch import Delivery
 from tests.support.datasets import column, numbered, take
+from tests.support.killing import CHECKOUT
 from tests.support.leaks import maps_in
 
 
@@ -85,16 +85,23 @@ def test_an_error_on_a_loader_thread_reaches_the_caller(large):
 
 
 def test_abandoned_iterators_leave_nothing_behind(large):
-    gc.collect()
-    threads, descriptors = set(threading.enumerate()), len(os.listdir("/proc/self/fd"))
-    for _ in range(500):
-        running = iter(Loader(large, 4))
-        next(running)
-    assert maps_of(large) > 0
-    del running
-    assert set(threading.enumerate()) <= threads  # what other tests left may have ended meanwhile
-    assert len(os.listdir("/proc/self/fd")) <= descriptors
-    assert maps_of(large) == 0
+    """In a process of its own, where nothing that other tests left can end and so change the counts."""
+    script = f"""
+import os, threading, shardkit
+from tests.support.leaks import maps_in
+folder = {large._storage.where!r}
+ds = shardkit.open(folder)
+before = threading.active_count(), len(os.listdir("/proc/self/fd"))
+for _ in range(500):
+    running = iter(shardkit.Loader(ds, 4))
+    next(running)
+assert len(maps_in(folder)) > 0
+del running
+assert (threading.active_count(), len(os.listdir("/proc/self/fd"))) == before
+assert len(maps_in(folder)) == 0
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=CHECKOUT, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
 
 
 def test_open_maps_are_bounded(tmp_path, monkeypatch):
