@@ -22,11 +22,11 @@ def _targets(folder):
 
 
 def maps_in(folder):
-    return [line for line in Path("/proc/self/maps").read_text().splitlines() if str(folder) in line]
+    return [line for line in Path("/proc/self/maps").read_text().splitlines() if f"{folder}/" in line]
 
 
 def descriptors_in(folder):
-    return [target for _, target in _targets("/proc/self/fd") if target.startswith(str(folder))]
+    return [target for _, target in _targets("/proc/self/fd") if Path(target).is_relative_to(folder)]
 
 
 class Leaks:
