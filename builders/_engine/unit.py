@@ -24,8 +24,8 @@ from shardkit.builders._engine.plan.ledger import LedgerEntry
 from shardkit.builders._engine.plan.units import SPLITS, Unit, shard_name
 from shardkit.builders._engine.results import UnitResult, failure_key, failure_line, report_line
 from shardkit.builders._engine.write.steps import Provenance, Slices, cut_shards, write_spooled
+from shardkit.builders._sources.columns import CLASSES
 from shardkit.builders._sources.finding import Source
-from shardkit.builders._sources.finding.columns import CLASSES
 from shardkit.builders._sources.finding.sources import BundleSource
 from shardkit.builders._sources.input import File, Input
 

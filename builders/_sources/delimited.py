@@ -13,6 +13,7 @@ from shardkit.builders._sources.text_lines import Line
 
 MAX_ROW_SPAN_BYTES = 1_000_000  # from a row's first line to its last, where quoted cells hold line ends
 HEAD_LINES = 50  # how far down a header may be
+TOO_MANY_CELLS = "a row has more cells than the table has columns; quote those with separators"
 _DELIMITERS = {".csv": ",;\t|", ".tsv": "\t,;|"}
 
 

@@ -18,9 +18,9 @@ from shardkit._table.types import converted
 from shardkit.builders._job import Job
 from shardkit.builders._sources import delimited
 from shardkit.builders._sources.columnar import COLUMNAR, read_table
+from shardkit.builders._sources.columns import PATH, plain_name
 from shardkit.builders._sources.compression import split_suffix
 from shardkit.builders._sources.corpus import read_records
-from shardkit.builders._sources.finding.columns import PATH, plain_name
 from shardkit.builders._sources.input import File, Input
 from shardkit.builders._sources.json_records import JSON
 from shardkit.builders._sources.text_lines import numbered_lines

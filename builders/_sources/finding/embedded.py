@@ -11,8 +11,8 @@ from typing import Any
 
 from shardkit._errors import InputError, require
 from shardkit.builders._sources.columnar import column_values, columnar_records, schema_of
+from shardkit.builders._sources.columns import ALIASES, CLASSES, plain_name, table_row
 from shardkit.builders._sources.cuts import Cut, cut_of
-from shardkit.builders._sources.finding.columns import ALIASES, CLASSES, plain_name, table_row
 from shardkit.builders._sources.input import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, Accepts, File, Input
 from shardkit.builders._sources.numbers import is_null
 

@@ -8,9 +8,9 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from shardkit._errors import InputError, UsageError
+from shardkit.builders._sources.columns import ALIASES, plain_name, roles_of
 from shardkit.builders._sources.cuts import cut_columns, cut_of
 from shardkit.builders._sources.finding.catalogue import Catalogue
-from shardkit.builders._sources.finding.columns import ALIASES, plain_name, roles_of
 from shardkit.builders._sources.finding.input_table import InputTable
 from shardkit.builders._sources.finding.names import suffix_of
 from shardkit.builders._sources.finding.remarks import is_split

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from shardkit._errors import InputError
+from shardkit.builders._sources.columns import TableRow, roles_of
 from shardkit.builders._sources.finding.catalogue import Catalogue
-from shardkit.builders._sources.finding.columns import TableRow, roles_of
 from shardkit.builders._sources.finding.kinetics import clip_names, time_fault, without_cut
 from shardkit.builders._sources.finding.locating import Located, Locator
 from shardkit.builders._sources.finding.names import clean, readable, suffix_of

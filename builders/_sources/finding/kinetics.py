@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from shardkit.builders._sources.finding.columns import plain_name
+from shardkit.builders._sources.columns import plain_name
 
 _ID = "youtube_id"
 _CUT = {"time_start": "youtube_start", "time_end": "youtube_end"}  # and the names under which they cut nothing

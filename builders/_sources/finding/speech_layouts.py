@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from shardkit.builders._sources.columns import TableRow, table_row
 from shardkit.builders._sources.cuts import CHANNEL
-from shardkit.builders._sources.finding.columns import TableRow, table_row
 from shardkit.builders._sources.finding.tree import Folder
 from shardkit.builders._sources.input import File
 from shardkit.builders._sources.text_lines import Reject, numbered_lines

@@ -10,8 +10,8 @@ from typing import Any, Literal
 from shardkit._errors import InputError
 from shardkit.builders._sources import delimited
 from shardkit.builders._sources.columnar import COLUMNAR, column_values, columnar_records, schema_of, text_columns
+from shardkit.builders._sources.columns import ALIASES, PATH, TableRow, canonical, plain_name, table_row
 from shardkit.builders._sources.compression import split_suffix
-from shardkit.builders._sources.finding.columns import ALIASES, PATH, TableRow, canonical, plain_name, table_row
 from shardkit.builders._sources.finding.embedded import media_column
 from shardkit.builders._sources.finding.kinetics import id_column
 from shardkit.builders._sources.finding.names import readable, suffix_of
