@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import io
 import warnings
+from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, cast
-
-import numpy as np
 
 from shardkit._errors import InputError, require
 from shardkit.builders._job import Job
 from shardkit.builders._sources.input import File
 from shardkit.builders._sources.machine import raise_if_not_the_input
 from shardkit.builders._sources.media.container import damaged
+from shardkit.builders._sources.media.depth import as_8_bit
+from shardkit.builders._sources.media.jpeg import decode_jpeg
 from shardkit.builders._sources.media.limits import MAX_IMAGE_BYTES, MAX_IMAGE_PIXELS, check_picture
+from shardkit.builders._sources.media.png import decode_png, without
+from shardkit.builders._sources.media.profiles import in_srgb, profile_of
 from shardkit.builders._sources.media.truncation import cut_short, needed_size
+from shardkit.builders._sources.media.zero_tails import has_zero_tail
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -24,22 +28,19 @@ if TYPE_CHECKING:
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_PNG_MARK = b"\x89PNG\r\n\x1a\n"
-_PNG_NOTES = (b"tEXt", b"zTXt", b"iTXt", b"iCCP")
-_TIFF_SAMPLE_FORMAT, _UNSIGNED = 339, (1,)
-_USUAL_WHITES = (255, 2**16 - 1, 2**31 - 1, 2**32 - 1)
+_PNG_TEXTS = (b"tEXt", b"zTXt", b"iTXt")
 _EXIF_ORIENTATION = 0x0112
 _UPRIGHT = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE", 6: "ROTATE_270",
             7: "TRANSVERSE", 8: "ROTATE_90"}  # fmt: skip
 
 
 def read_image(source: File | bytes, name: str = "image", *, job: Job | None = None) -> Image:
-    """A still image as a viewer shows it: a Pillow image in RGB, upright, and over white where it is transparent.
+    """A still image as a viewer shows it: a Pillow image in 8-bit sRGB, upright, and white where it is transparent.
 
     Args:
         source: `item.file`, a sidecar, or the bytes of a JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC file.
         name: the name to show in errors, if `source` is bytes.
-        job: counts pictures whose values for black and white were guessed, as in a 32-bit or float TIFF.
+        job: counts pictures whose colour profile was applied or is broken, and those whose white had to be inferred.
 
     Example:
         >>> np.asarray(media.read_image(item.sidecar(".jpg"))).shape
@@ -50,9 +51,9 @@ def read_image(source: File | bytes, name: str = "image", *, job: Job | None = N
     pillow.init()
     try:
         with warnings.catch_warnings(action="ignore"):  # of odd metadata, and of sizes that are checked here
-            image = _loaded(data, name)
-            turn = _upright_turn(image)
-            image = _rgb(_as_8_bit(image, job))
+            image, data = _loaded(data, name)
+            turn, profile = _upright_turn(image), profile_of(image, data)
+            image = _rgb(as_8_bit(image, data, partial(_opened, data, name), job), profile, job)
     except pillow.DecompressionBombError:
         detail = f"the limit is {MAX_IMAGE_PIXELS / 1e6:.0f} million pixels, so scale it down"
         raise InputError(name, "picture too large", detail) from None
@@ -70,16 +71,29 @@ def read_image(source: File | bytes, name: str = "image", *, job: Job | None = N
     return image.transpose(pillow.Transpose[turn]) if turn else image
 
 
-def _loaded(data: bytes, name: str) -> Image:
+def _loaded(data: bytes, name: str) -> tuple[Image, bytes]:
+    """The picture, and the bytes that it came from."""
     try:
         image = _opened(data, name)
         check_picture(name, image.width, image.height, MAX_IMAGE_PIXELS)
+        if image.format in ("JPEG", "MPO"):
+            return decode_jpeg(image, data), data
+        if image.format == "PNG":
+            return decode_png(image, data, partial(_opened, data, name)), data
         image.load()
-    except ValueError as error:  # Pillow refuses over 1 MB of text or profile, and we need neither
-        if "MAX_TEXT" not in str(error) or len(bare := _without_notes(data)) >= len(data):
+        if has_zero_tail(image, data, partial(_opened, name=name)):
+            raise EOFError("truncated")
+        return image, data
+    except ValueError as error:  # Pillow refuses a PNG with over 1 MB of text or of profile
+        if "MAX_TEXT" not in str(error):
             raise
-        return _loaded(bare, name)
-    return image
+        if len(bare := without(data, _PNG_TEXTS)) < len(data):
+            return _loaded(bare, name)
+        if len(bare := without(data, [b"iCCP"])) == len(data):
+            raise
+        image, bare = _loaded(bare, name)
+        image.info["icc_profile"] = None  # as Pillow marks a broken one
+        return image, bare
 
 
 def _opened(data: bytes, name: str) -> Image:
@@ -95,16 +109,6 @@ def _opened(data: bytes, name: str) -> Image:
     return cast("Image", pillow.open(io.BytesIO(data), formats=[each for each in _FORMATS if each in pillow.OPEN]))
 
 
-def _without_notes(png: bytes) -> bytes:
-    kept, at = [_PNG_MARK], len(_PNG_MARK)
-    while at < len(png):
-        end = at + 12 + int.from_bytes(png[at : at + 4])  # a chunk is a length, a kind, data and a checksum
-        if png[at + 4 : at + 8] not in _PNG_NOTES:
-            kept.append(png[at:end])
-        at = end
-    return b"".join(kept)
-
-
 def _upright_turn(image: Image) -> str | None:
     try:
         return _UPRIGHT.get(image.getexif().get(_EXIF_ORIENTATION, 1))
@@ -114,39 +118,11 @@ def _upright_turn(image: Image) -> str | None:
         return None
 
 
-def _as_8_bit(image: Image, job: Job | None) -> Image:
-    """Scale a grey image of 16 or 32 bits to 8 bits. `convert` would clip it at 255."""
-    if image.mode.startswith("I;16"):
-        return image.convert("I").point(lambda value: value / 257 + 0.5).convert("L")
-    if image.mode not in ("I", "F"):
-        return image
-    values = np.asarray(image)
-    if image.mode == "I" and getattr(image, "tag_v2", {}).get(_TIFF_SAMPLE_FORMAT, _UNSIGNED) == _UNSIGNED:
-        values = values.view(np.uint32)  # Pillow takes every 32-bit integer for signed
-    finite = values[np.isfinite(values)]
-    black, white = _range(float(finite.min(initial=0)), float(finite.max(initial=0)), image.mode == "F")
-    if job:
-        job.count("32-bit or float pictures, whose black and white were guessed")
-        job.note(f"{black:g} is taken for black and {white:g} for white")
-    levels = (values.astype(np.float32) - np.float32(black)) * np.float32(255 / (white - black))
-    grey: Image = require("PIL.Image", "build").fromarray(np.rint(np.nan_to_num(levels).clip(0, 255)).astype(np.uint8))
-    return grey
-
-
-def _range(low: float, high: float, is_float: bool) -> tuple[float, float]:
-    """The values of black and white: a usual range if the values fill one, or else their minimum and maximum."""
-    for place, white in enumerate((1, *_USUAL_WHITES) if is_float else _USUAL_WHITES):
-        slack = 0.1 * white * is_float  # a filter may overshoot a little
-        if -slack <= low and high <= white + slack and (place == 0 or 16 * high >= white):
-            return 0, white
-    return low, high
-
-
-def _rgb(image: Image) -> Image:
+def _rgb(image: Image, profile: bytes | None, job: Job | None) -> Image:
     if not image.has_transparency_data:
-        return image if image.mode == "RGB" else image.convert("RGB")
+        return in_srgb(image, profile, job)
     if image.mode != "RGBA":
         image = image.convert("RGBA")
     page: Image = require("PIL.Image", "build").new("RGB", image.size, "white")
-    page.paste(image, mask=image)
+    page.paste(in_srgb(image, profile, job), mask=image)
     return page
