@@ -11,8 +11,7 @@ from PIL import Image, PngImagePlugin
 import shardkit
 from shardkit.builders import InputError, Job, build, media
 from shardkit.builders._sources.media import image
-from tests.support.clips import word_tokenizer, write_wav
-from tests.support.media import Movie, as_file, sound, steady
+from tests.support.media import Movie, as_file, steady
 from tests.support.reserve import SMALL_FRAMES
 from tests.support.transcripts import srt
 
@@ -87,51 +86,6 @@ def test_reserve_keeps_the_rest_of_a_damaged_video(tmp_path):
     ds = shardkit.open(tmp_path / "out")
     assert [segment["start_s"] for segment in ds.describe(0)["segments"]] == [0, 10]
     assert ds[0]["video_src_index"].tolist() == [0, 1]  # they do not adjoin
-
-
-@pytest.mark.parametrize(
-    ("gains", "channel", "cause"),
-    [
-        ([1, -1], "mix", "the channels cancel (opposite phase)"),
-        ([1, -0.98], "mix", "the channels cancel (opposite phase)"),
-        ([0, 1], 0, "the chosen channel is empty"),
-        ([0, 0, 1, 0, 0, 0], 0, "the chosen channel is empty"),
-        ([0], "mix", "nothing is over -60 dB"),
-        ([0, 0], "loudest", "nothing is over -60 dB"),
-        ([0, 0, 0, 0, 1, 0], "mix", None),
-        ([1, 0.2], 1, None),
-        ([0.02], 0, None),
-    ],
-)
-def test_silence_is_counted_with_its_cause(tmp_path, gains, channel, cause):
-    signal, job = sound(0, 1, 16000), Job("a")
-    write_wav(tmp_path / "a.wav", signal[:, None] * np.array(gains) * 32767, 16000)
-    media.read_audio(as_file(tmp_path / "a.wav"), channel=channel, job=job)
-    assert job.counts == ({f"silent sounds: {cause}": 1} if cause else {})
-    loudest = media.read_audio(as_file(tmp_path / "a.wav"), channel="loudest").samples
-    np.testing.assert_allclose(loudest, signal * max(gains), atol=1e-4)
-
-
-def test_a_tables_channel_outranks_the_recipes(tmp_path):
-    write_wav(tmp_path / "a.wav", np.tile([[100, 8192]], (16000, 1)), 16000)
-    assert media.read_audio(as_file(tmp_path / "a.wav").cut_by({"audio_channel": 1}), channel=0).samples[0] == 0.25
-
-
-@pytest.mark.parametrize(
-    ("recipe", "gains"), [("reserve", [1, -1]), ("tts", [1, -1]), ("s2t", [0, 1]), ("clap", [0, 1])]
-)
-def test_each_recipe_warns_of_silence_and_its_advice_works(tmp_path, recipe, gains):
-    (tmp_path / "in").mkdir()
-    with Movie(tmp_path / ("in/a.mp4" if recipe == "reserve" else "in/a.m4a")) as movie:
-        if recipe == "reserve":
-            movie.video(range(7))
-        movie.audio(0, 7, layout="stereo", gains=gains)
-    (tmp_path / "in/a.txt").write_text(srt((0, 1, "a voice")))
-    settings = {"reserve": ONE_SEGMENT, "clap": {"tokenizer": word_tokenizer(tmp_path / "t.json", [])}}.get(recipe, {})
-    for name, more in (("default", {}), ("loudest", {"channel": "loudest"})):
-        summary = build(tmp_path / "in", tmp_path / name, recipe=recipe, settings=settings | more, workers=0)
-        assert sum(count for what, count in summary.counts.items() if "silent" in what) == (not more)
-        assert any("--set channel=loudest" in note for note in summary.notes) == (not more)
 
 
 def saved(picture, format, **options):

@@ -31,6 +31,7 @@ class Header:
     width: int
     height: int
     sample_rate: int
+    channels: int
     least_audio_s: float
     video_codec: str
 
@@ -75,6 +76,7 @@ def read_header(container: Container) -> Header:
         width=_coded(video, "width"),
         height=_coded(video, "height"),
         sample_rate=_coded(audio, "sample_rate"),
+        channels=_coded(audio, "channels"),
         least_audio_s=max(stated_s - abs(origin_s) - STATED_SLACK_S, 0) if stated_s and is_alone else 0.0,
         video_codec=video.codec_context.name if video and video.codec_context else "",
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -87,7 +88,7 @@ class Media:
     @property
     def _least_audio_s(self) -> float:
         """How long the audio lasts at least, if the file is whole."""
-        start_s, end_s = self.cut_s or (0.0, math.inf)
+        start_s, end_s = self._span_s
         return max(min(self._recording.header.least_audio_s, end_s) - start_s - 1e-3, 0.0)
 
     def frames(
@@ -150,24 +151,54 @@ class Media:
 
         Args:
             sample_rate: the rate to resample to, in Hz.
-            channel: the number of the channel to keep, from 0; "mix"; or "loudest", which decodes the file twice.
-                The `audio_channel` column of an input table overrides it.
+            channel: as for `read_audio`. Here 0, like "loudest", decodes a file of several channels twice.
 
         Example:
             >>> with media.open_media(item.file) as video:
             ...     round(sum(len(block) for block in video.audio(8000)) / 8000)
             2
         """
+        if self._may_give_way(channel):
+            track, blocks = self._sound(sample_rate, channel)
+            deque(blocks, maxlen=0)
+            channel = self._stand_in(track) or channel
         track, blocks = self._sound(sample_rate, channel)
         peak = 0.0
         for block in blocks:
             if peak < SILENT_PEAK:
                 peak = max(peak, float(np.abs(block).max(initial=0)))
             yield block
+        self._tell(track, peak)
+
+    @property
+    def _span_s(self) -> tuple[float, float]:
+        return self.cut_s or (0.0, math.inf)
+
+    def _may_give_way(self, channel: Channel) -> bool:
+        """Channel 0 is the default of some recipes. Any other, or one that a table names, was asked for."""
+        cut = self._file.cut
+        return channel == 0 and self._recording.header.channels > 1 and (cut is None or cut.channel is None)
+
+    def _stand_in(self, track: Track) -> int | None:
+        """The channel to take instead, if the one that `track` has decoded is empty."""
+        if not track.mixer.is_empty(*self._span_s):
+            return None
         if self._job:
-            start_s, end_s = self.cut_s or (0.0, math.inf)
-            track.mixer.tell_silence(self._job, start_s, end_s, peak)
-            self._job.drop("stretches of damaged audio", sum(start_s <= at_s < end_s for at_s in track.holes_s))
+            self._job.count("sounds whose channel 0 is empty, so the loudest was taken")
+        return track.mixer.loudest(*self._span_s)
+
+    def _tell(self, track: Track, peak: float) -> None:
+        if (job := self._job) is None:
+            return
+        start_s, end_s = self._span_s
+        if track.mixer.cancels(start_s, end_s):
+            job.count("sounds whose channels cancel (opposite phase), so one was taken")
+        if track.mixer.is_empty(start_s, end_s):
+            job.count("silent sounds: the chosen channel is empty")
+            job.warn("some sounds are silent because the chosen channel is empty. Choose another, or mix them.")
+        elif peak < SILENT_PEAK:
+            job.count("silent sounds: nothing is over -60 dB")
+        job.drop("stretches of damaged audio", sum(start_s <= at_s < end_s for at_s in track.holes_s))
 
     def _subtitles(self, language: str | None = None) -> list[SubtitleEvent]:
         """The subtitle events of the whole file, with times from its start, even if it has a cut."""
@@ -192,7 +223,7 @@ def open_media(file: File, job: Job | None = None) -> Media:
 
     Args:
         file: `item.file` or a sidecar.
-        job: counts silent sounds, with the cause, and stretches of damaged audio.
+        job: counts silent sounds, those for which another channel was taken, and stretches of damaged audio.
 
     Example:
         >>> with media.open_media(item.file, job) as video:

@@ -8,6 +8,7 @@ import numpy as np
 from shardkit._errors import InputError
 from shardkit.builders._job import Job
 from shardkit.builders._sources.input import File
+from shardkit.builders._sources.media.audio import Track
 from shardkit.builders._sources.media.channels import Channel, Samples
 from shardkit.builders._sources.media.header import STATED_SLACK_S
 from shardkit.builders._sources.media.limits import MAX_WHOLE_SAMPLES, check_sample_rate
@@ -66,10 +67,11 @@ def read_audio(
     Args:
         file: `item.file` or a sidecar.
         sample_rate: the rate to resample to, in Hz. None keeps the file's.
-        channel: the number of the channel to keep, from 0; "mix"; or "loudest".
+        channel: the number of the channel to keep, from 0; "mix"; or "loudest". If channel 0 is empty, or the mix
+            cancels, the loudest is taken. The `audio_channel` column of an input table overrides all this.
         max_duration_s: a longer sound is a TooLongError, found in little time and memory. The default allows 2**28
             samples, which is 4.6 hours at 16 kHz.
-        job: counts silent sounds, with the cause, and stretches of damaged audio.
+        job: counts silent sounds, those for which another channel was taken, and stretches of damaged audio.
 
     Example:
         >>> media.read_audio(item.file, 16000, max_duration_s=30).samples.dtype
@@ -82,16 +84,26 @@ def read_audio(
             check_sample_rate(file.name, media.sample_rate)
         if media._least_audio_s * rate > limit:
             raise _too_long(file.name, limit / rate)
-        data = bytearray()  # it grows in place, where joining blocks would need the memory twice
-        for block in media.audio(rate, channel=channel):
-            before = len(data) // 4
-            data += np.nan_to_num(block, posinf=1, neginf=-1).data  # resampling can overflow
-            count = len(data) // 4
-            if count > limit or (before <= _FREE_SAMPLES < count and _is_over(media, rate, channel, limit)):
-                raise _too_long(file.name, limit / rate)
-        if not data:
-            raise InputError(file.name, "no audio samples")
-        return Audio(np.frombuffer(data, np.float32), rate, media.sample_rate, media.cut_s)
+        track, samples = _whole(media, file.name, rate, channel, limit)
+        if media._may_give_way(channel) and (other := media._stand_in(track)):
+            del samples
+            track, samples = _whole(media, file.name, rate, other, limit)
+        media._tell(track, float(max(samples.max(), -samples.min())))
+        return Audio(samples, rate, media.sample_rate, media.cut_s)
+
+
+def _whole(media: Media, name: str, rate: int, channel: Channel, limit: float) -> tuple[Track, Samples]:
+    track, blocks = media._sound(rate, channel)
+    data = bytearray()  # it grows in place, where joining blocks would need the memory twice
+    for block in blocks:
+        before = len(data) // 4
+        data += np.nan_to_num(block, posinf=1, neginf=-1).data  # resampling can overflow
+        count = len(data) // 4
+        if count > limit or (before <= _FREE_SAMPLES < count and _is_over(media, rate, channel, limit)):
+            raise _too_long(name, limit / rate)
+    if not data:
+        raise InputError(name, "no audio samples")
+    return track, np.frombuffer(data, np.float32)
 
 
 def _too_long(name: str, limit_s: float) -> TooLongError:
