@@ -12,6 +12,7 @@ from shardkit._errors import InputError, MachineError, ShardkitError, raise_if_m
 from shardkit._storage import is_url
 from shardkit._storage.errors import DeniedError, MissingObjectError
 from shardkit._storage.objects import ObjectStore
+from shardkit._storage.operations import BLOCK_BYTES
 
 UNREADABLE = "cannot be read"
 _BUSY_STATUSES = (429, 503)
@@ -44,12 +45,15 @@ def watch_accesses() -> Iterator[Accesses]:
         raise accesses.fault
 
 
-def open_location(name: str, location: str, size: int) -> BinaryIO:
-    """A seekable stream, whose errors are an InputError for the file `name` or a MachineError."""
+def open_location(name: str, location: str, size: int, ahead_bytes: int = BLOCK_BYTES) -> BinaryIO:
+    """A seekable stream, whose errors are an InputError for the file `name` or a MachineError.
+
+    ahead_bytes: the least that one request for a remote file asks for.
+    """
     for accesses in _watchers:
         accesses.opened.add(location)
     try:
-        stream = ObjectStore(location).open("", size) if is_url(location) else open(location, "rb")  # noqa: SIM115
+        stream = ObjectStore(location).open("", size, ahead_bytes) if is_url(location) else open(location, "rb")  # noqa: SIM115
     except OSError as error:
         _raise_explained(name, location, error)
     return io.BufferedReader(_Explaining(stream, name, location))

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from shardkit._errors import InputError, require
 from shardkit._storage import is_url
 from shardkit._units import format_size
+from shardkit.builders._sources.access import open_location
 from shardkit.builders._sources.compression import MAX_EXPANSION, split_suffix
 from shardkit.builders._sources.input import File
 from shardkit.builders._sources.machine import raise_if_not_the_input
@@ -18,6 +19,7 @@ ARROW = frozenset({".arrow", ".feather"})
 COLUMNAR = ARROW | {".parquet"}
 _FREE_GROUP_BYTES = 256_000_000
 _BATCH_BYTES = 8_000_000
+_AHEAD_BYTES = 1 << 14
 _FAILED_ALLOCATION = re.compile(r"(?:m|re)alloc of size (\d+) failed")
 _TEXT_TYPE = re.compile(r"(dictionary<values=)?(large_)?string")
 
@@ -26,13 +28,13 @@ _Choose = Callable[[list[str]], list[str]]  # from a file's columns to those to 
 
 
 def row_groups(file: File) -> int:
-    with _explained(file, "Parquet"), file.open() as stream:
+    with _explained(file, "Parquet"), _open_for_parts(file) as stream:
         return int(_open_parquet(stream).num_row_groups)
 
 
 def schema_of(file: File) -> Any:
     """The pyarrow.Schema of a Parquet or Arrow file."""
-    with _explained(file, _kind(file)), file.open() as stream:
+    with _explained(file, _kind(file)), _open_for_parts(file) as stream:
         if _kind(file) == "Parquet":
             return _open_parquet(stream).schema_arrow
         return _open_arrow(require("pyarrow", "build").PythonFile(stream, "r")).schema
@@ -79,6 +81,11 @@ def column_values(file: File, column: str, member: str | None = None) -> Iterato
             yield from (cell.as_py() for cell in cells)
 
 
+def _open_for_parts(file: File) -> BinaryIO:
+    """pyarrow asks for just the footer and the columns that it needs, so reading far ahead would only waste."""
+    return file.open() if file.in_tar else open_location(file.name, file.location, file.size, _AHEAD_BYTES)
+
+
 def _kind(file: File) -> str:
     return "Arrow" if split_suffix(file.name)[0] in ARROW else "Parquet"
 
@@ -89,7 +96,7 @@ def _batches(file: File, part: tuple[int, int], choose: _Choose) -> Iterator[tup
 
 
 def _parquet_part(file: File, part: tuple[int, int], choose: _Choose) -> Iterator[tuple[int, Any]]:
-    with file.open() as stream:
+    with _open_for_parts(file) as stream:
         table = _open_parquet(stream)
         names = choose(table.schema_arrow.names)
         first, end = (edge * table.num_row_groups // part[1] for edge in (part[0], part[0] + 1))

@@ -58,6 +58,14 @@ class UnreachableError(StorageError, MachineError):
     """The network or the server failed, and retrying did not help. It may still pass."""
 
 
+class RateLimitError(UnreachableError):
+    """The service takes no more requests for `wait_s` seconds."""
+
+    def __init__(self, message: str, wait_s: float = 0.0) -> None:
+        super().__init__(message, 429)
+        self.wait_s = wait_s
+
+
 class CutShortError(UnreachableError):
     """An answer broke off. obstore retries requests, but resumes answers only from servers that send an ETag."""
 

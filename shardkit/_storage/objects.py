@@ -5,6 +5,7 @@ import io
 import os
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
@@ -13,15 +14,16 @@ from urllib.parse import unquote, urlsplit
 from shardkit._errors import MachineError, ShardkitError, UsageError, raise_if_machine_fault, require
 from shardkit._fork import iterate_safely
 from shardkit._seekable import SizedStream
-from shardkit._storage import operations, waiting
+from shardkit._storage import hub_files, operations, waiting
 from shardkit._storage.clients import Target, perform
 from shardkit._storage.errors import CutShortError, StorageError, UnreachableError
-from shardkit._storage.hub import HubAddress, with_token
+from shardkit._storage.hub import HubAddress, Page, tree_page
 
 T = TypeVar("T")
 
 _SCHEMES = ("s3", "gs", "hf", "https", "http")
 _BODY_PAUSES_S = (0.1, 0.5, 2.0)
+_MOST_AHEAD_BYTES = 16 << 20
 _is_up: dict[str, bool] = {}  # for each service: True once it has answered, False once it has outlasted our waiting
 
 
@@ -120,11 +122,18 @@ class ObjectStore:
         return self._call(operations.children, prefix)
 
     def _hub_tree(self, hub: HubAddress, prefix: str, recursive: bool) -> dict[str, int | None]:
-        def attempt() -> dict[str, int | None]:
-            (page,) = waiting.interruptible(hub.tree(self._prefix + prefix, recursive), self._check)
+        hub_files.forget_locations()
+        folder, sizes = self._prefix + prefix, {}
+        url: str | None = hub.tree_url(folder, recursive)
+
+        def attempt(url: str) -> Page:
+            (page,) = waiting.interruptible(tree_page(url, hub.root + folder), self._check)
             return page
 
-        return self._retried(attempt)
+        while url:
+            page, url = self._retried(partial(attempt, url))
+            sizes.update(page)
+        return sizes
 
     def check_writable(self) -> None:
         if self._hub:
@@ -142,11 +151,15 @@ class ObjectStore:
         return self._head(name)[1]
 
     def _head(self, name: str) -> tuple[int, str]:
+        if self._hub:
+            hub_files.forget_locations()
+
         def attempt() -> tuple[int, str]:
             try:
                 (found,) = self._run(operations.head, name)
             except StorageError as error:
-                raise self._with_code(error, name) if self.can_list and error.status else error from None
+                is_bucket = self.can_list and not self._hub
+                raise self._with_code(error, name) if is_bucket and error.status else error from None
             return found
 
         return self._retried(attempt)
@@ -162,10 +175,13 @@ class ObjectStore:
 
     def stream(self, name: str, span: tuple[int, int] | None = None) -> Iterator[bytes]:
         """A file, or its bytes from span[0] up to span[1], in blocks. The caller waits out an outage."""
-        return self._run(operations.get, name, span)
+        return self._run(operations.get, name, span, is_part=span is not None)
 
     def read(self, name: str, span: tuple[int, int] | None = None) -> bytes:
-        return self._retried(lambda: b"".join(self.stream(name, span)))
+        return self._read(name, span, is_part=span is not None)
+
+    def _read(self, name: str, span: tuple[int, int] | None, is_part: bool) -> bytes:
+        return self._retried(lambda: b"".join(self._run(operations.get, name, span, is_part=is_part)))
 
     def download(self, name: str, path: str | os.PathLike[str]) -> None:
         def attempt() -> None:
@@ -178,10 +194,12 @@ class ObjectStore:
             raise_if_machine_fault(error, str(path))
             raise ShardkitError(f"cannot save {self.where(name)} as {path}: {error.strerror or error}") from None
 
-    def open(self, name: str, size: int | None = None) -> BinaryIO:
-        """A seekable stream that fetches what is read. Giving the size saves a request."""
-        ranges = _Ranges(self, name, self.size(name) if size is None else size)
-        return io.BufferedReader(ranges, operations.BLOCK_BYTES)
+    def open(self, name: str, size: int | None = None, ahead_bytes: int = operations.BLOCK_BYTES) -> BinaryIO:
+        """A seekable stream that fetches what is read. Giving the size saves a request.
+
+        A request is for at least `ahead_bytes`. That doubles while each goes on from the one before.
+        """
+        return io.BufferedReader(_Ranges(self, name, self.size(name) if size is None else size, ahead_bytes))
 
     def put(self, name: str, data: bytes | Path, exclusive: bool = False) -> None:
         """Write a file, which appears whole or not at all. If `exclusive`, raise ObjectExistsError on a taken name."""
@@ -202,10 +220,17 @@ class ObjectStore:
         while some := tuple(islice(paths, 1000)):
             self._call(operations.delete, "", some)
 
-    def _run(self, operation: Callable[..., Iterator[T]], name: str, *arguments: Any) -> Iterator[T]:
-        scheme, options = ("https", with_token(self._options)) if self._hub else (self._scheme, self._options)
-        target = Target(scheme, self._root, options, self._prefix + name, self.where(name))
-        return waiting.interruptible(iterate_safely("obstore", perform, operation, target, *arguments), self._check)
+    def _run(
+        self, operation: Callable[..., Iterator[T]], name: str, *arguments: Any, is_part: bool = False
+    ) -> Iterator[T]:
+        def send(target: Target) -> Iterator[T]:
+            return waiting.interruptible(iterate_safely("obstore", perform, operation, target, *arguments), self._check)
+
+        scheme = "https" if self._hub else self._scheme
+        target = Target(scheme, self._root, self._options, self._prefix + name, self.where(name))
+        if self._hub:
+            return hub_files.request(target, send, partial(waiting.interruptible, check=self._check), is_part)
+        return send(target)
 
     def _call(self, operation: Callable[..., Iterator[T]], name: str, *arguments: Any) -> T:
         (result,) = self._retried(lambda: tuple(self._run(operation, name, *arguments)))
@@ -243,13 +268,22 @@ class ObjectStore:
 
 
 class _Ranges(SizedStream):
-    def __init__(self, store: ObjectStore, name: str, size: int) -> None:
+    def __init__(self, store: ObjectStore, name: str, size: int, ahead_bytes: int) -> None:
         super().__init__(size)
         self._store, self._name = store, name
+        self._least = self._ahead = ahead_bytes
+        self._start, self._held = 0, b""
 
-    def _take(self, count: int) -> bytes:
-        end = min(self._position + count, self._size)
-        data = self._store.read(self._name, (self._position, end)) if end > self._position else b""
+    def _take(self, count: int) -> memoryview:
+        """Up to `count` bytes, with at most one request."""
+        at = self._position
+        if at < self._size and not 0 <= at - self._start < len(self._held):
+            goes_on = self._held and 0 <= at - self._start - len(self._held) < self._least // 4
+            self._ahead = min(2 * self._ahead, _MOST_AHEAD_BYTES) if goes_on else self._least
+            self._start, self._held = at, b""
+            end = min(at + max(count, self._ahead), self._size)
+            self._held = self._store._read(self._name, (at, end), is_part=end - at < self._size)
+        data = memoryview(self._held)[at - self._start :][:count]
         self._position += len(data)
         return data
 
@@ -259,4 +293,8 @@ class _Ranges(SizedStream):
         return len(data)
 
     def readall(self) -> bytes:
-        return self._take(self._size)
+        return b"".join([self._take(self._size), self._take(self._size)])  # what is held, and the rest
+
+    def close(self) -> None:
+        self._held = b""
+        super().close()

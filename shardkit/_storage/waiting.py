@@ -2,20 +2,23 @@
 
 import queue
 import random
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
-from shardkit._storage.errors import CredentialsError, UnreachableError
+from shardkit._storage.errors import CredentialsError, RateLimitError, UnreachableError
 
 T = TypeVar("T")
 
 OUTAGE_PAUSES_S = (0.1, 1, 2, 4, 8, 15, 30, 60)  # a job on many machines would rather wait two minutes than end
 OUTAGE_S = 180.0  # tries take time too: no new one begins later than this after the first failure
+RATE_LIMIT_S = 1800.0  # all the waits of one request together. The hub counts requests over five minutes.
 _CHECK_S = 0.05
 _END = object()
 _jitter = random.SystemRandom()  # forked processes differ, and no seeded generator is advanced
+_told_until = 0.0
 
 
 def retried(
@@ -24,7 +27,7 @@ def retried(
     check: Callable[[], None] | None = None,
 ) -> T:
     """Wait out an outage, with the pauses that its error deserves. `check` may raise to end the wait."""
-    failures, renewed, deadline = 0, False, None
+    failures, renewed, deadline, limited_s = 0, False, None, 0.0
     while True:
         try:
             return attempt()
@@ -32,16 +35,34 @@ def retried(
             if renewed:
                 raise
             renewed = True  # the next request gets them anew
+        except RateLimitError as error:
+            if (limited_s := limited_s + error.wait_s) > RATE_LIMIT_S:
+                raise
+            _tell(error.wait_s)
+            _sleep(error.wait_s + _jitter.random(), check)
+            failures, deadline = 0, None
         except UnreachableError as error:
             pauses, deadline = pauses_s(error), deadline or time.monotonic() + OUTAGE_S
             if failures >= len(pauses) or time.monotonic() > deadline:
                 raise
-            end = time.monotonic() + pauses[failures] * _jitter.uniform(1, 1.25)
-            while (left := end - time.monotonic()) > 0:
-                time.sleep(min(left, _CHECK_S))
-                if check:
-                    check()
+            _sleep(pauses[failures] * _jitter.uniform(1, 1.25), check)
             failures += 1
+
+
+def _sleep(duration_s: float, check: Callable[[], None] | None) -> None:
+    end = time.monotonic() + duration_s
+    while (left := end - time.monotonic()) > 0:
+        time.sleep(min(left, _CHECK_S))
+        if check:
+            check()
+
+
+def _tell(wait_s: float) -> None:
+    """Once for all the threads that wait for the same moment."""
+    global _told_until
+    if (now := time.monotonic()) >= _told_until:
+        _told_until = now + wait_s
+        print(f"The hub's rate limit is reached. Waiting {wait_s:.0f} s, as it asks.", file=sys.stderr, flush=True)
 
 
 def interruptible(items: Iterator[T], check: Callable[[], None] | None = None) -> Iterator[T]:

@@ -4,8 +4,10 @@ As on the hub, a file's address redirects to another host, and listings come in 
 """
 
 import json
+import math
 import re
 import threading
+import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, quote, unquote, urlsplit
@@ -24,16 +26,24 @@ class _Handler(BaseHTTPRequestHandler):
         address, server = urlsplit(self.path), self.server
         if not (found := _ADDRESS.fullmatch(address.path)):
             return self.answer(400)
+        kind = "api" if found[1] else "resolve"
+        server.asked.append(kind)
+        if (limit := server.limit(kind)) is not None:
+            server.limited_until[kind] = time.monotonic() + limit
+        if (left_s := server.limited_until.get(kind, 0) - time.monotonic()) > 0:
+            server.refused.append(kind)
+            return self.answer(429, {"RateLimit": f'"{kind}";r=0;t={math.ceil(left_s)}'})
         repository = server.folder / found[2] / unquote(found[3])
         path = repository / unquote(found[4] or "")
         if not repository.parent.exists() or self.headers["Authorization"] != f"Bearer {server.token}":
             return self.answer(401, {"X-Error-Code": "RepoNotFound"})
         if not repository.exists():
             return self.answer(404, {"X-Error-Code": "RevisionNotFound"})
-        if not (path.is_dir() if found[1] else path.is_file()):
+        if address.path.endswith("/") or not (path.is_dir() if found[1] else path.is_file()):
             return self.answer(404, {"X-Error-Code": "EntryNotFound"})
         if not found[1]:
-            return self.answer(302, {"Location": f"{server.files.url}/{quote(str(path.relative_to(server.folder)))}"})
+            location = f"{server.files.url}/{quote(str(path.relative_to(server.folder)))}?Signature=a%2Bb~"
+            return self.answer(302, {"Location": location})
         query = {key: values[0] for key, values in parse_qs(address.query).items()}
         paths, start = (
             sorted(path.glob("**/*" if query["recursive"].lower() == "true" else "*")),
@@ -63,9 +73,14 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def serve_hub(folder, token):
-    """A repository's files lie in `folder`/OWNER/NAME/REVISION. `files` is the server that they come from."""
+    """A repository's files lie in `folder`/OWNER/NAME/REVISION. `files` is the server that they come from.
+
+    `asked` and `refused` list requests, as "api" or "resolve". `limit`, a function of that, may be replaced: it gives
+    None, or the seconds of a rate limit that starts with this request.
+    """
     with serve(folder) as files, ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.folder, server.files, server.token = folder, files, token
+        server.asked, server.refused, server.limited_until, server.limit = [], [], {}, lambda kind: None
         server.url = f"http://127.0.0.1:{server.server_port}"
         thread = threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True)
         thread.start()
