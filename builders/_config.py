@@ -145,7 +145,7 @@ def _from_text(text: str, hint: Any, is_item: bool = False) -> Any:
 
 def _resolve(value: Any, hint: Any, is_item: bool = False) -> Any:
     if isinstance(value, Bare):
-        return _from_text(value.text, hint, is_item)
+        return _from_text(str(value), hint, is_item)
     if isinstance(value, str | float) and str not in _kinds(hint)[0]:  # "8" or 8.0, as other tools may write 8
         return _from_text(str(value), hint, is_item)
     if isinstance(value, list):
@@ -157,7 +157,7 @@ def _flatten(
     table: Mapping[str, Any], settings_type: type[Settings], section: str = ""
 ) -> Iterator[tuple[str, str, Any]]:
     for key, value in table.items():
-        if key in settings_type.sections and (isinstance(value, dict) or value in (None, Bare(""))):
+        if key in settings_type.sections and (isinstance(value, dict) or value in (None, "")):
             yield from _flatten(value if isinstance(value, dict) else {}, settings_type, key)
         elif key not in settings_type.ignored:
             yield section, key, value

@@ -9,7 +9,7 @@ from shardkit._version import __version__
 
 LIBRARIES = (
     "numpy", "numcodecs", "av", "pillow", "torch", "torchaudio", "tokenizers", "transformers",
-    "soxr", "ftfy", "rjieba", "pyarrow", "zstandard", "diffusers", "snac", "ml-dtypes",
+    "soxr", "ftfy", "rjieba", "pyarrow", "chardet", "diffusers", "snac", "ml-dtypes",
 )  # fmt: skip
 
 

@@ -1,10 +1,9 @@
 """Reading a file that may be compressed, as a stream."""
 
-import bz2
-import gzip
 import io
 import lzma
 import re
+import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +20,8 @@ _MAGIC = re.compile(
     rb"(?P<gzip>\x1f\x8b\x08)|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
     rb"|(?P<bz2>BZh[1-9](?:1AY&SY|\x17rE8P))|(?P<xz>\xfd7zXZ\0)"
 )
+_ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+_MODULES = {"gzip": "gzip", "bz2": "bz2", "xz": "lzma", "zstd": _ZSTD}
 _SHARD_NUMBER = re.compile(r"-\d+-of-\d+$")
 
 
@@ -48,61 +49,32 @@ def open_expanded(file: File) -> Iterator[BinaryIO]:
     with file.open() as stream:
         magic = _MAGIC.match(stream.read(10))
         stream.seek(0)
-        if magic:
-            yield io.BufferedReader(_Expanded(_blocks(stream, str(magic.lastgroup), file.name)))
-        else:
-            yield stream
-
-
-def _blocks(stream: BinaryIO, method: str, name: str) -> Iterator[bytes]:
-    total = 0
-    try:
-        for block in _zstd_blocks(stream) if method == "zstd" else _standard_blocks(stream, method):
-            total += len(block)
-            if total > _FREE_BYTES and total > MAX_EXPANSION * stream.tell():
-                advice = f"the limit is {MAX_EXPANSION} times its size; if you trust the file, decompress it first"
-                raise InputError(name, "expands too much", advice)
-            yield block
-    except EOFError:
-        raise InputError(name, "cut short", f"its {method} data ends early; copy or download it again") from None
-    except (OSError, zlib.error, lzma.LZMAError, MemoryError) as error:
-        raise_if_not_the_input(error, name)
-        raise InputError(name, "cannot be decompressed", f"{method}: {error}") from None
-
-
-def _standard_blocks(stream: BinaryIO, method: str) -> Iterator[bytes]:
-    module: Any = {"gzip": gzip, "bz2": bz2, "xz": lzma}[method]
-    with module.open(stream) as expanded:
-        while block := expanded.read(1 << 18):
-            yield block
-
-
-def _zstd_blocks(stream: BinaryIO) -> Iterator[bytes]:
-    """zstandard's own stream reader takes a cut file for a whole one."""
-    zstandard = require("zstandard", "build")
-    context, frame = zstandard.ZstdDecompressor(), None
-    try:
-        while data := stream.read(1024):  # 1 kB expands to 32 MB at most
-            while data:
-                if frame is None or frame.eof:
-                    frame = context.decompressobj()
-                yield frame.decompress(data)
-                data = frame.unused_data
-    except zstandard.ZstdError as error:
-        raise OSError(str(error)) from None
-    if frame is not None and not frame.eof:
-        raise EOFError
+        yield io.BufferedReader(_Expanded(stream, str(magic.lastgroup), file.name), 1 << 16) if magic else stream
 
 
 class _Expanded(io.RawIOBase):
-    def __init__(self, blocks: Iterator[bytes]) -> None:
-        self._blocks, self._left = filter(None, blocks), memoryview(b"")
+    """A library's decompressing stream, with a limit on its size and with our errors."""
+
+    def __init__(self, packed: BinaryIO, method: str, name: str) -> None:
+        module = require(_MODULES[method], "build")
+        self._packed, self._method, self._name = packed, method, name
+        self._stream, self._total = module.open(packed), 0
+        self._faults = (OSError, MemoryError, zlib.error, lzma.LZMAError, getattr(module, "ZstdError", OSError))
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        left = self._left or memoryview(next(self._blocks, b""))
-        count = min(len(buffer), len(left))
-        buffer[:count], self._left = left[:count], left[count:]
+        try:
+            count: int = self._stream.readinto(memoryview(buffer)[: 1 << 18])
+        except EOFError:
+            advice = f"its {self._method} data ends early; copy or download it again"
+            raise InputError(self._name, "cut short", advice) from None
+        except self._faults as error:
+            raise_if_not_the_input(error, self._name)
+            raise InputError(self._name, "cannot be decompressed", f"{self._method}: {error}") from None
+        self._total += count
+        if self._total > max(_FREE_BYTES, MAX_EXPANSION * self._packed.tell()):
+            advice = f"the limit is {MAX_EXPANSION} times its size; if you trust the file, decompress it first"
+            raise InputError(self._name, "expands too much", advice)
         return count

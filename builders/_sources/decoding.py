@@ -3,26 +3,30 @@
 import codecs
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from shardkit._errors import InputError, UsageError
-from shardkit.builders._sources.code_pages import plausible_code_pages
+from shardkit._errors import InputError, UsageError, require
 from shardkit.builders._sources.input import File
 
 MAX_NESTING = 100
 MAX_CONTAINERS = 2_000_000  # an empty JSON object takes 25 times as much memory as text
-_SNIFF_BYTES = 1 << 16
+MIN_CONFIDENCE = 0.05
+_SAMPLE_BYTES = 1 << 16
 # UTF-32 comes first, because its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
-_NON_ASCII = re.compile(rb"[\x80-\xff]")
+_MARKED = {"\ufeff".encode(codec): codec for codec in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")}
+_MARKS = tuple(_MARKED)
+_WIDE = ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
+# chardet knows many more, but the rare ones take short texts from the usual ones.
+_USUAL = (
+    "cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp850", "cp866", "cp874",
+    "iso8859-2", "iso8859-5", "iso8859-7", "iso8859-15", "koi8-r", "koi8-u", "mac-roman",
+    "gb18030", "big5hkscs", "cp932", "euc_jis_2004", "iso2022_jp_2", "cp949",
+)  # fmt: skip
+_CONTEXT_BYTES = 100
+_TELLING = re.compile(rb"\x1b\$[^\n]*|[\x80-\xff](?:.{0,%d}[\x80-\xff])*+.{0,%d}" % ((_CONTEXT_BYTES,) * 2), re.DOTALL)
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _LONE_SURROGATE = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE)
 
@@ -31,7 +35,7 @@ def check_encoding(encoding: str) -> str:
     """The codec's own name for an encoding that a user named."""
     try:
         codec = codecs.lookup(encoding).name
-        if "a".encode(codec).decode(codec) == "a" and not re.search("escape|idna|punycode|utf-7", codec):
+        if "a".encode(codec).decode(codec) == "a" and not re.search("escape|idna|punycode|utf-7|hz", codec):
             return codec
     except (LookupError, ValueError):
         pass
@@ -42,14 +46,6 @@ def without_encoding_flag(error: InputError) -> InputError:
     """The error without its advice to use --encoding, for a file to which that flag does not apply."""
     detail = re.sub(r"name (its|the right) encoding.*", "save it as UTF-8", error.detail)
     return error if detail == error.detail else InputError(error.name, error.reason, detail)
-
-
-def detect_encoding(sample: bytes, name: str, encoding: str | None = None) -> str:
-    """The codec of a file that starts with `sample`, which may end in mid-character.
-
-    A byte-order mark or valid UTF-8 outranks `encoding`, so that one setting serves a folder of old and new files.
-    """
-    return _detect(sample, name, encoding, whole=False)
 
 
 def read_text(file: File, encoding: str | None = None, *, max_bytes: int = 32_000_000) -> str:
@@ -79,59 +75,80 @@ def decode_text(data: bytes, name: str, encoding: str | None = None) -> str:
 
 
 def _whole_text(data: bytes, name: str, encoding: str | None) -> str:
-    codec = _detect(data, name, encoding, whole=True)
-    try:
-        text = data.decode(codec)
-    except UnicodeError as error:
-        where = f"byte {error.start}" if isinstance(error, UnicodeDecodeError) else "it"
+    given = check_encoding(encoding) if encoding else None
+    codec = unicode_form(data, given)
+    text = decoded(data, codec or "utf-8")
+    if not codec and (text is None or is_jis(data)):
+        if not (codec := given or legacy_encoding([data.rstrip(b"\0\x1a")])):
+            raise unknown_encoding(data, name, f"line {_bad_line(data, 'utf-8')}")
+        text = decoded(data, codec)
+    if text is None:
         advice = "name the right encoding with --encoding, or save the file as UTF-8"
-        raise InputError(name, "not in its stated encoding", f"{where} is not {codec}; {advice}") from None
+        detail = f"line {_bad_line(data, str(codec))} is not {codec}; {advice}"
+        raise InputError(name, "not in its stated encoding", detail)
     text = text.lstrip("\ufeff").rstrip("\0\x1a")  # padding, and DOS's end-of-file mark
     if "\0" in text:
         raise InputError(name, "not a text file", "it holds zero bytes")
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n")
 
 
-def _detect(data: bytes, name: str, encoding: str | None, whole: bool) -> str:
-    given = check_encoding(encoding) if encoding else None
-    for mark, codec in _MARKS:
-        if data.startswith(mark):
-            return codec
-    if wide := _unmarked_utf16(data[:_SNIFF_BYTES]):
-        return wide
-    if data.isascii():
-        if given and given.startswith(("utf-16", "utf-32")) and b"\0" not in data:
-            return "utf-8"
-        return given or ("iso2022_jp" if b"\x1b$B" in data else "utf-8")
+def _bad_line(data: bytes, codec: str) -> int:
+    return data.decode(codec, "replace").partition("\ufffd")[0].count("\n") + 1
+
+
+def decoded(data: bytes, codec: str) -> str | None:
     try:
-        codecs.utf_8_decode(data, "strict", whole)
-    except UnicodeDecodeError as error:
-        return given or _legacy(data, name, error.start)
-    return "utf-8"
+        return data.decode(codec)
+    except UnicodeError:
+        return None
 
 
-def _unmarked_utf16(sample: bytes) -> str | None:
-    """Spaces, digits and line ends give UTF-16 zero bytes, nearly all on one side of their pairs."""
-    even, odd = sample[0::2].count(0), sample[1::2].count(0)
-    zeros = max(even, odd)
-    enough = zeros * 2 == len(sample) or (zeros >= 3 and zeros * 50 > len(sample))  # one or two may be strays
-    if enough and min(even, odd) * 4 < zeros:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
+def unicode_form(head: bytes, given: str | None) -> str | None:
+    """The codec of a file that starts with a byte-order mark, or that is in UTF-16 or UTF-32 without one."""
+    if head.startswith(_MARKS):
+        return next(codec for mark, codec in _MARKED.items() if head.startswith(mark))
+    if b"\0" not in head.rstrip(b"\0"):
+        return None
+    return given if given in _WIDE else _ask_chardet(head, _WIDE)
 
 
-def _legacy(data: bytes, name: str, bad_offset: int) -> str:
-    if b"\0" in data[:_SNIFF_BYTES].rstrip(b"\0"):
-        raise InputError(name, "not a text file", "it holds zero bytes")
-    first = _NON_ASCII.search(data)
-    start = max(0, first.start() - 100) if first else 0
-    found = plausible_code_pages(data[start : start + 4 * _SNIFF_BYTES])
-    if len(found) == 1:
-        return found[0]
-    line = data.count(b"\n", 0, bad_offset) + 1
-    guess = f", and could be {' or '.join(found)}" if found else ""
-    advice = f"name its encoding, as in --encoding {found[0] if found else 'cp1252'}, or save it as UTF-8"
-    raise InputError(name, "unknown text encoding", f"line {line} is not UTF-8{guess}; {advice}")
+def is_jis(data: bytes) -> bool:
+    """ISO-2022-JP writes Japanese with an escape and ASCII bytes, so it passes for UTF-8."""
+    return b"\x1b" in data and b"\x1b$" in data and data.isascii()
+
+
+def is_legacy(data: bytes) -> bool:
+    """False for UTF-8, even with some damage, which chardet would take for another encoding."""
+    text = data.decode(errors="replace")
+    bad = text.count("\ufffd") - data.count("\ufffd".encode())
+    return (bad > 0 and len(text) - len(text.encode("ascii", "ignore")) < 2 * bad) or is_jis(data)
+
+
+def legacy_encoding(blocks: Iterable[bytes]) -> str | None:
+    """The encoding of those blocks of a file that are not UTF-8, or None if it is in doubt.
+
+    chardet looks only at the start of what it is given. So it gets the bytes beyond ASCII, with the words around them.
+    """
+    sample = bytearray()
+    for match in (match for block in filter(is_legacy, blocks) for match in _TELLING.finditer(block)):
+        sample += match.string[max(0, match.start() - _CONTEXT_BYTES) : match.end()]
+        if len(sample) > _SAMPLE_BYTES:
+            break
+    return _ask_chardet(bytes(sample), _USUAL)
+
+
+def unknown_encoding(data: bytes, name: str, where: str) -> InputError:
+    if b"\0" in data.rstrip(b"\0"):
+        return InputError(name, "not a text file", "it holds zero bytes")
+    advice = "name its encoding, as in --encoding cp1252, or save it as UTF-8"
+    return InputError(name, "unknown text encoding", f"{where} is not UTF-8; {advice}")
+
+
+def _ask_chardet(data: bytes, choices: tuple[str, ...]) -> str | None:
+    found = require("chardet", "build").detect(
+        data, include_encodings=choices, compat_names=False, no_match_encoding=None, empty_input_encoding=None
+    )
+    return found["encoding"] if found["confidence"] >= MIN_CONFIDENCE else None
 
 
 def parse_json(text: str, name: str) -> Any:

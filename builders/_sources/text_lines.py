@@ -1,8 +1,7 @@
 """The lines of a text file of any size, from any byte on."""
 
-import codecs
-import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from itertools import chain, count, pairwise
 from typing import BinaryIO
 
@@ -10,8 +9,8 @@ import numpy as np
 
 from shardkit._errors import InputError
 from shardkit._units import format_size
+from shardkit.builders._sources import decoding
 from shardkit.builders._sources.compression import open_expanded
-from shardkit.builders._sources.decoding import cr_ends_line, detect_encoding
 from shardkit.builders._sources.input import File
 
 MAX_LINE_BYTES = 64_000_000
@@ -47,7 +46,7 @@ def _batches(file: File, encoding: str | None, reject: Reject, start: int, chang
         if start and not stream.seekable():
             return
         head = stream.read(_HEAD_BYTES)
-        decoder = _Decoder(head, file.name, encoding)
+        decoder = _Decoder(head, file, encoding)
         position, pending, inside = decoder.mark_bytes, head[decoder.mark_bytes :], start > decoder.mark_bytes
         if inside:  # step back one character, and pass over the line that holds it
             position, pending = (start - 1) - (start - 1) % decoder.unit.itemsize, b""
@@ -62,9 +61,10 @@ def _cut(
     """Blocks of whole lines: (the block's offset, the block, where its lines begin and its last one ends)."""
     unit = decoder.unit
     while True:
-        block = stream.read(min(max(_BLOCK_BYTES, len(pending)), MAX_LINE_BYTES // 4))
-        data = pending + block
-        bounds = [0, *_line_ends(data, unit, decoder.cr_ends_line, final=not block)]
+        wanted = min(max(_BLOCK_BYTES, len(pending)), MAX_LINE_BYTES // 4)
+        data = pending + stream.read(wanted)
+        final = len(data) < len(pending) + wanted
+        bounds = [0, *_line_ends(data, unit, decoder.cr_ends_line, final)]
         if not inside and (bounds[1] if len(bounds) > 1 else len(data)) > MAX_LINE_BYTES:
             reject(position, _TOO_LONG)
             inside = True
@@ -74,7 +74,7 @@ def _cut(
             bounds = [max(0, len(data) // unit.itemsize - 1) * unit.itemsize]
         if len(bounds) > 1:
             yield position, data, bounds
-        if not block:
+        if final:
             return
         position, pending = position + bounds[-1], data[bounds[-1] :]
 
@@ -96,30 +96,25 @@ class _Decoder:
     The start of a file shows only the width of its characters. Bytes that are not UTF-8 may first come megabytes later.
     """
 
-    def __init__(self, head: bytes, name: str, encoding: str | None) -> None:
-        self._name, self._encoding = name, encoding
-        marked = head.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        telling = marked or head.isascii() or head.count(0) * 200 > len(head)
-        codec = detect_encoding(head, name, encoding) if telling else "utf-8"
-        if codec in ("utf-16", "utf-32"):
-            codec += "-be" if head.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)) else "-le"
-        elif codec not in _UNITS:
-            if head.count(0) * 200 > len(head) + 200:
-                raise InputError(name, "not a text file", "it holds zero bytes")
-            codec = codec if codec.startswith("iso2022") else "utf-8"
-        self._codec, self._settled = codec, marked or codec != "utf-8"
-        self._legacy: str | None = None
+    def __init__(self, head: bytes, file: File, encoding: str | None) -> None:
+        self._head, self._file, self._given = head, file, decoding.check_encoding(encoding) if encoding else None
+        self._form = decoding.unicode_form(head, self._given)
+        if self._form not in _UNITS and head.count(0) * 200 > len(head) + 200:
+            raise InputError(file.name, "not a text file", "it holds zero bytes")
+        codec = self._form or "utf-8"
         self.unit = np.dtype(_UNITS.get(codec, "u1"))
-        mark = "\ufeff".encode(codec, "ignore")
+        mark = "\ufeff".encode(codec)
         self.mark_bytes = len(mark) if head.startswith(mark) else 0
-        self.cr_ends_line = cr_ends_line(head.decode(codec if codec in _UNITS else "latin-1", "replace"))
+        self.cr_ends_line = decoding.cr_ends_line(head.decode(self._form or "latin-1", "replace"))
 
     def lines(self, offset: int, data: bytes, bounds: list[int], reject: Reject, changed: Reject) -> Iterator[Line]:
-        block, codec = data[bounds[0] : bounds[-1]], self._codec
+        block, codec = data[bounds[0] : bounds[-1]], self._form or "utf-8"
         text = _decoded(block, codec)
-        if text is None and not self._settled:
-            codec = self._other_codec(block, offset + bounds[0])
-            text = _decoded(block, codec)
+        if not self._form and (text is None or decoding.is_jis(block)) and decoding.is_legacy(block):
+            if legacy := self._given or _legacy_encoding(self._file, self._head):
+                codec, text = legacy, _decoded(block, legacy)
+            elif 100 * sum(map(decoding.is_legacy, block.splitlines())) >= len(bounds):  # a few lines are just dropped
+                raise decoding.unknown_encoding(block, self._file.name, f"the text from byte {offset + bounds[0]} on")
         if text is None:
             return _without_crs(_one_by_one(offset, data, bounds, codec, reject), changed)
         if "\r" in text:
@@ -128,23 +123,12 @@ class _Decoder:
         lines = zip([offset + bound for bound in bounds[:-1]], text.split("\n"), strict=False)
         return _without_crs(lines, changed) if "\r" in text else lines
 
-    def _other_codec(self, block: bytes, offset: int) -> str:
-        """The encoding of a block that is not valid UTF-8. It may be UTF-8 with some damage."""
-        text = block.decode(errors="replace")
-        bad = text.count("\ufffd")
-        if len(text) - len(text.encode("ascii", "ignore")) - bad >= 2 * bad:
-            return "utf-8"
-        if self._legacy is None:
-            lines = block.splitlines()
-            telling = [line for line in lines if not line.isascii()]
-            try:
-                self._legacy = detect_encoding(b"\n".join([*telling, b""]), self._name, self._encoding)
-            except InputError as error:
-                if len(telling) * 100 <= len(lines):
-                    return "utf-8"
-                detail = re.sub(r"^line \d+", f"the text from byte {offset} on", error.detail)
-                raise InputError(self._name, error.reason, detail) from None
-        return self._legacy
+
+@lru_cache(1)
+def _legacy_encoding(file: File, head: bytes) -> str | None:
+    """Judged from the file's start on, so that all its parts agree. `head` tells a rewritten file from a cached one."""
+    with open_expanded(file) as stream:
+        return decoding.legacy_encoding(iter(lambda: stream.read(_BLOCK_BYTES) + stream.readline(_BLOCK_BYTES), b""))
 
 
 def _without_crs(lines: Iterator[Line], changed: Reject) -> Iterator[Line]:
@@ -155,10 +139,8 @@ def _without_crs(lines: Iterator[Line], changed: Reject) -> Iterator[Line]:
 
 
 def _decoded(data: bytes, codec: str) -> str | None:
-    try:
-        return data.decode(codec).replace("\ufeff", "")  # files joined with `cat` have marks in the middle
-    except UnicodeError:
-        return None
+    text = decoding.decoded(data, codec)
+    return text and text.replace("\ufeff", "")  # files joined with `cat` have marks in the middle
 
 
 def _one_by_one(offset: int, data: bytes, bounds: list[int], codec: str, reject: Reject) -> Iterator[Line]:

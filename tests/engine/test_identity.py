@@ -292,7 +292,7 @@ def test_an_append_refuses_a_changed_model_and_notes_a_changed_tokenizer(inputs,
         appending_request(BuildArgs(), manifest, "d")
 
 
-@pytest.mark.parametrize("name", ["soxr", "ftfy", "rjieba", "pyarrow", "zstandard", "diffusers", "snac"])
+@pytest.mark.parametrize("name", ["soxr", "ftfy", "rjieba", "pyarrow", "chardet", "diffusers", "snac"])
 def test_a_rerun_and_an_append_note_another_library(inputs, out, monkeypatch, name):
     build_numbers(inputs, out)
     version, was = metadata.version, libraries()[name]

@@ -63,6 +63,11 @@ def test_yaml_as_pyyaml_writes_it(tmp_path):
     assert load(tmp_path, "c.yml", "# nothing\n") == load(tmp_path, "c.yml", "data:\n") == Example()
 
 
+def test_yaml_with_tags_and_an_empty_document(tmp_path):
+    text = "grid: !!python/tuple [2, 3]\nlanguage: !!str no\ntexts: [<<, =, 2024-01-01]\n---\n"
+    assert load(tmp_path, "c.yml", text) == Example(grid=(2, 3), language="no", texts=("<<", "=", "2024-01-01"))
+
+
 def test_reserves_own_file(shared):
     path, settings_type = shared / "reference/reserve-base.yaml", RECIPES[0].settings_type
     values, original = load_settings(settings_type, path, {}).to_values(), yaml.safe_load(path.read_text())
@@ -82,8 +87,11 @@ def test_reserves_own_file(shared):
         ("c.yaml", "count: 1\ncount: 2", "line 2: count is set twice"),
         ("c.yaml", "data: {count: 1}\nmodel: {count: 2}", "count is set twice, to 1 and to 2"),
         ("c.yaml", "count: 1\n---\ncount: 2", "several YAML documents"),
-        ("c.yaml", "count: !!python/object/apply:os.getpid []", "the tag .* is not supported"),
-        ("c.yaml", "device: &a [*a]", "no finished anchor"),
+        ("c.yaml", "count: !!python/object/apply:os.getpid []", "line 1.*the tag .*os.getpid"),
+        ("c.yaml", "device: &a [*a]", "nested too deeply"),
+        ("c.yaml", "count: *a", "line 1.*undefined alias"),
+        ("c.yaml", "? [a]\n: 1", "line 1.*key"),
+        ("c.yaml", "<<: 1", "line 1.*merging"),
         ("c.yaml", "data:\n\tcount: 1", "not valid YAML: line 2"),
         ("c.yaml", "- 1", "no table of settings"),
         ("c.json", '{"count": 1, "count": 2}', "set twice"),

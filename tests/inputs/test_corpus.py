@@ -41,7 +41,7 @@ def test_each_line_and_paragraph_belongs_to_one_part(tmp_path, monkeypatch, enco
     # In UTF-16 and UTF-32 these characters hold the bytes of line ends.
     pieces = ["word ", "上", "不", "\u0a0d", "😀", "\u2028", "\x0c", "\n", "\n", "\r\n", "\r", "\n\n", "\n \n"]
     for trial in range(12):
-        text = "Some plain words" + "".join(rng.choices(pieces + ["\r"] * 12 * (trial % 2), k=rng.randrange(40)))
+        text = "Some plain words " * 3 + "".join(rng.choices(pieces + ["\r"] * 12 * (trial % 2), k=rng.randrange(40)))
         path = saved(tmp_path, "a.txt", text.encode(encoding))
         expected = [line.removesuffix("\n") for line in io.StringIO(text, None)]
         if len(re.findall("\r(?!\r?\n)", text)) < text.count("\n"):  # a file of LF lines
@@ -97,6 +97,36 @@ def test_a_legacy_encoding_that_shows_late(tmp_path):
     lines = ["plain"] * 70_000 + ["Это было давно, и никто уже не помнит, как всё началось."] * 20
     path = saved(tmp_path, "a.txt", "\n".join(lines).encode("cp1251"))
     assert read(path) == read(path, 3) == (lines, {})
+
+
+def test_all_parts_read_a_file_in_one_encoding(tmp_path):
+    """Alone, the last line would be read as Western text, or not at all."""
+    lines = (
+        ["Dziś rano pojechaliśmy na dworzec, ale pociąg się spóźnił."] * 9 + ["plain"] * 99_000 + ["The cafę is shut."]
+    )
+    path = saved(tmp_path, "a.txt", "\n".join(lines).encode("cp1250"))
+    assert read(path) == read(path, 4) == (lines, {})
+
+
+@pytest.mark.parametrize(("last", "codec"), [("女", "gb18030"), ("Ні", "cp1251")])
+def test_a_last_line_that_is_utf8_by_chance(tmp_path, last, codec):
+    lines = [
+        {"gb18030": "今天早上我们去了车站，可是火车晚点了。", "cp1251": "Сьогодні ми поїхали на вокзал."}[codec],
+        last,
+    ]
+    assert read(saved(tmp_path, "a.txt", "\n".join(lines).encode(codec))) == (lines, {})
+
+
+def test_japanese_in_ascii_bytes_may_show_late(tmp_path):
+    lines = ["plain"] * 70_000 + ["今朝は駅まで歩いて行きました。"]
+    assert read(saved(tmp_path, "a.txt", "\n".join(lines).encode("iso2022_jp")), 2) == (lines, {})
+
+
+def test_a_doubtful_encoding_is_refused_unless_it_is_a_stray_byte(tmp_path):
+    with pytest.raises(InputError, match="--encoding"):
+        read(saved(tmp_path, "a.txt", b"one\n\xe9\n"))
+    lines, dropped = read(saved(tmp_path, "a.txt", b"one\n" * 500 + b"\xe9\n"))
+    assert (lines, dropped) == (["one"] * 500, {"lines that are not valid utf-8 (see --encoding)": 1})
 
 
 def test_one_stray_byte_does_not_change_how_later_text_is_read(tmp_path):

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from shardkit._errors import InputError, UsageError
-from shardkit.builders._sources.decoding import MAX_NESTING, decode_text, detect_encoding, parse_json
+from shardkit.builders._sources.decoding import MAX_NESTING, decode_text, parse_json
 
 RUSSIAN = "Сегодня утром мы поехали на вокзал, но поезд опоздал, и нам пришлось долго ждать его на перроне."
 JAPANESE = "今朝は駅まで歩いて行きましたが、電車が遅れていたので、ホームでしばらく待つことになりました。"
@@ -44,7 +44,7 @@ def test_a_sentence_in_a_legacy_encoding_is_recognised(text, codec):
 
 @pytest.mark.parametrize(
     ("text", "codec"),
-    [("très bien", "cp1252"), ("Да", "cp1251"), ("你好", "gb18030"), ("il va à Paris", "cp850"), ("Può", "cp1252")],
+    [("A naïve dog", "cp1252"), ("Да", "cp1251"), ("你好", "gb18030"), ("It costs £5", "cp850"), ("Può", "cp1252")],
 )
 def test_a_doubtful_encoding_is_never_guessed_wrongly(text, codec):
     try:
@@ -54,9 +54,34 @@ def test_a_doubtful_encoding_is_never_guessed_wrongly(text, codec):
     assert decode_text(text.encode(codec), "a.srt", codec) == text
 
 
-def test_the_message_names_the_line_and_the_rivals():
-    with pytest.raises(InputError, match=r"line 2 is not UTF-8, and could be cp1252 or cp1250.*--encoding cp1252"):
-        decode_text("oui\ntrès bien".encode("cp1252"), "a")
+@pytest.mark.parametrize(("text", "codec"), [("très bien", "cp1252"), ("il va à Paris", "cp850")])
+def test_a_named_encoding_outranks_a_guess(text, codec):
+    assert decode_text(text.encode(codec), "a.srt", codec) == text
+
+
+def test_the_message_names_the_line():
+    with pytest.raises(InputError, match=r"line 2 is not UTF-8.*--encoding cp1252"):
+        decode_text("oui\nPuò".encode("cp1252"), "a")
+
+
+@pytest.mark.parametrize("gap", ["plain words\n", "plain words "], ids=["lines", "one line"])
+@pytest.mark.parametrize(("text", "codec"), [(RUSSIAN, "koi8-r"), (POLISH, "cp1250"), (JAPANESE, "iso2022_jp")])
+def test_an_encoding_may_show_late(gap, text, codec):
+    text = gap * 100_000 + text
+    assert decode_text(text.encode(codec), "a") == text
+
+
+@pytest.mark.parametrize(
+    "text", ["+/v8 a+AOk-b", "~{<:Ky~}", '<meta charset="koi8-r">é', "GIF89a", "\x1b[1m\x1b$é\ufffd"]
+)
+def test_utf8_is_utf8_whatever_it_looks_like(text):
+    assert decode_text(text.encode(), "a") == decode_text(text.encode() + bytes(99), "a", "cp1251") == text
+
+
+def test_a_byte_order_mark_holds_even_if_the_text_is_damaged():
+    for data in ("Some words\n".encode("utf-16") + b"\0\xd8a\0", b"\xef\xbb\xbfone\n" + FRENCH.encode("cp1252")):
+        with pytest.raises(InputError, match="line 2 is not utf-"):
+            decode_text(data, "a")
 
 
 def test_damaged_utf8_is_not_taken_for_a_legacy_encoding():
@@ -66,7 +91,7 @@ def test_damaged_utf8_is_not_taken_for_a_legacy_encoding():
 
 
 def test_wrong_encodings_and_binary_files():
-    with pytest.raises(InputError, match="byte 0 is not ascii"):
+    with pytest.raises(InputError, match="line 1 is not ascii"):
         decode_text(RUSSIAN.encode("cp1251"), "a", "ascii")
     with pytest.raises(InputError, match="not a text file"):
         decode_text(random.Random(0).randbytes(5000), "a")
@@ -78,12 +103,14 @@ def test_wrong_encodings_and_binary_files():
 def test_a_stray_zero_byte_does_not_make_utf16():
     with pytest.raises(InputError, match="zero bytes"):
         decode_text(b"Short and plain.\0\n", "a")
-    assert decode_text("Hi".encode("utf-16-le"), "a") == "Hi"
+    assert decode_text("Hello".encode("utf-16-le"), "a") == "Hello"
+    assert decode_text("Hi".encode("utf-16-le"), "a", "utf-16-le") == "Hi"
 
 
-def test_a_sample_may_end_in_mid_character():
-    assert detect_encoding(JAPANESE.encode()[:-1], "a") == "utf-8"
-    assert detect_encoding(JAPANESE.encode("cp932")[:-1], "a") == "cp932"
+@pytest.mark.parametrize("codec", ["utf-8", "cp932"])
+def test_a_long_text_is_not_judged_by_half_a_character(codec):
+    for text in (JAPANESE * 3000, "a" + JAPANESE * 3000):
+        assert decode_text(text.encode(codec), "a") == text
 
 
 def test_json_nesting_counts_only_brackets_outside_strings():

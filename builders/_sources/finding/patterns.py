@@ -1,20 +1,19 @@
 """What one argument names: a path, or the matches of its braces and wildcards."""
 
 import fnmatch
-import math
 import os
 import re
 from collections.abc import Iterator
-from itertools import chain, product
+from itertools import chain
 from typing import NamedTuple
 
-from shardkit._errors import InputError, UsageError
+from shardkit._errors import InputError, UsageError, require
 from shardkit._storage.errors import DeniedError
 from shardkit.builders._sources.finding.names import WEB, clean, is_hidden, readable
 from shardkit.builders._sources.finding.tree import Folder, Tree, split_path
 
 MAX_EXPANSIONS = 1_000_000
-_BRACES = re.compile(r"\{(\d{1,18}\.\.\d{1,18}|[^{},]*,[^{}]*)\}")
+_BRACES = re.compile(r"\{[^{}]*(,|\.\.)[^{}]*\}")
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
 
 
@@ -91,20 +90,12 @@ def _is_pattern(folder: Folder, part: str) -> bool:
 
 
 def _expand_braces(pattern: str) -> Iterator[str]:
-    pieces = _BRACES.split(pattern)
-    choices = [_choices(piece) if index % 2 else [piece] for index, piece in enumerate(pieces)]
-    if math.prod(map(len, choices)) > MAX_EXPANSIONS:
-        raise UsageError(f"the braces in {clean(pattern)} give more than {MAX_EXPANSIONS:,} names; name their folder")
-    return map("".join, product(*choices))
-
-
-def _choices(inside: str) -> list[str]:
-    if "," in inside:
-        return inside.split(",")
-    ends = inside.split("..")
-    width = max(map(len, ends)) if any(len(end) > 1 and end[0] == "0" for end in ends) else 0
-    low, high = sorted(map(int, ends))
-    return [str(number).zfill(width) for number in range(low, min(high, low + MAX_EXPANSIONS) + 1)]
+    bracex = require("bracex", "build")
+    try:
+        yield from bracex.iexpand(pattern, keep_escapes=True, limit=MAX_EXPANSIONS)
+    except (bracex.ExpansionLimitException, RecursionError):
+        problem = f"give more than {MAX_EXPANSIONS:,} names, or are nested too deeply"
+        raise UsageError(f"the braces in {clean(pattern):.200} {problem}; name their folder") from None
 
 
 def _may_exist(folder: Folder) -> bool:
