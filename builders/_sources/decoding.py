@@ -25,7 +25,7 @@ _USUAL = (
     "iso8859-2", "iso8859-5", "iso8859-7", "iso8859-15", "koi8-r", "koi8-u", "mac-roman",
     "gb18030", "big5hkscs", "cp932", "euc_jis_2004", "iso2022_jp_2", "cp949",
 )  # fmt: skip
-_CONTEXT_BYTES = 100
+_CONTEXT_BYTES = 25  # with more, the English around a foreign sentence decides its encoding
 _TELLING = re.compile(rb"\x1b\$[^\n]*|[\x80-\xff](?:.{0,%d}[\x80-\xff])*+.{0,%d}" % ((_CONTEXT_BYTES,) * 2), re.DOTALL)
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _LONE_SURROGATE = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE)

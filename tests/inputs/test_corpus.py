@@ -83,6 +83,13 @@ def test_compressed(tmp_path, suffix):
         read(saved(tmp_path, f"a.txt.{suffix}", data[:-20]))
 
 
+def test_zstd_with_a_skippable_frame_or_a_damaged_one(tmp_path):
+    skippable, frame = b"\x50\x2a\x4d\x18\x04\0\0\0size", zstandard.compress(b"a\n")  # as pzstd writes them
+    assert read(saved(tmp_path, "a.txt.zst", (skippable + frame) * 2)) == (["a", "a"], {})
+    with pytest.raises(InputError, match="cannot be decompressed"):
+        read(saved(tmp_path, "a.txt.zst", frame + b"x" + frame[1:]))
+
+
 def test_bad_lines_are_counted_once(tmp_path, monkeypatch):
     monkeypatch.setattr(text_lines, "MAX_LINE_BYTES", 400)
     monkeypatch.setattr(text_lines, "_HEAD_BYTES", 16)
@@ -125,8 +132,8 @@ def test_japanese_in_ascii_bytes_may_show_late(tmp_path):
 def test_a_doubtful_encoding_is_refused_unless_it_is_a_stray_byte(tmp_path):
     with pytest.raises(InputError, match="--encoding"):
         read(saved(tmp_path, "a.txt", b"one\n\xe9\n"))
-    lines, dropped = read(saved(tmp_path, "a.txt", b"one\n" * 500 + b"\xe9\n"))
-    assert (lines, dropped) == (["one"] * 500, {"lines that are not valid utf-8 (see --encoding)": 1})
+    lines, dropped = read(saved(tmp_path, "a.txt", b"1\n" * 500 + b"\xe9\n"))
+    assert (lines, dropped) == (["1"] * 500, {"lines that are not valid utf-8 (see --encoding)": 1})
 
 
 def test_one_stray_byte_does_not_change_how_later_text_is_read(tmp_path):

@@ -78,6 +78,12 @@ def test_utf8_is_utf8_whatever_it_looks_like(text):
     assert decode_text(text.encode(), "a") == decode_text(text.encode() + bytes(99), "a", "cp1251") == text
 
 
+@pytest.mark.parametrize(("text", "codec"), [("Hasło zostało zmienione.", "cp1250"), ("Heslo bylo změněno.", "cp1250")])
+def test_english_around_a_sentence_does_not_decide(text, codec):
+    english = "The weather was fine, and we walked down to the river with the children.\n" * 9
+    assert decode_text(f"{english}{text}\n{english}".encode(codec), "a") == f"{english}{text}\n{english}"
+
+
 def test_a_byte_order_mark_holds_even_if_the_text_is_damaged():
     for data in ("Some words\n".encode("utf-16") + b"\0\xd8a\0", b"\xef\xbb\xbfone\n" + FRENCH.encode("cp1252")):
         with pytest.raises(InputError, match="line 2 is not utf-"):

@@ -22,7 +22,6 @@ from tests.support.transcripts import (
 SAVED = {
     "windows": lambda text: ("\ufeff" + text.replace("\n", "\r\n")).encode(),
     "utf-16": lambda text: text.encode("utf-16"),
-    "cp1252": lambda text: text.encode("cp1252"),
     "decomposed": lambda text: unicodedata.normalize("NFD", text).encode(),
     "padded": lambda text: ("\n\n" + text.replace("\n", "  \n") + "\n\n").encode(),
     "no last line end": lambda text: text.rstrip().encode(),
@@ -49,6 +48,16 @@ def test_cue_times_are_shared_among_their_words(kind):
 def test_how_a_file_was_saved_makes_no_difference(kind):
     for how, save in SAVED.items():
         assert read(save(SAMPLES[kind])) == read(SAMPLES[kind]), how
+
+
+@pytest.mark.parametrize("kind", SAMPLES)
+def test_an_older_encoding_is_read_or_asked_for(kind):
+    data = SAMPLES[kind].encode("cp1252")
+    assert read(data, encoding="cp1252") == read(SAMPLES[kind])
+    try:
+        assert read(data) == read(SAMPLES[kind])
+    except InputError as error:
+        assert "--encoding cp1252" in str(error)
 
 
 @pytest.mark.parametrize("kind", ["srt", "vtt", "ass", "ssa"])
