@@ -1,5 +1,6 @@
 """One example for an audio recipe, whether it came as a sound file, an .npy file or a record of a table."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -35,12 +36,28 @@ _MAX_COMPARED_BYTES = 100_000_000_000
 class Clip:
     """columns: a record's cells or, for a file, those of its input table row over the keys of its JSON sidecar.
     item: the file and its sidecars. A record has one only if a cell such as `audio` holds a sound file.
+    is_whole: whether its sound or frames turned out to be all of its cut, so that there is nothing to cut.
     """
 
     name: str
     columns: Mapping[str, Any]
     item: Input | None
     is_record: bool = False
+    is_whole: bool = False
+
+    @property
+    def cut_s(self) -> tuple[float, float] | None:
+        """The stretch that its row or record names. Without an end, that is infinite."""
+        file = self.item.file if self.item else File(self.name, "", 0).cut_by(self.columns)
+        if self.is_whole or file.cut is None:
+            return None
+        if file.cut.fault:
+            self.fail("a bad cut", file.cut.fault)
+        return file.cut.start_s, file.cut.end_s or math.inf
+
+    def is_own(self, column: str) -> bool:
+        """Whether a value is that of its row or record. A JSON sidecar's is about the whole recording."""
+        return self.is_record or (self.item is not None and Clip(self.name, self.item.columns, None).has(column))
 
     @property
     def sound(self) -> File | None:
@@ -125,8 +142,6 @@ def read_clips(item: Input, job: Job, encoding: str | None) -> Iterator[Clip]:
             yield replace(clip, item=Input(clip.name, sound.cut_by(record))) if sound else clip
     else:
         clip = file_clip(item, encoding)
-        if item.file.cut and not clip.sound:
-            job.warn("cuts apply to sound files, so each .npy file was taken whole.")
         yield clip if clip.sound else replace(clip, columns={**clip.columns, NPY: item.file})
 
 

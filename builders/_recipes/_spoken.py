@@ -1,13 +1,14 @@
 """What a clip says and when: from its columns, or else from its transcript."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from shardkit.builders import InputError, Job, setting
+from shardkit.builders import Input, InputError, Job, setting
 from shardkit.builders._recipes._clips import Clip
 from shardkit.builders._recipes._types import Array
 from shardkit.builders.text import Transcript, TranscriptSettings, find_transcript, timed_words
@@ -60,7 +61,7 @@ def said_in(clip: Clip, settings: SpokenSettings) -> Said:
             clip.fail(f"{column} other than text", f"{text!r:.60}")
     else:
         transcript = None if settings.text_column else _transcript(clip, settings)
-        text = transcript.text if transcript else ""
+        text = _text_of_cut(clip, transcript) if transcript else ""
     if len(text) > MAX_CHARACTERS:
         clip.fail("too long a text", f"{len(text):,} characters; the limit is {MAX_CHARACTERS:,}")
     return Said(text, column, transcript)
@@ -85,21 +86,60 @@ def words_of(clip: Clip, settings: SpokenSettings, job: Job, duration_s: float) 
         listed = clip.cell("word_alignments")
         if not isinstance(listed, list | np.ndarray) or not all(isinstance(word, Mapping) for word in listed):
             clip.fail("word_alignments other than a list of objects")
-        return [_listed_word(clip, word, settings.alignment_rate_hz, job) for word in listed]
+        words = [_listed_word(clip, word, settings.alignment_rate_hz, job) for word in listed]
+        is_of_cut = clip.is_own("word_alignments") and _fit(words, clip.cut_s)
+        return words if is_of_cut else _within(words, clip.cut_s)
     if clip.item is None or not has_times(clip, settings):
         return []
     if not clip.sound:
         settings = replace(settings, align=None, transcribe=None)
     # A model must align the text that is tokenized, which in LJSpeech is the normalized one.
-    item = replace(clip.item, columns={"text": text} if (text := text_of(clip, settings)) else {})
-    return [TimedWord(word.text, word.start_s, word.end_s) for word in timed_words(item, settings, job, duration_s)]
+    item = replace(_heard(clip, clip.item), columns={"text": text} if (text := text_of(clip, settings)) else {})
+    cut_s = None if clip.sound else clip.cut_s
+    timed = timed_words(item, settings, job, math.inf if cut_s else duration_s)
+    return _within([TimedWord(word.text, word.start_s, word.end_s) for word in timed], cut_s)
+
+
+def _heard(clip: Clip, item: Input) -> Input:
+    """The toolkit cuts the transcript of a sound. That of an .npy file is read whole, and cut here."""
+    return item if clip.sound else replace(item, file=replace(item.file, cut=None))
+
+
+def _within(words: list[TimedWord], cut_s: tuple[float, float] | None) -> list[TimedWord]:
+    """The words whose middle lies in a cut, on a clock that starts with it."""
+    if cut_s is None:
+        return words
+    start_s, end_s = cut_s
+    return [
+        word._replace(start_s=max(word.start_s - start_s, 0.0), end_s=min(word.end_s, end_s) - start_s)
+        for word in words
+        if start_s <= (word.start_s + word.end_s) / 2 < end_s
+    ]
+
+
+def _fit(words: Sequence[TimedWord], cut_s: tuple[float, float] | None) -> bool:
+    """Whether the times can count from the cut's start. If not, they count from the recording's."""
+    return cut_s is None or all((word.start_s + word.end_s) / 2 <= cut_s[1] - cut_s[0] for word in words)
+
+
+def _text_of_cut(clip: Clip, transcript: Transcript) -> str:
+    if clip.sound or clip.item is None or clip.cut_s is None:
+        return transcript.text
+    if transcript.timed:
+        words = _within([TimedWord(word.text, word.start_s, word.end_s) for word in transcript.words], clip.cut_s)
+        is_spaced = 2 * transcript.text.count(" ") >= len(transcript.words) - 1
+        return (" " if is_spaced else "").join(word.text for word in words)
+    if PurePosixPath(transcript.name).name.lower().startswith(f"{PurePosixPath(clip.item.file.name).stem.lower()}."):
+        advice = f"{transcript.name} has no times; give each cut's words in a text column"
+        clip.fail("a cut, and only the whole recording's text", advice)
+    return transcript.text
 
 
 def _transcript(clip: Clip, settings: SpokenSettings) -> Transcript | None:
     if not (clip.item and clip.item.sidecars):
         return None
     try:
-        return find_transcript(clip.item, settings)
+        return find_transcript(_heard(clip, clip.item), settings)
     except InputError as error:
         if error.name == clip.item.file.name and not clip.sound:
             return None  # an .npy file has no subtitle track to fall back on

@@ -90,11 +90,11 @@ def test_which_text_each_recipe_takes(tmp_path):
         assert (ds.describe(0)["text"], summary.counts[f"texts from the column {column}"]) == (text, 1)
 
 
-def test_a_special_token_in_the_text_is_told_of_and_the_advice_works(tmp_path):
-    table = write_records(tmp_path / "a.jsonl", [{**LATENT, "text": "ha [laugh]"}])
-    settings = {"tokenizer": word_tokenizer(tmp_path / "t.json", ["ha"], first=["[laugh]"]), "bos": False, "eos": False}
-    assert "[laugh] is spelled out" in warnings(build("tts", table, tmp_path / "a", **settings)[1])
-    ds, summary = build("tts", table, tmp_path / "b", add_text_tokens=["[laugh]"], **settings)
+def test_a_structural_token_in_the_text_is_told_of_and_the_advice_works(tmp_path):
+    table = write_records(tmp_path / "a.jsonl", [{**LATENT, "text": "ha [MASK]"}])
+    settings = {"tokenizer": word_tokenizer(tmp_path / "t.json", ["ha"], first=["[MASK]"]), "bos": False, "eos": False}
+    assert "[MASK] is spelled out" in warnings(build("tts", table, tmp_path / "a", **settings)[1])
+    ds, summary = build("tts", table, tmp_path / "b", add_text_tokens=["[MASK]"], **settings)
     assert ds[0]["text"][:2].tolist() == [2, 0] and not warnings(summary)
 
 

@@ -212,7 +212,7 @@ def sources(ds):
     return {segment["source"].split("#")[0] for row in described(ds) for segment in row["segments"]}
 
 
-def test_videos_listed_twice_and_the_pool_of_random_text(tmp_path):
+def test_videos_listed_twice_and_their_random_text(tmp_path):
     make_video(tmp_path / "video.mp4", 7)
     rows = []
     for n in range(6):
@@ -224,8 +224,9 @@ def test_videos_listed_twice_and_the_pool_of_random_text(tmp_path):
     train, validation = ({int(name[0]) for name in sources(ds)} for ds in built)
     assert_apart(train, validation, count=6)
     vocabulary = json.loads((tmp_path / "out/assets/tokenizer.json").read_text())["model"]["vocab"]
-    pool = np.frombuffer((tmp_path / "out/assets/random_text.bin").read_bytes(), np.uint16).astype(int)
-    assert set(((pool[pool >= vocabulary["w0"]] - vocabulary["w0"]) // WORDS).tolist()) == train
+    for ds, own in zip(built, (train, validation), strict=True):
+        ids = np.concatenate([ds[row]["random_text"].ravel() for row in range(len(ds))]).astype(int)
+        assert set(((ids[ids >= vocabulary["w0"]] - vocabulary["w0"]) // WORDS).tolist()) == own
 
 
 @pytest.mark.parametrize("has_ids", [True, False])

@@ -25,9 +25,9 @@ from shardkit._errors import InputError, MachineError, UsageError, is_out_of_mem
 from shardkit.builders import File, Job
 from shardkit.builders._features.speech.loading import load_speech_model
 from shardkit.builders._features.tokenizer import make_tokenizer
+from shardkit.builders._recipes._spool import Spool
 from shardkit.builders._recipes.interleave.encoders import load_snac
 from shardkit.builders._recipes.objectives.components import vq
-from shardkit.builders._recipes.reserve.spool import Spool
 from shardkit.builders._recipes.tts.codec import Codec
 from shardkit.builders._registry import built_in
 from shardkit.builders._sources.columnar import columnar_records

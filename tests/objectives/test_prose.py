@@ -1,6 +1,7 @@
 """Plain text as people have it: wrapped, with stray line ends, and compressed."""
 
 import gzip
+import json
 import textwrap
 
 import numpy as np
@@ -20,22 +21,53 @@ def warnings(summary):
     return [note for note in summary.notes if note.startswith("Warning")]
 
 
-@pytest.mark.parametrize(("recipe", "line_is"), [("lm", "a document"), ("bart", "a sentence")])
-def test_wrapped_prose_is_told_of_and_the_advice_works(make, recipe, line_is):
+@pytest.mark.parametrize("recipe", ["mlm", "t5", "lm", "bilm", "bert", "albert", "gsg", "bart"])
+def test_wrapped_prose_gives_the_rows_of_the_same_text_unwrapped(make, recipe):
+    by_sentence = recipe in ("bert", "albert", "gsg", "bart")
+    plain = PARAGRAPH.replace("d. ", "d.\n").replace("y. ", "y.\n") if by_sentence else PARAGRAPH.strip()
     book, settings = f"{textwrap.fill(PARAGRAPH)}\n\n" * 6, {"tokenizer": None, "seq_length": 512, "views": 1}
-    assert warnings(make(recipe, book, **settings).summary) == [
-        f"Warning: the text looks hard-wrapped, and each line is taken for {line_is}. See --set paragraphs=true."
-    ]
-    built = make(recipe, book, paragraphs=True, **settings)
-    tokenizer = text.Tokenizer(built.ds.asset("tokenizer.json"))
-    assert len(built.ds) == 6 and not warnings(built.summary)
-    assert PARAGRAPH.lower().strip() in tokenizer.decode(built.stored["tokens"][0])
-    assert recipe == "lm" or np.bitwise_count(built.stored["sentence_starts"][0]).sum() == 16
+    joined, cut = make(recipe, book, **settings), make(recipe, book, paragraphs=False, **settings)
+    assert joined.summary.counts["files of wrapped prose, whose lines were joined"] == 1
+    assert texts(joined) == texts(make(recipe, f"{plain}\n\n" * 6, **settings))
+    assert recipe == "bart" or texts(joined) != texts(cut)
+
+
+def texts(built):
+    return {tuple(row) for row in built.stored["tokens"].tolist()}
+
+
+@pytest.mark.parametrize(("paragraphs", "sentences"), [(None, 32), (True, 32), (False, 18)])
+def test_wrapped_prose_in_a_cell_is_divided_at_sentences(make, paragraphs, sentences):
+    records = make.file("a.jsonl", json.dumps({"text": f"{textwrap.fill(PARAGRAPH, 75)}\n\n" * 2}))
+    built = make("bart", records, tokenizer=None, seq_length=512, paragraphs=paragraphs)
+    assert np.bitwise_count(built.stored["sentence_starts"][0]).sum() == sentences
+
+
+def test_all_parts_of_a_file_are_read_alike(make, monkeypatch):
+    book = f"{textwrap.fill(PARAGRAPH)}\n\n" * 6 + "A short line.\nAnd another.\n\n" * 3
+    whole = make("lm", book, seq_length=512)
+    for module in (catalogue, sources):
+        monkeypatch.setattr(module, "PART_BYTES", 100)
+    parts = make("lm", book, seq_length=512)
+    assert parts.summary.inputs > 30 and len(parts.ds) == len(whole.ds) == 9 and texts(parts) == texts(whole)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "The tide had turned, and we rowed for the shore number {}.",
+        "a man rides a brown horse along the beach number {}",
+        "Storm closes port {}. Ships wait at sea as the wind",
+        "{} ships wait. the port is closed and the wind is",
+    ],
+)
+def test_lines_of_one_length_are_not_prose(line):
+    assert not is_wrapped(map(line.format, range(100)))
 
 
 def test_real_books_are_wrapped_and_real_corpora_are_not(shared):
     files = [path for path in (shared / "corpus/text").rglob("*") if path.is_file()]
-    wrapped = [path.name for path in files if is_wrapped(list(filter(str.strip, path.read_text().split("\n"))))]
+    wrapped = [path.name for path in files if is_wrapped(path.read_text().split("\n"))]
     assert sorted(wrapped) == ["frankenstein.txt", "pride_and_prejudice.txt"] and len(files) > 4
 
 

@@ -1,6 +1,7 @@
 """From videos to finished batches."""
 
 import gzip
+import itertools
 import json
 import shutil
 import subprocess
@@ -20,6 +21,7 @@ from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.vocabulary import END, MASK, SPECIALS, START, Vocabulary, vocabulary_assets
 from shardkit.builders._sources.input import Input
 from shardkit.builders._sources.transcripts import Word
+from tests.support.clips import redraw
 from tests.support.media import as_file, make_video, picture, time_shown
 from tests.support.reserve import SMALL_FRAMES, built, recipe, run_checker, stack, unpatch
 
@@ -200,8 +202,22 @@ def test_holdout_shares_no_video_and_no_text(clips, tmp_path):
     splits = [train, shardkit.open(tmp_path / "out", "validation")]
     ids = [{s["id"] for i in range(len(d)) for s in d.describe(i)["segments"]} for d in splits]
     assert ids[0] and ids[1] and not ids[0] & ids[1]
-    pool = np.frombuffer(train.asset("random_text.bin"), np.uint16)
-    assert (pool == START).sum() == 2 * len(ids[0])
+    assert not (tmp_path / "out/assets/random_text.bin").exists()
+
+
+@pytest.mark.parametrize("holdout", [0, 0.5])
+def test_no_passage_of_the_text_serves_two_splits(clips, tmp_path, holdout):
+    numbers = [f"n{number}" for number in range(300)]
+    (tmp_path / "text.txt").write_text(" ".join(numbers))
+    (tmp_path / "vocab.txt").write_text("\n".join([*numbers, *WORDS, "[UNK]"]))
+    settings = {**SMALL, "text": str(tmp_path / "text.txt"), "tokenizer": str(tmp_path / "vocab.txt")}
+    built([clips], tmp_path / "out", settings | {"num_segments": 3, "num_segment_groups": 1}, holdout=holdout)
+    expected = {"train": numbers[:271], "validation": numbers[271:]} if holdout else {"train": numbers}
+    redraw(tmp_path / "out", tmp_path / "again", 3)
+    for folder, split in itertools.product(("out", "again"), expected):
+        ds = shardkit.open(tmp_path / folder, split)
+        tokenizer, ids = Tokenizer(ds.asset("tokenizer.json")), stack(ds[row] for row in range(len(ds)))["random_text"]
+        assert {tokenizer.token(index) for index in ids[ids >= len(SPECIALS)].tolist()} == set(expected[split])
 
 
 def test_no_row_gives_advice_that_works(clips, tmp_path):
@@ -264,7 +280,7 @@ def prepared(inputs=(), **settings):
     job = Job("prepare")
     assets = texts.prepare_assets(ReserveSettings(**settings), inputs, job)
     vocabulary = Vocabulary(assets)
-    return vocabulary, np.frombuffer(assets["random_text.bin"], vocabulary.dtype).tolist(), job
+    return vocabulary, np.frombuffer(assets.get("random_text.bin", b""), vocabulary.dtype).tolist(), job
 
 
 def test_text_files_of_each_kind_feed_the_pool(tmp_path):
@@ -303,9 +319,8 @@ def test_text_in_another_script_is_pointed_out(tmp_path):
 
 def test_media_without_transcripts_are_transcribed_to_train_the_tokenizer(clips, monkeypatch):
     monkeypatch.setattr(texts, "timed_words", lambda *_: [Word("aardvark", 0, 1, False)] * 3)
-    vocabulary, pool, _ = prepared([Input("a", as_file(clips / "animals-00.mp4"))], transcribe="model")
-    [[word]] = vocabulary.encode_words(["Aardvark"], Job("a"))
-    assert pool == [START, word, word, word, END]
+    vocabulary, _, _ = prepared([Input("a", as_file(clips / "animals-00.mp4"))], transcribe="model")
+    assert len(vocabulary.encode_words(["Aardvark"], Job("a"))[0]) == 1
 
 
 def test_preparing_reads_a_bounded_number_of_inputs(clips, monkeypatch):
@@ -315,8 +330,8 @@ def test_preparing_reads_a_bounded_number_of_inputs(clips, monkeypatch):
     monkeypatch.setattr(texts, "find_transcript", lambda item, s: asked.append(item.name) or find(item, s))
     monkeypatch.setattr(texts, "_MAX_WORDLESS", 2)
     monkeypatch.setattr(texts, "_MAX_TRANSCRIPTS", 3)
-    _, pool, job = prepared(inputs)
-    assert asked == ["bare"] * 2 + ["captioned"] * 3 and pool.count(START) == 3
+    _, _, job = prepared(inputs)
+    assert asked == ["bare"] * 2 + ["captioned"] * 3
     assert any("first 3 transcripts" in note for note in job.notes)
 
 

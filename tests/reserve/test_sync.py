@@ -7,8 +7,10 @@ import av
 import numpy as np
 import pytest
 
-from shardkit.builders import Input, Job, media, text
-from shardkit.builders._recipes.reserve.sync import Loudness, Sync, moved
+import shardkit
+from shardkit.builders import Input, Job, build, media, text
+from shardkit.builders._recipes._sync import Loudness, Sync, moved
+from tests.fresh.test_whisper import toy_model
 from tests.support.media import as_file
 from tests.support.reserve import SMALL_FRAMES, built
 
@@ -29,6 +31,17 @@ def test_shifts_of_real_speech_are_found_and_the_corpus_raises_no_alarm(shared):
             assert not sync.is_sure or abs(sync.offset_s - shift_s) <= 0.2
             sure += [name] * sync.is_sure
     assert sure == ["manifesto.json"] * 5  # the others have only the times of their cues
+
+
+def test_no_short_stretch_of_real_subtitles_is_moved_by_chance(shared):
+    path = shared / "corpus/video/manifesto.srt"
+    video = as_file(next(each for each in path.parent.glob("manifesto.*") if each.suffix in (".mp4", ".webm")))
+    audio = media.read_audio(video, 16000)
+    words = text.timed_words(Input("a", video, (as_file(path),)), text.TranscriptSettings(), Job(""), audio.duration_s)
+    for start_s in range(70):
+        loudness = Loudness(16000)
+        list(loudness.listen([audio.samples[start_s * 16000 :][: 15 * 16000]]))
+        assert not loudness.sync_of(moved(words, start_s, 15)).is_applied(None)
 
 
 def test_silence_and_a_few_words_tell_nothing():
@@ -59,12 +72,62 @@ def late(tmp_path_factory):
     return path, times_s[:, 0]
 
 
-@pytest.mark.parametrize("fix_sync", [False, True])
-def test_a_late_transcript_is_reported_and_can_be_fixed(late, tmp_path, fix_sync):
+@pytest.mark.parametrize("fix_sync", [False, True, None])
+def test_a_late_transcript_is_moved_or_else_reported(late, tmp_path, fix_sync):
     summary, ds = built([late[0]], tmp_path / "out", SETTINGS | {"fix_sync": fix_sync})
     segments = [segment for row in range(len(ds)) for segment in ds.describe(row)["segments"]]
     assert all(abs(each["sync_offset_s"] - 1.5) <= 0.02 and each["sync_confidence"] > 0.3 for each in segments)
     errors_s = [word["start_s"] - late[1][int(word["text"][1:])] for each in segments for word in each["words"]]
-    assert errors_s == pytest.approx([0 if fix_sync else 1.5] * len(errors_s), abs=0.021) and len(errors_s) > 20
-    assert any("--set fix_sync=true" in note for note in summary.notes) != fix_sync
+    assert (
+        errors_s == pytest.approx([1.5 if fix_sync is False else 0] * len(errors_s), abs=0.021) and len(errors_s) > 20
+    )
+    assert any("--set fix_sync=true" in note for note in summary.notes) == (fix_sync is False)
     assert "sync: offset +1.5" in Path(summary.report).read_text()
+
+
+@pytest.mark.parametrize(
+    ("recipe", "settings", "cut"),
+    [
+        ("reserve", SETTINGS, {}),
+        ("whisper", {"timestamps": True}, {}),
+        ("whisper", {"timestamps": True}, {"start": 0, "end": 29}),
+        ("video", {}, {}),
+        ("video", {"mel": True}, {}),
+    ],
+)
+def test_shifted_words_give_the_rows_of_true_ones_from_one_decoding(late, tmp_path, monkeypatch, recipe, settings, cut):
+    if recipe == "whisper":
+        settings = settings | {"tokenizer": toy_model(tmp_path / "model"), "n_mels": 80, "language": "en"}
+    if recipe == "video":
+        settings = settings | {"target": "transcript", "stored_size": [32, 32], "size": 16, "row_seconds": 4}
+    audio, decoded = media.Media._sound, []
+
+    def counted(*args):
+        track, blocks = audio(*args)
+        return track, (decoded.append(len(block) / args[1]) or block for block in blocks)
+
+    monkeypatch.setattr(media.Media, "_sound", counted)
+    words = json.loads(late[0].with_suffix(".json").read_text())["words"][: 30 if cut else None]
+
+    def rows(late_s, **more):
+        folder, by_s = tmp_path / f"{late_s} {len(more)}", late_s - 1.5
+        folder.mkdir()
+        (folder / "a.mkv").write_bytes(late[0].read_bytes())
+        shifted = [word | {"start": word["start"] + by_s, "end": word["end"] + by_s} for word in words]
+        (folder / "a.json").write_text(json.dumps({"words": shifted}))
+        (folder / "list.jsonl").write_text(json.dumps({"path": "a.mkv", **cut}))
+        decoded.clear()
+        summary = build([folder / "list.jsonl"], folder / "out", recipe=recipe, settings=settings | more, workers=0)
+        assert sum(decoded) == pytest.approx(cut.get("end", late[1][-1] + 1), abs=1.5)
+        assert more or "words past the end of the media" not in summary.dropped
+        ds = shardkit.open(folder / "out")
+        origins = [part for row in range(len(ds)) for part in ds.describe(row).get("segments", [ds.describe(row)])]
+        said = [each.get("text") or each.get("captions") or len(each["words"]) for each in origins]
+        stamps = [ds[row]["tokens"].tolist() for row in range(len(ds)) if recipe == "whisper"]
+        times = sorted(each["start_s"] * 50 for each in origins) + [token for row in sorted(stamps) for token in row]
+        return sorted(said), times
+
+    said, times = rows(0)
+    true = said, pytest.approx(times, abs=1)  # in steps of 20 ms, as time stamps are
+    assert rows(3) == true and rows(-1) == true and rows(3, fix_sync=False) != true
+    assert rows(0.3) == rows(0.3, fix_sync=False)

@@ -14,9 +14,8 @@ from PIL import Image
 
 import shardkit
 from shardkit._format.fields import conform
-from shardkit.builders import build
+from shardkit.builders import build, stable_hash
 from shardkit.builders._features.tokenizer import Tokenizer, make_tokenizer
-from shardkit.builders._job import Job
 from shardkit.builders._recipe import Row
 from shardkit.builders._recipes.reserve import Reserve
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
@@ -65,7 +64,7 @@ def _assets():
 
 def recipe(pool=(), **settings):
     assets = {**_assets(), "random_text.bin": np.array(pool, np.uint16).tobytes()}
-    return Reserve(ReserveSettings.from_values(settings), assets)
+    return Reserve(ReserveSettings.from_values({"text": ["pool.txt"] if len(pool) else [], **settings}), assets)
 
 
 def spoken_row(recipe, counts, rng, speeds=1):
@@ -88,7 +87,8 @@ def spoken_row(recipe, counts, rng, speeds=1):
 def drawn(recipe, row, count):
     """A stored batch of one row's views, in the declared types."""
     fields = {field.name: field for field in recipe.fields()}
-    views = (recipe.view(row, Job("view", seed).rng) for seed in range(count))
+    by_field = recipe.views([row], np.array([[stable_hash("job", seed, "view") for seed in range(count)]], np.uint64))
+    views = ({name: values[0][view] for name, values in by_field.items()} for view in range(count))
     small = {name: row.values[name] for name in ("mel_scale", "speed", "video_src_index")}
     return stack({**small, **{name: conform(fields[name], value) for name, value in view.items()}} for view in views)
 

@@ -16,6 +16,7 @@ from shardkit.builders._recipes import _clips
 from shardkit.builders._recipes._clips import Clip
 from shardkit.builders._recipes._repeats import Repeats
 from shardkit.builders._recipes._spoken import TimedWord, has_times, said_in, text_of, words_of
+from shardkit.builders._recipes._tags import with_whole_tags
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.interleave import encoders, speech
 from shardkit.builders._recipes.interleave.settings import MAX_COUNT, MAX_ID, SLOTS, InterleaveSettings
@@ -66,7 +67,10 @@ class Interleave(Recipe[InterleaveSettings]):
 
     @cached_property
     def _tokenizer(self) -> Tokenizer | None:
-        return Tokenizer(self.assets["tokenizer.json"]) if "tokenizer.json" in self.assets else None
+        def is_reserved(index: int) -> bool:
+            return index == self.settings.eos_token or bool(self._is_speech(np.array(index)))
+
+        return with_whole_tags(self.assets["tokenizer.json"], is_reserved) if "tokenizer.json" in self.assets else None
 
     @cached_property
     def _whisper(self) -> Field | None:
@@ -108,6 +112,7 @@ class Interleave(Recipe[InterleaveSettings]):
         except TooLongError:
             job.drop("clips over max_dur")
             return None
+        clip = replace(clip, is_whole=cut_s is None)
         frames, said = len(codes) // SLOTS, said_in(clip, settings)
         text, words = said.text, self._words(clip, job, frames)
         said.tell(job, bool(words))
@@ -133,10 +138,10 @@ class Interleave(Recipe[InterleaveSettings]):
         return Row(values, {"source": clip.name, "text": text, "words": timed} | _clips.cut_origin(cut_s))
 
     def _codes(self, clip: Clip, job: Job) -> tuple[Array, tuple[float, float] | None]:
-        """The clip's SNAC codes, and the cut of the sound that they were made from, if any."""
+        """The clip's SNAC codes, and the cut of the recording that they stand for, if any."""
         settings = self.settings
         if column := clip.first(*speech.CODE_COLUMNS):
-            return speech.given_codes(clip, column, settings, job), None
+            return speech.given_codes(clip, column, settings, job)
         if not clip.sound:
             clip.fail("no audio", f"neither snac_tokens nor audio is among {', '.join(clip.columns):.200}")
         audio = read_audio(

@@ -4,6 +4,7 @@ import numpy as np
 
 from shardkit.builders import Job
 from shardkit.builders._recipes._clips import NPY, Clip
+from shardkit.builders._recipes._frame_cuts import cut_frames
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.interleave import encoders
 from shardkit.builders._recipes.interleave.settings import MAX_COUNT, MAX_ID, SLOTS, InterleaveSettings
@@ -13,8 +14,10 @@ CODE_COLUMNS = (NPY, "snac_tokens")
 FRAME_RATE_HZ = encoders.SNAC_RATE / encoders.SNAC_FRAME_SAMPLES
 
 
-def given_codes(clip: Clip, column: str, settings: InterleaveSettings, job: Job) -> Array:
-    """Whole frames of bare codes, from a flat list of codes or ids, from [frames, 7], or from SNAC's three levels."""
+def given_codes(
+    clip: Clip, column: str, settings: InterleaveSettings, job: Job
+) -> tuple[Array, tuple[float, float] | None]:
+    """Whole frames of bare codes, and their cut. They come as flat codes or ids, [frames, 7], or SNAC's levels."""
     value = clip.numbers(column) if clip.file(column) else clip.cell(column)
     if isinstance(value, list) and len(value) == 3 and all(isinstance(level, list | np.ndarray) for level in value):
         levels = [clip.whole_numbers(level, "SNAC codes", MAX_ID) for level in value]
@@ -29,9 +32,10 @@ def given_codes(clip: Clip, column: str, settings: InterleaveSettings, job: Job)
     if (wrong := np.flatnonzero((codes < 0) | (codes >= encoders.SNAC_CODES))).size:
         detail = f"{ids[wrong[0]]} at place {wrong[0]}; see snac_base_offset and snac_layer_offset"
         clip.fail("a SNAC token that is neither a code nor an id of its slot", detail)
+    frames, cut_s = cut_frames(clip, codes.reshape(-1, SLOTS), len(frames) / FRAME_RATE_HZ, job)
     if len(frames) > MAX_COUNT:
         clip.fail("too many frames", f"{len(frames):,}; the limit is {MAX_COUNT:,}")
-    return codes
+    return frames.reshape(-1), cut_s
 
 
 def whisper_of(clip: Clip, settings: InterleaveSettings, job: Job) -> Array:

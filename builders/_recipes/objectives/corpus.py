@@ -1,9 +1,8 @@
 """Objectives that read a text corpus: entries come from lines or records, and are tokenised a batch at a time."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -15,7 +14,7 @@ from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.objectives.components.runs import Runs
 from shardkit.builders._recipes.objectives.objective import TextObjective, each_row
 from shardkit.builders._recipes.objectives.settings import CorpusSettings, ProseSettings
-from shardkit.builders._recipes.objectives.wrapping import LINES_JUDGED, is_wrapped, sentences_of, unwrapped
+from shardkit.builders._recipes.objectives.wrapping import is_wrapped, paragraphs_of, sentences_of, unwrapped
 from shardkit.builders.text import has_records, is_null, read_lines, read_paragraphs, read_records
 
 S = TypeVar("S", bound=CorpusSettings)
@@ -84,16 +83,18 @@ class CorpusObjective(TextObjective[S]):
     def read(cls, settings: S, item: Input, job: Job) -> Iterator[CorpusEntry]:
         if not has_records(item, settings.encoding):
             return cls.read_text(settings, item, job)
-        return cls._read_records(settings, item, job)
+        return cls.record_entries(settings, item, job, cls.read_cells)
 
     @classmethod
-    def _read_records(cls, settings: S, item: Input, job: Job) -> Iterator[CorpusEntry]:
+    def record_entries(
+        cls, settings: S, item: Input, job: Job, read_cells: Callable[[list[Any]], list[str] | None]
+    ) -> Iterator[CorpusEntry]:
         layouts = (settings.columns,) if settings.columns else cls.layouts
         wanted = {part for layout in layouts for name in layout for part in (name, name.partition(".")[0])}
         unmatched = matched = 0
         for position, record in read_records(item, job, settings.encoding, columns=wanted):
             cells = _cells(record, layouts)
-            entry = None if cells is None else cls.read_cells(cells)
+            entry = None if cells is None else read_cells(cells)
             if entry is None:
                 unmatched += 1
             else:
@@ -204,26 +205,19 @@ class CorpusObjective(TextObjective[S]):
 class ProseObjective(CorpusObjective[P]):
     """Its plain text may be wrapped prose, where a line is neither a document nor a sentence."""
 
-    line_is: ClassVar[str] = "a document"
-
     @classmethod
     def read(cls, settings: P, item: Input, job: Job) -> Iterator[CorpusEntry]:
         if has_records(item, settings.encoding):
-            return super().read(settings, item, job)
-        if settings.paragraphs:
-            paragraphs = read_paragraphs(item, job, settings.encoding)
-            return ((position, cls.read_paragraph(unwrapped(lines))) for position, lines in paragraphs)
-        entries, head, lines = cls.read_text(settings, item, job), list[CorpusEntry](), list[str]()
-        size = 0
-        while len(lines) < LINES_JUDGED and size < _BATCH_CHARACTERS and (entry := next(entries, None)):
-            head.append(entry)
-            lines += entry[1]
-            size += sum(map(len, entry[1]))
-        if is_wrapped(lines):
-            job.warn(
-                f"the text looks hard-wrapped, and each line is taken for {cls.line_is}. See --set paragraphs=true."
-            )
-        return chain(head, entries)
+            return cls.read_table(settings, item, job)
+        lines = (line for _, line in read_lines(replace(item, part=None), Job(item.name), settings.encoding))
+        if not _joins_lines(settings, item, job, lines):
+            return cls.read_text(settings, item, job)
+        paragraphs = read_paragraphs(item, job, settings.encoding)
+        return ((position, cls.read_paragraph(unwrapped(lines))) for position, lines in paragraphs)
+
+    @classmethod
+    def read_table(cls, settings: P, item: Input, job: Job) -> Iterator[CorpusEntry]:
+        return cls.record_entries(settings, item, job, cls.read_cells)
 
     @classmethod
     def read_paragraph(cls, paragraph: str) -> list[str]:
@@ -233,7 +227,20 @@ class ProseObjective(CorpusObjective[P]):
 class SentenceObjective(ProseObjective[P]):
     """A document is the lines between blank lines, or the lines of one record's text. Each line is a sentence."""
 
-    plain_format, line_is = "one sentence a line, with a blank line between documents", "a sentence"
+    plain_format = "one sentence a line, with a blank line between documents"
+
+    @classmethod
+    def read_table(cls, settings: P, item: Input, job: Job) -> Iterator[CorpusEntry]:
+        entries = cls.record_entries(settings, replace(item, part=None), Job(item.name), _lines_of_text)
+        is_joined = _joins_lines(settings, item, job, (line for _, lines in entries for line in lines))
+        return cls.record_entries(settings, item, job, cls._read_wrapped_cells if is_joined else cls.read_cells)
+
+    @classmethod
+    def _read_wrapped_cells(cls, cells: list[Any]) -> list[str] | None:
+        if not isinstance(cells[0], str):  # a list is divided into sentences already
+            return cls.read_cells(cells)
+        paragraphs = paragraphs_of(cells[0].splitlines())
+        return [sentence for lines in paragraphs for sentence in sentences_of(unwrapped(lines))] or None
 
     @classmethod
     def read_text(cls, settings: P, item: Input, job: Job) -> Iterator[CorpusEntry]:
@@ -247,6 +254,22 @@ class SentenceObjective(ProseObjective[P]):
     def read_cells(cls, cells: list[Any]) -> list[str] | None:
         texts = _as_lines(cells[0]) or ()
         return [line for text in texts for line in text.splitlines() if line.strip()] or None
+
+
+def _joins_lines(settings: ProseSettings, item: Input, job: Job, lines: Iterator[str]) -> bool:
+    """`lines` are those of the whole file, so that all its parts are read alike."""
+    if settings.paragraphs is not None:
+        return settings.paragraphs
+    with suppress(InputError):  # the part that holds the fault reports it
+        if is_wrapped(lines):
+            job.count("files of wrapped prose, whose lines were joined", not item.part or item.part[0] == 0)
+            return True
+    return False
+
+
+def _lines_of_text(cells: list[Any]) -> list[str]:
+    """The lines of a record's text, and a blank one to end it."""
+    return [*cells[0].splitlines(), ""] if isinstance(cells[0], str) else [""]
 
 
 def _as_lines(cell: Any) -> list[str] | None:

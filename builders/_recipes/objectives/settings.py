@@ -45,7 +45,7 @@ class CorpusSettings(TextSettings):
 
 @dataclass(frozen=True)
 class ProseSettings(CorpusSettings):
-    paragraphs: bool = setting(False, "plain text is wrapped: join the lines between blank lines into a document")
+    paragraphs: bool | None = setting(None, "join the lines between blank lines; unset does so in wrapped prose")
 
 
 @dataclass(frozen=True)

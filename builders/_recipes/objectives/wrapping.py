@@ -1,9 +1,10 @@
 """Prose that was wrapped at a fixed width, as in Project Gutenberg's books and in e-mail."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import groupby, pairwise
 
-LINES_JUDGED, _LEAST_LINES = 1000, 30
+_LINES_JUDGED, _CHARACTERS_JUDGED, _LEAST_BREAKS = 1000, 250_000, 3
 _WIDEST = 130
 _UNSPACED = "\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef"  # Chinese and Japanese, with their punctuation
 _UNSPACED_BREAK = re.compile(rf"(?<=[{_UNSPACED}])\n(?=[{_UNSPACED}])")
@@ -13,16 +14,42 @@ _SENTENCE_END = re.compile(rf"(?:[.!?…][{_CLOSERS}]{{0,3}} (?=[\"'“‘(\[_]?
 _ABBREVIATION = re.compile(r"(?<![\w'’])(?:Mr|Mrs|Ms|Dr|St|Prof|Rev|Capt|Gen|Col|No|Fig|vs|cf|e\.g|i\.e|[A-HJ-Z])$")
 
 
-def is_wrapped(lines: Sequence[str]) -> bool:
-    """Whether most lines that are not blank stop just short of one width, in mid-sentence."""
-    lines = [line.rstrip() for line in lines[:LINES_JUDGED]]
-    if len(lines) < _LEAST_LINES:
+def is_wrapped(lines: Iterable[str]) -> bool:
+    """Whether, at a text's start, most line breaks within paragraphs come just short of one width, in mid-sentence."""
+    paragraphs = paragraphs_of(_head(lines))
+    breaks = [pair for paragraph in paragraphs for pair in pairwise(paragraph)]
+    if not breaks:
         return False
-    width = sorted(map(len, lines))[len(lines) * 95 // 100]
-    broken = [line for line in lines if len(line) >= 0.8 * width and not _ENDS_SENTENCE.search(line)]
-    # Sentences end inside the lines of wrapped prose, and not in those of a list of titles or captions.
-    has_sentences = 10 * sum(bool(_SENTENCE_END.search(line)) for line in broken) >= len(broken)
-    return width <= _WIDEST and 2 * len(broken) > len(lines) and has_sentences
+    widths = sorted(len(line) for paragraph in paragraphs for line in paragraph)
+    width = widths[len(widths) * 95 // 100]
+    broken = [(line, after) for line, after in breaks if len(line) >= 0.8 * width and not _ENDS_SENTENCE.search(line)]
+    if width > _WIDEST or len(broken) < _LEAST_BREAKS or 2 * len(broken) <= len(breaks):
+        return False
+    # Titles, captions, verses and snippets may be of one length too. But they have no sentences, or each starts anew.
+    sentences = sum(bool(_SENTENCE_END.search(line)) for line, _ in broken)
+    sentences += sum(len(each) > 1 and bool(_ENDS_SENTENCE.search(each[-1])) for each in paragraphs)
+    continued = sum(after.isupper() or not _starts_anew(after) for _, after in broken)
+    return 10 * sentences >= len(broken) and 3 * continued >= len(broken)
+
+
+def _head(lines: Iterable[str]) -> list[str]:
+    head, characters = [], 0
+    for line in lines:
+        head.append(line.rstrip())
+        characters += len(line)
+        if len(head) == _LINES_JUDGED or characters >= _CHARACTERS_JUDGED:
+            break
+    return head
+
+
+def _starts_anew(line: str) -> bool:
+    first = next(filter(str.isalnum, line), "")
+    return first.isupper() or first.isdigit()
+
+
+def paragraphs_of(lines: Iterable[str]) -> list[list[str]]:
+    """The runs of lines between blank lines."""
+    return [list(run) for has_text, run in groupby(lines, lambda line: bool(line.strip())) if has_text]
 
 
 def unwrapped(lines: Sequence[str]) -> str:

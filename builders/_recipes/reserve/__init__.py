@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,6 +21,7 @@ from shardkit.builders._recipes.reserve import (
     tfrecords,
     videos,
 )
+from shardkit.builders._recipes.reserve.pools import Pools
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.views import SPAN_STARTS, Views, first_span_rows
 from shardkit.builders._recipes.reserve.vocabulary import Vocabulary
@@ -59,7 +62,11 @@ class Reserve(Recipe[ReserveSettings]):
 
     @cached_property
     def _views(self) -> Views:
-        return Views(self.settings, self._vocabulary, np.frombuffer(self.assets[texts.POOL], self._vocabulary.dtype))
+        return Views(self.settings, self._vocabulary)
+
+    @cached_property
+    def _pools(self) -> Pools:
+        return Pools(self.settings, self._vocabulary, self.assets)
 
     @property
     def inputs_at_once(self) -> int:
@@ -79,19 +86,32 @@ class Reserve(Recipe[ReserveSettings]):
             Field("token_counts", np.int32, (count,), per="basis"),
             Field("token_s", np.float32, (None,), per="basis"),
             *(Field(name, token, (None,), per="basis") for name in ("tokens", "header", "own_text")),
+            *self._pools.fields(),
             *self._views.fields(),
         ]
 
     def load(self, item: Input, job: Job) -> Iterator[Row | Piece]:
+        for made in self._load(item, job):
+            split = job.split(made.group or item.file.name)
+            yield self._pools.marked(made, split) if isinstance(made, Row) else Piece((split, made.value), made.group)
+
+    def _load(self, item: Input, job: Job) -> Iterator[Row | Piece]:
         if tfrecords.is_tfrecord(item):
             return tfrecords.load_records(item, self.settings, self._vocabulary, job)
         return videos.load_video(item, self.settings, self._vocabulary, self._repeats, job)
 
     def pack(self, pieces: Iterator[Any], job: Job) -> Iterator[Row]:
-        return rows.pack_remainders(pieces, self.settings, job)
+        for split, own in groupby(pieces, itemgetter(0)):
+            for row in rows.pack_remainders(map(itemgetter(1), own), self.settings, job):
+                yield self._pools.marked(row, split)
 
-    def view(self, row: Row, rng: np.random.Generator) -> Mapping[str, Array]:
-        return self._views.draw(row.values, rng)
+    def views(self, rows: Sequence[Row], seeds: Array) -> Mapping[str, Any]:
+        pool = self._pools.of_shard(rows)
+        drawn = [
+            [self._views.draw(row.values, pool, np.random.default_rng(seed)) for seed in row_seeds]
+            for row, row_seeds in zip(rows, seeds.tolist(), strict=True)
+        ]
+        return {key: [[view[key] for view in views] for views in drawn] for key in drawn[0][0]}
 
     def finish_settings(self) -> Mapping[str, Any]:
         settings, values = self.settings, self.settings.to_values()

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from shardkit.builders import Field
+from shardkit.builders._recipes._spool import Spool
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.reserve.segments import SegmentSpan
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
-from shardkit.builders._recipes.reserve.spool import Spool
 from shardkit.builders.media import encode_mel4, mel4_bytes, mel_filters, stft
 
 _LOWEST_HZ = 20.0

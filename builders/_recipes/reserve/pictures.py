@@ -6,9 +6,9 @@ from math import prod
 import numpy as np
 
 from shardkit.builders import Field
+from shardkit.builders._recipes._spool import Spool
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
-from shardkit.builders._recipes.reserve.spool import Spool
 from shardkit.builders.media import Media, block_bytes, dense_bytes, encode_block, encode_dense, resize, to_patches
 
 Size = tuple[int, int]  # height, width

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from shardkit.builders import Job, Row
+from shardkit.builders._recipes._spool import Spool
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.reserve.mel import store_mels
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
-from shardkit.builders._recipes.reserve.spool import Spool
 
 FRONT_CHANCE = 0.8  # that segments are taken from the front of a video and not from its back
 LEFT_OVER = "segments left over after the last whole row"

@@ -7,15 +7,15 @@ from typing import ClassVar, Literal
 from shardkit import UsageError
 from shardkit.builders import setting
 from shardkit.builders._recipes._pixels import DEFAULT_RATIO, PixelEncoding, check_pixel_ratio
+from shardkit.builders._recipes._sync import SyncSettings
 from shardkit.builders.media import dense_bytes
-from shardkit.builders.text import TranscriptSettings
 
 _MAX_ROW_BYTES = 2**30
 _ORIGINAL_DEFAULTS = {"use_audio_token_prob": 1.0, "text_span_budget": "auto"}  # ours are those of its base config
 
 
 @dataclass(frozen=True)
-class ReserveSettings(TranscriptSettings):
+class ReserveSettings(SyncSettings):
     sections: ClassVar[frozenset[str]] = frozenset({"data", "model"})
     ignored: ClassVar[frozenset[str]] = frozenset({
         "device", "optimizer", "num_train_files", "hidden_size", "joint_num_layers", "audio_num_layers",
@@ -28,7 +28,6 @@ class ReserveSettings(TranscriptSettings):
     text: tuple[str, ...] = setting((), "files that feed random_text; without them the transcripts do")
     text_pool_tokens: int = setting(16_000_000, "the most tokens kept for random_text", low=1, high=250_000_000)
 
-    fix_sync: bool = setting(False, "move the words of a video by the offset that is measured against its sound")
     num_segments: int = setting(16, "segments in a row", low=1, high=1024)
     segment_seconds: float = setting(5.0, "a segment's length at speed 1", low=0.1, high=600)
     max_playback_speed: int = setting(3, "the most that a segment with few words is sped up", low=1, high=16)

@@ -1,4 +1,4 @@
-"""What is fixed before any row is built: the tokenizer, and the pool of tokens that feeds random_text."""
+"""What is fixed before any row is built: the tokenizer, and the tokens of --text that feed random_text."""
 
 import re
 from collections.abc import Generator, Iterable, Iterator
@@ -13,6 +13,7 @@ from shardkit.builders import Accepts, Input, InputError, Job, find_inputs
 from shardkit.builders._recipes._repeats import Repeats, find_links
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.reserve import tfrecords
+from shardkit.builders._recipes.reserve.pools import pool_assets
 from shardkit.builders._recipes.reserve.random_text import RandomText
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.videos import holdout_group, open_video
@@ -27,7 +28,6 @@ from shardkit.builders.text import (
     video_info,
 )
 
-POOL = "random_text.bin"
 _TEXT_FILES = Accepts(
     corpora=frozenset({".txt", ".text", ".md", ".jsonl", ".ndjson", ".json", ".parquet", ".arrow"}), by_part=True
 )
@@ -63,11 +63,14 @@ def prepare_assets(settings: ReserveSettings, inputs: Iterable[Input], job: Job)
         if not len(pool):
             raise ShardkitError(f"--text {' '.join(settings.text)} holds no text")
         _count_rest(passages, job)
+        assets |= pool_assets(pool, ["validation"] if job.holdout else [])
     else:
-        pool = _fill_pool(chain(spoken, transcripts), vocabulary, settings.text_pool_tokens, job)
+        # Views draw on the words of their own shard. This sample is only to warn of what those will be like.
+        sample = _first(chain(spoken, transcripts), _PASSAGE_CHARACTERS)
+        pool = vocabulary.tokenizer.encode_flat([passage.text for passage in sample])[0]
     if settings.num_text_seqs and len(pool):
         _describe_pool(pool, vocabulary, settings, job)
-    return {**assets, **links, POOL: pool.tobytes()}
+    return assets | links
 
 
 def _first(passages: Iterator[_Passage], characters: int) -> list[_Passage]:
@@ -88,7 +91,7 @@ def _transcripts(
             tfrecords.check_tokenizer_given(item, settings)
             continue
         if found == _MAX_TRANSCRIPTS:
-            job.note(f"Only the first {found:,} transcripts feed the tokenizer and random_text.")
+            job.note(f"Only the first {found:,} transcripts feed the tokenizer.")
             return
         has_text = "text" in item.columns or any(not file.name.endswith(".info.json") for file in item.sidecars)
         if wordless >= _MAX_WORDLESS and not has_text:
@@ -195,7 +198,7 @@ def _count_rest(passages: Iterator[_Passage], job: Job) -> None:
 
 def _describe_pool(pool: Array, vocabulary: Vocabulary, settings: ReserveSettings, job: Job) -> None:
     if not settings.text:
-        job.note(f"random_text is drawn from the transcripts ({len(pool):,} tokens); give --text FILE for other text.")
+        job.note("random_text is drawn from the transcripts of each split; give --text FILE for other text.")
     kept = vocabulary.span_tokens(settings.filter_span_tokens)
     needed = RandomText(settings, kept).length
     if len(pool) < needed:

@@ -1,7 +1,6 @@
 """One captioned video, as rows and a remainder."""
 
 import json
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,13 +13,13 @@ import numpy as np
 from shardkit.builders import Input, InputError, Job, Piece, Row
 from shardkit.builders._recipes._clips import cut_origin
 from shardkit.builders._recipes._repeats import Repeats
+from shardkit.builders._recipes._spool import Spool
+from shardkit.builders._recipes._sync import in_step
 from shardkit.builders._recipes.reserve.mel import VideoMels
 from shardkit.builders._recipes.reserve.pictures import VideoFrames
 from shardkit.builders._recipes.reserve.rows import FRONT_CHANCE, Segment, Video, make_row
 from shardkit.builders._recipes.reserve.segments import END_MARGIN_S, SegmentSpan, cut_segments
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
-from shardkit.builders._recipes.reserve.spool import Spool
-from shardkit.builders._recipes.reserve.sync import MAX_OFFSET_S, Loudness, Sync, moved
 from shardkit.builders._recipes.reserve.vocabulary import Vocabulary
 from shardkit.builders.media import Media, open_media
 from shardkit.builders.text import Word, find_transcript, timed_words, video_info
@@ -49,20 +48,17 @@ def load_video(
     item: Input, settings: ReserveSettings, vocabulary: Vocabulary, repeats: Repeats, job: Job
 ) -> Iterator[Row | Piece]:
     with open_video(item, job) as media, Spool() as spool:
-        if settings.fix_sync:
-            words, sync = _synced_words(item, settings, job)
-        else:
-            words, sync = timed_words(item, settings, job, media.duration_s), None
+        words = timed_words(item, settings, job, media.duration_s)
+        # The segments follow the words, so the sound waits until those are in step with it.
+        heard, sound = spool.tee(media.audio(settings.sample_rate, channel=settings.channel))
+        words, sync = in_step(item, settings, job, media.duration_s, words, heard, settings.sample_rate)
+        job.count("videos whose sync could not be measured", not sync.is_sure)
         spans = _spans(item, words, media.duration_s, settings, job)
         info = video_info(item, settings.encoding)
         video, group = _video(item, info, vocabulary), holdout_group(item, info, repeats)
         ids = vocabulary.encode_words([word.text for word in words], job)
-        sound, loudness = media.audio(settings.sample_rate, channel=settings.channel), Loudness(settings.sample_rate)
-        mels = VideoMels(sound if sync else loudness.listen(sound), spans, settings, spool)
-        if sync is None:
-            sync = loudness.sync_of(words)
-            sync.tell(job, is_fixed=False)
-        about = {"sync_offset_s": sync.offset_s, "sync_confidence": sync.confidence} | cut_origin(media.cut_s)
+        mels = VideoMels(sound, spans, settings, spool)
+        about = sync.origin() | cut_origin(media.cut_s)
         frames = VideoFrames(media, [(span.start_s + span.end_s) / 2 for span in spans], settings, spool)
 
         def segment(video: Video, index: int) -> Segment:
@@ -86,22 +82,6 @@ def load_video(
                 yield make_row([segment(part, index) for index in run[first : first + size]], settings, group)
             if spare:
                 yield Piece([segment(part, index) for index in run[front : front + spare]], group)
-
-
-def _synced_words(item: Input, settings: ReserveSettings, job: Job) -> tuple[list[Word], Sync]:
-    """The segments follow the words, so here the sound is decoded once more, before they are cut."""
-    loudness = Loudness(settings.sample_rate)
-    with open_media(item.file) as media:
-        duration_s = media.duration_s
-        words = timed_words(item, settings, job, duration_s + MAX_OFFSET_S)
-        deque(loudness.listen(media.audio(settings.sample_rate, channel=settings.channel)), maxlen=0)
-    sync = loudness.sync_of(words)
-    sync.tell(job, is_fixed=sync.is_sure and sync.offset_s != 0)
-    kept = moved(words, sync.offset_s if sync.is_sure else 0.0, duration_s)
-    if not kept:
-        raise InputError(item.name, "transcript starts after the media ends")
-    job.drop("words past the end of the media", len(words) - len(kept))
-    return kept, sync
 
 
 def _intact_runs(item: Input, are_intact: Sequence[bool], job: Job) -> list[list[int]]:

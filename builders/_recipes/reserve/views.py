@@ -9,7 +9,7 @@ from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.reserve.random_text import RandomText
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.speech import Masked, Speech
-from shardkit.builders._recipes.reserve.vocabulary import END, PAD, START, Vocabulary
+from shardkit.builders._recipes.reserve.vocabulary import PAD, Vocabulary
 
 SPAN_STARTS = "random_text/span_starts"  # in slim views, a bit for each token at which audio_ptr rises by one
 _PARTS = ("", "/audio_ptr", "/text_ptr")
@@ -27,8 +27,8 @@ def first_span_rows(settings: ReserveSettings) -> dict[str, list[int]]:
 
 
 class Views:
-    def __init__(self, settings: ReserveSettings, vocabulary: Vocabulary, pool: Array) -> None:
-        self._settings, self._pool, self._token_dtype = settings, pool, vocabulary.dtype
+    def __init__(self, settings: ReserveSettings, vocabulary: Vocabulary) -> None:
+        self._settings, self._token_dtype = settings, vocabulary.dtype
         self._streams, self._span_rows = settings.streams, settings.span_rows
         self.random_text = RandomText(settings, vocabulary.span_tokens(settings.filter_span_tokens))
 
@@ -49,7 +49,7 @@ class Views:
     def _is_left_out(self, key: str) -> bool:
         return self._settings.slim_views and (key.endswith("/text_ptr") or key == "random_text/audio_ptr")
 
-    def draw(self, values: Mapping[str, Array], rng: np.random.Generator) -> dict[str, Array]:
+    def draw(self, values: Mapping[str, Array], pool: Array, rng: np.random.Generator) -> dict[str, Array]:
         settings = self._settings
         speech = Speech(values, settings, rng)
         shuffled, masks = rng.permutation(settings.audio_spans), settings.audio_masks
@@ -62,7 +62,7 @@ class Views:
                 masked["text2audio"].append(speech.text2audio(spans, first))
             else:
                 masked["audio2text"].append(speech.audio2text(spans, first))
-        for index, text in enumerate(self._texts(values, rng)):
+        for index, text in enumerate(self._texts(values, pool, rng)):
             first = self._span_rows["random_text"].start + index * settings.text_masks
             masked["random_text"].append(self.random_text.draw(text, first, rng))
 
@@ -82,12 +82,11 @@ class Views:
             view[SPAN_STARTS] = np.packbits(np.diff(view["random_text/audio_ptr"], prepend=0) > 0, -1, "little")
         return {key: value for key, value in view.items() if not self._is_left_out(key)}
 
-    def _texts(self, values: Mapping[str, Array], rng: np.random.Generator) -> list[Array]:
-        """The text of each random_text sequence: a TFRecord's own, else the pool's, else the row's words."""
+    def _texts(self, values: Mapping[str, Array], pool: Array, rng: np.random.Generator) -> list[Array]:
+        """The text of each random_text sequence: a TFRecord's own, or else a passage of the pool."""
         count = self._settings.num_text_seqs
         if len(own := values["own_text"]):
             ends = np.flatnonzero(own == PAD)
             starts = np.concatenate([[0], ends[:-1] + 1])
             return [own[starts[i] : ends[i]] for i in np.resize(rng.permutation(len(ends)), count)]
-        text = self._pool if len(self._pool) else np.concatenate([[START], values["tokens"], [END]])
-        return [self.random_text.passage(text, rng) for _ in range(count)]
+        return [self.random_text.passage(pool, rng) for _ in range(count)]

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -14,6 +15,7 @@ from shardkit.builders._recipes import _clips
 from shardkit.builders._recipes._clips import Clip
 from shardkit.builders._recipes._repeats import Repeats
 from shardkit.builders._recipes._spoken import TimedWord, has_times, said_in, text_of, words_of
+from shardkit.builders._recipes._tags import with_whole_tags
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.tts import columns, durations, frames
 from shardkit.builders._recipes.tts.joining import Join, join_assets
@@ -65,7 +67,7 @@ class Tts(Recipe[TtsSettings]):
 
     @cached_property
     def _specials(self) -> list[str]:
-        """The special tokens that a text may hold on purpose, such as [laugh]."""
+        """The structural tokens, such as [UNK], which stay text where a text spells them."""
         tokens = (str(self._tokenizer.token(index)) for index in sorted(self._tokenizer.special_ids))
         return [token for token in tokens if token not in _MARKS]
 
@@ -75,7 +77,7 @@ class Tts(Recipe[TtsSettings]):
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
-        return Tokenizer(self.assets["tokenizer.json"])
+        return with_whole_tags(self.assets["tokenizer.json"])
 
     @cached_property
     def _audio(self) -> Field:
@@ -114,6 +116,7 @@ class Tts(Recipe[TtsSettings]):
         if not settings.min_dur < raw.duration_s < settings.max_dur:
             job.drop("clips at or under min_dur" if raw.duration_s <= settings.min_dur else "clips at or over max_dur")
             return None
+        clip = replace(clip, is_whole=raw.cut_s is None)
         said = said_in(clip, settings)
         timing = settings.segments and not clip.has("token_duration")
         words = words_of(clip, settings, job, raw.duration_s) if timing or not said.text else []

@@ -11,6 +11,7 @@ import numpy as np
 from shardkit import UsageError
 from shardkit.builders import InputError, Job
 from shardkit.builders._recipes._clips import NPY, Clip
+from shardkit.builders._recipes._frame_cuts import SLACK_S, cut_frames
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.tts.codec import Codec
 from shardkit.builders._recipes.tts.settings import TtsSettings
@@ -80,7 +81,24 @@ def read_raw(clip: Clip, settings: TtsSettings, job: Job) -> RawClip:
     if axis is None and values.ndim == 2:
         axis = 1 if kind == "token" and len(values) < values.shape[1] else 0
     values = values[:, None] if values.ndim == 1 else values.T if axis else values
-    return RawClip(values, _duration_s(clip, settings, len(values)), kind, axis)
+    length_s = _duration_s(clip, settings, len(values))
+    if clip.file(column):
+        _check_whose_duration(clip, settings, len(values), length_s)
+    kept, cut_s = cut_frames(clip, values, length_s, job)
+    return RawClip(kept, len(kept) * length_s / len(values) if cut_s else length_s, kind, axis, cut_s)
+
+
+def _check_whose_duration(clip: Clip, settings: TtsSettings, frames: int, duration_s: float) -> None:
+    """A row's duration that equals its cut's may be that of a file that was cut already, or of a part of a file."""
+    if not (clip.cut_s and clip.is_own(settings.duration_column)):
+        return
+    (start_s, end_s), counted_s = clip.cut_s, frames / settings.framerate
+    if abs(end_s - start_s - duration_s) <= SLACK_S < counted_s - duration_s and end_s <= counted_s + SLACK_S:
+        clip.fail(
+            "a cut of frames of unclear rate",
+            f"the {frames:,} frames last {duration_s:g} s by {settings.duration_column}, as the cut does, and "
+            f"{counted_s:g} s by framerate. Set framerate to their rate, and leave {settings.duration_column} out",
+        )
 
 
 def _duration_s(clip: Clip, settings: TtsSettings, frames: int) -> float:

@@ -1,8 +1,8 @@
 """`video`: frames at a set rate, from which each epoch takes another clip and another crop."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import groupby, islice, pairwise
 from typing import Any
@@ -18,6 +18,8 @@ from shardkit.builders._recipes._pictures import (
     picture_finish_settings,
     picture_kind,
 )
+from shardkit.builders._recipes._spool import Spool
+from shardkit.builders._recipes._sync import in_step
 from shardkit.builders._recipes._targets import SIDECARS, TargetRecipe
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.video import sound
@@ -58,12 +60,16 @@ class Video(TargetRecipe[VideoSettings]):
             video = closing.enter_context(open_media(item.file, job))
             about = {"source": item.file.name, **cut_origin(video.cut_s), **origin}
             words = timed_words(item, settings, job, video.duration_s) if settings.target == "transcript" else None
-            words = words and sorted(words, key=lambda word: word.start_s + word.end_s)
+            audio = _with_audio(item, video, closing, job) if settings.mel else None
+            blocks: Iterable[Array] = audio.audio(sound.SAMPLE_RATE, channel=settings.channel) if audio else ()
+            if words:
+                heard, blocks = closing.enter_context(Spool()).tee(blocks) if settings.mel else (self._heard(item), ())
+                words, sync = in_step(item, settings, job, video.duration_s, words, heard, sound.SAMPLE_RATE)
+                words.sort(key=lambda word: word.start_s + word.end_s)
+                about |= sync.origin() if sync.is_applied(settings.fix_sync) else {}
             middles_s = [(word.start_s + word.end_s) / 2 for word in words or ()]
             mels = None
             if settings.mel:
-                audio = _with_audio(item, video, closing, job)
-                blocks = audio.audio(sound.SAMPLE_RATE, channel=settings.channel) if audio else ()
                 mels, values = sound.FrameMels(blocks, settings), values | {"has_audio": audio is not None}
             for numbers, frames, (height, width) in self._runs(item, video, job):
                 start_s, end_s = numbers.start / settings.fps, numbers.stop / settings.fps
@@ -82,6 +88,12 @@ class Video(TargetRecipe[VideoSettings]):
                 yield Row(row, about | place, self._repeats.group_of_file(item.file))
             if mels:
                 mels.close()
+
+    def _heard(self, item: Input) -> Iterator[Array]:
+        """Sound that only the words are measured against. It is not stored, so its faults are not the input's."""
+        with suppress(InputError), ExitStack() as closing:
+            if audio := _with_audio(item, closing.enter_context(open_media(item.file)), closing, Job(item.name)):
+                yield from audio.audio(sound.SAMPLE_RATE, channel=self.settings.channel)
 
     def _edges(self, item: Input, video: Media) -> list[int]:
         """The first frame of each row, and the count of all. The rows are equally long, so nothing is left over."""

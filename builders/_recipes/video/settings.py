@@ -7,14 +7,14 @@ from typing import Literal
 from shardkit import UsageError
 from shardkit.builders import setting
 from shardkit.builders._recipes._pictures import PictureSettings, stored_shape
+from shardkit.builders._recipes._sync import SyncSettings
 from shardkit.builders._recipes._targets import TargetSettings
-from shardkit.builders.text import TranscriptSettings
 
 _MAX_ROW_BYTES = 2**30
 
 
 @dataclass(frozen=True)
-class VideoSettings(TranscriptSettings, TargetSettings, PictureSettings):
+class VideoSettings(SyncSettings, TargetSettings, PictureSettings):
     target: Literal["auto", "label", "captions", "transcript", "nothing"] = setting(  # type: ignore[assignment]
         "auto", "what goes with each example; auto takes the label or captions that the first inputs have"
     )

@@ -9,6 +9,7 @@ from shardkit import UsageError
 from shardkit.builders import Accepts, Field, Input, InputError, Job, Recipe, Row, Seed
 from shardkit.builders._recipes._clips import cut_origin
 from shardkit.builders._recipes._repeats import Repeats, find_links
+from shardkit.builders._recipes._spool import Spool
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.whisper.labels import MAX_TOKENS, Labels, Phrase
 from shardkit.builders._recipes.whisper.languages import code_of
@@ -93,27 +94,29 @@ class Whisper(Recipe[WhisperSettings]):
         texts = [] if timestamps else said.untimed_texts()
         windows = [Window(0, length, [Passage(text, 0, length, 1)]) for text in texts]
         if not texts:
-            windows = [Window(0, length, said.passages(length / RATE, may_align=timestamps))]
+            windows = [Window(0, length, said.passages(length / RATE, may_align=timestamps, sound=[clip.samples]))]
             if not self._has_room(language, windows[0]):
                 windows = list(self._windows(windows[0].passages, length, language, job))
         for window in windows:
             if self._has_room(language, window):
-                yield self._row(item, window, clip.samples[window.start : window.end], clip.cut_s, language, job)
+                yield self._row(item, window, clip.samples[window.start : window.end], clip.cut_s, said, job)
             else:
                 job.drop(_LONG_TEXT)
 
     def _recording_rows(self, item: Input, said: Said, job: Job) -> Iterator[Row]:
-        with open_media(item.file, job) as media:
+        with open_media(item.file, job) as media, Spool() as spool:
             length = unused = round(media.duration_s * RATE)
-            windows = self._windows(said.passages(media.duration_s, may_align=True), length, said.language, job)
+            heard, sound = spool.tee(media.audio(RATE, channel=self.settings.channel))
+            passages = said.passages(media.duration_s, may_align=True, sound=heard)
+            windows = self._windows(passages, length, said.language, job)
             job.count(f"recordings of over {WINDOW_S} s, cut into windows")
-            for planned, samples in with_sound(windows, media.audio(RATE, channel=self.settings.channel)):
+            for planned, samples in with_sound(windows, sound):
                 end = planned.start + len(samples)  # a video's sound may end before its picture
                 window = Window(planned.start, end, [passage for passage in planned.passages if passage.start <= end])
                 job.drop("words past the end of the sound", planned.words - window.words * bool(len(samples)))
                 if len(samples) and window.passages:
                     unused -= len(samples)
-                    yield self._row(item, window, samples, media.cut_s, said.language, job)
+                    yield self._row(item, window, samples, media.cut_s, said, job)
             job.drop("seconds of sound outside every window", round(unused / RATE))
 
     def _windows(self, passages: Sequence[Passage], length: int, language: str, job: Job) -> Iterator[Window]:
@@ -127,12 +130,13 @@ class Whisper(Recipe[WhisperSettings]):
         return len(self._tokens(language, window)) <= MAX_TOKENS
 
     def _row(
-        self, item: Input, window: Window, samples: Array, cut_s: tuple[float, float] | None, language: str, job: Job
+        self, item: Input, window: Window, samples: Array, cut_s: tuple[float, float] | None, said: Said, job: Job
     ) -> Row:
-        values = self._mel.values(item.name, samples) | {"tokens": self._tokens(language, window, job)}
+        values = self._mel.values(item.name, samples) | {"tokens": self._tokens(said.language, window, job)}
         start_s, end_s = (round(at / RATE, 6) for at in (window.start, window.end))
         origin = {"source": item.file.name, "start_s": start_s, "end_s": end_s, "text": window.text}
-        return Row(values, origin | {"language": language, **cut_origin(cut_s)}, self._repeats.group_of_file(item.file))
+        origin |= {"language": said.language, **cut_origin(cut_s), **said.moved}
+        return Row(values, origin, self._repeats.group_of_file(item.file))
 
     def survey(self, item: Input) -> tuple[float, str]:
         settings, job = self.settings, Job(item.name)

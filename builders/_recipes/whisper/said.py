@@ -1,12 +1,15 @@
 """What an input says, and in which language."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import cached_property
 
 from shardkit.builders import Input, InputError, Job
 from shardkit.builders._recipes._cells import texts_in
+from shardkit.builders._recipes._sync import in_step
+from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.whisper.languages import code_of, is_stated, language_in_name
+from shardkit.builders._recipes.whisper.mel import RATE
 from shardkit.builders._recipes.whisper.passages import Passage, passages_of
 from shardkit.builders._recipes.whisper.settings import WhisperSettings
 from shardkit.builders.text import Transcript, find_transcript, timed_words
@@ -18,10 +21,11 @@ class Said:
     """known: the codes of the model's languages.
 
     language: the code of the spoken one. It chooses among transcripts too, unless they are translations.
+    moved: for the rows' origins, the offset by which `passages` moved the words, if it did.
     """
 
     def __init__(self, item: Input, settings: WhisperSettings, known: Collection[str], job: Job) -> None:
-        self._known, self._job = known, job
+        self._known, self._job, self.moved = known, job, dict[str, float]()
         is_translated = settings.task == "translate"
         has_translation = is_translated and "translation" in item.columns
         self._column = settings.text_column or ("translation" if has_translation else "text")
@@ -86,7 +90,8 @@ class Said:
         settings, transcript = self._settings, self.transcript
         return bool(settings.transcribe) and not (transcript and (transcript.timed or settings.align))
 
-    def passages(self, duration_s: float, may_align: bool) -> list[Passage]:
+    def passages(self, duration_s: float, may_align: bool, sound: Iterable[Array] | None = None) -> list[Passage]:
+        """With the blocks of the `sound`, words that are out of step are moved to it."""
         settings = self._settings if may_align else replace(self._settings, align=None)
         if self.is_transcribed:
             settings = replace(settings, language=settings.language or self.language)
@@ -94,6 +99,9 @@ class Said:
             words = timed_words(self._item, settings, self._job, duration_s)
         except InputError as error:
             raise InputError(error.name, error.reason, self._advice(error, duration_s)) from None
+        if sound is not None:
+            words, sync = in_step(self._item, settings, self._job, duration_s, words, sound, RATE)
+            self.moved = sync.origin() if sync.is_applied(settings.fix_sync) else {}
         transcript = self.transcript
         return passages_of(words, transcript.text if transcript and (transcript.timed or settings.align) else "")
 

@@ -5,11 +5,11 @@ from typing import Literal
 
 from shardkit import UsageError
 from shardkit.builders import setting
-from shardkit.builders.text import TranscriptSettings
+from shardkit.builders._recipes._sync import SyncSettings
 
 
 @dataclass(frozen=True)
-class WhisperSettings(TranscriptSettings):
+class WhisperSettings(SyncSettings):
     language: str | None = setting(None, "The spoken language, such as en. Unset: each row's, or its transcript's.")
     tokenizer: str | None = setting(None, "The model, such as openai/whisper-small, or its folder or tokenizer.json.")
     task: Literal["transcribe", "translate"] = setting("transcribe", "With translate, the texts are English.")

@@ -121,5 +121,3 @@ def with_sound(windows: Iterable[Window], blocks: Iterator[Array]) -> Iterator[t
             if at + len(block) > window.start:
                 parts.append(block[max(window.start - at, 0) : window.end - at])
         yield window, np.nan_to_num(np.concatenate(parts), posinf=1, neginf=-1)  # resampling can overflow
-    for _ in blocks:  # silence and damage are reported only at the end
-        pass

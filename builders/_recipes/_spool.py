@@ -3,11 +3,13 @@
 import os
 import pickle
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from shardkit.builders import MachineError
+
+T = TypeVar("T")
 
 
 class Spool:
@@ -34,6 +36,17 @@ class Spool:
         with _temporary_files():
             self._file.seek(place)
             return pickle.load(self._file)
+
+    def tee(self, values: Iterable[T]) -> tuple[Iterator[T], Iterator[T]]:
+        """The values twice. Read all of the first iterator, which stores them, before the second."""
+        places: list[int] = []
+
+        def stored() -> Iterator[T]:
+            for value in values:
+                places.append(self.put(value))
+                yield value
+
+        return stored(), map(self.get, places)
 
 
 @contextmanager
