@@ -65,7 +65,8 @@ def build(
         part: "I/N" builds one of N parts, for N separate jobs. `shardkit finalize` then joins them.
         timeout: the seconds after which an input is given up. The default is 600, plus 60 for each megabyte.
         strict: stop at the first bad input.
-        max_failed: stop if more inputs than this are bad. Give a count, such as 100, or a fraction, such as 0.01.
+        max_failed: fail if more inputs than this are bad. Give a count, such as 100, or a share, such as 0.01 or
+            "100%". The default is half. The work is kept, so the same call with a higher limit only finishes it.
         append: add the new inputs to the dataset in `out`, as a new version.
         restart: discard an unfinished build in `out`, instead of finishing it.
         overwrite: replace a finished dataset in `out`.

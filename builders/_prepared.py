@@ -11,6 +11,7 @@ from shardkit._format.kinds import Kind, parse_kind
 from shardkit._format.manifest import Manifest
 from shardkit._format.schema import ORIGIN, Schema
 from shardkit.builders._faults import blame_recipe
+from shardkit.builders._private_settings import revealed
 from shardkit.builders._recipe import Recipe
 from shardkit.builders._registry import RecipeType, view_settings
 
@@ -57,4 +58,4 @@ class PreparedRecipe:
 
 def stored_recipe(recipe: RecipeType, manifest: Manifest, assets: Mapping[str, bytes]) -> PreparedRecipe:
     schema = manifest.schema
-    return PreparedRecipe(recipe, manifest.settings, assets, schema.views, manifest.seed, schema.compressor)
+    return PreparedRecipe(recipe, revealed(manifest).settings, assets, schema.views, manifest.seed, schema.compressor)

@@ -18,7 +18,7 @@ from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.disk import check_file_system
 from shardkit._format.fields import Array, Declaration, Field, Per, conform, may_be_rounded
 from shardkit._format.manifest import Manifest, asset_digests
-from shardkit._format.schema import ORIGIN, Schema, encode_origin
+from shardkit._format.schema import ORIGIN, Schema
 from shardkit._format.shard import ShardInfo, flatten_views
 from shardkit._storage import open_storage
 from shardkit._storage.base import CHANGES_FOLDER
@@ -26,7 +26,7 @@ from shardkit._table.making import table_of_rows
 from shardkit._terminal import counted
 from shardkit._units import parse_size
 from shardkit._version import __version__
-from shardkit.builders._engine.write.shards import row_bytes, sort_rows, write_shard
+from shardkit.builders._engine.write.shards import row_bytes, sort_rows, stored_origin, write_shard
 
 RowValues = Mapping[str, Any]
 _SHARD = r"shards/(train-\d{6,}|\..*\.partial)"
@@ -100,6 +100,7 @@ class Writer:
             row: a dict with an array for each field.
             views: the row's stored random draws, each a dict of arrays. Every row needs the same number of them.
             origin: JSON data for `Dataset.describe`. A dataset holds origins if its first row has one, even `{}`.
+                Absolute paths in it keep only their last name, and addresses lose their credentials.
         """
         if self._closed:
             raise UsageError(f"the writer of {self._root} is closed")
@@ -115,7 +116,7 @@ class Writer:
                 )
             values, drawn = _copied(schema, row, False), [_copied(schema, view, True) for view in views]
             if ORIGIN.name in schema.fields:
-                values[ORIGIN.name] = encode_origin(dict(origin or {}))
+                values[ORIGIN.name] = stored_origin(dict(origin or {}))
             elif origin is not None:
                 raise ShardkitError("it has an origin, but the dataset's first row had none; give that one origin={}")
         except ShardkitError as error:

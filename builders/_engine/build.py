@@ -17,7 +17,7 @@ from shardkit.builders._engine.commit.commit import REPLACING, NoRowsError, comm
 from shardkit.builders._engine.commit.summary import Summary, summarise_finished, summarise_part
 from shardkit.builders._engine.context import BuildContext, Timeouts
 from shardkit.builders._engine.plan.changes import changes_from_state, check_same, plan_append, touched_since_prepare
-from shardkit.builders._engine.plan.ledger import compress_json
+from shardkit.builders._engine.plan.ledger import compress_json, read_ledger
 from shardkit.builders._engine.plan.overwrite import check_replaceable, is_half_removed, remove_dataset
 from shardkit.builders._engine.plan.prepare import (
     empty_manifest,
@@ -38,6 +38,7 @@ from shardkit.builders._engine.request.request import (
     appending_request,
     config_warnings,
     new_request,
+    with_private_settings,
 )
 from shardkit.builders._engine.results import Tally, failures_in
 from shardkit.builders._engine.unit import build_unit
@@ -83,7 +84,7 @@ def finalize(out: PathLike, max_failed: str | None = None) -> Summary:
             if missing := set(range(state.plan.units)) - state.finished():
                 raise ShardkitError(_why_unfinished(state, missing))
             with state.running():
-                return commit_build(state, limit=limit)
+                return commit_build(state, limit=limit.after(read_ledger(storage, state.manifest)))
 
 
 def _why_unfinished(state: BuildState, missing: set[int]) -> str:
@@ -121,6 +122,10 @@ class _Build:
         manifest = storage.manifest() if storage.versions() and not args.overwrite else None
         if manifest and not args.append:
             return _already_built(storage, specs, args)
+        limit = FailureLimit.parse(args.max_failed)
+        if manifest:
+            manifest = with_private_settings(args, manifest, storage.where, loads=True)
+            limit = limit.after(read_ledger(storage, manifest))
         recipe, request = appending_request(args, manifest, storage.where) if manifest else new_request(args)
         found, retries = find_sources(specs, recipe, request), set[str]()
         if any(is_model(key) and value for key, value in request.settings.items()):
@@ -143,7 +148,7 @@ class _Build:
         try:
             if args.strict and found.skipped:
                 raise found.skipped[0]
-            FailureLimit.parse(args.max_failed).check(found.skipped, _count_inputs(found.sources, found.skipped))
+            limit.check(found.skipped, _count_inputs(found.sources, found.skipped))
             if state is None:
                 state = self._begin(recipe, request, found, len(units), manifest)
                 changes = [] if state.is_new else self._changes(state, recipe, request, found, own)
@@ -154,7 +159,7 @@ class _Build:
                 )
             controls = _spread([source for source in found.sources if source.name not in retries], _CONTROLS)
             with state.running():
-                return self._complete(state, recipe, request, own, controls)
+                return self._complete(state, recipe, request, own, controls, limit)
         except InputError as error:
             raise FailedError(f"{error}. Fix it, or leave out --strict to build the rest") from None
         except NoRowsError:
@@ -223,8 +228,10 @@ class _Build:
         return []
 
     def _complete(
-        self, state: BuildState, recipe: RecipeType, request: Request, units: list[Unit], controls: list[Source]
-    ) -> Summary:
+        self, state: BuildState, recipe: RecipeType, request: Request, units: list[Unit], controls: list[Source],
+        limit: FailureLimit,
+    ) -> Summary:  # fmt: skip
+        """A limit that the user gave stops the work early. The default judges only the whole build, at its commit."""
         args = self.args
         if args.share and (agreed := state.parts(args.share[1])) != args.share[1]:
             raise ShardkitError(f"{self.storage.where} is being built with --part I/{agreed}; use that for every part")
@@ -237,10 +244,9 @@ class _Build:
         context = BuildContext(
             request, prepared, self.storage, scratch, generation, args.strict, timeouts, controls, uses_gpus
         )
-        limit = FailureLimit.parse(args.max_failed)
         skipped = [] if args.part else failures_in(next(state.results([FIRST])).report)
         inputs = _count_inputs([source for unit in units for source in unit.sources], skipped)
-        failed = skipped + _keep_within(limit, state, units, len(skipped)) if limit.given else []
+        failed = skipped + _keep_within(limit, state, units, skipped) if limit.given or not args.part else []
         finished, added = state.finished(), 0
         done = sum(unit.size for unit in units if unit.index in finished)
         with Progress("Building", sum(unit.size for unit in units), args.progress, done) as progress:
@@ -253,7 +259,8 @@ class _Build:
                     limit.check(failed, inputs)
         if args.part:
             summary = summarise_part(state, [unit.index for unit in units], added)
-            limit.check(summary.failed, summary.inputs)
+            if limit.given:
+                limit.check(summary.failed, summary.inputs)
             return summary
         self.executor.close()
         return commit_build(state, prepared.recipe.advise, args.strict, limit)
@@ -271,15 +278,18 @@ def _count_inputs(sources: Sequence[Source], skipped: Sequence[InputError]) -> i
     return None if any(isinstance(source, BundleSource) for source in sources) else len(sources) + len(skipped)
 
 
-def _keep_within(limit: FailureLimit, state: BuildState, units: list[Unit], skipped: int) -> list[InputError]:
+def _keep_within(
+    limit: FailureLimit, state: BuildState, units: list[Unit], skipped: list[InputError]
+) -> list[InputError]:
     """The failures of the finished units. If they are too many already, their units are built again instead."""
     finished = state.finished()
-    failed, inputs = dict[int, list[InputError]](), skipped
+    failed, inputs = dict[int, list[InputError]](), len(skipped)
     for result in state.results(unit.index for unit in units if unit.index in finished):
         failed[result.index] = failures_in(result.report)
         inputs += result.report.count("\n")
     left = _count_inputs([source for unit in units if unit.index not in finished for source in unit.sources], ())
-    if not limit.is_exceeded(skipped + sum(map(len, failed.values())), None if left is None else inputs + left):
-        return [error for errors in failed.values() for error in errors]
+    kept = [error for errors in failed.values() for error in errors]
+    if not limit.refusal(skipped + kept, None if left is None else inputs + left):
+        return kept
     state.forget(index for index, errors in failed.items() if errors)
     return []

@@ -15,11 +15,18 @@ from shardkit._workers.flows import Advance, Call, Executor, Flow
 from shardkit.builders._engine.build import check_target
 from shardkit.builders._engine.context import Timeouts
 from shardkit.builders._engine.plan.changes import plan_append
+from shardkit.builders._engine.plan.ledger import read_ledger
 from shardkit.builders._engine.plan.prepare import prepare, unused_views_notes
 from shardkit.builders._engine.plan.sources import find_sources, inputs_of
 from shardkit.builders._engine.plan.units import Unit, cut_units
 from shardkit.builders._engine.request.args import BuildArgs, PathLike
-from shardkit.builders._engine.request.request import appending_request, config_warnings, new_request
+from shardkit.builders._engine.request.failure_limit import FailureLimit
+from shardkit.builders._engine.request.request import (
+    appending_request,
+    config_warnings,
+    new_request,
+    with_private_settings,
+)
 from shardkit.builders._engine.results import Tally
 from shardkit.builders._engine.write.blocks import to_block
 from shardkit.builders._faults import blame_input, blame_recipe
@@ -39,7 +46,7 @@ _SurveyContext = tuple[PreparedRecipe, Timeouts]
 
 @dataclass(frozen=True)
 class Estimate:
-    """`bytes` is before any compression."""
+    """`bytes` is before any compression. `refusal` says why the skipped inputs would fail the build, if they would."""
 
     inputs: list[Surveyed]
     skipped: list[InputError]
@@ -47,6 +54,7 @@ class Estimate:
     rows: float
     bytes: float
     notes: list[str]
+    refusal: str = ""
 
 
 def estimate(specs: Sequence[str], out: PathLike | None, args: BuildArgs) -> Estimate:
@@ -54,6 +62,9 @@ def estimate(specs: Sequence[str], out: PathLike | None, args: BuildArgs) -> Est
     if storage:
         check_target(storage, args)
     old = storage.manifest() if storage and args.append and storage.versions() else None
+    limit = FailureLimit.parse(args.max_failed)
+    if storage and old:
+        old, limit = with_private_settings(args, old, storage.where, loads=True), limit.after(read_ledger(storage, old))
     recipe, request = appending_request(args, old, storage.where) if storage and old else new_request(args)
     with args.start_workers(warm=2) as executor:
         found = find_sources(specs, recipe, request)
@@ -73,7 +84,8 @@ def estimate(specs: Sequence[str], out: PathLike | None, args: BuildArgs) -> Est
         rows = sum(rows for _, rows, _ in inputs)
         size = rows and rows * _row_bytes(executor, context, found.sources)
         size -= sum(field.item_bytes for field in prepared.schema.shared) * sum(max(n - 1, 0) for _, n, _ in inputs)
-    return Estimate(inputs, skipped, len(units), rows, size, [*tally.notes, *found.notes])
+    refusal = limit.refusal(skipped, len(inputs) + len(skipped)) if units else ""
+    return Estimate(inputs, skipped, len(units), rows, size, [*tally.notes, *found.notes], refusal)
 
 
 def _survey_flow(

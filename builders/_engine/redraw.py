@@ -31,6 +31,7 @@ from shardkit.builders._engine.request.request import (
     request_of,
     with_code,
     with_files,
+    with_private_settings,
 )
 from shardkit.builders._engine.results import Tally, UnitResult
 from shardkit.builders._engine.rewrite import Rewriter, read_rows, views_avoiding_removed
@@ -39,6 +40,7 @@ from shardkit.builders._engine.write.blocks import RowBlock
 from shardkit.builders._engine.write.shards import even_cuts, write_shard
 from shardkit.builders._faults import explain_machine_faults
 from shardkit.builders._prepared import KEY, PreparedRecipe
+from shardkit.builders._private_settings import revealed
 from shardkit.builders._registry import recipe_of, view_settings
 
 _GROWTH = 2  # a shard may grow to this many times the shard size and still share its rows' files
@@ -106,6 +108,7 @@ def _plan(source: Storage, old: Manifest, args: BuildArgs) -> tuple[PreparedReci
         if _stores_no_draws(old.schema):
             raise UsageError(f"{source.where} {_FRESH}. To change a setting, build it again")
         raise UsageError(f"{source.where} has no views that a recipe drew, so none can be drawn again")
+    old = with_private_settings(args, old, source.where, loads=False)
     request = request_of(old, source.where)
     recipe = recipe_of(source.where, old, args.recipe)
     given = changed_settings(recipe, args, request, old)
@@ -148,7 +151,7 @@ def _rows_digest(manifest: Manifest) -> str:
 
 
 def _is_redrawn(found: Manifest, old: Manifest, empty: Manifest) -> bool:
-    if "request" not in found.summary or request_of(empty, "").changes_from(request_of(found, "")):
+    if "request" not in found.summary or request_of(empty, "").changes_from(request_of(revealed(found), "")):
         return False
     if (found.selection, [a.key for a in found.added]) != (old.selection, [a.key for a in old.added]):
         return False

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from shardkit._errors import InputError
 from shardkit._format.shard import ShardInfo
+from shardkit._privacy import may_be_private, public, public_data
 from shardkit.builders._engine.plan.ledger import Ledger
 from shardkit.builders._job import Job
 
@@ -25,6 +26,14 @@ class Tally:
         if with_notes:
             self.notes = list(dict.fromkeys([*self.notes, *map(str, other.notes)]))
         return self
+
+    def public(self) -> "Tally":
+        """As a dataset stores it."""
+        shown = Tally(notes=list(dict.fromkeys(map(public, self.notes))))
+        for own, new in ((self.dropped, shown.dropped), (self.counts, shown.counts)):
+            for reason, count in own.items():
+                new[public(reason)] += count
+        return shown
 
     def to_json(self) -> dict[str, Any]:
         return {"dropped": dict(self.dropped), "counts": dict(self.counts), "notes": self.notes}
@@ -48,6 +57,10 @@ class UnitResult:
 
 def report_line(name: str, status: str, **details: Any) -> str:
     return json.dumps({"input": name, "status": status, **details}) + "\n"
+
+
+def public_report(report: str) -> str:
+    return "\n".join(public_data(line) if may_be_private(line) else line for line in report.split("\n"))
 
 
 def failure_line(error: InputError, status: str = "failed") -> str:

@@ -19,6 +19,7 @@ from shardkit._format.entries import AddedPart, first_rows
 from shardkit._format.manifest import Manifest
 from shardkit._format.schema import Schema
 from shardkit._format.stored_shard import without_shards
+from shardkit._privacy import public
 from shardkit._progress import Progress
 from shardkit._storage import Storage
 from shardkit._storage.base import CHANGES_FOLDER
@@ -109,7 +110,7 @@ def add_model(storage: Storage, args: ModelArgs, workers: Workers, say: Say) -> 
     fields = None if fields is None else list(fields)
     key = request_key(kind.__qualname__, _code(kind), json.dumps(options, sort_keys=True), fields, args.finish)
     with changing(storage, share[0] if share else None) as old:
-        pending = _Pending(storage, old, key, f"--model {args.spec}", args.replace)
+        pending = _Pending(storage, old, key, f"--model {public(args.spec)}", args.replace)
         if not pending.needed:
             if not share:
                 pending.forget(old)

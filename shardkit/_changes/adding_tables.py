@@ -11,6 +11,7 @@ from shardkit._changes.versions import Say, changing, request_key, sweep
 from shardkit._errors import InputError, UsageError
 from shardkit._format.additions import Addition
 from shardkit._format.fields import Array
+from shardkit._privacy import public, public_data
 from shardkit._storage import Storage
 from shardkit._table.columns import OWN_COLUMNS, Columns
 from shardkit._table.parquet import Arrow, arrow
@@ -49,7 +50,7 @@ def add_table(
             raise InputError(path, "has no column to add", "it has only those to join on")
         check_names(storage, old, names, table.types, replaces)
         join = _Join(table, given, keys, names)
-        values = {name: given.typed(name) for name in names}
+        values = {name: _public_column(given.typed(name), name) for name in names}
         arrays, notes = _for_batches(values, join)
         notes += filter(None, map(given.why_text, names))
         key = request_key("table", old.id, old.version + 1)
@@ -62,7 +63,7 @@ def add_table(
                     own.values[name] = _as_lists(column.take(places), lengths)
             rows = {name: _taken(array, found) for name, array in arrays.items()}
             parts[lines.shard] = write_part(storage, entry, key, old.version, rows, own)
-        addition = Addition(key, f"--table {posixpath.basename(path)}", names, schema_of(arrays))
+        addition = Addition(key, f"--table {posixpath.basename(public(path))}", names, schema_of(arrays))
         new = commit_addition(storage, old, table.stored_entries(), addition, parts)
         sweep(storage, new)
     say(f"Added {', '.join(names)} to {storage.where} as version {new.version}.")
@@ -85,11 +86,15 @@ class _Join:
         ]
         types = [common_type(table.types[key], column.type) for key, column in zip(keys, theirs, strict=True)]
         wanted = _key_texts(theirs, types)
-        _refuse_contradictions(given, wanted, names)
         self._lines = [lines for lines in served_lines(table.entries) if len(lines.rows)]
         read = (table.read_by_source(lines, self._keys) for lines in self._lines)
         texts, self._owners = zip(*((_key_texts(list(c.values()), types), owners) for c, owners in read), strict=True)
-        found = compute().index_in(pa.chunked_array(texts), value_set=wanted, skip_nulls=True).fill_null(-1).to_numpy()
+        stored = pa.chunked_array(texts)
+        # The file may have a path or an address whole, of which the dataset has only the public part.
+        shown = _key_texts([_public_column(column, key) for key, column in zip(keys, theirs, strict=True)], types)
+        wanted = compute().if_else(compute().is_in(wanted, value_set=stored), wanted, shown)
+        _refuse_contradictions(given, wanted, names)
+        found = compute().index_in(stored, value_set=wanted, skip_nulls=True).fill_null(-1).to_numpy()
         self._found = np.split(found, np.cumsum([len(own) for own in texts])[:-1])
         self.rows = sum(len(lines.rows) for lines in self._lines)
         self.matched = sum(len(np.unique(o[f >= 0])) for o, f in zip(self._owners, self._found, strict=True))
@@ -116,6 +121,12 @@ class _Join:
             np.maximum.at(own, np.searchsorted(sources, lines.stored[owners]) + within, found)
             shards.append((lines, own, np.bincount(sources) if self.is_per_source else None))
         return shards
+
+
+def _public_column(column: Arrow, name: str) -> Arrow:
+    if "string" not in str(column.type):
+        return column
+    return arrow().array(public_data(column.to_pylist(), name), column.type)
 
 
 def _key_texts(columns: Sequence[Arrow], types: Sequence[Arrow]) -> Arrow:

@@ -23,6 +23,7 @@ from shardkit._workers.executors import make_executor
 from shardkit._workers.flows import Call, Executor, run_each
 from shardkit.builders._engine.plan.state import BYSTANDERS, unfinished
 from shardkit.builders._faults import explain_machine_faults
+from shardkit.builders._private_settings import publishable
 
 Say = Callable[[str], None]  # shows the user a line
 ADD_FOLDER = "add-"  # in CHANGES_FOLDER, before a model's key: holds `plan`, and a file for each finished shard
@@ -127,7 +128,7 @@ def commit_first(
     none: dict[str, list[Any]] = {column: [] for column in like.shards}
     summary = like.summary | {"changes": {}, "made_by": request}
     new = next_version(storage, replace(like, version=0, shards=none, summary=summary, purged=[]), entries, change)
-    new = replace(new, id=new.content_id())
+    new = publishable(replace(new, id=new.content_id()))
     for home in new.borrowed:
         storage.at(home).lend_to(storage)
     storage.remove(["assets"])  # a killed command may have left others

@@ -37,7 +37,11 @@ _set = click.option(
     metavar="KEY=VALUE",
     help="One of the recipe's settings; may be repeated. `shardkit recipes NAME` lists them.",
 )
-_max_failed = click.option("--max-failed", metavar="COUNT_OR_FRACTION", help="Stop if more inputs than this are bad.")
+_max_failed = click.option(
+    "--max-failed",
+    metavar="COUNT_OR_FRACTION",
+    help="Fail if more inputs than this are bad; 100% allows any. [default: half]",
+)
 
 
 class _BuildCommand(click.Command):
@@ -133,6 +137,8 @@ def build(inputs: tuple[str, ...], out: str | None, text: tuple[str, ...], dry_r
             raise ShardkitError("with --strict, the skipped inputs would stop the build")
         if not (found.inputs or args.append):
             raise ShardkitError("every input would be skipped")
+        if found.refusal:
+            raise ShardkitError(f"the build would fail: {found.refusal}\nFix the cause, or allow it with --max-failed")
     elif out is None:
         raise click.UsageError("Missing option '-o' / '--out'.")
     else:

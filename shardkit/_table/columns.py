@@ -11,6 +11,7 @@ import numpy as np
 
 from shardkit._format.fields import Array, Field
 from shardkit._format.schema import Schema
+from shardkit._privacy import public_data
 
 Cells = Mapping[str, Any]  # an input's row of its input table, or a record's other columns, as JSON data
 FindCells = Callable[[set[str]], Mapping[str, Cells]]  # those that there are for these names
@@ -149,7 +150,7 @@ def _add_cells(columns: Columns, inputs: Sequence[str | None], find_cells: FindC
     found = [next((cells[name] for name in own if name in cells), {}) for own in chain.from_iterable(names)]
     ends = np.cumsum([len(own) for own in names]).tolist()
     for key in dict.fromkeys(chain.from_iterable(found)):
-        flat = [each.get(key) for each in found]
+        flat = public_data([each.get(key) for each in found], key)
         values = [flat[end - len(own) : end] for own, end in zip(names, ends, strict=True)] if is_spread else flat
         had, name = columns.values.get(key), key
         if had is not None and key in _READ_BY_RECIPES:

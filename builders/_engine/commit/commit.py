@@ -8,15 +8,16 @@ from xxhash import xxh3_128_hexdigest
 
 from shardkit._errors import FailedError, InputError
 from shardkit._format.manifest import Manifest
+from shardkit._privacy import public
 from shardkit._terminal import WARNING, counted, first_few, plain, tallied
 from shardkit.builders._engine.commit.summary import Summary, summarise
 from shardkit.builders._engine.plan.contents import Proofs
-from shardkit.builders._engine.plan.ledger import Ledger, compress_json, ledger_file, read_ledger
+from shardkit.builders._engine.plan.ledger import Ledger, compress_json, ledger_file, public_ledger, read_ledger
 from shardkit.builders._engine.plan.replacing import retired
 from shardkit.builders._engine.plan.state import FIRST, Amend, BuildState, report_file
 from shardkit.builders._engine.plan.units import SPLITS
 from shardkit.builders._engine.request.failure_limit import FailureLimit
-from shardkit.builders._engine.results import Tally, failure_key, failures_in
+from shardkit.builders._engine.results import Tally, failure_key, failures_in, public_report
 from shardkit.builders._faults import blame_recipe
 from shardkit.builders._features.tokenizer_coverage import coverage_warnings
 
@@ -46,14 +47,14 @@ def commit_build(
             ledger |= result.ledger
             failed += failures_in(result.report)
             shards += result.shards
-            report.write(result.report)
+            report.write(public_report(result.report))
             inputs += result.report.count("\n")
             proofs += result.proofs
     if strict and failed:
         raise failed[0]
-    if limit:
-        limit.check(failed, inputs)
     storage.write(report_file(version), state.scratch / "report")
+    if limit and (shards or limit.given):
+        limit.check(failed, inputs, f"{storage.where}/{report_file(version)}")
     if not shards:
         state.forget(range(state.plan.units))
         with blame_recipe("advising"):
@@ -62,10 +63,11 @@ def commit_build(
     notes: list[str] = []
     if replacing := state.manifest.summary.pop(REPLACING, None):
         amend = _replacing(state, replacing, ledger, notes)
-    total = Tally.from_json(state.manifest.summary).add(tally)
+    ledger = public_ledger(ledger)
+    total = Tally.from_json(state.manifest.summary).add(tally).public()
     # If an input that failed in an earlier version was tried again, only the last try counts.
     tried_again = (entry for name, entry in read_ledger(storage, state.manifest).items() if name in ledger)
-    total.dropped -= Counter(failure_key(reason) for entry in tried_again for reason in entry.failures)
+    total.dropped -= Counter(failure_key(public(reason)) for entry in tried_again for reason in entry.failures)
     total.add(Tally(notes=coverage_warnings(tally.dropped, tally.counts)))
     data = compress_json(ledger)
     digests = state.manifest.summary.get("files", {}) | {ledger_file(version): xxh3_128_hexdigest(data)}

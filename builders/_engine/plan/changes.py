@@ -17,6 +17,7 @@ from shardkit.builders._engine.plan.ledger import Ledger, input_changes, read_le
 from shardkit.builders._engine.plan.replacing import check_traceable, file_name, files_with_removed_rows
 from shardkit.builders._engine.plan.state import BuildState
 from shardkit.builders._engine.request.request import Request, request_of
+from shardkit.builders._private_settings import revealed
 from shardkit.builders._sources.finding import Found, Source
 from shardkit.builders._sources.finding.sources import BundleSource, CorpusSource, MediaSource
 
@@ -63,7 +64,7 @@ def check_same(
     storage: Storage, manifest: Manifest, request: Request, sources: Sequence[Source], progress: bool
 ) -> None:
     """Raise unless a finished dataset is what this build would make."""
-    if changes := request.changes_from(request_of(manifest, storage.where)):
+    if changes := request.changes_from(request_of(revealed(manifest, request.settings), storage.where)):
         raise UsageError(
             f"{storage.where} holds a finished dataset, but {'; '.join(changes)}. "
             "Choose another folder, or add --overwrite to replace it"

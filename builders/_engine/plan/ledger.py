@@ -9,6 +9,7 @@ from numcodecs import zstd
 from shardkit._errors import ShardkitError
 from shardkit._format.disk import json_bytes
 from shardkit._format.manifest import Manifest
+from shardkit._privacy import public
 from shardkit._storage import Storage
 from shardkit._terminal import first_few
 from shardkit.builders._sources.finding import Source
@@ -31,6 +32,18 @@ Ledger = dict[str, LedgerEntry]
 
 def ledger_file(version: int) -> str:
     return f"inputs/{version:06d}.json.zst"
+
+
+def public_ledger(ledger: Ledger) -> Ledger:
+    """A source's name is relative, but a file that was not found has the name that its table gave it."""
+    shown: Ledger = {}
+    for name, entry in ledger.items():
+        if entry.failures:
+            name = name if entry.fingerprint else public(name)
+            namesakes = shown[name].failures if name in shown else []
+            entry = entry._replace(failures=[*namesakes, *map(public, entry.failures)])
+        shown[name] = entry
+    return shown
 
 
 def compress_json(data: Any) -> bytes:

@@ -1,6 +1,8 @@
 """Runs the recipe's `prepare`, and makes the manifest that a build will add its shards to."""
 
 import math
+import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
@@ -10,6 +12,7 @@ from typing import Any
 from shardkit._errors import InputError, MachineError, ShardkitError, UsageError
 from shardkit._format.manifest import Manifest, asset_digests
 from shardkit._libraries import libraries
+from shardkit._privacy import public, public_data
 from shardkit._terminal import first_few
 from shardkit._workers import flows
 from shardkit._workers.flows import Advance, Call, Executor, Flow
@@ -32,6 +35,7 @@ from shardkit.builders._sources.sharing import sharing
 
 _LEAST_TIMEOUT_S = 60  # between two inputs, `prepare` may do work that is neither's
 _MAX_LEFT_OUT = 10  # inputs, or one in a hundred if that is more
+_NOTED_PLACE = re.compile(rb'(?:path|file|dir|url|name|source)s?"\s*:\s*(?:"[^"]*"|\[[^\]]*\])')
 _Prepared = tuple[dict[str, Any], dict[str, bytes], Tally, dict[str, str]]
 
 
@@ -72,7 +76,13 @@ def _call_prepare(context: tuple[RecipeType, Request], inputs: _Inputs) -> _Prep
     read = []
     if accesses.opened:
         read = [s for s in inputs.sources if any(file.location in accesses.opened for file in files_of(s))]
-    return values, dict(assets), Tally().add(job), {source.name: stamp_of(source) for source in read}
+    assets = {name: _public_tokenizer(data) if "tokenizer" in name else data for name, data in assets.items()}
+    return values, assets, Tally().add(job), {source.name: stamp_of(source) for source in read}
+
+
+def _public_tokenizer(data: bytes) -> bytes:
+    """Some tools note in a tokenizer.json where it came from. Its tokens stay as they are."""
+    return _NOTED_PLACE.sub(lambda found: os.fsencode(public(os.fsdecode(found[0]))), data)
 
 
 def _prepare_flow(_: object, inputs: _Inputs, __: Advance) -> Flow[_Prepared]:
@@ -127,7 +137,8 @@ def empty_manifest(prepared: PreparedRecipe, request: Request) -> Manifest:
 
 
 def extending_manifest(prepared: PreparedRecipe, request: Request, manifest: Manifest) -> Manifest:
-    if prepared.schema.to_json() != manifest.schema.to_json() or prepared.finish_settings() != manifest.finish:
+    has_same_finish = public_data(prepared.finish_settings()) == public_data(manifest.finish)
+    if prepared.schema.to_json() != manifest.schema.to_json() or not has_same_finish:
         raise UsageError("the recipe no longer has the dataset's fields or finish settings, so it cannot append")
     return replace(manifest, summary=manifest.summary | {"request": request.to_json()})
 

@@ -26,6 +26,7 @@ from shardkit._storage.local import LocalStorage
 from shardkit.builders._engine.plan.ledger import LedgerEntry, compress_json, decompress_json, ledger_file
 from shardkit.builders._engine.plan.units import generation_of
 from shardkit.builders._engine.results import Tally, UnitResult
+from shardkit.builders._private_settings import publishable
 
 Amend = Callable[[Manifest], Manifest]
 FIRST = -1  # the index of the result that holds what is known before any unit
@@ -208,7 +209,7 @@ class BuildState:
         if missing:
             self.forget(r.index for r in self.results(range(self.plan.units)) if missing & {s.name for s in r.shards})
             raise ShardkitError(f"{self.storage.where}/shards/{min(missing)} has gone; run the build again")
-        manifest = amend(manifest) if amend else manifest
+        manifest = publishable(amend(manifest) if amend else manifest)
         self._sweep(manifest)
         for name, data in files.items():
             self.storage.write(name, data)

@@ -17,6 +17,7 @@ from shardkit.builders._config import load_settings, parse_assignment, warnings_
 from shardkit.builders._engine.request.args import BuildArgs
 from shardkit.builders._engine.request.named_files import content_digests, end_digests, is_model
 from shardkit.builders._engine.request.recipe_code import code_parts
+from shardkit.builders._private_settings import hidden, is_stand_in, revealed
 from shardkit.builders._registry import (
     RecipeType,
     code_digest,
@@ -71,7 +72,7 @@ class Request:
             return [f"the recipe was {was} {old.recipe} and is now {now} one"]
         return [
             *_code_changes(old, self),
-            *changed_values(old.settings, self.settings),
+            *_setting_changes(old.settings, self.settings),
             *_file_changes(old, self),
             *changed_values(old._flags(), self._flags()),
         ]
@@ -79,6 +80,16 @@ class Request:
     def _flags(self) -> dict[str, Any]:
         names = ("views", "seed", "holdout", "compressor", "shard_size", "unit_size", "limit")
         return {"--" + name.replace("_", "-"): getattr(self, name) for name in names}
+
+
+def _setting_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    """A value equals its stand-in, since not every machine of a build knows the paths."""
+    same = [
+        key
+        for key in differing_keys(old, new)
+        if hidden(key, old[key]) == new[key] or hidden(key, new[key]) == old[key]
+    ]
+    return changed_values(old, {key: value for key, value in new.items() if key not in same})
 
 
 def _code_changes(old: Request, new: Request) -> list[str]:
@@ -149,6 +160,19 @@ def with_files(request: Request, settings: Mapping[str, Any]) -> Request:
     """The request with fresh digests of the files that these settings name."""
     contents = request.contents | content_digests(settings, is_custom=request.code is not None)
     return dataclasses.replace(request, files=request.files | end_digests(settings), contents=contents)
+
+
+def with_private_settings(args: BuildArgs, manifest: Manifest, where: str, loads: bool) -> Manifest:
+    """The manifest with the paths and credentials that it does not store. `loads`: whether inputs will be loaded."""
+    old = request_of(revealed(manifest), where)
+    manifest = revealed(manifest, _settings(recipe_of(where, manifest, args.recipe), args, old.settings))
+    for key, value in manifest.settings.items():
+        if is_stand_in(value) and (old.code or (loads and (is_model(key) or key == "duration_path"))):
+            raise UsageError(
+                f"{where} stores no path or password, so it has its setting {key} only as {value}. "
+                f"Give it again with --set {key}=VALUE; a file or folder must have the same name as before"
+            )
+    return manifest
 
 
 def appending_request(args: BuildArgs, manifest: Manifest, where: str) -> tuple[RecipeType, Request]:

@@ -9,9 +9,9 @@ import numpy as np
 from shardkit._errors import ShardkitError
 from shardkit._format.fields import Array, Field, conform
 from shardkit._format.hashing import stable_hash
-from shardkit._format.schema import ORIGIN, OWN_ARRAY_BYTES, Schema, encode_origin
+from shardkit._format.schema import ORIGIN, OWN_ARRAY_BYTES, Schema
 from shardkit._format.shard import Values, conform_ragged, split_ragged
-from shardkit.builders._engine.write.shards import row_bytes
+from shardkit.builders._engine.write.shards import row_bytes, stored_origin
 from shardkit.builders._prepared import KEY
 from shardkit.builders._recipe import Row
 
@@ -57,7 +57,7 @@ def to_block(schema: Schema, rows: Sequence[Row], name: str, indices: Array) -> 
             block.columns[field.name], block.lengths[field.name] = conform_ragged(field, values)
         else:
             block.columns[field.name] = _conform_fixed(field, values)
-    origins = [encode_origin(row.origin) for row in rows]
+    origins = [stored_origin(row.origin) for row in rows]
     block.columns[ORIGIN.name], block.lengths[ORIGIN.name] = conform_ragged(ORIGIN, origins)
     if KEY.name in schema.fields:
         block.columns[KEY.name] = indices.astype(np.uint64) + np.uint64(stable_hash("row", name))

@@ -1,5 +1,6 @@
 """Sizes, sorts and writes the rows of a shard. Builds, `shardkit views` and the Writer all write through here."""
 
+import json
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -8,9 +9,16 @@ from typing import Any
 import numpy as np
 
 from shardkit._format.fields import Array
-from shardkit._format.schema import Schema
+from shardkit._format.schema import Schema, encode_origin
 from shardkit._format.shard import ShardInfo, Values, write_columns
+from shardkit._privacy import may_be_private, public_data
 from shardkit._storage import Storage
+
+
+def stored_origin(origin: Mapping[str, Any]) -> Array:
+    encoded = encode_origin(origin)
+    text = encoded.tobytes().decode()
+    return encode_origin(public_data(json.loads(text))) if may_be_private(text) else encoded
 
 
 def row_bytes(schema: Schema, lengths: Mapping[str, Any]) -> Any:
