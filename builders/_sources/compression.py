@@ -1,5 +1,7 @@
 """Reading a file that may be compressed, as a stream."""
 
+import bz2
+import gzip
 import io
 import lzma
 import re
@@ -20,8 +22,6 @@ _MAGIC = re.compile(
     rb"(?P<gzip>\x1f\x8b\x08)|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
     rb"|(?P<bz2>BZh[1-9](?:1AY&SY|\x17rE8P))|(?P<xz>\xfd7zXZ\0)"
 )
-_ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
-_MODULES = {"gzip": "gzip", "bz2": "bz2", "xz": "lzma", "zstd": _ZSTD}
 _SHARD_NUMBER = re.compile(r"-\d+-of-\d+$")
 
 
@@ -52,11 +52,17 @@ def open_expanded(file: File) -> Iterator[BinaryIO]:
         yield io.BufferedReader(_Expanded(stream, str(magic.lastgroup), file.name), 1 << 16) if magic else stream
 
 
+def _library(method: str) -> Any:
+    if method != "zstd":
+        return {"gzip": gzip, "bz2": bz2, "xz": lzma}[method]
+    return require("compression.zstd", "build") if sys.version_info >= (3, 14) else require("backports.zstd", "build")
+
+
 class _Expanded(io.RawIOBase):
     """A library's decompressing stream, with a limit on its size and with our errors."""
 
     def __init__(self, packed: BinaryIO, method: str, name: str) -> None:
-        module = require(_MODULES[method], "build")
+        module = _library(method)
         self._packed, self._method, self._name = packed, method, name
         self._stream, self._total = module.open(packed), 0
         self._faults = (OSError, MemoryError, zlib.error, lzma.LZMAError, getattr(module, "ZstdError", OSError))
