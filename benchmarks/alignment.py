@@ -17,7 +17,8 @@ from benchmarks.common import machine, scratch, shared_folder, table
 from shardkit.builders._features.speech import RATE, Samples, align, transcribe
 from shardkit.builders._features.speech.words import timed_words
 from shardkit.builders._job import Job
-from shardkit.builders._sources.input import File, Input
+from shardkit.builders._sources.files import File
+from shardkit.builders._sources.input import Input
 from shardkit.builders._sources.media import open_media, read_audio
 from shardkit.builders._sources.transcripts import TranscriptSettings, Word, read_transcript
 

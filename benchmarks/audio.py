@@ -16,7 +16,7 @@ from benchmarks.common import cpu_seconds, machine, scratch, shared_folder, tabl
 from benchmarks.floor import floor_cpu, loader_cpu
 from shardkit import builders
 from shardkit.builders._features.tokenizer import Tokenizer, make_tokenizer
-from shardkit.builders._sources.input import File
+from shardkit.builders._sources.files import File
 from shardkit.builders._sources.media import read_audio
 
 LJSPEECH_CLIPS = 13_100

@@ -9,8 +9,8 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.common import cpu_seconds, machine, scratch, table
+from shardkit.builders._sources.files import TRANSCRIPT_SUFFIXES, VIDEO_SUFFIXES, Accepts
 from shardkit.builders._sources.finding import find
-from shardkit.builders._sources.input import TRANSCRIPT_SUFFIXES, VIDEO_SUFFIXES, Accepts
 
 FILES_A_FOLDER = 1000
 

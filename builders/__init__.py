@@ -7,11 +7,14 @@ from shardkit.builders._build import build
 from shardkit.builders._job import Job
 from shardkit.builders._recipe import Piece, Recipe, Row
 from shardkit.builders._settings import Settings, setting
+from shardkit.builders._sources.census import Census, all_inputs, census, class_order
+from shardkit.builders._sources.files import Accepts, File
 from shardkit.builders._sources.finding import find_inputs
-from shardkit.builders._sources.input import Accepts, File, Input
+from shardkit.builders._sources.input import Input
 
 __all__ = [
     "Accepts",
+    "Census",
     "Field",
     "File",
     "Input",
@@ -24,7 +27,10 @@ __all__ = [
     "Seed",
     "Settings",
     "Window",
+    "all_inputs",
     "build",
+    "census",
+    "class_order",
     "find_inputs",
     "narrowest",
     "setting",

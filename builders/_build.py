@@ -20,6 +20,9 @@ def build(
     views: int | None = None,
     seed: int | None = None,
     holdout: float | None = None,
+    holdout_by: str | None = None,
+    layout: str | None = None,
+    columns: Mapping[str, str] | None = None,
     compressor: str | None = None,
     shard_size: int | str | None = None,
     unit_size: int | str | None = None,
@@ -52,7 +55,10 @@ def build(
         config: a TOML, JSON or YAML file of the recipe's settings.
         views: how many random draws, such as masks, to store for each row. The default is the recipe's.
         seed: the seed of the build's random draws. The default is 0.
-        holdout: the share of the inputs that goes to the validation split, such as 0.05. The default is none.
+        holdout: the share of the training inputs that goes to the validation split, such as 0.05. The default is none.
+        holdout_by: a column, such as "patient". Inputs with the same value in it go to the same split.
+        layout: how to read the inputs, such as "ucf101". By default the build recognises that.
+        columns: which column has a role, as in {"text": "title"}. This is `--column`.
         compressor: lossless compression: "none", "lz4", "zstd" or "auto". The default, "auto", leaves what batches
             hold uncompressed.
         shard_size: about the largest shard before compression, in bytes or as text. The default is "256MB".
@@ -80,6 +86,7 @@ def build(
         recipe=recipe, settings=settings, config=config, views=views, seed=seed, holdout=holdout, compressor=compressor,
         shard_size=shard_size, unit_size=unit_size, limit=limit, workers=workers, executor=executor, address=address,
         part=part, timeout_s=timeout, strict=strict, max_failed=max_failed, append=append, restart=restart,
-        overwrite=overwrite, compact=compact, replace=replace, gpus=gpus, progress=progress,
+        overwrite=overwrite, compact=compact, replace=replace, gpus=gpus, progress=progress, holdout_by=holdout_by,
+        layout=layout, columns=columns or (),
     )  # fmt: skip
     return run_build(as_specs(inputs), out, args)

@@ -1,11 +1,17 @@
 """The random generator and the counters that a recipe uses during a build."""
 
 from collections import Counter
+from collections.abc import Mapping
+from typing import Self
 
 import numpy as np
 
 from shardkit._format.hashing import stable_hash
 from shardkit._terminal import WARNING
+
+
+def holdout_bits(group: str) -> int:
+    return stable_hash("holdout", group)
 
 
 class Job:
@@ -15,18 +21,21 @@ class Job:
 
     name: what the job works on. In `load` it is the input's name.
     seed: the build's seed.
-    holdout: the share of the inputs that goes to the validation split.
+    holdout: the share of the training inputs that goes to the validation split.
     rng: a NumPy generator, seeded by `seed` and `name`. Draw only from this, so that a build can be repeated.
     """
 
     def __init__(self, name: str, seed: int = 0, holdout: float = 0.0) -> None:
-        self.name = name
+        self.name, self._seed = name, seed
         self.rng = np.random.default_rng(stable_hash("job", seed, name))
         self.dropped: Counter[str] = Counter()
         self.counts: Counter[str] = Counter()
         self.notes: list[str] = []
         self.warnings: list[str] = []
         self.holdout = holdout
+        self._moved: Mapping[str, str] = {}  # the groups that do not follow their hash, by that hash
+        self._splits: dict[str, str] = {}  # of the records whose cells decide that
+        self._published = "train"
 
     def drop(self, reason: str, count: int = 1) -> None:
         """Count something that is left out of the dataset. The build's summary shows the total for each reason.
@@ -68,9 +77,40 @@ class Job:
             self.note(WARNING + message)
 
     def split(self, group: str) -> str:
-        """The split that a group goes to: "train" or "validation". The build's seed does not change it.
+        """The split that a group goes to: "train", "validation" or "test". The build's seed does not change it.
 
         Args:
-            group: the name of what is kept together: a row's `group`, or else the name of its input's file.
+            group: the name of what is kept together: a row's `group`, or else its input's.
         """
-        return "validation" if stable_hash("holdout", group) < self.holdout * 2**64 else "train"
+        if group in self._splits:
+            return self._splits[group]
+        if self._published != "train" or not self.holdout:
+            return self._published
+        bits = holdout_bits(group)
+        by_hash = "validation" if bits < self.holdout * 2**64 else "train"
+        return self._moved.get(f"{bits:016x}", by_hash) if self._moved else by_hash
+
+    @property
+    def divides(self) -> bool:
+        """Whether the rows of this input, as far as it has been read, can go to different splits."""
+        return bool(self._splits or (self.holdout and self._published == "train"))
+
+    def is_placed(self, record: str) -> bool:
+        """Whether a record's own cells decide its split: a `split` column, or that of `--holdout-by`.
+
+        Its name is then its group, whatever else it has in common with other records.
+
+        Args:
+            record: "FILE:POSITION", of a record that `text.read_records` has given with this job.
+        """
+        return record in self._splits
+
+    def for_input(self, name: str, split: str) -> Self:
+        """A new job that divides one input as `load` will. Use it in `prepare`, to learn from training data alone.
+
+        Args:
+            name, split: the input's.
+        """
+        job = type(self)(name, self._seed, self.holdout)
+        job._moved, job._published = self._moved, split
+        return job

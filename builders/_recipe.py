@@ -10,7 +10,8 @@ from shardkit._format.fields import Array, Field, Seed, Window
 from shardkit._format.hashing import U64
 from shardkit.builders._job import Job
 from shardkit.builders._settings import Settings
-from shardkit.builders._sources.input import Accepts, Input
+from shardkit.builders._sources.files import Accepts
+from shardkit.builders._sources.input import Input
 
 S = TypeVar("S", bound=Settings)
 
@@ -21,7 +22,7 @@ class Row:
 
     values: an array for each of the recipe's fields, by name, except for the view fields.
     origin: JSON data about where the row came from, such as its source and times. `Dataset.describe` returns it.
-    group: rows with the same group go to the same split. By default, the rows of one input stay together.
+    group: rows with the same group go to the same split. By default it is the input's.
     """
 
     values: Mapping[str, Any]
@@ -34,7 +35,7 @@ class Piece:
     """Something that is not yet a row, such as a short document. `Recipe.load` yields it, and `Recipe.pack` makes rows.
 
     value: anything that can be pickled. `pack` receives it.
-    group: pieces with the same group go to the same split. By default, the pieces of one input stay together.
+    group: pieces with the same group go to the same split. By default it is the input's.
     """
 
     value: Any
@@ -77,10 +78,30 @@ class Recipe(Generic[S]):
 
         Args:
             settings: the user's settings. Return a changed copy if the inputs decide some, such as the class names.
-            inputs: all the inputs of the build. They can be iterated more than once.
+            inputs: all the inputs of the build. They can be iterated more than once, and `census` counts them.
             job: a random generator, and counters for the summary.
         """
         return settings, {}
+
+    def extend(self, inputs: Iterable[Input], job: Job) -> S:
+        """The dataset's settings after an append, such as with further classes. What the user set stays as it is.
+
+        The fields, and the meaning of the rows that are stored, must not change.
+
+        Args:
+            inputs: the new inputs.
+            job: counters for the summary.
+        """
+        return self.settings
+
+    @classmethod
+    def class_folders(cls, settings: S) -> bool | None:
+        """Whether a folder's name is the label of an input that has no other. None means: if the folders differ.
+
+        Args:
+            settings: the user's or, in an append, the dataset's.
+        """
+        return None
 
     @property
     def inputs_at_once(self) -> int:
@@ -97,7 +118,7 @@ class Recipe(Generic[S]):
         Raise `InputError` for a bad input. The build then discards all that this input gave, and goes on.
 
         Args:
-            item: the file, with its sidecars and its columns.
+            item: the file, with its texts, labels, sidecars and columns.
             job: a random generator for this input, and counters for what is left out.
         """
         raise NotImplementedError(f"{type(self).__name__} must define load()")

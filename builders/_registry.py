@@ -14,7 +14,7 @@ from shardkit._errors import ShardkitError, UsageError, describe_error
 from shardkit._format.hashing import stable_hash
 from shardkit._format.manifest import Manifest
 from shardkit.builders._recipe import Recipe
-from shardkit.builders._sources.input import Accepts
+from shardkit.builders._sources.files import Accepts
 
 RecipeType = type[Recipe[Any]]
 _MODULES = {

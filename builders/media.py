@@ -7,7 +7,7 @@ from shardkit.builders._features.block_pixels import encode_block
 from shardkit.builders._features.dense_pixels import encode_dense
 from shardkit.builders._features.resizing import resize
 from shardkit.builders._features.spectrograms import mel_filters, mel_spectrogram, stft
-from shardkit.builders._sources.input import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from shardkit.builders._sources.files import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from shardkit.builders._sources.media import Audio, Media, TooLongError, open_media, read_audio, read_image
 from shardkit.builders._sources.npy import read_array
 

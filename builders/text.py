@@ -2,9 +2,10 @@
 
 from shardkit.builders._features.speech.words import timed_words
 from shardkit.builders._features.tokenizer import Tokenizer, make_tokenizer
+from shardkit.builders._sources.cells import class_name, texts_in
 from shardkit.builders._sources.corpus import has_records, read_lines, read_paragraphs, read_records
 from shardkit.builders._sources.decoding import parse_json, read_text
-from shardkit.builders._sources.input import TRANSCRIPT_SUFFIXES
+from shardkit.builders._sources.files import TRANSCRIPT_SUFFIXES
 from shardkit.builders._sources.languages import primary_language
 from shardkit.builders._sources.numbers import exact_array, is_null
 from shardkit.builders._sources.transcripts import Transcript, TranscriptSettings, Word, find_transcript, video_info
@@ -15,6 +16,7 @@ __all__ = [
     "Transcript",
     "TranscriptSettings",
     "Word",
+    "class_name",
     "exact_array",
     "find_transcript",
     "has_records",
@@ -26,6 +28,7 @@ __all__ = [
     "read_paragraphs",
     "read_records",
     "read_text",
+    "texts_in",
     "timed_words",
     "video_info",
 ]

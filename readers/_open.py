@@ -28,7 +28,7 @@ def open(
 
     Args:
         path: a folder, or an s3://, gs://, hf:// or https:// URL.
-        split: "train", or "validation" for a dataset that was built with a holdout.
+        split: "train", "validation" or "test". The build's summary and `shardkit info` say which a dataset has.
         version: by default the newest. The result stays on its version if the dataset changes later.
         finish: the finish function of a custom recipe, unless an installed package registers it. It is called as
             `finish(stored)`, with the keywords `settings` and `dtype` too if its signature names them.

@@ -21,12 +21,14 @@ from shardkit.builders._engine.plan.ledger import compress_json, read_ledger
 from shardkit.builders._engine.plan.overwrite import check_replaceable, is_half_removed, remove_dataset
 from shardkit.builders._engine.plan.prepare import (
     empty_manifest,
+    extend,
     extending_manifest,
     first_result,
     prepare,
     unused_views_notes,
 )
-from shardkit.builders._engine.plan.sources import find_sources
+from shardkit.builders._engine.plan.sources import Planned, find_sources
+from shardkit.builders._engine.plan.splitting import Splitting
 from shardkit.builders._engine.plan.state import FIRST, BuildState, check_ours, report_file, unfinished
 from shardkit.builders._engine.plan.units import Unit, cut_units, generation_of
 from shardkit.builders._engine.request.args import BuildArgs, PathLike
@@ -45,7 +47,7 @@ from shardkit.builders._engine.unit import build_unit
 from shardkit.builders._faults import explain_machine_faults
 from shardkit.builders._prepared import PreparedRecipe, stored_recipe
 from shardkit.builders._registry import RecipeType
-from shardkit.builders._sources.finding import Found, Source
+from shardkit.builders._sources.finding import Source
 from shardkit.builders._sources.finding.sources import BundleSource
 
 _CONTROLS = 8
@@ -127,7 +129,7 @@ class _Build:
             manifest = with_private_settings(args, manifest, storage.where, loads=True)
             limit = limit.after(read_ledger(storage, manifest))
         recipe, request = appending_request(args, manifest, storage.where) if manifest else new_request(args)
-        found, retries = find_sources(specs, recipe, request), set[str]()
+        found, retries = find_sources(specs, recipe, request, manifest), set[str]()
         if any(is_model(key) and value for key, value in request.settings.items()):
             self.executor.want_gpus()
         if manifest:
@@ -185,19 +187,20 @@ class _Build:
         return state
 
     def _begin(
-        self, recipe: RecipeType, request: Request, found: Found, units: int, old: Manifest | None
+        self, recipe: RecipeType, request: Request, found: Planned, units: int, old: Manifest | None
     ) -> BuildState:
         if old:
-            prepared, tally = stored_recipe(recipe, old, self.storage.assets(old)), Tally()
-            tally.notes = append_notes(old, request)
+            stored = stored_recipe(recipe, old, self.storage.assets(old))
+            prepared, tally = extend(stored, request, found.sources)
+            tally.notes += append_notes(old, request)
             stamps: dict[str, str] = {}
-            manifest = extending_manifest(prepared, request, old)
+            manifest = extending_manifest(stored, prepared, request, old)
             manifest.summary.update({REPLACING: self.replacing} if self.replacing else {})
         else:
             prepared, tally, stamps = self._prepare(recipe, request, found)
             tally.notes += config_warnings(recipe, self.args)
             self.notes += unused_views_notes(prepared, self.args.views)
-            manifest = empty_manifest(prepared, request)
+            manifest = empty_manifest(prepared, request, found.splitting)
             if self.args.overwrite and self.storage.versions():  # only now, so that a wrong command removes nothing
                 check_replaceable(self.storage)
                 remove_dataset(self.storage)
@@ -207,12 +210,12 @@ class _Build:
         return BuildState.begin(self.storage, manifest, prepared.assets, inputs, units, libraries(), first, stamps)
 
     def _prepare(
-        self, recipe: RecipeType, request: Request, found: Found
+        self, recipe: RecipeType, request: Request, found: Planned
     ) -> tuple[PreparedRecipe, Tally, dict[str, str]]:
-        return prepare(self.executor, recipe, request, found.sources, self.args.timeout_s)
+        return prepare(self.executor, recipe, request, found, self.args.timeout_s)
 
     def _changes(
-        self, state: BuildState, recipe: RecipeType, request: Request, found: Found, own: list[Unit]
+        self, state: BuildState, recipe: RecipeType, request: Request, found: Planned, own: list[Unit]
     ) -> list[str]:
         """How this run differs from the one that began the build."""
         sources = [source for unit in own for source in unit.sources]
@@ -242,8 +245,9 @@ class _Build:
             shutil.rmtree(state.scratch, ignore_errors=True)
         timeouts, uses_gpus = Timeouts.of(args.timeout_s, request.settings), args.gpus != 0
         context = BuildContext(
-            request, prepared, self.storage, scratch, generation, args.strict, timeouts, controls, uses_gpus
-        )
+            request, prepared, self.storage, scratch, generation, args.strict, timeouts, controls,
+            Splitting.of(state.manifest) or Splitting(), uses_gpus,
+        )  # fmt: skip
         skipped = [] if args.part else failures_in(next(state.results([FIRST])).report)
         inputs = _count_inputs([source for unit in units for source in unit.sources], skipped)
         failed = skipped + _keep_within(limit, state, units, skipped) if limit.given or not args.part else []

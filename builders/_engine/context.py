@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from shardkit._storage import Storage
+from shardkit.builders._engine.plan.splitting import Splitting
 from shardkit.builders._engine.request.request import Request
 from shardkit.builders._prepared import PreparedRecipe
 from shardkit.builders._sources.finding import Source
 from shardkit.builders._sources.input import Input
+from shardkit.builders._sources.other_cells import CellJob
 
 
 @dataclass(frozen=True)
@@ -51,4 +53,10 @@ class BuildContext:
     strict: bool
     timeouts: Timeouts
     controls: Sequence[Source]
+    splitting: Splitting
     uses_gpus: bool = False  # if the machine has any
+
+    def job(self, name: str, split: str) -> CellJob:
+        job = CellJob(name, self.prepared.seed, self.request.holdout)
+        job._moved, job._published = self.splitting.moved, split
+        return job

@@ -16,7 +16,7 @@ from shardkit.builders._engine.build import check_target
 from shardkit.builders._engine.context import Timeouts
 from shardkit.builders._engine.plan.changes import plan_append
 from shardkit.builders._engine.plan.ledger import read_ledger
-from shardkit.builders._engine.plan.prepare import prepare, unused_views_notes
+from shardkit.builders._engine.plan.prepare import extend, prepare, unused_views_notes
 from shardkit.builders._engine.plan.sources import find_sources, inputs_of
 from shardkit.builders._engine.plan.units import Unit, cut_units
 from shardkit.builders._engine.request.args import BuildArgs, PathLike
@@ -27,7 +27,6 @@ from shardkit.builders._engine.request.request import (
     new_request,
     with_private_settings,
 )
-from shardkit.builders._engine.results import Tally
 from shardkit.builders._engine.write.blocks import to_block
 from shardkit.builders._faults import blame_input, blame_recipe
 from shardkit.builders._job import Job
@@ -67,12 +66,13 @@ def estimate(specs: Sequence[str], out: PathLike | None, args: BuildArgs) -> Est
         old, limit = with_private_settings(args, old, storage.where, loads=True), limit.after(read_ledger(storage, old))
     recipe, request = appending_request(args, old, storage.where) if storage and old else new_request(args)
     with args.start_workers(warm=2) as executor:
-        found = find_sources(specs, recipe, request)
+        found = find_sources(specs, recipe, request, old)
         if storage and old:
             found, _, _, notes = plan_append(storage, old, found, args.replace, args.progress)
-            prepared, tally = stored_recipe(recipe, old, storage.assets(old)), Tally(notes=notes)
+            prepared, tally = extend(stored_recipe(recipe, old, storage.assets(old)), request, found.sources)
+            tally.notes += notes
         else:
-            prepared, tally, _ = prepare(executor, recipe, request, found.sources, args.timeout_s)
+            prepared, tally, _ = prepare(executor, recipe, request, found, args.timeout_s)
             tally.notes += unused_views_notes(prepared, args.views) + config_warnings(recipe, args)
         units = cut_units(found.sources, request.unit_size) if found.sources else []
         context = prepared, Timeouts.of(args.timeout_s, request.settings)

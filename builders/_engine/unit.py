@@ -20,14 +20,16 @@ from shardkit.builders._engine.load.spool import Chunk, Journal
 from shardkit.builders._engine.load.steps import Listed, Spooled
 from shardkit.builders._engine.load.suspects import SUSPECT_REASONS, run_checked, suspect_in
 from shardkit.builders._engine.plan.contents import files_of, proof_of
-from shardkit.builders._engine.plan.ledger import LedgerEntry
-from shardkit.builders._engine.plan.units import SPLITS, Unit, shard_name
+from shardkit.builders._engine.plan.ledger import LedgerEntry, member_of
+from shardkit.builders._engine.plan.units import Unit, shard_name
 from shardkit.builders._engine.results import UnitResult, failure_key, failure_line, report_line
 from shardkit.builders._engine.write.steps import Provenance, Slices, cut_shards, write_spooled
 from shardkit.builders._sources.columns import CLASSES
+from shardkit.builders._sources.files import File
 from shardkit.builders._sources.finding import Source
 from shardkit.builders._sources.finding.sources import BundleSource
-from shardkit.builders._sources.input import File, Input
+from shardkit.builders._sources.input import Input
+from shardkit.builders._sources.splits import SPLITS
 
 
 def _may_pass(reason: str) -> bool:
@@ -99,6 +101,13 @@ class _UnitBuild:
             replace(found[firsts[s.name]], items=list(s.inputs())) if s.name in firsts else found[s.name]
             for s in sources
         ]
+        for each in listed:
+            each.items = [
+                replace(item, _content=each.contents[item.file.name])
+                if isinstance(item, Input) and item.file.name in each.contents
+                else item
+                for item in each.items
+            ]
         # The journal may hold work on files that were edited since.
         digests = [each.digest for each in listed]
         if self._journal.results.get("contents") != digests:
@@ -187,7 +196,13 @@ class _UnitBuild:
             reasons = [outcome.reason for outcome in outcomes if isinstance(outcome, InputError)]
             ledger[source.name] = LedgerEntry(source.fingerprint, source.size, listed.digest, reasons)
         else:
-            ledger[source.name] = LedgerEntry(source.fingerprint, source.size, listed.digest, [])
+            members = "".join(
+                member_of(item._content.hash, split, item.split)
+                for item, outcome in zip(listed.items, outcomes, strict=True)
+                if isinstance(item, Input) and item._content and isinstance(outcome, Spooled)
+                if (split := outcome.split)
+            )
+            ledger[source.name] = LedgerEntry(source.fingerprint, source.size, listed.digest, [], members)
             for item in listed.items:
                 reason = failures.get(item.name, "")
                 if isinstance(item, Input) and _may_pass(reason):
@@ -221,6 +236,8 @@ class _UnitBuild:
         self._result.tally.add(outcome.tally, with_notes=False)
         self._result.tally.notes += (note for note in outcome.warnings if note not in self._result.tally.notes)
         details = {"sidecars": [file.name for file in item.sidecars], "rows": outcome.rows, "pieces": outcome.pieces}
+        if item._content and outcome.split:
+            details |= {"split": outcome.split, "content": f"{item._content.hash:016x}"}
         return report_line(item.name, "used" if outcome.chunks else "empty", **details, **outcome.tally.to_json())
 
     def _journaled(self, calls: dict[tuple[str, str], Call]) -> Flow[list[Any]]:

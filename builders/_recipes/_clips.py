@@ -3,13 +3,12 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
+from xxhash import xxh3_64_hexdigest
 
 from shardkit.builders import Accepts, File, Input, InputError, Job, Row
-from shardkit.builders._recipes._repeats import Repeats, before_tars, find_links, find_repeats
 from shardkit.builders._recipes._types import Array
 from shardkit.builders.media import AUDIO_SUFFIXES, open_media, read_array
 from shardkit.builders.text import (
@@ -19,7 +18,6 @@ from shardkit.builders.text import (
     is_null,
     parse_json,
     read_records,
-    read_text,
 )
 
 NPY = "the .npy file"  # the column under which a clip holds its own .npy file
@@ -29,7 +27,6 @@ SPEECH = Accepts(
 )
 _SOUND_COLUMNS = ("audio", "speech", "sound", "wav", "flac", "mp3", "ogg", "opus")
 _FILE_COLUMNS = ("audio", "path", "file", "file_name", "filename", "audio_path", "audio_filepath")
-_MAX_COMPARED_BYTES = 100_000_000_000
 
 
 @dataclass(frozen=True)
@@ -94,15 +91,16 @@ class Clip:
             return File(self.name, "", len(data), data=data)
         return value if isinstance(value, File) else None
 
-    def subject(self, frame_columns: Sequence[str]) -> bytes:
-        """Bytes that identify a record's sound: its data, or else its file's name, or else its frames or codes."""
-        if self.is_record and self.sound:
-            return self.sound.data or b""
-        for column in _FILE_COLUMNS:
-            cell = self.columns.get(column)
-            if isinstance(name := cell.get("path") if isinstance(cell, Mapping) else cell, str) and name.strip():
-                return name.encode(errors="replace")
-        return _as_bytes(self.columns[given]) if (given := self.first(*frame_columns)) else b""
+    def group(self, frame_columns: Sequence[str]) -> str:
+        """A record's sound decides its split: by its data, or else its file's name, or else its frames or codes."""
+        if self.item and self.sound:
+            return self.item.group
+        cells = (self.columns.get(column) for column in _FILE_COLUMNS)
+        names = (cell.get("path") if isinstance(cell, Mapping) else cell for cell in cells)
+        subject = next((name.encode(errors="replace") for name in names if isinstance(name, str) and name.strip()), b"")
+        if not subject and (given := self.first(*frame_columns)):
+            subject = _as_bytes(self.columns[given])
+        return f"subject {xxh3_64_hexdigest(subject)}" if subject else self.name
 
     def numbers(self, column: str) -> Array:
         value = self.cell(column)
@@ -141,7 +139,7 @@ def read_clips(item: Input, job: Job, encoding: str | None) -> Iterator[Clip]:
             sound = next(filter(None, map(clip.file, _SOUND_COLUMNS)), None)
             yield replace(clip, item=Input(clip.name, sound.cut_by(record))) if sound else clip
     else:
-        clip = file_clip(item, encoding)
+        clip = file_clip(item)
         yield clip if clip.sound else replace(clip, columns={**clip.columns, NPY: item.file})
 
 
@@ -154,34 +152,18 @@ def readable_clips(inputs: Iterable[Input], read: Callable[[Input, Job], Iterato
             continue
 
 
-def file_clip(item: Input, encoding: str | None) -> Clip:
-    columns: dict[str, Any] = {}
-    for sidecar in item.sidecars:
-        if sidecar.suffix == ".json":
-            data = parse_json(read_text(sidecar, encoding), sidecar.name)
-            columns |= data if isinstance(data, dict) else {}
-    listed = Clip(item.name, item.columns, item)
-    return Clip(item.name, columns | {key: item.columns[key] for key in filter(listed.has, item.columns)}, item)
-
-
-def repeated_sounds(
-    inputs: Iterable[Input], encoding: str | None, frame_columns: Sequence[str], job: Job
-) -> dict[str, bytes]:
-    """The assets that keep the records or the files of one sound in one split."""
-    clips = readable_clips(filter(is_table, before_tars(inputs)), partial(read_clips, encoding=encoding))
-    subjects = (clip.subject(frame_columns) for clip in clips)
-    return find_links(inputs, job) | find_repeats(subjects, job, _MAX_COMPARED_BYTES)
+def file_clip(item: Input) -> Clip:
+    return Clip(item.name, item.cells, item)
 
 
 def rows_of(
     clips: Iterable[Clip],
     make: Callable[[Clip, Job], Row | None],
-    repeats: Repeats,
     frame_columns: Sequence[str],
     job: Job,
 ) -> Iterator[Row]:
     """A faulty file fails as an input, while a faulty record is dropped from its table."""
-    seen, group_of = set(), repeats.grouper()
+    seen = set()
     for clip in clips:
         try:
             row = make(clip, job)
@@ -194,10 +176,8 @@ def rows_of(
                 job.note(str(error))
         else:
             if row:
-                if clip.item and not clip.is_record:
-                    row.group = repeats.group_of_file(clip.item.file)
-                elif job.holdout:
-                    row.group = group_of(clip.subject(frame_columns), clip.name)
+                if clip.is_record and job.divides:
+                    row.group = clip.name if job.is_placed(clip.name) else clip.group(frame_columns)
                 yield row
 
 

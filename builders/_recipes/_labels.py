@@ -1,67 +1,35 @@
-"""The classes of a dataset, found from the labels of its inputs."""
+"""The classes of a dataset, and the numbers that its labels are stored as."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import islice
-from pathlib import PurePosixPath
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from shardkit import UsageError
-from shardkit.builders import Field, File, Input, Job, narrowest
+from shardkit.builders import Census, Field, Input, InputError, Job, narrowest
 from shardkit.builders._recipes._types import Array
-from shardkit.builders.text import is_null
+from shardkit.builders.text import class_name
 
 MAX_CLASSES = 100_000
-_LABELS_SAMPLED = 100
-_NUMBER = re.compile(r"[+-]?\d{1,18}(\.0*)?")  # spreadsheets and data frames write 1 as 1.0
 
 
-def sorted_classes(labels: Iterable[str], advice: str) -> list[str]:
-    """The different labels, in order. `advice` says what to do if they are too many."""
-    names: set[str] = set()
-    for label in labels:
-        names.add(label)
-        if len(names) > MAX_CLASSES:
-            raise UsageError(f"the inputs have over {MAX_CLASSES:,} different labels; {advice}")
-    return sorted(names)
+def classes_of(found: Census, job: Job, as_names: bool = False) -> tuple[str, ...]:
+    """With `as_names`, labels that are numbers are listed too, from 0 to the highest."""
+    if found.doubt:
+        raise UsageError(found.doubt)
+    if as_names and not found.classes:
+        numbers = (int(label) for label in found.labels if label.isdecimal())
+        return tuple(map(str, range(1 + max((n for n in numbers if n < MAX_CLASSES), default=-1))))
+    tell_classes(found.classes, job)
+    return found.classes
 
 
-def stated_classes(inputs: Iterable[Input]) -> tuple[str, ...]:
-    """The names of a Hugging Face ClassLabel, in the order of its numbers, if the first input comes with them."""
-    first = next(iter(inputs), None)
-    classes = first.columns.get("label_classes") if first else None
-    return classes if isinstance(classes, tuple) else ()
-
-
-def folder_name(file: File) -> str:
-    """The name of a file's folder. That of a folder given on the command line is not part of the file's name."""
-    return PurePosixPath(file.name).parent.name or ("" if file.in_tar else PurePosixPath(file.location).parent.name)
-
-
-def label_text(cell: object) -> str:
-    return "" if is_null(cell) else str(int(cell) if isinstance(cell, bool) else cell).strip()
-
-
-def _is_number(label: str) -> bool:
-    return _NUMBER.fullmatch(label) is not None
-
-
-def classes_among(labels: Callable[[], Iterable[str]], job: Job) -> tuple[str, ...]:
-    """The sorted class names, or none if the first labels are mostly numbers: a stray among those is a fault."""
-    sample = list(islice(filter(None, labels()), _LABELS_SAMPLED))
-    if 2 * sum(map(_is_number, sample)) >= len(sample):
-        return ()
-    ordered = tuple(sorted_classes(filter(None, labels()), "is the label column right?"))
-    shown = ", ".join(repr(name[:40]) for name in ordered[:10]) + (", ..." if len(ordered) > 10 else "")
-    job.note(f"Labels are names, so they are numbered from 0 in sorted order: {shown} ({len(ordered)} in all).")
-    _warn_of_twins(ordered, job)
-    return ordered
-
-
-def _warn_of_twins(classes: Iterable[str], job: Job) -> None:
-    """They are often one class typed twice, but not always: letters have classes "A" and "a"."""
+def tell_classes(classes: Sequence[str], job: Job) -> None:
+    if classes:
+        shown = ", ".join(repr(name[:40]) for name in classes[:10]) + (", ..." if len(classes) > 10 else "")
+        job.note(f"Labels are names, and are numbered from 0 in this order: {shown} ({len(classes)} in all).")
+    # Twins are often one class typed twice, but not always: letters have classes "A" and "a".
     first: dict[str, str] = {}
     for name in classes:
         if (twin := first.setdefault(" ".join(name.casefold().split()), name)) != name:
@@ -69,27 +37,67 @@ def _warn_of_twins(classes: Iterable[str], job: Job) -> None:
             return
 
 
-class Labels:
-    """A label is its place among the classes or, if there are none, the whole number that it spells."""
+def new_classes(classes: Iterable[str], inputs: Iterable[Input]) -> tuple[str, ...]:
+    """The labels of an append that the dataset lacks. The name of a folder that the user named may be just a date."""
+    labels: set[str] = set()
+    for item in inputs:
+        with suppress(InputError):  # `load` will report it
+            labels.update(item.labels if "/" in item.name or item.label_source != "folder names" else ())
+    return tuple(sorted(labels.difference(map(class_name, classes))))
 
-    def __init__(self, classes: tuple[str, ...] = ()) -> None:
-        self._numbers = {name: number for number, name in enumerate(classes)}
-        self._highest = len(classes) - 1 if classes else 2**31 - 1
+
+def extended_classes(classes: tuple[str, ...], inputs: Iterable[Input], job: Job) -> tuple[str, ...]:
+    """New classes are numbered after the old ones, which keep their numbers."""
+    new = new_classes(classes, inputs) if classes else ()
+    if new:
+        shown = ", ".join(repr(name[:40]) for name in new[:10]) + (", ..." if len(new) > 10 else "")
+        job.warn(f"The append adds classes, numbered from {len(classes)}: {shown}. A model needs outputs for them.")
+    return classes + new
+
+
+class Labels:
+    """A label is its place among the classes or, if there are none, the whole number that it spells.
+
+    With `is_multi`, a row has a 0 or a 1 for each class.
+    """
+
+    def __init__(self, classes: tuple[str, ...] = (), is_multi: bool = False) -> None:
+        self._classes, self._is_multi = classes, is_multi
+        self._numbers = {class_name(name): number for number, name in enumerate(classes)}
+        self._highest = 1 if is_multi else len(classes) - 1 if classes else 2**31 - 1
         self.dtype = narrowest(0, self._highest)
         self.fault = "not among the classes" if classes else "not a whole number from 0"
 
     def number(self, label: str) -> int | None:
         if self._numbers:
             return self._numbers.get(label)
-        number = int(label.partition(".")[0]) if _is_number(label) else -1
-        return number if 0 <= number <= self._highest else None
+        digits = label.removeprefix("+")
+        return int(digits) if digits.isdecimal() and len(digits) < 19 and int(digits) <= self._highest else None
+
+    def of(self, item: Input, job: Job) -> tuple[Any, str | list[str]]:
+        """An input's stored label, and what its origin says of that."""
+        labels = item.labels
+        if not labels and not (self._is_multi and "label" in item.columns):
+            raise InputError(
+                item.name, "no label", "give an input table with a label column, or a folder for each class"
+            )
+        if len(labels) > 1 and not self._is_multi:
+            raise InputError(item.name, "several labels", f"it has {list(labels)!r:.60}, and a row takes one class")
+        numbers = [self.number(label) for label in labels]
+        if None in numbers:
+            unknown = labels[numbers.index(None)]
+            raise InputError(item.name, f"label {self.fault}", f"it is {unknown[:60]!r}; see the setting classes")
+        job.count(f"labels from {item.label_source}", len(labels))
+        if self._is_multi:
+            return np.isin(np.arange(len(self._classes)), np.array(numbers)), list(labels)
+        return numbers[0], labels[0]
 
     def fields(self) -> list[Field]:
-        return [Field("label", self.dtype)]
+        return [Field("label", self.dtype, (len(self._classes),) if self._is_multi else ())]
 
     def finish_settings(self) -> dict[str, Any]:
-        return {"classes": list(self._numbers)}  # so that datasets which number them differently do not mix
+        return {"classes": list(self._classes)}  # so that datasets which number them differently do not mix
 
     def check(self, stored: Mapping[str, Array]) -> Iterator[tuple[str, str, Array]]:
-        labels = stored["label"].astype(np.int64)
-        yield "label", self.fault, (labels < 0) | (labels > self._highest)
+        labels = stored["label"].astype(np.int64).reshape(len(stored["label"]), -1)
+        yield "label", self.fault, ((labels < 0) | (labels > self._highest)).any(1)

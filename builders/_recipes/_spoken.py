@@ -57,6 +57,8 @@ def said_in(clip: Clip, settings: SpokenSettings) -> Said:
     transcript = None
     if column := clip.first(*names):
         text = clip.columns[column]
+        if column == "text" and clip.item and not clip.is_record and len(clip.item.texts) == 1:
+            text = clip.item.texts[0]
         if not isinstance(text, str):
             clip.fail(f"{column} other than text", f"{text!r:.60}")
     else:

@@ -1,39 +1,33 @@
 """What `video` and `image` store beside their pictures: a label, captions, or nothing."""
 
-import contextlib
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import islice
-from pathlib import PurePosixPath
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 
 from shardkit import UsageError
-from shardkit.builders import Field, Input, InputError, Job, Recipe, Settings, narrowest, setting
-from shardkit.builders._recipes._cells import items_in, texts_in
-from shardkit.builders._recipes._labels import Labels, classes_among, folder_name, label_text, stated_classes
-from shardkit.builders._recipes._repeats import Repeats, before_tars, find_links
+from shardkit.builders import Census, Field, Input, InputError, Job, Recipe, Settings, census, narrowest, setting
+from shardkit.builders._recipes._labels import Labels, classes_of, extended_classes
 from shardkit.builders._recipes._types import Array
-from shardkit.builders.text import Tokenizer, make_tokenizer, parse_json, read_text
+from shardkit.builders.text import Tokenizer, make_tokenizer
 
 S = TypeVar("S", bound="TargetSettings")
 
 SIDECARS = frozenset({".cls", ".txt", ".json"})
 _TOKENIZER = "tokenizer.json"
 _DEFAULT_TOKENIZER = "google/siglip-base-patch16-224"
-_SAMPLE = 200  # inputs that decide the target
-_MAX_SIDECAR_BYTES = 16_000_000
 _CHARACTERS_PER_TOKEN = 100  # more is not worth tokenizing
 
 
 @dataclasses.dataclass(frozen=True)
 class TargetSettings(Settings):
     target: Literal["auto", "label", "captions", "nothing"] = setting(
-        "auto", "what goes with each example; auto takes what the first inputs have"
+        "auto", "what goes with each example; auto takes what most inputs have"
     )
     classes: tuple[str, ...] = setting((), "the names of the classes, in order; by default those found, sorted")
+    multi_label: bool | None = setting(None, "store a 0 or 1 for each class; by default if an input has several labels")
     tokenizer: str | None = setting(None, f"for captions; by default {_DEFAULT_TOKENIZER}")
     text_length: int = setting(64, "the tokens of a caption, with its padding", low=2, high=8192)
     pad_token: str | None = setting(None, "by default the token that ends a text, as for CLIP and SigLIP")
@@ -41,98 +35,38 @@ class TargetSettings(Settings):
     encoding: str | None = setting(None, "the encoding of text files that are not Unicode, such as cp1252")
 
 
-def _prepare_target(settings: S, inputs: Iterable[Input], job: Job) -> tuple[S, dict[str, bytes]]:
-    if settings.target == "auto":
-        settings = dataclasses.replace(settings, target=_guessed_target(settings, inputs, job))
-    if settings.target == "nothing":
-        return settings, {}
-    if settings.target != "label":
-        if settings.tokenizer is None:
-            job.note(f"Captions are tokenized as for {_DEFAULT_TOKENIZER}. For another model, give its --tokenizer.")
-        return settings, {_TOKENIZER: make_tokenizer(settings.tokenizer or _DEFAULT_TOKENIZER).data}
-
-    def labels() -> Iterator[str]:
-        for item in inputs:
-            with contextlib.suppress(InputError):  # `load` will report it
-                yield _label(item, settings)[0]
-
-    classes = settings.classes or stated_classes(inputs) or classes_among(labels, job)
-    return dataclasses.replace(settings, classes=classes), {}
-
-
-def _guessed_target(settings: TargetSettings, inputs: Iterable[Input], job: Job) -> Any:
-    has_captions = has_labels = False
-    for item in islice(inputs, _SAMPLE):
-        with contextlib.suppress(InputError):
-            has_captions = has_captions or bool(_captions(item, settings)[0])
-            has_labels = has_labels or bool(_stated_label(item, settings)[0])
-    if has_captions:
-        if has_labels:
+def _chosen_target(found: Census, job: Job) -> Any:
+    """Captions if half of the inputs have them, or else labels likewise, or else nothing."""
+    if found.with_texts and 2 * found.with_texts >= found.inputs:
+        if found.with_labels:
             job.note("The inputs have captions and labels. Captions are stored; for labels, --set target=label.")
         return "captions"
-    if has_labels:
+    if found.doubt:
+        raise UsageError(f"{found.doubt}. To store no labels or captions, --set target=nothing")
+    some = f"{found.with_texts or found.with_labels:,} of the {found.inputs:,} inputs, such as {found.example}"
+    if found.with_labels and 2 * found.with_labels >= found.inputs:
+        if found.with_texts:
+            job.warn(f"Labels are stored, and not the captions of {some}. For those, --set target=captions.")
         return "label"
-    first = None
-    for item in before_tars(inputs):
-        if (first := first or folder_name(item.file)) != folder_name(item.file):
-            job.note("The inputs' folders are taken for their classes. If they are not, --set target=nothing.")
-            return "label"
-    job.note("The first inputs have no labels or captions, so none are stored. --set target=label or captions insists.")
+    if found.with_texts or found.with_labels:
+        what, target = ("a caption", "captions") if found.with_texts else ("a label", "label")
+        raise UsageError(
+            f"there is {what} for only {some}. Pass --set target=nothing to build them all without, or "
+            f"--set target={target} --max-failed 100% to build only those"
+        )
+    job.note("The inputs have no labels or captions, so none are stored.")
     return "nothing"
-
-
-def _sidecar_text(item: Input, suffix: str, settings: TargetSettings) -> str:
-    """Not of a file such as `a.info.json` or `a.en.txt`, which says other things."""
-    path = PurePosixPath(item.file.name.lower())
-    names = (path.stem + suffix, path.name + suffix)
-    file = next((file for file in item.sidecars if PurePosixPath(file.name.lower()).name in names), None)
-    return read_text(file, settings.encoding, max_bytes=_MAX_SIDECAR_BYTES) if file else ""
-
-
-def _from_json(item: Input, keys: Sequence[str], settings: TargetSettings) -> Any:
-    text = _sidecar_text(item, ".json", settings)
-    record = parse_json(text, f"{item.name}'s .json") if text.strip() else None
-    return next((record[key] for key in keys if key in record), None) if isinstance(record, dict) else None
-
-
-def _captions(item: Input, settings: TargetSettings) -> tuple[list[str], str]:
-    """And where they are from. JSON goes before text, in which a caption's line break would start another."""
-
-    def listed(cell: Any) -> list[str]:
-        return list(dict.fromkeys(texts_in(cell, item.name)))
-
-    if texts := listed(item.columns.get("text")):
-        return texts, "a table"
-    texts = listed(_from_json(item, ("captions", "caption"), settings))
-    return texts or listed(_sidecar_text(item, ".txt", settings).split("\n")), "sidecar files"
-
-
-def _stated_label(item: Input, settings: TargetSettings) -> tuple[str, str]:
-    if "label" in item.columns:
-        cell, source = item.columns["label"], "a table"
-    else:
-        cell, source = _sidecar_text(item, ".cls", settings) or _from_json(item, ("label",), settings), "sidecar files"
-    stated = items_in(cell)  # a table's lines about one file are joined, and some may leave the label empty
-    labels = set(map(label_text, stated)) - {""}
-    if len(labels) > 1 or any(isinstance(each, list | dict) for each in stated):
-        raise InputError(item.name, "several labels", f"it has {cell!r:.60}, and a row takes one class")
-    return labels.pop() if labels else "", source
-
-
-def _label(item: Input, settings: TargetSettings) -> tuple[str, str]:
-    label, source = _stated_label(item, settings)
-    if not label and source != "a table":
-        label, source = folder_name(item.file).removesuffix(".tar"), "folder names"
-    if not label:
-        raise InputError(item.name, "no label", "give an input table with a label column, or a folder for each class")
-    return label, source
 
 
 class Target:
     """Stores what `prepare` has chosen."""
 
     def __init__(self, settings: TargetSettings, assets: Mapping[str, bytes]) -> None:
-        self._settings, self._assets, self._labels = settings, assets, Labels(settings.classes)
+        self._settings, self._assets, self._labels = (
+            settings,
+            assets,
+            Labels(settings.classes, bool(settings.multi_label)),
+        )
         self._has_label, self._has_text = settings.target == "label", _TOKENIZER in assets
 
     @cached_property
@@ -168,21 +102,15 @@ class Target:
     def of(self, item: Input, job: Job) -> tuple[dict[str, Any], dict[str, Any]]:
         """An input's values, and what its origin says of them."""
         if self._has_label:
-            label, source = _label(item, self._settings)
-            if (number := self._labels.number(label)) is None:
-                raise InputError(
-                    item.name, f"label {self._labels.fault}", f"it is {label[:60]!r}; see the setting classes"
-                )
-            job.count(f"labels from {source}")
-            return {"label": number}, {"label": label}
+            value, label = self._labels.of(item, job)
+            return {"label": value}, {"label": label}
         if self._settings.target != "captions":
             return {}, {}
-        texts, source = _captions(item, self._settings)
-        if not texts:
+        if not (texts := item.texts):
             raise InputError(
                 item.name, "no caption", "give an input table with a text column, or a .txt file beside it"
             )
-        job.count(f"captions from {source}", len(texts))
+        job.count(f"captions from {item.text_source}", len(texts))
         return self.of_texts(texts, job)
 
     def of_texts(self, texts: Sequence[str], job: Job) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -225,17 +153,34 @@ class Target:
 
 
 class TargetRecipe(Recipe[S]):
-    """A recipe whose rows have a target, and go to the split of their file."""
+    """A recipe whose rows have a target."""
+
+    @classmethod
+    def class_folders(cls, settings: S) -> bool | None:
+        return None if settings.target == "auto" else settings.target == "label"
 
     @classmethod
     def prepare(cls, settings: S, inputs: Iterable[Input], job: Job) -> tuple[S, dict[str, bytes]]:
-        settings, assets = _prepare_target(settings, inputs, job)
-        return settings, assets | find_links(inputs, job)
+        is_auto, is_label = settings.target == "auto", settings.target == "label"
+        if is_auto or (is_label and (not settings.classes or settings.multi_label is None)):
+            found = census(inputs, texts=is_auto)
+            settings = dataclasses.replace(settings, target=_chosen_target(found, job)) if is_auto else settings
+            if settings.target == "label":
+                is_multi = found.multi_label if settings.multi_label is None else settings.multi_label
+                classes = settings.classes or classes_of(found, job, as_names=is_multi)
+                settings = dataclasses.replace(settings, classes=classes, multi_label=is_multi)
+        if settings.target in ("label", "nothing"):
+            return settings, {}
+        if settings.tokenizer is None:
+            job.note(f"Captions are tokenized as for {_DEFAULT_TOKENIZER}. For another model, give its --tokenizer.")
+        return settings, {_TOKENIZER: make_tokenizer(settings.tokenizer or _DEFAULT_TOKENIZER).data}
+
+    def extend(self, inputs: Iterable[Input], job: Job) -> S:
+        classes = self.settings.classes if self.settings.target == "label" else ()
+        return dataclasses.replace(
+            self.settings, classes=extended_classes(classes, inputs, job) or self.settings.classes
+        )
 
     @cached_property
     def _target(self) -> Target:
         return Target(self.settings, self.assets)
-
-    @cached_property
-    def _repeats(self) -> Repeats:
-        return Repeats(self.assets)

@@ -39,7 +39,6 @@ class Image(TargetRecipe[ImageSettings]):
         yield Row(
             {"image": stored, "aspect": image.width / image.height, **values},
             {"source": item.file.name, "height": image.height, "width": image.width, **origin},
-            self._repeats.group_of_file(item.file),
         )
 
     def finish_settings(self) -> dict[str, Any]:

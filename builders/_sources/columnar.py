@@ -12,7 +12,7 @@ from shardkit._storage import is_url
 from shardkit._units import format_size
 from shardkit.builders._sources.access import open_location
 from shardkit.builders._sources.compression import MAX_EXPANSION, split_suffix
-from shardkit.builders._sources.input import File
+from shardkit.builders._sources.files import File
 from shardkit.builders._sources.machine import raise_if_not_the_input
 
 ARROW = frozenset({".arrow", ".feather"})

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 from shardkit._errors import InputError, require
-from shardkit.builders._sources.input import File
+from shardkit.builders._sources.files import File
 from shardkit.builders._sources.machine import raise_if_not_the_input
 
 MAX_EXPANSION = 500  # text shrinks by about 4, and the most repetitive logs by under 100

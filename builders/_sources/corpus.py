@@ -10,15 +10,18 @@ from collections.abc import Callable, Collection, Iterator
 from itertools import islice, takewhile
 from typing import Any
 
-from shardkit._errors import InputError
+from shardkit._errors import InputError, UsageError
 from shardkit.builders._job import Job
 from shardkit.builders._sources import delimited
 from shardkit.builders._sources.columnar import COLUMNAR, Record, columnar_records, schema_of, small_columns
+from shardkit.builders._sources.columns import SPLIT, find_column, plain_name, with_roles
 from shardkit.builders._sources.compression import is_compressed, split_suffix
+from shardkit.builders._sources.files import group_in
 from shardkit.builders._sources.input import Input
 from shardkit.builders._sources.json_records import JSON, is_one_document, json_lines, listed_records, read_document
 from shardkit.builders._sources.numbers import exact_array
 from shardkit.builders._sources.other_cells import CellJob
+from shardkit.builders._sources.splits import TRAIN, stated_split
 from shardkit.builders._sources.text_lines import Line, Reject, file_lines
 
 MAX_PARAGRAPH_BYTES = 1_000_000
@@ -123,8 +126,55 @@ def read_records(
         >>> list(text.read_records(table, job))
         [(0, {'text': 'Hello', 'label': 1})]
     """
-    records = _records(item, job, encoding, columns)
+    records = _placed(item, job, encoding, columns)
     return _keeping_cells(item, records, job, columns) if isinstance(job, CellJob) else records
+
+
+def record_splits(item: Input) -> Iterator[str]:
+    """The split that each record is named after. If the first has no such column, only the file's is given."""
+    encoding, own = item._context.reading.encoding, item._context.split
+    is_columnar = split_suffix(item.file.name)[0] in COLUMNAR
+    if find_column(tuple(schema_of(item.file).names), SPLIT) if is_columnar else has_records(item, encoding):
+        for position, record in _with_roles(item, Job(item.name), encoding, ()):
+            if not find_column(tuple(record), SPLIT):
+                break
+            yield stated_split(record, f"{item.file.name}:{position}") or own
+        else:
+            return
+    yield own
+
+
+def _with_roles(item: Input, job: Job, encoding: str | None, columns: Collection[str] | None) -> Iterator[Record]:
+    """Records with the columns that decide their split, and with those that `--column` chose under their roles."""
+    reading = item._context.reading
+    if columns is not None and split_suffix(item.file.name)[0] in COLUMNAR:
+        wanted = {*SPLIT, *map(plain_name, (*reading.group_by, *dict(reading.columns).values()))}
+        columns = {*columns, *(name for name in schema_of(item.file).names if plain_name(name) in wanted)}
+    records = _records(item, job, encoding, columns)
+    if not reading.columns:
+        return records
+    return ((at, dict(zip(*with_roles(record, reading.columns), strict=True))) for at, record in records)
+
+
+def _placed(item: Input, job: Job, encoding: str | None, columns: Collection[str] | None) -> Iterator[Record]:
+    """Tells the job the split of each record whose cells decide that."""
+    reading, keys = item._context.reading, None
+    group_by, has_split, has_group, lacks_group = reading.group_by if job.holdout else (), False, False, True
+    for position, record in _with_roles(item, job, encoding, columns):
+        if record.keys() != keys:
+            keys, header = record.keys(), tuple(record)
+            has_split, has_group = bool(find_column(header, SPLIT)), bool(find_column(header, group_by))
+            lacks_group &= not has_group
+        if has_split or has_group:
+            name = f"{item.file.name}:{position}"
+            split = reading.split(stated_split(record, name) or item._context.split)
+            if group := group_in(record, group_by) if split == TRAIN else "":
+                split = job.split(group)
+            if group or split != TRAIN:
+                job._splits[name] = split
+        yield position, record
+    if keys and lacks_group and reading.holdout_by:
+        raise UsageError(f"--holdout-by {reading.holdout_by} names no column of {item.file.name}")
 
 
 def _keeping_cells(

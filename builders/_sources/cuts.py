@@ -11,7 +11,7 @@ from typing import Any
 CHANNEL = "audio_channel"
 
 _COLUMN = re.compile(
-    r"(?:time_|clip_|segment_)?(start|begin|offset|end|stop|duration)(?:_?time)?(?:_(?:s|secs?|seconds|(ms)))?"
+    r"(?:time_|clip_|segment_)?(start|begin|offset|end|stop|duration)(?:_?time)?(?:_(?:s|secs?|seconds|ms))?"
 )
 _ROLES = {"begin": "start", "offset": "start", "stop": "end"}
 _CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):(\d\d(?:\.\d{1,9})?)")
@@ -42,9 +42,15 @@ def cut_columns(header: tuple[str, ...]) -> dict[str, tuple[str, int]]:
     """
     found = {CHANNEL: (CHANNEL, 1)} if CHANNEL in header else {}
     for name in header:
-        if match := _COLUMN.fullmatch(re.sub(r"[^a-z\d]+", "_", str(name).lower()).strip("_")):
-            found.setdefault(_ROLES.get(match[1], match[1]), (name, 1000 if match[2] else 1))
+        if role := cut_role(name):
+            found.setdefault(role, (name, 1000 if re.search(r"[\W_]ms\W*$", name.lower()) else 1))
     return found if found.keys() - {"duration"} else {}
+
+
+def cut_role(column: str) -> str | None:
+    """Whether a column's name says "start", "end" or "duration"."""
+    match = _COLUMN.fullmatch(re.sub(r"[^a-z\d]+", "_", str(column).lower()).strip("_"))
+    return _ROLES.get(match[1], match[1]) if match else None
 
 
 def cut_of(cells: Mapping[str, Any]) -> Cut | None:
@@ -88,3 +94,14 @@ def _number(column: str, cell: Any, per_second: int) -> float | None:
             f"{column} is {text!r:.40}, not a time such as 62.5 or 1:02.5; if it is none, rename the column"
         )
     return number / per_second
+
+
+def has_decimal_comma(cell: str) -> bool:
+    return bool(re.fullmatch(r"[\d.:]+,\d+", cell)) and not _THOUSANDS.fullmatch(cell)
+
+
+def with_decimal_point(cell: str) -> str:
+    """A time from a table in which commas mark decimals, and points therefore mark thousands: 1.500 or 1,500."""
+    if re.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+(,\d+)?", cell) or _THOUSANDS.fullmatch(cell):
+        return cell.replace(".", "").replace(",", ".")
+    return cell

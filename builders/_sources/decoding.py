@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shardkit._errors import InputError, UsageError, require
-from shardkit.builders._sources.input import File
+from shardkit.builders._sources.files import File
 
 MAX_NESTING = 100
 MAX_CONTAINERS = 2_000_000  # an empty JSON object takes 25 times as much memory as text

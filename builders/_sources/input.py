@@ -1,140 +1,73 @@
-"""What a recipe asks for, and what it is handed."""
+"""An input as every recipe gets it: its media, cut, texts, labels, split and group. Each is decided here."""
 
-import io
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
-from typing import Any, BinaryIO
+from functools import cached_property
+from typing import Any
 
 from shardkit._errors import InputError
-from shardkit._seekable import SizedStream
-from shardkit._units import format_size
-from shardkit.builders._sources.access import open_location
-from shardkit.builders._sources.cuts import Cut, cut_of
+from shardkit.builders._sources.cells import class_name, is_empty, labels_in, texts_in
+from shardkit.builders._sources.columns import CLASSES, GROUP, NUMBERED_CAPTION, Chosen, find_column, plain_name
+from shardkit.builders._sources.content import Content, content_key
+from shardkit.builders._sources.cuts import Cut
+from shardkit.builders._sources.descriptions import captions_in, json_cells, sidecar_text
+from shardkit.builders._sources.files import File
+from shardkit.builders._sources.splits import TRAIN
 
-VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".flv", ".mpg",
-                            ".mpeg", ".ogv", ".wmv", ".3gp"})  # fmt: skip
-AUDIO_SUFFIXES = frozenset(
-    {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".aac", ".aif", ".aiff", ".wma", ".mka"}
-)
-IMAGE_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".heic", ".heif"}
-)
-TRANSCRIPT_SUFFIXES = frozenset(
-    {".vtt", ".srt", ".ass", ".ssa", ".json", ".json3", ".srv3", ".textgrid", ".ctm", ".lab", ".txt"}
-)
+TABLE, SIDECARS, FOLDERS = "a table", "sidecar files", "folder names"
+
+
+@dataclass
+class Reading:
+    """How the inputs of one build are read. They all share one.
+
+    layout, columns: as `--layout` and `--column` give them.
+    class_folders: whether folders' names are labels. None leaves it to the folders.
+    as_train: a split that all the inputs are named after, which therefore tells none apart.
+    holdout_by, group_by: the column that the user chose for groups, and all that may give one, the surest first.
+    by_name: a file's group is its name, as in datasets of format 1 and 2.
+    """
+
+    encoding: str | None = None
+    layout: str | None = None
+    columns: Chosen = ()
+    class_folders: bool | None = None
+    as_train: str = ""
+    holdout_by: str = ""
+    group_by: tuple[str, ...] = (GROUP,)
+    by_name: bool = False
+
+    def split(self, named: str) -> str:
+        return named if named and named != self.as_train else TRAIN
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Context:
+    """What the search knows of an input from its surroundings. Many inputs share one.
+
+    split: the one that it is named after, or "".
+    folder_class, class_path: the class that its folders give, and all the folders that could be part of that name.
+    classes, folder_classes: those that its layout lists, and those of the folders if some are empty.
+    derived: columns that its layout derives from its name.
+    doubt: why its folders could be read in another way, with the remedy.
+    """
+
+    reading: Reading = field(default_factory=Reading)
+    split: str = ""
+    folder_class: str = ""
+    class_path: str = ""
+    classes: tuple[str, ...] = ()
+    folder_classes: tuple[str, ...] = ()
+    derived: tuple[tuple[str, str], ...] = ()
+    doubt: str = ""
 
 
 @dataclass(frozen=True)
-class Accepts:
-    """The kinds of file that a recipe reads. Suffixes are in lower case, with their dot.
-
-    media: the suffixes of files that are one input each, whether in a folder, an input table or a tar.
-    sidecars: the suffixes of files that belong to the media file of the same name, such as its subtitles.
-    corpora: the suffixes of files that hold many records. Such a file may also be compressed (.gz, .zst).
-    columns: the columns of an input table that has no header, in order.
-    linked: the columns of an input table that name further files. The recipe gets their cells as Files.
-    by_part: True if `load` reads only `item.part` of a corpus. A large corpus is then split into several inputs.
-    join_rows: True makes one input of all the rows of a table about the same file, or the same stretch of it. If
-        their `text` or `label` differs, the recipe gets a list.
-    """
-
-    media: frozenset[str] = frozenset()
-    sidecars: frozenset[str] = frozenset()
-    corpora: frozenset[str] = frozenset()
-    columns: tuple[str, ...] = ("path",)
-    linked: tuple[str, ...] = ()
-    by_part: bool = False
-    join_rows: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class File:
-    """A file of an input. It may be on disk, in object storage, or inside a tar or a table.
-
-    name: a relative path, for messages.
-    location: its path or URL, or that of the tar or table that holds it.
-    size: in bytes.
-    offset: the byte at which it starts in a tar, or None.
-    data: its content, if that cannot be read again from `location`, as in a compressed tar or a table's cell.
-    cut: the stretch of a recording that a row of a table names, with `start_s` and `end_s`, or None. The toolkit
-        reads only that stretch.
-    """
-
-    name: str
-    location: str
-    size: int
-    offset: int | None = None
-    data: bytes | None = field(default=None, repr=False)
-    cut: Cut | None = field(default=None, repr=False)
-
-    @property
-    def suffix(self) -> str:
-        """The last suffix of its name, in lower case, such as ".mp4"."""
-        return PurePosixPath(self.name).suffix.lower()
-
-    @property
-    def in_tar(self) -> bool:
-        """Whether it lies inside another file, as a tar's member does, so that `location` is not its own path."""
-        return self.offset is not None or self.data is not None
-
-    def cut_by(self, cells: Mapping[str, Any]) -> "File":
-        """A copy limited to the stretch that a record gives in `start` and `end`, or in `offset` and `duration`.
-
-        `item.file` is already limited by its own row. Use this for a file that the recipe takes from a record itself.
-
-        Args:
-            cells: the record.
-
-        Example:
-            >>> round(media.read_audio(item.file.cut_by({"start": 0.5, "end": 1.0})).duration_s, 2)
-            0.5
-        """
-        cut = cut_of(cells)
-        return self if cut is None else File(self.name, self.location, self.size, self.offset, self.data, cut)
-
-    def open(self) -> BinaryIO:
-        """Open the file as a seekable binary stream. For a member of a tar, the stream covers only that member."""
-        if self.data is not None:
-            return io.BytesIO(self.data)
-        if self.offset is None:
-            return open_location(self.name, self.location, self.size)
-        whole = open_location(self.name, self.location, self.offset + self.size)
-        return io.BufferedReader(_Stretch(whole, self.offset, self.size))
-
-    def read(self, limit: int) -> bytes:
-        """The file's whole content. A file of more than `limit` bytes raises an InputError."""
-        if self.size > limit:
-            raise InputError(self.name, "too large", f"{format_size(self.size)}; the limit is {format_size(limit)}")
-        with self.open() as stream:
-            return stream.read(self.size)
-
-
-class _Stretch(SizedStream):
-    """A range of a stream, which it owns."""
-
-    def __init__(self, stream: BinaryIO, offset: int, size: int) -> None:
-        super().__init__(size)
-        self._stream, self._offset = stream, offset
-
-    def readinto(self, buffer: Any) -> int:
-        wanted = min(len(buffer), self._size - self._position)
-        if wanted <= 0:
-            return 0
-        self._stream.seek(self._offset + self._position)
-        data = self._stream.read(wanted)
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
-
-    def close(self) -> None:
-        self._stream.close()
-        super().close()
-
-
-@dataclass(frozen=True, slots=True)
 class Input:
-    """What a recipe's `load` gets: one media file with its sidecars and columns, or one part of a corpus.
+    """What a recipe's `load` gets: one media file with all that is known about it, or one part of a corpus.
+
+    Its sidecars are read when a property first needs them, and a bad one raises an InputError.
 
     name: unique in a build, and unchanged if the inputs are moved. It seeds the input's random choices.
     file: the media file or corpus. Several inputs may share one, as the parts of a corpus do.
@@ -149,6 +82,74 @@ class Input:
     sidecars: tuple[File, ...] = ()
     columns: Mapping[str, Any] = field(default_factory=dict)
     part: tuple[int, int] | None = None
+    _context: Context = field(default_factory=Context, repr=False, compare=False)
+    _content: Content | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def cut(self) -> Cut | None:
+        """The stretch of the recording, with `start_s` and `end_s`, or None. The toolkit reads only that stretch."""
+        return self.file.cut
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        """Its captions: from its table, else its .json sidecar, else its .txt. For speech, see `find_transcript`."""
+        return self._texts[0]
+
+    @property
+    def text_source(self) -> str:
+        """Where `texts` are from: "a table", "sidecar files", or "" if there are none."""
+        return self._texts[1] if self.texts else ""
+
+    @property
+    def listed_texts(self) -> tuple[str, ...]:
+        """Those of `texts` that its table gives. No sidecar is read."""
+        return _texts_of(self.columns, self.name)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The names of its classes: from its table, else its .cls or .json sidecar, else its folder."""
+        return self._labels[0]
+
+    @property
+    def label_source(self) -> str:
+        """Where `labels` are from: "a table", "sidecar files", "folder names", or "" if there are none."""
+        return self._labels[1] if self.labels else ""
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """All the classes in the order of their numbers, if its publisher lists them. `census` finds them otherwise."""
+        listed = self.columns.get(CLASSES)
+        if isinstance(listed, tuple):
+            return listed
+        of_folders = (
+            self._context.folder_classes if self._context.folder_classes and self.label_source == FOLDERS else ()
+        )
+        return labels_in(listed, self.name) or self._context.classes or of_folders
+
+    @property
+    def split(self) -> str:
+        """The split that it was published in: "train", "validation" or "test". `--holdout` then divides "train"."""
+        return self._context.reading.split(self._context.split)
+
+    @cached_property
+    def group(self) -> str:
+        """What `--holdout` keeps in one split: its speaker, its `--holdout-by` cell, or else its file's content."""
+        if self.part or self._context.reading.by_name:
+            return self.name if self.part else self.file.name
+        return self._stated_group or f"content {self._content.key if self._content else content_key(self.file):016x}"
+
+    @cached_property
+    def cells(self) -> Mapping[str, Any]:
+        """The keys of its .json sidecar, and over them those of its `columns` that are not empty."""
+        return self._described | {name: cell for name, cell in self.columns.items() if not is_empty(cell)}
+
+    def group_or(self, own: str | None) -> str:
+        """The group of a row to which the recipe gives a group of its `own`. That counts, unless `--holdout-by` does.
+
+        Args:
+            own: the row's `group`, or None.
+        """
+        return self.group if not own or (self._context.reading.holdout_by and self._stated_group) else own
 
     def sidecar(self, suffix: str) -> File | None:
         """The first sidecar whose name ends in a suffix, in any letter case, or None.
@@ -161,3 +162,62 @@ class Input:
             'talk.txt'
         """
         return next((file for file in self.sidecars if file.name.lower().endswith(suffix.lower())), None)
+
+    def _beside(self, *suffixes: str) -> str:
+        return sidecar_text(self.file, self.sidecars, suffixes, self._context.reading.encoding)
+
+    @cached_property
+    def _described(self) -> dict[str, Any]:
+        return json_cells(self._beside(".json"), f"{self.name}'s .json", self._context.reading.columns)
+
+    @cached_property
+    def _texts(self) -> tuple[tuple[str, ...], str]:
+        if texts := self.listed_texts:
+            return texts, TABLE
+        return _texts_of(self._described, self.name) or captions_in(self._beside(".txt", ".lab")), SIDECARS
+
+    @cached_property
+    def _labels(self) -> tuple[tuple[str, ...], str]:
+        if "label" in self.columns:  # even if the cell is empty: a folder's name would be of another kind
+            return self._labels_of(self.columns), TABLE
+        if labels := labels_in(self._beside(".cls"), self.name, "\n") or self._labels_of(self._described):
+            return labels, SIDECARS
+        return labels_in([self._context.folder_class], self.name), FOLDERS
+
+    def _labels_of(self, cells: Mapping[str, Any]) -> tuple[str, ...]:
+        """Semicolons separate labels. So do commas, which ImageNet's names hold, only in a column called `labels`."""
+        cell = cells.get("label")
+        if isinstance(cells.get(CLASSES), tuple) or self._context.classes or self._is_chosen("label"):
+            return labels_in(cell, self.name)
+        return labels_in(cell, self.name, ",;|" if find_column(tuple(cells), ("labels",)) else ";")
+
+    def _is_chosen(self, role: str) -> bool:
+        return any(role == each for each, _ in self._context.reading.columns)
+
+    @cached_property
+    def _stated_group(self) -> str:
+        """The group that a column gives, or ""."""
+        names = self._context.reading.group_by
+        with suppress(InputError):  # a recipe that needs the sidecar reports it
+            if names[:1] == ("label",) and self.labels:
+                return group_named(self.labels[0])
+            if names and self.part is None:
+                return group_in(self.columns, names) or group_in(self._described, names)
+        return ""
+
+
+def _texts_of(cells: Mapping[str, Any], name: str) -> tuple[str, ...]:
+    if texts := texts_in(cells.get("text"), name):
+        return texts
+    numbered = [cell for column, cell in cells.items() if NUMBERED_CAPTION.fullmatch(plain_name(column))]
+    return tuple(dict.fromkeys(text for cell in numbered for text in texts_in(cell, name)))
+
+
+def group_in(cells: Mapping[str, Any], names: tuple[str, ...]) -> str:
+    """The group that the first of these columns with a value gives, or ""."""
+    columns = filter(None, (find_column(tuple(cells), (name,)) for name in names))
+    return next((group_named(cells[column]) for column in columns if not is_empty(cells[column])), "")
+
+
+def group_named(cell: object) -> str:
+    return f"group {class_name(cell)}"

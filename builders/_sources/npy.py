@@ -7,7 +7,7 @@ import numpy as np
 
 from shardkit._errors import InputError
 from shardkit._format.fields import Array
-from shardkit.builders._sources.input import File
+from shardkit.builders._sources.files import File
 from shardkit.builders._sources.machine import raise_if_not_the_input
 
 MAX_ARRAY_BYTES = 1_000_000_000

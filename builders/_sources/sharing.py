@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from shardkit._errors import InputError
-from shardkit.builders._sources.input import File
+from shardkit.builders._sources.files import File
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from shardkit._errors import InputError
 from shardkit._units import format_size
 from shardkit.builders._sources import decoding
 from shardkit.builders._sources.compression import open_expanded
-from shardkit.builders._sources.input import File
+from shardkit.builders._sources.files import File
 
 MAX_LINE_BYTES = 64_000_000
 _BLOCK_BYTES = 1 << 18

@@ -70,7 +70,7 @@ def _fixed_box(aspect: Tensor, chosen: Mapping[str, Any]) -> Tensor:
 def target(stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """The label, or one of the captions: in evaluation, the first."""
     if "label" in stored:
-        return {"labels": ops.astype(stored["label"], "int64")}
+        return {"labels": ops.astype(stored["label"], "int64" if stored["label"].ndim == 1 else "float32")}
     if "captions" not in stored:
         return {}
     seed, count = stored["seed"], ops.clip(ops.astype(stored["captions/length"], "int32"), 1)

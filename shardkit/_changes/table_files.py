@@ -21,7 +21,8 @@ from shardkit.builders._sources.columnar import COLUMNAR, read_table
 from shardkit.builders._sources.columns import PATH, plain_name
 from shardkit.builders._sources.compression import split_suffix
 from shardkit.builders._sources.corpus import read_records
-from shardkit.builders._sources.input import File, Input
+from shardkit.builders._sources.files import File
+from shardkit.builders._sources.input import Input
 from shardkit.builders._sources.json_records import JSON
 from shardkit.builders._sources.text_lines import numbered_lines
 

@@ -12,6 +12,7 @@ from shardkit._cli.build import build, finalize, views
 from shardkit._cli.changes import add, export, merge, remove, select
 from shardkit._cli.demo import demo
 from shardkit._cli.info import info
+from shardkit._cli.inputs import inputs
 from shardkit._cli.preview import preview
 from shardkit._cli.recipes import recipes
 from shardkit._cli.rows import rows
@@ -23,7 +24,7 @@ from shardkit._version import __version__
 
 _RESUMING = (build, finalize, views, select, remove, add, merge, export)
 _SECTIONS = {
-    "Make a dataset": ("demo", "recipes", "build", "finalize"),
+    "Make a dataset": ("demo", "recipes", "inputs", "build", "finalize"),
     "Look at a dataset": ("info", "preview", "rows", "verify", "bench"),
     "Change a dataset, or make another from it": ("select", "remove", "add", "merge", "views", "export"),
 }
@@ -78,5 +79,5 @@ def completion(shell: str) -> None:
     click.echo(kind(main, {}, "shardkit", "_SHARDKIT_COMPLETE").source())
 
 
-for command in (*_RESUMING, rows, verify, info, preview, bench, recipes, demo, completion):
+for command in (*_RESUMING, inputs, rows, verify, info, preview, bench, recipes, demo, completion):
     main.add_command(command)

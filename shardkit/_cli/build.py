@@ -7,6 +7,7 @@ import click
 
 from shardkit._cli.shared import (
     PLACE,
+    F,
     examples,
     executor_options,
     gpus_option,
@@ -19,18 +20,22 @@ from shardkit._cli.summaries import compact_lines, estimate_lines, retry_command
 from shardkit._errors import ShardkitError
 
 _SECTIONS = {
-    "Start here": ("--out", "--recipe", "--set", "--holdout", "--limit", "--dry-run", "--help"),
+    "Start here": ("--out", "--recipe", "--set", "--holdout", "--holdout-by", "--limit", "--dry-run", "--help"),
     "What is stored": ("--config", "--tokenizer", "--text", "--views", "--seed"),
     "Size on disk": ("--compact", "--pixels", "--compressor", "--shard-size"),
-    "Reading the inputs": ("--language", "--encoding", "--align", "--transcribe", "--frame-tolerance"),
+    "Reading the inputs": (
+        "--layout", "--column", "--language", "--encoding", "--align", "--transcribe", "--frame-tolerance",
+    ),
     "Bad inputs (by default, skipped and counted)": ("--strict", "--max-failed", "--timeout"),
     "If OUT already exists": ("--append", "--replace", "--restart", "--overwrite"),
     "Where the build runs": ("--workers", "--gpus", "--executor", "--address", "--part", "--unit-size"),
-}
+}  # fmt: skip
 _SETTING_FLAGS = ("tokenizer", "pixels", "language", "encoding", "align", "transcribe", "frame_tolerance")
 
-_config = click.option("--config", type=PLACE, metavar="FILE", help="The recipe's settings, in TOML, JSON or YAML.")
-_set = click.option(
+config_option = click.option(
+    "--config", type=PLACE, metavar="FILE", help="The recipe's settings, in TOML, JSON or YAML."
+)
+set_option = click.option(
     "--set",
     "assignments",
     multiple=True,
@@ -42,6 +47,16 @@ _max_failed = click.option(
     metavar="COUNT_OR_FRACTION",
     help="Fail if more inputs than this are bad; 100% allows any. [default: half]",
 )
+encoding_option = click.option(
+    "--encoding", metavar="NAME", help="The encoding of text files that are not Unicode, such as cp1252."
+)
+
+
+def reading_options(command: F) -> F:
+    layout = "How to read the inputs, such as ucf101 or class-folders. [default: recognised]"
+    column = "Which column has a role, as in text=title; may be repeated. ROLE= gives it to none."
+    command = click.option("--column", "columns", multiple=True, metavar="ROLE=COLUMN", help=column)(command)
+    return click.option("--layout", metavar="NAME", help=layout)(command)
 
 
 class _BuildCommand(click.Command):
@@ -75,11 +90,12 @@ class _BuildCommand(click.Command):
     "What to make of the inputs. For your own model: video, image or whisper. `shardkit recipes` lists all; "
     "my_module:MyRecipe names one that you wrote. [default: reserve]"
 )
-@_config
-@_set
+@config_option
+@set_option
 @click.option("--views", type=int, metavar="K", help="Stored random draws for each row. [default: the recipe's]")
 @click.option("--seed", type=int, metavar="S", help="The seed of the build's random draws. [default: 0]")
-@click.option("--holdout", type=float, metavar="FRACTION", help="The share of inputs for a validation split.")
+@click.option("--holdout", type=float, metavar="FRACTION", help="The share of training inputs for a validation split.")
+@click.option("--holdout-by", metavar="COLUMN", help="Keep inputs with the same value in this column in one split.")
 @click.option("--shard-size", metavar="SIZE", help="About the largest shard, before compression. [default: 256MB]")
 @click.option("--unit-size", metavar="SIZE", help="Input bytes in one unit of work. [default: 1GB; text 64MB]")
 @click.option(
@@ -96,7 +112,8 @@ class _BuildCommand(click.Command):
 )
 @click.option("--text", type=PLACE, multiple=True, metavar="FILE...", help="Text for the reserve recipe's random_text.")
 @click.option("--language", metavar="TAG", help="Which transcripts to take, such as en.")
-@click.option("--encoding", metavar="NAME", help="The encoding of text files that are not Unicode, such as cp1252.")
+@encoding_option
+@reading_options
 @click.option("--align", metavar="MODEL", help="Find when each word of a transcript is spoken, with a CTC model.")
 @click.option("--transcribe", metavar="MODEL", help="Transcribe media that has no transcript, with a Whisper model.")
 @click.option("--frame-tolerance", metavar="SECONDS", help="Take a key frame if one is this near, which is quicker.")
@@ -172,8 +189,8 @@ def finalize(out: str, max_failed: str | None) -> None:
 @click.option("--views", type=int, metavar="K", help="Views for each row. [default: as before]")
 @click.option("--seed", type=int, metavar="S", help="Another seed gives other views. [default: as before]")
 @click.option("--shard-size", metavar="SIZE", help="Shards that outgrow this are split. [default: as before]")
-@_config
-@_set
+@config_option
+@set_option
 @recipe_option("my_module:MyRecipe, if a custom recipe built the dataset.")
 @executor_options
 def views(dataset: str, out: str, **given: Any) -> None:

@@ -15,7 +15,9 @@ def reading_options(command: F) -> F:
     for option in (
         click.option("--cache-limit", metavar="SIZE", help="The most that the cache may hold."),
         click.option("--cache", type=PLACE, help="A local folder for the shards of a remote dataset."),
-        click.option("--split", default="train", show_default=True, help="The split to read: train or validation."),
+        click.option(
+            "--split", default="train", show_default=True, help="The split to read: train, validation or test."
+        ),
     ):
         command = option(command)
     return command

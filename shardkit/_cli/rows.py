@@ -1,17 +1,15 @@
 """shardkit rows."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import click
 
-from shardkit._cli.shared import PLACE, examples, names_option, show, where_option
+from shardkit._cli.shared import PLACE, examples, names_option, show, table_lines, where_option
 from shardkit._errors import UsageError
-from shardkit._terminal import columns as aligned
 from shardkit._terminal import counted, plain
 
-_SHOWN_ROWS, _SHOWN_CHARACTERS = 20, 60
+_SHOWN_ROWS = 20
 
 
 @click.command(
@@ -58,13 +56,6 @@ def rows(
             count += len(own.rows)
             if len(own.rows) and len(shown) < _SHOWN_ROWS:
                 shown += table.read(own.chosen(slice(_SHOWN_ROWS - len(shown))), names).to_pylist()
-    show(aligned([names, *([_cell(value) for value in line.values()] for line in shown)]))
+    show(table_lines({name: [line[name] for line in shown] for name in names}))
     more = f"; these are the first {len(shown)}, and -o FILE writes all" if count > len(shown) else ""
     show([f"{count:,} of {total}{more}."])
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, list):
-        value = json.dumps(value, ensure_ascii=False)
-    text = "" if value is None else f"{value:.7g}" if isinstance(value, float) else str(value)
-    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[: _SHOWN_CHARACTERS - 3]}..."

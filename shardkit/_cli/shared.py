@@ -1,14 +1,16 @@
 """Options and output that several commands have."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import click
 
-from shardkit._terminal import WARNING, plain, tallied
+from shardkit._terminal import WARNING, columns, plain, tallied
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_SHOWN_CHARACTERS = 60
 PLACE = click.Path(readable=False)  # or a URL; the type only makes shells complete paths
 
 
@@ -74,6 +76,17 @@ def executor_options(command: F) -> F:
 def show(lines: Iterable[str]) -> None:
     for line in lines:
         click.echo(plain(line))
+
+
+def table_lines(table: Mapping[str, Sequence[Any]]) -> list[str]:
+    return columns([list(table), *(list(map(_cell, row)) for row in zip(*table.values(), strict=True))])
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        value = json.dumps(value, ensure_ascii=False)
+    text = "" if value is None else f"{value:.7g}" if isinstance(value, float) else str(value)
+    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[: _SHOWN_CHARACTERS - 3]}..."
 
 
 def tally_lines(dropped: Mapping[str, int], counts: Mapping[str, int], notes: Iterable[str]) -> list[str]:

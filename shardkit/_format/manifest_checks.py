@@ -30,6 +30,9 @@ _REQUEST = {
     **{f"{key}?": {str: str} for key in ("contents", "code_parts", "code_libraries")},
     "limit?": int,
     "registered?": bool,
+    "holdout_by?": str,
+    "layout?": str,
+    "columns?": {str: str},
 }
 _TALLY = {"dropped": {str: int}, "counts": {str: int}, "notes": [str]}
 _MANIFEST = {
@@ -44,6 +47,7 @@ _MANIFEST = {
         **{f"{key}?": form for key, form in _TALLY.items()},
         "files?": {str: str},
         "request?": _REQUEST,
+        "splitting?": {"as_train": str, "by_speaker": bool, "moved": {str: str}},
         "changes?": {str: str},
     },
     "id": str,

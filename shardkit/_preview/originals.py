@@ -20,8 +20,10 @@ from shardkit._preview.player import MOST_SECONDS, RATE_HZ, Player
 from shardkit.builders._engine.plan.ledger import read_ledger
 from shardkit.builders._job import Job
 from shardkit.builders._recipes._clips import read_clips
+from shardkit.builders._sources.columns import parse_chosen
+from shardkit.builders._sources.files import AUDIO_SUFFIXES, VIDEO_SUFFIXES, Accepts
 from shardkit.builders._sources.finding import Source, find
-from shardkit.builders._sources.input import AUDIO_SUFFIXES, VIDEO_SUFFIXES, Accepts, Input
+from shardkit.builders._sources.input import Input, Reading
 from shardkit.builders._sources.media import open_media
 from shardkit.builders._sources.media.stretches import DecodedSound
 
@@ -39,7 +41,10 @@ class Originals:
         self._sizes: dict[str, int] = {}
         self._has_sound = not self._accepts.media.isdisjoint(_ANY_SOUND.media)
         if inputs and self._has_sound:
-            for source in find(inputs, self._accepts, self._settings.get("encoding")).sources:
+            request = examples.manifest.summary.get("request", {})
+            columns = parse_chosen(request.get("columns", {}))
+            reading = Reading(self._settings.get("encoding"), request.get("layout"), columns)
+            for source in find(inputs, self._accepts, reading).sources:
                 self._sources[re.sub(r"#\d+$", "", source.name)].append(source)
             ledger = read_ledger(examples.dataset._storage, examples.manifest)
             self._sizes = {name: entry.size for name, entry in ledger.items()}

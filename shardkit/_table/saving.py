@@ -12,7 +12,7 @@ from shardkit._errors import UsageError, require
 from shardkit._format.disk import temporary_name
 from shardkit._table.parquet import Arrow
 
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")  # how a cell begins that a spreadsheet would run
+_FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")  # how a cell begins that a spreadsheet would run, after any guards
 
 
 def check_suffix(path: Path) -> None:
@@ -56,8 +56,8 @@ def _write_csv(path: Path, schema: Arrow, parts: Iterable[Arrow]) -> None:
 
 
 def _csv_cell(value: Any) -> Any:
-    if isinstance(value, list):
-        return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
@@ -68,7 +68,9 @@ def without_guard(cell: str) -> str:
 
 def _write_jsonl(path: Path, _: Arrow, parts: Iterable[Arrow]) -> None:
     with path.open("w", encoding="utf-8") as file:
-        file.writelines(json.dumps(_finite(record), ensure_ascii=False) + "\n" for record in _records(parts))
+        file.writelines(
+            json.dumps(_finite(record), ensure_ascii=False, default=str) + "\n" for record in _records(parts)
+        )
 
 
 def _finite(value: Any) -> Any:

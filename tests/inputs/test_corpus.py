@@ -282,7 +282,8 @@ from pathlib import Path
 from shardkit._errors import InputError
 from shardkit.builders._recipe import Job
 from shardkit.builders._sources import corpus
-from shardkit.builders._sources.input import File, Input
+from shardkit.builders._sources.files import File
+from shardkit.builders._sources.input import Input
 for path in sorted(Path(sys.argv[1]).iterdir()):
     item, job = Input(path.name, File(path.name, str(path), path.stat().st_size)), Job("")
     try:

@@ -16,7 +16,7 @@ import pytest
 import soundfile
 
 from shardkit._errors import InputError, ShardkitError
-from shardkit.builders._sources.input import File
+from shardkit.builders._sources.files import File
 from shardkit.builders._sources.media import open_media, read_audio
 from tests.support.media import Movie, as_file, make_video, steady, time_shown
 from tests.support.web import serve

@@ -8,7 +8,7 @@ import shardkit
 from shardkit._errors import InputError
 from shardkit.builders._recipes.reserve import tfrecord_format
 from shardkit.builders._recipes.reserve.vocabulary import AUDIOSPAN, MASK
-from shardkit.builders._sources.input import File
+from shardkit.builders._sources.files import File
 from tests.support.reserve import (
     SMALL_FRAMES,
     built,

@@ -6,16 +6,16 @@ import sys
 import tarfile
 
 from shardkit._errors import InputError
-from shardkit.builders._sources.finding import find
-from shardkit.builders._sources.input import (
+from shardkit.builders._sources.files import (
     AUDIO_SUFFIXES,
     IMAGE_SUFFIXES,
     TRANSCRIPT_SUFFIXES,
     VIDEO_SUFFIXES,
     Accepts,
     File,
-    Input,
 )
+from shardkit.builders._sources.finding import find
+from shardkit.builders._sources.input import Input
 
 VIDEOS = Accepts(VIDEO_SUFFIXES, TRANSCRIPT_SUFFIXES, columns=("path", "transcript"))
 PICTURES = Accepts(IMAGE_SUFFIXES, columns=("text", "path"))

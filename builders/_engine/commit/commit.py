@@ -10,18 +10,20 @@ from shardkit._errors import FailedError, InputError
 from shardkit._format.manifest import Manifest
 from shardkit._privacy import public
 from shardkit._terminal import WARNING, counted, first_few, plain, tallied
+from shardkit.builders._engine.commit.copies import find_copies, inputs_with
 from shardkit.builders._engine.commit.summary import Summary, summarise
 from shardkit.builders._engine.plan.contents import Proofs
 from shardkit.builders._engine.plan.ledger import Ledger, compress_json, ledger_file, public_ledger, read_ledger
 from shardkit.builders._engine.plan.replacing import retired
 from shardkit.builders._engine.plan.state import FIRST, Amend, BuildState, report_file
-from shardkit.builders._engine.plan.units import SPLITS
 from shardkit.builders._engine.request.failure_limit import FailureLimit
 from shardkit.builders._engine.results import Tally, failure_key, failures_in, public_report
 from shardkit.builders._faults import blame_recipe
 from shardkit.builders._features.tokenizer_coverage import coverage_warnings
+from shardkit.builders._sources.splits import TRAIN, VALIDATION
 
 _SHOWN = 8
+_COPIES = "files that were published in more than one split"
 REPLACING = "replacing"  # a key in an unfinished version's summary: the files to rebuild, each with its sources
 
 
@@ -63,12 +65,16 @@ def commit_build(
     notes: list[str] = []
     if replacing := state.manifest.summary.pop(REPLACING, None):
         amend = _replacing(state, replacing, ledger, notes)
+    earlier = read_ledger(storage, state.manifest)
+    copies = find_copies(earlier, ledger)
+    amend = _without_copies(state, copies.parted, tally, amend)
     ledger = public_ledger(ledger)
     total = Tally.from_json(state.manifest.summary).add(tally).public()
     # If an input that failed in an earlier version was tried again, only the last try counts.
-    tried_again = (entry for name, entry in read_ledger(storage, state.manifest).items() if name in ledger)
+    tried_again = (entry for name, entry in earlier.items() if name in ledger)
     total.dropped -= Counter(failure_key(public(reason)) for entry in tried_again for reason in entry.failures)
     total.add(Tally(notes=coverage_warnings(tally.dropped, tally.counts)))
+    total.counts = +Counter({**total.counts, _COPIES: copies.published})
     data = compress_json(ledger)
     digests = state.manifest.summary.get("files", {}) | {ledger_file(version): xxh3_128_hexdigest(data)}
     manifest = state.commit(shards, total.to_json() | {"files": digests}, {ledger_file(version): data}, amend)
@@ -87,7 +93,7 @@ def _replacing(state: BuildState, sources: Mapping[str, list[str]], ledger: Ledg
 
     def amend(manifest: Manifest) -> Manifest:
         files = sources.keys() - kept
-        manifest, rows, mixed = retired(state.storage, manifest, len(state.manifest.shards["name"]), files)
+        manifest, rows, mixed = retired(state.storage, manifest, range(len(state.manifest.shards["name"])), files)
         notes.append(f"Replaced {counted(rows, 'row')} of {counted(len(files), 'changed file')}.")
         if mixed:
             notes.append(
@@ -98,8 +104,28 @@ def _replacing(state: BuildState, sources: Mapping[str, list[str]], ledger: Ledg
     return amend
 
 
+def _without_copies(state: BuildState, parted: Mapping[str, set[str]], tally: Tally, first: Amend | None) -> Amend:
+    """Leave out the new rows of inputs that --holdout parted from their copies."""
+    names: dict[str, set[str]] = {}
+    for split, hashes in parted.items():
+        with open(state.scratch / "report") as report:
+            if found := set(inputs_with(hashes, split, report) if hashes else ()):
+                names[split] = found
+                tally.dropped["inputs with a copy in the other split, under another speaker or group"] += len(found)
+
+    def amend(manifest: Manifest) -> Manifest:
+        manifest, splits = first(manifest) if first else manifest, manifest.shards["split"]
+        new = range(len(state.manifest.shards["name"]), len(splits))
+        for split, inputs in names.items():
+            manifest, _, _ = retired(state.storage, manifest, [i for i in new if splits[i] == split], inputs)
+        return manifest
+
+    return amend
+
+
 def _closing_notes(manifest: Manifest) -> list[str]:
-    empty = set(SPLITS) - set(manifest.shards["split"]) if manifest.summary["request"]["holdout"] else ()
+    served, has_holdout = manifest.rows_by_split(), manifest.summary["request"]["holdout"]
+    empty = [split for split in (TRAIN, VALIDATION) if has_holdout and not served.get(split)]
     notes = [f"the {split} split has no rows; it needs more inputs, or another --holdout" for split in empty]
     for addition in manifest.added:
         if not addition.covers(manifest.shards["name"][-1]):

@@ -1,8 +1,8 @@
 """What a worker does to load a unit: list a source, load an input, pack a split."""
 
 import shutil
-from collections.abc import Iterable, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
@@ -13,10 +13,11 @@ import numpy as np
 
 from shardkit._errors import InputError, ShardkitError
 from shardkit._format.hashing import stable_hash
+from shardkit._storage import is_url
 from shardkit._workers import flows
 from shardkit.builders._engine.context import BuildContext
 from shardkit.builders._engine.load.spool import Chunk, spool, unspool
-from shardkit.builders._engine.plan.contents import digest_of, stamp_of
+from shardkit.builders._engine.plan.contents import read_contents, stamp_of
 from shardkit.builders._engine.plan.sources import inputs_of
 from shardkit.builders._engine.results import Tally
 from shardkit.builders._engine.write.blocks import to_block
@@ -26,11 +27,14 @@ from shardkit.builders._job import Job
 from shardkit.builders._recipe import Piece, Row
 from shardkit.builders._sources.access import watch_accesses
 from shardkit.builders._sources.compression import open_expanded
+from shardkit.builders._sources.content import Content, content_of
+from shardkit.builders._sources.files import File
 from shardkit.builders._sources.finding import Source
-from shardkit.builders._sources.finding.sources import CompressedSource
-from shardkit.builders._sources.input import File, Input
+from shardkit.builders._sources.finding.sources import CompressedSource, EmbeddedSource
+from shardkit.builders._sources.input import Input
 from shardkit.builders._sources.other_cells import CellJob
 from shardkit.builders._sources.sharing import sharing
+from shardkit.builders._sources.splits import TRAIN
 
 _CHUNK_BYTES = 4 << 20
 _MAX_CHUNK_ITEMS = 4096
@@ -48,6 +52,12 @@ class Spooled:
     warnings: Sequence[str] = ()
     cells: tuple[Chunk, ...] = ()
 
+    @property
+    def split(self) -> str:
+        """That of all its rows and pieces, or "" if they have none or several."""
+        splits = {chunk.split for chunk in self.chunks}
+        return splits.pop() if len(splits) == 1 else ""
+
 
 @dataclass
 class Listed:
@@ -58,6 +68,7 @@ class Listed:
     stamp: str = ""
     tally: Tally = field(default_factory=Tally)
     cells: tuple[Chunk, ...] = ()
+    contents: dict[str, Content] = field(default_factory=dict)  # by the name of a file
 
 
 def list_source(_: BuildContext, argument: tuple[Path, Source]) -> Listed:
@@ -66,16 +77,32 @@ def list_source(_: BuildContext, argument: tuple[Path, Source]) -> Listed:
     held.unlink(missing_ok=True)
     with watch_accesses():
         listed = Listed([], stamp=stamp_of(source))
-        with suppress(InputError):  # loading reports it, if the recipe needs that file
-            listed.digest = digest_of(source, listed.stamp)
         job = CellJob(source.name)
-        if isinstance(source, CompressedSource):
-            listed.items += _expanded_parts(source, held)
-        else:
-            listed.items += (_held(item, held) for item in inputs_of(source, job))
+        with _fetched(source, held.with_suffix(".whole")) as local:
+            if isinstance(local, CompressedSource):
+                listed.items += _expanded_parts(local, held)
+            else:
+                listed.items += (_held(item, held) for item in inputs_of(local, job))
+            members = [item.file for item in listed.items if isinstance(item, Input) and item._content is None]
+            with suppress(InputError):  # loading reports it, if the recipe needs that file
+                listed.digest, listed.contents = read_contents(local, listed.stamp, [f for f in members if f.in_tar])
     listed.tally.add(job)
     listed.cells = _spooled_cells(folder, job)
     return listed
+
+
+@contextmanager
+def _fetched(source: Source, path: Path) -> Iterator[Source]:
+    """A remote table of media is read once for its digest and again by column, so it is copied first."""
+    try:
+        if isinstance(source, EmbeddedSource) and is_url(source.folder):
+            with suppress(InputError):  # listing it reports that
+                with source.file.open() as stream, open(path, "wb") as copy:
+                    shutil.copyfileobj(stream, copy, _CHUNK_BYTES)
+                source = replace(source, folder=f"{path.parent}/", filename=path.name)
+        yield source
+    finally:
+        path.unlink(missing_ok=True)
 
 
 def _spooled_cells(folder: Path, job: CellJob) -> tuple[Chunk, ...]:
@@ -86,11 +113,12 @@ def _spooled_cells(folder: Path, job: CellJob) -> tuple[Chunk, ...]:
 def _held(item: Input | InputError, path: Path) -> Input | InputError:
     """Write an input that is in memory, as from a compressed tar or a table's cell, to disk for any worker to read."""
     try:
-        if isinstance(item, InputError) or item.file.data is None:
+        if isinstance(item, InputError) or (data := item.file.data) is None:
             return item
     except InputError as error:
         return error
-    return replace(item, file=_on_disk(item.file, path), sidecars=tuple(_on_disk(file, path) for file in item.sidecars))
+    file, *sidecars = (_on_disk(file, path) for file in (item.file, *item.sidecars))
+    return replace(item, file=file, sidecars=tuple(sidecars), _content=content_of(data))
 
 
 def _on_disk(file: File, path: Path) -> File:
@@ -131,9 +159,8 @@ def load_together(context: BuildContext, argument: tuple[Path, list[Input], int]
 
 def load_input(context: BuildContext, argument: tuple[Path, Input]) -> Spooled | InputError:
     folder, item = argument
-    job = CellJob(item.name, context.prepared.seed, context.request.holdout)
-    group = item.name if item.part else item.file.name  # an input table's rows about one file stay together
-    recipe, sink = context.prepared.recipe, _Sink(context, folder, job, group=group)
+    job = context.job(item.name, item.split)
+    recipe, sink = context.prepared.recipe, _Sink(context, folder, job, item)
     try:
         with watch_accesses():
             return sink.take(recipe.load(item, job))
@@ -160,7 +187,7 @@ def load_control(context: BuildContext, argument: tuple[Source | Input, set[str]
 
 def pack_split(context: BuildContext, argument: tuple[Path, str, str, list[Chunk]]) -> Spooled:
     folder, unit, split, chunks = argument
-    job = CellJob(f"{unit}#{split}", context.prepared.seed, context.request.holdout)
+    job = context.job(f"{unit}#{split}", TRAIN)
     pieces = (piece for chunk in chunks for piece in unspool(folder, chunk))
     with blame_recipe(f"packing rows from {unit} and later inputs"):
         packed = _Sink(context, folder, job, split).take(context.prepared.recipe.pack(pieces, job))
@@ -172,14 +199,11 @@ def pack_split(context: BuildContext, argument: tuple[Path, str, str, list[Chunk
 class _Sink:
     """Spools rows and pieces by split, in chunks of a few megabytes.
 
-    Unless `split` is given, each item's own group decides its split. `group` is for items that have none.
+    `of` is the input that gives them, or the split that they are packed for.
     """
 
-    def __init__(
-        self, context: BuildContext, folder: Path, job: CellJob, split: str | None = None, group: str = ""
-    ) -> None:
-        self._schema, self._folder, self._job, self._group = context.prepared.schema, folder, job, group
-        self._split = split or (None if context.request.holdout else "train")
+    def __init__(self, context: BuildContext, folder: Path, job: CellJob, of: Input | str) -> None:
+        self._schema, self._folder, self._job, self._of = context.prepared.schema, folder, job, of
         self._spooled = Spooled([], Tally(), 0, 0)
         self._items: list[Any] = []
 
@@ -213,10 +237,20 @@ class _Sink:
         return sum(chunk.size for chunk in spooled.chunks[first:])
 
     def _by_split(self, items: Sequence[Row | Piece]) -> dict[str, list[int]]:
-        if self._split and items:
-            return {self._split: list(range(len(items)))}
-        splits = {group: self._job.split(group or self._group) for group in {item.group for item in items}}
+        of, job = self._of, self._job
+        if isinstance(of, str) or not job.divides:
+            return {of if isinstance(of, str) else of.split: list(range(len(items)))} if items else {}
+        groups = [self._group(item, of) for item in items]
+        splits = {group: job.split(group) for group in set(groups)}
         places: dict[str, list[int]] = {}
-        for place, item in enumerate(items):
-            places.setdefault(splits[item.group], []).append(place)
+        for place, group in enumerate(groups):
+            places.setdefault(splits[group], []).append(place)
         return places
+
+    def _group(self, item: Row | Piece, of: Input) -> str:
+        """What the user's columns say comes before the recipe's own groups."""
+        if self._job._splits and isinstance(item, Row):
+            record = f"{item.origin.get('source')}:{item.origin.get('position')}"
+            if self._job.is_placed(record):
+                return record
+        return of.group_or(item.group)

@@ -15,10 +15,11 @@ from shardkit._terminal import WARNING, counted, first_few
 from shardkit.builders._engine.plan.contents import Proofs, edited_sources, is_among, stamp_of
 from shardkit.builders._engine.plan.ledger import Ledger, input_changes, read_ledger
 from shardkit.builders._engine.plan.replacing import check_traceable, file_name, files_with_removed_rows
+from shardkit.builders._engine.plan.sources import Planned
 from shardkit.builders._engine.plan.state import BuildState
 from shardkit.builders._engine.request.request import Request, request_of
 from shardkit.builders._private_settings import revealed
-from shardkit.builders._sources.finding import Found, Source
+from shardkit.builders._sources.finding import Source
 from shardkit.builders._sources.finding.sources import BundleSource, CorpusSource, MediaSource
 
 
@@ -86,13 +87,13 @@ class Append(NamedTuple):
     replacing: for each file whose old rows are replaced, its sources. notes: for this run's summary, and not stored.
     """
 
-    found: Found
+    found: Planned
     retries: set[str]
     replacing: dict[str, list[str]]
     notes: list[str]
 
 
-def plan_append(storage: Storage, manifest: Manifest, found: Found, replaces: bool, progress: bool) -> Append:
+def plan_append(storage: Storage, manifest: Manifest, found: Planned, replaces: bool, progress: bool) -> Append:
     ledger = read_ledger(storage, manifest)
     named = _cut_as_before(found.sources, ledger)
     used = {name: entry for name, entry in ledger.items() if not entry.failures}
@@ -142,7 +143,7 @@ def plan_append(storage: Storage, manifest: Manifest, found: Found, replaces: bo
             f"shardkit remove {shlex.quote(storage.where)} --where \"source = 'NAME'\""
         )
     skipped = [error for error in found.skipped if error.name not in used]
-    return Append(Found(sources, skipped, found.notes), retries - edited, replacing, notes)
+    return Append(replace(found, sources=sources, skipped=skipped), retries - edited, replacing, notes)
 
 
 def _failed_members(ledger: Ledger, bundles: set[str]) -> dict[str, list[str]]:

@@ -7,7 +7,7 @@ some stamp had some digest, and spares reading it again. Proofs depend on the ma
 
 import os
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -23,9 +23,11 @@ from shardkit._progress import Progress
 from shardkit._storage import is_url
 from shardkit._storage.objects import ObjectStore
 from shardkit.builders._engine.plan.ledger import LedgerEntry
+from shardkit.builders._sources.content import Content, ContentHasher
+from shardkit.builders._sources.files import File
 from shardkit.builders._sources.finding import Source
 from shardkit.builders._sources.finding.sources import BundleSource, CorpusSource
-from shardkit.builders._sources.input import File, Input
+from shardkit.builders._sources.input import Input
 
 _BLOCK_BYTES = 4 << 20
 _OVERLAP_BYTES = 1 << 20  # a part of a corpus reads on to the end of its last line or paragraph
@@ -60,28 +62,54 @@ def _file_stamp(location: str) -> str:
 
 
 def digest_of(source: Source, stamp: str) -> str:
-    """A hash of all that a source reads. Raises an InputError if that cannot be read."""
+    return read_contents(source, stamp)[0]
+
+
+def read_contents(source: Source, stamp: str, members: Sequence[File] = ()) -> tuple[str, dict[str, Content]]:
+    """A hash of all that a source reads and, from the same pass, the content of its media file or of these members.
+
+    Raises an InputError if that cannot be read.
+    """
     files = tuple(files_of(source))
     if isinstance(source, CorpusSource):
         (index, count), size = source.part, source.file_size
-        return _hash([(files[0], index * size // count, min((index + 1) * size // count + _OVERLAP_BYTES, size))])
-    return _hash_once(files, stamp) if stamp else _hash((file, 0, file.size) for file in files)
+        end = min((index + 1) * size // count + _OVERLAP_BYTES, size)
+        return _hash([(files[0], index * size // count, end)]), {}
+    if isinstance(source, BundleSource):
+        return _hash_with(files, members)
+    return _hash_once(files, stamp) if stamp else _hash_with(files, files[:1])
 
 
 @lru_cache(16)
-def _hash_once(files: tuple[File, ...], _stamp: str) -> str:
+def _hash_once(files: tuple[File, ...], _stamp: str) -> tuple[str, dict[str, Content]]:
     """Cached, because an input table may have many rows about one file."""
-    return _hash((file, 0, file.size) for file in files)
+    return _hash_with(files, files[:1])
+
+
+def _hash_with(files: Sequence[File], members: Sequence[File]) -> tuple[str, dict[str, Content]]:
+    """`members` lie in the first file."""
+    hasher, digest = ContentHasher(members), xxh3_128()
+    for file in files:
+        for block in _blocks(file, 0, file.size):
+            digest.update(block)
+            if file is files[0]:
+                hasher.update(block)
+    return digest.hexdigest(), hasher.contents()
 
 
 def _hash(spans: Iterable[tuple[File, int, int]], kind: type[xxh3_64 | xxh3_128] = xxh3_128) -> str:
     digest = kind()
-    for file, start, end in spans:
-        with file.open() as stream:
-            stream.seek(start)
-            for at in range(start, end, _BLOCK_BYTES):
-                digest.update(stream.read(min(_BLOCK_BYTES, end - at)))
+    for span in spans:
+        for block in _blocks(*span):
+            digest.update(block)
     return digest.hexdigest()
+
+
+def _blocks(file: File, start: int, end: int) -> Iterator[bytes]:
+    with file.open() as stream:
+        stream.seek(start)
+        for at in range(start, end, _BLOCK_BYTES):
+            yield stream.read(min(_BLOCK_BYTES, end - at))
 
 
 def _sampled_digest(source: Source) -> str:

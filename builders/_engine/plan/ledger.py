@@ -13,21 +13,38 @@ from shardkit._privacy import public
 from shardkit._storage import Storage
 from shardkit._terminal import first_few
 from shardkit.builders._sources.finding import Source
+from shardkit.builders._sources.splits import TEST, TRAIN, VALIDATION
 
 
 class LedgerEntry(NamedTuple):
     """One source. `content` is its digest. `failures` holds the reasons if none of its inputs could be used.
 
     A skipped file has an entry without a fingerprint. So has a member of a tar that an append should try again.
+    `members` has a `member_of` for each of its inputs that gave rows.
     """
 
     fingerprint: str
     size: int
     content: str
     failures: list[str]
+    members: str = ""
 
 
 Ledger = dict[str, LedgerEntry]
+MARKS, HELD_OUT = {TRAIN: "00", VALIDATION: "01", TEST: "02"}, "03"
+
+
+def member_of(content: int, split: str, published: str) -> str:
+    """In hex, a byte for an input's split, and the hash of its file."""
+    return f"{MARKS[split] if split == published else HELD_OUT}{content:016x}"
+
+
+def merged(ledger: Ledger, later: Ledger) -> Ledger:
+    """Add a later version's entries. One for an unchanged tar has only the members that were built then."""
+    for name, entry in later.items():
+        is_more = name in ledger and ledger[name][:3] == entry[:3]
+        ledger[name] = entry._replace(members=ledger[name].members + entry.members) if is_more else entry
+    return ledger
 
 
 def ledger_file(version: int) -> str:
@@ -65,7 +82,7 @@ def read_ledger(storage: Storage, manifest: Manifest) -> Ledger:
     )
     for name in names:
         entries = decompress_json(storage.read(name), f"{storage.where}/{name}")
-        ledger |= {source: LedgerEntry(*entry) for source, entry in entries.items()}
+        merged(ledger, {source: LedgerEntry(*entry) for source, entry in entries.items()})
     return ledger
 
 

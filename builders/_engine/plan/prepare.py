@@ -11,7 +11,7 @@ from typing import Any
 
 from shardkit._errors import InputError, MachineError, ShardkitError, UsageError
 from shardkit._format.manifest import Manifest, asset_digests
-from shardkit._libraries import libraries
+from shardkit._libraries import differing_keys, libraries
 from shardkit._privacy import public, public_data
 from shardkit._terminal import first_few
 from shardkit._workers import flows
@@ -19,15 +19,18 @@ from shardkit._workers.flows import Advance, Call, Executor, Flow
 from shardkit.builders._engine.context import Timeouts
 from shardkit.builders._engine.plan.contents import files_of, stamp_of
 from shardkit.builders._engine.plan.ledger import LedgerEntry
-from shardkit.builders._engine.plan.sources import inputs_of
+from shardkit.builders._engine.plan.sources import Planned, inputs_of
+from shardkit.builders._engine.plan.splitting import Splitting
 from shardkit.builders._engine.plan.state import FIRST
 from shardkit.builders._engine.request.request import Request
 from shardkit.builders._engine.results import Tally, UnitResult, failure_key, failure_line
 from shardkit.builders._faults import blame_recipe
 from shardkit.builders._job import Job
 from shardkit.builders._prepared import PreparedRecipe
+from shardkit.builders._recipe import Recipe
 from shardkit.builders._registry import RecipeType, recipe_name
 from shardkit.builders._sources.access import watch_accesses
+from shardkit.builders._sources.census import Limited
 from shardkit.builders._sources.finding import Source
 from shardkit.builders._sources.finding.sources import EmbeddedSource
 from shardkit.builders._sources.input import Input
@@ -40,11 +43,12 @@ _Prepared = tuple[dict[str, Any], dict[str, bytes], Tally, dict[str, str]]
 
 
 @dataclass
-class _Inputs:
+class _Inputs(Limited):
     """The inputs as `prepare` sees them: without those that crashed it or hung it in an earlier try."""
 
     sources: Sequence[Source]
     timeouts: Timeouts
+    unlimited: Sequence[Source]
     left_out: set[str] = field(default_factory=set)
 
     def __iter__(self) -> Iterator[Input]:
@@ -53,6 +57,9 @@ class _Inputs:
                 yield from self._of_one_file(list(sources))
         finally:
             flows.now_reading(None, math.inf)
+
+    def everything(self) -> Iterator[Input]:
+        return iter(replace(self, sources=self.unlimited))
 
     def _of_one_file(self, sources: list[Source]) -> Iterator[Input]:
         with sharing(sources[0].file) if sources[-1].follows else nullcontext():
@@ -65,9 +72,10 @@ class _Inputs:
                         yield item
 
 
-def _call_prepare(context: tuple[RecipeType, Request], inputs: _Inputs) -> _Prepared:
-    recipe, request = context
+def _call_prepare(context: tuple[RecipeType, Request, Splitting], inputs: _Inputs) -> _Prepared:
+    recipe, request, splitting = context
     job = Job("prepare", request.seed, request.holdout)
+    job._moved = splitting.moved
     with blame_recipe("preparing"), watch_accesses() as accesses:
         settings, assets = recipe.prepare(recipe.settings_type.from_values(request.settings), inputs, job)
         if not all(isinstance(data, bytes) for data in assets.values()):
@@ -103,16 +111,36 @@ def _prepare_flow(_: object, inputs: _Inputs, __: Advance) -> Flow[_Prepared]:
 
 
 def prepare(
-    executor: Executor, recipe: RecipeType, request: Request, sources: Sequence[Source], timeout_s: float | None
+    executor: Executor, recipe: RecipeType, request: Request, found: Planned, timeout_s: float | None
 ) -> tuple[PreparedRecipe, Tally, dict[str, str]]:
     """Run the recipe's `prepare` in a worker, since the media that it opens could crash it.
 
     Returns the prepared recipe, its counts and notes, and the stamps of the sources that it opened.
     """
-    inputs = _Inputs(sources, Timeouts.of(timeout_s, request.settings))
-    ((settings, assets, tally, stamps),) = executor.run(_prepare_flow, (recipe, request), [inputs], flows.unwatched)
+    inputs = _Inputs(found.sources, Timeouts.of(timeout_s, request.settings), found.everything)
+    context = recipe, request, found.splitting
+    ((settings, assets, tally, stamps),) = executor.run(_prepare_flow, context, [inputs], flows.unwatched)
     prepared = PreparedRecipe(recipe, settings, assets, request.views, request.seed, request.compressor)
     return prepared, tally, stamps
+
+
+def extend(stored: PreparedRecipe, request: Request, sources: Sequence[Source]) -> tuple[PreparedRecipe, Tally]:
+    """Run the recipe's `extend` for an append. It opens no media, so it needs no worker."""
+    job = Job("extend")
+    if stored.recipe_type.extend is Recipe.extend:
+        return stored, Tally()
+    with blame_recipe("looking at the new inputs"):
+        values = stored.recipe.extend(_Inputs(sources, Timeouts(None, 1), sources), job).to_values()
+    changed = differing_keys(stored.settings, values)
+    if not changed or any(request.settings.get(key) for key in changed):  # the user set it
+        return stored, Tally()
+    extended = replace(stored, settings={**stored.settings, **{key: values[key] for key in changed}})
+    if extended.schema.to_json() != stored.schema.to_json():
+        raise UsageError(
+            f"the new inputs need other {' and '.join(changed)} than the dataset's rows have room for. Build it again "
+            f"with all the inputs, and give --set {changed[0]}=... if more are to come"
+        )
+    return extended, Tally().add(job)
 
 
 def unused_views_notes(prepared: PreparedRecipe, views: int | None) -> list[str]:
@@ -123,7 +151,7 @@ def unused_views_notes(prepared: PreparedRecipe, views: int | None) -> list[str]
     return [f"--views has no effect: {recipe_name(prepared.recipe_type)} {why}, so each row has one view"]
 
 
-def empty_manifest(prepared: PreparedRecipe, request: Request) -> Manifest:
+def empty_manifest(prepared: PreparedRecipe, request: Request, splitting: Splitting) -> Manifest:
     return Manifest(
         prepared.schema,
         request.recipe,
@@ -132,14 +160,18 @@ def empty_manifest(prepared: PreparedRecipe, request: Request) -> Manifest:
         request.seed,
         libraries(),
         asset_digests(prepared.assets),
-        {"request": request.to_json(), **Tally().to_json()},
+        {"request": request.to_json(), "splitting": splitting.to_json(), **Tally().to_json()},
     )
 
 
-def extending_manifest(prepared: PreparedRecipe, request: Request, manifest: Manifest) -> Manifest:
+def extending_manifest(
+    prepared: PreparedRecipe, extended: PreparedRecipe, request: Request, manifest: Manifest
+) -> Manifest:
     has_same_finish = public_data(prepared.finish_settings()) == public_data(manifest.finish)
     if prepared.schema.to_json() != manifest.schema.to_json() or not has_same_finish:
         raise UsageError("the recipe no longer has the dataset's fields or finish settings, so it cannot append")
+    if extended is not prepared:
+        manifest = replace(manifest, settings=dict(extended.settings), finish=extended.finish_settings())
     return replace(manifest, summary=manifest.summary | {"request": request.to_json()})
 
 

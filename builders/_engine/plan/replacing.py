@@ -4,7 +4,7 @@ A row's table names its input or its sources. Such a name starts with its file's
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -52,13 +52,17 @@ def check_traceable(storage: Storage, manifest: Manifest, inputs: Iterable[str])
             )
 
 
-def retired(storage: Storage, manifest: Manifest, shards: int, files: Collection[str]) -> tuple[Manifest, int, int]:
-    """Mark as replaced the rows that came from these files, in the first `shards` shards.
+def retired(
+    storage: Storage, manifest: Manifest, shards: Sequence[int], files: Collection[str]
+) -> tuple[Manifest, int, int]:
+    """Mark as replaced the rows that came from these files, in the shards at these places.
 
     Returns the new manifest, the number of those rows, and how many of them also held parts of other files.
     """
     entries, rows, mixed = storage.entries(manifest), 0, 0
-    for place, (entry, stored, names) in enumerate(_names(storage, manifest, entries[:shards])):
+    for place, (entry, stored, names) in zip(
+        shards, _names(storage, manifest, [entries[i] for i in shards]), strict=True
+    ):
         is_changed = {name: any(file in files for file in beginnings(name or "")) for name in set(names)}
         hits, counts = np.array([is_changed[name] for name in names]), entry.counts
         old = np.unique(stored[hits])

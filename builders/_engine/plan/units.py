@@ -7,9 +7,9 @@ from itertools import pairwise
 
 from shardkit._format.hashing import stable_hash
 from shardkit.builders._sources.finding import Source
+from shardkit.builders._sources.splits import SPLITS
 
 MAX_UNIT_SOURCES = 10_000
-SPLITS = ("train", "validation")
 
 
 @dataclass

@@ -13,6 +13,7 @@ from shardkit._workers.executors import make_executor
 from shardkit._workers.flows import Executor
 from shardkit.builders._engine.request.failure_limit import FailureLimit
 from shardkit.builders._registry import RecipeType
+from shardkit.builders._sources.columns import parse_chosen
 
 PathLike = str | os.PathLike[str]
 
@@ -30,6 +31,9 @@ class BuildArgs:
     views: int | None = None
     seed: int | None = None
     holdout: float | None = None
+    holdout_by: str | None = None
+    layout: str | None = None
+    columns: Mapping[str, str] | Sequence[str] = ()  # by role, or as ROLE=COLUMN
     compressor: str | None = None
     shard_size: int | str | None = None
     unit_size: int | str | None = None
@@ -56,6 +60,7 @@ class BuildArgs:
             raise UsageError(f"seed is {self.seed!r}; use a whole number from 0 to 2**63 - 1")
         if self.holdout is not None and not (isinstance(self.holdout, int | float) and 0 <= self.holdout < 1):
             raise UsageError(f"holdout is {self.holdout!r}; use a fraction from 0 up to 1, such as 0.05")
+        parse_chosen(self.columns)
         if self.compressor not in (None, *COMPRESSORS):
             raise UsageError(f"compressor is {self.compressor!r}; use one of {', '.join(COMPRESSORS)}")
         if not isinstance(self.settings, Mapping | None):

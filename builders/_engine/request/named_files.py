@@ -13,10 +13,10 @@ from shardkit._errors import InputError, MachineError, ShardkitError
 from shardkit._storage import is_url
 from shardkit._storage.objects import ObjectStore
 from shardkit.builders._features.tokenizer_files import MAIN_FILES, merges_files, split_spec
+from shardkit.builders._sources.files import File
 from shardkit.builders._sources.finding.names import is_hidden
 from shardkit.builders._sources.finding.patterns import expand, is_dataset
 from shardkit.builders._sources.finding.tree import Folder, Tree
-from shardkit.builders._sources.input import File
 
 # The built-in recipes' settings that name files. Every worker loads a model; the rest is read once, by `prepare`.
 _MODEL = re.compile(r"align|transcribe|codec|\w+_model")

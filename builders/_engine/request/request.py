@@ -27,6 +27,7 @@ from shardkit.builders._registry import (
     recipe_name,
     recipe_of,
 )
+from shardkit.builders._sources.columns import parse_chosen
 
 _SHARD_SIZE = 256_000_000
 _parsing = threading.Lock()  # in some releases of Python 3.11, two threads in ast.parse can raise a SystemError
@@ -59,10 +60,14 @@ class Request:
     code_libraries: dict[str, str] = dataclasses.field(default_factory=dict)
     limit: int | None = None
     registered: bool = False
+    holdout_by: str = ""
+    layout: str | None = None
+    columns: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         stored = dataclasses.asdict(self)
-        return {key: value for key, value in stored.items() if value or key not in ("limit", "registered")}
+        optional = ("limit", "registered", "holdout_by", "layout", "columns")
+        return {key: value for key, value in stored.items() if value or key not in optional}
 
     def changes_from(self, old: "Request") -> list[str]:
         if self.recipe != old.recipe:
@@ -78,8 +83,8 @@ class Request:
         ]
 
     def _flags(self) -> dict[str, Any]:
-        names = ("views", "seed", "holdout", "compressor", "shard_size", "unit_size", "limit")
-        return {"--" + name.replace("_", "-"): getattr(self, name) for name in names}
+        names = ("views", "seed", "holdout", "holdout_by", "compressor", "shard_size", "unit_size", "limit", "layout")
+        return {"--" + name.replace("_", "-"): getattr(self, name) for name in names} | {"--column": self.columns}
 
 
 def _setting_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
@@ -135,7 +140,12 @@ def new_request(args: BuildArgs) -> tuple[RecipeType, Request]:
         shard_size=shard_size,
         unit_size=_size(args.unit_size, "the unit size", unit_size),
         limit=args.limit,
+        holdout_by=args.holdout_by or "",
+        layout=args.layout,
+        columns=dict(parse_chosen(args.columns)),
     )
+    if request.holdout_by and not request.holdout:
+        raise UsageError("--holdout-by says what --holdout keeps together; give that too, as in --holdout 0.05")
     return recipe, with_files(with_code(request, recipe), settings)
 
 
@@ -176,11 +186,11 @@ def with_private_settings(args: BuildArgs, manifest: Manifest, where: str, loads
 
 
 def appending_request(args: BuildArgs, manifest: Manifest, where: str) -> tuple[RecipeType, Request]:
-    """The dataset's own request. Only the sizes and the limit may be chosen anew."""
+    """The dataset's own request. Only the sizes, the limit and how inputs are read may be chosen anew."""
     old = request_of(manifest, where)
     recipe = recipe_of(where, manifest, args.recipe)
     given = changed_settings(recipe, args, old, manifest)
-    options = {name: getattr(args, name) for name in ("views", "seed", "holdout", "compressor")}
+    options = {name: getattr(args, name) for name in ("views", "seed", "holdout", "holdout_by", "compressor")}
     asked = dataclasses.replace(old, **{name: value for name, value in options.items() if value is not None})
     if changes := changed_values(_filled(recipe, old), given) + asked.changes_from(old):
         raise UsageError(
@@ -198,6 +208,8 @@ def appending_request(args: BuildArgs, manifest: Manifest, where: str) -> tuple[
         shard_size=chosen_shard_size(args, old),
         unit_size=_size(args.unit_size, "the unit size", old.unit_size),
         limit=args.limit,
+        layout=args.layout or old.layout,
+        columns=dict(parse_chosen(args.columns)) or old.columns,
     )
 
 

@@ -36,8 +36,8 @@ class Provenance(NamedTuple):
     spooled: list[Chunk]
 
     def find_cells(self, folder: Path, names: set[str]) -> dict[str, Cells]:
-        spooled = (pair for chunk in self.spooled for pair in unspool(folder, chunk).items() if pair[0] in names)
-        return dict(spooled) | self.cells
+        found = dict(pair for chunk in self.spooled for pair in unspool(folder, chunk).items() if pair[0] in names)
+        return found | {name: {**found.get(name, {}), **cells} for name, cells in self.cells.items()}
 
 
 def cut_shards(chunks: Sequence[Chunk], shard_size: int) -> list[Slices]:

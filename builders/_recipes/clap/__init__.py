@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import PurePosixPath
@@ -11,27 +10,27 @@ from typing import Any
 
 import numpy as np
 
+from shardkit import UsageError
 from shardkit.builders import (
     Accepts,
     Field,
     Input,
-    InputError,
     Job,
     Recipe,
     Row,
     Window,
+    census,
     narrowest,
     splitmix64,
     stable_hash,
 )
-from shardkit.builders._recipes._clips import Clip, cut_origin, file_clip
-from shardkit.builders._recipes._labels import MAX_CLASSES, sorted_classes, stated_classes
-from shardkit.builders._recipes._repeats import Repeats, find_links
+from shardkit.builders._recipes._clips import cut_origin
+from shardkit.builders._recipes._labels import classes_of, new_classes
 from shardkit.builders._recipes._types import U64, Array
 from shardkit.builders._recipes.clap import fusion, text
 from shardkit.builders._recipes.clap.settings import ClapSettings
 from shardkit.builders.media import AUDIO_SUFFIXES, TooLongError, open_media, read_audio
-from shardkit.builders.text import Tokenizer, is_null, make_tokenizer
+from shardkit.builders.text import Tokenizer, make_tokenizer
 
 MAX_CLIP_S = 3600
 
@@ -46,23 +45,32 @@ class Clap(Recipe[ClapSettings]):
     )
 
     @classmethod
+    def class_folders(cls, settings: ClapSettings) -> bool:
+        return settings.label_from_folder
+
+    @classmethod
     def prepare(
         cls, settings: ClapSettings, inputs: Iterable[Input], job: Job
     ) -> tuple[ClapSettings, dict[str, bytes]]:
         if settings.class_label_path:
             classes = text.read_classes(settings.class_label_path, settings.encoding)
         else:
-            classes = _listed_classes(inputs, settings)
+            classes = {name: n for n, name in enumerate(classes_of(census(inputs, texts=False), job, as_names=True))}
         tokenizer = make_tokenizer(settings.tokenizer or text.TOKENIZERS[settings.tmodel or "roberta"])
         assets = {"tokenizer.json": tokenizer.data}
         if classes:
             assets["classes.json"] = json.dumps(classes, ensure_ascii=False).encode()
         tmodel = settings.tmodel or text.guess_tmodel(tokenizer)
-        return replace(settings, tmodel=tmodel), assets | find_links(inputs, job)
+        return replace(settings, tmodel=tmodel), assets
 
-    @cached_property
-    def _repeats(self) -> Repeats:
-        return Repeats(self.assets)
+    def extend(self, inputs: Iterable[Input], job: Job) -> ClapSettings:
+        is_open = self._classes and not self.settings.class_label_path
+        if new := new_classes(self._classes, inputs) if is_open else ():
+            raise UsageError(
+                f"the new inputs have the label {new[0]!r:.60}, which the dataset's classes lack. Build it again with "
+                "all the inputs, or with a class_label_path that lists every class"
+            )
+        return self.settings
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
@@ -102,9 +110,8 @@ class Clap(Recipe[ClapSettings]):
 
     def load(self, item: Input, job: Job) -> Iterator[Row]:
         settings = self.settings
-        clip = file_clip(item, settings.encoding)
-        labels = text.labels_of(clip, settings)
-        captions = text.captions_of(clip, labels, settings, job)
+        labels = text.labels_of(item)
+        captions = text.captions_of(item, labels, settings, job)
         audio = read_audio(
             item.file, settings.sample_rate, channel=settings.channel, max_duration_s=MAX_CLIP_S, job=job
         )
@@ -126,7 +133,7 @@ class Clap(Recipe[ClapSettings]):
             values["class_bits"] = self._class_bits(labels, job)
         duration_s = len(samples) / settings.sample_rate
         strings = {"audio_orig_sr": source_rate, "duration_s": duration_s, "labels": labels, "captions": captions}
-        yield Row(values, _names(item) | strings | cut, self._repeats.group_of_file(item.file))
+        yield Row(values, _names(item) | strings | cut)
 
     def _class_bits(self, labels: Sequence[str], job: Job) -> Array:
         known = [self._classes[label] for label in labels if label in self._classes]
@@ -193,31 +200,11 @@ class Clap(Recipe[ClapSettings]):
             yield "class_bits", "names a class that does not exist", spare.any(1)
 
     def survey(self, item: Input) -> tuple[float, str]:
-        clip = file_clip(item, self.settings.encoding)
-        captions = text.captions_of(clip, text.labels_of(clip, self.settings), self.settings, Job(item.name))[0]
+        captions = text.captions_of(item, text.labels_of(item), self.settings, Job(item.name))[0]
         with open_media(item.file) as media:
             if media.duration_s > MAX_CLIP_S:
                 raise TooLongError(item.name, "too long", f"the limit is {MAX_CLIP_S} s; cut it into clips")
         return 1.0, captions[0][:60] + (f" (and {len(captions) - 1} more)" if len(captions) > 1 else "")
-
-
-def _listed_classes(inputs: Iterable[Input], settings: ClapSettings) -> dict[str, int]:
-    """The sorted labels of an input table or of folders. Sidecars are left out: their tags are mostly free text."""
-
-    def labels() -> Iterator[str]:
-        for item in inputs:
-            if item.file.in_tar and not settings.label_from_folder and is_null(item.columns.get("label")):
-                break  # it has no columns, and going on would read every tar
-            with suppress(InputError):
-                yield from text.labels_of(Clip(item.name, item.columns, item), settings)
-
-    if not settings.label_from_folder and (stated := stated_classes(inputs)):
-        return {text.class_name(name): index for index, name in enumerate(stated)}
-    names = sorted_classes(labels(), "set class_label_path")
-    # Labels that are all numbers, like ESC-50's targets, keep their values.
-    if all(name.isdecimal() and len(name) < len(str(MAX_CLASSES)) for name in names):
-        return {name: int(name) for name in names}
-    return {name: index for index, name in enumerate(names)}
 
 
 def _names(item: Input) -> dict[str, Any]:

@@ -39,7 +39,7 @@ class ClapSettings(Settings):
     class_label_path: str | None = setting(
         None, "A file of the classes of `class_label`. Unset: the values of the `label` column, if there is one."
     )
-    label_from_folder: bool = setting(False, "Label each clip with the name of its folder.")
+    label_from_folder: bool = setting(False, "Label a clip that has no other label with the name of its folder.")
     encoding: str | None = setting(None, "The encoding of text files. Unset: detected.")
 
     def check(self) -> None:

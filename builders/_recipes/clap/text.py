@@ -4,21 +4,18 @@ import csv
 import html
 import io
 import re
-import unicodedata
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from shardkit import UsageError
-from shardkit.builders import File, InputError, Job
-from shardkit.builders._recipes._cells import items_in
-from shardkit.builders._recipes._clips import Clip
+from shardkit.builders import File, Input, InputError, Job
 from shardkit.builders._recipes._labels import MAX_CLASSES
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.clap.settings import ClapSettings, TextModel
-from shardkit.builders.text import Tokenizer, parse_json, read_text
+from shardkit.builders.text import Tokenizer, class_name, parse_json, read_text, texts_in
 
 MAX_CAPTIONS = 10_000
 _NOT_CLASSES = "not a list of classes"
@@ -34,66 +31,27 @@ TOKENIZERS = {
 POOLS = {"none": "text", "all": "text_augment_all", "augment_only": "text_augment_t5"}
 
 
-def captions_of(clip: Clip, labels: Sequence[str], settings: ClapSettings, job: Job) -> list[list[str]]:
+def captions_of(item: Input, labels: Sequence[str], settings: ClapSettings, job: Job) -> list[list[str]]:
     """The captions in each of POOLS."""
-    plain, *augmented = (_texts(clip, column) for column in POOLS.values())
-    used = ["text"]
-    if not plain:
-        used = [column for column in clip.columns if column.rstrip("_0123456789") in ("caption", "captions")]
-        plain = [text for column in used for text in _texts(clip, column)]
-    source = _source(clip, used)
-    if not plain and clip.item:
-        files = [file for file in clip.item.sidecars if not file.name.lower().endswith(".json")]
-        lines = (line.strip() for file in files for line in read_text(file, settings.encoding).split("\n"))
-        plain, source = list(filter(None, lines)), "sidecar files"
-    if not plain and labels:
-        plain, source = [settings.caption_template.replace("{}", ", ".join(labels))], "labels"
-    job.count(f"texts from {source}")
-    labelled_by = "folder names" if settings.label_from_folder else _source(clip, [_label_column(clip)])
-    job.count(f"labels from {labelled_by}", bool(labels))
-    if not plain:
+    if not (item.texts or labels):
         advice = (
             "give a .json or .txt file of the same name, build from an input table with a text or label column, "
             "or pass --set label_from_folder=true"
         )
-        clip.fail("no caption or label", advice)
-    if max(map(len, (plain, *augmented))) > MAX_CAPTIONS:
-        clip.fail("too many captions", f"the limit is {MAX_CAPTIONS:,}")
-    return [plain, *augmented]
+        raise InputError(item.name, "no caption or label", advice)
+    plain = item.texts or [settings.caption_template.replace("{}", ", ".join(labels))]
+    pools = [plain, *(texts_in(item.cells.get(column), item.name) for column in list(POOLS.values())[1:])]
+    if max(map(len, pools)) > MAX_CAPTIONS:
+        raise InputError(item.name, "too many captions", f"the limit is {MAX_CAPTIONS:,}")
+    job.count(f"texts from {item.text_source or 'labels'}")
+    job.count(f"labels from {item.label_source or 'tags'}", bool(labels))
+    return list(map(list, pools))
 
 
-def labels_of(clip: Clip, settings: ClapSettings) -> list[str]:
-    if settings.label_from_folder:
-        labels = [PurePosixPath(clip.name).parent.name]
-    else:
-        labels = _texts(clip, _label_column(clip), separator=";")
-    return [class_name(label) for label in labels if label]
-
-
-def _label_column(clip: Clip) -> str:
-    return clip.first("label", "labels", "tag") or "label"
-
-
-def _source(clip: Clip, columns: Sequence[str]) -> str:
-    listed = Clip(clip.name, clip.item.columns if clip.item else {}, clip.item)
-    return "a table" if listed.first(*columns) else "sidecar files"
-
-
-def class_name(name: object) -> str:
-    """One spelling, since macOS writes accents apart from their letters."""
-    return unicodedata.normalize("NFC", str(name).strip())
-
-
-def _texts(clip: Clip, column: str, separator: str | None = None) -> list[str]:
-    """A cell as a list of texts. In a CSV file, a list is written as JSON."""
-    value = clip.columns.get(column)
-    if isinstance(value, str):
-        parsed = clip.cell(column) if value.lstrip().startswith("[") else None
-        value = parsed if isinstance(parsed, list) else value.split(separator) if separator else value
-    values = items_in(value)
-    if not all(isinstance(item, str | int) for item in values):
-        clip.fail(f"{column} other than text or a list of texts", f"{value!r:.60}")
-    return [str(item) for item in values if str(item).strip()]
+def labels_of(item: Input) -> list[str]:
+    """LAION's `tag` is mostly free text, so it is no label of the input's and makes no class. It may name one."""
+    tags = () if item.labels else texts_in(item.cells.get("tag"), item.name)
+    return list(item.labels) or [name for tag in tags for part in tag.split(";") if (name := class_name(part))]
 
 
 def read_classes(path: str, encoding: str | None) -> dict[str, int]:

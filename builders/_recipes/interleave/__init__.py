@@ -14,7 +14,6 @@ from shardkit import ShardkitError, UsageError
 from shardkit.builders import Field, Input, InputError, Job, Recipe, Row
 from shardkit.builders._recipes import _clips
 from shardkit.builders._recipes._clips import Clip
-from shardkit.builders._recipes._repeats import Repeats
 from shardkit.builders._recipes._spoken import TimedWord, has_times, said_in, text_of, words_of
 from shardkit.builders._recipes._tags import with_whole_tags
 from shardkit.builders._recipes._types import Array
@@ -58,12 +57,7 @@ class Interleave(Recipe[InterleaveSettings]):
                 encoders.WHISPER_STATES,
                 encoders.load_whisper(settings.whisper_model)[0].config.d_model,
             ]
-        assets |= _clips.repeated_sounds(inputs, settings.encoding, speech.CODE_COLUMNS, job)
         return settings, assets | {"layout.json": json.dumps(layout).encode()}
-
-    @cached_property
-    def _repeats(self) -> Repeats:
-        return Repeats(self.assets)
 
     @cached_property
     def _tokenizer(self) -> Tokenizer | None:
@@ -103,7 +97,7 @@ class Interleave(Recipe[InterleaveSettings]):
 
     def load(self, item: Input, job: Job) -> Iterator[Row]:
         clips = _clips.read_clips(item, job, self.settings.encoding)
-        return _clips.rows_of(clips, self._row, self._repeats, speech.CODE_COLUMNS, job)
+        return _clips.rows_of(clips, self._row, speech.CODE_COLUMNS, job)
 
     def _row(self, clip: Clip, job: Job) -> Row | None:
         settings = self.settings
@@ -231,7 +225,7 @@ class Interleave(Recipe[InterleaveSettings]):
         settings = self.settings
         if _clips.is_table(item):
             return _clips.survey_table(item, settings.encoding)
-        clip = _clips.file_clip(item, settings.encoding)
+        clip = _clips.file_clip(item)
         timed = self._ranked and has_times(clip, settings)
         if settings.interleaving == "aligned" and not timed:
             clip.fail(*_NO_TIMES)

@@ -1,38 +1,25 @@
 """Objectives that pair a media file with a text."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from shardkit.builders import Input, InputError, Job, Row
-from shardkit.builders._recipes._cells import texts_in
-from shardkit.builders._recipes._repeats import Repeats
 from shardkit.builders._recipes.objectives.objective import TextObjective, each_row
 from shardkit.builders._recipes.objectives.settings import TextSettings
-from shardkit.builders.text import read_text
 
 S = TypeVar("S", bound=TextSettings)
-
-_MAX_SIDECAR_BYTES = 1_000_000
-
-
-def sidecar_text(item: Input, suffix: str, encoding: str | None) -> str | None:
-    sidecar = item.sidecar(suffix)
-    return read_text(sidecar, encoding, max_bytes=_MAX_SIDECAR_BYTES) if sidecar else None
 
 
 class Captioned(TextObjective[S]):
     @classmethod
-    def text_beside(cls, settings: S, item: Input, job: Job) -> str | None:
-        return sidecar_text(item, ".txt", settings.encoding)
+    def said(cls, settings: S, item: Input, job: Job) -> Sequence[str]:
+        return item.texts
 
     @classmethod
-    def texts(cls, settings: S, item: Input, job: Job) -> list[str]:
-        """The captions of a file. A cell may list several, as COCO's do."""
-        texts = texts_in(item.columns.get("text"), item.name)
-        job.count("texts from a table", len(texts))
-        if not texts and (beside := (cls.text_beside(settings, item, job) or "").strip()):
-            job.count("texts from sidecar files")
-            texts = [beside]
+    def texts(cls, settings: S, item: Input, job: Job) -> Sequence[str]:
+        """The captions of a file, each of which becomes a row."""
+        texts = cls.said(settings, item, job)
+        job.count("texts from a table" if item.listed_texts else "texts from sidecar files", len(texts))
         if not texts:
             raise InputError(
                 item.name, "no text", "give an input table with a text column, or a .txt file of the same name"
@@ -40,9 +27,9 @@ class Captioned(TextObjective[S]):
         return texts
 
     @classmethod
-    def training_texts(cls, settings: S, item: Input, repeats: Repeats, job: Job) -> list[str]:
-        is_held_out = job.split(repeats.group_of_file(item.file)) != "train"
-        return [] if is_held_out else cls.texts(settings, item, Job(item.name))
+    def training_texts(cls, settings: S, item: Input, job: Job) -> Sequence[str]:
+        is_held_out = item.split != "train" or (job.holdout and job.split(item.group) != "train")
+        return () if is_held_out else cls.texts(settings, item, Job(item.name))
 
     def media(self, item: Input, job: Job) -> Row | None:
         """What the rows of a file share, or None if it is dropped."""
@@ -58,7 +45,7 @@ class Captioned(TextObjective[S]):
         values = each_row(self.tokens.lay_out([vocabulary.cls, runs.head(room), vocabulary.sep]))
         for text, length, tokens in zip(texts, runs.lengths, values, strict=True):
             if length:
-                yield Row({**media.values, **tokens}, {**media.origin, "text": text}, media.group)
+                yield Row({**media.values, **tokens}, {**media.origin, "text": text})
             else:
                 job.drop("texts without tokens")
 

@@ -3,14 +3,16 @@
 import contextlib
 import dataclasses
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from shardkit.builders import Input, InputError, Job, Row
-from shardkit.builders._recipes._labels import classes_among, label_text
+from shardkit import UsageError
+from shardkit.builders import Input, InputError, Job, Row, all_inputs, class_order
+from shardkit.builders._recipes._labels import MAX_CLASSES, tell_classes
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.objectives.components import Component
 from shardkit.builders._recipes.objectives.components.labels import Labels
@@ -25,6 +27,7 @@ from shardkit.builders._recipes.objectives.components.vocabulary import (
 from shardkit.builders._recipes.objectives.corpus import CorpusEntry, CorpusObjective, rows_of
 from shardkit.builders._recipes.objectives.objective import ENCODER_DECODER
 from shardkit.builders._recipes.objectives.settings import ClsMlmSettings, ClsSettings, CorpusSettings, MtSettings
+from shardkit.builders.text import class_name
 
 S = TypeVar("S", bound=CorpusSettings)
 C = TypeVar("C", bound=ClsSettings)
@@ -182,7 +185,7 @@ class Classified(Columned[C]):
 
     @classmethod
     def read_cells(cls, cells: list[Any]) -> list[str] | None:
-        return super().read_cells([label_text(cells[0]), *cells[1:]])
+        return super().read_cells([class_name(cells[0]), *cells[1:]])
 
     @classmethod
     def texts_in(cls, settings: C, cells: list[str]) -> list[str]:
@@ -190,13 +193,20 @@ class Classified(Columned[C]):
 
     @classmethod
     def prepare(cls, settings: C, inputs: Iterable[Input], job: Job) -> tuple[C, dict[str, bytes]]:
-        def labels() -> Iterator[str]:
-            for item in inputs:
-                with contextlib.suppress(InputError):  # `load` will report it
-                    yield from (cells[0].strip() for _, cells in cls.read(settings, item, Job(item.name)))
-
         settings, assets = super().prepare(settings, inputs, job)
-        return dataclasses.replace(settings, classes=settings.classes or classes_among(labels, job)), assets
+        if settings.classes:
+            return settings, assets
+        labels = Counter[str]()
+        for item in all_inputs(inputs):
+            with contextlib.suppress(InputError):  # `load` will report it
+                own = Counter(cells[0] for _, cells in cls.read(settings, item, Job(item.name)))
+                for label, count in own.items():
+                    labels[class_name(label)] += count
+            if len(labels) > MAX_CLASSES:
+                raise UsageError(f"the inputs have over {MAX_CLASSES:,} different labels; is the label column right?")
+        del labels[""]
+        tell_classes(classes := class_order(labels), job)
+        return dataclasses.replace(settings, classes=classes), assets
 
     @cached_property
     def tokens(self) -> Tokens:
@@ -216,7 +226,7 @@ class Classified(Columned[C]):
 
     def convert(self, source: str, batch: Sequence[CorpusEntry], job: Job) -> Iterator[Row]:
         vocabulary, width = self.vocabulary, self.tokens.width
-        numbers = [self.labels.number(cells[0].strip()) for _, cells in batch]
+        numbers = [self.labels.number(class_name(cells[0])) for _, cells in batch]
         labelled = [entry for entry, number in zip(batch, numbers, strict=True) if number is not None]
         job.drop(f"texts whose label is {self.labels.fault}", len(batch) - len(labelled))
         labels = np.array([number for number in numbers if number is not None], self.labels.dtype)

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
+from xxhash import xxh3_64_hexdigest
 
 from shardkit import UsageError
 from shardkit.builders import Accepts, Input, InputError, Job, Piece, Row
-from shardkit.builders._recipes._repeats import GroupOf, Repeats, find_repeats
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.objectives.components.runs import Runs
 from shardkit.builders._recipes.objectives.objective import TextObjective, each_row
@@ -25,7 +25,6 @@ Layouts = tuple[tuple[str, ...], ...]
 _BATCH_CHARACTERS = 250_000
 _COMPRESSED = (".gz", ".zst", ".zstd", ".bz2", ".xz", ".parquet")
 _TYPICAL_COMPRESSION = 3
-_MAX_COMPARED_BYTES = 10_000_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,16 +43,11 @@ class Documents:
         return [{"source": self.source, "position": position} for position in self.positions.tolist()]
 
 
-def group_of(source: str, position: int) -> str:
-    """A document's group, which decides its split."""
-    return f"{source}:{position}"
-
-
 def rows_of(values: Mapping[str, Array], source: str, positions: Array, **details: Array) -> Iterator[Row]:
     """Rows that each come from the one document at their position. `details` add to their origins."""
     origins = each_row({name: array.tolist() for name, array in {"position": positions, **details}.items()})
     for row, origin in zip(each_row(values), origins, strict=True):
-        yield Row(row, {"source": source, **origin}, group_of(source, origin["position"]))
+        yield Row(row, {"source": source, **origin})
 
 
 class CorpusObjective(TextObjective[S]):
@@ -117,21 +111,19 @@ class CorpusObjective(TextObjective[S]):
         return "\n".join(cells).strip().encode(errors="replace")
 
     @classmethod
-    def repeated_texts(cls, settings: S, inputs: Iterable[Input], job: Job) -> dict[str, bytes]:
-        def subjects() -> Iterator[bytes]:
-            for item in inputs:
-                with suppress(InputError):  # `load` will report it
-                    yield from (cls.subject(settings, cells) for _, cells in cls.read(settings, item, Job(item.name)))
-
-        return find_repeats(subjects(), job, _MAX_COMPARED_BYTES)
+    def group(cls, settings: S, source: str, entry: CorpusEntry, job: Job) -> str:
+        """What decides an entry's split: its own cells, or else its subject."""
+        record = f"{source}:{entry[0]}"
+        if job.is_placed(record) or not job.holdout:
+            return record
+        return f"subject {xxh3_64_hexdigest(cls.subject(settings, entry[1]))}"
 
     @classmethod
-    def training_texts(cls, settings: S, item: Input, repeats: Repeats, job: Job) -> Iterator[str]:
-        grouper = repeats.grouper()
-        for position, cells in cls.read(settings, item, Job(item.name)):
-            name = group_of(item.file.name, position)
-            if not job.holdout or job.split(grouper(cls.subject(settings, cells), name)) == "train":
-                yield from cls.texts_in(settings, cells)
+    def training_texts(cls, settings: S, item: Input, job: Job) -> Iterator[str]:
+        own = job.for_input(item.name, item.split)
+        for entry in cls.read(settings, item, own) if item.split == "train" else ():
+            if own.split(cls.group(settings, item.file.name, entry, own)) == "train":
+                yield from cls.texts_in(settings, entry[1])
 
     @classmethod
     def prepare(cls, settings: S, inputs: Iterable[Input], job: Job) -> tuple[S, dict[str, bytes]]:
@@ -142,26 +134,17 @@ class CorpusObjective(TextObjective[S]):
         return super().prepare(settings, inputs, job)
 
     def load(self, item: Input, job: Job) -> Iterator[Row | Piece]:
-        source, grouper = item.file.name, self.repeats.grouper()
+        source = item.file.name
         for batch in _batches(self.read(self.settings, item, job), self.tokens.width):
-            for group, entries in self._regrouped(source, batch, grouper, job).items():
-                made = self.convert(source, entries, job)
-                yield from (replace(each, group=group) for each in made) if group else made
-
-    def _regrouped(
-        self, source: str, batch: list[CorpusEntry], grouper: GroupOf, job: Job
-    ) -> dict[str | None, list[CorpusEntry]]:
-        """Under None, the entries that go by their own position. The others are under one group for each split."""
-        if not job.holdout:
-            return {None: batch}
-        groups: dict[str | None, list[CorpusEntry]] = {}
-        first_in_split: dict[str, str] = {}
-        for position, cells in batch:
-            name = group_of(source, position)
-            group = grouper(self.subject(self.settings, cells), name)
-            key = None if group == name else first_in_split.setdefault(job.split(group), group)
-            groups.setdefault(key, []).append((position, cells))
-        return groups
+            if not job.divides:
+                yield from self.convert(source, batch, job)
+                continue
+            splits: dict[str, tuple[str, list[CorpusEntry]]] = {}  # the first group of each, and its entries
+            for entry in batch:
+                group = self.group(self.settings, source, entry, job)
+                splits.setdefault(job.split(group), (group, []))[1].append(entry)
+            for group, entries in splits.values():
+                yield from (replace(each, group=group) for each in self.convert(source, entries, job))
 
     def documents(self, source: str, batch: Sequence[CorpusEntry], job: Job) -> Documents:
         """Tokenise a batch, leaving out sentences, and then documents, that have no tokens."""
@@ -174,12 +157,8 @@ class CorpusObjective(TextObjective[S]):
         return Documents(source, positions, sentences[kept], np.append(0, counts[counts > 0].cumsum()))
 
     def pieces(self, source: str, batch: Sequence[CorpusEntry], job: Job) -> Iterator[Piece]:
-        """A batch as one Documents for each split, for objectives that put several documents in a row."""
-        splits: dict[str, list[CorpusEntry]] = {}
-        for entry in batch:
-            splits.setdefault(job.split(group_of(source, entry[0])), []).append(entry)
-        for entries in splits.values():
-            yield Piece(self.documents(source, entries, job), group_of(source, entries[0][0]))
+        """For objectives that put several documents in a row."""
+        yield Piece(self.documents(source, batch, job))
 
     def survey(self, item: Input) -> tuple[float, str]:
         job = Job(item.name)

@@ -7,7 +7,6 @@ from itertools import islice, repeat
 from typing import Any, ClassVar, TypeVar
 
 from shardkit.builders import Field, Input, InputError, Job, Recipe, Row
-from shardkit.builders._recipes._repeats import Repeats, find_links
 from shardkit.builders._recipes._types import U64, Array
 from shardkit.builders._recipes.objectives.components import Component, Faults
 from shardkit.builders._recipes.objectives.components.tokens import Tokens
@@ -45,17 +44,8 @@ def each_row(columns: Mapping[str, Iterable[Any]]) -> Iterator[dict[str, Any]]:
 class Objective(Recipe[S]):
     order: ClassVar[tuple[str, ...]]  # the keys of a finished batch, as the original yields them
 
-    @classmethod
-    def prepare(cls, settings: S, inputs: Iterable[Input], job: Job) -> tuple[S, dict[str, bytes]]:
-        return settings, find_links(inputs, job) if cls.accepts.media else {}
-
-    @cached_property
-    def repeats(self) -> Repeats:
-        return Repeats(self.assets)
-
     def media_row(self, item: Input, values: Mapping[str, Any], **origin: Any) -> Row:
-        """The group is the file, so that all the rows about it are in one split."""
-        return Row(values, {"source": item.file.name, **origin}, self.repeats.group_of_file(item.file))
+        return Row(values, {"source": item.file.name, **origin})
 
     def make_components(self) -> Sequence[Component]:
         raise NotImplementedError
@@ -83,14 +73,9 @@ class TextObjective(Objective[T]):
     roles: ClassVar[tuple[str, ...]] = ("pad", "cls", "sep")
 
     @classmethod
-    def training_texts(cls, settings: T, item: Input, repeats: Repeats, job: Job) -> Iterable[str]:
+    def training_texts(cls, settings: T, item: Input, job: Job) -> Iterable[str]:
         """The text of an input that `job` puts in the training split, for training a tokenizer."""
         raise NotImplementedError
-
-    @classmethod
-    def repeated_texts(cls, settings: T, inputs: Iterable[Input], job: Job) -> dict[str, bytes]:
-        """The asset that keeps records about one text in one split."""
-        return {}
 
     @classmethod
     def sentinels_needed(cls, settings: T) -> int:
@@ -99,22 +84,21 @@ class TextObjective(Objective[T]):
     @classmethod
     def prepare(cls, settings: T, inputs: Iterable[Input], job: Job) -> tuple[T, dict[str, bytes]]:
         settings, assets = super().prepare(settings, inputs, job)
-        assets |= cls.repeated_texts(settings, inputs, job)
-        sentinels, sample = cls.sentinels_needed(settings), partial(cls._sample, settings, inputs, Repeats(assets), job)
+        sentinels, sample = cls.sentinels_needed(settings), partial(cls._sample, settings, inputs, job)
         json = tokenizer_with_roles(
             settings.tokenizer, settings, job, roles=cls.roles, sentinels=sentinels, sample=sample
         )
         return settings, {**assets, TOKENIZER: json}
 
     @classmethod
-    def _sample(cls, settings: T, inputs: Iterable[Input], repeats: Repeats, job: Job) -> Iterator[str]:
+    def _sample(cls, settings: T, inputs: Iterable[Input], job: Job) -> Iterator[str]:
         """A bounded amount of text, from the beginnings of evenly spaced inputs."""
         count = sum(1 for _ in inputs)
         stride = max(1, -(-count // _SAMPLE_INPUTS))
         for item in islice(inputs, 0, None, stride):
             left = _SAMPLE_CHARACTERS * stride // count
             with contextlib.suppress(InputError):  # `load` will report it
-                for text in cls.training_texts(settings, item, repeats, job):
+                for text in cls.training_texts(settings, item, job):
                     yield text[:left]
                     if (left := left - len(text)) <= 0:
                         break

@@ -1,6 +1,6 @@
 """s2t: speech to text."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -21,16 +21,18 @@ class S2t(Captioned[S2tSettings]):
 
     name, settings_type = "s2t", S2tSettings
     order = ("src_audio", "tgt_out", "seg_audio", "tgt_in", "tgt_seg")
-    accepts = Accepts(media=AUDIO_SUFFIXES, sidecars=TRANSCRIPT_SUFFIXES, columns=("text", "path"))
+    accepts = Accepts(media=AUDIO_SUFFIXES, sidecars=TRANSCRIPT_SUFFIXES, columns=("text", "path"), by_speaker=True)
 
     @classmethod
-    def text_beside(cls, settings: S2tSettings, item: Input, job: Job) -> str | None:
+    def said(cls, settings: S2tSettings, item: Input, job: Job) -> Sequence[str]:
+        if item.listed_texts:
+            return item.listed_texts
         transcript = find_transcript(item, TranscriptSettings(language=settings.language, encoding=settings.encoding))
         if transcript is None:
-            return None
+            return ()
         for reason, count in transcript.dropped.items():
             job.drop(reason, count)
-        return transcript.text
+        return [transcript.text] if transcript.text.strip() else []
 
     @classmethod
     def prepare(cls, settings: S2tSettings, inputs: Iterable[Input], job: Job) -> tuple[S2tSettings, dict[str, bytes]]:

@@ -1,15 +1,15 @@
 """vit, clip, vilt, beit and dalle: one row for each image, or for each of its captions."""
 
-import contextlib
 import dataclasses
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
-from shardkit.builders import Accepts, Input, InputError, Job, Row
-from shardkit.builders._recipes._labels import classes_among, folder_name, label_text, stated_classes
-from shardkit.builders._recipes.objectives.captions import Captioned, sidecar_text
+from shardkit.builders import Accepts, Input, InputError, Job, Row, census
+from shardkit.builders._recipes._labels import classes_of, extended_classes
+from shardkit.builders._recipes.objectives.captions import Captioned
 from shardkit.builders._recipes.objectives.components import Component
 from shardkit.builders._recipes.objectives.components.codes import Codes, MaskedPatches, fitted_to_model
 from shardkit.builders._recipes.objectives.components.labels import Labels
@@ -39,14 +39,12 @@ _TEXT_AND_CODES = ("multimodal", "text_image")  # what the original's configs ca
 def _repeats_an_image(inputs: Iterable[Input]) -> bool:
     seen = set()
     for item in inputs:
-        place, texts = item.file.location, item.columns.get("text")
-        if isinstance(texts, list) and len(texts) > 1:
-            return True
+        with suppress(InputError):  # `load` will report it
+            if len(item.listed_texts) > 1 or item.file.location in seen:
+                return True
         if item.file.in_tar:  # going on would have one process read every tar
             break
-        if place in seen:
-            return True
-        seen.add(place)
+        seen.add(item.file.location)
     return False
 
 
@@ -88,32 +86,16 @@ class Vit(Pictured[VitSettings]):
     accepts = Accepts(media=IMAGE_SUFFIXES, sidecars=frozenset({".cls"}), columns=("label", "path"))
 
     @classmethod
-    def label(cls, settings: VitSettings, item: Input, job: Job) -> str:
-        if "label" in item.columns:
-            label, source = item.columns["label"], "a table"
-        elif label := sidecar_text(item, ".cls", settings.encoding):
-            source = "sidecar files"
-        else:
-            label, source = folder_name(item.file), "folder names"
-        job.count(f"labels from {source}")
-        if isinstance(label, list):
-            raise InputError(item.name, "a list of labels", "vit takes one class for each image")
-        if not label_text(label):
-            raise InputError(
-                item.name, "no label", "give an input table with a label column, or a folder for each class"
-            )
-        return label_text(label)
+    def class_folders(cls, settings: VitSettings) -> bool:
+        return True
 
     @classmethod
     def prepare(cls, settings: VitSettings, inputs: Iterable[Input], job: Job) -> tuple[VitSettings, dict[str, bytes]]:
-        def labels() -> Iterator[str]:
-            uncounted = Job(job.name)
-            for item in inputs:
-                with contextlib.suppress(InputError):  # `load` will report it
-                    yield cls.label(settings, item, uncounted)
-
-        classes = settings.classes or stated_classes(inputs) or classes_among(labels, job)
+        classes = settings.classes or classes_of(census(inputs, texts=False), job)
         return super().prepare(dataclasses.replace(settings, classes=classes), inputs, job)
+
+    def extend(self, inputs: Iterable[Input], job: Job) -> VitSettings:
+        return dataclasses.replace(self.settings, classes=extended_classes(self.settings.classes, inputs, job))
 
     @cached_property
     def labels(self) -> Labels:
@@ -126,19 +108,12 @@ class Vit(Pictured[VitSettings]):
         label = {"name": "class", "classes": self.settings.classes}
         return super().finish_kinds() | {"tgt": label, "labels": label}
 
-    def _numbered(self, item: Input, job: Job) -> tuple[str, int]:
-        label = self.label(self.settings, item, job)
-        number = self.labels.number(label)
-        if number is None:
-            raise InputError(item.name, f"label {self.labels.fault}", f"it is {label[:60]!r}; see the setting classes")
-        return label, number
-
     def load(self, item: Input, job: Job) -> list[Row]:
-        label, number = self._numbered(item, job)
+        number, label = self.labels.of(item, job)
         return [self.media_row(item, {**self.image_values(item, job), "label": number}, label=label)]
 
     def survey(self, item: Input) -> tuple[float, str]:
-        return 1.0, f"label {self._numbered(item, Job(item.name))[0]}"
+        return 1.0, f"label {self.labels.of(item, Job(item.name))[1]}"
 
     def advise(self, dropped: Mapping[str, int]) -> str:
         return (

@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from shardkit.builders import Accepts, Field, Input, Job, Piece, Recipe, Row, narrowest
-from shardkit.builders._recipes._repeats import Repeats
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.reserve import (
     invariants,
@@ -57,10 +56,6 @@ class Reserve(Recipe[ReserveSettings]):
         return Vocabulary(self.assets)
 
     @cached_property
-    def _repeats(self) -> Repeats:
-        return Repeats(self.assets)
-
-    @cached_property
     def _views(self) -> Views:
         return Views(self.settings, self._vocabulary)
 
@@ -92,13 +87,13 @@ class Reserve(Recipe[ReserveSettings]):
 
     def load(self, item: Input, job: Job) -> Iterator[Row | Piece]:
         for made in self._load(item, job):
-            split = job.split(made.group or item.file.name)
+            split = job.split(item.group_or(made.group)) if job.divides else item.split
             yield self._pools.marked(made, split) if isinstance(made, Row) else Piece((split, made.value), made.group)
 
     def _load(self, item: Input, job: Job) -> Iterator[Row | Piece]:
         if tfrecords.is_tfrecord(item):
             return tfrecords.load_records(item, self.settings, self._vocabulary, job)
-        return videos.load_video(item, self.settings, self._vocabulary, self._repeats, job)
+        return videos.load_video(item, self.settings, self._vocabulary, job)
 
     def pack(self, pieces: Iterator[Any], job: Job) -> Iterator[Row]:
         for split, own in groupby(pieces, itemgetter(0)):

@@ -3,14 +3,13 @@
 import re
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 import numpy as np
 
 from shardkit import ShardkitError
-from shardkit.builders import Accepts, Input, InputError, Job, find_inputs
-from shardkit.builders._recipes._repeats import Repeats, find_links
+from shardkit.builders import Accepts, Input, InputError, Job, all_inputs, find_inputs
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.reserve import tfrecords
 from shardkit.builders._recipes.reserve.pools import pool_assets
@@ -47,8 +46,7 @@ class _Passage(NamedTuple):
 
 
 def prepare_assets(settings: ReserveSettings, inputs: Iterable[Input], job: Job) -> dict[str, bytes]:
-    links = find_links(inputs, job)
-    transcripts, files = _transcripts(inputs, settings, Repeats(links), job), _text_files(settings, job)
+    transcripts, files = _transcripts(inputs, settings, job), _text_files(settings, job)
     spoken, written = [], []
     if settings.tokenizer is None:
         spoken = _first(transcripts, _TRAINING_CHARACTERS // (2 if settings.text else 1))
@@ -63,14 +61,16 @@ def prepare_assets(settings: ReserveSettings, inputs: Iterable[Input], job: Job)
         if not len(pool):
             raise ShardkitError(f"--text {' '.join(settings.text)} holds no text")
         _count_rest(passages, job)
-        assets |= pool_assets(pool, ["validation"] if job.holdout else [])
+        # A split that only a tar's members name gets no part, and its rows draw on their own words.
+        splits = {item.split for item in takewhile(lambda item: not item.file.in_tar, all_inputs(inputs))}
+        assets |= pool_assets(pool, sorted(splits.union(["validation"] if job.holdout else []) - {"train"}))
     else:
         # Views draw on the words of their own shard. This sample is only to warn of what those will be like.
         sample = _first(chain(spoken, transcripts), _PASSAGE_CHARACTERS)
         pool = vocabulary.tokenizer.encode_flat([passage.text for passage in sample])[0]
     if settings.num_text_seqs and len(pool):
         _describe_pool(pool, vocabulary, settings, job)
-    return assets | links
+    return assets
 
 
 def _first(passages: Iterator[_Passage], characters: int) -> list[_Passage]:
@@ -81,9 +81,7 @@ def _first(passages: Iterator[_Passage], characters: int) -> list[_Passage]:
     return taken
 
 
-def _transcripts(
-    inputs: Iterable[Input], settings: ReserveSettings, repeats: Repeats, job: Job
-) -> Generator[_Passage, None, None]:
+def _transcripts(inputs: Iterable[Input], settings: ReserveSettings, job: Job) -> Generator[_Passage, None, None]:
     """The transcripts of the training split. With `transcribe`, some media that have none are transcribed for this."""
     found, wordless, heard_s = 0, 0, 0.0
     for item in inputs:
@@ -99,7 +97,7 @@ def _transcripts(
         passage = None
         with suppress(InputError):  # it is reported when it is built
             info = video_info(item, settings.encoding)
-            if job.split(holdout_group(item, info, repeats)) != "train":
+            if item.split != "train" or job.split(holdout_group(item, info, job) or "") != "train":
                 continue
             about = " ".join([info["title"], info["description"], ", ".join(info["tags"])]) if info else ""
             if transcript := find_transcript(item, settings):

@@ -1,6 +1,7 @@
 """The original's TFRecords, one row from each record."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -50,10 +51,15 @@ def load_records(item: Input, settings: ReserveSettings, vocabulary: Vocabulary,
     for index, features in enumerate(tfrecord_format.examples(item.file)):
         record = _Record(item.file.name, index, features, settings, vocabulary)
         try:
-            if len({job.split(source) for source in record.sources()}) > 1:
+            groups = (
+                [item.group_or(None if each == item.file.name else each) for each in record.sources()]
+                if job.divides
+                else [""]
+            )
+            if len(set(map(job.split, groups))) > 1:
                 job.drop(MIXED_SPLITS)
             else:
-                yield record.row(needed_tokens, job)
+                yield replace(record.row(needed_tokens, job), group=groups[0])
             usable += 1
         except _RecordError as error:
             job.drop(error.reason)
@@ -100,7 +106,7 @@ class _Record:
         if not self._settings.text:
             given["own_text"] = self._own_text(needed_tokens, job)
         job.drop("segments of records past num_segments", present - len(segments))
-        row = make_row(segments, self._settings, sources[0], **given)
+        row = make_row(segments, self._settings, **given)
         row.origin = {**row.origin, "record": {"file": self._name, "index": self._index}}
         return row
 

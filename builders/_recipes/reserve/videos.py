@@ -12,7 +12,6 @@ import numpy as np
 
 from shardkit.builders import Input, InputError, Job, Piece, Row
 from shardkit.builders._recipes._clips import cut_origin
-from shardkit.builders._recipes._repeats import Repeats
 from shardkit.builders._recipes._spool import Spool
 from shardkit.builders._recipes._sync import in_step
 from shardkit.builders._recipes.reserve.mel import VideoMels
@@ -39,14 +38,12 @@ def open_video(item: Input, job: Job | None = None) -> Iterator[Media]:
         yield media
 
 
-def holdout_group(item: Input, info: Mapping[str, Any], repeats: Repeats) -> str:
+def holdout_group(item: Input, info: Mapping[str, Any], job: Job) -> str | None:
     """The video's id where it is known, so that two downloads of one video share a split."""
-    return str(info.get("id") or repeats.group_of_file(item.file))
+    return item.group_or(str(info.get("id") or "")) if job.holdout else None
 
 
-def load_video(
-    item: Input, settings: ReserveSettings, vocabulary: Vocabulary, repeats: Repeats, job: Job
-) -> Iterator[Row | Piece]:
+def load_video(item: Input, settings: ReserveSettings, vocabulary: Vocabulary, job: Job) -> Iterator[Row | Piece]:
     with open_video(item, job) as media, Spool() as spool:
         words = timed_words(item, settings, job, media.duration_s)
         # The segments follow the words, so the sound waits until those are in step with it.
@@ -55,7 +52,7 @@ def load_video(
         job.count("videos whose sync could not be measured", not sync.is_sure)
         spans = _spans(item, words, media.duration_s, settings, job)
         info = video_info(item, settings.encoding)
-        video, group = _video(item, info, vocabulary), holdout_group(item, info, repeats)
+        video, group = _video(item, info, vocabulary), holdout_group(item, info, job)
         ids = vocabulary.encode_words([word.text for word in words], job)
         mels = VideoMels(sound, spans, settings, spool)
         about = sync.origin() | cut_origin(media.cut_s)

@@ -13,7 +13,6 @@ from shardkit import ShardkitError
 from shardkit.builders import Field, Input, Job, Recipe, Row, narrowest
 from shardkit.builders._recipes import _clips
 from shardkit.builders._recipes._clips import Clip
-from shardkit.builders._recipes._repeats import Repeats
 from shardkit.builders._recipes._spoken import TimedWord, has_times, said_in, text_of, words_of
 from shardkit.builders._recipes._tags import with_whole_tags
 from shardkit.builders._recipes._types import Array
@@ -57,9 +56,8 @@ class Tts(Recipe[TtsSettings]):
         settings, width = frames.resolve(join.readable_clips(inputs), settings, job)
         sample = list(islice(join.readable_clips(inputs), _SAMPLE_CLIPS if settings.columns else 0))
         layout = {"width": width, "columns": {name: columns.infer(name, sample) for name in settings.columns if sample}}
-        repeats = _clips.repeated_sounds(inputs, settings.encoding, frames.columns_of(settings), job)
         assets = {"tokenizer.json": tokenizer.data, "layout.json": json.dumps(layout).encode()}
-        return settings, assets | repeats | joined
+        return settings, assets | joined
 
     @cached_property
     def _join(self) -> Join:
@@ -70,10 +68,6 @@ class Tts(Recipe[TtsSettings]):
         """The structural tokens, such as [UNK], which stay text where a text spells them."""
         tokens = (str(self._tokenizer.token(index)) for index in sorted(self._tokenizer.special_ids))
         return [token for token in tokens if token not in _MARKS]
-
-    @cached_property
-    def _repeats(self) -> Repeats:
-        return Repeats(self.assets)
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
@@ -108,7 +102,7 @@ class Tts(Recipe[TtsSettings]):
 
     def load(self, item: Input, job: Job) -> Iterator[Row]:
         clips = self._join.read_clips(item, job)
-        return _clips.rows_of(clips, self._row, self._repeats, frames.columns_of(self.settings), job)
+        return _clips.rows_of(clips, self._row, frames.columns_of(self.settings), job)
 
     def _row(self, clip: Clip, job: Job) -> Row | None:
         settings = self.settings
@@ -225,7 +219,7 @@ class Tts(Recipe[TtsSettings]):
         settings = self.settings
         if _clips.is_table(item):
             return _clips.survey_table(item, settings.encoding)
-        clip = _clips.file_clip(item, settings.encoding)
+        clip = _clips.file_clip(item)
         text, timed = text_of(clip, settings), has_times(clip, settings)
         if not text and not timed:
             clip.fail(*_NO_TEXT)

@@ -85,7 +85,7 @@ class Video(TargetRecipe[VideoSettings]):
                 if mels:
                     row["mel"] = np.stack([mels.of(number) for number in numbers])
                 job.count("rows shorter than a clip, which are padded", len(numbers) < settings.clip_frames)
-                yield Row(row, about | place, self._repeats.group_of_file(item.file))
+                yield Row(row, about | place)
             if mels:
                 mels.close()
 

@@ -16,7 +16,7 @@ _MAX_ROW_BYTES = 2**30
 @dataclass(frozen=True)
 class VideoSettings(SyncSettings, TargetSettings, PictureSettings):
     target: Literal["auto", "label", "captions", "transcript", "nothing"] = setting(  # type: ignore[assignment]
-        "auto", "what goes with each example; auto takes the label or captions that the first inputs have"
+        "auto", "what goes with each example; auto takes the label or captions that most inputs have"
     )
     stored_size: tuple[int, int] = setting(
         (256, 320), "the height and width at which frames of any shape are stored", low=16, high=4096

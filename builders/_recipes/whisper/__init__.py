@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 from shardkit import UsageError
 from shardkit.builders import Accepts, Field, Input, InputError, Job, Recipe, Row, Seed
 from shardkit.builders._recipes._clips import cut_origin
-from shardkit.builders._recipes._repeats import Repeats, find_links
 from shardkit.builders._recipes._spool import Spool
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.whisper.labels import MAX_TOKENS, Labels, Phrase
@@ -32,7 +31,9 @@ class Whisper(Recipe[WhisperSettings]):
 
     name = "whisper"
     settings_type = WhisperSettings
-    accepts = Accepts(media=AUDIO_SUFFIXES | VIDEO_SUFFIXES, sidecars=TRANSCRIPT_SUFFIXES, columns=("text", "path"))
+    accepts = Accepts(
+        media=AUDIO_SUFFIXES | VIDEO_SUFFIXES, sidecars=TRANSCRIPT_SUFFIXES, columns=("text", "path"), by_speaker=True
+    )
     compact_settings: ClassVar[Mapping[str, Any]] = {"mel_encoding": "mel4"}
 
     @classmethod
@@ -47,7 +48,7 @@ class Whisper(Recipe[WhisperSettings]):
                 f"it knows {' '.join(sorted(known))}"
             )
         settings = replace(settings, n_mels=bands_of(settings, tokenizer, job))
-        return settings, {"tokenizer.json": tokenizer.data} | find_links(inputs, job)
+        return settings, {"tokenizer.json": tokenizer.data}
 
     @cached_property
     def _mel(self) -> Mel:
@@ -56,10 +57,6 @@ class Whisper(Recipe[WhisperSettings]):
     @cached_property
     def _labels(self) -> Labels:
         return Labels(Tokenizer(self.assets["tokenizer.json"]), self.settings)
-
-    @cached_property
-    def _repeats(self) -> Repeats:
-        return Repeats(self.assets)
 
     @property
     def inputs_at_once(self) -> int:
@@ -136,7 +133,7 @@ class Whisper(Recipe[WhisperSettings]):
         start_s, end_s = (round(at / RATE, 6) for at in (window.start, window.end))
         origin = {"source": item.file.name, "start_s": start_s, "end_s": end_s, "text": window.text}
         origin |= {"language": said.language, **cut_origin(cut_s), **said.moved}
-        return Row(values, origin, self._repeats.group_of_file(item.file))
+        return Row(values, origin)
 
     def survey(self, item: Input) -> tuple[float, str]:
         settings, job = self.settings, Job(item.name)

@@ -5,14 +5,13 @@ from dataclasses import replace
 from functools import cached_property
 
 from shardkit.builders import Input, InputError, Job
-from shardkit.builders._recipes._cells import texts_in
 from shardkit.builders._recipes._sync import in_step
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.whisper.languages import code_of, is_stated, language_in_name
 from shardkit.builders._recipes.whisper.mel import RATE
 from shardkit.builders._recipes.whisper.passages import Passage, passages_of
 from shardkit.builders._recipes.whisper.settings import WhisperSettings
-from shardkit.builders.text import Transcript, find_transcript, timed_words
+from shardkit.builders.text import Transcript, find_transcript, texts_in, timed_words
 
 _LANGUAGE_COLUMNS = ("language", "locale", "lang")
 
@@ -115,7 +114,7 @@ class Said:
 
 
 def _texts_in(item: Input, column: str) -> list[str]:
-    texts = texts_in(item.columns.get(column), item.name)
+    texts = list(item.listed_texts if column == "text" else texts_in(item.columns.get(column), item.name))
     if not texts and column != "text":
         raise InputError(item.name, "no text", f"its column {column} is empty or missing")
     return texts

@@ -10,11 +10,14 @@ from itertools import repeat
 from typing import Any
 
 from shardkit._errors import InputError, require
+from shardkit.builders._sources.cells import class_name
 from shardkit.builders._sources.columnar import column_values, columnar_records, schema_of
-from shardkit.builders._sources.columns import ALIASES, CLASSES, plain_name, table_row
+from shardkit.builders._sources.columns import ALIASES, CLASSES, Chosen, plain_name, with_roles
 from shardkit.builders._sources.cuts import Cut, cut_of
-from shardkit.builders._sources.input import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, Accepts, File, Input
+from shardkit.builders._sources.files import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, Accepts, File
+from shardkit.builders._sources.input import Context, Input
 from shardkit.builders._sources.numbers import is_null
+from shardkit.builders._sources.splits import SPLITS, stated_split
 
 # For each of Hugging Face's features: its files' suffixes, and the usual names of its column, the surest first.
 _KINDS = {
@@ -33,6 +36,7 @@ class MediaColumn:
     has_paths: its cells are structs of `bytes` and `path`, and not bare bytes.
     others: the columns that hold no bytes.
     label, classes: the column of a ClassLabel, and the names of its classes.
+    is_chosen: `--column` names that column, and so will copy it to `label`.
     """
 
     name: str
@@ -40,6 +44,7 @@ class MediaColumn:
     others: tuple[str, ...]
     label: str | None
     classes: tuple[str, ...]
+    is_chosen: bool
 
     def cells(self, record: dict[str, Any]) -> dict[str, Any]:
         """A record with the name of its class as `label`. Hugging Face numbers a row without one -1."""
@@ -49,25 +54,30 @@ class MediaColumn:
         numbers = number.tolist() if hasattr(number, "tolist") else number if isinstance(number, list) else [number]
         names = [self.classes[n] for n in numbers or () if isinstance(n, int) and 0 <= n < len(self.classes)]
         label = names if not isinstance(number, int | None) else names[0] if names else None
-        return record | {"label": label, CLASSES: self.classes}
+        return record | {self.label if self.is_chosen else "label": label, CLASSES: self.classes}
 
 
-def media_column(file: File, accepts: Accepts) -> MediaColumn | None:
+def media_column(file: File, accepts: Accepts, chosen: Chosen) -> MediaColumn | None:
     """None if no column holds media of a kind that the recipe reads. Only the file's schema is read."""
     schema = schema_of(file)
     features = _features(schema)
     holders = {field.name: field.type for field in schema if _holds_a_file(field.type)}
     kinds = [kind for kind, (suffixes, _) in _KINDS.items() if suffixes & accepts.media]
     usual = [name for kind in kinds for name in _KINDS[kind][1]] + sorted(suffix[1:] for suffix in accepts.media)
+    usual = [plain_name(column) for role, column in chosen if role == "path"] + usual
     named = sorted((name for name in holders if plain_name(name) in usual), key=lambda n: usual.index(plain_name(n)))
     fitting = named[:1] or [name for name in holders if features.get(name, {}).get("_type") in kinds]
     if len(fitting) > 1:
-        detail = f"{', '.join(fitting):.200}; rename the one to use to {usual[0]}"
+        detail = f"{', '.join(fitting):.200}; choose one, as in --column path={fitting[0]:.60}"
         raise InputError(file.name, "has several columns of media", detail)
     if not fitting:
         return None
     others = tuple(field.name for field in schema if "binary" not in str(field.type))
-    return MediaColumn(fitting[0], holders[fitting[0]].num_fields > 0, others, *_class_label(features, others))
+    label = next((column for role, column in chosen if role in ("label", "labels")), None)
+    candidates = others if label is None else tuple(name for name in others if plain_name(name) == plain_name(label))
+    return MediaColumn(
+        fitting[0], holders[fitting[0]].num_fields > 0, others, *_class_label(features, candidates), bool(label)
+    )
 
 
 def _features(schema: Any) -> dict[str, dict[str, Any]]:
@@ -93,16 +103,16 @@ def _class_label(
         feature = features.get(column, {})
         feature = inner if isinstance(inner := feature.get("feature"), dict) else feature
         names = feature.get("names") if feature.get("_type") == "ClassLabel" else None
-        if isinstance(names, list) and len(set(map(str, names))) == len(names) > 0:
+        if isinstance(names, list) and len(set(map(class_name, names))) == len(names) > 0:
             classes[column] = tuple(map(str, names))
     usual = [column for name in (*ALIASES["label"], "fine_label") for column in columns if plain_name(column) == name]
     label = usual[0] if usual else next(iter(classes)) if len(classes) == 1 else None
     return (label, classes[label]) if label in classes else (None, ())
 
 
-def embedded_inputs(table: File, column: MediaColumn, accepts: Accepts) -> Iterator[Input]:
+def embedded_inputs(table: File, column: MediaColumn, accepts: Accepts, context: Context) -> Iterator[Input]:
     """An input for each row. Its media is read only when it is asked for, which most of `prepare` never does."""
-    media = _Cursor(table, column)
+    media, contexts = _Cursor(table, column), {split: Context(context.reading, split) for split in ("", *SPLITS)}
     records = (record for _, record in columnar_records(table, columns=column.others)) if column.others else repeat({})
     if column.has_paths:
         paths = column_values(table, column.name, "path")
@@ -111,13 +121,11 @@ def embedded_inputs(table: File, column: MediaColumn, accepts: Accepts) -> Itera
     for row, (record, path) in enumerate(zip(records, paths, strict=False)):
         suffix = _SUFFIX.search(path or f".{column.name}")
         name = f"{table.name}/{row:06d}{suffix[0] if suffix and suffix[0].lower() in accepts.media else ''}"
-        _, _, header, values = table_row(row, None, column.cells(record))
+        header, values = with_roles(column.cells(record), context.reading.columns)
         cells = dict(zip(header, values, strict=True)) | ({"file_name": path} if path else {})
-        if "label" in accepts.columns:
-            cells.setdefault("label", None)  # or the table's name would pass for a class folder
         sidecars = _take_transcript(cells, name, table.location)
         file = _CellFile(name, table.location, cut_of(cells), cache(partial(media.read, row, name)))
-        yield Input(name, file, sidecars, cells)
+        yield Input(name, file, sidecars, cells, None, contexts[stated_split(cells, name) or context.split])
 
 
 def _take_transcript(cells: dict[str, Any], name: str, location: str) -> tuple[File, ...]:

@@ -27,8 +27,8 @@ class Locator:
     within: the folder in which the table was found, if the user did not name it. URLs outside it are not followed.
     """
 
-    def __init__(self, tree: Tree, home: Folder, table: str, media: frozenset[str], within: str = "") -> None:
-        self._tree, self._home, self._media, self._within = tree, home, media, within
+    def __init__(self, tree: Tree, home: Folder, table: str, media: frozenset[str], within: Folder | None) -> None:
+        self._tree, self._home, self._media, self._within = tree, home, media, within.location if within else ""
         self._is_local, self._is_web = home.location.startswith("/"), home.location.startswith(WEB)
         self._split = table.partition(".")[0].rpartition("_")[2]  # COCO's captions_val2017.json
         # By the folder part of a path: the folders that it may mean, each with what its files' names begin with.
@@ -62,7 +62,7 @@ class Locator:
     def _misspelled(self, folders: str, filename: str) -> Located | None:
         places = self._first_places[folders] + self._other_places[folders]
         for folder, prefix in places:
-            actual = self._spelling(folder).get(loose(filename))
+            actual = self._spelling(folder).get(loose(filename).strip())
             if actual and (size := folder.size(actual)) is not None:
                 return Located(folder, actual, size, prefix + clean(actual))
         return None
@@ -113,11 +113,11 @@ class Locator:
         return "" if folder.parent is folder else clean(readable(folder.location).split("/")[-2]) + "/"
 
     def _spelling(self, folder: Folder) -> dict[str, str]:
-        """A folder's files by loose name, and its media also by name without suffix."""
+        """A folder's files by loose name, and its media also by name without suffix. Outer spaces do not count."""
         if folder not in self._spellings:
             files = list(folder.files())[::-1]
-            stems = {loose(name.rpartition(".")[0]): name for name in files if suffix_of(name) in self._media}
-            self._spellings[folder] = stems | {loose(name): name for name in files}
+            stems = {loose(name.rpartition(".")[0]).strip(): name for name in files if suffix_of(name) in self._media}
+            self._spellings[folder] = stems | {loose(name).strip(): name for name in files}
         return self._spellings[folder]
 
 

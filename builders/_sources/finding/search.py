@@ -9,31 +9,29 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 
-from shardkit._errors import InputError, ShardkitError
+from shardkit._errors import InputError, ShardkitError, UsageError
 from shardkit.builders._sources.columnar import COLUMNAR
 from shardkit.builders._sources.compression import split_suffix
 from shardkit.builders._sources.decoding import check_encoding
+from shardkit.builders._sources.files import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, Accepts
 from shardkit.builders._sources.finding.catalogue import Catalogue
 from shardkit.builders._sources.finding.embedded import media_column
-from shardkit.builders._sources.finding.found_tables import FoundTables
-from shardkit.builders._sources.finding.input_table import InputTable
+from shardkit.builders._sources.finding.folders import FOLDER_LAYOUTS, Argument, parts_of, read_folders
+from shardkit.builders._sources.finding.found_tables import NO_TABLES, USUAL_NAME, FoundTables
+from shardkit.builders._sources.finding.input_table import GENERAL, InputTable, layouts_for
+from shardkit.builders._sources.finding.locating import Located
 from shardkit.builders._sources.finding.names import clean, readable, suffix_of
 from shardkit.builders._sources.finding.patterns import Match, expand
 from shardkit.builders._sources.finding.remarks import kind_of
-from shardkit.builders._sources.finding.sources import CorpusSource, EmbeddedSource, MediaSource, Source, TarSource
-from shardkit.builders._sources.finding.speech_layouts import KALDI, KALDI_FILES
+from shardkit.builders._sources.finding.sources import Source
 from shardkit.builders._sources.finding.table_reader import MAYBE_TABLES, TABLES
 from shardkit.builders._sources.finding.tree import Folder
 from shardkit.builders._sources.finding.walking import Walker, file_in
-from shardkit.builders._sources.input import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, Accepts, Input
+from shardkit.builders._sources.input import Input, Reading
+from shardkit.builders._sources.layouts import all_layouts
+from shardkit.builders._sources.splits import TRAIN, mentioned_split, named_splits
 
 _UNFINISHED = re.compile(r"\.(part(-Frag\d+(\.part)?)?|crdownload|temp\.\w+)$")
-_TABLE_NAME = re.compile(
-    r"metadata|labels|captions|manifest|annotations|filelist|cuts|\.trans\.txt$|^(train|val|dev|test)\w*\.(txt|li?st)",
-    re.IGNORECASE,
-)
-_KALDI_JOB = re.compile(r"(^|/)split\d+(utt)?/\d+/$")  # a share of the data folder above it
-_BESIDE_SHARDS = re.compile(r"(.*?)(?:\.parquet|_stats\.json)|sizes\.json")
 _NOT_TEXT = (
     VIDEO_SUFFIXES
     | AUDIO_SUFFIXES
@@ -69,17 +67,25 @@ def as_specs(paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) -
     return [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
-def find(specs: Sequence[str], accepts: Accepts, encoding: str | None = None) -> Found:
+def layout_names() -> list[str]:
+    """All that `--layout` takes."""
+    return [*all_layouts(), *FOLDER_LAYOUTS, GENERAL, NO_TABLES]
+
+
+def find(specs: Sequence[str], accepts: Accepts, reading: Reading | None = None) -> Found:
     """The sources that some paths name. Only tables are opened, and no media or tar.
 
     Raises if a path names nothing, or if there is no input at all.
     """
-    if encoding:
-        check_encoding(encoding)
+    reading = reading or Reading()
+    if reading.encoding:
+        check_encoding(reading.encoding)
+    if reading.layout not in (None, *layout_names()):
+        raise UsageError(f"there is no layout {reading.layout!r:.60}; there are {', '.join(sorted(layout_names()))}")
     collecting = gc.isenabled()
     gc.disable()  # a million new objects set off many full collections, which find nothing
     try:
-        search = _Search(accepts, encoding)
+        search = _Search(accepts, reading)
         found = search.run([os.fspath(spec) for spec in specs])
     finally:
         if collecting:
@@ -90,6 +96,17 @@ def find(specs: Sequence[str], accepts: Accepts, encoding: str | None = None) ->
         suffixes = search.remarks.passed_over + Counter(kind_of(error.name) for error in found.skipped)
         raise NoInputError(f"found no input in {where}{why}. This recipe reads {_kinds(accepts)}", suffixes)
     return found
+
+
+def lone_split(sources: Sequence[Source]) -> str:
+    """The split that all inputs are named after, if it is not train. Usually the first input settles that."""
+    first = ""
+    for source in sources:
+        with suppress(InputError):  # the build reports it
+            for split in source.splits():
+                if split in ("", TRAIN) or split != (first := first or split):
+                    return ""
+    return first
 
 
 def find_inputs(
@@ -110,7 +127,8 @@ def find_inputs(
         >>> [item.name for item in find_inputs("videos", accepts)]
         ['talk.mp4']
     """
-    found = find(as_specs(paths), accepts, encoding)
+    found = find(as_specs(paths), accepts, reading := Reading(encoding))
+    reading.as_train = lone_split(found.sources)
     for item in chain(found.skipped, (item for source in found.sources for item in source.inputs())):
         if isinstance(item, InputError):
             raise item
@@ -121,19 +139,27 @@ def _kinds(accepts: Accepts) -> str:
     return " ".join(sorted(accepts.media | accepts.corpora)) + (", input tables and tars" if accepts.media else "")
 
 
+def _argument(matches: list[Match], sources: list[Source]) -> Argument:
+    folder, filename, name = matches[0]
+    parts = parts_of(folder.location)
+    return Argument(parts[: max(len(parts) - name.count("/"), 0)], not (filename or name), sources)
+
+
 class _Search:
-    def __init__(self, accepts: Accepts, encoding: str | None) -> None:
-        self._accepts, self._catalogue = accepts, Catalogue(accepts, encoding)
+    def __init__(self, accepts: Accepts, reading: Reading) -> None:
+        self._accepts, self._catalogue = accepts, Catalogue(accepts, reading)
         self._sidecars: dict[Folder, set[str]] = {}
         self._unused: list[tuple[str, InputError]] = []  # by location, since a table may yet name one
         self._passed_over: list[str] = []  # locations, likewise
-        self._tables: dict[int, list[str]] = {}  # for each argument's sources, the tables found that describe them
-        self._walker = Walker(self._catalogue.skipped, self._unused)
+        self._walker = Walker(self._catalogue.skipped)
         self.remarks = self._catalogue.remarks
 
     def run(self, specs: list[str]) -> Found:
         catalogue = self._catalogue
         matches = [expand(spec, catalogue.tree, catalogue.skipped) for spec in specs]
+        named = [match for match in chain(*matches) if match.filename and not self._is_media(match.name)]
+        catalogue.arguments = {match.folder.location + match.filename for match in named}
+        self._note_splits(named)
         groups: list[list[Source]] = [[] for _ in specs]
         # Input tables go first, and then folders, so that a file which is named twice gets its cells.
         for step in (self._add_tables, self._add_folders, self._add_files):
@@ -144,25 +170,37 @@ class _Search:
         folders = {error.name: error for error in skipped if error.name.endswith("/")}  # one may be met several ways
         skipped = [error for error in skipped if folders.get(error.name, error) is error]
         self.remarks.passed_over.update(kind_of(each) for each in self._passed_over if each not in catalogue.named)
-        for group in groups:
-            paths = (s.name.rpartition("/")[0] if isinstance(s, MediaSource) else s.name for s in group)
-            self.remarks.look_for_splits(chain(paths, self._tables.get(id(group), ())))
+        arguments = [
+            _argument(found, catalogue.with_repeats(group)) for found, group in zip(matches, groups, strict=True)
+        ]
+        read_folders(arguments, catalogue.reading, self._walker.walked)
         return Found(catalogue.finish(groups), sorted(skipped, key=lambda error: error.name), [*self.remarks.notes()])
 
+    def _note_splits(self, files: list[Match]) -> None:
+        """Find the splits that tables, tars and corpora are named after. Names that say train need no witness."""
+        by_suffix: dict[str, set[str]] = {}
+        for _, filename, _ in files:
+            by_suffix.setdefault(split_suffix(filename)[0], set()).add(filename)
+        names = set(chain(*by_suffix.values()))
+        for neighbours in (names, *by_suffix.values()):
+            self._catalogue.file_splits |= named_splits(neighbours)
+        self._catalogue.file_splits |= {name: TRAIN for name in names if mentioned_split(name) == TRAIN}
+
     def _add_tables(self, matches: list[Match]) -> None:
-        if not self._accepts.media:
+        if not self._accepts.media and len(matches) > 1:  # the shards of a corpus are not opened
             return
         for folder, filename, name in matches:
-            if filename == KALDI:
-                self._add_kaldi(folder, name.removesuffix(KALDI))
-            if not filename or split_suffix(name)[0] not in TABLES | MAYBE_TABLES:
+            suffix = split_suffix(name)[0]
+            if not filename or self._is_media(name) or not (suffix in TABLES | MAYBE_TABLES or layouts_for(filename)):
                 continue
-            if filename in self._catalogue.taken(folder) or self._is_companion(folder, filename):
+            if filename in self._catalogue.taken(folder) or self._is_sidecar(folder, filename):
                 continue
             try:
                 table = InputTable(self._catalogue, folder, file_in(folder, filename, name))
             except InputError as error:
-                if split_suffix(name)[0] in TABLES:
+                if not self._accepts.media:  # the build reports it, as a corpus
+                    continue
+                if suffix in TABLES:
                     raise
                 self._catalogue.taken(folder)[filename] = None
                 self._catalogue.skipped.append(error)
@@ -171,22 +209,12 @@ class _Search:
                 self._catalogue.taken(folder)[filename] = None
                 table.add_inputs()
 
-    def _add_kaldi(self, folder: Folder, prefix: str, root: Folder | None = None) -> None:
-        """Add a Kaldi data folder. Unlike other tables that are found it adds inputs, since its sound is elsewhere."""
-        taken = self._catalogue.taken(folder)
-        if KALDI in taken or self._accepts.media.isdisjoint(AUDIO_SUFFIXES):
-            return
-        taken.update(dict.fromkeys(KALDI_FILES))
-        if not _KALDI_JOB.search(prefix):
-            InputTable(self._catalogue, folder, file_in(folder, KALDI, prefix + KALDI), root).add_inputs()
-            self._tables.setdefault(id(self._catalogue.current), []).append(prefix + KALDI)
-
     def _add_files(self, matches: list[Match]) -> None:
         for folder, filename, name in matches:
             if filename and filename not in self._catalogue.taken(folder):
                 if self._is_media(name):
                     self._add_media(folder, filename, clean(name))
-                elif not self._is_companion(folder, filename):
+                elif not self._is_sidecar(folder, filename):
                     self._add_other(folder, filename, clean(name), named=True)
 
     def _add_folders(self, matches: list[Match]) -> None:
@@ -196,24 +224,65 @@ class _Search:
                 self._add_folder(root, clean(prefix))
 
     def _add_folder(self, root: Folder, root_prefix: str) -> None:
-        walked = list(self._walker.walk(root, root_prefix))
-        for folder, prefix, filenames in walked:
-            if KALDI in filenames:
-                self._add_kaldi(folder, prefix, root)
-        start, others = len(self._catalogue.current), list[Match]()
-        for folder, prefix, filenames in walked:
-            taken, sidecars = self._catalogue.taken(folder), self._sidecars_in(folder)
+        catalogue, media, others = self._catalogue, list[tuple[Folder, str, list[str]]](), list[Match]()
+        for folder, prefix, filenames in self._walker.walk(root, root_prefix):
+            taken, sidecars, own = catalogue.taken(folder), self._sidecars_in(folder), list[str]()
             for filename in filenames:
                 if filename[0] == "." or filename in taken or filename in sidecars:
                     continue
                 if self._is_media(filename):
-                    self._add_media(folder, filename, prefix + clean(filename))
-                elif not self._is_companion(folder, filename):
+                    own.append(filename)
+                else:
                     others.append(Match(folder, filename, prefix + clean(filename)))
-        tables = FoundTables(self._catalogue, self._catalogue.current[start:] if others else ())
+            media.append((folder, prefix, own))
+        self._note_splits(others)
+        tables = [table for match in others if (table := self._table_at(root, match))]
+        for table in tables:
+            if table.layout and table.layout.reaches_out:
+                table.add_inputs()
+        start = len(catalogue.current)
+        for folder, prefix, filenames in media:
+            taken = catalogue.taken(folder)
+            for filename in filenames:
+                if filename not in taken:
+                    self._add_media(folder, filename, prefix + clean(filename))
+        self._describe([table for table in tables if not (table.layout and table.layout.reaches_out)], start)
         for folder, filename, name in others:
-            if not self._describes(root, Match(folder, filename, name), tables):
+            if filename not in catalogue.taken(folder):
                 self._add_other(folder, filename, name, named=False)
+
+    def _table_at(self, root: Folder, match: Match) -> InputTable | None:
+        """A file that was found, if it is a table of media."""
+        (folder, filename, name), catalogue = match, self._catalogue
+        if not self._accepts.media or catalogue.reading.layout == NO_TABLES:
+            return None
+        suffix = split_suffix(filename)[0]
+        is_usual = suffix in MAYBE_TABLES and (USUAL_NAME.search(filename) or filename in catalogue.file_splits)
+        if not (suffix in TABLES or is_usual or layouts_for(filename)):
+            return None
+        table = None
+        try:
+            table = InputTable(catalogue, folder, file_in(*match), root, is_general=suffix in TABLES or bool(is_usual))
+            if not table.names_media:
+                return None
+        except InputError as error:
+            self._unused.append((folder.location + filename, InputError(name, error.reason, error.detail)))
+        catalogue.taken(folder)[filename] = None
+        return table
+
+    def _describe(self, tables: list[InputTable], start: int) -> None:
+        """Give the tables' cells to the sources from `start` on."""
+        catalogue = self._catalogue
+        found = FoundTables(catalogue, catalogue.current[start:] if tables else ())
+        for table in tables:
+            try:
+                is_complete = found.describe(table) and table.layout and table.layout.is_complete
+            except InputError as error:
+                catalogue.skipped.append(InputError(table.name, error.reason, error.detail))
+            else:
+                found.complete += [table.name] if is_complete else []
+        if found.complete:
+            catalogue.current[start:] = found.without_unlisted(catalogue.current[start:])
 
     def _is_media(self, name: str) -> bool:
         return suffix_of(name) in self._accepts.media and not (".temp." in name and _UNFINISHED.search(name))
@@ -223,64 +292,39 @@ class _Search:
             self._sidecars[folder] = set(chain.from_iterable(self._catalogue.pairs(folder).values()))
         return self._sidecars[folder]
 
-    def _is_companion(self, folder: Folder, filename: str) -> bool:
-        """Whether a file is some media file's sidecar, or a downloader's record of a shard."""
-        if suffix_of(filename) in self._accepts.sidecars and filename in self._sidecars_in(folder):
-            return True
-        record = _BESIDE_SHARDS.fullmatch(filename)
-        if record is None or not self._accepts.media:
-            return False
-        if record[0].endswith(".json") or folder.size(f"{record[1]}.tar"):
-            return True
-        return bool(folder.size(f"{record[1]}_stats.json")) and not self._holds_media(folder, filename, filename)
+    def _is_sidecar(self, folder: Folder, filename: str) -> bool:
+        return suffix_of(filename) in self._accepts.sidecars and filename in self._sidecars_in(folder)
 
     def _holds_media(self, folder: Folder, filename: str, name: str) -> bool:
         """Whether a table has media in its cells. A damaged one is reported when it is read as an input table."""
         with suppress(InputError):
-            return media_column(file_in(folder, filename, name), self._accepts) is not None
+            return (
+                media_column(file_in(folder, filename, name), self._accepts, self._catalogue.reading.columns)
+                is not None
+            )
         return False
 
     def _add_media(self, folder: Folder, filename: str, name: str) -> None:
         if (size := self._size(folder, filename, name)) is not None:
             self._catalogue.add(folder, self._catalogue.media(folder, filename, name, size))
 
-    def _describes(self, root: Folder, match: Match, tables: FoundTables) -> bool:
-        """If a file that was found is a table about the media found with it, give them its cells."""
-        folder, filename, name = match
-        suffix = split_suffix(filename)[0]
-        is_table = suffix in TABLES or (suffix in MAYBE_TABLES and _TABLE_NAME.search(filename))
-        if not is_table or not self._accepts.media:
-            return False
-        try:
-            table = InputTable(self._catalogue, folder, file_in(*match), root)
-            if table.names_media:
-                self._catalogue.taken(folder)[filename] = None
-                if tables.describe(table):
-                    self._tables.setdefault(id(self._catalogue.current), []).append(name)
-        except InputError as error:
-            self._catalogue.skipped.append(InputError(name, error.reason, error.detail))
-            return True
-        return table.names_media
-
     def _add_other(self, folder: Folder, filename: str, name: str, named: bool) -> None:
         accepts, (suffix, _) = self._accepts, split_suffix(name)
         is_text = named and ".txt" in accepts.corpora and not accepts.media and suffix not in _NOT_TEXT  # train.en
+        is_corpus = is_text or (suffix in accepts.corpora and not (suffix == ".tar" and accepts.media))
         if _UNFINISHED.search(filename):
             why = "unfinished download", "finish or delete it"
-        elif suffix == ".tar" and accepts.media:
+        elif is_corpus or (
+            accepts.media and (suffix == ".tar" or (suffix in COLUMNAR and self._holds_media(folder, filename, name)))
+        ):
             if (size := self._size(folder, filename, name)) is not None:
-                self._catalogue.add(folder, TarSource(name, size, folder.location, filename, accepts))
-            return
-        elif suffix in accepts.corpora or is_text:
-            if (size := self._size(folder, filename, name)) is not None:
-                self._catalogue.add(folder, CorpusSource(name, size, folder.location, filename, size))
-            return
-        elif suffix in COLUMNAR and accepts.media and self._holds_media(folder, filename, name):
-            size = folder.size(filename) or 0
-            self._catalogue.add(folder, EmbeddedSource(name, size, folder.location, filename, accepts))
+                self._catalogue.add_whole(Located(folder, filename, size, name), is_corpus)
             return
         elif accepts.media and (suffix in TABLES or (named and suffix in MAYBE_TABLES)):
-            why = "names no media file", "an input table needs a column of paths, and a sidecar its media file's name"
+            why = (
+                "names no media file",
+                "an input table needs a column of paths (see --column path=NAME), and a sidecar its media file's name",
+            )
         elif suffix in accepts.sidecars:
             why = "belongs to no media file", "give it the name of one, as in clip.mp4 and clip.en" + suffix
         elif named or (suffix == ".zip" and accepts.media):

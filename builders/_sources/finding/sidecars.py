@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection
 from functools import lru_cache
 
+from shardkit.builders._sources.files import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, Accepts
 from shardkit.builders._sources.finding.names import loose
-from shardkit.builders._sources.input import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES, Accepts
 
 # What tools put between a name and its suffix. Anything else, such as the 1 of a.1.vtt, is part of another name.
 _TAG = re.compile(

@@ -1,19 +1,24 @@
 """What a plan holds for each file. There may be millions, so they share what they can and derive the rest."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, Self
 
 from shardkit._errors import InputError
 from shardkit._format.hashing import stable_hash
 from shardkit.builders._job import Job
+from shardkit.builders._sources.corpus import record_splits
 from shardkit.builders._sources.cuts import cut_columns, cut_of
+from shardkit.builders._sources.files import TRANSCRIPT_SUFFIXES, Accepts, File
 from shardkit.builders._sources.finding.embedded import embedded_inputs, media_column
 from shardkit.builders._sources.finding.names import clean, suffix_of
-from shardkit.builders._sources.finding.tars import tar_inputs
-from shardkit.builders._sources.input import TRANSCRIPT_SUFFIXES, Accepts, File, Input
+from shardkit.builders._sources.finding.tars import tar_inputs, tar_splits
+from shardkit.builders._sources.input import Context, Input
+from shardkit.builders._sources.splits import TRAIN, stated_split
 
 PART_BYTES = 4_000_000
+_NO_CONTEXT = Context()
 
 
 @dataclass(slots=True)
@@ -24,10 +29,13 @@ class Source:
     size: int
     folder: str
     filename: str
+    context: Context = field(default=_NO_CONTEXT, kw_only=True)
 
     @property
     def fingerprint(self) -> str:
-        """A hash of its name, size, sidecars and cells. Moving or touching the file does not change it."""
+        """A hash of its name, size, sidecars, cells and split. Moving or touching the file does not change it."""
+        if self.context.split and (split := self.context.reading.split(self.context.split)) != TRAIN:
+            return f"{stable_hash(self.name, self.size, *self._details(), split):016x}"
         return f"{stable_hash(self.name, self.size, *self._details()):016x}"
 
     @property
@@ -47,6 +55,10 @@ class Source:
     def inputs(self, job: Job | None = None) -> Iterator[Input | InputError]:
         """`job` counts the files inside it that the recipe does not read."""
         raise NotImplementedError
+
+    def splits(self) -> Iterable[str]:
+        """The splits that its inputs or records are named after, or "". It reads only as far as it is iterated."""
+        return (self.context.split,)
 
     def _details(self) -> Iterable[object]:
         return ()
@@ -73,11 +85,15 @@ class MediaSource(Source):
 
     @property
     def columns(self) -> dict[str, Any]:
-        return dict(zip(self.header, self.cells, strict=True))
+        return dict(chain(self.context.derived, zip(self.header, self.cells, strict=True)))
 
-    def described(self, header: tuple[str, ...], cells: tuple[Any, ...], transcript: File | None) -> Self:
+    def described(
+        self, header: tuple[str, ...], cells: tuple[Any, ...], transcript: File | None, context: Context
+    ) -> Self:
         """Take the cells of a row. Where two tables have the same column, the first one's counts."""
         self.header, self.cells, self.transcript = header + self.header, cells + self.cells, transcript
+        if context.split or context.classes or context.derived:
+            self.context = context
         if transcript:
             self.sidecars = tuple(
                 (name, size)
@@ -94,7 +110,7 @@ class MediaSource(Source):
             sidecars.insert(0, self.transcript)
         columns = self.columns
         file = File(name, self.folder + self.filename, self.size, cut=cut_of(columns))
-        yield Input(self.name, file, tuple(sidecars), columns)
+        yield Input(self.name, file, tuple(sidecars), columns, None, self.context)
 
     def _details(self) -> Iterable[object]:
         details: list[object] = [*self.header]
@@ -117,15 +133,16 @@ class CorpusSource(Source):
             return [self]
         edges = [index * self.size // count for index in range(count + 1)]
         return [
-            CorpusSource(
-                f"{self.name}#{i:06d}", edges[i + 1] - edges[i], self.folder, self.filename, self.size, (i, count)
-            )
+            replace(self, name=f"{self.name}#{i:06d}", size=edges[i + 1] - edges[i], part=(i, count))
             for i in range(count)
         ]
 
     def inputs(self, job: Job | None = None) -> Iterator[Input]:
         name = self.name.rpartition("#")[0] if self.part[1] > 1 else self.name
-        yield Input(self.name, File(name, self.folder + self.filename, self.file_size), part=self.part)
+        yield Input(self.name, File(name, self.folder + self.filename, self.file_size), (), {}, self.part, self.context)
+
+    def splits(self) -> Iterable[str]:
+        return chain.from_iterable(map(record_splits, self.inputs()))
 
     def _details(self) -> Iterable[object]:
         return self.file_size, self.part
@@ -137,14 +154,36 @@ class BundleSource(Source):
 
     only: if given, the names of the members to build. The others are in the dataset already, or `later`.
     later: the names of those that --limit leaves for an append.
+    listed: if an input table chose among its members, their cells, by their names inside it.
     """
 
     accepts: Accepts
     only: frozenset[str] | None = None
     later: frozenset[str] = frozenset()
+    listed: dict[str, dict[str, Any]] | None = None
 
     def inputs(self, job: Job | None = None) -> Iterator[Input | InputError]:
-        return (item for item in self._members(job) if self.wants(item.name))
+        members = self._members(job) if self.listed is None else self._listed_members(self.listed, job)
+        return (item for item in members if self.wants(item.name))
+
+    def _listed_members(self, listed: dict[str, dict[str, Any]], job: Job | None) -> Iterator[Input | InputError]:
+        waiting = {f"{self.name}/{member}": cells for member, cells in listed.items()}
+        for item in self._members(job):
+            cells = waiting.pop(item.name, None)
+            if isinstance(item, InputError):
+                yield from [item] if cells is not None or item.name == self.name else ()
+            elif cells is not None:
+                columns = cells | {key: cell for key, cell in item.columns.items() if key not in cells}
+                file = item.file if cut_of(columns) == item.file.cut else item.file.cut_by(columns)
+                context = replace(item._context, split=stated_split(cells, item.name))
+                yield replace(item, file=file, columns=columns, _context=context)
+        yield from (InputError(name, "not found", "an input table names it") for name in waiting)
+
+    def splits(self) -> Iterable[str]:
+        return (item._context.split for item in self.inputs() if isinstance(item, Input))
+
+    def _details(self) -> Iterable[object]:
+        return () if self.listed is None else self.listed.items()
 
     def wants(self, name: str) -> bool:
         return self.only is None or name in self.only or name == self.name
@@ -156,7 +195,10 @@ class BundleSource(Source):
 @dataclass(slots=True)
 class TarSource(BundleSource):
     def _members(self, job: Job | None) -> Iterator[Input | InputError]:
-        return tar_inputs(self.file, self.accepts, job)
+        return tar_inputs(self.file, self.accepts, job, self.context)
+
+    def splits(self) -> Iterable[str]:
+        return BundleSource.splits(self) if self.listed else tar_splits(self.file, self.accepts, self.context)
 
 
 @dataclass(slots=True)
@@ -164,8 +206,8 @@ class EmbeddedSource(BundleSource):
     """A Parquet or Arrow file with media in its cells."""
 
     def _members(self, job: Job | None) -> Iterator[Input | InputError]:
-        if column := media_column(self.file, self.accepts):
-            yield from embedded_inputs(self.file, column, self.accepts)
+        if column := media_column(self.file, self.accepts, self.context.reading.columns):
+            yield from embedded_inputs(self.file, column, self.accepts, self.context)
 
 
 @dataclass(slots=True)
@@ -173,11 +215,14 @@ class CompressedSource(BundleSource):
     """A large compressed corpus. `prepare` streams it as one input, and a build expands it and then cuts it."""
 
     def _members(self, job: Job | None) -> Iterator[Input | InputError]:
-        yield Input(self.name, self.file, part=(0, 1))
+        yield Input(self.name, self.file, (), {}, (0, 1), self.context)
+
+    def splits(self) -> Iterable[str]:
+        return record_splits(Input(self.name, self.file, (), {}, (0, 1), self.context))
 
     def parts(self, expanded: File) -> list[Input]:
         count = max(1, round(expanded.size / PART_BYTES))
-        parts = (Input(f"{self.name}#{index:06d}", expanded, part=(index, count)) for index in range(count))
+        parts = (Input(f"{self.name}#{i:06d}", expanded, (), {}, (i, count), self.context) for i in range(count))
         return [part for part in parts if self.wants(part.name)]
 
     def _details(self) -> Iterable[object]:

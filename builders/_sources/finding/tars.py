@@ -3,7 +3,7 @@
 import json
 import tarfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import groupby
 from typing import Any, BinaryIO
@@ -13,10 +13,12 @@ from shardkit._units import format_size
 from shardkit.builders._job import Job
 from shardkit.builders._sources.compression import open_expanded
 from shardkit.builders._sources.decoding import parse_json
+from shardkit.builders._sources.files import Accepts, File
+from shardkit.builders._sources.finding.folders import member_context
 from shardkit.builders._sources.finding.names import clean, is_hidden, suffix_of
 from shardkit.builders._sources.finding.remarks import kind_of
 from shardkit.builders._sources.finding.sidecars import bare_stem, pair
-from shardkit.builders._sources.input import Accepts, File, Input
+from shardkit.builders._sources.input import Context, Input
 from shardkit.builders._sources.other_cells import CellJob, single_values
 
 MAX_HELD_BYTES = 500_000_000  # of one member of a compressed tar, which has to be held in memory
@@ -54,18 +56,19 @@ class _Header(tarfile.TarInfo):
         return header
 
 
-def tar_inputs(file: File, accepts: Accepts, job: Job | None = None) -> Iterator[Input | InputError]:
+def tar_inputs(file: File, accepts: Accepts, job: Job | None, context: Context) -> Iterator[Input | InputError]:
     """The inputs and faults of a tar, in its order. A damaged tar still gives the inputs before the damage."""
     faults: list[InputError] = []
     names: Counter[str] = Counter()
     described: _Described = {}
+    context_of = _contexts(file, context)
     try:
         with open_expanded(file) as stream:
             members = _members(file, stream, accepts, faults, job, described)
             # Only WebDataset's rule, that a sample's files lie together, lets a compressed tar stream.
             whole = stream.seekable()
             for _, group in groupby(members, lambda member: whole or bare_stem(member.name)):
-                for item in _paired(list(group), accepts, names):
+                for item in _paired(list(group), accepts, names, context_of):
                     stem = item.name.rpartition(".")[0]
                     if isinstance(job, CellJob) and isinstance(item, Input) and stem in described:
                         job.keep(item.name, described.pop(stem))
@@ -77,6 +80,27 @@ def tar_inputs(file: File, accepts: Accepts, job: Job | None = None) -> Iterator
     if not names and not faults:
         faults.append(InputError(file.name, "holds no input", f"this recipe reads {' '.join(sorted(accepts.media))}"))
     yield from faults
+
+
+def tar_splits(file: File, accepts: Accepts, context: Context) -> Iterator[str]:
+    """The split of each input, without listing the whole tar first."""
+    context_of = _contexts(file, context)
+    with open_expanded(file) as stream:
+        members = _members(file, stream, accepts, [], None, {})
+        yield from (context_of(member).split for member in members if member.suffix in accepts.media)
+
+
+def _contexts(tar: File, context: Context) -> Callable[[File], Context]:
+    """A function that gives a member's context, which those of one folder share."""
+    by_folder: dict[tuple[str, ...], Context] = {}
+
+    def context_of(member: File) -> Context:
+        path = tuple(member.name[len(tar.name) + 1 :].split("/"))
+        if path[:-1] not in by_folder:
+            by_folder[path[:-1]] = member_context(context, tar.name, path)
+        return by_folder[path[:-1]]
+
+    return context_of
 
 
 def _members(
@@ -133,7 +157,9 @@ def _description(stem: str, data: bytes) -> _Described:
     return {}
 
 
-def _paired(members: list[File], accepts: Accepts, names: Counter[str]) -> Iterator[Input | InputError]:
+def _paired(
+    members: list[File], accepts: Accepts, names: Counter[str], context_of: Callable[[File], Context]
+) -> Iterator[Input | InputError]:
     folders: dict[str, dict[str, File]] = {}
     for member in members:
         folder, _, filename = member.name.rpartition("/")
@@ -152,4 +178,5 @@ def _paired(members: list[File], accepts: Accepts, names: Counter[str]) -> Itera
             name = f"{member.name}#{names[member.name]}"
             yield InputError(name, "is in the tar more than once", "give each sample a key of its own")
         else:
-            yield Input(member.name, member, tuple(folders[folder][name] for name in pairs[folder].get(filename, ())))
+            sidecars = tuple(folders[folder][name] for name in pairs[folder].get(filename, ()))
+            yield Input(member.name, member, sidecars, {}, None, context_of(member))

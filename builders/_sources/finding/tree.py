@@ -5,6 +5,7 @@ import stat
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from urllib.parse import unquote
 
 from shardkit._errors import InputError, raise_if_machine_fault
 from shardkit._storage import is_url
@@ -216,7 +217,7 @@ class Tree:
             return self._roots[""] if path.startswith("/") else self.working, path
         scheme, _, rest = path.partition("://")
         if scheme.lower() == "file":
-            return self._roots[""], readable(f"http://{rest}")
+            return self._roots[""], unquote(rest.partition("?")[0].partition("/")[2], errors="surrogateescape")
         host, _, rest = rest.partition("/")
         location = f"{scheme.lower()}://{host}/"
         if scheme.lower() == "hf":  # its root is a repository

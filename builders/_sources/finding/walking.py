@@ -4,10 +4,10 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 
 from shardkit._errors import InputError, UsageError
+from shardkit.builders._sources.files import File
 from shardkit.builders._sources.finding.names import clean, is_hidden
 from shardkit.builders._sources.finding.patterns import is_dataset
 from shardkit.builders._sources.finding.tree import Folder
-from shardkit.builders._sources.input import File
 from shardkit.builders._sources.json_records import read_document
 
 
@@ -15,21 +15,21 @@ class Walker:
     """Visits each folder once, however many arguments or links lead to it.
 
     skipped: gets what cannot be listed or is missing.
-    unused: gets the location of each Hugging Face split that is left out, with the reason.
+    walked: the folders so far, by location.
     """
 
-    def __init__(self, skipped: list[InputError], unused: list[tuple[str, InputError]]) -> None:
-        self._skipped, self._unused = skipped, unused
-        self._walked: set[Folder] = set()
+    def __init__(self, skipped: list[InputError]) -> None:
+        self._skipped = skipped
+        self.walked: dict[str, Folder] = {}
 
     def walk(self, root: Folder, root_prefix: str) -> Iterator[tuple[Folder, str, Iterable[str]]]:
         """(folder, prefix of names, file names) of each folder. Links come last, so a folder keeps its real name."""
         waiting = deque([(root, root_prefix)])
         while waiting:
             folder, prefix = waiting.pop()
-            if folder in self._walked:
+            if folder.location in self.walked:
                 continue
-            self._walked.add(folder)
+            self.walked[folder.location] = folder
             try:
                 if is_dataset(folder):
                     if not prefix:
@@ -47,15 +47,10 @@ class Walker:
                     (waiting.appendleft if is_link else waiting.append)((child, f"{prefix}{clean(name)}/"))
 
     def _contents(self, folder: Folder, prefix: str) -> tuple[Iterable[str], Iterable[str]]:
-        """A folder's files and folders or, of a Hugging Face dataset, those that hold its training rows."""
+        """A folder's files and folders or, of a Hugging Face dataset, those that hold its rows."""
         files, folders = folder.listing()
         if "dataset_dict.json" in files:
-            if "train" not in folders:
-                return (), folders
-            for name in sorted(set(folders) - {"train"}):
-                advice = "only train is taken; name this folder too to add it"
-                self._unused.append((folder.location + name, InputError(prefix + clean(name), "another split", advice)))
-            return (), ["train"]
+            return (), folders
         if "state.json" in files and "dataset_info.json" in files:
             state = read_document(file_in(folder, "state.json", prefix + "state.json"), None)
             try:

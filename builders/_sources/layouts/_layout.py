@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 from shardkit.builders._sources import delimited
 from shardkit.builders._sources.columns import plain_name
 from shardkit.builders._sources.compression import split_suffix
-from shardkit.builders._sources.input import File
+from shardkit.builders._sources.files import File
 from shardkit.builders._sources.json_records import read_document
 from shardkit.builders._sources.text_lines import Line, numbered_lines
 
@@ -23,6 +23,8 @@ class Entry(NamedTuple):
         table, so give other names to columns that only look like them.
     split: "train", "validation" or "test", if the layout knows it.
     derived: further (column, value) pairs that follow from its name alone, and so do not count as its content.
+    name: its name in the build, in place of the one that its path gives.
+    member: with a `name`, the one input of a tar or a Parquet file that it stands for.
     """
 
     position: int
@@ -30,6 +32,8 @@ class Entry(NamedTuple):
     cells: dict[str, Any]
     split: str = ""
     derived: tuple[tuple[str, str], ...] = ()
+    name: str = ""
+    member: str = ""
 
 
 class Surroundings(Protocol):
@@ -85,11 +89,11 @@ class Table:
 
     def has_columns(self, *names: str) -> bool:
         """Whether it is a CSV file or the like with all these columns. Give them as `plain_name` spells them."""
-        return self._header(names) is not None
+        return self.header(*names) is not None
 
     def records(self, *names: str) -> Iterator[tuple[int, dict[str, str]]]:
         """(line number, cells by plain name) of each row below the header that has these columns."""
-        if (header := self._header(names)) is None:
+        if (header := self.header(*names)) is None:
             self.reject(1, f"it has no header with the columns {', '.join(names)}")
             return
         start, delimiter, cells = header
@@ -101,7 +105,8 @@ class Table:
             elif (row := [cell.strip() for cell in row]) != cells:  # tables joined with `cat` repeat their header
                 yield position, dict(zip(keys, row + [""] * len(keys), strict=False))
 
-    def _header(self, names: Sequence[str]) -> tuple[int, str, list[str]] | None:
+    def header(self, *names: str) -> tuple[int, str, list[str]] | None:
+        """(line number, delimiter, cells) of the row that has these columns."""
         for delimiter in delimited.delimiters(split_suffix(self.filename)[0]):
             for position, cells in delimited.head_rows(self.head, delimiter):
                 if set(names) <= set(map(plain_name, cells)):

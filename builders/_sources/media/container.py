@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
 from shardkit._errors import InputError, require
 from shardkit._units import format_size
-from shardkit.builders._sources.input import File
+from shardkit.builders._sources.files import File
 from shardkit.builders._sources.machine import can_allocate, raise_if_not_the_input
 from shardkit.builders._sources.media.limits import MAX_FRAME_PIXELS
 from shardkit.builders._sources.media.splices import JOINABLE_FORMATS, run_on

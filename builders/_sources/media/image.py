@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, cast
 
 from shardkit._errors import InputError, require
 from shardkit.builders._job import Job
-from shardkit.builders._sources.input import File
+from shardkit.builders._sources.files import File
 from shardkit.builders._sources.machine import raise_if_not_the_input
 from shardkit.builders._sources.media.container import damaged
 from shardkit.builders._sources.media.depth import as_8_bit

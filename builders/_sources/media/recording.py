@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from shardkit._errors import InputError
 from shardkit._storage import is_url
-from shardkit.builders._sources.input import File
+from shardkit.builders._sources.files import File
 from shardkit.builders._sources.machine import temporary_files
 from shardkit.builders._sources.media.audio import Track, resample
 from shardkit.builders._sources.media.channels import Samples

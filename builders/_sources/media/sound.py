@@ -7,7 +7,7 @@ import numpy as np
 
 from shardkit._errors import InputError
 from shardkit.builders._job import Job
-from shardkit.builders._sources.input import File
+from shardkit.builders._sources.files import File
 from shardkit.builders._sources.media.audio import Track
 from shardkit.builders._sources.media.channels import Channel, Samples
 from shardkit.builders._sources.media.header import STATED_SLACK_S

@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import PurePosixPath
 
 from shardkit._errors import InputError
-from shardkit.builders._sources.input import File, Input
+from shardkit.builders._sources.files import File
+from shardkit.builders._sources.input import Input
 from shardkit.builders._sources.languages import is_language, primary_language, same_tag
 from shardkit.builders._sources.media import open_media
-from shardkit.builders._sources.numbers import is_null
 from shardkit.builders._sources.sharing import shared
 from shardkit.builders._sources.transcripts import formats
 from shardkit.builders._sources.transcripts.info import stored_info
@@ -67,11 +67,10 @@ def find_transcript(item: Input, settings: TranscriptSettings | None = None) -> 
 
 def choose(item: Input, settings: TranscriptSettings, need_times: bool) -> Choice:
     choice = _choose_sidecar(item, settings)
-    cell = item.columns.get("text")
-    if not is_null(cell) and not (choice.transcript and choice.transcript.timed):
+    if (text := " ".join(item.listed_texts)) and not (choice.transcript and choice.transcript.timed):
         choice.passed = [error for error in choice.passed if error.reason != _NOT_OF_THE_CUT]
         try:
-            choice.transcript = make_transcript(f"{item.name} (text column)", lambda: formats.plain(str(cell)))
+            choice.transcript = make_transcript(f"{item.name} (text column)", lambda: formats.plain(text))
         except InputError as error:
             choice.passed.append(error)
     if choice.transcript is None or (need_times and not choice.transcript.timed):

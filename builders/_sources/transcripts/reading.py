@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from shardkit._errors import InputError
 from shardkit.builders._sources.decoding import decode_text
-from shardkit.builders._sources.input import File
+from shardkit.builders._sources.files import File
 from shardkit.builders._sources.transcripts import formats
 from shardkit.builders._sources.transcripts.model import (
     MAX_BYTES,
