@@ -83,7 +83,9 @@ def column_values(file: File, column: str, member: str | None = None) -> Iterato
 
 def _open_for_parts(file: File) -> BinaryIO:
     """pyarrow asks for just the footer and the columns that it needs, so reading far ahead would only waste."""
-    return file.open() if file.in_tar else open_location(file.name, file.location, file.size, _AHEAD_BYTES)
+    if _kind(file) == "Parquet" and is_url(file.location) and not file.in_tar:
+        return open_location(file.name, file.location, file.size, _AHEAD_BYTES)
+    return file.open()
 
 
 def _kind(file: File) -> str:

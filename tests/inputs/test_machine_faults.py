@@ -120,7 +120,8 @@ def prepare_and_load(name, inputs, settings):
 @pytest.mark.parametrize("recipe", CASES)
 def test_a_failed_read_is_raised_as_the_machines(recipe, fault, folder, monkeypatch):
     monkeypatch.chdir(folder)
-    monkeypatch.setattr("shardkit.builders._sources.columnar.is_url", bool)  # read Arrow as a stream, and not mapped
+    # Read Arrow as a stream, and not mapped.
+    monkeypatch.setattr("shardkit.builders._sources.columnar.is_url", lambda location: location.endswith(".arrow"))
     path, settings = CASES[recipe]
     inputs = [item for source in find([path], built_in(recipe).accepts).sources for item in source.inputs()]
     for number in itertools.count():
