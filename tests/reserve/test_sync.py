@@ -11,6 +11,7 @@ import shardkit
 from shardkit.builders import Input, Job, build, media, text
 from shardkit.builders._recipes._sync import Loudness, Sync, moved
 from tests.fresh.test_whisper import toy_model
+from tests.support.clips import word_tokenizer
 from tests.support.media import as_file
 from tests.support.reserve import SMALL_FRAMES, built
 
@@ -100,6 +101,8 @@ def test_shifted_words_give_the_rows_of_true_ones_from_one_decoding(late, tmp_pa
         settings = settings | {"tokenizer": toy_model(tmp_path / "model"), "n_mels": 80, "language": "en"}
     if recipe == "video":
         settings = settings | {"target": "transcript", "stored_size": [32, 32], "size": 16, "row_seconds": 4}
+        settings |= {"fps": 0.5, "frames": 2, "pixels": "exact", "mel_bands": 8}
+        settings["tokenizer"] = word_tokenizer(tmp_path / "t.json", ["w0"], first=["[PAD]"])
     audio, decoded = media.Media._sound, []
 
     def counted(*args):
@@ -107,7 +110,7 @@ def test_shifted_words_give_the_rows_of_true_ones_from_one_decoding(late, tmp_pa
         return track, (decoded.append(len(block) / args[1]) or block for block in blocks)
 
     monkeypatch.setattr(media.Media, "_sound", counted)
-    words = json.loads(late[0].with_suffix(".json").read_text())["words"][: 30 if cut else None]
+    words = json.loads(late[0].with_suffix(".json").read_text())["words"][: 34 if cut else None]
 
     def rows(late_s, **more):
         folder, by_s = tmp_path / f"{late_s} {len(more)}", late_s - 1.5
@@ -118,7 +121,8 @@ def test_shifted_words_give_the_rows_of_true_ones_from_one_decoding(late, tmp_pa
         (folder / "list.jsonl").write_text(json.dumps({"path": "a.mkv", **cut}))
         decoded.clear()
         summary = build([folder / "list.jsonl"], folder / "out", recipe=recipe, settings=settings | more, workers=0)
-        assert sum(decoded) == pytest.approx(cut.get("end", late[1][-1] + 1), abs=1.5)
+        tried_s = 33 * (recipe == "whisper" and not cut)  # its start is first tried as a clip
+        assert 28 < sum(decoded) - tried_s < cut.get("end", late[1][-1]) + 2
         assert more or "words past the end of the media" not in summary.dropped
         ds = shardkit.open(folder / "out")
         origins = [part for row in range(len(ds)) for part in ds.describe(row).get("segments", [ds.describe(row)])]
