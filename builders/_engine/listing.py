@@ -18,10 +18,10 @@ from shardkit.builders._sources.cells import written_list
 from shardkit.builders._sources.census import census
 from shardkit.builders._sources.columns import CLASSES, GROUP, role_of
 from shardkit.builders._sources.cuts import CHANNEL
-from shardkit.builders._sources.files import FOLDERS, TABLE, Accepts, File
+from shardkit.builders._sources.files import Accepts, File
 from shardkit.builders._sources.finding import Source
 from shardkit.builders._sources.finding.sources import MediaSource
-from shardkit.builders._sources.input import Input
+from shardkit.builders._sources.input import FOLDERS, TABLE, Input
 from shardkit.builders._sources.layouts.shardkit import MEMBER, NAME, spelled
 from shardkit.builders._sources.splits import mentioned_split
 from shardkit.builders._sources.transcripts import TranscriptSettings, find_transcript

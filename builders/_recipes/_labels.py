@@ -98,6 +98,6 @@ class Labels:
     def finish_settings(self) -> dict[str, Any]:
         return {"classes": list(self._classes)}  # so that datasets which number them differently do not mix
 
-    def check(self, stored: Mapping[str, Array]) -> Iterator[tuple[str, str, Array]]:
+    def check(self, stored: Mapping[str, Array]) -> Iterator[tuple[str, str, Any]]:
         labels = stored["label"].astype(np.int64).reshape(len(stored["label"]), -1)
         yield "label", self.fault, ((labels < 0) | (labels > self._highest)).any(1)

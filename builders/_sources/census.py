@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from shardkit._errors import InputError
 from shardkit.builders._sources.cells import Joined, class_name, written_list
 from shardkit.builders._sources.columns import plain_name
-from shardkit.builders._sources.files import FOLDERS, TABLE
-from shardkit.builders._sources.input import Input
+from shardkit.builders._sources.input import FOLDERS, TABLE, Input
 from shardkit.builders._sources.splits import TRAIN
 
 MAX_CLASSES = 100_000

@@ -106,7 +106,7 @@ class _Record:
         if not self._settings.text:
             given["own_text"] = self._own_text(needed_tokens, job)
         job.drop("segments of records past num_segments", present - len(segments))
-        row = make_row(segments, self._settings, **given)
+        row = make_row(segments, self._settings, None, **given)
         row.origin = {**row.origin, "record": {"file": self._name, "index": self._index}}
         return row
 
