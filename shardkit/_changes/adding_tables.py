@@ -11,7 +11,7 @@ from shardkit._changes.versions import Say, changing, request_key, sweep
 from shardkit._errors import InputError, UsageError
 from shardkit._format.additions import Addition
 from shardkit._format.fields import Array
-from shardkit._privacy import public, public_data
+from shardkit._privacy import public, public_data, without_credentials
 from shardkit._storage import Storage
 from shardkit._table.columns import OWN_COLUMNS, Columns
 from shardkit._table.parquet import Arrow, arrow
@@ -90,9 +90,9 @@ class _Join:
         read = (table.read_by_source(lines, self._keys) for lines in self._lines)
         texts, self._owners = zip(*((_key_texts(list(c.values()), types), owners) for c, owners in read), strict=True)
         stored = pa.chunked_array(texts)
-        # The file may have a path or an address whole, of which the dataset has only the public part.
-        shown = _key_texts([_public_column(column, key) for key, column in zip(keys, theirs, strict=True)], types)
-        wanted = compute().if_else(compute().is_in(wanted, value_set=stored), wanted, shown)
+        # The file may have an address whole, which the dataset has without its credentials.
+        bare = pa.array([text and without_credentials(text) for text in wanted.to_pylist()], wanted.type)
+        wanted = compute().if_else(compute().is_in(wanted, value_set=stored), wanted, bare)
         _refuse_contradictions(given, wanted, names)
         found = compute().index_in(stored, value_set=wanted, skip_nulls=True).fill_null(-1).to_numpy()
         self._found = np.split(found, np.cumsum([len(own) for own in texts])[:-1])

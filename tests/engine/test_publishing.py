@@ -17,6 +17,7 @@ from shardkit.builders import Accepts, Field, InputError, Recipe, Row, Settings,
 from shardkit.builders._engine.build import finalize
 from tests.support.changes import run
 from tests.support.clips import word_tokenizer, write_records
+from tests.support.cloud import cloud  # noqa: F401
 from tests.support.fresh import image_bytes
 from tests.support.inputs import tar_bytes
 from tests.support.toy_recipes import write_numbers
@@ -130,17 +131,15 @@ def test_cells_lose_only_what_is_private(tmp_path, out, model):
     assert set(column(out, "password")) == {"..."}
 
 
-def test_nothing_that_is_made_from_a_dataset_has_its_paths(inputs, out, model, tmp_path):
+def test_nothing_that_is_made_from_a_dataset_has_its_paths(inputs, out, model, tmp_path, cloud):  # noqa: F811
     (inputs / "000.num").write_text("")
-    names = [*sorted(inputs.iterdir()), inputs / "gone.num", tmp_path / "gone.num"]
-    table = write_table(tmp_path / "list.csv", [("path", "copy"), *((name, name) for name in names)])
-    summary = scaled(table, out, model)
-    assert summary.failed[0].name == str(tmp_path / "gone.num")
+    paths = [*sorted(inputs.iterdir()), inputs / "gone.num", tmp_path / "gone.num"]
+    rows = [(path, f"{cloud.url}/site/{path.name}?token=opensesame", path.with_suffix(".png")) for path in paths]
+    table = write_table(tmp_path / "list.csv", [("path", "page", "copy"), *rows])
+    assert scaled(table, out, model).failed[0].name == str(tmp_path / "gone.num")
     assert scaled(table, out, append=True).added == 0
-    more = write_table(
-        tmp_path / "more.csv", [("copy", "mask"), *((name, name.with_suffix(".png")) for name in names[:6])]
-    )
-    run(f"add {out} --table {more} --on copy")
+    more = write_table(tmp_path / "more.csv", [("page", "mask"), *(row[1:] for row in rows[:6])])
+    run(f"add {out} --table {more} --on page")
     assert column(out, "mask") == [f".../{index:03d}.png" for index in range(1, 6)]
     made = tmp_path / "made"
     run(f"views {out} -o {made}/views --recipe {SCALED} --set most=5 --workers 0")
@@ -221,7 +220,7 @@ def test_tars_and_embedded_files(tmp_path, out):
     assert_clean(out, tmp_path)
 
 
-def test_inputs_and_a_table_at_signed_addresses(out, model, tmp_path, cloud):
+def test_inputs_and_a_table_at_signed_addresses(out, model, tmp_path, cloud):  # noqa: F811
     cloud.objects |= {"1.num": b"1", "2.num": b"2", "scores.csv": b"row,score\n0,0.5\n"}
     site = cloud.url.replace("//", "//ann:opensesame@") + "/site"
     assert scaled(f"{site}/{{1..3}}.num?token=opensesame", out, model).rows == 2

@@ -81,7 +81,7 @@ def test_bad_rows_cost_only_themselves(tmp_path):
     table = parquet(
         tmp_path / "a.parquet", jpg=[png("red"), None, b"junk", png("blue"), png("lime")], label=[0, 1, 2, None, 4]
     )
-    summary, found, _ = rows(table, tmp_path / "out", "vit", "src")
+    summary, found, _ = rows(table, tmp_path / "out", "vit", "src", max_failed=3)
     assert [int(row["tgt"]) for _, row in found] == [0, 4]
     assert [(error.name, error.reason) for error in summary.failed] == [
         ("a.parquet/000001.jpg", "row without media"),

@@ -13,7 +13,7 @@ MEAN = np.array([0.48145466, 0.4578275, 0.40821073])[:, None, None]
 STD = np.array([0.26862954, 0.26130258, 0.27577711])[:, None, None]
 SMALL = {"image_height": 16, "image_width": 24, "patch_size": 8}
 PLAIN = {**SMALL, "pixels": "exact", "image_preprocess": []}
-LENIENT = {"strict": False}
+LENIENT = {"strict": False, "max_failed": "100%"}
 
 
 def save(make, name, pixels):

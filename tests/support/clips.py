@@ -47,7 +47,7 @@ def word_tokenizer(path, words, marks=(), first=()):
 def build(recipe, inputs, out, views=3, **settings):
     """(dataset, summary) of a build that verifies."""
     inputs = list(map(str, inputs if isinstance(inputs, list) else [inputs]))
-    summary = builders.build(inputs, out, recipe=recipe, settings=settings, views=views, workers=0)
+    summary = builders.build(inputs, out, recipe=recipe, settings=settings, views=views, workers=0, max_failed="100%")
     assert shardkit.verify(out).problems == []
     return shardkit.open(out), summary
 

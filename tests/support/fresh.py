@@ -22,7 +22,7 @@ def vocabulary(folder):
 
 def built(recipe, inputs, out, strict=True, **settings):
     """The dataset, with the build's summary."""
-    summary = build(inputs, out, recipe=recipe, settings=settings, workers=0, strict=strict)
+    summary = build(inputs, out, recipe=recipe, settings=settings, workers=0, strict=strict, max_failed="100%")
     ds = shardkit.open(out)
     ds.summary = summary
     return ds
