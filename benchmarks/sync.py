@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.common import cpu_seconds, machine, scratch, shared_folder, table
 from shardkit.builders import Accepts, InputError, Job, build, media, text
-from shardkit.builders._recipes.reserve.sync import Loudness, moved
+from shardkit.builders._recipes._sync import Loudness, moved
 from shardkit.builders._sources.finding import find
 
 RATE = 22050

@@ -22,6 +22,7 @@ from shardkit.builders._engine.commit.commit import commit_build
 from shardkit.builders._engine.commit.summary import Summary, summarise_finished
 from shardkit.builders._engine.plan.ledger import compress_json, read_ledger
 from shardkit.builders._engine.plan.prepare import empty_manifest, unused_views_notes
+from shardkit.builders._engine.plan.splitting import Splitting
 from shardkit.builders._engine.plan.state import FIRST, BuildState, check_ours, report_file, unfinished
 from shardkit.builders._engine.plan.units import renamed
 from shardkit.builders._engine.request.args import BuildArgs
@@ -137,7 +138,7 @@ def _plan(source: Storage, old: Manifest, args: BuildArgs) -> tuple[PreparedReci
             )
     request = replace(request, settings=request.settings | given, views=views, seed=seed, shard_size=shard_size)
     request = with_files(with_code(request, recipe), given)
-    return prepared, replace(empty_manifest(prepared, request), libraries=old.libraries)
+    return prepared, replace(empty_manifest(prepared, request, Splitting.of(old)), libraries=old.libraries)
 
 
 def _stores_no_draws(schema: Schema) -> bool:

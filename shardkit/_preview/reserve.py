@@ -11,7 +11,7 @@ from shardkit._preview.examples import Examples
 from shardkit._preview.images import heat_map, photo
 from shardkit._preview.markup import Markup, in_views, join, tag
 from shardkit._preview.originals import Originals
-from shardkit.builders._recipes.reserve.sync import TOLERATED_S, Sync
+from shardkit.builders._recipes._sync import TOLERATED_S, Sync
 
 MASK, _MASKAUDIO, _AUDIOSPAN, _LTOVPOOL, _FIRST_WORD = 3, 4, 5, 6, 10
 STREAMS = ("text2audio", "audio2text", "audio_text_matching", "random_text")
@@ -102,19 +102,20 @@ def _video(segment: Mapping[str, Any], settings: Mapping[str, Any]) -> Markup:
         parts.append(tag("bdi", segment["title"]))
     if cut_s := segment.get("cut_s"):
         parts.append(tag("span", f"cut from {cut_s[0]:g} to {cut_s[1]:g} s; times count from its start"))
-    return tag("h3", *parts, _offset(sync_of(segment), bool(settings.get("fix_sync"))), css="video")
+    return tag("h3", *parts, _offset(sync_of(segment), settings.get("fix_sync", False)), css="video")
 
 
-def _offset(sync: Sync | None, is_fixed: bool) -> Markup:
+def _offset(sync: Sync | None, fix_sync: bool | None) -> Markup:
     if sync is None:
         return Markup()
     if not sync.is_sure:
         return tag("span", f"the words' offset could not be measured (confidence {sync.confidence:.2f})", css="offset")
+    is_fixed = sync.is_applied(fix_sync)
     side = "after" if sync.offset_s > 0 else "before"
     found = f"{abs(sync.offset_s):.2f} s {side}" if sync.offset_s else "in step with"
-    text = f"the words {'were' if is_fixed and sync.offset_s else 'are'} {found} their sound"
+    text = f"the words {'were' if is_fixed else 'are'} {found} their sound"
     is_off = abs(sync.offset_s) > TOLERATED_S and not is_fixed
-    more = ", and were moved to it" if is_fixed and sync.offset_s else "; --set fix_sync=true moves them" * is_off
+    more = ", and were moved to it" if is_fixed else "; --set fix_sync=true moves them" * is_off
     return tag("span", f"{text}{more} (confidence {sync.confidence:.2f})", css="offset doubt" if is_off else "offset")
 
 

@@ -11,7 +11,7 @@ from shardkit._format.fields import Array
 from shardkit._preview import reserve
 from shardkit._preview.arrays import class_name, class_numbers
 from shardkit._preview.examples import Examples
-from shardkit.builders._recipes.reserve.sync import Sync
+from shardkit.builders._recipes._sync import Sync
 from shardkit.readers._dataset import Dataset
 from shardkit.readers._gather import example_bytes
 from shardkit.readers._loader import Loader

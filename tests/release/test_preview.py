@@ -173,7 +173,7 @@ def test_a_segment_is_heard_from_its_cut_and_at_its_speed(browser, reserve, unev
     assert page.evaluate("document.querySelectorAll('audio')[1].currentTime") > 2.4
 
 
-@pytest.mark.parametrize("fix_sync", [False, True])
+@pytest.mark.parametrize("fix_sync", [False, None])
 def test_a_videos_offset_is_shown(tmp_path, fix_sync):
     rng = np.random.default_rng(0)
     edges = np.cumsum(rng.uniform(0.15, 0.7, 80)).round(2).reshape(-1, 2)
@@ -196,7 +196,9 @@ def test_a_videos_offset_is_shown(tmp_path, fix_sync):
     build([tmp_path / "talk.mkv"], tmp_path / "d", settings=settings, views=1, workers=0)
     html = preview(tmp_path / "d", "--where", "sync_offset_s > 0.5").read_text()
     said = (
-        "were 1.20 s after their sound, and were moved" if fix_sync else "are 1.20 s after their sound; --set fix_sync"
+        "were 1.20 s after their sound, and were moved"
+        if fix_sync is None
+        else "are 1.20 s after their sound; --set fix_sync"
     )
     assert f"the words {said}" in html and "always 1.2 s" in html
 

@@ -108,10 +108,9 @@ def _without_copies(state: BuildState, parted: Mapping[str, set[str]], tally: Ta
     """Leave out the new rows of inputs that --holdout parted from their copies."""
     names: dict[str, set[str]] = {}
     for split, hashes in parted.items():
-        with open(state.scratch / "report") as report:
-            if found := set(inputs_with(hashes, split, report) if hashes else ()):
-                names[split] = found
-                tally.dropped["inputs with a copy in the other split, under another speaker or group"] += len(found)
+        if hashes and (found := set(inputs_with(hashes, split, state.results(range(state.plan.units))))):
+            names[split] = found
+            tally.dropped["inputs with a copy in the other split, under another speaker or group"] += len(found)
 
     def amend(manifest: Manifest) -> Manifest:
         manifest, splits = first(manifest) if first else manifest, manifest.shards["split"]

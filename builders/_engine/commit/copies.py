@@ -12,6 +12,7 @@ import numpy as np
 
 from shardkit._format.fields import Array
 from shardkit.builders._engine.plan.ledger import HELD_OUT, MARKS, Ledger, merged
+from shardkit.builders._engine.results import UnitResult
 from shardkit.builders._sources.splits import TRAIN, VALIDATION
 
 
@@ -43,7 +44,7 @@ def _by_mark(ledger: Ledger) -> dict[str, Array]:
     return {mark: np.unique(members["hash"][members["mark"] == int(mark, 16)]) for mark in (*MARKS.values(), HELD_OUT)}
 
 
-def inputs_with(hashes: set[str], split: str, report: Iterable[str]) -> Iterator[str]:
+def inputs_with(hashes: set[str], split: str, results: Iterable[UnitResult]) -> Iterator[str]:
     """The names of the inputs in a split that have these contents."""
-    entries = map(json.loads, report)
+    entries = (json.loads(line) for result in results for line in result.report.splitlines())
     return (entry["input"] for entry in entries if entry.get("content") in hashes and entry.get("split") == split)

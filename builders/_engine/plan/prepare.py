@@ -151,7 +151,7 @@ def unused_views_notes(prepared: PreparedRecipe, views: int | None) -> list[str]
     return [f"--views has no effect: {recipe_name(prepared.recipe_type)} {why}, so each row has one view"]
 
 
-def empty_manifest(prepared: PreparedRecipe, request: Request, splitting: Splitting) -> Manifest:
+def empty_manifest(prepared: PreparedRecipe, request: Request, splitting: Splitting | None) -> Manifest:
     return Manifest(
         prepared.schema,
         request.recipe,
@@ -160,7 +160,11 @@ def empty_manifest(prepared: PreparedRecipe, request: Request, splitting: Splitt
         request.seed,
         libraries(),
         asset_digests(prepared.assets),
-        {"request": request.to_json(), "splitting": splitting.to_json(), **Tally().to_json()},
+        {
+            "request": request.to_json(),
+            **({"splitting": splitting.to_json()} if splitting else {}),
+            **Tally().to_json(),
+        },
     )
 
 
