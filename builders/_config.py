@@ -13,7 +13,8 @@ from typing import Any, Literal, TypeVar
 from shardkit._errors import InputError, UsageError
 from shardkit._units import format_size
 from shardkit.builders._settings import Settings
-from shardkit.builders._sources.decoding import decode_text, parse_json, without_encoding_flag
+from shardkit.builders._sources.decoding import decode_text, without_encoding_flag
+from shardkit.builders._sources.json_text import parse_json
 from shardkit.builders._yaml import MAX_NESTING, Bare, read_yaml
 
 S = TypeVar("S", bound=Settings)

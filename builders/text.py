@@ -4,8 +4,9 @@ from shardkit.builders._features.speech.words import timed_words
 from shardkit.builders._features.tokenizer import Tokenizer, make_tokenizer
 from shardkit.builders._sources.cells import class_name, texts_in
 from shardkit.builders._sources.corpus import has_records, read_lines, read_paragraphs, read_records
-from shardkit.builders._sources.decoding import parse_json, read_text
+from shardkit.builders._sources.decoding import read_text
 from shardkit.builders._sources.files import TRANSCRIPT_SUFFIXES
+from shardkit.builders._sources.json_text import parse_json
 from shardkit.builders._sources.languages import primary_language
 from shardkit.builders._sources.numbers import exact_array, is_null
 from shardkit.builders._sources.transcripts import Transcript, TranscriptSettings, Word, find_transcript, video_info

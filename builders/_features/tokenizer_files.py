@@ -16,8 +16,9 @@ from shardkit._storage.objects import ObjectStore
 from shardkit.builders._features.models import first_line, raise_if_hub_fault
 from shardkit.builders._features.tokenizer_json import special_entry
 from shardkit.builders._features.tokenizer_sentencepiece import from_sentencepiece
-from shardkit.builders._sources.decoding import decode_text, parse_json, without_encoding_flag
+from shardkit.builders._sources.decoding import decode_text, without_encoding_flag
 from shardkit.builders._sources.files import File
+from shardkit.builders._sources.json_text import parse_json
 from shardkit.builders._sources.machine import raise_if_not_the_input
 
 MAX_BYTES = 200_000_000  # the largest in common use have about 35 MB

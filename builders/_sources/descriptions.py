@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from shardkit.builders._sources.columns import Chosen, with_roles
-from shardkit.builders._sources.decoding import parse_json, read_text
+from shardkit.builders._sources.decoding import read_text
 from shardkit.builders._sources.files import File
+from shardkit.builders._sources.json_text import parse_json
 from shardkit.builders._sources.layouts import all_layouts
 
 _MAX_BYTES = 16_000_000

@@ -7,8 +7,9 @@ from typing import Any
 from shardkit._errors import InputError
 from shardkit._units import format_size
 from shardkit.builders._sources.compression import open_expanded
-from shardkit.builders._sources.decoding import decode_text, parse_json
+from shardkit.builders._sources.decoding import decode_text
 from shardkit.builders._sources.files import File
+from shardkit.builders._sources.json_text import parse_json
 from shardkit.builders._sources.text_lines import Line, Reject
 
 JSON = frozenset({".jsonl", ".ndjson", ".json"})

@@ -98,7 +98,8 @@ class _Decoder:
 
     def __init__(self, head: bytes, file: File, encoding: str | None) -> None:
         self._head, self._file, self._given = head, file, decoding.check_encoding(encoding) if encoding else None
-        self._form = decoding.unicode_form(head, self._given)
+        wide = decoding.encoding_of([head], self._given) if b"\0" in head and not decoding.marked(head) else None
+        self._form = wide if wide in _UNITS else decoding.marked(head)
         if self._form not in _UNITS and head.count(0) * 200 > len(head) + 200:
             raise InputError(file.name, "not a text file", "it holds zero bytes")
         codec = self._form or "utf-8"
@@ -110,11 +111,11 @@ class _Decoder:
     def lines(self, offset: int, data: bytes, bounds: list[int], reject: Reject, changed: Reject) -> Iterator[Line]:
         block, codec = data[bounds[0] : bounds[-1]], self._form or "utf-8"
         text = _decoded(block, codec)
-        if not self._form and (text is None or decoding.is_jis(block)) and decoding.is_legacy(block):
+        if not self._form and (text is None or b"\x1b" in block) and _is_legacy(block):
             if legacy := self._given or _legacy_encoding(self._file, self._head):
                 codec, text = legacy, _decoded(block, legacy)
-            elif 100 * sum(map(decoding.is_legacy, block.splitlines())) >= len(bounds):  # a few lines are just dropped
-                raise decoding.unknown_encoding(block, self._file.name, f"the text from byte {offset + bounds[0]} on")
+            elif 100 * sum(map(_is_legacy, block.splitlines())) >= len(bounds):  # a few lines are just dropped
+                raise decoding.bad_encoding(block, self._file.name, f"the text from byte {offset + bounds[0]} on", None)
         if text is None:
             return _without_crs(_one_by_one(offset, data, bounds, codec, reject), changed)
         if "\r" in text:
@@ -128,7 +129,12 @@ class _Decoder:
 def _legacy_encoding(file: File, head: bytes) -> str | None:
     """Judged from the file's start on, so that all its parts agree. `head` tells a rewritten file from a cached one."""
     with open_expanded(file) as stream:
-        return decoding.legacy_encoding(iter(lambda: stream.read(_BLOCK_BYTES) + stream.readline(_BLOCK_BYTES), b""))
+        blocks = iter(lambda: stream.read(_BLOCK_BYTES) + stream.readline(_BLOCK_BYTES), b"")
+        return decoding.encoding_of((block.replace(b"\0", b"") for block in blocks if _is_legacy(block)), None)
+
+
+def _is_legacy(block: bytes) -> bool:
+    return not decoding.is_utf8(block.replace(b"\0", b""))
 
 
 def _without_crs(lines: Iterator[Line], changed: Reject) -> Iterator[Line]:
@@ -139,8 +145,10 @@ def _without_crs(lines: Iterator[Line], changed: Reject) -> Iterator[Line]:
 
 
 def _decoded(data: bytes, codec: str) -> str | None:
-    text = decoding.decoded(data, codec)
-    return text and text.replace("\ufeff", "")  # files joined with `cat` have marks in the middle
+    try:
+        return data.decode(codec).replace("\ufeff", "")  # files joined with `cat` have marks in the middle
+    except UnicodeError:
+        return None
 
 
 def _one_by_one(offset: int, data: bytes, bounds: list[int], codec: str, reject: Reject) -> Iterator[Line]:

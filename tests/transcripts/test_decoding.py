@@ -4,7 +4,8 @@ import random
 import pytest
 
 from shardkit._errors import InputError, UsageError
-from shardkit.builders._sources.decoding import MAX_NESTING, decode_text, parse_json
+from shardkit.builders._sources.decoding import decode_text
+from shardkit.builders._sources.json_text import MAX_NESTING, parse_json
 
 RUSSIAN = "Сегодня утром мы поехали на вокзал, но поезд опоздал, и нам пришлось долго ждать его на перроне."
 JAPANESE = "今朝は駅まで歩いて行きましたが、電車が遅れていたので、ホームでしばらく待つことになりました。"

@@ -12,13 +12,13 @@ from shardkit._errors import InputError
 from shardkit._units import format_size
 from shardkit.builders._job import Job
 from shardkit.builders._sources.compression import open_expanded
-from shardkit.builders._sources.decoding import parse_json
 from shardkit.builders._sources.files import Accepts, File
 from shardkit.builders._sources.finding.folders import member_context
 from shardkit.builders._sources.finding.names import clean, is_hidden, suffix_of
 from shardkit.builders._sources.finding.remarks import kind_of
 from shardkit.builders._sources.finding.sidecars import bare_stem, pair
 from shardkit.builders._sources.input import Context, Input
+from shardkit.builders._sources.json_text import parse_json
 from shardkit.builders._sources.other_cells import CellJob, single_values
 
 MAX_HELD_BYTES = 500_000_000  # of one member of a compressed tar, which has to be held in memory

@@ -3,9 +3,10 @@
 from typing import Any
 
 from shardkit._errors import InputError
-from shardkit.builders._sources.decoding import parse_json, read_text
+from shardkit.builders._sources.decoding import read_text
 from shardkit.builders._sources.files import File
 from shardkit.builders._sources.input import Input
+from shardkit.builders._sources.json_text import parse_json
 from shardkit.builders._sources.transcripts.model import MAX_BYTES
 
 _VIDEO2DATASET_KEYS = {"key", "status"}

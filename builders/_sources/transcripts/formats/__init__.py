@@ -2,7 +2,7 @@
 
 import re
 
-from shardkit.builders._sources.decoding import MAX_CONTAINERS, parse_json
+from shardkit.builders._sources.json_text import MAX_CONTAINERS, parse_json
 from shardkit.builders._sources.transcripts.formats import ass, ctm, recognisers, subtitles, textgrid, youtube
 from shardkit.builders._sources.transcripts.markup import unescape
 from shardkit.builders._sources.transcripts.model import NO_WORDS, NOT_A_TRANSCRIPT, Cue, Parsed, Span, Unreadable

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 from xml.parsers import expat
 
-from shardkit.builders._sources.decoding import MAX_NESTING
+from shardkit.builders._sources.json_text import MAX_NESTING
 from shardkit.builders._sources.languages import choose_language
 from shardkit.builders._sources.transcripts.formats.json_values import objects, text_of
 from shardkit.builders._sources.transcripts.markup import tagged_cue, unescape
