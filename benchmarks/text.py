@@ -127,7 +127,7 @@ def main() -> None:
     with scratch() as folder:
         tokenizer = folder / "tokenizer.json"
         tokenizer.write_bytes(make_tokenizer(TOKENIZER).data)
-        common = {"tokenizer": str(tokenizer), "seq_length": LENGTH}
+        common = {"tokenizer": str(tokenizer), "seq_length": LENGTH, "paragraphs": False}  # each line as it is
         corpora = {layout: write_corpus(folder / f"{layout}.txt", layout, size) for layout in ("paragraphs", "lines")}
         build_cpu(write_corpus(folder / "tiny.txt", "lines", 1000), folder / "tiny", "mlm", common)  # for the imports
 

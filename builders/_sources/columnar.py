@@ -40,6 +40,16 @@ def schema_of(file: File) -> Any:
         return _open_arrow(require("pyarrow", "build").PythonFile(stream, "r")).schema
 
 
+def stored_bytes(file: File, column: str) -> int:
+    """The size of a column in the first row group of a Parquet file, from its footer. 0 for an Arrow file."""
+    if _kind(file) != "Parquet":
+        return 0
+    with _explained(file, "Parquet"), _open_for_parts(file) as stream:
+        metadata = _open_parquet(stream).metadata
+        chunks = map(metadata.row_group(0).column, range(metadata.num_columns)) if metadata.num_row_groups else ()
+        return sum(chunk.total_compressed_size for chunk in chunks if chunk.path_in_schema == column)
+
+
 def read_table(file: File) -> Any:
     """A whole Parquet or Arrow file, as a pyarrow.Table."""
     with _explained(file, _kind(file)):

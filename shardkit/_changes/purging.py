@@ -43,6 +43,8 @@ def end_purged_versions(storage: Storage, newest: Manifest) -> None:
 
 def traces(manifest: Manifest) -> Iterator[str]:
     yield "The rows' bytes are gone from this dataset. What may still hold traces of them:"
+    if manifest.recipe == "reserve" and not manifest.settings.get("text"):
+        yield "  other rows' random_text, which was drawn from the transcripts: `shardkit views` draws it again"
     for name in manifest.assets:
         yield f"  assets/{name}: {_ASSETS.get(name, 'the recipe made it from the inputs')}"
     yield "  inputs/, reports/ and the list of removed sources: their file names, which keep an append from adding them"

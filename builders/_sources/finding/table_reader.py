@@ -10,7 +10,14 @@ from typing import Any
 from shardkit._errors import InputError, UsageError
 from shardkit._storage import is_url
 from shardkit.builders._sources import delimited
-from shardkit.builders._sources.columnar import COLUMNAR, column_values, columnar_records, schema_of, text_columns
+from shardkit.builders._sources.columnar import (
+    COLUMNAR,
+    column_values,
+    columnar_records,
+    schema_of,
+    stored_bytes,
+    text_columns,
+)
 from shardkit.builders._sources.columns import ALIASES, PATH, Chosen, Header, canonical, plain_name, with_roles
 from shardkit.builders._sources.compression import split_suffix
 from shardkit.builders._sources.cuts import cut_role, has_decimal_comma, with_decimal_point
@@ -28,6 +35,7 @@ MAYBE_TABLES = frozenset({".txt", ".json", ".list", ".lst"})
 
 _KNOWN = frozenset(chain(PATH, *ALIASES.values()))
 _NOT_PATHS = _KNOWN.difference(PATH)
+_NULLS_BYTES = 100_000  # more than a column of empty cells takes, so it holds media and need not be fetched
 _HEADING = re.compile(r"[^\W\d][\w ()\[\]/%#-]{0,40}|")
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
 
@@ -77,6 +85,8 @@ class TableReader:
         # Hugging Face's `to_parquet` keeps only the paths of files that were on disk.
         column = media_column(file, self.accepts, self.chosen)
         if not (column and column.has_paths):
+            return None
+        if stored_bytes(file, f"{column.name}.bytes") > _NULLS_BYTES:
             return None
         if any(islice(column_values(file, column.name, "bytes"), delimited.HEAD_LINES)):
             return None
