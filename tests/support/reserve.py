@@ -26,7 +26,12 @@ SMALL_FRAMES = {"output_grid": [2, 3]}
 
 
 def built(inputs, out, settings=None, **options):
-    summary = build([str(path) for path in inputs], out, settings=settings, **{"workers": 0, "views": 2, **options})
+    summary = build(
+        [str(path) for path in inputs],
+        out,
+        settings=settings,
+        **{"workers": 0, "views": 2, "max_failed": "100%", **options},
+    )
     return summary, shardkit.open(out)
 
 
