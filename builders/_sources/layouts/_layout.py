@@ -1,17 +1,23 @@
 """What a layout is, and what it is given to look at."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
+from shardkit._errors import InputError
 from shardkit.builders._sources import delimited
+from shardkit.builders._sources.columnar import COLUMNAR
 from shardkit.builders._sources.columns import plain_name
-from shardkit.builders._sources.compression import split_suffix
+from shardkit.builders._sources.compression import open_expanded, split_suffix
 from shardkit.builders._sources.files import File
-from shardkit.builders._sources.json_records import read_document
-from shardkit.builders._sources.text_lines import Line, numbered_lines
+from shardkit.builders._sources.json_records import JSON, is_one_document, json_lines, listed_records, read_document
+from shardkit.builders._sources.text_lines import Line, Reject, numbered_lines
+
+_START_BYTES = 1 << 16
 
 
 class Entry(NamedTuple):
@@ -64,13 +70,53 @@ class Table:
     media: frozenset[str]
     encoding: str | None
     around: Surroundings
+    is_quiet: bool = False
 
     @property
     def filename(self) -> str:
         return self.file.name.rpartition("/")[2]
 
+    def is_named(self, pattern: str) -> bool:
+        """Whether its whole name matches, in any letter case."""
+        return re.fullmatch(pattern, self.filename, re.IGNORECASE) is not None
+
+    def reads(self, *suffixes: str) -> bool:
+        """Whether the recipe takes any of these kinds of media."""
+        return not self.media.isdisjoint(suffixes)
+
+    def is_media(self, path: str) -> bool:
+        """Whether a path has the suffix of media that the recipe takes."""
+        return path[path.rfind(".") :].lower() in self.media
+
+    @cached_property
+    def is_text(self) -> bool:
+        """Whether it is neither JSON nor columnar, and its `head` can be read. Ask this before claiming by that."""
+        with suppress(InputError):
+            return split_suffix(self.filename)[0] not in JSON | COLUMNAR and bool(self.head)
+        return False
+
+    def shows(self, pattern: str) -> bool:
+        """Whether it is JSON with this pattern near its start. Unlike `head`, this is quick for a file of one line."""
+        return split_suffix(self.filename)[0] in JSON and re.search(pattern, self._start) is not None
+
+    @cached_property
+    def _start(self) -> str:
+        with open_expanded(self.file) as stream:
+            return stream.read(_START_BYTES).replace(b"\0", b"").decode("latin-1")  # ASCII, in any encoding
+
+    def objects(self, reject: Reject) -> Iterator[tuple[int, dict[str, Any]]]:
+        """(position, record) of each object of a JSON list, or of JSON Lines."""
+        if is_one_document(self._start.lstrip("\xef\xbb\xbf\xfe\xff \r\n").partition("\n")[0]):
+            return listed_records(self.document, reject)
+        return json_lines(numbered_lines(self.file, self.encoding, reject), self.file.name, reject)
+
     def reject(self, position: int, reason: str) -> None:
-        self.around.fault(f"{self.file.name}:{position}", "bad row", reason)
+        if not self.is_quiet:
+            self.around.fault(f"{self.file.name}:{position}", "bad row", reason)
+
+    def quiet(self) -> "Table":
+        """The same, for a second reading that does not report its bad rows again."""
+        return replace(self, is_quiet=True)
 
     def lines(self) -> Iterator[Line]:
         """(number, text) of each line that is not blank."""
@@ -89,24 +135,44 @@ class Table:
 
     def has_columns(self, *names: str) -> bool:
         """Whether it is a CSV file or the like with all these columns. Give them as `plain_name` spells them."""
-        return self.header(*names) is not None
+        return self.is_text and self.header(*names) is not None
 
     def records(self, *names: str) -> Iterator[tuple[int, dict[str, str]]]:
         """(line number, cells by plain name) of each row below the header that has these columns."""
+        keys: list[str] = []
+        for position, header, row in self._rows(*names):
+            keys = keys or delimited.column_names(list(map(plain_name, header)))
+            yield position, dict(zip(keys, map(str.strip, row), strict=False))
+
+    def has_any_column(self, *names: str, among: Iterable[str]) -> bool:
+        """Whether the header with these columns also has one of some others."""
+        header = self.header(*names)
+        return header is not None and not set(map(plain_name, header[2])).isdisjoint(among)
+
+    def rows(self, path: str, *others: str) -> Iterator[tuple[int, str, dict[str, Any]]]:
+        """As `records`, but (line number, the `path` cell as it stands, other cells by their names as written)."""
+        column = None
+        for position, names, row in self._rows(path, *others):
+            column = list(map(plain_name, names)).index(path) if column is None else column
+            yield position, row[column], {name: row[i].strip() for i, name in enumerate(names) if i != column}
+
+    def _rows(self, *names: str) -> Iterator[tuple[int, list[str], list[str]]]:
         if (header := self.header(*names)) is None:
             self.reject(1, f"it has no header with the columns {', '.join(names)}")
             return
         start, delimiter, cells = header
-        keys = delimited.column_names(list(map(plain_name, cells)))
-        lines = (line for line in self.lines() if line[0] > start)
+        keys = delimited.column_names(cells)
+        lines = (line for line in numbered_lines(self.file, self.encoding, self.reject) if line[0] > start)
         for position, row in delimited.read_rows(lines, delimited.Dialect(delimiter, len(keys))):
             if len(row) > len(keys):
                 self.reject(position, delimited.TOO_MANY_CELLS)
-            elif (row := [cell.strip() for cell in row]) != cells:  # tables joined with `cat` repeat their header
-                yield position, dict(zip(keys, row + [""] * len(keys), strict=False))
+            elif [cell.strip() for cell in row] != cells:  # tables joined with `cat` repeat their header
+                yield position, keys, row + [""] * (len(keys) - len(row))
 
     def header(self, *names: str) -> tuple[int, str, list[str]] | None:
         """(line number, delimiter, cells) of the row that has these columns."""
+        if not any(names[0] in plain_name(line) for _, line in self.head):
+            return None
         for delimiter in delimited.delimiters(split_suffix(self.filename)[0]):
             for position, cells in delimited.head_rows(self.head, delimiter):
                 if set(names) <= set(map(plain_name, cells)):

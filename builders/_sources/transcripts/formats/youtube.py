@@ -1,7 +1,7 @@
 """YouTube's json3 and srv3, and its captions as video2dataset stores them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 from xml.parsers import expat
@@ -107,9 +107,9 @@ class _Srv3:
 
 
 def parse_video2dataset(data: dict[str, Any], language: str | None) -> Parsed:
-    """The JSON of a clip holds the captions of its whole video, on that video's clock."""
-    meta = data["yt_meta_dict"]
-    entries = meta.get("subtitles") if isinstance(meta, dict) else None
+    """The JSON of a video's first clip holds all its captions, and that of each clip its own, on the video's clock."""
+    meta = data.get("yt_meta_dict")
+    entries = (meta.get("subtitles") if isinstance(meta, dict) else None) or _clip_subtitles(data)
     if not entries:
         raise Unreadable(NOT_A_TRANSCRIPT, "video2dataset stored no subtitles in it")
     stated = None
@@ -117,7 +117,23 @@ def parse_video2dataset(data: dict[str, Any], language: str | None) -> Parsed:
         stated = choose_language(list(entries), language) or next(iter(entries))
         entries = entries[stated]
     cues = _video2dataset_cues(objects(entries, "subtitles"))
-    return Parsed("video2dataset", cues, captions=True, language=stated, clip_s=_clip_s(data.get("clips")))
+    return Parsed("video2dataset", cues, captions=True, language=stated or None, clip_s=_clip_s(data.get("clips")))
+
+
+def clip_caption(data: Mapping[str, Any]) -> str:
+    """The subtitles of one of video2dataset's clips as one line, in their first language."""
+    entries = next(iter(_clip_subtitles(data).values()), [])
+    return " ".join(word for entry in entries for word in _video2dataset_cue(entry).text.split())
+
+
+def _clip_subtitles(data: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:
+    """By language, which early versions do not state."""
+    found: dict[str, list[dict[str, Any]]] = {}
+    for entry in objects(data.get("clip_subtitles"), "subtitles"):
+        lines = entry.get("lines")
+        for language, own in lines.items() if isinstance(lines, dict) else [("", lines)]:
+            found.setdefault(language, []).append(entry | {"lines": own})
+    return found
 
 
 def _video2dataset_cues(entries: list[dict[str, Any]]) -> Iterator[Cue | BadTime]:
