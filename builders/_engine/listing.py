@@ -26,7 +26,8 @@ from shardkit.builders._sources.layouts.shardkit import MEMBER, NAME, spelled
 from shardkit.builders._sources.splits import mentioned_split
 from shardkit.builders._sources.transcripts import TranscriptSettings, find_transcript
 
-FIRST_COLUMNS = ("path", MEMBER, "text", "label", "split", "start", "end", GROUP)
+_FIRST_COLUMNS = ("path", MEMBER, "text", "label", "split", "start", "end", GROUP)
+SHOWN_COLUMNS = (NAME, *_FIRST_COLUMNS[1:])
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def list_inputs(specs: Sequence[str], args: BuildArgs, home: Path) -> Listing:
         rows[0][CLASSES] = json.dumps(counted.classes, ensure_ascii=False)
     present = {name: None for row in rows for name, cell in row.items() if cell is not None}
     wanted = {"text", "label"}.intersection(accepts.columns) if accepts.media else set()
-    names = dict.fromkeys([*(name for name in FIRST_COLUMNS if name in present or name in wanted), *present])
+    names = dict.fromkeys([*(name for name in _FIRST_COLUMNS if name in present or name in wanted), *present])
     is_in_doubt = counted.doubt and "label" in accepts.columns and 2 * counted.with_texts < counted.inputs
     notes = [*found.notes, *([f"{WARNING}{counted.doubt}."] if is_in_doubt else [])]
     return Listing({name: [row.get(name) for row in rows] for name in names}, skipped, notes)

@@ -172,7 +172,7 @@ def _placed(item: Input, job: Job, encoding: str | None, columns: Collection[str
             if group or split != TRAIN:
                 job._splits[name] = split
         yield position, record
-    if keys and lacks_group and reading.holdout_by:
+    if keys and lacks_group and job.holdout and reading.holdout_by:
         raise UsageError(f"--holdout-by {reading.holdout_by} names no column of {item.file.name}")
 
 

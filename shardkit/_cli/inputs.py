@@ -36,7 +36,7 @@ def inputs(paths: tuple[str, ...], out: str | None, encoding: str | None, **give
     """
     from shardkit._storage import is_url
     from shardkit._table.saving import check_suffix, save
-    from shardkit.builders._engine.listing import FIRST_COLUMNS, list_inputs
+    from shardkit.builders._engine.listing import SHOWN_COLUMNS, list_inputs
     from shardkit.builders._engine.request.args import BuildArgs
 
     if is_url(out):
@@ -48,7 +48,7 @@ def inputs(paths: tuple[str, ...], out: str | None, encoding: str | None, **give
     splits = Counter(listing.columns.get("split", ()))
     total = f"{counted(splits.total(), 'input')} ({', '.join(f'{name} {n:,}' for name, n in sorted(splits.items()))})"
     if out is None:
-        show(table_lines({name: cells[:_SHOWN] for name, cells in listing.columns.items() if name in FIRST_COLUMNS}))
+        show(table_lines({name: listing.columns[name][:_SHOWN] for name in SHOWN_COLUMNS if name in listing.columns}))
         show(
             [
                 f"{total}; these are the first {_SHOWN}, and -o FILE writes all."

@@ -17,6 +17,7 @@ _STRAYS = (
     "names no media file",
     "names no input under this folder",
     "not a kind of file that this recipe reads",
+    "is a list of inputs",
     "listed twice",
 )
 _UNLISTED = re.compile(r"([\d,]+) beyond those listed")  # one error stands for a table's further bad rows

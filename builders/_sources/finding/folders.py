@@ -71,7 +71,7 @@ def read_folders(arguments: Sequence[Argument], reading: Reading, folders: dict[
                         folder_class=place.folder_class if are_classes else "",
                         class_path=place.class_path,
                         folder_classes=classes,
-                        doubt=place.doubt,
+                        doubt="" if before.split else place.doubt,
                     )
                 after = made[before, place]
             source.context = after

@@ -95,7 +95,7 @@ class FoundTables:
                 f"folder to use it, or pass --layout {NO_TABLES} to read no table"
             )
         for role in stated:
-            if role == "label" and str(rows[0].value(role)) != source.folder.split("/")[-2]:
+            if role == "label" and not table.layout and str(rows[0].value(role)) != source.folder.split("/")[-2]:
                 self._catalogue.reading.class_folders = False  # the folders are something else, such as dates
         if "" != rows[0].context.split != source.context.split != "":  # it was published in two splits
             for row in rows:

@@ -21,10 +21,12 @@ from shardkit.builders._sources.finding.tree import Folder
 from shardkit.builders._sources.input import Context
 from shardkit.builders._sources.layouts import all_layouts
 from shardkit.builders._sources.layouts._layout import Entry, Layout, Table
+from shardkit.builders._sources.layouts.shardkit import LAYOUT
 from shardkit.builders._sources.numbers import is_null
 from shardkit.builders._sources.splits import stated_split
 
 MAX_BAD_ROWS = 10_000  # reported one by one; the rest are counted
+OWN = LAYOUT  # that of `shardkit inputs`
 GENERAL = "table"  # the --layout under which no layout claims a table
 _FILE_NAME = re.compile(r"[!-~]+\.[A-Za-z][A-Za-z0-9]{1,7}")
 LocatedRow = tuple[Located, Header, tuple[Any, ...], File | None, Context]
@@ -63,11 +65,15 @@ class InputTable:
         self.names_media = self._rows is not None
 
     def _claimant(self, is_found: bool) -> Layout | None:
-        layouts, chosen = all_layouts(), self._catalogue.reading.layout
+        layouts, reading = all_layouts(), self._catalogue.reading
         offered = layouts_for(self._table.filename) if is_found else layouts.values()
-        if chosen in layouts:
-            return layouts[chosen] if layouts[chosen] in offered else None
-        return None if chosen == GENERAL else next((each for each in offered if each.claims(self._table)), None)
+        if OWN in offered and OWN.claims(self._table):  # it may have kept the columns of any other
+            return OWN
+        if reading.layout in layouts:
+            return layouts[reading.layout] if layouts[reading.layout] in offered else None
+        if reading.layout == GENERAL or any(role == "path" or name.isdecimal() for role, name in reading.columns):
+            return None
+        return next((each for each in offered if each is not OWN and each.claims(self._table)), None)
 
     def _of_entries(self, layout: Layout) -> Iterator[tuple[int, Any, Header, tuple[Any, ...]]]:
         for entry in layout.entries(self._table):
@@ -82,6 +88,10 @@ class InputTable:
 
     def has_media(self, path: str) -> bool:
         return self._locator.exists(path)
+
+    def media_file(self, path: str) -> File | None:
+        place = self._locator.locate(path)
+        return File(place.name, place.folder.location + place.filename, place.size) if place else None
 
     def open(self, path: str) -> Table | None:
         folders, _, filename = path.rpartition("/")
@@ -124,8 +134,8 @@ class InputTable:
         self.report_faults()
 
     def _check_chosen(self, columns: set[str]) -> None:
-        for role, column in self._catalogue.reading.columns if columns else ():
-            if column and role != "path" and role not in columns:
+        for role, column in self._catalogue.reading.columns if columns and self.layout is not OWN else ():
+            if column and role != "path" and not find_column(tuple(columns), (column, f"unused_{column}")):
                 known = ", ".join(sorted(columns))
                 raise UsageError(f"--column {role}={column} names no column of {self.name}, which has {known:.300}")
 

@@ -18,7 +18,7 @@ from shardkit.builders._sources.finding.catalogue import Catalogue
 from shardkit.builders._sources.finding.embedded import media_column
 from shardkit.builders._sources.finding.folders import FOLDER_LAYOUTS, Argument, parts_of, read_folders
 from shardkit.builders._sources.finding.found_tables import NO_TABLES, USUAL_NAME, FoundTables
-from shardkit.builders._sources.finding.input_table import GENERAL, InputTable, layouts_for
+from shardkit.builders._sources.finding.input_table import GENERAL, OWN, InputTable, layouts_for
 from shardkit.builders._sources.finding.locating import Located
 from shardkit.builders._sources.finding.names import clean, readable, suffix_of
 from shardkit.builders._sources.finding.patterns import Match, expand
@@ -73,7 +73,7 @@ def layout_names() -> list[str]:
 
 
 def find(specs: Sequence[str], accepts: Accepts, reading: Reading | None = None) -> Found:
-    """The sources that some paths name. Only tables are opened, and no media or tar.
+    """The sources that some paths name. Tables are opened, but no tar, and media only if a layout must.
 
     Raises if a path names nothing, or if there is no input at all.
     """
@@ -254,19 +254,22 @@ class _Search:
     def _table_at(self, root: Folder, match: Match) -> InputTable | None:
         """A file that was found, if it is a table of media."""
         (folder, filename, name), catalogue = match, self._catalogue
-        if not self._accepts.media or catalogue.reading.layout == NO_TABLES:
+        if (not self._accepts.media and OWN not in layouts_for(filename)) or catalogue.reading.layout == NO_TABLES:
             return None
         suffix = split_suffix(filename)[0]
         is_usual = suffix in MAYBE_TABLES and (USUAL_NAME.search(filename) or filename in catalogue.file_splits)
         if not (suffix in TABLES or is_usual or layouts_for(filename)):
             return None
-        table = None
+        table: InputTable | None
         try:
             table = InputTable(catalogue, folder, file_in(*match), root, is_general=suffix in TABLES or bool(is_usual))
             if not table.names_media:
                 return None
+            if table.layout is OWN:
+                raise InputError(name, "is a list of inputs", "name it in place of its folder to use it")
         except InputError as error:
             self._unused.append((folder.location + filename, InputError(name, error.reason, error.detail)))
+            table = None
         catalogue.taken(folder)[filename] = None
         return table
 

@@ -52,6 +52,9 @@ class Surroundings(Protocol):
     def has_media(self, path: str) -> bool:
         """Whether an entry with this path would be found."""
 
+    def media_file(self, path: str) -> File | None:
+        """The file that such an entry would stand for."""
+
     def open(self, path: str) -> "Table | None":
         """Another file, by its path from the table's folder, or None if there is none."""
 

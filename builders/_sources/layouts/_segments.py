@@ -4,11 +4,9 @@ import math
 from contextlib import suppress
 
 from shardkit._errors import InputError
-from shardkit.builders._sources.files import File
 from shardkit.builders._sources.layouts._layout import Table
 from shardkit.builders._sources.media import open_media
 
-_USUAL = ("audio", "../audio", "wavs", "wav", "clips", "videos")  # where the search looks by itself
 _SLACK_S = 1.0  # tools that cut without decoding leave a little more
 
 
@@ -36,13 +34,12 @@ class Cutter:
     def __init__(self, table: Table) -> None:
         self._table, self._has_whole = table, False
         self._largest: dict[str, int] = {}  # segment, by suffix
-        self._places = [(folder, suffix) for folder in (".", *_USUAL) for suffix in ("", *sorted(table.media))]
 
     def cut(self, path: str, video: str, start: float, end: float) -> dict[str, float]:
         """The cells that limit a file to its segment: none, if it is that already."""
         if path.rpartition("/")[2].partition(".")[0] != video:
             return {}
-        file, length = self._file(path), math.inf
+        file, length = self._table.around.media_file(path), math.inf
         if file and not self._has_whole and file.size <= self._largest.get(file.suffix, 0):
             return {}
         with suppress(InputError):  # the recipe reports it
@@ -54,10 +51,3 @@ class Cutter:
             return {}
         self._has_whole |= length < math.inf
         return {"start": start, "end": min(end, length) if start < length else end}
-
-    def _file(self, path: str) -> File | None:
-        for index, (folder, suffix) in enumerate(self._places if self._table.around.has_media(path) else ()):
-            if found := self._table.around.open(f"{folder}/{path}{suffix}"):
-                self._places.insert(0, self._places.pop(index))
-                return found.file
-        return None

@@ -7,7 +7,7 @@ from shardkit.builders._sources.layouts._layout import Entry, Layout, Table
 _SPLITS = ("train.tsv", "dev.tsv", "test.tsv")
 # The tables that make each one unwanted. A delta release has no splits.
 _YIELDS_TO = {
-    "validated.tsv": _SPLITS,
+    "validated.tsv": ("train.tsv",),
     "invalidated.tsv": (*_SPLITS, "validated.tsv"),
     "other.tsv": (*_SPLITS, "validated.tsv"),
 }
@@ -24,7 +24,10 @@ def _claims(table: Table) -> bool:
 
 def _entries(table: Table) -> Iterator[Entry]:
     if not table.is_named(_NOTES) and not any(map(table.around.takes, _YIELDS_TO.get(table.filename, ()))):
-        yield from (Entry(*row) for row in table.rows("path", "sentence"))
+        # In place of train.tsv, validated.tsv gives all the clips that are not held out.
+        others = [name for name in _SPLITS if table.filename == "validated.tsv" and table.around.takes(name)]
+        held = {row[1] for each in filter(None, map(table.around.open, others)) for row in each.quiet().rows("path")}
+        yield from (Entry(*row) for row in table.rows("path", "sentence") if row[1] not in held)
 
 
 LAYOUT = Layout(files=rf".*\.tsv|{_NOTES}", claims=_claims, entries=_entries, is_complete=True)

@@ -62,4 +62,4 @@ def _entries(table: Table) -> Iterator[Entry]:
         yield Entry(position, path, cells, name=name or path.rpartition("/")[2], member=member)
 
 
-LAYOUT = Layout(claims=_claims, entries=_entries)
+LAYOUT = Layout(files=r".*inputs.*", claims=_claims, entries=_entries)
