@@ -45,6 +45,7 @@ def _chosen_target(found: Census, job: Job) -> Any:
         raise UsageError(f"{found.doubt}. To store no labels or captions, --set target=nothing")
     some = f"{found.with_texts or found.with_labels:,} of the {found.inputs:,} inputs, such as {found.example}"
     if found.with_labels and 2 * found.with_labels >= found.inputs:
+        job.note("The inputs' labels or folders are taken for their classes. If they are not, --set target=nothing.")
         if found.with_texts:
             job.warn(f"Labels are stored, and not the captions of {some}. For those, --set target=captions.")
         return "label"
@@ -167,6 +168,10 @@ class TargetRecipe(Recipe[S]):
             settings = dataclasses.replace(settings, target=_chosen_target(found, job)) if is_auto else settings
             if settings.target == "label":
                 is_multi = found.multi_label if settings.multi_label is None else settings.multi_label
+                if is_multi and settings.multi_label is None:
+                    job.warn(
+                        "some inputs have several labels, so `labels` has a 0 or 1 for each class. See multi_label."
+                    )
                 classes = settings.classes or classes_of(found, job, as_names=is_multi)
                 settings = dataclasses.replace(settings, classes=classes, multi_label=is_multi)
         if settings.target in ("label", "nothing"):

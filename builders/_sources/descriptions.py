@@ -48,4 +48,7 @@ def captions_in(text: str) -> tuple[str, ...]:
         and all(line[:1].islower() for line in lines[1:])
         and [bool(_ENDS_SENTENCE.search(line)) for line in lines] == [False] * (len(lines) - 1) + [True]
     )
-    return (" ".join(filter(None, lines)),) if is_wrapped or "" in lines else tuple(dict.fromkeys(lines))
+    has_paragraphs = "" in lines and any(map(_ENDS_SENTENCE.search, lines))
+    return (
+        (" ".join(filter(None, lines)),) if is_wrapped or has_paragraphs else tuple(dict.fromkeys(filter(None, lines)))
+    )

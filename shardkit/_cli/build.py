@@ -20,8 +20,8 @@ from shardkit._cli.summaries import compact_lines, estimate_lines, retry_command
 from shardkit._errors import ShardkitError
 
 _SECTIONS = {
-    "Start here": ("--out", "--recipe", "--set", "--holdout", "--holdout-by", "--limit", "--dry-run", "--help"),
-    "What is stored": ("--config", "--tokenizer", "--text", "--views", "--seed"),
+    "Start here": ("--out", "--recipe", "--set", "--holdout", "--limit", "--dry-run", "--help"),
+    "What is stored": ("--config", "--tokenizer", "--text", "--views", "--seed", "--holdout-by"),
     "Size on disk": ("--compact", "--pixels", "--compressor", "--shard-size"),
     "Reading the inputs": (
         "--layout", "--column", "--language", "--encoding", "--align", "--transcribe", "--frame-tolerance",

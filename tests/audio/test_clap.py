@@ -220,7 +220,8 @@ def test_webdataset_tar_of_stereo_flac_at_another_rate(tmp_path, roberta):
     names = {"__url__": "0.tar", "__key__": "train/7", "audio_name": "7.flac", "text_name": "7.json"}
     assert ds.describe(0).items() >= (names | {"audio_orig_sr": 16000, "raw_text": "a dog"}).items()
     mixed, _ = build("clap", tmp_path / "0.tar", tmp_path / "mixed", tokenizer=roberta, channel="mix", **SMALL)
-    assert np.abs(mixed.finish(mixed[0])["waveform"]).max() < 1e-4
+    # The channels cancel, so one of them stands in for the mix.
+    np.testing.assert_allclose(mixed.finish(mixed[0])["waveform"][200:-200], want[200:-200], atol=2e-3)
 
 
 def test_unusable_clips_fail_by_name(tmp_path, roberta):
@@ -229,7 +230,7 @@ def test_unusable_clips_fail_by_name(tmp_path, roberta):
     (folder / "20.json").write_text('{"text": {"en": "a dog"}}')
     ds, summary = build("clap", folder, tmp_path / "out", tokenizer=roberta, **SMALL)
     assert len(ds) == 1
-    assert {"no caption or label", "text other than text or a list of texts"} < {e.reason for e in summary.failed}
+    assert {"no caption or label", "text that is not a string"} < {e.reason for e in summary.failed}
 
 
 def test_invariants_catch_wrong_values(tmp_path, roberta):

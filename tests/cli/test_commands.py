@@ -128,7 +128,7 @@ def test_parts_views_verify_and_info(tmp_path):
     assert "the build of out is unfinished" in run("info out", 1).stderr
     assert "lacks 1 part: 1/2" in run("finalize out", 1).stderr
     run(f"{part} 1/2")
-    assert "Splits: train 20, validation 10" in run("finalize out").stdout
+    assert "Splits: train 15, validation 15" in run("finalize out").stdout
     run(f"views out -o new --recipe {RECIPE} --workers 0 --views 40 --set mask_rate=0.15")
     facts = json.loads(run("info new --json").stdout)
     assert (facts["views"], facts["settings"]["mask_rate"], facts["splits"]["train"]["rows"]) == (40, 0.15, 20)

@@ -13,7 +13,7 @@ import pytest
 import shardkit
 from shardkit import ShardkitError
 from shardkit._errors import UsageError
-from shardkit.builders import Accepts, Field, Job, Piece, Recipe, Row, Settings, build, setting
+from shardkit.builders import Accepts, Field, Job, Piece, Recipe, Row, Settings, build, find_inputs, setting
 from shardkit.builders._engine.plan.units import MAX_UNIT_SOURCES, cut_units
 from shardkit.builders._sources.finding import Source
 from tests.support.killing import CHECKOUT
@@ -76,7 +76,8 @@ def test_holdout_splits_before_packing(tmp_path, out):
     summary = build_numbers(write_numbers(tmp_path / "many", 40, 11), out, holdout=0.25)
     files = {split: {n // 1000 - 1 for n in numbers_of(out, split=split)} for split in summary.splits}
     job = Job("", holdout=0.25)
-    assert files["validation"] == {i for i in range(40) if job.split(f"{i:03d}.num") == "validation"} != set()
+    groups = [item.group for item in find_inputs(tmp_path / "many", Accepts(frozenset({".num"})))]
+    assert files["validation"] == {i for i in range(40) if job.split(groups[i]) == "validation"} != set()
     assert not files["train"] & files["validation"]
     assert summary.rows * 8 + summary.dropped["numbers left over"] == 40 * 11
 

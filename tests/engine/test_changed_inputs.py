@@ -12,7 +12,7 @@ from shardkit._errors import UsageError
 from shardkit.builders import Accepts, Field, Recipe, Row, Settings, build, setting
 from shardkit.builders._engine.load import steps
 from shardkit.builders._engine.plan import contents
-from shardkit.builders._sources import input as input_module
+from shardkit.builders._sources import files as input_module
 from shardkit.builders._sources.finding import catalogue
 from tests.support.interrupting import interrupt
 from tests.support.s3 import s3  # noqa: F401
@@ -81,12 +81,12 @@ def test_inputs_are_read_again_only_once_after_they_were_touched(inputs, out, mo
 def test_the_digests_of_older_datasets_are_still_compared(inputs, out, tmp_path, monkeypatch):
     (inputs / "000.num").write_text(f"1{' ' * 2 * 10**6}3")
 
-    def sampled(source, _):
+    def sampled(source, *_):
         data = (inputs / source.name).read_bytes()
-        return xxh3_64_hexdigest(data if len(data) <= 2**20 else data[: 2**15] + data[-(2**15) :])
+        return xxh3_64_hexdigest(data if len(data) <= 2**20 else data[: 2**15] + data[-(2**15) :]), {}
 
     with monkeypatch.context() as patch:
-        patch.setattr(steps, "digest_of", sampled)
+        patch.setattr(steps, "read_contents", sampled)
         build_numbers(inputs, out)
     copy = shutil.copytree(inputs, tmp_path / "above/copy")
     assert build_numbers(copy, out).added == build_numbers(copy.parent, out, append=True).added == 0

@@ -44,7 +44,7 @@ def captioned(tmp_path_factory):
 
 def test_imagenet_folders_give_sorted_classes(tmp_path):
     save(tmp_path / "train", "n02/x.JPEG", "n01/y.JPEG", "n01/z.JPEG")
-    (tmp_path / "train/scores.csv").write_text("path,label\nn02/x.JPEG,7\n")  # a stray, which the folders outrank
+    (tmp_path / "train/scores.csv").write_text("path,score\nn02/x.JPEG,7\n")
     ds = built("image", tmp_path / "train", tmp_path / "ds", **SMALL)
     assert labels_of(ds) == {"n01/y.JPEG": 0, "n01/z.JPEG": 0, "n02/x.JPEG": 1}
     assert ds.settings["classes"] == ["n01", "n02"]
@@ -120,10 +120,13 @@ def test_classes_that_differ_only_in_case_or_spaces_are_warned_of(tmp_path, reci
     assert any("differ only in case or spaces" in note for note in ds.summary.notes) == is_twin
 
 
-def test_labels_that_disagree_cost_their_image(tmp_path):
+def test_labels_that_disagree_are_several_or_cost_their_image(tmp_path):
     save(tmp_path, "a.jpg", "b.jpg")
     (tmp_path / "t.csv").write_text("path,label,by\na.jpg,cat,1\na.jpg,dog,2\nb.jpg,cat,1\nb.jpg,cat,2\n")
-    ds = built("image", tmp_path / "t.csv", tmp_path / "ds", False, **SMALL)
+    ds = built("image", tmp_path / "t.csv", tmp_path / "several", **SMALL)
+    assert labels_of(ds) == {"a.jpg": [1, 1], "b.jpg": [1, 0]}
+    assert any(note.startswith("Warning: some inputs have several labels") for note in ds.summary.notes)
+    ds = built("image", tmp_path / "t.csv", tmp_path / "ds", False, multi_label=False, **SMALL)
     assert (labels_of(ds), ds.summary.dropped) == ({"b.jpg": 0}, {"inputs: several labels": 1})
 
 

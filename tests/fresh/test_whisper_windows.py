@@ -225,8 +225,9 @@ def test_the_windows_of_a_long_cut_count_from_its_start(tmp_path):
 @pytest.fixture(scope="module")
 def mixed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mixed")
-    for name in "abcd":
-        recording(folder, 40, {f"{name}.srt": srt((0, 20, "the first"), (20, 40, "and the second"))}, f"{name}.wav")
+    for n, name in enumerate("abcd"):  # of different lengths, since copies would share a split
+        cues = srt((0, 20, "the first"), (20, 40, "and the second"))
+        recording(folder, 40 + n / 100, {f"{name}.srt": cues}, f"{name}.wav")
     recording(folder, 31, {"untimed.txt": "a long talk"}, "untimed.wav")
     return recording(folder, 1, {"short.txt": "a clip"}, "short.wav")
 

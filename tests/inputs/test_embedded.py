@@ -95,7 +95,9 @@ def test_the_tables_name_is_no_label_and_two_columns_are_no_guess(tmp_path):
         rows(parquet(tmp_path / "a.parquet", image=[png("red")]), tmp_path / "out", "vit", "src")
     cells = [{"bytes": png("red"), "path": None}]
     dataset({"left": cells, "right": cells}, left="Image", right="Image").to_parquet(tmp_path / "b.parquet")
-    with pytest.raises(InputError, match=r"several columns of media .left, right; rename the one to use to image"):
+    with pytest.raises(
+        InputError, match=r"several columns of media .left, right; choose one, as in --column path=left"
+    ):
         search(tmp_path / "b.parquet", PICTURES)
 
 

@@ -6,7 +6,7 @@ from PIL import Image
 from shardkit import ShardkitError, UsageError
 from shardkit.builders import Accepts, build, media
 from shardkit.builders._sources.finding import find
-from tests.support.inputs import SPEECH, TEXT, VIDEOS, columns, search, sidecars, tar_bytes, write
+from tests.support.inputs import SPEECH, VIDEOS, columns, search, sidecars, tar_bytes, write
 
 CAPTIONED = Accepts(media.IMAGE_SUFFIXES, frozenset({".txt"}), columns=("text", "path"))
 LABELLED = Accepts(media.IMAGE_SUFFIXES, frozenset({".cls"}), columns=("label", "path"))
@@ -31,26 +31,29 @@ def test_common_voice(tmp_path):
     write(tmp_path, files | {"clips/a.mp3": "", "clips/b.mp3": ""})
     assert cells(tmp_path, SPEECH, "text") == {"clips/a.mp3": 'Say "when".', "clips/b.mp3": "Two."}
     assert all(item.file.cut is None for item in search(tmp_path, SPEECH)[0].values())
-    assert "Warning: these look held out, but were built together with the rest: test.tsv" in notes(tmp_path, SPEECH)
+    assert [item.split for item in search(tmp_path, SPEECH)[0].values()] == ["train", "test"]
+    write(tmp_path, {"clips/c.mp3": "", "validated.tsv": files["validated.tsv"] + "z\tc.mp3\tThree.\n"})
+    assert "Passed over 1 file that no published split lists" in notes(tmp_path, SPEECH)
+    inputs, _ = search([tmp_path / "validated.tsv", tmp_path / "test.tsv"], SPEECH)
+    assert [item.split for item in inputs.values()] == ["train", "test", "train"]
     assert notes(tmp_path / "train.tsv", SPEECH) == "The text of 1 input is listed in: train.tsv"
 
 
 @pytest.mark.parametrize(
     "table", ["a.png,old words\nb.png,new words\n", "file,caption,score\na.png,x,1\na.png,y,2\nb.png,new words,3"]
 )
-def test_a_stray_table_gives_text_only_to_files_without_their_own(tmp_path, table):
+def test_a_stray_table_that_would_override_sidecars_stops_the_search(tmp_path, table):
     write(tmp_path, {"a.png": "", "a.txt": "own", "b.png": "", "guesses.csv": table})
-    assert cells(tmp_path, CAPTIONED, "text") == {"a.png": None, "b.png": "new words"}
-    assert "caption" not in columns(search(tmp_path, CAPTIONED)[0])["a.png"]
-    assert "Warning: not using the text of 1 file from: guesses.csv" in notes(tmp_path, CAPTIONED)
+    with pytest.raises(UsageError, match=r"guesses.csv gives a.png a text, as a.txt may.*--layout files"):
+        search(tmp_path, CAPTIONED)
+    assert [item.texts for item in search(tmp_path, CAPTIONED, layout="files")[0].values()] == [("own",), ()]
     assert cells(tmp_path / "guesses.csv", CAPTIONED, "text")["a.png"] in ("old words", "x")
 
 
-def test_a_stray_table_does_not_outrank_class_folders_but_the_folders_own_does(tmp_path):
-    write(tmp_path, {"cat/a.png": "", "dog/b.png": "", "predicted.csv": "path,label,p\ncat/a.png,dog,0.5\n"})
-    assert columns(search(tmp_path, LABELLED)[0]) == {"cat/a.png": {"p": "0.5"}, "dog/b.png": {}}
-    (tmp_path / "predicted.csv").rename(tmp_path / "metadata.csv")
-    assert cells(tmp_path, LABELLED, "label") == {"cat/a.png": "dog", "dog/b.png": None}
+@pytest.mark.parametrize(("label", "others"), [("cat", ("dog",)), ("asleep", ())])
+def test_a_tables_label_beats_the_folders_which_count_only_if_they_agree(tmp_path, label, others):
+    write(tmp_path, {"cat/a.png": "", "dog/b.png": "", "truth.csv": f"path,label\ncat/a.png,{label}\n"})
+    assert [item.labels for item in search(tmp_path, LABELLED)[0].values()] == [(label,), others]
 
 
 @pytest.mark.parametrize(
@@ -60,7 +63,7 @@ def test_a_stray_table_does_not_outrank_class_folders_but_the_folders_own_does(t
         ("sizes.csv", (640, 480), CAPTIONED, False),
         ("labels.csv", (0.9, 0.1), LABELLED, False),
         ("index.csv", (1, 0), LABELLED, True),
-        ("train.csv", (7, 3), CAPTIONED, True),
+        ("train.csv", (7, 3), CAPTIONED, False),
     ],
 )
 def test_numbers_without_a_header(tmp_path, name, values, accepts, is_used):
@@ -95,31 +98,9 @@ def test_tables_that_agree_repeat_no_row(tmp_path):
 
 def test_a_stray_table_does_not_cut_videos(tmp_path):
     write(tmp_path, {"a.mp4": "", "a.srt": "", "scenes.csv": "path,start,end\na.mp4,0,4\na.mp4,4,9\n"})
-    assert [item.file.cut for item in search(tmp_path, VIDEOS)[0].values()] == [None]
-    assert "not using the cuts of 1 file from: scenes.csv" in notes(tmp_path, VIDEOS)
-
-
-@pytest.mark.parametrize(
-    ("files", "accepts", "held_out"),
-    [
-        (["train/c/a.png", "test/c/b.png", "Validation/c/c.png"], LABELLED, "Validation, test"),
-        (["train2017/a.png", "val2017/b.png"], CAPTIONED, "val2017"),
-        (["train-clean-100/1/a.wav", "dev-other/2/b.wav"], SPEECH, "dev-other"),
-        (["data/train-00000-of-00001.jsonl", "data/test-00000-of-00001.jsonl"], TEXT, "data/test-00000-of-00001.jsonl"),
-        (["a.txt", "valid.txt"], TEXT, "valid.txt"),
-        (["test_tube/a.png", "beaker/b.png"], LABELLED, None),
-        (["test/c/a.png", "test/d/b.png"], LABELLED, None),
-    ],
-)
-def test_other_splits_are_named(tmp_path, files, accepts, held_out):
-    write(tmp_path, files)
-    said = notes(tmp_path, accepts)
-    assert f"with the rest: {held_out}. To keep" in said if held_out else said == ""
-
-
-def test_a_split_that_the_user_names_needs_no_warning(tmp_path):
-    write(tmp_path, ["train.txt", "test.txt"])
-    assert notes([tmp_path / "train.txt", tmp_path / "test.txt"], TEXT) == ""
+    with pytest.raises(UsageError, match=r"scenes.csv would cut a.mp4"):
+        search(tmp_path, VIDEOS)
+    assert [item.file.cut for item in search(tmp_path, VIDEOS, layout="files")[0].values()] == [None]
 
 
 @pytest.mark.parametrize("tag", ["whispercpp", "faster-whisper.large-v3", "whisper_timestamped", "corrected.en"])

@@ -11,9 +11,8 @@ import soundfile
 from PIL import Image
 
 import shardkit
-from shardkit.builders import Job, build
-from shardkit.builders._recipes import _repeats
-from shardkit.builders._registry import NAMES
+from shardkit.builders import Job, build, find_inputs
+from shardkit.builders._registry import NAMES, built_in
 from tests.fresh.test_whisper import toy_model
 from tests.support import reserve
 from tests.support.clips import noise, write_records, write_wav
@@ -91,24 +90,24 @@ def test_records_about_one_text_in_several_files(recipe, tmp_path):
 
 
 @pytest.mark.parametrize("recipe", ["lm", "bert", "mt"])
-def test_a_text_without_repeats_goes_by_its_position(recipe, tmp_path):
-    records = [text_record(recipe, n, 0) for n in [*range(COUNT), COUNT, COUNT]]
-    (tmp_path / "a.json").write_text(json.dumps(records))
-    _, validation = splits(recipe, tmp_path / "a.json", tmp_path)
-    expected = {n for n in range(COUNT) if Job("", holdout=HOLDOUT).split(f"a.json:{n}") == "validation"}
-    assert subjects_of_tokens(validation) - {COUNT} == expected
+def test_an_appended_text_joins_its_earlier_copy(recipe, tmp_path):
+    records = [text_record(recipe, n, 0) for n in range(COUNT)]
+    before = list(map(subjects_of_tokens, splits(recipe, write_records(tmp_path / "a.jsonl", records), tmp_path)))
+    after = splits(recipe, write_records(tmp_path / "b.jsonl", records[::-1]), tmp_path, {"append": True})
+    assert list(map(subjects_of_tokens, after)) == before
+    assert_apart(*before)
 
 
-def test_neighbours_stay_together_past_the_records_that_are_compared(tmp_path, monkeypatch):
-    monkeypatch.setattr(_repeats, "_MAX_RECORDS", 4)
-    records = [text_record("mt", n, copy) for n in range(COUNT) for copy in range(3)]
-    assert_apart(*map(subjects_of_tokens, splits("mt", write_records(tmp_path / "a.jsonl", records), tmp_path)))
+def make_distinct(video, number):
+    """An MP4 file may end in a box that means nothing."""
+    video.write_bytes(video.read_bytes() + b"\0\0\0\x0cfree" + number.to_bytes(4))
 
 
 def media_file(recipe, folder, subject):
     (folder / "media").mkdir(exist_ok=True)
     if recipe == "video":
         make_video(folder / f"media/{subject}.mp4", 1, audio=None)
+        make_distinct(folder / f"media/{subject}.mp4", subject)
         return f"{subject}.mp4"
     if recipe in (*PICTURES, "image"):
         Image.new("RGB", (16, 16), (20 * subject, 0, 0)).save(folder / f"media/{subject}.png")
@@ -130,7 +129,8 @@ def test_manifest_rows_that_reach_one_file_by_several_paths(recipe, tmp_path):
     train, validation = ({names.index(d["source"].split("#")[0].split("/")[1]) for d in described(ds)} for ds in built)
     assert sum(map(len, built)) == (COUNT if recipe in ("video", "image") else len(rows))  # those join the lines
     assert_apart(train, validation)
-    assert train == {n for n, name in enumerate(names) if Job("", holdout=HOLDOUT).split(f"media/{name}") == "train"}
+    files = find_inputs([tmp_path / "media" / name for name in names], built_in(recipe).accepts)
+    assert train == {names.index(item.name) for item in files if Job("", holdout=HOLDOUT).split(item.group) == "train"}
     if recipe == "vilt":
         first, second = (set(every_view(ds)["shown_key"].tolist()) for ds in built)
         assert not first & second
@@ -143,6 +143,7 @@ def test_symbolic_and_hard_links_to_one_file(recipe, tmp_path):
         if recipe == "reserve":
             file = tmp_path / f"{n}.mp4"
             make_video(file, 7)
+            make_distinct(file, n)
             (tmp_path / "words.srt").write_text(f"1\n00:00:00,000 --> 00:00:04,000\n{text(0, 0, 9)}\n")
         else:
             file = tmp_path / "media" / media_file(recipe, tmp_path, n)
@@ -185,12 +186,11 @@ def test_records_about_one_sound_in_several_tables(recipe, known_by, tmp_path):
 
 def test_an_append_keeps_records_about_one_sound_together(tmp_path):
     first = write_records(tmp_path / "a.jsonl", [sound_record("tts", "frames", n, 0) for n in range(COUNT)])
-    _, validation = splits("tts", first, tmp_path)
-    held = {f"a.jsonl:{row['source'].partition(':')[2]}" for row in described(validation)}
-    assert {Job("", holdout=HOLDOUT).split(name) for name in held} == {"validation"}
-    more = [sound_record("tts", "frames", n, copy) for n in range(COUNT, 20) for copy in range(4)]
+    before = list(map(subjects_of_texts, splits("tts", first, tmp_path)))
+    more = [sound_record("tts", "frames", n, copy) for n in range(20) for copy in range(4)]
     built = splits("tts", write_records(tmp_path / "b.jsonl", more), tmp_path, {"append": True})
     assert_apart(*map(subjects_of_texts, built), count=20)
+    assert all(old < subjects_of_texts(ds) for old, ds in zip(before, built, strict=True))
 
 
 @pytest.mark.parametrize("recipe", ["lm", "bert", "mt", "cls", "clip", "s2t"])
@@ -217,6 +217,7 @@ def test_videos_listed_twice_and_their_random_text(tmp_path):
     rows = []
     for n in range(6):
         (tmp_path / f"{n}.mp4").write_bytes((tmp_path / "video.mp4").read_bytes())
+        make_distinct(tmp_path / f"{n}.mp4", n)
         for copy in range(2):
             (tmp_path / f"words-{n}-{copy}.srt").write_text(f"1\n00:00:00,000 --> 00:00:04,000\n{text(n, copy, 9)}\n")
             rows.append({"path": f"{n}.mp4", "transcript": f"words-{n}-{copy}.srt"})
@@ -234,7 +235,9 @@ def test_tfrecords_of_one_video(has_ids, tmp_path):
     """With ids, each video is in every file. Without, each file is one video, and is listed twice."""
     for n in range(6):
         videos = [f"{video}.tfrecord" for video in range(6)] if has_ids else [""]
-        reserve.write_records(tmp_path / f"{n}.tfrecord", [reserve.record_features([video] * 2) for video in videos])
+        reserve.write_records(
+            tmp_path / f"{n}.tfrecord", [reserve.record_features([video] * 2, 20 * n) for video in videos]
+        )
     rows = [{"path": f"{n}.tfrecord", "copy": copy} for n in range(6) for copy in range(2)]
     (tmp_path / "tokenizer.json").write_bytes(reserve.tokenizer_json())
     manifest = write_records(tmp_path / "m.jsonl", rows)

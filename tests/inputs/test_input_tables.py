@@ -181,8 +181,12 @@ def test_hugging_face_datasets_on_disk(tmp_path):
     datasets.DatasetDict(train=rows, test=rows).save_to_disk(tmp_path, num_shards={"train": 2, "test": 1})
     write(tmp_path, ["train/cache-0123.arrow"])
     inputs, skipped = search(tmp_path, SPEECH)
-    assert list(inputs) == ["train/data-00000-of-00002.arrow", "train/data-00001-of-00002.arrow"]
-    assert skipped == {"test": "another split"}
+    assert {name: item.split for name, item in inputs.items()} == {
+        "test/data-00000-of-00001.arrow": "test",
+        "train/data-00000-of-00002.arrow": "train",
+        "train/data-00001-of-00002.arrow": "train",
+    }
+    assert skipped == {}
     inputs, skipped = search([tmp_path, tmp_path / "test"], SPEECH)
     assert (len(inputs), skipped) == (3, {})
 

@@ -15,7 +15,7 @@ from shardkit.builders._sources.files import (
     File,
 )
 from shardkit.builders._sources.finding import find
-from shardkit.builders._sources.input import Input
+from shardkit.builders._sources.input import Input, Reading
 
 VIDEOS = Accepts(VIDEO_SUFFIXES, TRANSCRIPT_SUFFIXES, columns=("path", "transcript"))
 PICTURES = Accepts(IMAGE_SUFFIXES, columns=("text", "path"))
@@ -47,9 +47,11 @@ def tar_bytes(members, mode="w"):
     return buffer.getvalue()
 
 
-def search(specs, accepts, encoding=None):
+def search(specs, accepts, encoding=None, layout=None):
     """(inputs by name, reasons for skipping by name)."""
-    found = find([str(spec) for spec in (specs if isinstance(specs, list) else [specs])], accepts, encoding)
+    found = find(
+        [str(spec) for spec in (specs if isinstance(specs, list) else [specs])], accepts, Reading(encoding, layout)
+    )
     assert [source.name for source in found.sources] == sorted({source.name for source in found.sources})
     given = [item for source in found.sources for item in source.inputs()]
     errors = found.skipped + [item for item in given if isinstance(item, InputError)]

@@ -51,11 +51,7 @@ def load_records(item: Input, settings: ReserveSettings, vocabulary: Vocabulary,
     for index, features in enumerate(tfrecord_format.examples(item.file)):
         record = _Record(item.file.name, index, features, settings, vocabulary)
         try:
-            groups = (
-                [item.group_or(None if each == item.file.name else each) for each in record.sources()]
-                if job.divides
-                else [""]
-            )
+            groups = list(map(item.group_or, record.ids())) if job.divides else [""]
             if len(set(map(job.split, groups))) > 1:
                 job.drop(MIXED_SPLITS)
             else:
@@ -87,15 +83,15 @@ class _Record:
         self._settings, self._vocabulary = settings, vocabulary
         self._prefixes = [f"c{segment:02d}/" for segment in range(settings.num_segments)]
 
-    def sources(self) -> list[str]:
-        return [self._text(prefix + "youtube_id") or self._name for prefix in self._prefixes]
+    def ids(self) -> list[str]:
+        return [self._text(prefix + "youtube_id") for prefix in self._prefixes]
 
     def row(self, needed_tokens: int, job: Job) -> Row:
         present = sum(key.endswith("/image/encoded") for key in self._features)
         if present < len(self._prefixes):
             advice = f"set num_segments={present}" if present else "it is not a MERLOT Reserve record"
             raise self._fault("too few segments", f"has {present} of {len(self._prefixes)} segments; {advice}")
-        sources = self.sources()
+        sources = [each or self._name for each in self.ids()]
         videos: dict[str, Video] = {}
         segments = []
         for prefix, source in zip(self._prefixes, sources, strict=True):

@@ -89,7 +89,7 @@ class FoundTables:
     def _apply(self, table: InputTable, source: MediaSource, rows: list[_Cells], is_stray: bool) -> None:
         stated = [role for role in self._roles if any(row.value(role) is not None for row in rows)]
         is_cut = any(cut_columns(row.header) for row in rows)
-        if is_stray and (rival := _rival(source, stated, is_cut)):
+        if is_stray and not rows[0].transcript and (rival := _rival(source, stated, is_cut)):
             raise UsageError(
                 f"{table.name} {rival}, and nothing says that it describes this folder. Name the table in place of its "
                 f"folder to use it, or pass --layout {NO_TABLES} to read no table"

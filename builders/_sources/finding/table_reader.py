@@ -127,7 +127,8 @@ class TableReader:
         best = next(found, None)
         if best is None:  # addresses need no suffix, if their column says what they are
             return next((key for key in keys if plain_name(key) in names and any(map(_is_address, columns[key]))), None)
-        if plain_name(best) in names and not any(map(_is_address, columns[best])):
+        is_named = plain_name(best) in names and not any(map(_is_address, columns[best]))
+        if is_named or any(map(self._is_here, columns[best][:5])):
             return best
         others = (key for key in keys if plain_name(key) not in _NOT_PATHS)
         return next((key for key in others if any(map(self._is_here, columns[key][:5]))), best)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from shardkit._errors import InputError
 from shardkit._table.saving import without_guard
 from shardkit.builders._sources import delimited
 from shardkit.builders._sources.cells import is_empty
@@ -25,7 +26,9 @@ def _claims(table: Table) -> bool:
     if is_compressed or suffix not in (".parquet", ".jsonl", ".csv", ".tsv"):
         return False
     if suffix == ".parquet":
-        return NAME in schema_of(table.file).names
+        with suppress(InputError):
+            return NAME in schema_of(table.file).names
+        return False
     return (
         any(_KEY.search(line) for _, line in table.head[:1]) if suffix == ".jsonl" else table.has_columns("path", NAME)
     )
