@@ -79,7 +79,7 @@ def test_holdout_splits_before_packing(tmp_path, out):
     groups = [item.group for item in find_inputs(tmp_path / "many", Accepts(frozenset({".num"})))]
     assert files["validation"] == {i for i in range(40) if job.split(groups[i]) == "validation"} != set()
     assert not files["train"] & files["validation"]
-    assert summary.rows * 8 + summary.dropped["numbers left over"] == 40 * 11
+    assert summary.rows * 8 + summary.dropped.get("numbers left over", 0) == 40 * 11
 
 
 def test_holdout_keeps_groups_together(inputs, out):

@@ -227,7 +227,7 @@ def mixed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mixed")
     for n, name in enumerate("abcd"):  # of different lengths, since copies would share a split
         cues = srt((0, 20, "the first"), (20, 40, "and the second"))
-        recording(folder, 40 + n / 100, {f"{name}.srt": cues}, f"{name}.wav")
+        recording(folder, 40 + n / 50, {f"{name}.srt": cues}, f"{name}.wav")
     recording(folder, 31, {"untimed.txt": "a long talk"}, "untimed.wav")
     return recording(folder, 1, {"short.txt": "a clip"}, "short.wav")
 
