@@ -129,9 +129,9 @@ def test_parts_views_verify_and_info(tmp_path):
     assert "lacks 1 part: 1/2" in run("finalize out", 1).stderr
     run(f"{part} 1/2")
     assert "Splits: train 15, validation 15" in run("finalize out").stdout
-    run(f"views out -o new --recipe {RECIPE} --workers 0 --views 40 --set mask_rate=0.15")
+    run(f"views out -o new --recipe {RECIPE} --workers 0 --views 50 --set mask_rate=0.15")
     facts = json.loads(run("info new --json").stdout)
-    assert (facts["views"], facts["settings"]["mask_rate"], facts["splits"]["train"]["rows"]) == (40, 0.15, 15)
+    assert (facts["views"], facts["settings"]["mask_rate"], facts["splits"]["train"]["rows"]) == (50, 0.15, 15)
     assert 0.9 < sum(field["bytes"] for field in facts["fields"]) / facts["bytes"] <= 1
     assert re.search(r"mask +view +bool\[8\]", run("info new --all").stdout)
     assert "new is OK: 30 rows" in run("verify new").stdout

@@ -1,7 +1,8 @@
 """The sources found so far. Each file is taken once, and at the end each gets a name of its own."""
 
 from collections.abc import Iterable, Sequence
-from operator import attrgetter
+from itertools import chain, islice
+from operator import attrgetter, eq
 from typing import Any
 
 from shardkit._errors import InputError
@@ -124,17 +125,15 @@ class Catalogue:
 
     def finish(self, groups: list[list[Source]]) -> list[Source]:
         """All sources, sorted. If names clash, the earlier argument keeps its name, so adding one renames nothing."""
-        used: set[str] = set()
-        sources: list[Source] = []
-        for group in groups:
-            for source in group:
+        sources = sorted(chain(*groups), key=attrgetter("name"))
+        if any(map(eq, *(map(attrgetter("name"), each) for each in (sources, islice(sources, 1, None))))):
+            used: set[str] = set()
+            for source in chain(*groups):
                 if source.name in used:
                     source.name = distinct(source.name, source.folder + source.filename, used)
                 used.add(source.name)
-                if isinstance(source, CorpusSource):
-                    sources += self._parts(source)
-                else:
-                    sources.append(source)
+        if self.accepts.corpora or not self.accepts.media:
+            sources = [part for s in sources for part in (self._parts(s) if isinstance(s, CorpusSource) else (s,))]
         for first, rows in self._repeats.values():
             inputs = _joined(rows.values()) if self.accepts.join_rows else list(rows.values())
             for number, again in enumerate(inputs[1:], 2):
