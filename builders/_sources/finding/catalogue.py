@@ -1,5 +1,6 @@
 """The sources found so far. Each file is taken once, and at the end each gets a name of its own."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 from operator import attrgetter, eq
@@ -44,16 +45,10 @@ class Catalogue:
         self.remarks = Remarks()
         self.named: set[str] = set()  # the locations of folders that the user names, and of files that cells name
         self.current: list[Source] = []  # the sources of the argument that is being searched
-        self._taken: dict[Folder, dict[str, Source | None]] = {}
+        self.taken = defaultdict[Folder, dict[str, Source | None]](dict)  # the files dealt with, and their sources
         self._pairs: dict[Folder, dict[str, list[str]]] = {}
         self._repeats: dict[int, tuple[MediaSource, dict[str, MediaSource]]] = {}
         self._headers: dict[tuple[str, ...], tuple[str, ...]] = {}
-
-    def taken(self, folder: Folder) -> dict[str, Source | None]:
-        """The files of a folder that have been dealt with, and their sources."""
-        if folder not in self._taken:
-            self._taken[folder] = {}
-        return self._taken[folder]
 
     def pairs(self, folder: Folder) -> dict[str, list[str]]:
         """The names of the sidecars of each media file in a folder."""
@@ -92,7 +87,7 @@ class Catalogue:
         is_corpus = split_suffix(place.filename)[0] in self.accepts.corpora or not self.accepts.media
         if not (entry.member or is_corpus):
             return True
-        source = self.taken(place.folder).get(place.filename)
+        source = self.taken[place.folder].get(place.filename)
         source = source or self.add_whole(place._replace(name=entry.name), not entry.member, context)
         if isinstance(source, BundleSource):
             source.context, source.listed = self._plain, source.listed or {}
@@ -101,7 +96,7 @@ class Catalogue:
         return False
 
     def add(self, folder: Folder, source: Source) -> None:
-        self.taken(folder)[source.filename] = source
+        self.taken[folder][source.filename] = source
         self.current.append(source)
 
     def media(self, folder: Folder, filename: str, name: str, size: int) -> MediaSource:

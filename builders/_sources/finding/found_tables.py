@@ -61,7 +61,7 @@ class FoundTables:
             absent += 1
 
         for place, *row in table.rows(missing):
-            source = self._catalogue.taken(place.folder).get(place.filename)
+            source = self._catalogue.taken[place.folder].get(place.filename)
             if not isinstance(source, MediaSource):
                 absent += 1
             elif id(source) in self._own:

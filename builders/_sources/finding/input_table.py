@@ -1,7 +1,7 @@
 """A table that names media files: read by the layout that claims it, or by the general rules."""
 
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any
@@ -115,12 +115,12 @@ class InputTable:
 
     def add_inputs(self) -> None:
         """Make each row an input."""
-        catalogue, headers = self._catalogue, Counter[Header]()
+        catalogue, headers = self._catalogue, defaultdict[Header, int](int)
         for place, header, cells, transcript, context in self.rows(self._not_found):
             headers[header] += 1
             if self._entry.name and not catalogue.add_listed(place, self._entry, header, cells, context):
                 continue
-            first = catalogue.taken(place.folder).get(place.filename)
+            first = catalogue.taken[place.folder].get(place.filename)
             if isinstance(first, MediaSource):
                 again = catalogue.media(place.folder, place.filename, first.name, place.size)
                 self.add_again(first, again.described(header, cells, transcript, context))

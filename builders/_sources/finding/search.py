@@ -193,7 +193,7 @@ class _Search:
             suffix = split_suffix(name)[0]
             if not filename or self._is_media(name) or not (suffix in TABLES | MAYBE_TABLES or layouts_for(filename)):
                 continue
-            if filename in self._catalogue.taken(folder) or self._is_sidecar(folder, filename):
+            if filename in self._catalogue.taken[folder] or self._is_sidecar(folder, filename):
                 continue
             try:
                 table = InputTable(self._catalogue, folder, file_in(folder, filename, name))
@@ -202,16 +202,16 @@ class _Search:
                     continue
                 if suffix in TABLES:
                     raise
-                self._catalogue.taken(folder)[filename] = None
+                self._catalogue.taken[folder][filename] = None
                 self._catalogue.skipped.append(error)
                 continue
             if table.names_media:
-                self._catalogue.taken(folder)[filename] = None
+                self._catalogue.taken[folder][filename] = None
                 table.add_inputs()
 
     def _add_files(self, matches: list[Match]) -> None:
         for folder, filename, name in matches:
-            if filename and filename not in self._catalogue.taken(folder):
+            if filename and filename not in self._catalogue.taken[folder]:
                 if self._is_media(name):
                     self._add_media(folder, filename, clean(name))
                 elif not self._is_sidecar(folder, filename):
@@ -226,7 +226,7 @@ class _Search:
     def _add_folder(self, root: Folder, root_prefix: str) -> None:
         catalogue, media, others = self._catalogue, list[tuple[Folder, str, list[str]]](), list[Match]()
         for folder, prefix, filenames in self._walker.walk(root, root_prefix):
-            taken, sidecars, own = catalogue.taken(folder), self._sidecars_in(folder), list[str]()
+            taken, sidecars, own = catalogue.taken[folder], self._sidecars_in(folder), list[str]()
             for filename in filenames:
                 if filename[0] == "." or filename in taken or filename in sidecars:
                     continue
@@ -242,13 +242,13 @@ class _Search:
                 table.add_inputs()
         start = len(catalogue.current)
         for folder, prefix, filenames in media:
-            taken = catalogue.taken(folder)
+            taken = catalogue.taken[folder]
             for filename in filenames:
                 if filename not in taken:
                     self._add_media(folder, filename, prefix + clean(filename))
         self._describe([table for table in tables if not (table.layout and table.layout.reaches_out)], start)
         for folder, filename, name in others:
-            if filename not in catalogue.taken(folder):
+            if filename not in catalogue.taken[folder]:
                 self._add_other(folder, filename, name, named=False)
 
     def _table_at(self, root: Folder, match: Match) -> InputTable | None:
@@ -270,7 +270,7 @@ class _Search:
         except InputError as error:
             self._unused.append((folder.location + filename, InputError(name, error.reason, error.detail)))
             table = None
-        catalogue.taken(folder)[filename] = None
+        catalogue.taken[folder][filename] = None
         return table
 
     def _describe(self, tables: list[InputTable], start: int) -> None:
@@ -335,7 +335,7 @@ class _Search:
         else:
             self._passed_over.append(folder.location + filename)
             return
-        self._catalogue.taken(folder)[filename] = None
+        self._catalogue.taken[folder][filename] = None
         self._unused.append((folder.location + filename, InputError(name, *why)))
 
     def _size(self, folder: Folder, filename: str, name: str) -> int | None:
