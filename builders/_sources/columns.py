@@ -20,7 +20,7 @@ SPLIT = ("split", "subset", "partition", "set")
 SPEAKER = ("speaker", "speaker_id", "speakerid", "speaker_name", "client_id", "spk", "spk_id", "spkid")
 GROUP = "holdout_group"
 CLASSES = "label_classes"  # all the names that `label` can have, in the order of their numbers
-NUMBERED_CAPTION = re.compile(r"captions?_?\d+")
+NUMBERED_CAPTION = re.compile(r"captions?_?(\d{1,9})")
 ROLES = ("path", "text", "label", "labels", "transcript", "split", "speaker", "start", "end", "duration")
 
 Chosen = tuple[tuple[str, str], ...]  # (role, column) for each --column. An empty column means that none has the role.

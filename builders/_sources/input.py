@@ -209,8 +209,9 @@ class Input:
 def _texts_of(cells: Mapping[str, Any], name: str) -> tuple[str, ...]:
     if texts := texts_in(cells.get("text"), name):
         return texts
-    numbered = [cell for column, cell in cells.items() if NUMBERED_CAPTION.fullmatch(plain_name(column))]
-    return tuple(dict.fromkeys(text for cell in numbered for text in texts_in(cell, name)))
+    numbers = {column: int(match[1]) for column in cells if (match := NUMBERED_CAPTION.fullmatch(plain_name(column)))}
+    in_order = sorted(numbers, key=numbers.__getitem__)
+    return tuple(dict.fromkeys(text for column in in_order for text in texts_in(cells[column], name)))
 
 
 def group_in(cells: Mapping[str, Any], names: tuple[str, ...]) -> str:

@@ -188,6 +188,25 @@ def test_kaggles_copies_of_flickr(tmp_path, table, text):
         assert seen(argument, "image", "texts") == {"1": ('" Hi " , a | b', "A dog runs .")}
 
 
+def test_a_column_after_a_flickr_caption_is_not_part_of_it(tmp_path):
+    write(tmp_path, {"1.jpg": "1", "2.jpg": "2", "Flickr8k.token.txt": "1.jpg#0\ta dog\tchecked\n2.jpg#0\ta cat\n"})
+    inputs, skipped = search(tmp_path / "Flickr8k.token.txt", built_in("image").accepts)
+    assert {name: item.texts for name, item in inputs.items()} == {"2.jpg": ("a cat",)}
+    assert skipped == {"Flickr8k.token.txt:1": "bad row"}
+
+
+def test_numbered_captions_come_in_the_order_of_their_numbers(tmp_path):
+    write(tmp_path, {"a.jpg": "a", "pairs.csv": "file,caption_10,caption_2,caption_1\na.jpg,ten,two,one\n"})
+    assert seen(tmp_path / "pairs.csv", "image", "texts") == {"a": ("one", "two", "ten")}
+
+
+def test_one_null_caption_does_not_spoil_a_coco_file(tmp_path):
+    annotations = [{"image_id": 1, "caption": caption} for caption in (None, "a boat")]
+    document = {"images": [{"id": 1, "file_name": "a.jpg"}], "annotations": annotations}
+    write(tmp_path, {"val2017/a.jpg": "a", "annotations/captions_val2017.json": json.dumps(document)})
+    assert seen(tmp_path, "image", "texts") == {"a": ("a boat",)}
+
+
 def test_a_title_beside_a_caption_is_not_the_text(tmp_path):
     write(tmp_path, {"a.jpg": "a", "pairs.csv": "filepath,title,caption\na.jpg,IMG 1,a boat\n"})
     assert seen(tmp_path / "pairs.csv", "image", "texts") == {"a": ("a boat",)}
@@ -218,8 +237,10 @@ def test_audioset_without_its_class_names_and_with_a_whole_video(tmp_path):
     assert skipped == {"eval_segments.csv:3": "bad row"}
 
 
-def test_kaggles_urbansound8k_keeps_the_numbers_of_absent_classes(tmp_path):
-    table = "slice_file_name,fsID,start,end,salience,fold,classID,class\n7-2-0-0.wav,7,58.5,62.5,1,5,2,children\n"
+@pytest.mark.parametrize("numbers", ["5,2", "5.0,2.0"])
+def test_kaggles_urbansound8k_keeps_the_numbers_of_absent_classes(tmp_path, numbers):
+    header = "slice_file_name,fsID,start,end,salience,fold,classID,class"
+    table = f"{header}\n7-2-0-0.wav,7,58.5,62.5,1,{numbers},children\n"
     item = found(write(tmp_path, {"fold5/7-2-0-0.wav": "7", "UrbanSound8K.csv": table}), "clap")["7-2-0-0"]
     assert (item.labels, item.classes.index("children"), item.cut) == (("children",), 2, None)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from shardkit.builders._sources.layouts._layout import Table
 
-TOKEN = re.compile(r"(\S+\.\w+)#\d+\s+(.*)")  # 1001.jpg#0, a tab, and the caption
+TOKEN = re.compile(r"(\S+\.\w+)#\d+\s+([^\t]*)")  # 1001.jpg#0, a tab, and the caption
 
 Captions = dict[str, tuple[int, list[str]]]  # by picture: its first line's number, and its captions
 
@@ -27,4 +27,4 @@ def by_picture(rows: Iterable[tuple[int, str, str]]) -> Captions:
 
 
 def is_token_file(table: Table) -> bool:
-    return table.is_text and any(TOKEN.fullmatch(line.strip()) for _, line in table.head[:2])
+    return table.is_text and any(TOKEN.match(line.strip()) for _, line in table.head[:2])

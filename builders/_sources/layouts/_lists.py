@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from shardkit.builders._sources.cells import class_name
 from shardkit.builders._sources.layouts._layout import Table
 
 _CLASS_NUMBER = re.compile("[0-9]{1,5}")
@@ -17,5 +18,6 @@ def keyed_lines(table: Table | None) -> Iterator[tuple[int, str, str]]:
 
 def by_number(classes: Iterable[tuple[object, str]], first: int = 0) -> tuple[str, ...]:
     """Names at the places of their numbers. A number that is missing keeps its place, so that no other moves."""
-    names = {int(str(number)) - first: name for number, name in classes if _CLASS_NUMBER.fullmatch(str(number))}
+    spelled = ((class_name(number), name) for number, name in classes)
+    names = {int(number) - first: name for number, name in spelled if _CLASS_NUMBER.fullmatch(number)}
     return tuple(names.get(number, f"class {number}") for number in range(max(names, default=-1) + 1))

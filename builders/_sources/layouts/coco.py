@@ -25,7 +25,8 @@ def _captions(document: Any) -> list[tuple[str, list[str]]]:
     try:
         captions: dict[Any, list[str]] = {image["id"]: [] for image in document["images"]}
         for annotation in document["annotations"]:
-            captions.get(annotation["image_id"], []).append(annotation["caption"].strip())
+            if (caption := annotation["caption"]) is not None:
+                captions.get(annotation["image_id"], []).append(caption.strip())
         return [(image["file_name"].strip(), captions[image["id"]]) for image in document["images"]]
     except (TypeError, KeyError, AttributeError):
         return []

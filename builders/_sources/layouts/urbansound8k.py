@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from shardkit.builders._sources.cells import class_name
 from shardkit.builders._sources.columns import GROUP
 from shardkit.builders._sources.layouts._finder import Finder
 from shardkit.builders._sources.layouts._layout import Entry, Layout, Table
@@ -24,7 +25,7 @@ def _records(table: Table) -> Iterator[tuple[int, dict[str, str]]]:
 def _entries(table: Table) -> Iterator[Entry]:
     finder = Finder(table, "", "..")
     for position, row in _records(table):
-        path = finder.path(f"fold{row['fold']}/{row['slice_file_name']}", row["slice_file_name"])
+        path = finder.path(f"fold{class_name(row['fold'])}/{row['slice_file_name']}", row["slice_file_name"])
         yield Entry(position, path, {ours: row[theirs] for theirs, ours in _CELLS.items() if theirs in row})
 
 
