@@ -1,6 +1,8 @@
 """Made media in which picture and sound both tell the time."""
 
+import os
 import struct
+import sys
 from fractions import Fraction
 from pathlib import Path
 
@@ -69,6 +71,9 @@ class Movie:
             streams = [list(writer) for writer in self._writers]
             queue = [(_order(packets, i), packet) for packets in streams for i, packet in enumerate(packets)]
             self.out.mux([packet for _, packet in sorted(queue, key=lambda pair: pair[0])])
+        if sys.platform == "linux":
+            # As root, SVT-AV1 gives its caller real-time priority. Every later test and child process would keep it.
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
     def video(self, times_s, codec="libx264", size=(64, 96), draw=picture, pix_fmt="yuv420p", gop=25, options=None):
         """A frame at each time. Returns the stream, for more settings."""
