@@ -245,6 +245,13 @@ def test_kaggles_urbansound8k_keeps_the_numbers_of_absent_classes(tmp_path, numb
     assert (item.labels, item.classes.index("children"), item.cut) == (("children",), 2, None)
 
 
+def test_esc50_keeps_its_recordings_together_under_a_header_in_capitals(tmp_path):
+    expected = make("esc50", tmp_path).expected
+    header, rows = (tmp_path / "meta/esc50.csv").read_text().split("\n", 1)
+    (tmp_path / "meta/esc50.csv").write_text(f"{header.upper()}\n{rows}")
+    assert together(seen(tmp_path, "clap", "group")) == together({stem: each.group for stem, each in expected.items()})
+
+
 def test_a_table_that_is_read_for_its_classes_too_reports_a_bad_row_once(tmp_path):
     make("esc50", tmp_path)
     with (tmp_path / "meta/esc50.csv").open("a") as table:
