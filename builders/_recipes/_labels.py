@@ -25,9 +25,13 @@ def classes_of(found: Census, job: Job, as_names: bool = False) -> tuple[str, ..
     return found.classes
 
 
+def _first_names(classes: Sequence[str]) -> str:
+    return ", ".join(repr(name[:40]) for name in classes[:10]) + (", ..." if len(classes) > 10 else "")
+
+
 def tell_classes(classes: Sequence[str], job: Job) -> None:
     if classes:
-        shown = ", ".join(repr(name[:40]) for name in classes[:10]) + (", ..." if len(classes) > 10 else "")
+        shown = _first_names(classes)
         job.note(f"Labels are names, and are numbered from 0 in this order: {shown} ({len(classes)} in all).")
     # Twins are often one class typed twice, but not always: letters have classes "A" and "a".
     first: dict[str, str] = {}
@@ -50,7 +54,7 @@ def extended_classes(classes: tuple[str, ...], inputs: Iterable[Input], job: Job
     """New classes are numbered after the old ones, which keep their numbers."""
     new = new_classes(classes, inputs) if classes else ()
     if new:
-        shown = ", ".join(repr(name[:40]) for name in new[:10]) + (", ..." if len(new) > 10 else "")
+        shown = _first_names(new)
         job.warn(f"The append adds classes, numbered from {len(classes)}: {shown}. A model needs outputs for them.")
     return classes + new
 

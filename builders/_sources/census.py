@@ -146,9 +146,8 @@ class _Count:
         if len(self._labels) <= MAX_CLASSES:
             self._labels.update(labels)
             if item.label_source == FOLDERS:
-                self._paths |= (
-                    {} if str(context.reading.layout).startswith("class-") else {context.class_path: labels[0]}
-                )
+                if not str(context.reading.layout).startswith("class-"):
+                    self._paths[context.class_path] = labels[0]
             elif not (listed or item._is_chosen("label")) and _is_typed(item.columns.get("label")):
                 self._with_commas.update(label for label in labels if "," in label or "|" in label)
 

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import chain, islice
-from operator import attrgetter, eq
+from itertools import chain, pairwise
+from operator import attrgetter
 from typing import Any
 
 from shardkit._errors import InputError
@@ -121,7 +121,7 @@ class Catalogue:
     def finish(self, groups: list[list[Source]]) -> list[Source]:
         """All sources, sorted. If names clash, the earlier argument keeps its name, so adding one renames nothing."""
         sources = sorted(chain(*groups), key=attrgetter("name"))
-        if any(map(eq, *(map(attrgetter("name"), each) for each in (sources, islice(sources, 1, None))))):
+        if any(first.name == second.name for first, second in pairwise(sources)):
             used: set[str] = set()
             for source in chain(*groups):
                 if source.name in used:

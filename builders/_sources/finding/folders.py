@@ -18,6 +18,7 @@ from shardkit.builders._sources.splits import TRAIN, mentioned_split, named_spli
 
 # What --layout can say of folders that could be read in two ways.
 CLASS_FOLDERS, CLASS_PATHS, SPLIT_FOLDERS = FOLDER_LAYOUTS = ("class-folders", "class-paths", "split-folders")
+_ONLY_CLASSES = (CLASS_FOLDERS, CLASS_PATHS)
 _NO_CLASS = re.compile(r"(jpeg)?(images|imgs|videos|clips|audio|wavs?)", re.IGNORECASE)
 _WORDNET_TAR = re.compile(r"n\d{8}")
 
@@ -128,7 +129,7 @@ def _splits_among(names: set[str], reading: Reading) -> dict[str, str]:
     """Among other folders, one called train is a class, like bus and truck."""
     splits = named_splits(names)
     is_mixed = len(splits) < len(names)
-    return {} if is_mixed and (set(splits.values()) == {TRAIN} or reading.layout in FOLDER_LAYOUTS[:2]) else splits
+    return {} if is_mixed and (set(splits.values()) == {TRAIN} or reading.layout in _ONLY_CLASSES) else splits
 
 
 def _mixture(names: set[str], splits: dict[str, str], reading: Reading) -> str:
@@ -143,7 +144,7 @@ def _mixture(names: set[str], splits: dict[str, str], reading: Reading) -> str:
 
 def _class_of(path: Parts, folders: Sequence[str], reading: Reading) -> tuple[str, str]:
     """A file's class, and the path that it is the end of. `folders` are those of its `path` that are not a split's."""
-    if reading.layout not in FOLDER_LAYOUTS[:2]:
+    if reading.layout not in _ONLY_CLASSES:
         for layout in all_layouts().values():
             if (name := layout.folder_class(path)) is not None:
                 return name, name
@@ -169,7 +170,7 @@ def member_context(tar: Context, tar_name: str, path: Parts) -> Context:
     """That of a tar's member. A tar is read as a stream, so the member's own path must tell all."""
     reading, folders, split = tar.reading, list(path[:-1]), tar.split
     depth = next((depth for depth, name in enumerate(folders) if plain_split(name)), None)
-    if depth is not None and reading.layout not in FOLDER_LAYOUTS[:2]:
+    if depth is not None and reading.layout not in _ONLY_CLASSES:
         inner = plain_split(folders[depth])
         split = split if split not in ("", TRAIN) else inner
         if inner != TRAIN or depth + 1 < len(folders):  # or it may be the class train
