@@ -13,7 +13,6 @@ from shardkit.builders._sources.input import FOLDERS, TABLE, Input
 from shardkit.builders._sources.splits import TRAIN
 
 MAX_CLASSES = 100_000
-_ENOUGH = 10_000
 _NUMBER = re.compile(r"[+-]?\d{1,18}")
 _MAYBE = {
     "text": re.compile(r"(.*_)?(text|txt|caption|title|description|desc|comment|prompt|alt)s?(_.*)?"),
@@ -68,8 +67,7 @@ def all_inputs(inputs: Iterable[Input]) -> Iterable[Input]:
 def census(inputs: Iterable[Input], *, texts: bool = True) -> Census:
     """Count the texts and labels of all the inputs, and number the classes once for all splits. No media is opened.
 
-    It includes the inputs beyond `--limit`. It ends early where 10,000 settle the matter: most of them have texts,
-    or their Parquet files list the classes or, without `texts`, they lie in tars and have no label.
+    It includes the inputs beyond `--limit`.
 
     Args:
         inputs: as `prepare` gets them.
@@ -84,8 +82,6 @@ def census(inputs: Iterable[Input], *, texts: bool = True) -> Census:
     for item in all_inputs(inputs):
         with suppress(InputError):  # `load` will report it
             count.add(item)
-        if count.inputs >= _ENOUGH and count.is_settled(item.file.in_tar):
-            break
     return count.result()
 
 
@@ -119,10 +115,6 @@ class _Count:
         self._with_commas: set[str] = set()
         self._headers: set[tuple[str, ...]] = set()
         self._doubt = ""
-
-    def is_settled(self, in_tar: bool) -> bool:
-        has_no_more_classes = self.listed or not (self._reads_texts or self._labels)
-        return 2 * self.with_texts > self.inputs or bool(in_tar and has_no_more_classes)
 
     def add(self, item: Input) -> None:
         has_text, labels, context = self._reads_texts and bool(item.texts), item.labels, item._context

@@ -8,7 +8,7 @@ import pytest
 
 import shardkit
 from shardkit import UsageError
-from shardkit.builders import Accepts, census, find_inputs
+from shardkit.builders import Accepts, File, Input, census, find_inputs
 from shardkit.builders import media as toolkit
 from tests.support import web
 from tests.support.clips import finished
@@ -78,6 +78,17 @@ def test_all_the_inputs_decide(tmp_path):
     found = census(find_inputs(tmp_path, ANY))
     assert (found.inputs, found.with_texts, found.with_labels) == (500, 260, 2)
     assert (found.classes, found.multi_label, found.example) == (("x", "y", "z"), True, "240.txt")
+
+
+@pytest.mark.parametrize(
+    ("early", "texts", "classes"),
+    [({"text": "a cat"}, True, ("x", "y")), ({}, False, ("x", "y")), ({"label_classes": ("y",)}, False, ("y", "x"))],
+)
+def test_the_last_of_many_tars_counts(early, texts, classes):
+    member = File("0.tar/a.jpg", "0.tar", 1, 512)
+    late = Input("9.tar/a.jpg", member, columns={"label": "x; y"})
+    found = census([Input(member.name, member, columns=early)] * 10_001 + [late], texts=texts)
+    assert (found.inputs, found.with_labels, found.classes, found.multi_label) == (10_002, 1, classes, True)
 
 
 def test_a_few_captions_cost_no_pictures(tmp_path):
