@@ -1,19 +1,23 @@
 """A recipe after its `prepare`, in a form that can be sent to workers."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
+from shardkit._errors import UsageError
 from shardkit._format.fields import Field
 from shardkit._format.kinds import Kind, parse_kind
 from shardkit._format.manifest import Manifest
 from shardkit._format.schema import ORIGIN, Schema
+from shardkit._libraries import differing_keys
 from shardkit.builders._faults import blame_recipe
+from shardkit.builders._job import Job
 from shardkit.builders._private_settings import revealed
 from shardkit.builders._recipe import Recipe
 from shardkit.builders._registry import RecipeType, view_settings
+from shardkit.builders._sources.input import Input
 
 KEY = Field("#key", "uint64", per="basis")  # stands for the input's name and the row's index in the seeds of its views
 
@@ -46,6 +50,21 @@ class PreparedRecipe:
         if has_views or view_settings(self.recipe_type):
             declared.append(KEY)
         return Schema(declared, self.views, self.compressor)
+
+    def extended(self, inputs: Iterable[Input], asked: Mapping[str, Any], job: Job) -> "PreparedRecipe":
+        """After the recipe's `extend`. It is this one, if that changes nothing, or what the user `asked` for."""
+        with blame_recipe("looking at the new inputs"):
+            values = self.recipe.extend(inputs, job).to_values()
+        changed = differing_keys(self.settings, values)
+        if self.recipe_type.extend is Recipe.extend or not changed or any(asked.get(key) for key in changed):
+            return self
+        extended = replace(self, settings={**self.settings, **{key: values[key] for key in changed}})
+        if extended.schema.to_json() != self.schema.to_json():
+            raise UsageError(
+                f"the new inputs need other {' and '.join(changed)} than the dataset's rows have room for. Build it "
+                f"again with all the inputs, and give --set {changed[0]}=... if more are to come"
+            )
+        return extended
 
     def finish_settings(self) -> dict[str, Any]:
         with blame_recipe("giving its finish_settings()"):

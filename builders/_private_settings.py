@@ -18,6 +18,7 @@ from shardkit._privacy import is_secret, public, public_data, without_credential
 
 _STAND_IN = re.compile(r"private-([0-9a-f]{16}):(.*)", re.DOTALL)
 _LIKE_A_KEY = re.compile(r"[\w.~+/=-]{8,}")  # and unlike a tokenizer's token, such as [SEP]
+_NOTED_PLACE = re.compile(rb'(?:path|file|dir|url|name|source)s?"\s*:\s*(?:"[^"]*"|\[[^\]]*\])')
 
 
 def is_stand_in(value: Any) -> bool:
@@ -53,6 +54,15 @@ def publishable(manifest: Manifest) -> Manifest:
         key: public_data(manifest.summary[key]) for key in manifest.summary.keys() & {"notes", "changes"}
     }
     return replace(manifest, finish=public_data(manifest.finish), summary=summary)
+
+
+def public_assets(assets: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Some tools note in a tokenizer.json where it came from. Its tokens stay as they are."""
+
+    def hide(found: re.Match[bytes]) -> bytes:
+        return os.fsencode(public(os.fsdecode(found[0])))
+
+    return {name: _NOTED_PLACE.sub(hide, data) if "tokenizer" in name else data for name, data in assets.items()}
 
 
 def revealed(manifest: Manifest, given: Mapping[str, Any] | None = None) -> Manifest:

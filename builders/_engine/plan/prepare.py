@@ -1,8 +1,6 @@
 """Runs the recipe's `prepare`, and makes the manifest that a build will add its shards to."""
 
 import math
-import os
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
@@ -11,8 +9,8 @@ from typing import Any
 
 from shardkit._errors import InputError, MachineError, ShardkitError, UsageError
 from shardkit._format.manifest import Manifest, asset_digests
-from shardkit._libraries import differing_keys, libraries
-from shardkit._privacy import public, public_data
+from shardkit._libraries import libraries
+from shardkit._privacy import public_data
 from shardkit._terminal import first_few
 from shardkit._workers import flows
 from shardkit._workers.flows import Advance, Call, Executor, Flow
@@ -27,7 +25,7 @@ from shardkit.builders._engine.results import Tally, UnitResult, failure_key, fa
 from shardkit.builders._faults import blame_recipe
 from shardkit.builders._job import Job
 from shardkit.builders._prepared import PreparedRecipe
-from shardkit.builders._recipe import Recipe
+from shardkit.builders._private_settings import public_assets
 from shardkit.builders._registry import RecipeType, recipe_name
 from shardkit.builders._sources.access import watch_accesses
 from shardkit.builders._sources.census import Limited
@@ -38,7 +36,6 @@ from shardkit.builders._sources.sharing import sharing
 
 _LEAST_TIMEOUT_S = 60  # between two inputs, `prepare` may do work that is neither's
 _MAX_LEFT_OUT = 10  # inputs, or one in a hundred if that is more
-_NOTED_PLACE = re.compile(rb'(?:path|file|dir|url|name|source)s?"\s*:\s*(?:"[^"]*"|\[[^\]]*\])')
 _Prepared = tuple[dict[str, Any], dict[str, bytes], Tally, dict[str, str]]
 
 
@@ -84,13 +81,7 @@ def _call_prepare(context: tuple[RecipeType, Request, Splitting], inputs: _Input
     read = []
     if accesses.opened:
         read = [s for s in inputs.sources if any(file.location in accesses.opened for file in files_of(s))]
-    assets = {name: _public_tokenizer(data) if "tokenizer" in name else data for name, data in assets.items()}
-    return values, assets, Tally().add(job), {source.name: stamp_of(source) for source in read}
-
-
-def _public_tokenizer(data: bytes) -> bytes:
-    """Some tools note in a tokenizer.json where it came from. Its tokens stay as they are."""
-    return _NOTED_PLACE.sub(lambda found: os.fsencode(public(os.fsdecode(found[0]))), data)
+    return values, public_assets(assets), Tally().add(job), {source.name: stamp_of(source) for source in read}
 
 
 def _prepare_flow(_: object, inputs: _Inputs, __: Advance) -> Flow[_Prepared]:
@@ -127,20 +118,8 @@ def prepare(
 def extend(stored: PreparedRecipe, request: Request, sources: Sequence[Source]) -> tuple[PreparedRecipe, Tally]:
     """Run the recipe's `extend` for an append. It opens no media, so it needs no worker."""
     job = Job("extend")
-    if stored.recipe_type.extend is Recipe.extend:
-        return stored, Tally()
-    with blame_recipe("looking at the new inputs"):
-        values = stored.recipe.extend(_Inputs(sources, Timeouts(None, 1), sources), job).to_values()
-    changed = differing_keys(stored.settings, values)
-    if not changed or any(request.settings.get(key) for key in changed):  # the user set it
-        return stored, Tally()
-    extended = replace(stored, settings={**stored.settings, **{key: values[key] for key in changed}})
-    if extended.schema.to_json() != stored.schema.to_json():
-        raise UsageError(
-            f"the new inputs need other {' and '.join(changed)} than the dataset's rows have room for. Build it again "
-            f"with all the inputs, and give --set {changed[0]}=... if more are to come"
-        )
-    return extended, Tally().add(job)
+    extended = stored.extended(_Inputs(sources, Timeouts(None, 1), sources), request.settings, job)
+    return extended, Tally() if extended is stored else Tally().add(job)
 
 
 def unused_views_notes(prepared: PreparedRecipe, views: int | None) -> list[str]:
