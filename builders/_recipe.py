@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
+from shardkit._errors import UsageError
 from shardkit._format.fields import Array, Field, Seed, Window
 from shardkit._format.hashing import U64
 from shardkit.builders._job import Job
@@ -157,6 +158,36 @@ class Recipe(Generic[S]):
             for row, row_seeds in zip(rows, seeds.tolist(), strict=True)
         ]
         return {key: [[view[key] for view in views] for views in drawn] for key in drawn[0][0]}
+
+    def updatable(self) -> Mapping[str, Sequence[str]]:
+        """For `shardkit update`: the columns that `update` can correct, each with the fields that depend on it.
+
+        The column "text" stands for a row's texts, and "label" for its labels. View fields that are named here are
+        drawn again. No media is read for that: a large or ragged row field that is not named holds zeros.
+        """
+        return {}
+
+    def update(self, row: Row, cells: Mapping[str, Any], job: Job) -> Row:
+        """Correct a stored row. Returns the values that change, and the keys of its origin that change.
+
+        Give what `load` would give for the corrected input. Raise `InputError` for a bad cell, which stops the update.
+
+        Args:
+            row: its origin, and its values of the row and basis fields that `updatable` names.
+            cells: the new value of each column that changes. "text" and "label" are tuples, as `Input.texts` and
+                `Input.labels` are. It is empty after `with_tokenizer`: encode the origin's text again.
+            job: counters for the summary.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has updatable columns, so it must define update()")
+
+    def with_tokenizer(self, name: str, job: Job) -> tuple[S, dict[str, bytes]]:
+        """For `shardkit update --tokenizer`: the settings that `prepare` would now return, and the assets that differ.
+
+        Args:
+            name: the new tokenizer, as `text.make_tokenizer` takes it.
+            job: counters for the summary.
+        """
+        raise UsageError(f"{type(self).__name__} does not define with_tokenizer(); build the dataset again")
 
     def finish_settings(self) -> Mapping[str, Any]:
         """JSON data that `finish` receives as its `settings`. Datasets can be mixed only if theirs are equal."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shardkit import UsageError
-from shardkit.builders import Census, Field, Input, InputError, Job, narrowest
+from shardkit.builders import Census, Field, Input, InputError, Job, Row, narrowest
 from shardkit.builders._recipes._types import Array
 from shardkit.builders.text import class_name
 
@@ -85,16 +85,24 @@ class Labels:
             raise InputError(
                 item.name, "no label", "give an input table with a label column, or a folder for each class"
             )
-        if len(labels) > 1 and not self._is_multi:
-            raise InputError(item.name, "several labels", f"it has {list(labels)!r:.60}, and a row takes one class")
+        job.count(f"labels from {item.label_source}", len(labels))
+        return self.of_labels(labels, item.name)
+
+    def of_labels(self, labels: Sequence[str], name: str) -> tuple[Any, str | list[str]]:
+        if len(labels) != 1 and not self._is_multi:
+            reason = "several labels" if labels else "no label"
+            raise InputError(name, reason, f"it has {list(labels)!r:.60}, and a row takes one class")
         numbers = [self.number(label) for label in labels]
         if None in numbers:
             unknown = labels[numbers.index(None)]
-            raise InputError(item.name, f"label {self.fault}", f"it is {unknown[:60]!r}; see the setting classes")
-        job.count(f"labels from {item.label_source}", len(labels))
+            raise InputError(name, f"label {self.fault}", f"it is {unknown[:60]!r}; see the setting classes")
         if self._is_multi:
             return np.isin(np.arange(len(self._classes)), np.array(numbers)), list(labels)
         return numbers[0], labels[0]
+
+    def updated(self, labels: Sequence[str], job: Job) -> Row:
+        value, label = self.of_labels(labels, job.name)
+        return Row({"label": value}, {"label": label})
 
     def fields(self) -> list[Field]:
         return [Field("label", self.dtype, (len(self._classes),) if self._is_multi else ())]

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from shardkit import UsageError
-from shardkit.builders import Census, Field, Input, InputError, Job, Recipe, Settings, census, narrowest, setting
+from shardkit.builders import Census, Field, Input, InputError, Job, Recipe, Row, Settings, census, narrowest, setting
 from shardkit.builders._recipes._labels import Labels, classes_of, extended_classes
 from shardkit.builders._recipes._types import Array
 from shardkit.builders.text import Tokenizer, make_tokenizer
@@ -124,6 +124,15 @@ class Target:
         padded = [ids + [self._pad] * (width - len(ids)) for ids in tokens]
         return {"captions": padded, "caption_lengths": list(map(len, tokens))}, {"captions": list(kept)}
 
+    def updatable(self) -> dict[str, list[str]]:
+        names = [field.name for field in self.fields()]
+        return {"text" if self._has_text else "label": names} if names else {}
+
+    def updated(self, row: Row, cells: Mapping[str, Any], job: Job) -> Row:
+        if self._has_label:
+            return self._labels.updated(cells["label"], job)
+        return Row(*self.of_texts(cells.get("text") or row.origin["captions"], job))
+
     def summary(self, item: Input) -> str:
         """For `--dry-run`."""
         origin = self.of(item, Job(item.name))[1]
@@ -185,6 +194,15 @@ class TargetRecipe(Recipe[S]):
         return dataclasses.replace(
             self.settings, classes=extended_classes(classes, inputs, job) or self.settings.classes
         )
+
+    def updatable(self) -> dict[str, list[str]]:
+        return self._target.updatable()
+
+    def update(self, row: Row, cells: Mapping[str, Any], job: Job) -> Row:
+        return self._target.updated(row, cells, job)
+
+    def with_tokenizer(self, name: str, job: Job) -> tuple[S, dict[str, bytes]]:
+        return self.prepare(dataclasses.replace(self.settings, tokenizer=name), (), job)
 
     @cached_property
     def _target(self) -> Target:

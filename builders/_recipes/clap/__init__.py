@@ -15,6 +15,7 @@ from shardkit.builders import (
     Accepts,
     Field,
     Input,
+    InputError,
     Job,
     Recipe,
     Row,
@@ -119,14 +120,7 @@ class Clap(Recipe[ClapSettings]):
         job.count("clips resampled", source_rate != settings.sample_rate)
         samples = np.multiply(signal.clip(-1, 1, out=signal), np.float32(32767), out=signal).astype(np.int16)
         del audio, signal  # an hour of it takes 0.7 GB
-        ids, lengths = text.tokenize([caption for pool in captions for caption in pool], self._tokenizer, settings, job)
-        job.count("captions cut to context_length", int((lengths > settings.context_length).sum()))
-        values = {
-            "audio": samples,
-            "caption_ids": ids,
-            "caption_lengths": lengths.clip(max=settings.context_length),
-            "caption_counts": list(map(len, captions)),
-        }
+        values = {"audio": samples, **self._tokens(captions, job)}
         if settings.fusion:
             values["mel"] = fusion.stored_mel(samples, settings)
         if self._classes:
@@ -134,6 +128,40 @@ class Clap(Recipe[ClapSettings]):
         duration_s = len(samples) / settings.sample_rate
         strings = {"audio_orig_sr": source_rate, "duration_s": duration_s, "labels": labels, "captions": captions}
         yield Row(values, _names(item) | strings | cut)
+
+    def _tokens(self, captions: Sequence[Sequence[str]], job: Job) -> dict[str, Any]:
+        settings = self.settings
+        ids, lengths = text.tokenize([caption for pool in captions for caption in pool], self._tokenizer, settings, job)
+        job.count("captions cut to context_length", int((lengths > settings.context_length).sum()))
+        return {
+            "caption_ids": ids,
+            "caption_lengths": lengths.clip(max=settings.context_length),
+            "caption_counts": list(map(len, captions)),
+        }
+
+    def updatable(self) -> dict[str, list[str]]:
+        captions = ["caption_ids", "caption_lengths", "caption_counts", "caption", "text", "text_length"]
+        return {"text": captions, "label": captions + (["class_bits"] if self._classes else [])}
+
+    def update(self, row: Row, cells: Mapping[str, Any], job: Job) -> Row:
+        (plain, *augmented), labels = row.origin["captions"], list(cells.get("label", row.origin["labels"]))
+        if "text" not in cells and plain == text.from_labels(row.origin["labels"], self.settings):
+            if not labels:
+                raise InputError(job.name, "no caption or label")
+            plain = text.from_labels(labels, self.settings)
+        captions = [list(cells.get("text", plain)), *augmented]
+        values = self._tokens(captions, job)
+        if self._classes and "label" in cells:
+            if unknown := set(labels).difference(self._classes, row.origin["labels"]):
+                raise InputError(job.name, "label not among the classes", f"it is {min(unknown)!r:.60}")
+            values["class_bits"] = self._class_bits(labels, job)
+        return Row(values, {"labels": labels, "captions": captions})
+
+    def with_tokenizer(self, name: str, job: Job) -> tuple[ClapSettings, dict[str, bytes]]:
+        tokenizer, tmodel = make_tokenizer(name), self.settings.tmodel
+        if tmodel == text.guess_tmodel(self._tokenizer):  # any other was the user's choice
+            tmodel = text.guess_tmodel(tokenizer)
+        return replace(self.settings, tokenizer=name, tmodel=tmodel), {"tokenizer.json": tokenizer.data}
 
     def _class_bits(self, labels: Sequence[str], job: Job) -> Array:
         known = [self._classes[label] for label in labels if label in self._classes]

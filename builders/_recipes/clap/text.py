@@ -39,13 +39,18 @@ def captions_of(item: Input, labels: Sequence[str], settings: ClapSettings, job:
             "or pass --set label_from_folder=true"
         )
         raise InputError(item.name, "no caption or label", advice)
-    plain = item.texts or [settings.caption_template.replace("{}", ", ".join(labels))]
+    plain = item.texts or from_labels(labels, settings)
     pools = [plain, *(texts_in(item.cells.get(column), item.name) for column in list(POOLS.values())[1:])]
     if max(map(len, pools)) > MAX_CAPTIONS:
         raise InputError(item.name, "too many captions", f"the limit is {MAX_CAPTIONS:,}")
     job.count(f"texts from {item.text_source or 'labels'}")
     job.count(f"labels from {item.label_source or 'tags'}", bool(labels))
     return list(map(list, pools))
+
+
+def from_labels(labels: Sequence[str], settings: ClapSettings) -> list[str]:
+    """The captions of a clip that has only labels."""
+    return [settings.caption_template.replace("{}", ", ".join(labels))]
 
 
 def labels_of(item: Input) -> list[str]:

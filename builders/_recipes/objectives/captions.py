@@ -1,10 +1,13 @@
 """Objectives that pair a media file with a text."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeVar
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from shardkit.builders import Input, InputError, Job, Row
-from shardkit.builders._recipes.objectives.objective import TextObjective, each_row
+from shardkit.builders._recipes._texts import one_text
+from shardkit.builders._recipes.objectives.components.vocabulary import tokenizer_with_roles
+from shardkit.builders._recipes.objectives.objective import TOKENIZER, TextObjective, each_row
 from shardkit.builders._recipes.objectives.settings import TextSettings
 
 S = TypeVar("S", bound=TextSettings)
@@ -39,15 +42,32 @@ class Captioned(TextObjective[S]):
         texts, media = self.texts(self.settings, item, job), self.media(item, job)
         if media is None:
             return
+        for text, tokens in zip(texts, self._encoded(texts, job), strict=True):
+            if tokens:
+                yield Row({**media.values, **tokens}, {**media.origin, "text": text})
+            else:
+                job.drop("texts without tokens")
+
+    def _encoded(self, texts: Sequence[str], job: Job) -> list[dict[str, Any]]:
+        """The values of each text. They are empty if it has no tokens."""
         vocabulary, room = self.vocabulary, self.tokens.width - 2
         runs = vocabulary.encode(texts, job)
         job.drop("tokens cut to fit seq_length", (runs.lengths - runs.head(room).lengths).sum())
         values = each_row(self.tokens.lay_out([vocabulary.cls, runs.head(room), vocabulary.sep]))
-        for text, length, tokens in zip(texts, runs.lengths, values, strict=True):
-            if length:
-                yield Row({**media.values, **tokens}, {**media.origin, "text": text})
-            else:
-                job.drop("texts without tokens")
+        return [tokens if length else {} for length, tokens in zip(runs.lengths, values, strict=True)]
+
+    def updatable(self) -> dict[str, list[str]]:
+        return {"text": [field.name for field in self.tokens.fields()]}
+
+    def update(self, row: Row, cells: Mapping[str, Any], job: Job) -> Row:
+        text = one_text(row, cells, job)
+        if not (tokens := self._encoded([text], job)[0]):
+            raise InputError(job.name, "a text without tokens", f"{text!r:.60}")
+        return Row(tokens, {"text": text})
+
+    def with_tokenizer(self, name: str, job: Job) -> tuple[S, dict[str, bytes]]:
+        data = tokenizer_with_roles(name, self.settings, job, roles=self.roles, sentinels=0, sample=tuple)
+        return replace(self.settings, tokenizer=name), {TOKENIZER: data}
 
     def survey(self, item: Input) -> tuple[float, str]:
         texts = self.texts(self.settings, item, Job(item.name))

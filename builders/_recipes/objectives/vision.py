@@ -112,6 +112,12 @@ class Vit(Pictured[VitSettings]):
         number, label = self.labels.of(item, job)
         return [self.media_row(item, {**self.image_values(item, job), "label": number}, label=label)]
 
+    def updatable(self) -> dict[str, list[str]]:
+        return {"label": ["label"]}
+
+    def update(self, row: Row, cells: Mapping[str, Any], job: Job) -> Row:
+        return self.labels.updated(cells["label"], job)
+
     def survey(self, item: Input) -> tuple[float, str]:
         return 1.0, f"label {self.labels.of(item, Job(item.name))[1]}"
 
@@ -153,6 +159,9 @@ class Vilt(ImageText[ViltSettings]):
 
     def make_components(self) -> list[Component]:
         return [*super().make_components(), Masking(self.vocabulary, self.settings)]
+
+    def updatable(self) -> dict[str, list[str]]:
+        return {"text": [*super().updatable()["text"], *(f.name for f in self.fields() if f.per == "view")]}
 
 
 class Coded(ImageObjective[C]):

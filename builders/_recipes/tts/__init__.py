@@ -15,6 +15,7 @@ from shardkit.builders._recipes import _clips
 from shardkit.builders._recipes._clips import Clip
 from shardkit.builders._recipes._spoken import TimedWord, has_times, said_in, text_of, words_of
 from shardkit.builders._recipes._tags import with_whole_tags
+from shardkit.builders._recipes._texts import one_text
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.tts import columns, durations, frames
 from shardkit.builders._recipes.tts.joining import Join, join_assets
@@ -42,16 +43,7 @@ class Tts(Recipe[TtsSettings]):
 
     @classmethod
     def prepare(cls, settings: TtsSettings, inputs: Iterable[Input], job: Job) -> tuple[TtsSettings, dict[str, bytes]]:
-        if settings.tokenizer:
-            tokenizer = make_tokenizer(settings.tokenizer)
-        else:
-            tokenizer = _byte_tokenizer()
-            job.note("No --tokenizer was given, so each byte of the text is a token.")
-        tokenizer = tokenizer.with_added_tokens(settings.add_text_tokens)
-        if missing := [mark for mark in _MARKS if tokenizer.token_id(mark) is None]:
-            job.note(f"The tokenizer gained {' and '.join(missing)}, after its {tokenizer.vocab_size} tokens.")
-            tokenizer = tokenizer.with_added_tokens(missing, special=True)
-        joined = join_assets(inputs, settings)
+        tokenizer, joined = _tokenizer_of(settings, job), join_assets(inputs, settings)
         join = Join(settings, joined)
         settings, width = frames.resolve(join.readable_clips(inputs), settings, job)
         sample = list(islice(join.readable_clips(inputs), _SAMPLE_CLIPS if settings.columns else 0))
@@ -116,16 +108,7 @@ class Tts(Recipe[TtsSettings]):
         words = words_of(clip, settings, job, raw.duration_s) if timing or not said.text else []
         said.tell(job, bool(words))
         text = said.text or " ".join(word.text for word in words)
-        if spelled := next((token for token in self._specials if token in text), None):
-            job.count("texts with a special token that is spelled out")
-            job.warn(
-                f"the special token {spelled} is spelled out in the text. To keep it whole, add it to add_text_tokens."
-            )
-        ids, offsets = self._tokenizer.encode_offsets([text], job=job)[0]
-        if not ids:
-            clip.fail(*_NO_TEXT)
-        if len(ids) > MAX_TOKENS:
-            clip.fail("too long a text", f"{len(ids):,} tokens; the limit is {MAX_TOKENS:,}")
+        ids, offsets = self._encoded(clip, text, job)
         audio, rate_hz = frames.encode(clip, raw, settings)
         values: dict[str, Any] = {"audio": self._checked(clip, audio, raw.type), "text": ids}
         values |= {field.name: columns.value(clip, name, field) for name, field in self._columns.items()}
@@ -142,6 +125,38 @@ class Tts(Recipe[TtsSettings]):
         }
         origin = {"source": clip.name, "text": text, "audio_duration": raw.duration_s}
         return Row(values, strings | origin | _clips.cut_origin(raw.cut_s))
+
+    def _encoded(self, clip: Clip, text: str, job: Job) -> tuple[list[int], list[tuple[int, int]]]:
+        if spelled := next((token for token in self._specials if token in text), None):
+            job.count("texts with a special token that is spelled out")
+            job.warn(
+                f"the special token {spelled} is spelled out in the text. To keep it whole, add it to add_text_tokens."
+            )
+        ids, offsets = self._tokenizer.encode_offsets([text], job=job)[0]
+        if not ids:
+            clip.fail(*_NO_TEXT)
+        if len(ids) > MAX_TOKENS:
+            clip.fail("too long a text", f"{len(ids):,} tokens; the limit is {MAX_TOKENS:,}")
+        return ids, offsets
+
+    def updatable(self) -> dict[str, list[str]]:
+        """With segments, each token has a duration, which only the sound can give."""
+        passed = {name: [self._columns[name].name] if name in self._columns else [] for name in self.settings.columns}
+        views = [field.name for field in self.fields() if field.per == "view"]
+        return passed if self.settings.segments else passed | {"text": ["text", *views]}
+
+    def update(self, row: Row, cells: Mapping[str, Any], job: Job) -> Row:
+        clip, text = Clip(job.name, cells, None), one_text(row, cells, job)
+        values: dict[str, Any] = {"text": self._encoded(clip, text, job)[0]} if "text" in row.values else {}
+        values |= {f.name: columns.value(clip, name, f) for name, f in self._columns.items() if name in cells}
+        strings = {
+            name: None if cell is None else str(cell) for name, cell in cells.items() if name not in self._columns
+        }
+        return Row(values, strings | {"text": text})
+
+    def with_tokenizer(self, name: str, job: Job) -> tuple[TtsSettings, dict[str, bytes]]:
+        settings = replace(self.settings, tokenizer=name)
+        return settings, {"tokenizer.json": _tokenizer_of(settings, job).data}
 
     def _checked(self, clip: Clip, audio: Array, kind: str) -> Array:
         settings, width = self.settings, self._audio.item_shape[0]
@@ -239,6 +254,19 @@ class Tts(Recipe[TtsSettings]):
             return ""  # a file that fails brings its own advice
         needs = ", and for segments token_duration or word times" if self.settings.segments else ""
         return f"Each clip needs audio, audio_latent or audio_token, and text{needs}. text_column names another column."
+
+
+def _tokenizer_of(settings: TtsSettings, job: Job) -> Tokenizer:
+    if settings.tokenizer:
+        tokenizer = make_tokenizer(settings.tokenizer)
+    else:
+        tokenizer = _byte_tokenizer()
+        job.note("No --tokenizer was given, so each byte of the text is a token.")
+    tokenizer = tokenizer.with_added_tokens(settings.add_text_tokens)
+    if missing := [mark for mark in _MARKS if tokenizer.token_id(mark) is None]:
+        job.note(f"The tokenizer gained {' and '.join(missing)}, after its {tokenizer.vocab_size} tokens.")
+        tokenizer = tokenizer.with_added_tokens(missing, special=True)
+    return tokenizer
 
 
 def _byte_tokenizer() -> Tokenizer:

@@ -9,6 +9,7 @@ from shardkit import UsageError
 from shardkit.builders import Accepts, Field, Input, InputError, Job, Recipe, Row, Seed
 from shardkit.builders._recipes._clips import cut_origin
 from shardkit.builders._recipes._spool import Spool
+from shardkit.builders._recipes._texts import one_text
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.whisper.labels import MAX_TOKENS, Labels, Phrase
 from shardkit.builders._recipes.whisper.languages import code_of
@@ -134,6 +135,28 @@ class Whisper(Recipe[WhisperSettings]):
         origin = {"source": item.file.name, "start_s": start_s, "end_s": end_s, "text": window.text}
         origin |= {"language": said.language, **cut_origin(cut_s), **said.moved}
         return Row(values, origin)
+
+    def updatable(self) -> dict[str, list[str]]:
+        """Time stamps lie between phrases, which the origin does not keep."""
+        return {} if self.settings.timestamps else {"text": ["tokens"], "language": ["tokens"]}
+
+    def update(self, row: Row, cells: Mapping[str, Any], job: Job) -> Row:
+        text, language = one_text(row, cells, job), code_of(str(cells.get("language", row.origin["language"])))
+        if language not in self._labels.languages:
+            raise InputError(job.name, "a language that the model lacks", f"{language!r:.40}")
+        tokens = self._labels.encode([Phrase(text)], language, job)
+        if len(tokens) > MAX_TOKENS:
+            raise InputError(job.name, "too long a text", f"{len(tokens):,} tokens; the limit is {MAX_TOKENS}")
+        return Row({"tokens": tokens}, {"text": text, "language": language})
+
+    def with_tokenizer(self, name: str, job: Job) -> tuple[WhisperSettings, dict[str, bytes]]:
+        settings, assets = self.prepare(replace(self.settings, tokenizer=name, n_mels=None), (), Job(job.name))
+        if settings.n_mels == self.settings.n_mels:
+            return settings, assets
+        try:  # only a config that states other bands is refused, and not a guess
+            return self.prepare(replace(self.settings, tokenizer=name), (), job)
+        except UsageError:
+            raise UsageError(f"{name} takes {settings.n_mels} mel bands, unlike the dataset; build it again") from None
 
     def survey(self, item: Input) -> tuple[float, str]:
         settings, job = self.settings, Job(item.name)
