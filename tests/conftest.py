@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.warm import warm_programs
+
 # Tests share two cores, and talk to nothing but their own servers and the model hub.
 os.environ.update(
     OMP_NUM_THREADS="1",
@@ -31,6 +33,13 @@ def shared():
     if not folder:
         pytest.skip("SHARDKIT_TEST_DATA is not set")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def warm():
+    """A folder with a `python` and a `shardkit` that have torch, JAX and transformers imported when they start."""
+    with warm_programs() as folder:
+        yield folder
 
 
 def pytest_collection_finish():

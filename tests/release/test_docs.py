@@ -11,11 +11,12 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = {str(path.relative_to(ROOT)): path for path in sorted([ROOT / "README.md", *(ROOT / "docs").rglob("*.md")])}
+INSTALLED = Path(sys.executable).parent
 BLOCK = re.compile(r"<!-- run -->\n+```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
-def run(command, folder):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+def run(command, folder, programs):
+    path = os.pathsep.join([str(programs), str(INSTALLED), os.environ["PATH"]])
     done = subprocess.run(
         command, cwd=folder, env=os.environ | {"PATH": path}, capture_output=True, text=True, timeout=900, check=False
     )
@@ -23,14 +24,15 @@ def run(command, folder):
 
 
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory):
+def demo(tmp_path_factory, warm):
     folder = tmp_path_factory.mktemp("docs")
-    run(["shardkit", "demo", "demo"], folder)
+    run(["shardkit", "demo", "demo"], folder, warm)
     return folder / "demo"
 
 
 @pytest.mark.parametrize("page", [name for name, path in PAGES.items() if "<!-- run -->" in path.read_text()])
-def test_the_examples_run(page, demo, shared, tmp_path):
+def test_the_examples_run(page, demo, shared, warm, tmp_path):
+    programs = INSTALLED if page == "README.md" else warm  # a user's first steps get fresh interpreters
     text = PAGES[page].read_text()
     blocks = BLOCK.findall(text)
     assert len(blocks) == text.count("<!-- run -->")
@@ -40,9 +42,8 @@ def test_the_examples_run(page, demo, shared, tmp_path):
         named = re.match(r"# (\w+\.py)\n", code)  # a block that starts with a file's name is that file
         if named:
             (tmp_path / named[1]).write_text(code)
-        run(
-            [sys.executable, "-c", code] if language == "python" else ["bash", "-euo", "pipefail", "-c", code], tmp_path
-        )
+        interpreter = ["python"] if language == "python" else ["bash", "-euo", "pipefail"]
+        run([*interpreter, "-c", code], tmp_path, programs)
 
 
 def anchors(path):

@@ -4,7 +4,6 @@ import os
 import re
 import socket
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -25,13 +24,12 @@ def data(tmp_path_factory):
     return folder
 
 
-def train(framework, dataset, checkpoint, steps, ranks=2):
+def train(warm, framework, dataset, checkpoint, steps, ranks=2):
     """The held-out loss at each step that the example reports."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
     group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": str(ranks), "GLOO_SOCKET_IFNAME": "lo"}
-    group["JAX_COMPILATION_CACHE_DIR"] = str(checkpoint.parent / "compiled")  # all four runs compile the same step
-    command = [sys.executable, EXAMPLES / f"train_{framework}.py", dataset, checkpoint, "--steps", str(steps)]
+    command = [warm / "python", EXAMPLES / f"train_{framework}.py", dataset, checkpoint, "--steps", str(steps)]
     processes = [
         subprocess.Popen(
             command,
@@ -52,13 +50,13 @@ def train(framework, dataset, checkpoint, steps, ranks=2):
 
 
 @pytest.mark.parametrize("framework", ["jax", "torch"])
-def test_it_learns_and_resumes(data, tmp_path, framework):
-    whole = train(framework, data / "true", tmp_path / "whole", 60)
+def test_it_learns_and_resumes(warm, data, tmp_path, framework):
+    whole = train(warm, framework, data / "true", tmp_path / "whole", 60)
     assert whole[60] < 0.7 * whole[0]
 
-    first = train(framework, data / "true", tmp_path / "broken", 25)
-    rest = train(framework, data / "true", tmp_path / "broken", 60, ranks=1)  # torch resumes on fewer ranks
+    first = train(warm, framework, data / "true", tmp_path / "broken", 25)
+    rest = train(warm, framework, data / "true", tmp_path / "broken", 60, ranks=1)  # torch resumes on fewer ranks
     assert rest == pytest.approx({25: first[25], 60: whole[60]}, rel=1e-3)
 
-    control = train(framework, data / "shuffled", tmp_path / "control", 60, ranks=1)
+    control = train(warm, framework, data / "shuffled", tmp_path / "control", 60, ranks=1)
     assert control[60] > 0.98 * control[0]
