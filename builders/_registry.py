@@ -2,7 +2,6 @@
 
 import difflib
 import importlib
-import inspect
 import os
 import sys
 from contextlib import suppress
@@ -11,7 +10,6 @@ from typing import Any
 
 from shardkit._entry_points import RECIPES, load_registered, registered
 from shardkit._errors import ShardkitError, UsageError, describe_error
-from shardkit._format.hashing import stable_hash
 from shardkit._format.manifest import Manifest
 from shardkit.builders._recipe import Recipe
 from shardkit.builders._sources.files import Accepts
@@ -103,17 +101,6 @@ def is_registered(recipe: RecipeType) -> bool:
     with suppress(UsageError):  # a broken package is no reason to refuse a class that the user gave
         return name not in NAMES and load_registered(RECIPES, name) is recipe
     return False
-
-
-def code_digest(recipe: RecipeType) -> str | None:
-    """Text that changes with the source of a user's recipe class, or None for a built-in one."""
-    if is_built_in(recipe):
-        return None
-    try:
-        source = inspect.getsource(recipe)
-    except (OSError, TypeError):
-        source = ""
-    return f"{stable_hash(recipe.__name__, source):016x}"
 
 
 def recipe_of(where: str, manifest: Manifest, given: str | RecipeType | None) -> RecipeType:

@@ -27,7 +27,7 @@ _REQUEST = {
     "compressor": str,
     "shard_size": int,
     "unit_size": int,
-    **{f"{key}?": {str: str} for key in ("contents", "code_parts", "code_libraries")},
+    "contents?": {str: str},
     "limit?": int,
     "registered?": bool,
     "holdout_by?": str,

@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import json
+import linecache
 import runpy
 import shutil
 import sys
@@ -10,7 +11,6 @@ import types
 from importlib import metadata
 
 import pytest
-from xxhash import xxh3_64_hexdigest
 
 import shardkit
 from shardkit._errors import UsageError
@@ -20,33 +20,26 @@ from shardkit.builders import build, setting
 from shardkit.builders._engine.request import named_files
 from shardkit.builders._engine.request.args import BuildArgs
 from shardkit.builders._engine.request.request import append_notes, appending_request, new_request
-from shardkit.builders._registry import built_in, code_digest, recipe_of
+from shardkit.builders._registry import recipe_of
+from tests.support.editing import edit_manifest
 from tests.support.toy_recipes import Numbers, NumbersSettings, build_numbers, tree, write_numbers
 
 OWN = """
 import os
-from dataclasses import dataclass
-import my_tools.direct
-from shardkit.builders import Accepts, Field, Recipe, Row, Settings, setting
+from my_tools.base import Base
+from shardkit.builders import Row
 
 SCALE = 2
-TABLE = {"a": 1}
-TABLE["b"] = 5
-TABLE.update(c=6)
-item = "unrelated"
-_loaded = None
 
-def helper(number):
-    global _loaded
-    _loaded = number
-    from my_lazy import inner
-    return number * SCALE + TABLE["b"] + inner.offset() + my_tools.direct.SHIFT
-
-@dataclass(frozen=True)
-class Chosen(Settings):
-    least: int = setting(0, "")
-    def floor(self):
-        return self.least + 10
+class Mine(Base):
+    def load(self, item, job):
+        if item.name == os.environ.get("STOP_AT"):
+            raise KeyboardInterrupt
+        yield Row({"n": item.file.size * SCALE})
+"""
+BASE = """
+from my_tools.chosen import Chosen
+from shardkit.builders import Accepts, Field, Recipe
 
 class Base(Recipe):
     settings_type = Chosen
@@ -54,31 +47,20 @@ class Base(Recipe):
     def fields(self):
         return [Field("n", "int32")]
 
-class Mine(Base):
-    def load(self, item, job):
-        import my_library
-        if item.name == os.environ.get("STOP_AT"):
-            raise KeyboardInterrupt
-        yield Row({"n": helper(item.file.size)})
-
-def report():
-    import my_plots
-    return "done"
-
 if __name__ == "__main__":
     workers = 4
 """
-FILES = {
-    "my_recipe.py": OWN,
-    "my_plots.py": "DPI = 100",
-    "my_tools/__init__.py": "",
-    "my_tools/direct.py": "SHIFT = 1",
-    "my_lazy/inner.py": "from .deep import far\ndef offset(): return far.OFFSET",
-    "my_lazy/deep/far.py": "import my_lazy.inner\nOFFSET = 3",
-    "my_library.py": "SPEED = 1",
-    "my_library-1.0.dist-info/METADATA": "Name: My_Library\nVersion: 1.0\n",
-    "my_library-1.0.dist-info/RECORD": "my_library.py,,\n",
-}
+CHOSEN = """
+from dataclasses import dataclass
+from shardkit.builders import Settings, setting
+
+@dataclass(frozen=True)
+class Chosen(Settings):
+    least: int = setting(0, "")
+    def floor(self):
+        return self.least + 10
+"""
+FILES = {"my_recipe.py": OWN, "my_tools/__init__.py": "", "my_tools/base.py": BASE, "my_tools/chosen.py": CHOSEN}
 KINDS = ["module", "script", "notebook"]
 
 
@@ -105,6 +87,8 @@ class Project:
         path, main = self.folder / "my_recipe.py", types.ModuleType("__main__")
         if self._kind == "script":
             main.__file__ = str(path)
+        else:  # as IPython keeps a cell
+            self._patch.setitem(linecache.cache, "<cell>", (0, None, path.read_text().splitlines(True), "<cell>"))
         self._patch.setitem(sys.modules, "__main__", main)
         exec(compile(path.read_text(), getattr(main, "__file__", "<cell>"), "exec"), vars(main))
         return main.Mine
@@ -132,45 +116,28 @@ def notes_of(out, recipe=None):
 
 
 @pytest.mark.parametrize(
-    ("file", "old", "new", "named"),
+    ("file", "old", "new", "counts"),
     [
-        ("my_recipe.py", "SCALE = 2", "SCALE = 3", "SCALE"),
-        ("my_recipe.py", '"b"] = 5', '"b"] = 7', "TABLE"),
-        ("my_recipe.py", "c=6", "c=7", "TABLE"),
-        ("my_recipe.py", "number * SCALE", "number + SCALE", "helper"),
-        ("my_recipe.py", "least + 10", "least + 11", "Chosen|Mine"),
-        ("my_recipe.py", "int32", "int64", "Base|Mine"),
-        ("my_tools/direct.py", "1", "2", "my_tools/direct.py"),
-        ("my_lazy/deep/far.py", "3", "4", "my_lazy/deep/far.py"),
-        ("my_library-1.0.dist-info/METADATA", "1.0", "1.1", "my-library was '1.0' and is now '1.1'"),
+        ("my_recipe.py", "SCALE = 2", "SCALE = 3", True),
+        ("my_recipe.py", "size * SCALE", "size + SCALE", True),
+        ("my_tools/base.py", "int32", "int64", True),
+        ("my_tools/chosen.py", "least + 10", "least + 11", True),
+        ("my_tools/base.py", "workers = 4", "workers = 8", False),
+        ("my_tools/__init__.py", "", "DPI = 100", False),
     ],
 )
-def test_an_edit_of_what_a_recipe_uses_is_named(project, file, old, new, named):
+def test_the_files_that_define_a_recipes_classes_are_its_code(project, file, old, new, counts):
     before = request_for(project.recipe())
     project.edit(file, old, new)
-    (change,) = request_for(project.recipe()).changes_from(before)
-    assert any(name in change for name in named.split("|"))
-
-
-def test_other_edits_are_passed_over(project):
-    before = request_for(project.recipe())
-    project.edit("my_recipe.py", "workers = 4", "workers = 8")
-    project.edit("my_recipe.py", "SCALE = 2", "# a comment\n\nSCALE = (2)")
-    project.edit("my_library.py", "1", "2")
-    if project.recipe().__module__ == "__main__":
-        project.edit("my_recipe.py", "unrelated", "other")
-        project.edit("my_recipe.py", "done", "finished")
-        project.edit("my_recipe.py", "Settings, setting", "Settings, setting, build")
-        project.edit("my_plots.py", "100", "200")
-    assert request_for(project.recipe()) == before
+    assert request_for(project.recipe()).changes_from(before) == ["the recipe's code has changed"] * counts
 
 
 def test_edited_code_stops_a_resume_and_a_rerun_and_is_noted_by_an_append(project, inputs, out, tmp_path, monkeypatch):
     def refused():
-        project.edit("my_lazy/deep/far.py", "3", "4")
-        with pytest.raises(UsageError, match=r"the recipe's code has changed \(my_lazy/deep/far.py\)"):
+        project.edit("my_recipe.py", "SCALE = 2", "SCALE = 3")
+        with pytest.raises(UsageError, match="the recipe's code has changed"):
             build(inputs, out, recipe=project.recipe(), workers=0)
-        project.edit("my_lazy/deep/far.py", "4", "3")
+        project.edit("my_recipe.py", "SCALE = 3", "SCALE = 2")
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setenv("STOP_AT", "003.num")
@@ -185,31 +152,29 @@ def test_edited_code_stops_a_resume_and_a_rerun_and_is_noted_by_an_append(projec
     assert tree(out) == tree(tmp_path / "after_imports") == tree(tmp_path / "elsewhere")
     refused()
     assert notes_of(out, project.recipe()) == []
-    project.edit("my_tools/direct.py", "1", "2")
-    assert "code has changed (my_tools/direct.py)" in notes_of(out, project.recipe())[0]
+    project.edit("my_tools/chosen.py", "10", "11")
+    assert "code has changed" in notes_of(out, project.recipe())[0]
     assert build(write_numbers(inputs, 1, start=6), out, recipe=project.recipe(), workers=0, append=True).added == 1
 
 
-def test_a_class_in_a_scripts_function_does_not_depend_on_the_rest_of_it(tmp_path):
-    script = """
-def main():
-    from shardkit.builders._engine.request.args import BuildArgs
-    from shardkit.builders._engine.request.request import new_request
-    from tests.support.toy_recipes import Numbers
-    views, workers = 5, 1
-    scale = {}
-    class Mine(Numbers):
-        def view(self, row, rng):
-            return scale
-    workers = {}
-    return new_request(BuildArgs(recipe=Mine))[1]
-request = main()
-"""
-    requests = []
-    for values in [(1, 1), (1, 2), (2, 2)]:
-        (tmp_path / "run.py").write_text(script.format(*values))
-        requests.append(runpy.run_path(str(tmp_path / "run.py"), run_name="__main__")["request"])
-    assert [r.changes_from(requests[0]) for r in requests[1:]] == [[], ["the recipe's code has changed (scale)"]]
+@pytest.mark.parametrize(
+    ("body", "is_noted"),
+    [("{mine}\n{guard}\n    {call}", False), ("{mine}\n{call}", True), ("{guard}\n    {mine}\n    {call}", True)],
+)
+def test_a_script_appends_once_its_call_says_so(inputs, out, tmp_path, body, is_noted):
+    def run(options):
+        text = "from shardkit.builders import build\nfrom tests.support.toy_recipes import Numbers\n" + body.format(
+            mine="class Mine(Numbers): pass",
+            guard="if __name__ == '__main__':",
+            call=f"summary = build({str(inputs)!r}, {str(out)!r}, recipe=Mine, workers=0, {options})",
+        )
+        (tmp_path / "run.py").write_text(text)
+        return runpy.run_path(str(tmp_path / "run.py"), run_name="__main__")["summary"]
+
+    run("")
+    write_numbers(inputs, 1, start=6)
+    summary = run("append=True")
+    assert summary.added and any("code has changed" in note for note in summary.notes) == is_noted
 
 
 @dataclasses.dataclass(frozen=True)
@@ -220,6 +185,10 @@ class PathSettings(NumbersSettings):
 
 class WithPaths(Numbers):
     settings_type = PathSettings
+
+    @classmethod
+    def prepare(cls, settings, inputs, job):
+        return dataclasses.replace(settings, largest=10**6), {}
 
 
 @pytest.mark.parametrize(
@@ -303,22 +272,24 @@ def test_a_rerun_and_an_append_note_another_library(inputs, out, monkeypatch, na
         assert summary.notes[-1].endswith(f": {name} was {was!r} and is now '99'")
 
 
-@pytest.mark.parametrize("size", [0, 1 << 20, (1 << 20) + 1])
-def test_a_request_without_the_newer_digests_still_compares(tmp_path, size):
-    data, path = (bytes(range(251)) * 5000)[:size], tmp_path / "table"
-    path.write_bytes(data)
-    digest = xxh3_64_hexdigest(data if size <= 1 << 20 else data[:32768] + data[-32768:])
-    now = request_for(WithPaths, table=str(path))
-    old = dataclasses.replace(now, files={str(path): digest}, contents={}, code_parts={}, code_libraries={})
-    assert now.changes_from(old) == []
-    path.write_bytes(data[:-1] + b"\xff")
-    assert request_for(WithPaths, table=str(path)).changes_from(old) == [f"{path} has changed"]
+def test_the_digests_of_earlier_releases_are_not_taken_for_changes(inputs, out, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "table").write_text("a")
+    options = {"recipe": WithPaths, "settings": {"table": "table"}}
+    build_numbers(inputs, out, **options)
+    request = open_storage(out).manifest().summary["request"]
+    assert request["files"] == {} and request.pop("contents")  # earlier readers require `files`
+    older = {"code": "0123456789abcdef", "files": {"table": "0" * 16}, "code_parts": {"WithPaths": "0" * 16}}
+    edit_manifest(out, ("summary", "request"), request | older)
+    assert not build_numbers(inputs, out, **options).added
+    summary = build_numbers(write_numbers(inputs, 1, start=6), out, **options, append=True)
+    assert summary.added and not any("has changed" in note for note in summary.notes)
 
 
 @pytest.mark.parametrize("module", [__name__, "shardkit_extras.recipes", "shardkit.plugin"])
 def test_a_custom_recipe_and_a_built_in_one_of_one_name_are_told_apart(inputs, out, module):
     namesake = type("Namesake", (Numbers,), {"name": "tts", "__module__": module})
-    assert code_digest(namesake) and code_digest(built_in("tts")) is None
+    assert request_for(namesake).code and request_for("tts").code is None
     build_numbers(inputs, out, recipe=namesake)
     assert json.loads((out / "manifests/000001.json").read_text())["summary"]["request"]["code"]
     assert shardkit.verify(out, recipe=namesake).ok

@@ -59,7 +59,7 @@ def dataset(folder, tmp_path):
         (("summary", "dropped"), {"lines": "3"}, "summary.dropped"),
         (("summary", "notes"), [[]], "summary.notes"),
         (("summary", "request", "holdout"), 2, "holdout"),
-        (("summary", "request", "code_parts"), [], "code_parts"),
+        (("summary", "request", "contents"), [], "contents"),
         (("settings", "x"), json.loads("[" * 200 + "]" * 200), "nested"),
         (("finish",), [], "finish is"),
     ],

@@ -35,17 +35,6 @@ def is_model(setting: str) -> bool:
     return bool(_MODEL.fullmatch(setting))
 
 
-def end_digests(settings: Mapping[str, Any]) -> dict[str, str]:
-    """A digest of each single file: whole up to 1 MiB, or else its two ends. The oldest datasets hold only these."""
-    digests = {}
-    for _, path in _texts(settings):
-        if os.path.isfile(path):
-            file, digests[path] = File(path, path, os.path.getsize(path)), ""
-            with suppress(ShardkitError, OSError):  # the recipe reports it, if it reads it
-                digests[path] = xxh3_64(b"".join(_blocks(file, 2 if file.size > 1 << 20 else None))).hexdigest()
-    return digests
-
-
 def content_digests(settings: Mapping[str, Any], is_custom: bool) -> dict[str, str]:
     """A digest for each "setting=value" that names something which exists. No location or time counts."""
     digests: dict[str, str] = {}

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,17 +9,16 @@ from typing import Any
 
 from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.manifest import Manifest
-from shardkit._libraries import LIBRARIES, changed_values, differing_keys, libraries
+from shardkit._libraries import changed_values, differing_keys, libraries
 from shardkit._terminal import WARNING
 from shardkit._units import parse_size
 from shardkit.builders._config import load_settings, parse_assignment, warnings_for
 from shardkit.builders._engine.request.args import BuildArgs
-from shardkit.builders._engine.request.named_files import content_digests, end_digests, is_model
-from shardkit.builders._engine.request.recipe_code import code_parts
+from shardkit.builders._engine.request.named_files import content_digests, is_model
+from shardkit.builders._engine.request.recipe_code import code_digest, is_other_code
 from shardkit.builders._private_settings import hidden, is_stand_in, revealed
 from shardkit.builders._registry import (
     RecipeType,
-    code_digest,
     find_recipe,
     is_built_in,
     is_registered,
@@ -30,7 +28,6 @@ from shardkit.builders._registry import (
 from shardkit.builders._sources.columns import parse_chosen
 
 _SHARD_SIZE = 256_000_000
-_parsing = threading.Lock()  # in some releases of Python 3.11, two threads in ast.parse can raise a SystemError
 
 
 @dataclass(frozen=True)
@@ -38,8 +35,8 @@ class Request:
     """What a build was asked for. The manifest stores it, so that a later run can tell whether it asks for the same.
 
     settings: as they were before `prepare`.
-    code, code_parts, code_libraries: digests of a custom recipe's code, and the versions of the libraries it imports.
-    files, contents: digests of the files that settings name; see `end_digests` and `content_digests`.
+    code: a custom recipe's `code_digest`, or None for a built-in one.
+    contents: the `content_digests` of the files that settings name.
     registered: whether an installed package registers the recipe.
 
     Older datasets lack the fields that have defaults, so only what two requests both hold is compared.
@@ -48,7 +45,6 @@ class Request:
     recipe: str
     code: str | None
     settings: dict[str, Any]
-    files: dict[str, str]
     views: int
     seed: int
     holdout: float
@@ -56,8 +52,6 @@ class Request:
     shard_size: int
     unit_size: int
     contents: dict[str, str] = dataclasses.field(default_factory=dict)
-    code_parts: dict[str, str] = dataclasses.field(default_factory=dict)
-    code_libraries: dict[str, str] = dataclasses.field(default_factory=dict)
     limit: int | None = None
     registered: bool = False
     holdout_by: str = ""
@@ -65,7 +59,7 @@ class Request:
     columns: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
-        stored = dataclasses.asdict(self)
+        stored = dict(dataclasses.asdict(self), files={})  # the format requires this key
         optional = ("limit", "registered", "holdout_by", "layout", "columns")
         return {key: value for key, value in stored.items() if value or key not in optional}
 
@@ -98,18 +92,12 @@ def _setting_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str
 
 
 def _code_changes(old: Request, new: Request) -> list[str]:
-    changes = []
-    if parts := differing_keys(old.code_parts, new.code_parts):
-        more = " and more" if len(parts) > 5 else ""
-        changes.append(f"the recipe's code has changed ({', '.join(parts[:5])}{more})")
-    elif old.code != new.code:
-        changes.append("the recipe's code has changed")
-    return changes + changed_values(old.code_libraries, new.code_libraries)
+    return ["the recipe's code has changed"] if is_other_code(old.code, new.code) else []
 
 
 def _file_changes(old: Request, new: Request) -> list[str]:
     paths = [key.partition("=")[2] for key in differing_keys(old.contents, new.contents)]
-    return [f"{path} has changed" for path in dict.fromkeys(paths + differing_keys(old.files, new.files))]
+    return [f"{path} has changed" for path in dict.fromkeys(paths)]
 
 
 def request_of(manifest: Manifest, where: str) -> Request:
@@ -132,7 +120,6 @@ def new_request(args: BuildArgs) -> tuple[RecipeType, Request]:
         recipe=recipe_name(recipe),
         code=None,
         settings=settings,
-        files={},
         views=args.views or recipe.default_views,
         seed=args.seed or 0,
         holdout=float(args.holdout or 0),
@@ -158,18 +145,13 @@ def config_warnings(recipe: RecipeType, args: BuildArgs) -> list[str]:
 def with_code(request: Request, recipe: RecipeType) -> Request:
     if is_built_in(recipe):
         return request
-    with _parsing:
-        digest, (parts, versions) = code_digest(recipe), code_parts(recipe)
-    others = {name: version for name, version in versions.items() if name not in LIBRARIES}
-    return dataclasses.replace(
-        request, code=digest, code_parts=parts, code_libraries=others, registered=is_registered(recipe)
-    )
+    return dataclasses.replace(request, code=code_digest(recipe), registered=is_registered(recipe))
 
 
 def with_files(request: Request, settings: Mapping[str, Any]) -> Request:
     """The request with fresh digests of the files that these settings name."""
     contents = request.contents | content_digests(settings, is_custom=request.code is not None)
-    return dataclasses.replace(request, files=request.files | end_digests(settings), contents=contents)
+    return dataclasses.replace(request, contents=contents)
 
 
 def with_private_settings(args: BuildArgs, manifest: Manifest, where: str, loads: bool) -> Manifest:
