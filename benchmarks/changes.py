@@ -57,7 +57,7 @@ def write(path, rows):
         info = write_columns(Path(path, "shards", f"train-{len(infos):06d}"), "train", schema, len(names), values)
         table = table_of_rows(schema, values, names, lambda _, cells=cells: cells)
         infos.append(replace(info, table=storage.write_table(table)))
-    storage.commit(Manifest(schema).extended(infos), {})
+    storage.commit(Manifest(schema).extended(infos))
 
 
 def timed(command, path, *arguments):

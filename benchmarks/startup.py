@@ -49,7 +49,7 @@ def make(folder: Path, shards: int) -> Path:
     (root / "shards").mkdir(parents=True)
     for each in infos:
         (root / "shards" / each.name).symlink_to(real)
-    open_storage(root).commit(Manifest(shardkit.open(folder / "one")._manifest.schema).extended(infos), {})
+    open_storage(root).commit(Manifest(shardkit.open(folder / "one")._manifest.schema).extended(infos))
     return root
 
 

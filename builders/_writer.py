@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -15,21 +14,20 @@ from typing import Any, Self
 import numpy as np
 
 from shardkit._errors import ShardkitError, UsageError
-from shardkit._format.disk import check_file_system
 from shardkit._format.fields import Array, Declaration, Field, Per, conform, may_be_rounded
 from shardkit._format.manifest import Manifest, asset_digests
 from shardkit._format.schema import ORIGIN, Schema
 from shardkit._format.shard import ShardInfo, flatten_views
 from shardkit._storage import open_storage
-from shardkit._storage.base import CHANGES_FOLDER
+from shardkit._storage.base import BUILD_FOLDER
 from shardkit._table.making import table_of_rows
 from shardkit._terminal import counted
 from shardkit._units import parse_size
 from shardkit._version import __version__
-from shardkit.builders._engine.write.shards import row_bytes, sort_rows, stored_origin, write_shard
+from shardkit.builders._store.shards import row_bytes, sort_rows, stored_origin, write_shard
+from shardkit.builders._store.transaction import BYSTANDERS, Transaction
 
 RowValues = Mapping[str, Any]
-_SHARD = r"shards/(train-\d{6,}|\..*\.partial)"
 
 
 class Writer:
@@ -69,7 +67,7 @@ class Writer:
         if "://" in os.fspath(path):
             raise UsageError(f"{path}: a Writer writes to a local folder; upload that afterwards")
         self._root, self._shard_bytes = Path(path).absolute(), parse_size(shard_size, "shard_size")
-        self._storage, self._lock = open_storage(self._root), ExitStack()
+        self._storage = open_storage(self._root)
         self._fields, self._compressor = fields, "none" if compressor is None else compressor
         Schema([Field("x", "uint8")] if fields is None else fields, 1, self._compressor)  # refuse wrong ones now
         self._assets = _checked_assets({} if assets is None else assets)
@@ -78,11 +76,13 @@ class Writer:
         self._pending: list[tuple[dict[str, Array], list[dict[str, Array]]]] = []
         self._shards: list[ShardInfo] = []
         self._bytes, self._count, self._first_number, self._closed = 0, 0, 0, False
-        with self._writing():
-            if append and self._root.is_dir() and self._storage.versions():
-                self._begin_append(compressor)
-            else:
-                self._begin_new()
+        with self._writing(), ExitStack() as lock:
+            appends = append and self._root.is_dir() and bool(self._storage.versions())
+            if not appends:
+                self._check_empty()
+            self._transaction = lock.enter_context(Transaction(self._storage, creates=True))
+            self._begin_append(compressor) if appends else self._begin_new()
+            self._lock = lock.pop_all()
 
     def __enter__(self) -> Self:
         return self
@@ -143,34 +143,35 @@ class Writer:
         with self._writing():
             if self._shards or assets:
                 manifest = replace(manifest, assets=manifest.assets | asset_digests(assets))
-                self._storage.commit(manifest.extended(self._shards), assets)
+                self._transaction.commit(manifest.extended(self._shards), assets)
             self._closed = True
             self._lock.close()
 
-    def _begin_new(self) -> None:
-        self._made_root = not self._root.exists()
-        if not self._made_root and (not self._root.is_dir() or any(self._root.iterdir())):
+    def _check_empty(self) -> None:
+        """What a killed writer has left does not count."""
+        names = self._storage.names() if self._root.is_dir() else {"a file"} if self._root.exists() else set()
+        if names - BYSTANDERS and (BUILD_FOLDER not in names or self._storage.versions()):
             raise ShardkitError(f"{self._root} exists and is not an empty folder; remove it or choose another")
-        check_file_system(self._root, str(self._root))
-        (self._root / "shards").mkdir(parents=True)
+
+    def _begin_new(self) -> None:
+        if self._transaction.newest:  # another writer has just finished
+            self._check_empty()
+        self._transaction.claim()
 
     def _begin_append(self, compressor: str | None) -> None:
-        with ExitStack() as lock:
-            lock.enter_context(self._storage.locked(None))
-            old = self._storage.manifest()
-            if old.recipe is not None:
-                raise UsageError(f"a recipe built {self._root}, so add to it with `shardkit build --append`")
-            if self._fields is not None and set(self._fields) != set(old.schema.declared) - {ORIGIN}:
-                raise UsageError(f"{self._root} has other fields than these; leave out `fields` to use its own")
-            if compressor not in (None, old.schema.compressor):
-                raise UsageError(f"{self._root} has the compressor {old.schema.compressor!r}; leave out `compressor`")
-            for name, digest in asset_digests(self._assets).items():
-                if old.assets.get(name, digest) != digest:
-                    raise UsageError(f"{self._root} has another asset {name!r}, which its rows may need; rename this")
-            self._old, self._schema, self._lock = old, old.schema, lock.pop_all()
+        self._old = old = self._transaction.old
+        if old.recipe is not None:
+            raise UsageError(f"a recipe built {self._root}, so add to it with `shardkit build --append`")
+        if self._fields is not None and set(self._fields) != set(old.schema.declared) - {ORIGIN}:
+            raise UsageError(f"{self._root} has other fields than these; leave out `fields` to use its own")
+        if compressor not in (None, old.schema.compressor):
+            raise UsageError(f"{self._root} has the compressor {old.schema.compressor!r}; leave out `compressor`")
+        for name, digest in asset_digests(self._assets).items():
+            if old.assets.get(name, digest) != digest:
+                raise UsageError(f"{self._root} has another asset {name!r}, which its rows may need; rename this")
         numbers = (re.match(r"train-(\d+)", name) for name in old.shards["name"])
+        self._schema = old.schema
         self._first_number = 1 + max((int(number[1]) for number in numbers if number), default=-1)
-        self._remove_unlisted_shards()  # of a writer that was killed
 
     def _first_schema(self, row: RowValues, views: Sequence[RowValues], has_origin: bool) -> Schema:
         fields = list(self._fields or ())
@@ -198,18 +199,8 @@ class Writer:
 
     def _discard(self) -> None:
         self._closed = True
-        if self._old is None:
-            for folder in [self._root] if self._made_root else [self._root / "shards", self._root / "tables"]:
-                shutil.rmtree(folder, ignore_errors=True)
-            return
-        with self._lock, suppress(OSError, ShardkitError):  # the next append removes what is left
-            self._remove_unlisted_shards()
-
-    def _remove_unlisted_shards(self) -> None:
-        ours = _SHARD if self._storage.names(CHANGES_FOLDER) else f"{_SHARD}|tables/.*"  # `add` may have tables waiting
-        self._storage.remove(
-            name for name in self._storage.unlisted(self._storage.manifest()) if re.fullmatch(ours, name)
-        )
+        with suppress(OSError, ShardkitError), self._lock:  # the next writer removes what is left
+            self._transaction.discard()
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

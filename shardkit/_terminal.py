@@ -1,8 +1,9 @@
 """What is shown in a terminal: text from users made harmless, and tables."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
+Say = Callable[[str], None]  # shows the user a line
 WARNING = "Warning: "  # opens a note that asks the user to check something
 
 # Control codes, marks that reverse the direction of text, and the stand-ins for undecodable bytes in file names.

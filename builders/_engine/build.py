@@ -3,6 +3,7 @@
 import dataclasses
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from shardkit._errors import FailedError, InputError, ShardkitError, UsageError
@@ -11,14 +12,13 @@ from shardkit._libraries import changed_values, libraries
 from shardkit._progress import Progress
 from shardkit._storage import Storage, open_storage
 from shardkit._storage.base import BUILD_FOLDER
-from shardkit._terminal import counted, first_few
+from shardkit._terminal import WARNING, counted, first_few
 from shardkit._workers.flows import Executor
 from shardkit.builders._engine.commit.commit import REPLACING, NoRowsError, commit_build
 from shardkit.builders._engine.commit.summary import Summary, summarise_finished, summarise_part
 from shardkit.builders._engine.context import BuildContext, Timeouts
 from shardkit.builders._engine.plan.changes import changes_from_state, check_same, plan_append, touched_since_prepare
-from shardkit.builders._engine.plan.ledger import compress_json, read_ledger
-from shardkit.builders._engine.plan.overwrite import check_replaceable, is_half_removed, remove_dataset
+from shardkit.builders._engine.plan.overwrite import check_replaceable
 from shardkit.builders._engine.plan.prepare import (
     empty_manifest,
     extend,
@@ -29,8 +29,8 @@ from shardkit.builders._engine.plan.prepare import (
 )
 from shardkit.builders._engine.plan.sources import Planned, find_sources
 from shardkit.builders._engine.plan.splitting import Splitting
-from shardkit.builders._engine.plan.state import FIRST, BuildState, check_ours, report_file, unfinished
-from shardkit.builders._engine.plan.units import Unit, cut_units, generation_of
+from shardkit.builders._engine.plan.state import FIRST, BuildState
+from shardkit.builders._engine.plan.units import Unit, cut_units
 from shardkit.builders._engine.request.args import BuildArgs, PathLike
 from shardkit.builders._engine.request.failure_limit import FailureLimit
 from shardkit.builders._engine.request.named_files import is_model
@@ -42,13 +42,17 @@ from shardkit.builders._engine.request.request import (
     new_request,
     with_private_settings,
 )
-from shardkit.builders._engine.results import Tally, failures_in
+from shardkit.builders._engine.results import REMOVED_BEFORE, failures_in
 from shardkit.builders._engine.unit import build_unit
 from shardkit.builders._faults import explain_machine_faults
 from shardkit.builders._prepared import PreparedRecipe, stored_recipe
 from shardkit.builders._registry import RecipeType
 from shardkit.builders._sources.finding import Source
 from shardkit.builders._sources.finding.sources import BundleSource
+from shardkit.builders._store.ledger import compress_json, read_ledger, report_file
+from shardkit.builders._store.removed import read_removed
+from shardkit.builders._store.tally import Tally
+from shardkit.builders._store.transaction import Transaction, check_ours
 
 _CONTROLS = 8
 
@@ -57,36 +61,33 @@ def run_build(specs: Sequence[str], out: PathLike, args: BuildArgs) -> Summary:
     storage = open_storage(out)
     with explain_machine_faults(storage.where):
         check_target(storage, args)
-        if storage.versions() and not (args.append or args.overwrite or storage.names(BUILD_FOLDER)):
+        if storage.versions() and not (args.append or args.overwrite or BUILD_FOLDER in storage.names()):
             return _already_built(storage, specs, args)  # it needs no lock, so the folder may be read-only
-        with storage.locked(args.share[0] if args.share else None), args.start_workers(warm=2) as executor:
-            run = _Build(storage, executor, args)
-            summary = run.run(specs)
-            return dataclasses.replace(summary, notes=summary.notes + run.notes)
+    transaction = Transaction(storage, part=args.share[0] if args.share else None, creates=True, resumes=True)
+    with transaction, args.start_workers(warm=2) as executor:
+        run = _Build(transaction, storage, executor, args)
+        summary = run.run(specs)
+        return dataclasses.replace(summary, notes=summary.notes + run.notes)
 
 
 def check_target(storage: Storage, args: BuildArgs) -> None:
     """Refuse a folder that holds anything of the user's."""
-    if args.overwrite and storage.versions():
-        check_replaceable(storage)
-    elif not (args.overwrite and is_half_removed(storage)):
-        check_ours(storage)
+    check_replaceable(storage) if args.overwrite and storage.versions() else check_ours(storage)
 
 
-def finalize(out: PathLike, max_failed: str | None = None) -> Summary:
+def finalize(out: PathLike, max_failed: str | None = None, recipe: str | None = None) -> Summary:
     """Commit a build that was made in parts, or say which are missing."""
     storage, limit = open_storage(out), FailureLimit.parse(max_failed)
-    with explain_machine_faults(storage.where):
-        if not storage.names(BUILD_FOLDER):
+    if not storage.names(BUILD_FOLDER):
+        return summarise_finished(storage, storage.manifest())
+    with Transaction(storage, creates=True, resumes=True) as transaction:
+        state = BuildState.find(transaction)
+        if state is None:
             return summarise_finished(storage, storage.manifest())
-        with storage.locked(None):
-            state = unfinished(storage)
-            if state is None:
-                return summarise_finished(storage, storage.manifest())
-            if missing := set(range(state.plan.units)) - state.finished():
-                raise ShardkitError(_why_unfinished(state, missing))
-            with state.running():
-                return commit_build(state, limit=limit.after(read_ledger(storage, state.manifest)))
+        if missing := set(range(state.plan.units)) - state.finished():
+            raise ShardkitError(_why_unfinished(state, missing))
+        with state.running():
+            return commit_build(state, limit=limit.after(read_ledger(storage, state.manifest)), recipe=recipe)
 
 
 def _why_unfinished(state: BuildState, missing: set[int]) -> str:
@@ -112,16 +113,25 @@ def _up_to_date(storage: Storage, manifest: Manifest) -> Summary:
 
 @dataclass
 class _Build:
+    transaction: Transaction
     storage: Storage
     executor: Executor
     args: BuildArgs
     notes: list[str] = field(default_factory=list)  # of this run, which the dataset does not keep
-    replacing: dict[str, list[str]] = field(default_factory=dict)
+    replacing: tuple[dict[str, list[str]], list[str]] | None = None
 
     def run(self, specs: Sequence[str]) -> Summary:
         storage, args = self.storage, self.args
         state = self._unfinished()
-        manifest = storage.manifest() if storage.versions() and not args.overwrite else None
+        manifest = self.transaction.newest
+        if manifest and args.overwrite:
+            is_fresh = len(manifest.summary.get("files", ())) == 1 and not manifest.summary.get("changes")
+            if self.transaction.follows_a_kill and is_fresh and not (state or args.restart):
+                with suppress(UsageError):  # it may have been killed after its commit
+                    return _already_built(storage, specs, args)
+            if manifest.barred or manifest.removed:
+                self.notes.append(f"{WARNING}the new dataset does not know what was removed from the old one.")
+            manifest = None
         if manifest and not args.append:
             return _already_built(storage, specs, args)
         limit = FailureLimit.parse(args.max_failed)
@@ -133,9 +143,9 @@ class _Build:
         if any(is_model(key) and value for key, value in request.settings.items()):
             self.executor.want_gpus()
         if manifest:
-            found, retries, self.replacing, self.notes = plan_append(
-                storage, manifest, found, args.replace, args.progress
-            )
+            append = plan_append(storage, manifest, found, args.replace, args.progress)
+            found, retries, self.notes = append.found, append.retries, append.notes
+            self.replacing = (append.replacing, append.shared) if append.replacing else None
             if not found.sources:
                 summary = summarise_finished(storage, manifest)
                 return dataclasses.replace(
@@ -164,26 +174,25 @@ class _Build:
                 return self._complete(state, recipe, request, own, controls, limit)
         except InputError as error:
             raise FailedError(f"{error}. Fix it, or leave out --strict to build the rest") from None
-        except NoRowsError:
-            if not (manifest and state) or args.part:
+        except NoRowsError as error:
+            if not (self.transaction.newest and state) or args.part:
                 raise
             state.discard()
-            if len(retries) < len(found.sources):
+            if not manifest or len(retries) + error.removed < len(found.sources):
                 raise
             storage.remove([report_file(state.plan.version)])
+            self.notes += [f"{WARNING}left out {REMOVED_BEFORE}: {error.removed:,}"] if error.removed else []
             return summarise_finished(storage, manifest)
 
     def _unfinished(self) -> BuildState | None:
         """The unfinished build that this run resumes, if there is one."""
-        storage, args = self.storage, self.args
-        if args.overwrite and is_half_removed(storage):
-            remove_dataset(storage)
-        state = unfinished(storage, alone=args.part is None)
+        state, args = BuildState.find(self.transaction), self.args
         if state and args.restart:
             state.discard()
             return None
-        if state and args.overwrite and storage.versions():
-            raise UsageError(f"{storage.where} holds an unfinished append; add --restart to discard that too")
+        if state and self.transaction.newest and (args.append if state.overwrites else args.overwrite):
+            kind = "overwrite" if state.overwrites else "append"
+            raise UsageError(f"{self.storage.where} holds an unfinished {kind}; add --restart to discard that")
         return state
 
     def _begin(
@@ -201,13 +210,10 @@ class _Build:
             tally.notes += config_warnings(recipe, self.args)
             self.notes += unused_views_notes(prepared, self.args.views)
             manifest = empty_manifest(prepared, request, found.splitting)
-            if self.args.overwrite and self.storage.versions():  # only now, so that a wrong command removes nothing
-                check_replaceable(self.storage)
-                remove_dataset(self.storage)
         inputs = compress_json({source.name: source.fingerprint for source in found.sources})
         tally.notes += found.notes
         first = first_result(tally, found.skipped)
-        return BuildState.begin(self.storage, manifest, prepared.assets, inputs, units, libraries(), first, stamps)
+        return BuildState.begin(self.transaction, manifest, prepared.assets, inputs, units, first, stamps)
 
     def _prepare(
         self, recipe: RecipeType, request: Request, found: Planned
@@ -239,14 +245,13 @@ class _Build:
         if args.share and (agreed := state.parts(args.share[1])) != args.share[1]:
             raise ShardkitError(f"{self.storage.where} is being built with --part I/{agreed}; use that for every part")
         prepared = stored_recipe(recipe, state.manifest, state.assets())
-        generation = 1 + max((generation_of(name) or 0 for name in state.manifest.shards["name"]), default=0)
         scratch = None if args.executor == "ray" else state.scratch
         if scratch is None:  # the nodes may write other shards than this machine's journals remember
             shutil.rmtree(state.scratch, ignore_errors=True)
         timeouts, uses_gpus = Timeouts.of(args.timeout_s, request.settings), args.gpus != 0
         context = BuildContext(
-            request, prepared, self.storage, scratch, generation, args.strict, timeouts, controls,
-            Splitting.of(state.manifest) or Splitting(), uses_gpus,
+            request, prepared, self.storage, scratch, state.generation, args.strict, timeouts, controls,
+            Splitting.of(state.manifest) or Splitting(), read_removed(self.storage, state.manifest), uses_gpus,
         )  # fmt: skip
         skipped = [] if args.part else failures_in(next(state.results([FIRST])).report)
         inputs = _count_inputs([source for unit in units for source in unit.sources], skipped)
@@ -267,7 +272,7 @@ class _Build:
                 limit.check(summary.failed, summary.inputs)
             return summary
         self.executor.close()
-        return commit_build(state, prepared.recipe.advise, args.strict, limit)
+        return commit_build(state, prepared, args.strict, limit)
 
 
 def _spread(sources: list[Source], count: int) -> list[Source]:

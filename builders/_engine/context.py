@@ -1,6 +1,6 @@
 """What every unit of a build is given."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -43,6 +43,7 @@ class BuildContext:
 
     generation: a number in each shard's name. Each append takes a higher one, so names never clash.
     controls: a few sources from all over the build, which are loaded to test the machine. See load/suspects.py.
+    removed: the hashes of the content that was removed from the dataset.
     """
 
     request: Request
@@ -54,6 +55,7 @@ class BuildContext:
     timeouts: Timeouts
     controls: Sequence[Source]
     splitting: Splitting
+    removed: Set[str]
     uses_gpus: bool = False  # if the machine has any
 
     def job(self, name: str, split: str) -> CellJob:

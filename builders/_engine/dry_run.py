@@ -15,7 +15,6 @@ from shardkit._workers.flows import Advance, Call, Executor, Flow
 from shardkit.builders._engine.build import check_target
 from shardkit.builders._engine.context import Timeouts
 from shardkit.builders._engine.plan.changes import plan_append
-from shardkit.builders._engine.plan.ledger import read_ledger
 from shardkit.builders._engine.plan.prepare import extend, prepare, unused_views_notes
 from shardkit.builders._engine.plan.sources import find_sources, inputs_of
 from shardkit.builders._engine.plan.units import Unit, cut_units
@@ -35,6 +34,7 @@ from shardkit.builders._recipe import Piece, Row
 from shardkit.builders._sources.access import watch_accesses
 from shardkit.builders._sources.finding import Source
 from shardkit.builders._sources.input import Input
+from shardkit.builders._store.ledger import read_ledger
 
 _SAMPLED_SOURCES = 8
 _SAMPLED_ITEMS = 500
@@ -68,7 +68,7 @@ def estimate(specs: Sequence[str], out: PathLike | None, args: BuildArgs) -> Est
     with args.start_workers(warm=2) as executor:
         found = find_sources(specs, recipe, request, old)
         if storage and old:
-            found, _, _, notes = plan_append(storage, old, found, args.replace, args.progress)
+            found, _, _, _, notes = plan_append(storage, old, found, args.replace, args.progress)
             prepared, tally = extend(stored_recipe(recipe, old, storage.assets(old)), request, found.sources)
             tally.notes += notes
         else:

@@ -10,7 +10,8 @@ from shardkit._errors import UsageError
 from shardkit._format.entries import ShardEntry, listing_of
 from shardkit._format.fields import Array
 from shardkit._format.hashing import stable_hash
-from shardkit._format.manifest import Manifest, table_file
+from shardkit._format.length_bins import row_bins
+from shardkit._format.manifest import Manifest
 from shardkit._format.schema import Schema
 from shardkit._format.shard import ShardInfo, write_views
 from shardkit._format.stored_shard import StoredShard, without_shards
@@ -20,11 +21,9 @@ from shardkit._storage import Storage, open_storage
 from shardkit._workers.flows import Advance, Call, Flow
 from shardkit.builders._engine.commit.commit import commit_build
 from shardkit.builders._engine.commit.summary import Summary, summarise_finished
-from shardkit.builders._engine.plan.ledger import compress_json, read_ledger
 from shardkit.builders._engine.plan.prepare import empty_manifest, unused_views_notes
 from shardkit.builders._engine.plan.splitting import Splitting
-from shardkit.builders._engine.plan.state import FIRST, BuildState, check_ours, report_file, unfinished
-from shardkit.builders._engine.plan.units import renamed
+from shardkit.builders._engine.plan.state import FIRST, BuildState
 from shardkit.builders._engine.request.args import BuildArgs
 from shardkit.builders._engine.request.request import (
     changed_settings,
@@ -34,15 +33,19 @@ from shardkit.builders._engine.request.request import (
     with_files,
     with_private_settings,
 )
-from shardkit.builders._engine.results import Tally, UnitResult
-from shardkit.builders._engine.rewrite import Rewriter, read_rows, views_avoiding_removed
+from shardkit.builders._engine.results import UnitResult
 from shardkit.builders._engine.unit import unit_folder
 from shardkit.builders._engine.write.blocks import RowBlock
-from shardkit.builders._engine.write.shards import even_cuts, write_shard
-from shardkit.builders._faults import explain_machine_faults
 from shardkit.builders._prepared import KEY, PreparedRecipe
 from shardkit.builders._private_settings import revealed
 from shardkit.builders._registry import recipe_of, view_settings
+from shardkit.builders._store.ledger import compress_json, read_ledger, report_file
+from shardkit.builders._store.removed import read_removed, write_removed
+from shardkit.builders._store.rewrite import Rewriter, read_rows, without_common_pool
+from shardkit.builders._store.shards import even_cuts, renamed, write_shard
+from shardkit.builders._store.tally import Tally
+from shardkit.builders._store.transaction import Transaction
+from shardkit.builders._store.views import views_among_served
 
 _GROWTH = 2  # a shard may grow to this many times the shard size and still share its rows' files
 _VIEW_MEMORY_BYTES = 128  # a tiny view counts as this large, since it takes far more memory than disk while drawn
@@ -65,29 +68,24 @@ def redraw(dataset: str | os.PathLike[str], out: str | os.PathLike[str], args: B
     source, storage = open_storage(dataset), open_storage(out)
     old = source.manifest()
     prepared, empty = _plan(source, old, args)
-    with explain_machine_faults(storage.where):
-        check_ours(storage)
-        if storage.versions() and not _is_redrawn(storage.manifest(), old, empty):
-            raise UsageError(f"{storage.where} holds a dataset already; choose a new folder for the new views")
-        with storage.locked(None), args.start_workers() as executor:
-            state = unfinished(storage)
-            if storage.versions():
-                return summarise_finished(storage, storage.manifest())
-            state = _begin(state, storage, source, old, prepared, empty)
-            size, old_size = (request_of(manifest, source.where).shard_size for manifest in (empty, old))
-            context = _ViewsContext(prepared, source, without_shards(old), storage, size, size < old_size)
-            finished = state.finished()
-            entries = source.entries(old)
-            missing = [(index, entry) for index, entry in enumerate(entries) if index not in finished]
-            with state.running():
-                with Progress("Drawing", state.plan.units, args.progress, len(finished)) as progress:
-                    for result in executor.run(_redraw_flow, context, missing, progress.advance):
-                        state.save(result)
-                if any(len(result.shards) > 1 for result in state.results(range(state.plan.units))):
-                    state.manifest = replace(empty, summary=empty.summary | {"split_from": _rows_digest(old)})
-                amend = partial(_carry_over, Rewriter(source, storage, old), entries, state)
-                summary = commit_build(state, amend=amend)
-                return replace(summary, failed=[], notes=summary.notes + unused_views_notes(prepared, args.views))
+    with source.reading(old.version), Transaction(storage, creates=True, resumes=True) as transaction:
+        if transaction.newest:
+            if not _is_redrawn(transaction.newest, old, empty):
+                raise UsageError(f"{storage.where} holds a dataset already; choose a new folder for the new views")
+            return summarise_finished(storage, transaction.newest)
+        state = _begin(transaction, source, old, prepared, empty)
+        size, old_size = (request_of(manifest, source.where).shard_size for manifest in (empty, old))
+        context = _ViewsContext(prepared, source, without_shards(old), storage, size, size < old_size)
+        finished, entries = state.finished(), source.entries(old)
+        missing = [(index, entry) for index, entry in enumerate(entries) if index not in finished]
+        with state.running(), args.start_workers() as executor:
+            with Progress("Drawing", state.plan.units, args.progress, len(finished)) as progress:
+                for result in executor.run(_redraw_flow, context, missing, progress.advance):
+                    state.save(result)
+            if any(len(result.shards) > 1 for result in state.results(range(state.plan.units))):
+                state.manifest = replace(empty, summary=empty.summary | {"split_from": _rows_digest(old)})
+            summary = commit_build(state, amend=partial(_carry_over, Rewriter(source, storage, old), entries, state))
+            return replace(summary, failed=[], notes=summary.notes + unused_views_notes(prepared, args.views))
 
 
 def _carry_over(rewriter: Rewriter, entries: list[ShardEntry], state: BuildState, manifest: Manifest) -> Manifest:
@@ -98,9 +96,8 @@ def _carry_over(rewriter: Rewriter, entries: list[ShardEntry], state: BuildState
         for info in result.shards:
             rows = np.arange(start, start := start + info.rows)
             new.append(rewriter.beside(entry, listing_of(info), None if len(result.shards) == 1 else rows))
-    if old.removed:
-        storage.copy(table_file(old.removed), rewriter.source, table_file(old.removed))
-    manifest = storage.with_entries(replace(manifest, added=old.added, removed=old.removed), new)
+    barred = write_removed(storage, read_removed(rewriter.source, old))
+    manifest = storage.with_entries(replace(without_common_pool(manifest), added=old.added, barred=barred), new)
     return replace(manifest, id=manifest.content_id())
 
 
@@ -160,13 +157,9 @@ def _is_redrawn(found: Manifest, old: Manifest, empty: Manifest) -> bool:
 
 
 def _begin(
-    state: BuildState | None,
-    storage: Storage,
-    source: Storage,
-    old: Manifest,
-    prepared: PreparedRecipe,
-    empty: Manifest,
+    transaction: Transaction, source: Storage, old: Manifest, prepared: PreparedRecipe, empty: Manifest
 ) -> BuildState:
+    state, storage = BuildState.find(transaction), transaction.storage
     inputs = {"the rows of another dataset": f"{old.id} {old.version}"}
     if state:
         changes = request_of(empty, source.where).changes_from(request_of(state.manifest, storage.where))
@@ -181,9 +174,7 @@ def _begin(
     reports = (source.find(report_file(version)) or b"" for version in range(1, old.version + 1))
     ledger = read_ledger(source, old)
     first = UnitResult(FIRST, [], Tally.from_json(old.summary), ledger, b"".join(reports).decode(errors="replace"))
-    return BuildState.begin(
-        storage, empty, prepared.assets, compress_json(inputs), len(old.shards["name"]), libraries(), first
-    )
+    return BuildState.begin(transaction, empty, prepared.assets, compress_json(inputs), len(old.shards["name"]), first)
 
 
 def _redraw_flow(_: _ViewsContext, item: tuple[int, ShardEntry], advance: Advance) -> Flow[UnitResult]:
@@ -202,16 +193,18 @@ def _redraw_shard(context: _ViewsContext, entry: ShardEntry) -> list[ShardInfo]:
         runs = _cut(context, shard)
 
         if len(runs) == 1:
-            views = views_avoiding_removed(prepared, read_rows(shard, runs[0], with_origins=False), counts)
+            views = views_among_served(prepared, read_rows(shard, runs[0], with_origins=False), counts)
             with context.storage.new_shard(info.name, scratch) as target:
                 return [write_views(target, folder, info, schema, views)]
-        shards = []
+        shards, bins = [], row_bins(info.lengths)
         for place, rows in enumerate(runs):
             # Only digits are added, so that `generation_of` still recognises the name.
             name = renamed(info.name, place) if "." in info.name else f"{info.name}{place:06d}"
             columns = read_rows(shard, rows, with_origins=True)
-            values = {**columns, **views_avoiding_removed(prepared, columns, counts[rows])}
-            shards.append(write_shard(context.storage, name, info.split, schema, len(rows), values, scratch))
+            values = {**columns, **views_among_served(prepared, columns, counts[rows])}
+            shards.append(
+                write_shard(context.storage, name, info.split, schema, len(rows), values, scratch, bins[rows])
+            )
         return shards
 
 

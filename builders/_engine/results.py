@@ -1,46 +1,16 @@
 """The result of a unit: its shards, its counts, and its lines in the report."""
 
 import json
-from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 from shardkit._errors import InputError
 from shardkit._format.shard import ShardInfo
-from shardkit._privacy import may_be_private, public, public_data
-from shardkit.builders._engine.plan.ledger import Ledger
-from shardkit.builders._job import Job
+from shardkit._privacy import may_be_private, public_data
+from shardkit.builders._store.ledger import Ledger
+from shardkit.builders._store.tally import Tally
 
-
-@dataclass
-class Tally:
-    """What jobs dropped, counted and noted."""
-
-    dropped: Counter[str] = field(default_factory=Counter)
-    counts: Counter[str] = field(default_factory=Counter)
-    notes: list[str] = field(default_factory=list)
-
-    def add(self, other: "Tally | Job", with_notes: bool = True) -> Self:
-        self.dropped.update(other.dropped)
-        self.counts.update(other.counts)
-        if with_notes:
-            self.notes = list(dict.fromkeys([*self.notes, *map(str, other.notes)]))
-        return self
-
-    def public(self) -> "Tally":
-        """As a dataset stores it."""
-        shown = Tally(notes=list(dict.fromkeys(map(public, self.notes))))
-        for own, new in ((self.dropped, shown.dropped), (self.counts, shown.counts)):
-            for reason, count in own.items():
-                new[public(reason)] += count
-        return shown
-
-    def to_json(self) -> dict[str, Any]:
-        return {"dropped": dict(self.dropped), "counts": dict(self.counts), "notes": self.notes}
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Self:
-        return cls(Counter(data["dropped"]), Counter(data["counts"]), list(data["notes"]))
+REMOVED_BEFORE = "inputs whose content was removed from the dataset"
 
 
 @dataclass

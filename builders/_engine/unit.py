@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,9 +21,8 @@ from shardkit.builders._engine.load.spool import Chunk, Journal
 from shardkit.builders._engine.load.steps import Listed, Spooled
 from shardkit.builders._engine.load.suspects import SUSPECT_REASONS, run_checked, suspect_in
 from shardkit.builders._engine.plan.contents import files_of, proof_of
-from shardkit.builders._engine.plan.ledger import LedgerEntry, member_of
-from shardkit.builders._engine.plan.units import Unit, shard_name
-from shardkit.builders._engine.results import UnitResult, failure_key, failure_line, report_line
+from shardkit.builders._engine.plan.units import Unit
+from shardkit.builders._engine.results import REMOVED_BEFORE, UnitResult, failure_key, failure_line, report_line
 from shardkit.builders._engine.write.steps import Provenance, Slices, cut_shards, write_spooled
 from shardkit.builders._sources.columns import CLASSES
 from shardkit.builders._sources.files import File
@@ -30,6 +30,8 @@ from shardkit.builders._sources.finding import Source
 from shardkit.builders._sources.finding.sources import BundleSource
 from shardkit.builders._sources.input import Input
 from shardkit.builders._sources.splits import SPLITS
+from shardkit.builders._store.ledger import LedgerEntry, member_of, name_hash
+from shardkit.builders._store.shards import shard_name
 
 
 def _may_pass(reason: str) -> bool:
@@ -108,12 +110,21 @@ class _UnitBuild:
                 else item
                 for item in each.items
             ]
+            if self._context.removed:
+                items = [item for item in each.items if not self._was_removed(item, each)]
+                each.is_removed = bool(each.items) and not items
+                self._result.tally.dropped += Counter({REMOVED_BEFORE: len(each.items) - len(items)})
+                each.items = items
         # The journal may hold work on files that were edited since.
         digests = [each.digest for each in listed]
         if self._journal.results.get("contents") != digests:
             self._journal.clear()
             self._journal.add("contents", digests)
         return listed
+
+    def _was_removed(self, item: Input | InputError, listed: Listed) -> bool:
+        content = item._content if isinstance(item, Input) else None
+        return not self._context.removed.isdisjoint([listed.digest, content and f"{content.hash:016x}"])
 
     def _load(self, listed: list[Listed]) -> Flow[list[Chunk]]:
         yield from self._load_together(listed)
@@ -186,7 +197,9 @@ class _UnitBuild:
         return [Call(steps.load_control, (s, suspects), "loading", s.name, timeouts.for_size(s.size)) for s in others]
 
     def _enter(self, source: Source, listed: Listed, outcomes: list[Spooled | InputError]) -> None:
-        """Add a source to the ledger."""
+        """Add a source to the ledger. The name of removed content is not stored, since it may have been purged."""
+        if listed.is_removed:
+            return
         ledger = self._result.ledger
         failures = {outcome.name: outcome.reason for outcome in outcomes if isinstance(outcome, InputError)}
         retried = source.only if isinstance(source, BundleSource) else None
@@ -196,13 +209,14 @@ class _UnitBuild:
             reasons = [outcome.reason for outcome in outcomes if isinstance(outcome, InputError)]
             ledger[source.name] = LedgerEntry(source.fingerprint, source.size, listed.digest, reasons)
         else:
-            members = "".join(
-                member_of(item._content.hash, split, item.split)
+            used = [
+                (member_of(item._content.hash, outcome.split, item.split), item.file.name)
                 for item, outcome in zip(listed.items, outcomes, strict=True)
-                if isinstance(item, Input) and item._content and isinstance(outcome, Spooled)
-                if (split := outcome.split)
-            )
-            ledger[source.name] = LedgerEntry(source.fingerprint, source.size, listed.digest, [], members)
+                if isinstance(item, Input) and item._content and isinstance(outcome, Spooled) and outcome.split
+            ]
+            members = "".join(member for member, _ in used)
+            names = "".join(name_hash(name) for _, name in used) if isinstance(source, BundleSource) else ""
+            ledger[source.name] = LedgerEntry(source.fingerprint, source.size, listed.digest, [], members, names)
             for item in listed.items:
                 reason = failures.get(item.name, "")
                 if isinstance(item, Input) and _may_pass(reason):

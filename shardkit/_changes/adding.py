@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 
 from shardkit._changes.examples import Examples
-from shardkit._changes.versions import Say, changing, next_version
 from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.additions import ADDED_SHARD, Addition
 from shardkit._format.entries import AddedPart, ShardEntry, listing_of
@@ -21,7 +20,9 @@ from shardkit._storage import Storage
 from shardkit._table.columns import OWN_COLUMNS, Columns
 from shardkit._table.parquet import to_parquet
 from shardkit._table.table import RowTable
-from shardkit.builders._engine.write.shards import write_shard
+from shardkit._terminal import Say
+from shardkit.builders._store.shards import write_shard
+from shardkit.builders._store.transaction import Transaction
 
 MAX_COLUMNS = 1000
 _NAME = re.compile(r"[^\x00-\x1f#/]{1,200}")
@@ -82,15 +83,15 @@ def write_part(
 
 
 def commit_addition(
-    storage: Storage, old: Manifest, entries: Sequence[ShardEntry], addition: Addition, parts: Mapping[int, AddedPart]
+    transaction: Transaction, entries: Sequence[ShardEntry], addition: Addition, parts: Mapping[int, AddedPart]
 ) -> Manifest:
     """`parts` are by the place of their shard. Older columns of the same names give way."""
+    old = transaction.old
     others = [_without(each, addition.names) for each in old.added if each.key != addition.key]
     entries = [replace(e, added=e.added | {addition.key: parts[p]}) if p in parts else e for p, e in enumerate(entries)]
     base = replace(old, added=[*(each for each in others if each.names), addition])
-    new = next_version(storage, base, entries, f"added {', '.join(addition.names)} with {addition.source}")
-    storage.commit(new, {})
-    return new
+    change = f"added {', '.join(addition.names)} with {addition.source}"
+    return transaction.commit(transaction.next_version(base, entries, change))
 
 
 def _without(addition: Addition, names: Collection[str]) -> Addition:
@@ -99,10 +100,11 @@ def _without(addition: Addition, names: Collection[str]) -> Addition:
 
 def store_table(storage: Storage, say: Say) -> None:
     """Keep the table of a dataset that has none, so that no later query has to read its origins."""
-    with changing(storage) as old:
+    with Transaction(storage) as transaction:
+        old = transaction.old
         entries = storage.entries(old)
         if not all(entry.table for entry in entries):
             with RowTable(storage, old, entries, progress=True) as table:
-                new = next_version(storage, old, table.stored_entries(), "stored the table")
-            storage.commit(new, {})
+                new = transaction.next_version(old, table.stored_entries(), "stored the table")
+            transaction.commit(new)
             say(f"Stored the table of {storage.where} as version {new.version}.")

@@ -11,12 +11,11 @@ from typing import Any
 from shardkit._changes.adding import check_names, commit_addition
 from shardkit._changes.examples import Examples
 from shardkit._changes.running_models import Finished, ModelRun
-from shardkit._changes.versions import ADD_FOLDER, Say, Workers, changing, request_key, sweep
 from shardkit._errors import FailedError, ShardkitError, UsageError
 from shardkit._format.additions import Addition
 from shardkit._format.disk import json_bytes
 from shardkit._format.entries import AddedPart, first_rows
-from shardkit._format.manifest import Manifest
+from shardkit._format.manifest import table_file
 from shardkit._format.schema import Schema
 from shardkit._format.stored_shard import without_shards
 from shardkit._privacy import public
@@ -24,12 +23,13 @@ from shardkit._progress import Progress
 from shardkit._storage import Storage
 from shardkit._storage.base import CHANGES_FOLDER
 from shardkit._table.table import RowTable
-from shardkit._terminal import WARNING, counted
-from shardkit._workers.executors import make_executor
+from shardkit._terminal import WARNING, Say, counted
+from shardkit._workers.executors import Workers, make_executor
 from shardkit._workers.flows import Call, run_each
 from shardkit._workers.gpus import visible_gpus
-from shardkit.builders._engine.request.args import parse_part
 from shardkit.builders._registry import import_named
+from shardkit.builders._store.stage import Stage, parse_part, waiting_stages
+from shardkit.builders._store.transaction import Transaction, request_key
 from shardkit.readers._contents import lacking_fields
 
 
@@ -50,9 +50,10 @@ class ModelArgs:
 class _Pending:
     """One model's work on a version: which shards need it, and which of those are finished."""
 
-    def __init__(self, storage: Storage, old: Manifest, key: str, source: str, replaces: bool) -> None:
+    def __init__(self, transaction: Transaction, key: str, source: str, replaces: bool) -> None:
+        storage, old, self._transaction = transaction.storage, transaction.old, transaction
         self.storage, self.old, self.key, self.source, self.replaces = storage, old, key, source, replaces
-        self.folder = f"{CHANGES_FOLDER}/{ADD_FOLDER}{key}"
+        self.stage = Stage(storage, f"{CHANGES_FOLDER}/add-{key}")
         self.earlier = None if replaces else next((each for each in old.added if each.key == key), None)
         self.entries = storage.entries(old)
         if replaces:
@@ -61,8 +62,8 @@ class _Pending:
         self._forms: str | None = None
 
     def missing(self) -> list[int]:
-        finished = self.storage.names(self.folder)
-        return [place for place in self.needed if self.entries[place].listing["digest"] not in finished]
+        finished = self.stage.finished()
+        return [place for place in self.needed if self._key(place) not in finished]
 
     def check(self, done: Finished) -> None:
         """Refuse a shard's result if its names are taken, or its types and shapes differ from the others'."""
@@ -77,31 +78,29 @@ class _Pending:
 
     def save(self, place: int, done: Finished) -> None:
         self.check(done)
-        self.storage.write(self._file(place), json_bytes(done))
+        files = [table_file(done["table"]), *([f"shards/{done['listing']['name']}"] if done["listing"] else [])]
+        self.stage.save(self._key(place), done | {"files": files})
 
-    def _file(self, place: int) -> str:
-        return f"{self.folder}/{self.entries[place].listing['digest']}"
+    def _key(self, place: int) -> str:
+        return str(self.entries[place].listing["digest"])
 
     def commit(self, say: Say) -> None:
         parts, odd, storage = {}, Counter[str](), self.storage
-        for start in range(0, len(self.needed), 64):
-            some = self.needed[start : start + 64]
-            for place, data in zip(some, storage.read_each(map(self._file, some)), strict=True):
-                self.check(done := json.loads(data))
-                parts[place] = AddedPart(done["listing"], done["table"])
-                odd.update(done["not_finite"])
+        for place, done in zip(self.needed, self.stage.results(map(self._key, self.needed)), strict=True):
+            self.check(done)
+            parts[place] = AddedPart(done["listing"], done["table"])
+            odd.update(done["not_finite"])
         schema = done["schema"] and Schema.from_json(done["schema"])
         addition = self.earlier or Addition(self.key, self.source, done["names"], schema)
-        new = commit_addition(storage, self.old, self.entries, addition, parts)
-        self.forget(new)
+        new = commit_addition(self._transaction, self.entries, addition, parts)
+        self.forget()
         rows = sum(self.entries[place].served for place in parts)
         say(f"Added {done['forms']} to {counted(rows, 'row')} of {storage.where} as version {new.version}.")
         for name, count in (+odd).items():
             say(f"{WARNING}{name} holds NaN or infinity in {counted(count, 'row')}.")
 
-    def forget(self, manifest: Manifest) -> None:
-        self.storage.remove([f"{self.folder}/plan", self.folder])
-        sweep(self.storage, manifest)
+    def forget(self) -> None:
+        self.storage.remove([f"{self.stage.folder}/plan", self.stage.folder])
 
 
 def add_model(storage: Storage, args: ModelArgs, workers: Workers, say: Say) -> None:
@@ -109,18 +108,21 @@ def add_model(storage: Storage, args: ModelArgs, workers: Workers, say: Say) -> 
     fields = args.fields or getattr(kind, "fields", None)
     fields = None if fields is None else list(fields)
     key = request_key(kind.__qualname__, _code(kind), json.dumps(options, sort_keys=True), fields, args.finish)
-    with changing(storage, share[0] if share else None) as old:
-        pending = _Pending(storage, old, key, f"--model {public(args.spec)}", args.replace)
-        if not pending.needed:
+    with Transaction(storage, key, share[0] if share else None) as transaction:
+        old, is_over = transaction.old, transaction.is_done and transaction.follows_a_kill and not share
+        pending = _Pending(transaction, key, f"--model {public(args.spec)}", args.replace)
+        if is_over or not pending.needed:
             if not share:
-                pending.forget(old)
+                pending.forget()
             say(f"{storage.where} is up to date: every row has what {args.spec} gives. --replace runs it again.")
             return
         lacking = lacking_fields(old, [entry.name for entry in pending.entries if entry.served])
         own = [name for each in old.added if each.key == key for name in each.names]
         examples = Examples(storage, without_shards(old), fields, [*lacking, *own], args.finish)
         examples.finisher  # noqa: B018 (wrong fields, or a missing finish, are refused before any work)
-        storage.write_once(f"{pending.folder}/plan", json_bytes({"source": pending.source, "replace": args.replace}))
+        storage.write_once(
+            f"{pending.stage.folder}/plan", json_bytes({"key": key, "source": pending.source, "replace": args.replace})
+        )
         mine = [place for place in pending.missing() if not share or place % share[1] == share[0]]
         _run(pending, ModelRun(examples, args.spec, options, args.batch_size, key), mine, workers, args.gpus)
         if share:
@@ -149,18 +151,17 @@ def _run(pending: _Pending, run: ModelRun, places: list[int], workers: Workers, 
 
 def finalize_additions(storage: Storage, say: Say) -> bool:
     """Commit what `add --model --part` has finished. False if no such work was begun."""
-    folders = sorted(name for name in storage.names(CHANGES_FOLDER) if name.startswith(ADD_FOLDER))
-    plans = {name: json.loads(data) for name in folders if (data := storage.find(f"{CHANGES_FOLDER}/{name}/plan"))}
-    lacks = []
-    for name, plan in plans.items():
-        with changing(storage) as old:
-            pending = _Pending(storage, old, name.removeprefix(ADD_FOLDER), plan["source"], plan["replace"])
+    plans = [json.loads(data) for stage in waiting_stages(storage) if (data := storage.find(f"{stage.folder}/plan"))]
+    plans, lacks = [plan for plan in plans if "key" in plan], []
+    for plan in plans:
+        with Transaction(storage, plan["key"]) as transaction:
+            pending = _Pending(transaction, plan["key"], plan["source"], plan["replace"])
             if missing := pending.missing():
                 lacks.append(f"{plan['source']} lacks {counted(len(missing), 'shard')} of {len(pending.needed):,}")
             elif pending.needed:
                 pending.commit(say)
             else:
-                pending.forget(old)
+                pending.forget()
     if lacks and len(lacks) == len(plans):
         raise ShardkitError(f"in {storage.where}, {'; '.join(lacks)}. Run the other parts, or `add` without --part")
     return bool(plans)

@@ -2,12 +2,12 @@
 
 import posixpath
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 import numpy as np
 
 from shardkit._changes.adding import check_names, commit_addition, schema_of, write_part
 from shardkit._changes.table_files import GivenTable
-from shardkit._changes.versions import Say, changing, request_key, sweep
 from shardkit._errors import InputError, UsageError
 from shardkit._format.additions import Addition
 from shardkit._format.fields import Array
@@ -17,7 +17,8 @@ from shardkit._table.columns import OWN_COLUMNS, Columns
 from shardkit._table.parquet import Arrow, arrow
 from shardkit._table.table import Lines, RowTable, served_lines
 from shardkit._table.types import common_type, compute, converted, is_number
-from shardkit._terminal import counted
+from shardkit._terminal import Say, counted
+from shardkit.builders._store.transaction import Transaction, request_key
 
 _SEPARATOR = "\x1f"  # between the parts of a key
 
@@ -35,7 +36,13 @@ def add_table(
     wanted = {ours: theirs or ours for ours, _, theirs in (key.partition("=") for key in on)}
     given = GivenTable(path, list(wanted.values()), encoding)
     keys = {ours: given.column_for(theirs) for ours, theirs in wanted.items()}
-    with changing(storage) as old, RowTable(storage, old, storage.entries(old), progress=True) as table:
+    request = request_key("add", *keys.items(), columns, replaces, *(c.to_pylist() for c in given.columns.values()))
+    with Transaction(storage, request) as transaction, ExitStack() as held:
+        old = transaction.old
+        if transaction.is_done:
+            say(f"{storage.where} is up to date: this command made its version {old.version}.")
+            return
+        table = held.enter_context(RowTable(storage, old, storage.entries(old), progress=True))
         table.checked_names(list(keys))
         if "row" in keys and "split" not in keys and ("split" in given.columns or len(old.rows_by_split()) > 1):
             if "split" not in given.columns:
@@ -64,8 +71,7 @@ def add_table(
             rows = {name: _taken(array, found) for name, array in arrays.items()}
             parts[lines.shard] = write_part(storage, entry, key, old.version, rows, own)
         addition = Addition(key, f"--table {posixpath.basename(public(path))}", names, schema_of(arrays))
-        new = commit_addition(storage, old, table.stored_entries(), addition, parts)
-        sweep(storage, new)
+        new = commit_addition(transaction, table.stored_entries(), addition, parts)
     say(f"Added {', '.join(names)} to {storage.where} as version {new.version}.")
     say(
         f"{join.matched:,} of {counted(join.rows, 'row')} found a line of {path}. Lines without a row: {join.unused:,}."

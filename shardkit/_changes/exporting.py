@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from shardkit._changes.examples import Examples, as_numpy
-from shardkit._changes.versions import Say, Workers, request_key
 from shardkit._errors import UsageError, require
 from shardkit._format.entries import ShardEntry
 from shardkit._format.fields import Array
@@ -21,10 +20,11 @@ from shardkit._storage import Storage
 from shardkit._storage.base import BUILD_FOLDER
 from shardkit._table.parquet import Arrow, arrow, to_arrow
 from shardkit._table.table import Lines, RowTable, served_lines
-from shardkit._terminal import counted
+from shardkit._terminal import Say, counted
+from shardkit._workers.executors import Workers
 from shardkit._workers.flows import Call, run_each
-from shardkit.builders._engine.plan.state import BYSTANDERS
 from shardkit.builders._faults import blame_recipe, explain_machine_faults
+from shardkit.builders._store.transaction import BYSTANDERS, request_key
 from shardkit.readers._contents import lacking_fields
 from shardkit.readers._gather import example_bytes
 
@@ -58,7 +58,7 @@ def export(
     card = _card(
         entries, names, f"Version {manifest.version} of the shardkit dataset {manifest.id} (export {request})."
     )
-    with explain_machine_faults(target.where):
+    with explain_machine_faults(target.where), source.reading(manifest.version):
         if target.find(_CARD) != card and (others := [n for n in target.names() - BYSTANDERS if n[:1] != "."]):
             raise UsageError(f"{target.where} holds other files, such as {min(others)}; choose a new or empty folder")
         with target.locked(None), RowTable(source, manifest, entries, progress=True) as table:

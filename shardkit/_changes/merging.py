@@ -1,30 +1,35 @@
 """`shardkit merge`: a new dataset with the rows of several, whose shards are linked or copied on the server."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
-from xxhash import xxh3_128_hexdigest
+import numpy as np
 
-from shardkit._changes.removing import removed_sources
-from shardkit._changes.versions import Say, Workers, commit_first, making, request_key
+from shardkit._changes.making import making
+from shardkit._changes.purging import gone_names, without_names
 from shardkit._errors import ShardkitError
 from shardkit._format.additions import Addition
 from shardkit._format.differences import differences
 from shardkit._format.entries import ShardEntry
 from shardkit._format.manifest import Manifest
-from shardkit._format.stored_shard import without_shards
+from shardkit._format.selection import REMOVED
 from shardkit._storage import Storage
-from shardkit._terminal import WARNING, counted, first_few
-from shardkit.builders._engine.plan.ledger import Ledger, compress_json, ledger_file, read_ledger
-from shardkit.builders._engine.plan.units import renamed
-from shardkit.builders._engine.results import Tally
-from shardkit.builders._engine.rewrite import Rewriter
+from shardkit._table.table import RowTable
+from shardkit._terminal import WARNING, Say, counted, first_few
+from shardkit._workers.executors import Workers
+from shardkit.builders._store.ledger import Ledger, name_hash, read_ledger, with_ledger
+from shardkit.builders._store.removed import beginnings, input_names, read_removed, without_number, write_removed
+from shardkit.builders._store.rewrite import Rewriter, with_stale_views, without_common_pool
+from shardkit.builders._store.shards import renamed
+from shardkit.builders._store.tally import Tally
+from shardkit.builders._store.transaction import request_key
 
 Opened = tuple[Storage, Manifest]
 
 
-def merge(sources: Sequence[Storage], target: Storage, workers: Workers, say: Say) -> None:
+def merge(sources: Sequence[Storage], target: Storage, recipe: str | None, workers: Workers, say: Say) -> None:
     datasets = [(source, source.manifest()) for source in sources]
     first, notes = datasets[0][1], list[str]()
     for other in datasets[1:]:
@@ -35,23 +40,35 @@ def merge(sources: Sequence[Storage], target: Storage, workers: Workers, say: Sa
             )
         notes += _differences(_recorded, datasets[0], other)
     request = request_key("merge", *(part for _, m in datasets for part in (m.id, m.version, *m.shards["digest"])))
-    with making(target, sources, request) as is_new:
-        if not is_new:
+    with making(target, sources, request) as transaction, ExitStack() as reading:
+        if transaction.is_done:
             say(f"{target.where} is up to date.")
             return
-        added, entries = _joined_additions([manifest for _, manifest in datasets]), list[ShardEntry]()
-        taken: set[str] = set()
         for source, manifest in datasets:
-            named = [(entry, _free_name(entry.name, taken)) for entry in source.entries(manifest) if entry.served]
+            reading.enter_context(source.reading(manifest.version))
+        added, entries = _joined_additions([manifest for _, manifest in datasets]), list[ShardEntry]()
+        taken, removed = set[str](), set[str]().union(*(read_removed(*opened) for opened in datasets))
+        for source, manifest in datasets:
             keys = {own.key: next(a.key for a in added if a.names == own.names) for own in manifest.added}
-            for entry in workers.run("Merging", Rewriter(source, target, without_shards(manifest)), copy_entry, named):
+            served = _without_removed(source, manifest, removed - read_removed(source, manifest), say)
+            stale = with_stale_views(manifest, (p for p, entry in enumerate(served) if entry.counts.min() < 1))
+            tasks = [
+                (entry, _free_name(entry.name, taken), rows, place in stale)
+                for place, entry in enumerate(served)
+                if len(rows := np.flatnonzero(entry.counts > 0))
+            ]
+            rewriter = Rewriter.of(source, target, manifest, any(draws for *_, draws in tasks), recipe)
+            for entry in workers.run("Merging", rewriter, Rewriter.rewritten, tasks):
                 entries.append(replace(entry, added={keys[key]: part for key, part in entry.added.items()}))
-        removed = removed_sources(target, datasets) if any(manifest.removed for _, manifest in datasets) else ""
-        like = replace(store_ledger(target, datasets, say), added=added, removed=removed)
+            first = without_common_pool(first) if stale else first
+        if not entries:
+            raise ShardkitError("every row of these datasets has been removed from one of them")
+        like = replace(first, added=added, removed="", barred=write_removed(target, removed))
         change = "merged " + ", ".join(f"version {m.version} of dataset {m.id}" for _, m in datasets)
-        new = commit_first(target, like, entries, sources[0].assets(first), change, request)
-    rows = sum(new.rows_by_split().values())
-    say(f"Made {target.where}: {counted(rows, 'row')} from {counted(len(datasets), 'dataset')}.")
+        new, files = _with_inputs(target, transaction.next_version(like, entries, change), datasets, removed, say)
+        new = transaction.commit(new, sources[0].assets(first), files)
+    total = sum(new.rows_by_split().values())
+    say(f"Made {target.where}: {counted(total, 'row')} from {counted(len(datasets), 'dataset')}.")
     for note in notes:
         say(f"Note: {note}. The new dataset records the first.")
 
@@ -63,8 +80,24 @@ def _free_name(name: str, taken: set[str]) -> str:
     return name
 
 
-def copy_entry(rewriter: Rewriter, named: tuple[ShardEntry, str]) -> ShardEntry:
-    return rewriter.copied(*named)
+def _without_removed(storage: Storage, manifest: Manifest, removed: set[str], say: Say) -> list[ShardEntry]:
+    """The entries, without the rows whose content was `removed` from another of the datasets."""
+    entries, names = storage.entries(manifest), set[str]()
+    for name, source in read_ledger(storage, manifest).items() if removed else ():
+        if not removed.isdisjoint(source.contents_of()):
+            names.update(source.named(removed) or [name_hash(without_number(name))])
+    if not names:
+        return entries
+    before = sum(entry.served for entry in entries)
+    with RowTable(storage, manifest, list(entries)) as table:
+        for place, entry in enumerate(table.entries):
+            own, stored = input_names(table, place)
+            counts = entry.counts
+            counts[stored[[not names.isdisjoint(map(name_hash, beginnings(name))) for name in own]]] = REMOVED
+            entries[place] = entry.with_counts(counts)
+    if rows := before - sum(entry.served for entry in entries):
+        say(f"Left out {counted(rows, 'row')} of {storage.where}, whose content was removed from another dataset.")
+    return entries
 
 
 def _layout(manifest: Manifest) -> dict[str, Any]:
@@ -120,11 +153,12 @@ def _joined_additions(manifests: Sequence[Manifest]) -> list[Addition]:
     return joined
 
 
-def store_ledger(target: Storage, datasets: Sequence[Opened], say: Say | None = None) -> Manifest:
-    """Store the list of all their inputs. Returns the first manifest, with that list and the sum of their counts."""
-    first = datasets[0][1]
-    if "request" not in first.summary:
-        return first
+def _with_inputs(
+    target: Storage, new: Manifest, datasets: Sequence[Opened], removed: set[str], say: Say
+) -> tuple[Manifest, dict[str, bytes]]:
+    """The manifest with the sum of their counts and the list of all their inputs, and that list's file."""
+    if "request" not in new.summary:
+        return new, {}
     ledger, tally, repeated = Ledger(), Tally(), set[str]()
     for storage, manifest in datasets:
         own = read_ledger(storage, manifest)
@@ -136,10 +170,6 @@ def store_ledger(target: Storage, datasets: Sequence[Opened], say: Say | None = 
     for line in first_few(
         sorted(repeated), f"{WARNING}these inputs are in several of the datasets, so rows may repeat"
     ):
-        if say:
-            say(line)
-    data = compress_json(ledger)
-    target.write(ledger_file(1), data)
-    return replace(
-        first, summary=first.summary | tally.to_json() | {"files": {ledger_file(1): xxh3_128_hexdigest(data)}}
-    )
+        say(line)
+    new = replace(new, summary=new.summary | tally.to_json())
+    return without_names(new, 1, ledger, gone_names(target, new, removed)) if removed else with_ledger(new, 1, ledger)

@@ -1,52 +1,157 @@
-"""The effects of a purge: the versions that it ends, and the copies of the data that it cannot delete."""
+"""`shardkit remove --purge`: deletes removed rows, and their names, from every file of a dataset."""
 
-from collections.abc import Collection, Iterator, Sequence
+import json
+import posixpath
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
-from shardkit._format.entries import ShardEntry, content_key
-from shardkit._format.manifest import Manifest, ended_manifest, manifest_file
-from shardkit._format.stored_shard import listings
+import numpy as np
+
+from shardkit._errors import UsageError
+from shardkit._format.entries import ShardEntry, content_key, entries_of
+from shardkit._format.fields import Array
+from shardkit._format.manifest import Manifest
+from shardkit._format.selection import REMOVED, Selection
 from shardkit._storage import Storage
+from shardkit._table.table import RowTable
 from shardkit._terminal import counted
 from shardkit._units import format_size
+from shardkit._workers.executors import Workers
+from shardkit.builders._store.ledger import Ledger, name_hash, read_ledger, report_file, with_ledger
+from shardkit.builders._store.removed import beginnings, input_names, read_removed, without_number, write_removed
+from shardkit.builders._store.rewrite import Rewriter, with_stale_views, without_common_pool
+from shardkit.builders._store.shards import renamed
+from shardkit.builders._store.transaction import Transaction
 
-_ASSETS = {
-    "tokenizer.json": "the tokenizer, if it was trained on their text",
-    "tgt_tokenizer.json": "the targets' tokenizer, if it was trained on their text",
-    "random_text.bin": "the text pool, from which other rows' random_text was drawn",
-}
+_TOKENIZERS = {"tokenizer.json": "tokenizer", "tgt_tokenizer.json": "tgt_tokenizer"}  # each asset's setting
 
 
-def versions_holding(storage: Storage, shards: Collection[str]) -> list[int]:
-    """The open versions that list a shard with one of these content keys."""
-    holding = (m for m in storage.open_versions() if any(content_key(each) in shards for each in listings(m)))
-    return sorted(manifest.version for manifest in holding)
+def _with_removed_rows(entries: Sequence[ShardEntry]) -> dict[int, ShardEntry]:
+    return {place: entry for place, entry in enumerate(entries) if (entry.selection.counts == REMOVED).any()}
+
+
+def _first_holding(storage: Storage, shards: Sequence[ShardEntry]) -> int:
+    """The first open version with rows of these shards, or of one that a cut-off purge of format 2 has left."""
+    versions, births = list(storage.open_versions()), {entry.birth[0] for entry in shards}
+    for manifest in reversed(versions):
+        for entry in entries_of(manifest, Selection.of(())):
+            if entry.birth[0] in births or content_key(entry.listing) in versions[0].purged:
+                return manifest.version
+    return versions[0].version
 
 
 def purge_warnings(storage: Storage, entries: Sequence[ShardEntry]) -> Iterator[str]:
-    size = format_size(sum(entry.listing["bytes"] for entry in entries))
-    ended = versions_holding(storage, {content_key(entry.listing) for entry in entries})
-    yield f"The purge rewrites {counted(len(entries), 'shard')} ({size}) and deletes the old files."
+    shards = list(_with_removed_rows(entries).values())
+    size = format_size(sum(entry.listing["bytes"] for entry in shards))
+    yield f"The purge rewrites {counted(len(shards), 'shard')} ({size}) and deletes the old files."
     yield (
-        f"That ends {'versions' if len(ended) > 1 else 'version'} {', '.join(map(str, ended))} of {storage.where}: "
-        "a job that reads an ended version will fail, and its loader states will no longer load."
+        f"That ends version {_first_holding(storage, shards)} of {storage.where}, and any later one up to now. "
+        "A job that reads one of them will fail, and can then resume from its loader's state."
     )
     for other in storage.borrowers():
-        yield f"{other} reads shards from here, and fails if it needs one of these. Then select its rows again."
+        yield f"{other.where} reads shards from here. It is purged of these rows too, and keeps its others."
 
 
-def end_purged_versions(storage: Storage, newest: Manifest) -> None:
-    """From the oldest up, before any shard is deleted. So each version that still opens is whole."""
-    for version in versions_holding(storage, set(newest.purged)) if newest.purged else ():
-        if version < newest.version:
-            storage.write(manifest_file(version), ended_manifest(newest.version))
+def purge_rows(
+    transaction: Transaction, entries: Sequence[ShardEntry], removed: set[str], change: str, recipe: str | None,
+    workers: Workers,
+) -> Manifest:  # fmt: skip
+    """Commit a version without the rows that these entries mark as removed. `removed` has the hashes to keep."""
+    storage, old, hit = transaction.storage, transaction.old, _with_removed_rows(entries)
+    for borrower in storage.borrowers():
+        _purge_selection(borrower, storage, list(hit.values()), removed, recipe, workers)
+    stale = with_stale_views(old, hit)
+    rewriter, kept = Rewriter.of(storage, storage, old, stale, recipe), dict(enumerate(entries))
+    tasks = {}
+    for place in sorted(hit.keys() | stale):
+        entry = kept.pop(place)
+        if len(rows := np.flatnonzero(entry.counts != REMOVED)):
+            tasks[place] = entry, renamed(entry.name, old.version, entry.selection.to_bytes()), rows, True
+    kept |= zip(tasks, workers.run("Rewriting", rewriter, Rewriter.rewritten, list(tasks.values())), strict=True)
+    base = replace(without_common_pool(old), removed="", barred=write_removed(storage, removed), purged=[])
+    change = ", and ".join(filter(None, [change, f"purged {counted(len(hit), 'shard')}"]))
+    new = transaction.next_version(base, [kept[place] for place in sorted(kept)], change)
+    first, files = _first_holding(storage, list(hit.values())), dict[str, bytes]()
+    if "request" in old.summary:
+        is_gone = gone_names(storage, new, removed)
+        reports = {version: storage.find(report_file(version)) or b"" for version in range(1, new.version + 1)}
+        cleaned = {version: _without_lines(report, is_gone) for version, report in reports.items()}
+        naming = (
+            m for m in storage.open_versions() if m.version < first and any(map(is_gone, read_ledger(storage, m)))
+        )
+        first = min(first, *(m.version for m in naming), *(v for v in reports if cleaned[v] != reports[v]), old.version)
+        new, files = without_names(new, new.version, read_ledger(storage, old), is_gone)
+        files[report_file(new.version)] = b"".join(cleaned[version] for version in range(first, new.version))
+    return transaction.commit(new, files=files, ends=first)
+
+
+def _purge_selection(
+    selection: Storage, source: Storage, shards: Sequence[ShardEntry], removed: set[str], recipe: str | None,
+    workers: Workers,
+) -> None:  # fmt: skip
+    """A selection that reads these shards gets its own, without their removed rows."""
+    places = dict[str, list[Array]]()
+    for entry in shards:
+        places.setdefault(entry.birth[0], []).append(source.birth_places(entry)[entry.counts == REMOVED])
+    with Transaction(selection) as transaction:
+        entries, is_hit = selection.entries(transaction.old), False
+        for place, entry in enumerate(entries):
+            if entry.birth[0] in places:
+                gone = np.isin(selection.birth_places(entry), np.concatenate(places[entry.birth[0]]))
+                entries[place], is_hit = (
+                    entry.with_counts(np.where(gone, REMOVED, entry.counts)),
+                    is_hit or bool(gone.any()),
+                )
+        if not any(entry.served for entry in entries):
+            raise UsageError(f"{selection.where} selects nothing but rows to purge. Delete it, and run this again")
+        if is_hit:
+            purge_rows(transaction, entries, removed | read_removed(selection, transaction.old), "", recipe, workers)
+
+
+def gone_names(storage: Storage, manifest: Manifest, removed: set[str]) -> Callable[[str], bool]:
+    """A test of whether an input was removed, and has no row left in this version."""
+    present = set[str]()
+    with RowTable(storage, manifest, storage.entries(manifest)) as table:
+        for place in range(len(table.entries)):
+            present.update(file for name in set(input_names(table, place)[0]) for file in beginnings(name))
+
+    def is_gone(name: str) -> bool:
+        return any(name_hash(own) in removed and own not in present for own in {name, without_number(name)})
+
+    return is_gone
+
+
+def without_names(
+    manifest: Manifest, version: int, ledger: Ledger, is_gone: Callable[[str], bool]
+) -> tuple[Manifest, dict[str, bytes]]:
+    """The manifest with a list of inputs and with notes that name no input that is gone, and that list's file."""
+    gone = {without_number(name) for name in ledger if is_gone(name)}
+    ledger = {name: entry for name, entry in ledger.items() if not is_gone(name)}
+    names = {posixpath.basename(name) for name in gone}
+    notes = [note for note in manifest.summary["notes"] if not any(name in note for name in names)]
+    return with_ledger(replace(manifest, summary=manifest.summary | {"notes": notes}), version, ledger)
+
+
+def _without_lines(report: bytes, is_gone: Callable[[str], bool]) -> bytes:
+    """A line that the user has edited past reading goes too."""
+
+    def stays(line: bytes) -> bool:
+        try:
+            return not is_gone(json.loads(line)["input"])
+        except (ValueError, KeyError, TypeError, RecursionError):
+            return False
+
+    return b"".join(line for line in report.splitlines(keepends=True) if stays(line))
 
 
 def traces(manifest: Manifest) -> Iterator[str]:
-    yield "The rows' bytes are gone from this dataset. What may still hold traces of them:"
-    if manifest.recipe == "reserve" and not manifest.settings.get("text"):
-        yield "  other rows' random_text, which was drawn from the transcripts: `shardkit views` draws it again"
+    yield "The rows' bytes, text and names are gone from this dataset. What may still hold traces of them:"
+    yield "  hashes of their files' contents and names, which keep an append or a merge from bringing them back"
+    asked = manifest.summary.get("request", {}).get("settings", {})
     for name in manifest.assets:
-        yield f"  assets/{name}: {_ASSETS.get(name, 'the recipe made it from the inputs')}"
-    yield "  inputs/, reports/ and the list of removed sources: their file names, which keep an append from adding them"
+        if name in _TOKENIZERS and not asked.get(_TOKENIZERS[name]):
+            yield f"  assets/{name}: the tokenizer, if it was trained on their text"
+        elif not manifest.built_in_recipe:
+            yield f"  assets/{name}, if it was made from them"
     yield "  datasets that `select`, `merge` or `views` linked or copied from this one, or the reverse: purge those too"
     yield "  exports, backups, a bucket's older object versions, and the caches of machines that have read it"

@@ -4,60 +4,69 @@ from dataclasses import replace
 
 import numpy as np
 
-from shardkit._changes.merging import copy_entry, store_ledger
-from shardkit._changes.removing import removed_sources
-from shardkit._changes.versions import Say, Workers, commit_first, making, request_key
+from shardkit._changes.making import making
 from shardkit._errors import UsageError
 from shardkit._format.entries import ShardEntry
 from shardkit._format.selection import MAX_REPEATS, NOT_SELECTED
-from shardkit._format.stored_shard import without_shards
 from shardkit._storage import Storage
 from shardkit._storage.base import BUILD_FOLDER
 from shardkit._table.sql import matching, whole_numbers
 from shardkit._table.table import RowTable, served_lines
-from shardkit._terminal import counted
-from shardkit.builders._engine.rewrite import Rewriter
+from shardkit._terminal import Say, counted
+from shardkit._workers.executors import Workers
+from shardkit.builders._store.ledger import read_ledger, with_ledger
+from shardkit.builders._store.removed import read_removed, write_removed
+from shardkit.builders._store.rewrite import Rewriter, with_stale_views, without_common_pool
+from shardkit.builders._store.shards import renamed
+from shardkit.builders._store.transaction import request_key
 
 MAX_ROWS = 2**32  # a reader keeps a number for each
 
 
 def select(
-    source: Storage,
-    target: Storage,
-    where: str | None,
-    repeat: str | None,
-    every_source: bool,
-    workers: Workers,
-    say: Say,
-) -> None:
+    source: Storage, target: Storage, where: str | None, repeat: str | None, every_source: bool, recipe: str | None,
+    workers: Workers, say: Say,
+) -> None:  # fmt: skip
     old = source.manifest()
     request = request_key("select", old.id, old.version, *old.shards["digest"], where, repeat, every_source)
-    with RowTable(source, old, source.entries(old), progress=True) as table:
+    with source.reading(old.version), RowTable(source, old, source.entries(old), progress=True) as table:
         entries = _selected(table, where, repeat, every_source)
-        with making(target, [source], request) as is_new:
-            if not is_new:
+        left_out = [p for p in range(len(table.entries)) if p not in entries or entries[p].counts.min() < 1]
+        stale = with_stale_views(old, left_out)
+        rewriter = Rewriter.of(source, target, old, stale & entries.keys(), recipe)
+        with making(target, [source], request) as transaction:
+            if transaction.is_done:
                 say(f"{target.where} is up to date.")
                 return
-            rewriter, can_link = Rewriter(source, target, without_shards(old)), _can_link(source, target, entries)
-            borrows = not can_link and target.path_to(source) is not None
-            if borrows:
-                new = workers.run("Selecting", rewriter, Rewriter.borrowed, list(entries.values()))
-            else:
-                new = workers.run("Selecting", rewriter, copy_entry, [(e, e.name) for e in entries.values()])
-            new = [
-                e if e.table else replace(e, table=table.store(target, p)) for p, e in zip(entries, new, strict=True)
-            ]
-            like = replace(store_ledger(target, [(source, old)]), removed=removed_sources(target, [(source, old)]))
-            rows, before = sum(entry.served for entry in new), sum(old.rows_by_split().values())
+            shared = [entry for place, entry in entries.items() if place not in stale]
+            can_link = _can_link(source, target, list(entries.values()))
+            borrows = not can_link and _lends(source, target, shared)
+            tasks = {
+                place: (e, renamed(e.name, request) if place in stale else e.name, None, place in stale)
+                for place, e in entries.items()
+                if place in stale or not borrows
+            }
+            new = dict(
+                zip(tasks, workers.run("Selecting", rewriter, Rewriter.rewritten, [*tasks.values()]), strict=True)
+            )
+            lent = [place for place in entries if place not in tasks]
+            new |= zip(
+                lent, workers.run("Selecting", rewriter, Rewriter.borrowed, [entries[p] for p in lent]), strict=True
+            )
+            listed = [e if e.table else replace(e, table=table.store(target, p)) for p, e in sorted(new.items())]
+            like = without_common_pool(old) if stale else old
+            like, files = with_ledger(like, 1, read_ledger(source, old)) if "request" in old.summary else (like, {})
+            like = replace(like, removed="", barred=write_removed(target, read_removed(source, old)))
+            rows, before = sum(entry.served for entry in listed), sum(old.rows_by_split().values())
             change = f"selected {counted(rows, 'row')} from version {old.version} of dataset {old.id}"
-            commit_first(target, like, new, source.assets(old), change, request)
+            manifest, assets = transaction.next_version(like, listed, change), source.assets(like)
+            source.manifest(old.version)  # a purge that has ended it meanwhile could not know of this selection
+            transaction.commit(manifest, assets, files)
     say(f"Made {target.where}: {counted(rows, 'row')}, from the {before:,} of {source.where}.")
     if borrows:
         say(f"It reads the shards of {source.where}, so keep both. `shardkit merge` makes a copy that stands alone.")
     elif not can_link:
-        say("Its shards were copied, since the two are not in one bucket or on one machine.")
-    if old.schema.vias:
-        say("Rows that were not selected can still be shown as negatives. `shardkit remove` rules that out.")
+        say("Its shards were copied.")
 
 
 def _selected(table: RowTable, where: str | None, repeat: str | None, every_source: bool) -> dict[int, ShardEntry]:
@@ -74,14 +83,21 @@ def _selected(table: RowTable, where: str | None, repeat: str | None, every_sour
             unserved = np.where(entry.counts > 0, NOT_SELECTED, entry.counts)
             entries[own.shard] = entry.with_counts(np.where(counts > 0, counts, unserved).astype(np.int32))
     if not entries:
-        raise UsageError(f"that selects no row of {table.storage.where}; try the condition with `shardkit rows`")
+        more = ". All of a row's sources must meet it, unless you add --any-source" if table.per_source else ""
+        raise UsageError(
+            f"that selects no row of {table.storage.where}; try the condition with `shardkit rows`{more * every_source}"
+        )
     if (rows := sum(entry.served for entry in entries.values())) > MAX_ROWS:
         raise UsageError(f"that selects {rows:,} rows; the limit is {MAX_ROWS:,}. Weigh datasets with shardkit.mix")
     return entries
 
 
-def _can_link(source: Storage, target: Storage, entries: dict[int, ShardEntry]) -> bool:
-    probe, firsts = f"{BUILD_FOLDER}/link", {entry.home: entry.name for entry in entries.values()}
-    linked = all(target.link(probe, source.at(home), f"shards/{name}/zarr.json") for home, name in firsts.items())
-    target.remove([probe])
-    return linked
+def _can_link(source: Storage, target: Storage, entries: list[ShardEntry]) -> bool:
+    probe, firsts = f"{BUILD_FOLDER}/link", {entry.home: entry.name for entry in entries}
+    return all(target.link(probe, source.at(home), f"shards/{name}/zarr.json") for home, name in firsts.items())
+
+
+def _lends(source: Storage, target: Storage, entries: list[ShardEntry]) -> bool:
+    """Whether every dataset that holds these shards has noted that it must keep them."""
+    homes = {home for entry in entries for home in (entry.home, *(p.home for p in entry.added.values() if p.listing))}
+    return bool(homes) and target.path_to(source) is not None and all(source.at(h).lend_to(target) for h in homes)

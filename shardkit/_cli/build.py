@@ -168,19 +168,20 @@ def build(inputs: tuple[str, ...], out: str | None, text: tuple[str, ...], dry_r
 @click.command(epilog=examples("shardkit finalize dataset"))
 @click.argument("out", type=PLACE)
 @_max_failed
-def finalize(out: str, max_failed: str | None) -> None:
+@recipe_option("my_module:MyRecipe, if --replace must draw a custom recipe's views again.")
+def finalize(out: str, max_failed: str | None, recipe: str | None) -> None:
     """Join the parts of a build or an `add` that ran with --part.
 
     If parts are missing, it names them.
     """
     from shardkit._changes.adding_models import finalize_additions
     from shardkit._storage import open_storage
+    from shardkit._storage.base import BUILD_PLAN
     from shardkit.builders._engine import build
-    from shardkit.builders._engine.plan.state import BuildState
 
     storage = open_storage(out)
-    if BuildState.find(storage) or not finalize_additions(storage, say):
-        show(summary_lines(build.finalize(out, max_failed)))
+    if storage.find(BUILD_PLAN) or not finalize_additions(storage, say):
+        show(summary_lines(build.finalize(out, max_failed, recipe)))
 
 
 @click.command(epilog=examples("shardkit views dataset -o remasked --views 40 --set mask_rate=0.15"))

@@ -18,6 +18,7 @@ from shardkit._cli.shared import (
 from shardkit._errors import UsageError
 
 _new = click.option("-o", "--out", type=PLACE, required=True, metavar="NEW", help="The new dataset.")
+_views_recipe = recipe_option("my_module:MyRecipe, if a custom recipe's views may show other rows.")
 _finish = click.option(
     "--finish", metavar="MODULE:FUNCTION", help="The finish function, if a custom recipe built the dataset."
 )
@@ -32,39 +33,53 @@ _finish = click.option(
 @click.argument("dataset", type=PLACE)
 @where_option("Keep the rows that meet this condition.")
 @click.option("--repeat", metavar="SQL", help="How many times each row appears in an epoch.")
-@click.option("--every-source", is_flag=True, help="Keep a row with several sources only if all meet the condition.")
+@click.option(
+    "--every-source/--any-source",
+    default=True,
+    help="Which of a row's sources must meet the condition. [default: every]",
+)
+@_views_recipe
 @_new
 @executor_options
-def select(dataset: str, where: str | None, repeat: str | None, every_source: bool, out: str, **workers: Any) -> None:
+def select(
+    dataset: str,
+    where: str | None,
+    repeat: str | None,
+    every_source: bool,
+    recipe: str | None,
+    out: str,
+    **workers: Any,
+) -> None:
     """Make a dataset of some rows, or weight them by repeats. No media are copied."""
     from shardkit._changes import selecting
-    from shardkit._changes.versions import Workers
     from shardkit._storage import open_storage
+    from shardkit._workers.executors import Workers
 
     if where is None and repeat is None:
         raise UsageError("select needs --where, --repeat or both")
-    selecting.select(open_storage(dataset), open_storage(out), where, repeat, every_source, Workers(**workers), say)
+    selecting.select(
+        open_storage(dataset), open_storage(out), where, repeat, every_source, recipe, Workers(**workers), say
+    )
 
 
 @click.command(epilog=examples("shardkit remove dataset --where \"source = 'talks/a.mp4'\" --purge"))
 @click.argument("dataset", type=PLACE)
 @where_option("Remove the rows that meet this condition.")
-@click.option("--purge", is_flag=True, help="Delete their bytes too. Without --where: those of all removed rows.")
+@click.option("--purge", is_flag=True, help="Delete them from every file, with all that were removed before.")
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and write nothing.")
 @click.option("--yes", is_flag=True, help="Do not ask before a purge. Only a terminal is ever asked.")
-@recipe_option("my_module:MyRecipe, if a custom recipe's views point at other rows.")
+@_views_recipe
 @executor_options
 def remove(
     dataset: str, where: str | None, purge: bool, dry_run: bool, yes: bool, recipe: str | None, **workers: Any
 ) -> None:
     """Take rows out of a dataset, as a new version.
 
-    Earlier versions and their loader states still open, unless --purge ends them. A later --append does not bring the
-    rows back.
+    A run that resumes goes on without them, and a later --append or merge does not bring them back.
     """
     from shardkit._changes import removing
-    from shardkit._changes.versions import Workers
     from shardkit._storage import open_storage
+    from shardkit._workers.executors import Workers
 
     def confirm(question: str) -> None:
         if sys.stdin and sys.stdin.isatty() and not yes:
@@ -111,8 +126,8 @@ def add(
     """
     from shardkit._changes.adding_models import ModelArgs, add_model
     from shardkit._changes.adding_tables import add_table
-    from shardkit._changes.versions import Workers
     from shardkit._storage import open_storage
+    from shardkit._workers.executors import Workers
     from shardkit.builders._sources.decoding import check_encoding
 
     if (table is None) == (model is None):
@@ -134,14 +149,15 @@ def add(
 @click.command(epilog=examples("shardkit merge january february -o winter"))
 @click.argument("datasets", metavar="DATASET...", nargs=-1, required=True, type=PLACE)
 @_new
+@_views_recipe
 @executor_options
-def merge(datasets: tuple[str, ...], out: str, **workers: Any) -> None:
+def merge(datasets: tuple[str, ...], out: str, recipe: str | None, **workers: Any) -> None:
     """Join several datasets into a new one. Their files are linked, or copied within the bucket."""
     from shardkit._changes import merging
-    from shardkit._changes.versions import Workers
     from shardkit._storage import open_storage
+    from shardkit._workers.executors import Workers
 
-    merging.merge([open_storage(dataset) for dataset in datasets], open_storage(out), Workers(**workers), say)
+    merging.merge([open_storage(dataset) for dataset in datasets], open_storage(out), recipe, Workers(**workers), say)
 
 
 @click.command(
@@ -164,7 +180,7 @@ def export(
     The files hold the examples as the model takes them, and the columns that `shardkit rows` lists.
     """
     from shardkit._changes import exporting
-    from shardkit._changes.versions import Workers
     from shardkit._storage import open_storage
+    from shardkit._workers.executors import Workers
 
     exporting.export(open_storage(dataset), open_storage(out), fields, finish, views, stored, Workers(**workers), say)

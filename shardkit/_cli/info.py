@@ -65,7 +65,9 @@ def _facts(dataset: str, version: int | None) -> dict[str, Any]:
         "added": [_addition_facts(addition, storage.entries(manifest)) for addition in manifest.added],
         "borrowed": {storage.at(home).where: len(names) for home, names in manifest.borrowed.items()},
         "changes": manifest.summary.get("changes", {}),
-        "ended_versions": sorted({*versions} - {m.version for m in storage.open_versions()}) if manifest.purged else [],
+        "ended_versions": sorted({*versions} - {m.version for m in storage.open_versions()})
+        if len(versions) > 1
+        else [],
         "bytes": sum(shards["bytes"]),
         "shards": len(shards["name"]),
         "splits": splits,

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardkit._format.fields import Array
+from shardkit._format.hashing import stable_hash
 from shardkit._format.manifest import Manifest
 from shardkit._format.selection import Selection
 from shardkit._format.shard import ShardInfo
@@ -25,7 +26,7 @@ class AddedPart(NamedTuple):
 @dataclass(frozen=True)
 class ShardEntry:
     """home: the dataset that holds its files, if another. table: its table's digest, if that is stored.
-    added: by each addition's key. selection: numbered within the shard.
+    added: by each addition's key. selection: numbered within the shard. born: see `birth`.
     """
 
     listing: ShardListing
@@ -33,6 +34,7 @@ class ShardEntry:
     table: str = ""
     added: dict[str, AddedPart] = field(default_factory=dict)
     selection: Selection = field(default_factory=lambda: Selection.of(()))
+    born: tuple[str, str] | None = None
 
     @property
     def name(self) -> str:
@@ -50,6 +52,17 @@ class ShardEntry:
     @property
     def counts(self) -> Array:
         return self.selection.all_counts(self.rows)
+
+    @property
+    def birth(self) -> tuple[str, str]:
+        """A key for the shard in which its rows were first stored and, unless it has all of those, the digest of a
+        file with each row's place there. A row's id is that key and place."""
+        return self.born or (f"{stable_hash(content_key(self.listing)):016x}", "")
+
+    def rewritten(self, listing: ShardListing) -> "ShardEntry":
+        """The entry of a new shard with the same rows, which keep their ids."""
+        is_same = content_key(listing) == content_key(self.listing)
+        return replace(self, listing=listing, home="", born=self.born if is_same else self.birth)
 
     def with_counts(self, counts: Array) -> "ShardEntry":
         return replace(self, selection=Selection.of([(len(counts), counts)]))
@@ -76,7 +89,8 @@ def entries_of(manifest: Manifest, selection: Selection) -> list[ShardEntry]:
                 home = homes.get(own["name"], "") if own else ""
                 added[addition.key] = AddedPart(own, addition.tables.get(name, ""), home)
         own_rows = selection.between(start, start := start + listing["rows"])
-        entries.append(ShardEntry(listing, homes.get(name, ""), manifest.tables.get(name, ""), added, own_rows))
+        born = (manifest.born[name][0], manifest.born[name][1]) if name in manifest.born else None
+        entries.append(ShardEntry(listing, homes.get(name, ""), manifest.tables.get(name, ""), added, own_rows, born))
     return entries
 
 
@@ -124,4 +138,5 @@ def with_entries(manifest: Manifest, entries: Sequence[ShardEntry], selection_di
         selection={"digest": selection_digest, "rows": served_by_split(entries)} if selection_digest else {},
         added=list(additions.values()),
         borrowed=borrowed,
+        born={entry.name: list(entry.born) for entry in entries if entry.born},
     )

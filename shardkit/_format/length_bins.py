@@ -37,3 +37,8 @@ def counted_rows(texts: Sequence[str]) -> Array:
     if bins.min() < 1 or numbers.max() >= 2**31 or (numbers[marks + 1] + bins).max() > len(MAX_LENGTHS):
         raise ValueError("shards.lengths does not fit the length bins")
     return np.asarray(np.add.reduceat(numbers, marks) + 1 - numbers[marks + 1])
+
+
+def row_bins(lengths: str) -> Array:
+    """The bin of each row of a shard with these `lengths`."""
+    return np.repeat(np.arange(len(MAX_LENGTHS)), decode_counts(lengths))

@@ -21,11 +21,12 @@ from shardkit._format.zarr_array import group_json
 FORMAT_VERSION = 2  # the highest. A dataset states the lowest whose readers read it rightly.
 GROUP_FILES = {"zarr.json": group_json(), "shards/zarr.json": group_json()}
 _COLUMNS = ("name", "split", "rows", "bytes", "digest", "salts", "lengths")
-_OPTIONAL = ("tables", "selection", "removed", "added", "borrowed", "purged")  # written only when they hold something
+# These are written only when they hold something.
+_OPTIONAL = ("tables", "selection", "removed", "barred", "added", "borrowed", "purged", "born", "ends", "ended_by")
 
 
 class EndedError(ShardkitError):
-    """A purge ended this version."""
+    """A purge or an overwrite ended this version."""
 
 
 def manifest_file(version: int) -> str:
@@ -36,13 +37,13 @@ def table_file(digest: str) -> str:
     return f"tables/{digest}.parquet"
 
 
-def selection_file(digest: str) -> str:
+def compressed_file(digest: str) -> str:
     return f"tables/{digest}.zst"
 
 
-def ended_manifest(ended_by: int) -> bytes:
-    """Takes the place of a manifest that a purge ends. A gap would hide later versions on a web server."""
-    return _checksummed({"format": "shardkit", "format_version": 2, "ended_by": ended_by})
+def spare_asset_file(name: str, digest: str) -> str:
+    """Where an asset lies while another version's has its plain name."""
+    return f"assets/{name}.{digest}"
 
 
 def versions_among(names: Iterable[str]) -> list[int]:
@@ -84,13 +85,17 @@ class Manifest:
     tables: dict[str, str] = field(default_factory=dict)
     selection: dict[str, Any] = field(default_factory=dict)
     removed: str = ""
+    barred: str = ""
     added: list[Addition] = field(default_factory=list)
     borrowed: dict[str, list[str]] = field(default_factory=dict)
     purged: list[str] = field(default_factory=list)
+    born: dict[str, list[str]] = field(default_factory=dict)
+    ends: int = 0
+    ended_by: int = 0
 
     @property
     def format_version(self) -> int:
-        is_changed = self.selection or self.added or self.borrowed or self.purged
+        is_changed = self.selection or self.added or self.borrowed or self.purged or self.ends or self.ended_by
         return 2 if self.schema.needs_format_2 or is_changed else 1
 
     @property
@@ -169,8 +174,19 @@ class Manifest:
     def table_files(self) -> set[str]:
         """The paths of all its files in the folder `tables`."""
         digests = {self.removed, *self.tables.values(), *(d for each in self.added for d in each.tables.values())}
-        files = {table_file(digest) for digest in digests if digest}
-        return files | {selection_file(self.selection["digest"])} if self.selection else files
+        compressed = {self.barred, self.selection.get("digest"), *(digest for _, digest in self.born.values())}
+        return {*map(table_file, filter(None, digests)), *map(compressed_file, filter(None, compressed))}
+
+    def ended(self, by: "Manifest") -> bytes:
+        """What takes this manifest's place when a later version ends it. A gap would hide later ones on a web server.
+
+        After a purge it keeps the numbers that decide a loader's order, so that saved states can go on.
+        """
+        if by.id != self.id:
+            return _checksummed({"format": "shardkit", "format_version": 2, "ended_by": by.version, "overwritten": 1})
+        kept = ("assets", "id", "version", "widths", "array_bytes", "shards", "selection", "born")
+        schema = Schema.from_json(self.schema.to_json())
+        return Manifest(schema, ended_by=by.version, **{key: getattr(self, key) for key in kept}).to_bytes()
 
     def field_bytes(self) -> dict[str, int]:
         """Bytes on disk by field. Fields that share a record divide its bytes by their sizes."""
@@ -193,7 +209,7 @@ class Manifest:
         return _checksummed({"format": "shardkit", "format_version": self.format_version, **items})
 
     @classmethod
-    def from_bytes(cls, data: bytes, where: str) -> "Manifest":
+    def from_bytes(cls, data: bytes, where: str, ended_too: bool = False) -> "Manifest":
         try:
             items = json.loads(data)
             if items.pop("format") != "shardkit":
@@ -202,7 +218,7 @@ class Manifest:
             if type(version) is not int or version < 1:
                 raise ValueError("its format_version is wrong")
             if version <= FORMAT_VERSION:
-                return cls._checked(items, data, where)
+                return cls._checked(items, data, where, ended_too)
         except EndedError:
             raise
         except (*DATA_ERRORS, ShardkitError) as error:
@@ -210,13 +226,16 @@ class Manifest:
         raise ShardkitError(f"{where} has format {version}, and this shardkit reads up to {FORMAT_VERSION}; upgrade it")
 
     @classmethod
-    def _checked(cls, items: dict[str, Any], data: bytes, where: str) -> "Manifest":
+    def _checked(cls, items: dict[str, Any], data: bytes, where: str, ended_too: bool) -> "Manifest":
         if not data.startswith(_first_line(data.partition(b"\n")[2])):
             raise ValueError("its checksum is wrong")
-        if "ended_by" in items:
+        if "overwritten" in items:
+            raise EndedError(f"{where} is of a dataset that --overwrite has replaced since. Open the new one")
+        if "ended_by" in items and not (ended_too and "schema" in items):
+            resume = "load the loader's last state" if "schema" in items else "pass start_step to go on in a new order"
             raise EndedError(
-                f"{where} held rows that version {items['ended_by']!r:.20} purged, so neither it nor its loader states "
-                "open any more. Open a later version, and pass start_step to go on in a new order"
+                f"{where} held rows that version {items['ended_by']!r:.20} has purged, so it cannot be read any more. "
+                f"Open the newest version. To continue a run, {resume}"
             )
         check_types(items)
         items["schema"] = Schema.from_json(items["schema"], items.get("kinds"))

@@ -66,6 +66,10 @@ _MANIFEST = {
     ],
     "borrowed?": {str: [str]},
     "purged?": [str],
+    "barred?": str,
+    "born?": {str: [str]},
+    "ends?": int,
+    "ended_by?": int,
     "kinds?": {str: dict},
 }
 
@@ -96,7 +100,9 @@ def check_contents(items: Mapping[str, Any]) -> None:
 
 def _check_changes(items: Mapping[str, Any]) -> None:
     digests = [*items.get("tables", {}).values(), *(d for each in items["added"] for d in each.tables.values())]
-    digests += [items["removed"]] if "removed" in items else []
+    digests += [items[key] for key in ("removed", "barred") if key in items]
+    digests += [digest for _, digest in items.get("born", {}).values() if digest]
+    _check_range("ends", [items.get("ends", 0)], 0, max(items["version"], 1))
     if "selection" in items:
         digests.append(items["selection"]["digest"])
         _check_range("a split's number of rows", list(items["selection"]["rows"].values()), 0, 2**62)

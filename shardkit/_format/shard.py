@@ -61,9 +61,15 @@ def parse_shard_info(data: bytes, where: str, digest: str | None = None) -> Shar
         raise ShardkitError(f"{where}/zarr.json is damaged, or belongs to another shard; copy it again") from None
 
 
-def write_columns(folder: Path, split: str, schema: Schema, rows: int, values: Values) -> ShardInfo:
-    """Write a new shard. `values` hold the sorted rows' columns, and their views as `flatten_views` gives them."""
-    bins = length_bins.bin_of(list(map(len, values[schema.sort_field.name])) if schema.sort_field else [0] * rows)
+def write_columns(
+    folder: Path, split: str, schema: Schema, rows: int, values: Values, bins: Array | None = None
+) -> ShardInfo:
+    """Write a new shard. `values` hold the sorted rows' columns, and their views as `flatten_views` gives them.
+
+    bins: each row's length bin, if it has been stored before.
+    """
+    if bins is None:
+        bins = length_bins.bin_of(list(map(len, values[schema.sort_field.name])) if schema.sort_field else [0] * rows)
     widths = {field.name: _widths(values[field.name], bins) for field in schema.padded}
     files: FileList = {}
     with _staged(folder) as staging:

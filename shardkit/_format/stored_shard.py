@@ -29,7 +29,9 @@ def listings(manifest: Manifest) -> list[ShardListing]:
 def without_shards(manifest: Manifest) -> Manifest:
     """The manifest without its lists of shards, which makes it small enough to send to every worker."""
     added = [replace(addition, shards={}, tables={}) for addition in manifest.added]
-    return replace(manifest, shards={column: [] for column in manifest.shards}, tables={}, added=added, borrowed={})
+    return replace(
+        manifest, shards={column: [] for column in manifest.shards}, tables={}, added=added, borrowed={}, born={}
+    )
 
 
 class MislistedError(ShardkitError):

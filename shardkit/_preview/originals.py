@@ -17,7 +17,6 @@ from shardkit._format.fields import Array
 from shardkit._preview.examples import Examples
 from shardkit._preview.markup import Markup, tag
 from shardkit._preview.player import MOST_SECONDS, RATE_HZ, Player
-from shardkit.builders._engine.plan.ledger import read_ledger
 from shardkit.builders._job import Job
 from shardkit.builders._recipes._clips import read_clips
 from shardkit.builders._sources.columns import parse_chosen
@@ -26,6 +25,7 @@ from shardkit.builders._sources.finding import Source, find
 from shardkit.builders._sources.input import Input, Reading
 from shardkit.builders._sources.media import open_media
 from shardkit.builders._sources.media.stretches import DecodedSound
+from shardkit.builders._store.ledger import read_ledger
 
 NOT_FOUND = "not among the inputs"
 _ANY_SOUND = Accepts(media=AUDIO_SUFFIXES | VIDEO_SUFFIXES)

@@ -1,21 +1,23 @@
 """The files of one dataset. Builds, the Writer, the reader and the tools all reach them through a Storage."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
+import numpy as np
 from xxhash import xxh3_128_hexdigest
 
-from shardkit._errors import ShardkitError
+from shardkit._errors import MachineError, ShardkitError, UsageError
 from shardkit._format.entries import ShardEntry, entries_of, selection_of, with_entries
+from shardkit._format.fields import Array
 from shardkit._format.manifest import (
     GROUP_FILES,
     EndedError,
     Manifest,
+    compressed_file,
     manifest_file,
-    selection_file,
+    spare_asset_file,
     table_file,
     versions_among,
 )
@@ -37,7 +39,7 @@ def is_url(text: object) -> bool:
 
 
 def busy_error(where: str) -> ShardkitError:
-    return ShardkitError(f"another build is writing to {where}; wait for it, or stop it and run this again")
+    return ShardkitError(f"another command is writing to {where}; wait for it, or stop it and run this again")
 
 
 class Storage:
@@ -119,7 +121,9 @@ class Storage:
     def versions(self) -> list[int]:
         return versions_among(self.names("manifests"))
 
-    def manifest(self, version: int | None = None, versions: list[int] | None = None) -> Manifest:
+    def manifest(
+        self, version: int | None = None, versions: list[int] | None = None, ended_too: bool = False
+    ) -> Manifest:
         """By default, the newest. Giving the `versions` saves a listing."""
         versions = self.versions() if versions is None else versions
         if not versions and self.find(BUILD_PLAN):
@@ -133,17 +137,31 @@ class Storage:
             raise ShardkitError(f"{self.where} has no version {version!r}; it has {', '.join(map(str, versions))}")
         version = versions[-1] if version is None else int(version)
         name = manifest_file(version)
-        manifest = Manifest.from_bytes(self.read(name), f"{self.where}/{name}")
+        manifest = Manifest.from_bytes(self.read(name), f"{self.where}/{name}", ended_too)
         if manifest.version != version:
             raise ShardkitError(f"{self.where}/{name} holds version {manifest.version}; copy the dataset again")
         return manifest
 
-    def open_versions(self) -> Iterator[Manifest]:
-        """All that no purge has ended, from the newest down."""
+    def open_versions(self, ended_too: bool = False) -> Iterator[Manifest]:
+        """All that have not been ended, from the newest down."""
         versions = self.versions()
         for version in reversed(versions):
             with suppress(EndedError):
-                yield self.manifest(version, versions)
+                yield self.manifest(version, versions, ended_too)
+
+    @contextmanager
+    def reading(self, version: int) -> Iterator[None]:
+        """If reading fails and the version has been ended meanwhile, say that, and not that files are damaged."""
+        try:
+            yield
+        except (EndedError, MachineError, UsageError):
+            raise
+        except (ShardkitError, FileNotFoundError) as error:
+            try:
+                self.manifest(version, [version])
+            except ShardkitError as cause:
+                raise (cause if isinstance(cause, EndedError) else error) from None
+            raise
 
     def read_tables(self, names: Sequence[str]) -> Iterator[bytes]:
         """Files of the folder `tables`, each checked against the digest that is its name."""
@@ -163,7 +181,7 @@ class Storage:
     def selection(self, manifest: Manifest) -> Selection:
         if not manifest.selection:
             return Selection.of(())
-        name = selection_file(manifest.selection["digest"])
+        name = compressed_file(manifest.selection["digest"])
         try:
             return Selection.from_bytes(next(self.read_tables([name])), sum(manifest.shards["rows"]))
         except ValueError as error:
@@ -175,41 +193,46 @@ class Storage:
     def with_entries(self, manifest: Manifest, entries: Sequence[ShardEntry]) -> Manifest:
         """The manifest with these entries for the shards that it lists. Their selection is stored."""
         selection = selection_of(entries)
-        digest = self.write_table(selection.to_bytes(), selection_file) if len(selection.rows) else ""
+        digest = self.write_table(selection.to_bytes(), compressed_file) if len(selection.rows) else ""
         return with_entries(manifest, entries, digest)
 
-    def lend_to(self, borrower: "Storage") -> None:
-        """Record here that another dataset reads these shards, so a purge can warn. Skipped if this is read-only."""
+    def birth_places(self, entry: ShardEntry) -> Array:
+        """Each stored row's place in the shard that it was first stored in."""
+        if not entry.birth[1]:
+            return np.arange(entry.rows)
+        from numcodecs import zstd
+
+        return np.cumsum(
+            np.frombuffer(zstd.decompress(next(self.read_tables([compressed_file(entry.birth[1])]))), "<i4")
+        )
+
+    def row_ids(self, entry: ShardEntry, rows: Array | slice = slice(None)) -> list[str]:
+        key = entry.birth[0]
+        return [f"{key}:{place}" for place in self.birth_places(entry)[rows].tolist()]
+
+    def lend_to(self, borrower: "Storage") -> bool:
+        """Record here that another dataset reads these shards, so that they are kept. False if this is read-only."""
         path = str(self.path_to(borrower)).encode(errors="surrogateescape")
         with suppress(OSError, ShardkitError):
-            self.write(f"{BORROWERS}/{xxh3_128_hexdigest(path)}", path)
+            return self.write(f"{BORROWERS}/{xxh3_128_hexdigest(path)}", path)
+        return False
 
-    def borrowers(self) -> list[str]:
-        """The places of the datasets that `lend_to` recorded, and that still read shards from here."""
-        found = []
-        for name in sorted(self.names(BORROWERS)):
-            with suppress(ShardkitError, ValueError):
-                other = self.at(self.read(f"{BORROWERS}/{name}").decode(errors="surrogateescape"))
-                found += [other.where] if other.path_to(self) in other.manifest().borrowed else []
-        return found
-
-    def unlisted(self, manifest: Manifest) -> list[str]:
-        """The shards and tables that neither this manifest nor any open version lists."""
-        found = {f"{folder}/{name}" for folder in ("shards", "tables") for name in self.names(folder)}
-        found.discard("shards/zarr.json")
-        for each in chain([manifest], self.open_versions()):
-            found -= {f"shards/{name}" for name in each.shard_names()} | each.table_files()
-            if not found:
-                break
-        return sorted(found)
+    def borrowers(self) -> list["Storage"]:
+        """The datasets that `lend_to` recorded, and that still read shards from here."""
+        paths = (self.read(f"{BORROWERS}/{name}") for name in sorted(self.names(BORROWERS)) if name[:1] != ".")
+        others = (self.at(path.decode(errors="surrogateescape")) for path in paths)
+        return [other for other in others if any(other.path_to(self) in m.borrowed for m in other.open_versions())]
 
     def asset(self, manifest: Manifest, name: str) -> bytes:
         if name not in manifest.assets:
             raise ShardkitError(f"{self.where} has no asset {name!r}; it has {', '.join(manifest.assets) or 'none'}")
-        data = self.read(f"assets/{name}")
-        if xxh3_128_hexdigest(data) != manifest.assets[name]:
-            raise ShardkitError(f"{self.where}/assets/{name} is damaged; copy the dataset again")
-        return data
+        digest, plain = manifest.assets[name], f"assets/{name}"
+        for file in (plain, spare_asset_file(name, digest), plain):  # a commit may be moving it
+            if (data := self.find(file)) is not None and xxh3_128_hexdigest(data) == digest:
+                return data
+        raise ShardkitError(
+            f"{self.where}/{plain} is {'missing' if data is None else 'damaged'}; copy the dataset again"
+        )
 
     def assets(self, manifest: Manifest) -> dict[str, bytes]:
         return {name: self.asset(manifest, name) for name in manifest.assets}
@@ -218,12 +241,12 @@ class Storage:
         folder = f"shards/{listing['name']}"
         return listed_info(self.read(f"{folder}/zarr.json"), f"{self.where}/{folder}", listing)
 
-    def commit(self, manifest: Manifest, new_assets: Mapping[str, bytes]) -> None:
-        """Make a version exist, by writing its manifest last. Its shards must be in place."""
+    def commit(self, manifest: Manifest) -> None:
+        """Make a version exist, by writing its manifest last. Its other files must be in place."""
         if manifest.version == 1:
             for name, data in GROUP_FILES.items():
                 self.write(name, data)
-        for name, data in new_assets.items():
-            self.write(f"assets/{name}", data)
         if not self.write(manifest_file(manifest.version), manifest.to_bytes(), exclusive=True):
-            raise ShardkitError(f"{self.where} already has a version {manifest.version}; another build wrote it")
+            raise ShardkitError(
+                f"{self.where} already has a version {manifest.version}; another command wrote it. Run this again"
+            )

@@ -12,7 +12,15 @@ from xxhash import xxh3_128_hexdigest
 from shardkit._errors import FailedError, MachineError, MissingExtraError, ShardkitError, UsageError
 from shardkit._format.encodings import wrong_label
 from shardkit._format.entries import ShardEntry, content_key, entries_of, first_rows, served_by_split
-from shardkit._format.manifest import GROUP_FILES, EndedError, Manifest, manifest_file, table_file
+from shardkit._format.manifest import (
+    GROUP_FILES,
+    EndedError,
+    Manifest,
+    compressed_file,
+    manifest_file,
+    spare_asset_file,
+    table_file,
+)
 from shardkit._format.selection import Selection
 from shardkit._format.stored_shard import listings, without_shards
 from shardkit._progress import Progress
@@ -54,14 +62,14 @@ def verify(
         progress: show a progress bar on standard error.
     """
     storage = open_storage(path, storage_options)
-    manifest, problems = _read_manifests(storage, storage.versions())
+    notes: list[str] = []
+    manifest, problems = _read_manifests(storage, storage.versions(), notes)
     if manifest is None:
         return Report(storage.where, None, quick, 0, 0, 0, problems, [])
     damaged = list(_check_files(storage, manifest))
     for field in manifest.schema.fields.values():
         if fault := wrong_label(field):
             damaged.append(Problem(fault, field=field.name))
-    notes: list[str] = []
     prepared = None if quick else _prepared_recipe(storage, manifest, recipe, notes)
     if prepared and recipe is None and not _agrees(prepared, manifest):
         damaged.append(Problem(f"in {manifest_file(manifest.version)}, the fields or finish do not fit the settings"))
@@ -83,11 +91,13 @@ def verify(
         name for a in manifest.added for name in a.names if any(e.served and a.key not in e.added for e in entries)
     ]:
         notes.append(f"rows that were appended later lack {', '.join(lacking)}; run the same `shardkit add` again")
+    if problems or damaged:
+        storage.manifest(manifest.version)  # it raises if a purge has ended this version meanwhile
     return Report(storage.where, manifest.version, quick, len(shards), rows, size, problems + damaged, notes)
 
 
-def _read_manifests(storage: Storage, versions: list[int]) -> tuple[Manifest | None, list[Problem]]:
-    """The newest sound manifest. Running jobs use older ones, whose shards it must hold unless it purged them."""
+def _read_manifests(storage: Storage, versions: list[int], notes: list[str]) -> tuple[Manifest | None, list[Problem]]:
+    """The newest sound manifest. Running jobs use older ones, whose rows it must hold unless it ended them."""
     newest, problems = None, []
     for version in range(max(versions), 0, -1) if versions else [None]:
         try:
@@ -95,25 +105,31 @@ def _read_manifests(storage: Storage, versions: list[int]) -> tuple[Manifest | N
         except (MachineError, DeniedError):
             raise
         except ShardkitError as error:
-            if isinstance(error, EndedError) and newest and newest.purged:
+            if isinstance(error, EndedError) and newest:
                 continue
             problems.append(Problem(str(error)))
             if len(problems) < 10:
                 continue
             break
         newest = newest or manifest
-        problems += _older_problems(storage, manifest, newest) if manifest is not newest else ()
+        if manifest is newest:
+            continue
+        is_purged = newest.purged and not {*newest.purged}.isdisjoint(map(content_key, listings(manifest)))
+        if is_purged or 0 < newest.ends <= manifest.version:
+            notes.append(f"version {manifest.version} is still stored, since a command was cut off; run that again")
+        else:
+            problems += _older_problems(storage, manifest, newest)
     return newest, problems
 
 
 def _older_problems(storage: Storage, older: Manifest, newest: Manifest) -> Iterator[Problem]:
-    name, digests = manifest_file(older.version), older.shards["digest"]
-    is_extended = digests == newest.shards["digest"][: len(digests)]
-    keys = [] if is_extended else [content_key(listing) for listing in listings(older)]
-    if older.id == newest.id and set(keys) & set(newest.purged):
-        yield Problem(f"a purge was cut off, and {name} still opens; run `shardkit remove --purge` to finish it")
-    elif older.id != newest.id or (keys and keys != [content_key(each) for each in listings(newest)][: len(keys)]):
-        yield Problem(f"{name} belongs to another dataset")
+    def births(manifest: Manifest) -> list[str]:
+        return [entry.birth[0] for entry in entries_of(manifest, Selection.of(()))[: len(digests)]]
+
+    digests = older.shards["digest"]
+    is_extended = digests == newest.shards["digest"][: len(digests)] or births(older) == births(newest)
+    if older.id != newest.id or not is_extended:
+        yield Problem(f"{manifest_file(older.version)} belongs to another dataset")
     else:
         homes = older.homes()
         own = [
@@ -125,11 +141,12 @@ def _older_problems(storage: Storage, older: Manifest, newest: Manifest) -> Iter
 
 
 def _entries(storage: Storage, manifest: Manifest, problems: list[Problem]) -> list[ShardEntry]:
-    """Checks the selection and the list of removed sources on the way."""
+    """Checks the selection, the ids and the list of what was removed on the way."""
     entries = entries_of(manifest, Selection.of(()))
     try:
         entries = storage.entries(manifest)
-        list(storage.read_tables([table_file(manifest.removed)] if manifest.removed else []))
+        files = [compressed_file(d) for d in (manifest.barred, *(entry.birth[1] for entry in entries)) if d]
+        list(storage.read_tables(files + ([table_file(manifest.removed)] if manifest.removed else [])))
     except (MachineError, DeniedError):
         raise
     except ShardkitError as error:
@@ -142,7 +159,9 @@ def _entries(storage: Storage, manifest: Manifest, problems: list[Problem]) -> l
 
 def _check_files(storage: Storage, manifest: Manifest) -> Iterator[Problem]:
     digests = {name: xxh3_128_hexdigest(data) for name, data in GROUP_FILES.items()}
-    digests |= {f"assets/{name}": digest for name, digest in manifest.assets.items()}
+    for name, digest in manifest.assets.items():
+        spare = spare_asset_file(name, digest)
+        digests[f"assets/{name}" if storage.size(spare) is None else spare] = digest
     for name, digest in (digests | manifest.summary.get("files", {})).items():
         data = None if name.startswith("/") or ".." in name or not name.isprintable() else storage.find(name)
         if data is None or xxh3_128_hexdigest(data) != digest:

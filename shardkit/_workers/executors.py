@@ -1,10 +1,18 @@
 """Chooses what runs the work."""
 
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
 from shardkit._errors import UsageError
-from shardkit._workers.flows import Executor, Inline
+from shardkit._progress import Progress
+from shardkit._workers.flows import Call, Executor, Inline, run_each
 from shardkit._workers.pool import Pool, usable_cores
 
 MAX_WORKERS = 1024
+
+_FEW_SHARDS = 8  # below this, starting workers costs more than it saves
 
 
 def make_executor(
@@ -33,3 +41,22 @@ def make_executor(
     pool = Pool(workers or usable_cores(), gpus)
     pool.warm(warm)
     return pool
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Where a command works on shards."""
+
+    workers: int | None = None
+    executor: str = "local"
+    address: str | None = None
+
+    def start(self, shards: int) -> closing[Executor]:
+        is_small = self.workers is None and self.executor == "local" and shards < _FEW_SHARDS
+        return closing(make_executor(self.executor, 0 if is_small else self.workers, self.address))
+
+    def run(self, label: str, context: Any, function: Callable[[Any, Any], Any], items: Sequence[Any]) -> list[Any]:
+        """`function(context, item)` for each item, in order."""
+        calls = (Call(function, item, label.lower()) for item in items)
+        with self.start(len(items)) as executor, Progress(label, len(items), len(items) >= _FEW_SHARDS) as bar:
+            return [result for _, result in sorted(run_each(executor, context, calls, bar.advance), key=lambda r: r[0])]

@@ -231,7 +231,7 @@ def test_a_foreign_folder_is_left_alone(inputs, out, name):
     (out / name).write_text("mine")
     before = tree(out)
     for options in ({}, {"append": True}, {"restart": True}):
-        with pytest.raises(UsageError, match="not this build's"):
+        with pytest.raises(UsageError, match="holds other files"):
             build_numbers(inputs, out, **options)
     assert tree(out) == before
 

@@ -150,7 +150,7 @@ def test_new_views_refuse_what_they_cannot_do(inputs, out, tmp_path):
         new_views(out, tmp_path / "new", recipe=None)
     with pytest.raises(UsageError, match="holds a dataset already"):
         new_views(out, out, views=4)
-    with pytest.raises(UsageError, match="not this build's"):
+    with pytest.raises(UsageError, match="holds other files"):
         new_views(out, inputs)
     (path,) = out.glob("shards/*/row-records/c/0/0")
     path.write_bytes(b"\xff" + path.read_bytes()[1:])

@@ -103,7 +103,7 @@ def test_parts_and_verify(url, inputs):
 
 def test_a_foreign_folder_is_left_alone(url, inputs):
     ObjectStore(url).put("mine.txt", b"mine")
-    with pytest.raises(UsageError, match="not this build's"):
+    with pytest.raises(UsageError, match="holds other files"):
         build_numbers(inputs, url)
     assert objects(url) == {"mine.txt": b"mine"}
 
@@ -113,7 +113,7 @@ def test_a_live_lease_refuses_a_build_and_an_abandoned_one_does_not(url, inputs,
     threads = threading.active_count()
     with leases.hold_lease(ObjectStore(url), 1):
         for part in (None, "1/2"):
-            with pytest.raises(ShardkitError, match="another build is writing"):
+            with pytest.raises(ShardkitError, match="another command is writing"):
                 build_numbers(inputs, url, part=part)
         assert build_numbers(inputs, url, part="0/2").rows == 30
     assert threading.active_count() <= threads

@@ -35,7 +35,7 @@ def test_a_folder_with_any_other_file_is_refused(inputs, out, name):
 
 def test_a_folder_that_is_no_dataset_is_refused(inputs, out):
     before = tree(write(out, {"shards/a.tar": "mine", "zarr.json": "{}"}))
-    with pytest.raises(UsageError, match="not this build's"):
+    with pytest.raises(UsageError, match="holds other files"):
         build_numbers(inputs, out, overwrite=True)
     assert tree(out) == before
     before = tree(write(out, {"manifests/000001.json": "{}"}))

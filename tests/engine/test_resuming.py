@@ -82,7 +82,7 @@ def test_ctrl_c_and_a_second_build(inputs, out, tmp_path, monkeypatch):
     gate, log = tmp_path / "gate", tmp_path / "log"
     with stuck_build(inputs, out, log, f"wait {gate} 1 2 3 4 5 6 7 8") as (process, workers):
         for options in ({}, {"part": "0/2"}, {"restart": True}):
-            with pytest.raises(ShardkitError, match="another build is writing"):
+            with pytest.raises(ShardkitError, match="another command is writing"):
                 build_numbers(inputs, out, **OPTIONS, **options)
         process.send_signal(signal.SIGINT)
         assert process.wait(120) == 130

@@ -72,7 +72,7 @@ def test_a_failed_append_leaves_the_dataset_as_it_was(tmp_path):
     write(tmp_path, range(5))
     before = tree(tmp_path)
     with pytest.raises(ShardkitError, match="cannot hold"), Writer(tmp_path, 100, append=True) as writer:
-        with pytest.raises(ShardkitError, match="another build is writing"):
+        with pytest.raises(ShardkitError, match="another command is writing"):
             Writer(tmp_path, append=True)
         for x in (*range(9), 0.5):
             writer.add({"x": x}, [{"v": 0}] * 2)

@@ -21,7 +21,7 @@ from shardkit import Loader, ShardkitError
 from shardkit._format.manifest import Manifest, manifest_file
 from shardkit._format.schema import ORIGIN, Schema, encode_origin
 from shardkit._storage import open_storage
-from shardkit.builders._engine.write.shards import write_shard
+from shardkit.builders._store.shards import write_shard
 from shardkit.readers import _prefetch
 from shardkit.readers._remote import download
 from shardkit.readers._remote.shards import CachedShards
@@ -115,7 +115,7 @@ def test_versions_are_found_without_a_listing(web, cache, missing):
     manifest = numbered(root, 10)._manifest
     for version in range(2, 10):
         manifest = manifest.extended([])
-        open_storage(root).commit(manifest, {})
+        open_storage(root).commit(manifest)
         assert shardkit.open(f"{web.url}/data", cache=cache).version == version
     assert shardkit.open(f"{web.url}/data", version=3, cache=cache).version == 3
     with pytest.raises(ShardkitError, match="has no manifest" if missing == 404 else "denied"):
@@ -271,7 +271,7 @@ def test_only_describe_fetches_the_basis(web, cache):
     for n, numbers in enumerate(np.arange(6, dtype=np.int32).reshape(2, 3)):
         values = {"x": numbers, ORIGIN.name: [encode_origin({"source": f"{x}.mp4"}) for x in numbers]}
         infos.append(write_shard(storage, f"s{n}", "train", schema, 3, values))
-    storage.commit(Manifest(schema).extended(infos), {})
+    storage.commit(Manifest(schema).extended(infos))
     dataset = shardkit.open(f"{web.url}/data", cache=cache)
     assert sorted(column(list(Loader(dataset, 2, epochs=1)), "x")) == list(range(6))
     assert not fetches(web, "basis-records")

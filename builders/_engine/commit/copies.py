@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from shardkit._format.fields import Array
-from shardkit.builders._engine.plan.ledger import HELD_OUT, MARKS, Ledger, merged
 from shardkit.builders._engine.results import UnitResult
 from shardkit.builders._sources.splits import TRAIN, VALIDATION
+from shardkit.builders._store.ledger import HELD_OUT, MARKS, Ledger, merged
 
 
 class Copies(NamedTuple):

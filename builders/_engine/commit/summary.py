@@ -6,8 +6,10 @@ from dataclasses import dataclass, field, replace
 from shardkit._errors import InputError
 from shardkit._format.manifest import Manifest
 from shardkit._storage import Storage
-from shardkit.builders._engine.plan.state import BuildState, report_file
-from shardkit.builders._engine.results import Tally, failures_in
+from shardkit.builders._engine.plan.state import BuildState
+from shardkit.builders._engine.results import failures_in
+from shardkit.builders._store.ledger import report_file
+from shardkit.builders._store.tally import Tally
 
 
 @dataclass(frozen=True)

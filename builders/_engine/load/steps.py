@@ -19,7 +19,6 @@ from shardkit.builders._engine.context import BuildContext
 from shardkit.builders._engine.load.spool import Chunk, spool, unspool
 from shardkit.builders._engine.plan.contents import read_contents, stamp_of
 from shardkit.builders._engine.plan.sources import inputs_of
-from shardkit.builders._engine.results import Tally
 from shardkit.builders._engine.write.blocks import to_block
 from shardkit.builders._faults import blame_input, blame_recipe
 from shardkit.builders._features.batching import together
@@ -35,6 +34,7 @@ from shardkit.builders._sources.input import Input
 from shardkit.builders._sources.other_cells import CellJob
 from shardkit.builders._sources.sharing import sharing
 from shardkit.builders._sources.splits import TRAIN
+from shardkit.builders._store.tally import Tally
 
 _CHUNK_BYTES = 4 << 20
 _MAX_CHUNK_ITEMS = 4096
@@ -69,6 +69,7 @@ class Listed:
     tally: Tally = field(default_factory=Tally)
     cells: tuple[Chunk, ...] = ()
     contents: dict[str, Content] = field(default_factory=dict)  # by the name of a file
+    is_removed: bool = False  # all its content was removed from the dataset
 
 
 def list_source(_: BuildContext, argument: tuple[Path, Source]) -> Listed:

@@ -3,7 +3,7 @@
 import posixpath
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,14 +13,15 @@ from shardkit._libraries import changed_values, libraries
 from shardkit._storage import Storage
 from shardkit._terminal import WARNING, counted, first_few
 from shardkit.builders._engine.plan.contents import Proofs, edited_sources, is_among, stamp_of
-from shardkit.builders._engine.plan.ledger import Ledger, input_changes, read_ledger
-from shardkit.builders._engine.plan.replacing import check_traceable, file_name, files_with_removed_rows
+from shardkit.builders._engine.plan.replacing import file_name, sharing_rows
 from shardkit.builders._engine.plan.sources import Planned
 from shardkit.builders._engine.plan.state import BuildState
 from shardkit.builders._engine.request.request import Request, request_of
 from shardkit.builders._private_settings import revealed
 from shardkit.builders._sources.finding import Source
-from shardkit.builders._sources.finding.sources import BundleSource, CorpusSource, MediaSource
+from shardkit.builders._sources.finding.sources import BundleSource, CorpusSource
+from shardkit.builders._store.ledger import Ledger, name_hash, read_ledger
+from shardkit.builders._store.removed import read_removed
 
 
 def changes_from_state(
@@ -71,7 +72,8 @@ def check_same(
             "Choose another folder, or add --overwrite to replace it"
         )
     ledger = read_ledger(storage, manifest)
-    sources = _cut_as_before(sources, ledger)
+    removed, sources = read_removed(storage, manifest), _cut_as_before(sources, ledger)
+    sources = [s for s in sources if s.name in ledger or not (removed and name_hash(file_name(s)) in removed)]
     before = {name: entry.fingerprint for name, entry in ledger.items() if entry.fingerprint}
     if changes := input_changes(before, sources, _edited(storage, sources, ledger, progress)):
         raise UsageError(
@@ -84,12 +86,14 @@ class Append(NamedTuple):
     """The plan of an append.
 
     found: the sources to build. retries: the names of those that failed before, and whose size has not changed.
-    replacing: for each file whose old rows are replaced, its sources. notes: for this run's summary, and not stored.
+    replacing: for each file whose old rows are replaced, its sources. shared: those among them that were
+    packed into rows together. notes: for this run's summary, and not stored.
     """
 
     found: Planned
     retries: set[str]
     replacing: dict[str, list[str]]
+    shared: list[str]
     notes: list[str]
 
 
@@ -99,22 +103,19 @@ def plan_append(storage: Storage, manifest: Manifest, found: Planned, replaces: 
     used = {name: entry for name, entry in ledger.items() if not entry.failures}
     edited = {*_edited(storage, named, used, progress)}
     edited |= {s.name for s in named if isinstance(s, CorpusSource) and s.name not in ledger and file_name(s) in used}
-    removed = files_with_removed_rows(storage, manifest)
-    barred = {
-        source.name
-        for source in named
-        if file_name(source) in removed
-        and (source.name in edited or (isinstance(source, MediaSource) and source.name not in used))
-    }
+    hashes = read_removed(storage, manifest)
+    removed = {file_name(source) for source in named if hashes and name_hash(file_name(source)) in hashes}
+    barred = {s.name for s in named if file_name(s) in removed and (s.name in edited or s.name not in used)}
     if (edited := edited - barred) and not replaces:
         (changed,) = first_few(sorted(edited), "changed inputs")
         raise UsageError(
             f"an append replaces nothing in {storage.where}, but there are {changed}. "
             "If these are other files of the same names, name the folder above theirs; if not, add --replace"
         )
+    files, shared = {file_name(source) for source in named if source.name in edited}, set[str]()
     if edited:
-        check_traceable(storage, manifest, ledger)
-    replacing = {file_name(source): list[str]() for source in named if source.name in edited}
+        shared = sharing_rows(storage, manifest, ledger, files, set(map(file_name, named)) - removed)
+    replacing = {file: list[str]() for file in sorted(files | shared)}
     # Naming another folder renames inputs, which must not bring them in twice.
     present, absent = {source.name for source in named}, dict[tuple[str, int], set[str]]()
     for name, entry in used.items():
@@ -137,13 +138,15 @@ def plan_append(storage: Storage, manifest: Manifest, found: Planned, replaces: 
                 sources.append(replace(source, only=waiting - source.later, later=frozenset()))
     retries = {s.name for s in sources if s.name in ledger and ledger[s.name].fingerprint == s.fingerprint}
     notes = first_few(sorted(barred), f"{WARNING}rows of these files were removed, so they were not built again")
+    if others := len(shared - files):
+        notes.append(f"Also built again: {counted(others, 'input')} that shared rows with the changed ones.")
     if unnamed := sum(bool(entry.fingerprint) and name not in present for name, entry in used.items()):
         notes.append(
             f"This command does not name {counted(unnamed, 'earlier input')}, whose rows stay. To take rows out: "
             f"shardkit remove {shlex.quote(storage.where)} --where \"source = 'NAME'\""
         )
-    skipped = [error for error in found.skipped if error.name not in used]
-    return Append(replace(found, sources=sources, skipped=skipped), retries - edited, replacing, notes)
+    skipped = [error for error in found.skipped if error.name not in used and name_hash(error.name) not in hashes]
+    return Append(replace(found, sources=sources, skipped=skipped), retries - edited, replacing, sorted(shared), notes)
 
 
 def _failed_members(ledger: Ledger, bundles: set[str]) -> dict[str, list[str]]:
@@ -154,3 +157,14 @@ def _failed_members(ledger: Ledger, bundles: set[str]) -> dict[str, list[str]]:
             for bundle in bundles.intersection(name[: mark.start()] for mark in re.finditer("[/#]", name)):
                 members.setdefault(bundle, []).append(name)
     return members
+
+
+def input_changes(before: Mapping[str, str], sources: Sequence[Source], edited: Iterable[str] = ()) -> list[str]:
+    """How the sources differ from those with the fingerprints `before`."""
+    now = {source.name: source.fingerprint for source in sources}
+    changed = {name for name, fingerprint in now.items() if before.get(name, fingerprint) != fingerprint}
+    return [
+        *first_few([name for name in now if name not in before], "new inputs"),
+        *first_few([name for name in before if name not in now], "missing inputs"),
+        *first_few(sorted(changed.union(edited)), "changed inputs"),
+    ]

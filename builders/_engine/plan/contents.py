@@ -22,12 +22,12 @@ from shardkit._format.hashing import stable_hash
 from shardkit._progress import Progress
 from shardkit._storage import is_url
 from shardkit._storage.objects import ObjectStore
-from shardkit.builders._engine.plan.ledger import LedgerEntry
 from shardkit.builders._sources.content import Content, ContentHasher
 from shardkit.builders._sources.files import File
 from shardkit.builders._sources.finding import Source
 from shardkit.builders._sources.finding.sources import BundleSource, CorpusSource
 from shardkit.builders._sources.input import Input
+from shardkit.builders._store.ledger import LedgerEntry
 
 _BLOCK_BYTES = 4 << 20
 _OVERLAP_BYTES = 1 << 20  # a part of a corpus reads on to the end of its last line or paragraph

@@ -16,12 +16,11 @@ from shardkit._workers import flows
 from shardkit._workers.flows import Advance, Call, Executor, Flow
 from shardkit.builders._engine.context import Timeouts
 from shardkit.builders._engine.plan.contents import files_of, stamp_of
-from shardkit.builders._engine.plan.ledger import LedgerEntry
 from shardkit.builders._engine.plan.sources import Planned, inputs_of
 from shardkit.builders._engine.plan.splitting import Splitting
 from shardkit.builders._engine.plan.state import FIRST
 from shardkit.builders._engine.request.request import Request
-from shardkit.builders._engine.results import Tally, UnitResult, failure_key, failure_line
+from shardkit.builders._engine.results import UnitResult, failure_key, failure_line
 from shardkit.builders._faults import blame_recipe
 from shardkit.builders._job import Job
 from shardkit.builders._prepared import PreparedRecipe
@@ -33,6 +32,8 @@ from shardkit.builders._sources.finding import Source
 from shardkit.builders._sources.finding.sources import EmbeddedSource
 from shardkit.builders._sources.input import Input
 from shardkit.builders._sources.sharing import sharing
+from shardkit.builders._store.ledger import LedgerEntry
+from shardkit.builders._store.tally import Tally
 
 _LEAST_TIMEOUT_S = 60  # between two inputs, `prepare` may do work that is neither's
 _MAX_LEFT_OUT = 10  # inputs, or one in a hundred if that is more
@@ -131,6 +132,7 @@ def unused_views_notes(prepared: PreparedRecipe, views: int | None) -> list[str]
 
 
 def empty_manifest(prepared: PreparedRecipe, request: Request, splitting: Splitting | None) -> Manifest:
+    draws_by_shard = "view" in prepared.schema.tables and prepared.recipe_type.views is not Recipe.views
     return Manifest(
         prepared.schema,
         request.recipe,
@@ -142,6 +144,7 @@ def empty_manifest(prepared: PreparedRecipe, request: Request, splitting: Splitt
         {
             "request": request.to_json(),
             **({"splitting": splitting.to_json()} if splitting else {}),
+            **({"draws_by_shard": True} if request.code and draws_by_shard else {}),
             **Tally().to_json(),
         },
     )

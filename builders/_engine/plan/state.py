@@ -1,55 +1,31 @@
-"""An unfinished version of a dataset: its plan, its finished units, and its commit.
+"""An unfinished build: its plan and its finished units.
 
 Each file appears whole or not at all, and in an order such that a build may be killed between any two.
 """
 
-import json
-import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
-from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from xxhash import xxh3_128_hexdigest
 
 from shardkit._errors import FailedError, InputError, MissingExtraError, ShardkitError, UsageError
-from shardkit._format.disk import json_bytes
 from shardkit._format.manifest import Manifest
 from shardkit._format.shard import ShardInfo
-from shardkit._storage import Storage
-from shardkit._storage.base import BUILD_FOLDER, BUILD_PLAN, CHANGES_FOLDER
-from shardkit._storage.local import LocalStorage
-from shardkit.builders._engine.plan.ledger import LedgerEntry, compress_json, decompress_json, ledger_file
-from shardkit.builders._engine.plan.units import generation_of
-from shardkit.builders._engine.results import Tally, UnitResult
-from shardkit.builders._private_settings import publishable
+from shardkit._libraries import libraries
+from shardkit._storage.base import BUILD_FOLDER, BUILD_PLAN
+from shardkit.builders._engine.results import UnitResult
+from shardkit.builders._store.ledger import LedgerEntry, compress_json, decompress_json
+from shardkit.builders._store.shards import generation_of
+from shardkit.builders._store.stage import Stage
+from shardkit.builders._store.tally import Tally
+from shardkit.builders._store.transaction import Transaction, damaged_build
 
-Amend = Callable[[Manifest], Manifest]
 FIRST = -1  # the index of the result that holds what is known before any unit
-BYSTANDERS = {BUILD_FOLDER, CHANGES_FOLDER, "lost+found", ".DS_Store"}
-
-
-def report_file(version: int) -> str:
-    return f"reports/{version:06d}.jsonl"
-
-
-def check_ours(storage: Storage) -> None:
-    if not (storage.versions() or storage.find(BUILD_PLAN)) and (names := storage.names() - BYSTANDERS):
-        if storage.find(BUILD_PLAN):  # another part has just begun
-            return
-        raise UsageError(
-            f"{storage.where} holds files that are not this build's, such as {min(names)}; choose a new or empty folder"
-        )
-
-
-def _damaged(storage: Storage, name: str) -> ShardkitError:
-    """Shards without a plan or a manifest would be taken for the user's own files, so they must go too."""
-    folder = f"{storage.where}/{BUILD_FOLDER}" if storage.versions() else storage.where
-    return ShardkitError(f"{storage.where}/{name} is damaged; delete {folder}, and run the build again")
 
 
 @dataclass(frozen=True)
@@ -71,49 +47,44 @@ class Plan:
 class BuildState:
     """An unfinished version, as the files in the dataset's build folder record it."""
 
-    def __init__(self, storage: Storage, plan: Plan, is_new: bool = False) -> None:
-        self.storage, self.plan, self.is_new = storage, plan, is_new
+    def __init__(self, transaction: Transaction, plan: Plan, is_new: bool = False) -> None:
+        self.transaction, self.storage, self.plan, self.is_new = transaction, transaction.storage, plan, is_new
         self._folder = f"{BUILD_FOLDER}/{plan.token}"
-        self.manifest = Manifest.from_bytes(self._blob(plan.manifest), f"{storage.where}/{BUILD_FOLDER}")
+        self._stage = Stage(self.storage, self._folder)
+        self.manifest = Manifest.from_bytes(self._blob(plan.manifest), f"{self.storage.where}/{BUILD_FOLDER}")
 
     @classmethod
-    def find(cls, storage: Storage) -> "BuildState | None":
-        data = storage.find(BUILD_PLAN)
-        if data is None:
+    def find(cls, transaction: Transaction) -> Self | None:
+        if transaction.plan is None:
             return None
         try:
-            plan = Plan(**json.loads(data))
+            plan = Plan(**transaction.plan)
             uuid.UUID(plan.token)
         except (ValueError, TypeError, AttributeError):
-            raise _damaged(storage, BUILD_PLAN) from None
-        return cls(storage, plan)
+            raise damaged_build(transaction.storage, BUILD_PLAN) from None
+        return cls(transaction, plan)
 
     @classmethod
     def begin(
-        cls, storage: Storage, manifest: Manifest, assets: Mapping[str, bytes], inputs: bytes, units: int,
-        libraries: dict[str, str], first: UnitResult, prepared_from: Mapping[str, str] | None = None,
-    ) -> "BuildState":  # fmt: skip
-        """Store a plan. If several parts start at once, all get the plan that was stored first.
-
-        prepared_from: the stamps of the sources that the recipe's `prepare` opened, by name.
-        """
-        blobs = [manifest.to_bytes(), inputs, *assets.values()]
+        cls, transaction: Transaction, manifest: Manifest, assets: Mapping[str, bytes], inputs: bytes, units: int,
+        first: UnitResult, prepared_from: Mapping[str, str] | None = None,
+    ) -> Self:  # fmt: skip
+        """prepared_from: the stamps of the sources that the recipe's `prepare` opened, by name."""
+        storage, blobs = transaction.storage, [manifest.to_bytes(), inputs, *assets.values()]
         digests = [xxh3_128_hexdigest(blob) for blob in blobs]
         for digest, blob in zip(digests, blobs, strict=True):
             storage.write_once(f"{BUILD_FOLDER}/blobs/{digest}", blob)
-        plan = Plan(manifest.version + 1, units, libraries, digests[0], digests[1], uuid.uuid4().hex)
-        state = cls(storage, plan, is_new=True)
+        plan = Plan(transaction.version, units, libraries(), digests[0], digests[1], uuid.uuid4().hex)
+        state = cls(transaction, plan, is_new=True)
         state.save(first)
         if prepared_from:
             storage.write(f"{state._folder}/prepared-from", compress_json(prepared_from))
-        if storage.write(BUILD_PLAN, json_bytes(asdict(state.plan)), exclusive=True):
-            return state
-        return cls.find(storage) or state
+        return state if transaction.begin(asdict(plan)) == asdict(plan) else cls.find(transaction) or state
 
     def _blob(self, digest: str) -> bytes:
         data = self.storage.find(f"{BUILD_FOLDER}/blobs/{digest}")
         if data is None or xxh3_128_hexdigest(data) != digest:
-            raise _damaged(self.storage, BUILD_FOLDER)
+            raise damaged_build(self.storage, BUILD_FOLDER)
         return data
 
     def assets(self) -> dict[str, bytes]:
@@ -125,6 +96,17 @@ class BuildState:
     @property
     def scratch(self) -> Path:
         return self.storage.scratch() / self.plan.token
+
+    @property
+    def overwrites(self) -> bool:
+        return self.manifest.version == 0 and self.plan.version > 1
+
+    @property
+    def generation(self) -> int:
+        """A number in the new shards' names, which no shard of the dataset has."""
+        newest = self.transaction.newest
+        highest = max((generation_of(name) or 0 for name in (newest.shards["name"] if newest else ())), default=0)
+        return max(highest + 1, self.plan.version if self.overwrites else 0)
 
     def prepared_from(self) -> dict[str, str]:
         data = self.storage.find(f"{self._folder}/prepared-from")
@@ -140,29 +122,24 @@ class BuildState:
     def save(self, result: UnitResult) -> None:
         shards = [asdict(info) for info in result.shards]
         data = {"shards": shards, "tally": result.tally.to_json(), "ledger": result.ledger, "report": result.report}
-        self.storage.write(f"{self._folder}/units/{result.index}", compress_json(data | {"proofs": result.proofs}))
+        self._stage.save(result.index, data | {"proofs": result.proofs})
         shutil.rmtree(self.scratch / str(result.index), ignore_errors=True)
 
     def finished(self) -> set[int]:
-        return {int(name) for name in self.storage.names(f"{self._folder}/units") if name.isdigit()}
+        return {int(name) for name in self._stage.finished() if name.isdigit()}
 
     def results(self, indices: Iterable[int]) -> Iterator[UnitResult]:
         ordered = sorted(indices)
-        for start in range(0, len(ordered), 64):
-            some = ordered[start : start + 64]
-            yield from map(self._result, some, self.storage.read_each(f"{self._folder}/units/{i}" for i in some))
-
-    def _result(self, index: int, stored: bytes) -> UnitResult:
-        data = decompress_json(stored, f"{self.storage.where}/{self._folder}/units/{index}")
-        shards = [ShardInfo(**info) for info in data["shards"]]
-        ledger = {source: LedgerEntry(*entry) for source, entry in data["ledger"].items()}
-        return UnitResult(index, shards, Tally.from_json(data["tally"]), ledger, data["report"], data.get("proofs", []))
+        for index, data in zip(ordered, self._stage.results(ordered), strict=True):
+            shards = [ShardInfo(**info) for info in data["shards"]]
+            ledger = {source: LedgerEntry(*entry) for source, entry in data["ledger"].items()}
+            yield UnitResult(index, shards, Tally.from_json(data["tally"]), ledger, data["report"], data["proofs"])
 
     def forget(self, indices: Iterable[int]) -> None:
         """Delete the results of these units, so that they are built again."""
         for index in indices:
             shutil.rmtree(self.scratch / str(index), ignore_errors=True)
-            self.storage.remove([f"{self._folder}/units/{index}"])
+            self._stage.forget([index])
 
     @property
     def failed(self) -> bool:
@@ -180,61 +157,15 @@ class BuildState:
             raise
 
     def discard(self) -> None:
-        """Remove the build's own files and, unless its version was committed, the shards that it wrote."""
-        versions = self.storage.versions()
-        if self.plan.version not in versions:
-            self.forget(range(self.plan.units))
-            self.storage.write(f"{self._folder}/failed", b"")
-            self._sweep(self.manifest)
-            self.storage.remove([ledger_file(self.plan.version)])
-        if not versions:
-            self.storage.remove(["assets", "inputs", "reports", "manifests", "shards", "tables", "zarr.json"])
-        _tidy(self.storage)
+        self.forget(range(self.plan.units))
+        self.storage.write(f"{self._folder}/failed", b"")
+        self.transaction.discard()
 
-    def _sweep(self, manifest: Manifest) -> None:
-        """Remove what killed builds wrote. An unfinished `shardkit add` keeps its shards and tables."""
-        keeps_tables = bool(self.storage.names(CHANGES_FOLDER))
-        for path in self.storage.unlisted(manifest):
-            folder, _, name = path.partition("/")
-            if name.startswith(".") or generation_of(name) or (folder == "tables" and not keeps_tables):
-                self.storage.remove([path])
-
-    def commit(
-        self, shards: list[ShardInfo], summary: dict[str, Any], files: Mapping[str, bytes], amend: Amend | None = None
-    ) -> Manifest:
-        """Write `files`, and then the manifest, which makes the version exist. `amend` may change it first."""
-        manifest = replace(self.manifest, summary=self.manifest.summary | summary).extended(shards)
+    def with_shards(self, shards: list[ShardInfo], summary: dict[str, Any]) -> Manifest:
+        """The version to commit. Units whose files have gone are forgotten, so that the next run builds them again."""
         missing, tables = {info.name for info in shards} - self.storage.names("shards"), self.storage.names("tables")
         missing |= {info.name for info in shards if info.table and f"{info.table}.parquet" not in tables}
         if missing:
             self.forget(r.index for r in self.results(range(self.plan.units)) if missing & {s.name for s in r.shards})
             raise ShardkitError(f"{self.storage.where}/shards/{min(missing)} has gone; run the build again")
-        manifest = publishable(amend(manifest) if amend else manifest)
-        self._sweep(manifest)
-        for name, data in files.items():
-            self.storage.write(name, data)
-        self.storage.commit(manifest, self.assets() if manifest.version == 1 else {})
-        self.discard()
-        return manifest
-
-
-def unfinished(storage: Storage, alone: bool = True) -> BuildState | None:
-    """The unfinished build in a locked folder, if any. One that was killed just after its commit is cleared away."""
-    state = BuildState.find(storage)
-    if state and state.plan.version not in storage.versions():
-        return state
-    if state and not alone:
-        raise ShardkitError(f"the last build of {storage.where} was cut off; run `shardkit finalize` on it first")
-    if alone:
-        _tidy(storage)
-    return None
-
-
-def _tidy(storage: Storage) -> None:
-    """Remove the plan, and then all that killed builds left behind."""
-    storage.remove([BUILD_PLAN])
-    shutil.rmtree(storage.scratch(), ignore_errors=True)
-    if isinstance(storage, LocalStorage):
-        for folder in ("", "assets", "inputs", "manifests", "shards", "tables"):
-            storage.remove(os.path.join(folder, name) for name in storage.names(folder) if fnmatch(name, ".*.partial"))
-    storage.remove(f"{BUILD_FOLDER}/{name}" for name in storage.names(BUILD_FOLDER) - {"locks"})
+        return replace(self.manifest, summary=self.manifest.summary | summary).extended(shards)

@@ -1,7 +1,6 @@
 """The options of a build, as the user gave them. The command line and `build()` both hand the engine one BuildArgs."""
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from shardkit._workers.flows import Executor
 from shardkit.builders._engine.request.failure_limit import FailureLimit
 from shardkit.builders._registry import RecipeType
 from shardkit.builders._sources.columns import parse_chosen
+from shardkit.builders._store.stage import parse_part
 
 PathLike = str | os.PathLike[str]
 
@@ -90,13 +90,3 @@ class BuildArgs:
 
     def start_workers(self, warm: int = 0) -> closing[Executor]:
         return closing(make_executor(self.executor, self.workers, self.address, warm, self.gpus))
-
-
-def parse_part(part: str | None) -> tuple[int, int] | None:
-    """The part's index and the count. Schedulers count from 0 or from 1, so N/N is another name for 0/N."""
-    if part is None:
-        return None
-    match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", str(part))
-    if not match or not int(match[1]) <= int(match[2]) > 0:
-        raise UsageError(f"part is {part!r}; give I/N, with I from 0 to N-1 or from 1 to N")
-    return int(match[1]) % int(match[2]), int(match[2])

@@ -9,7 +9,7 @@ from typing import Self
 from shardkit._errors import FailedError, InputError, UsageError
 from shardkit._privacy import public
 from shardkit._terminal import counted, plain
-from shardkit.builders._engine.plan.ledger import Ledger
+from shardkit.builders._store.ledger import Ledger
 
 # The search skips these, and no input is lost by it.
 _STRAYS = (

@@ -11,9 +11,10 @@ from shardkit._format.fields import Array, Field, conform
 from shardkit._format.hashing import stable_hash
 from shardkit._format.schema import ORIGIN, OWN_ARRAY_BYTES, Schema
 from shardkit._format.shard import Values, conform_ragged, split_ragged
-from shardkit.builders._engine.write.shards import row_bytes, stored_origin
 from shardkit.builders._prepared import KEY
 from shardkit.builders._recipe import Row
+from shardkit.builders._store.shards import row_bytes, stored_origin
+from shardkit.builders._store.views import own_fields
 
 
 @dataclass
@@ -36,11 +37,6 @@ class RowBlock:
                 guess = np.minimum(longest, field.max_length or longest) if longest.any() else field.max_length or 1
                 lengths[field.name] = guess * schema.views
         return np.full(self.rows, row_bytes(schema, lengths), np.int64)
-
-
-def own_fields(schema: Schema) -> list[Field]:
-    """The fields that the recipe gives in `Row.values`."""
-    return [field for field in schema.fields.values() if field.per != "view" and field not in (ORIGIN, KEY)]
 
 
 def to_block(schema: Schema, rows: Sequence[Row], name: str, indices: Array) -> RowBlock:

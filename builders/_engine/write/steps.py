@@ -15,8 +15,8 @@ from shardkit._table.making import table_of_rows
 from shardkit.builders._engine.context import BuildContext
 from shardkit.builders._engine.load.spool import Chunk, unspool
 from shardkit.builders._engine.write.blocks import join_blocks
-from shardkit.builders._engine.write.shards import even_cuts, sort_rows, write_shard
-from shardkit.builders._engine.write.views import draw_views
+from shardkit.builders._store.shards import even_cuts, sort_rows, write_shard
+from shardkit.builders._store.views import draw_views
 
 _ROW_MEMORY_BYTES = 2048  # what even a tiny row takes while its shard is written
 _MIN_ROW_LIMIT = 1 << 17

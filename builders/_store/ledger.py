@@ -1,18 +1,19 @@
 """Which sources a dataset was built from, so that a rerun or an append can tell what is new and what has changed."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from numcodecs import zstd
+from xxhash import xxh3_128_hexdigest
 
 from shardkit._errors import ShardkitError
 from shardkit._format.disk import json_bytes
+from shardkit._format.hashing import stable_hash
 from shardkit._format.manifest import Manifest
 from shardkit._privacy import public
 from shardkit._storage import Storage
-from shardkit._terminal import first_few
-from shardkit.builders._sources.finding import Source
 from shardkit.builders._sources.splits import TEST, TRAIN, VALIDATION
 
 
@@ -20,7 +21,8 @@ class LedgerEntry(NamedTuple):
     """One source. `content` is its digest. `failures` holds the reasons if none of its inputs could be used.
 
     A skipped file has an entry without a fingerprint. So has a member of a tar that an append should try again.
-    `members` has a `member_of` for each of its inputs that gave rows.
+    `members` has a `member_of` for each of its inputs that gave rows. For a tar or a table of media, `names` has
+    the `name_hash` of each.
     """
 
     fingerprint: str
@@ -28,10 +30,27 @@ class LedgerEntry(NamedTuple):
     content: str
     failures: list[str]
     members: str = ""
+    names: str = ""
+
+    def contents_of(self, names: Collection[str] | None = None) -> list[str]:
+        """The hashes by which its content is known. Of a tar, those of the members with these name hashes, or all."""
+        hashes = [self.members[at + 2 : at + 18] for at in range(0, len(self.members), 18)]
+        if not self.names:
+            return [*hashes, self.content] if self.content else hashes
+        return [each for i, each in enumerate(hashes) if names is None or self.names[16 * i : 16 * i + 16] in names]
+
+    def named(self, contents: Collection[str]) -> list[str]:
+        """The name hashes of a tar's members that have one of these contents."""
+        names = (self.names[at : at + 16] for at in range(0, len(self.names), 16))
+        return [name for name, content in zip(names, self.contents_of(), strict=False) if content in contents]
 
 
 Ledger = dict[str, LedgerEntry]
 MARKS, HELD_OUT = {TRAIN: "00", VALIDATION: "01", TEST: "02"}, "03"
+
+
+def name_hash(name: str) -> str:
+    return f"{stable_hash('name', name):016x}"
 
 
 def member_of(content: int, split: str, published: str) -> str:
@@ -42,13 +61,27 @@ def member_of(content: int, split: str, published: str) -> str:
 def merged(ledger: Ledger, later: Ledger) -> Ledger:
     """Add a later version's entries. One for an unchanged tar has only the members that were built then."""
     for name, entry in later.items():
-        is_more = name in ledger and ledger[name][:3] == entry[:3]
-        ledger[name] = entry._replace(members=ledger[name].members + entry.members) if is_more else entry
+        if (old := ledger.get(name)) and old[:3] == entry[:3]:
+            entry = entry._replace(members=old.members + entry.members, names=old.names + entry.names)
+        ledger[name] = entry
     return ledger
 
 
 def ledger_file(version: int) -> str:
     return f"inputs/{version:06d}.json.zst"
+
+
+def report_file(version: int) -> str:
+    return f"reports/{version:06d}.jsonl"
+
+
+def with_ledger(
+    manifest: Manifest, version: int, ledger: Ledger, adds: bool = False
+) -> tuple[Manifest, dict[str, bytes]]:
+    """The manifest with this list of inputs in place of its own, or if it `adds`, after them; and the file to write."""
+    data, files = compress_json(ledger), manifest.summary.get("files", {}) if adds else {}
+    files = files | {ledger_file(version): xxh3_128_hexdigest(data)}
+    return replace(manifest, summary=manifest.summary | {"files": files}), {ledger_file(version): data}
 
 
 def public_ledger(ledger: Ledger) -> Ledger:
@@ -84,14 +117,3 @@ def read_ledger(storage: Storage, manifest: Manifest) -> Ledger:
         entries = decompress_json(storage.read(name), f"{storage.where}/{name}")
         merged(ledger, {source: LedgerEntry(*entry) for source, entry in entries.items()})
     return ledger
-
-
-def input_changes(before: Mapping[str, str], sources: Sequence[Source], edited: Iterable[str] = ()) -> list[str]:
-    """How the sources differ from those with the fingerprints `before`."""
-    now = {source.name: source.fingerprint for source in sources}
-    changed = {name for name, fingerprint in now.items() if before.get(name, fingerprint) != fingerprint}
-    return [
-        *first_few([name for name in now if name not in before], "new inputs"),
-        *first_few([name for name in before if name not in now], "missing inputs"),
-        *first_few(sorted(changed.union(edited)), "changed inputs"),
-    ]

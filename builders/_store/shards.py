@@ -1,6 +1,7 @@
-"""Sizes, sorts and writes the rows of a shard. Builds, `shardkit views` and the Writer all write through here."""
+"""Names a shard, and sizes, sorts and writes its rows."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -8,11 +9,31 @@ from typing import Any
 
 import numpy as np
 
+from shardkit._format.additions import ADDED_SHARD
 from shardkit._format.fields import Array
+from shardkit._format.hashing import stable_hash
 from shardkit._format.schema import Schema, encode_origin
 from shardkit._format.shard import ShardInfo, Values, write_columns
 from shardkit._privacy import may_be_private, public_data
 from shardkit._storage import Storage
+from shardkit.builders._sources.splits import SPLITS
+
+SHARD_NAME = rf"(({'|'.join(SPLITS)})-[\d-]+|{ADDED_SHARD}[0-9a-f]{{16}})(\.[0-9a-f]{{16}})?"  # of any that we write
+
+
+def shard_name(split: str, generation: int, unit: int, place: int) -> str:
+    return f"{split}-{generation}-{unit:06d}-{place:03d}"
+
+
+def generation_of(shard: str) -> int | None:
+    """The generation in a shard's name, or None if a build did not name the shard."""
+    match = re.fullmatch(rf"(?:{'|'.join(SPLITS)})-(\d+)-\d+-\d+(\.[0-9a-f]{{16}})?", shard)
+    return int(match[1]) if match else None
+
+
+def renamed(shard: str, *because: object) -> str:
+    """The name of a shard that takes another's place. No name is used twice, since old versions still list it."""
+    return f"{shard.partition('.')[0]}.{stable_hash(shard, *because):016x}"
 
 
 def stored_origin(origin: Mapping[str, Any]) -> Array:
@@ -58,8 +79,15 @@ def sort_rows(schema: Schema, rows: int, columns: Values) -> tuple[Values, list[
 
 
 def write_shard(
-    storage: Storage, name: str, split: str, schema: Schema, rows: int, values: Values, scratch: Path | None = None
+    storage: Storage,
+    name: str,
+    split: str,
+    schema: Schema,
+    rows: int,
+    values: Values,
+    scratch: Path | None = None,
+    bins: Array | None = None,
 ) -> ShardInfo:
     """`values` hold the sorted columns, and the views as `flatten_views` gives them."""
     with storage.new_shard(name, scratch) as folder:
-        return write_columns(folder, split, schema, rows, values)
+        return write_columns(folder, split, schema, rows, values, bins)

@@ -1,0 +1,1 @@
+"""How a dataset is written. Builds, the Writer and the commands that change a dataset all go through here."""
