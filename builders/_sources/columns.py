@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from shardkit._errors import UsageError
-from shardkit.builders._sources.cuts import cut_role
+from shardkit.builders._sources.cuts import CHANNEL, cut_role
 
 # Each column's names in common use, the surest first.
 PATH = ("path", "file_name", "filename", "file", "filepath", "file_path", "audio_filepath", "audio_path", "audio_file",
@@ -26,6 +26,7 @@ ROLES = ("path", "text", "label", "labels", "transcript", "split", "speaker", "s
 Chosen = tuple[tuple[str, str], ...]  # (role, column) for each --column. An empty column means that none has the role.
 Header = tuple[str, ...]
 
+_PLAIN = frozenset({*ALIASES, CLASSES, CHANNEL})  # looked up by these very names, however a table spells them
 _ROLE_OF = {name: role for role, names in {**ALIASES, "split": SPLIT, "speaker": SPEAKER}.items() for name in names}
 
 
@@ -64,7 +65,7 @@ def canonical(names: Header, chosen: Chosen = ()) -> tuple[Header, tuple[int, ..
     For example, a `caption` column is also given as `text`. A column whose role was given to another is renamed.
     """
     keys = [plain_name(name) for name in names]
-    header = [key if key in ALIASES and key not in names else name for name, key in zip(names, keys, strict=True)]
+    header = [key if key in _PLAIN and key not in names else name for name, key in zip(names, keys, strict=True)]
     sources = {role: next((keys.index(n) for n in aliases if n in keys), None) for role, aliases in ALIASES.items()}
     for role, column in chosen:
         found = find_column(names, (column,)) if column else None

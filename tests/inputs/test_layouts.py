@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from shardkit import ShardkitError, UsageError
-from shardkit.builders import find_inputs
+from shardkit.builders import census, find_inputs
 from shardkit.builders._registry import built_in
 from shardkit.builders._sources.finding import find
 from shardkit.builders._sources.layouts import all_layouts
@@ -243,6 +243,67 @@ def test_kaggles_urbansound8k_keeps_the_numbers_of_absent_classes(tmp_path, numb
     table = f"{header}\n7-2-0-0.wav,7,58.5,62.5,1,{numbers},children\n"
     item = found(write(tmp_path, {"fold5/7-2-0-0.wav": "7", "UrbanSound8K.csv": table}), "clap")["7-2-0-0"]
     assert (item.labels, item.classes.index("children"), item.cut) == (("children",), 2, None)
+
+
+@pytest.mark.parametrize("name", ["audiocaps", "clotho", "common-voice", "fairseq-s2t", "kinetics", "open-clip"])
+def test_headers_may_be_in_capitals(tmp_path, name):
+    def read():
+        inputs = found(tmp_path, corpus.recipe)
+        return {stem: (item.texts, item.labels, item.split, item.cut, item.group) for stem, item in inputs.items()}
+
+    corpus = make(name, tmp_path)
+    before = read()
+    for table in tmp_path.rglob("*.[ct]sv"):
+        header, rows = table.read_bytes().split(b"\n", 1)
+        table.write_bytes(header.upper() + b"\n" + rows)
+    assert read() == before
+
+
+def test_classes_and_channels_under_a_header_in_capitals(tmp_path):
+    write(tmp_path, {"a.wav": "a", "l.tsv": 'PATH\tLABEL\tLABEL_CLASSES\tAudio Channel\na.wav\tx\t["y", "x"]\t1\n'})
+    item = found(tmp_path / "l.tsv", "clap")["a"]
+    assert (item.classes, item.cut.channel) == (("y", "x"), 1)
+
+
+def test_ucf101s_test_list_in_another_letter_case(tmp_path):
+    expected = make("ucf101", tmp_path).expected
+    lists = [tmp_path / "ucfTrainTestlist" / name for name in ("trainlist01.txt", "TestList01.txt")]
+    lists[1].with_name("testlist01.txt").rename(lists[1])
+    assert seen(lists, "video", "split") == {stem: each.split for stem, each in expected.items()}
+
+
+def test_audiosets_class_names_as_a_spreadsheet_saves_them(tmp_path):
+    classes = "MID;Index;Display Name\n/m/2;1;Rain\n/m/1;0;Cattle, cows\n"
+    table = '# YTID, start_seconds, end_seconds, positive_labels\nabc, 5.000, 15.000, "/m/1"\n'
+    write(tmp_path, {"Yabc.wav": "a", "eval_segments.csv": table, "class_labels_indices.csv": classes})
+    item = found(tmp_path, "clap")["Yabc"]
+    assert (item.labels, item.classes) == (("Cattle, cows",), ("Cattle, cows", "Rain"))
+
+
+@pytest.mark.parametrize(
+    ("table", "text"),
+    [
+        ('client_id\tpath\tsentence\nx\ta.mp3\t"Go home."\n', '"Go home."'),
+        ('client_id\tpath\tsentence\nx\ta.mp3\t"""Go,"" he said."\n', '"Go," he said.'),
+        ('"client_id"\t"path"\t"sentence"\n"x"\t"a.mp3"\t"Go home."\n', "Go home."),
+        ('client_id,path,sentence\nx,a.mp3,"Go home."\n', "Go home."),
+        ('audio\tn_frames\ttgt_text\na.mp3\t9\t"Go home."\n', '"Go home."'),
+    ],
+)
+def test_a_publisher_that_quotes_no_cell_means_its_quotes(tmp_path, table, text):
+    assert seen(write(tmp_path, {"clips/a.mp3": "a", "train.tsv": table}), "s2t", "texts") == {"a": (text,)}
+
+
+def test_kinetics_replacements_stand_for_the_damaged_clips(tmp_path):
+    expected = make("kinetics", tmp_path).expected
+    stem, folder = next(iter(expected)), "replacement/replacement_for_corrupted_k400"
+    write(tmp_path, [f"{folder}/{stem}.mp4"])
+    item = found(tmp_path / "annotations/train.csv", "video")[stem]
+    assert (item.name, item.labels, item.cut) == (f"{folder}/{stem}.mp4", expected[stem].labels, None)
+    inputs = {item.name: item for item in find_inputs(tmp_path, built_in("video").accepts)}
+    assert (inputs[item.name].labels, inputs[f"train/{stem}.mp4"].labels) == (item.labels, ())
+    counted = census(inputs.values())
+    assert (counted.classes, counted.doubt) == (("abseiling", "riding a bike"), "")
 
 
 def test_esc50_keeps_its_recordings_together_under_a_header_in_capitals(tmp_path):

@@ -50,6 +50,11 @@ def test_a_kaldi_folder(kaldi, named):
     assert not skipped and inputs["audio/two.flac"].columns["speaker"] == "s2"
 
 
+def test_a_kaldi_segment_to_the_end_may_have_decimals(kaldi):
+    write(kaldi, {"segments": "u1 r1 2.00 -1.00\n", "text": "u1 words\n"})
+    assert said(search(kaldi, SPEECH)[0]) == [("words", "audio/one.wav", Cut(2))]
+
+
 def test_a_command_in_wav_scp_is_never_run(kaldi, tmp_path):
     (kaldi / "segments").unlink()
     entries = [
@@ -118,6 +123,18 @@ def test_lhotse_cuts(tmp_path):
 def test_a_cut_that_lhotse_would_compute_is_refused(tmp_path, other, detail):
     with pytest.raises(ShardkitError, match=f"cuts.jsonl.gz:1: bad row .*{detail}"):
         search(lhotse(tmp_path, [other]), SPEECH)
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        cut(sampling_rate=8000, num_samples=8000)["recording"],
+        {"id": "u", "recording_id": "a", "start": 0, "duration": 1, "channel": 0, "text": "words"},
+    ],
+)
+def test_lhotses_recordings_and_supervisions_are_refused_with_the_remedy(tmp_path, record):
+    with pytest.raises(ShardkitError, match=r"is not a list of cuts .*lhotse cut simple"):
+        search(lhotse(tmp_path, [record]), SPEECH)
 
 
 def test_mutated_layouts_give_inputs_or_a_message(kaldi):

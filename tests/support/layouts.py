@@ -321,11 +321,13 @@ def flickr8k(folder, rng):
 @corpus
 def flickr30k(folder, rng):
     files, expected = {}, {}
-    for name in map(str, rng.sample(range(10**8, 10**9), 4)):
-        expected[name] = Expected((sentence(rng), sentence(rng)))
+    parts = [("train", "train")] * 3 + [("val", "validation"), ("test", "test")]
+    for name, (part, split) in zip(map(str, rng.sample(range(10**8, 10**9), 5)), parts, strict=True):
+        expected[name] = Expected((sentence(rng), sentence(rng)), split=split)
+        add(files, f"{part}.txt", f"{name}\n")
         files[f"flickr30k-images/{name}.jpg"] = picture(rng)
         add(files, "results_20130124.token", lines(f"{name}.jpg#{n}\t{t}" for n, t in enumerate(expected[name].texts)))
-    return made(folder, files, [["results_20130124.token"]], "image", expected)
+    return made(folder, files, [["results_20130124.token"], ["train.txt", "val.txt", "test.txt"]], "image", expected)
 
 
 @corpus

@@ -102,6 +102,8 @@ def _places(argument: Argument, outer: str, reading: Reading) -> dict[str, _Plac
         for depth, name in enumerate(path[:-1]):
             children[path[:depth]].add(name)
     splits = {parent: _splits_among(names, reading) for parent, names in children.items()}
+    # Where a table states the split, the name of a folder leaves no doubt.
+    unstated = {name for location, path in paths.items() if not samples[location].context.split for name in path[:-1]}
     shared = _shared_depth(path[:-2] for path in paths.values())
     places = {}
     for location, path in paths.items():
@@ -110,7 +112,7 @@ def _places(argument: Argument, outer: str, reading: Reading) -> dict[str, _Plac
             if split := splits[path[:depth]].get(name, ""):
                 if depth >= shared:
                     del folders[depth - shared]
-                doubt = _mixture(children[path[:depth]], splits[path[:depth]], reading)
+                doubt = _mixture(children[path[:depth]] & unstated, splits[path[:depth]], reading)
                 break
         places[location] = _Place(split, *_class_of(path, folders, reading), doubt)
     has_splits, has_classes = (any(place[field] for place in places.values()) for field in (0, 1))

@@ -140,10 +140,13 @@ class Table:
         """Whether it is a CSV file or the like with all these columns. Give them as `plain_name` spells them."""
         return self.is_text and self.header(*names) is not None
 
-    def records(self, *names: str) -> Iterator[tuple[int, dict[str, str]]]:
-        """(line number, cells by plain name) of each row below the header that has these columns."""
+    def records(self, *names: str, literal: bool = False) -> Iterator[tuple[int, dict[str, str]]]:
+        """(line number, cells by plain name) of each row below the header that has these columns.
+
+        literal: the publisher writes tabs and never quotes a cell. In a file of that form, quotes are then text.
+        """
         keys: list[str] = []
-        for position, header, row in self._rows(*names):
+        for position, header, row in self._rows(names, literal):
             keys = keys or delimited.column_names(list(map(plain_name, header)))
             yield position, dict(zip(keys, map(str.strip, row), strict=False))
 
@@ -152,21 +155,23 @@ class Table:
         header = self.header(*names)
         return header is not None and not set(map(plain_name, header[2])).isdisjoint(among)
 
-    def rows(self, path: str, *others: str) -> Iterator[tuple[int, str, dict[str, Any]]]:
-        """As `records`, but (line number, the `path` cell as it stands, other cells by their names as written)."""
-        column = None
-        for position, names, row in self._rows(path, *others):
-            column = list(map(plain_name, names)).index(path) if column is None else column
-            yield position, row[column], {name: row[i].strip() for i, name in enumerate(names) if i != column}
+    def rows(self, path: str, *others: str, literal: bool = False) -> Iterator[tuple[int, str, dict[str, Any]]]:
+        """As `records`, but (line number, the `path` cell as it stands, other cells).
 
-    def _rows(self, *names: str) -> Iterator[tuple[int, list[str], list[str]]]:
+        Only the columns asked for have their plain names. The rest are the user's own, and keep their spelling.
+        """
+        for position, names, row in self._rows((path, *others), literal):
+            yield position, row[names.index(path)], {n: c.strip() for n, c in zip(names, row, strict=True) if n != path}
+
+    def _rows(self, names: tuple[str, ...], literal: bool) -> Iterator[tuple[int, list[str], list[str]]]:
         if (header := self.header(*names)) is None:
             self.reject(1, f"it has no header with the columns {', '.join(names)}")
             return
         start, delimiter, cells = header
-        keys = delimited.column_names(cells)
+        keys = delimited.column_names([plain_name(cell) if plain_name(cell) in names else cell for cell in cells])
+        literal = literal and delimiter == "\t" and '"' not in dict(self.head)[start]
         lines = (line for line in numbered_lines(self.file, self.encoding, self.reject) if line[0] > start)
-        for position, row in delimited.read_rows(lines, delimited.Dialect(delimiter, len(keys))):
+        for position, row in delimited.read_rows(lines, delimited.Dialect(delimiter, len(keys), literal)):
             if len(row) > len(keys):
                 self.reject(position, delimited.TOO_MANY_CELLS)
             elif [cell.strip() for cell in row] != cells:  # tables joined with `cat` repeat their header

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from shardkit.builders._sources import delimited
 from shardkit.builders._sources.columns import GROUP, PATH
 from shardkit.builders._sources.layouts._finder import Finder
 from shardkit.builders._sources.layouts._layout import Entry, Layout, Table
@@ -20,17 +19,16 @@ def _claims(table: Table) -> bool:
     return table.reads(".wav", ".mp4") and (table.is_named(_NOTES) or table.has_columns(*_COLUMNS))
 
 
-def _class_rows(table: Table) -> list[list[str]]:
-    """The number, id and name of each class."""
+def _class_rows(table: Table) -> list[dict[str, str]]:
     listed = table.around.open(_CLASSES) or table.around.open(f"../{_CLASSES}")
-    rows = delimited.read_rows(listed.lines(), delimited.Dialect(",", 3)) if listed else ()
-    return [[cell.strip() for cell in row] for _, row in rows if len(row) == 3]
+    listed = listed.quiet() if listed and table.is_quiet else listed
+    return [row for _, row in listed.records("index", "mid", "display_name")] if listed else []
 
 
 def _entries(table: Table) -> Iterator[Entry]:
     if table.is_named(_NOTES):
         return
-    names, split = {key: name for _, key, name in _class_rows(table)}, mentioned_split(table.filename)
+    names, split = {row["mid"]: row["display_name"] for row in _class_rows(table)}, mentioned_split(table.filename)
     part = table.filename.partition(".")[0]
     folders = (part, f"audios/{part}", part.removesuffix("_segments"))
     finder, cutter = Finder(table, "", *folders, *(f"../{each}" for each in folders)), Cutter(table)
@@ -49,5 +47,5 @@ LAYOUT = Layout(
     files=rf".*\.csv|{_NOTES}",
     claims=_claims,
     entries=_entries,
-    classes=lambda table: by_number((number, name) for number, _, name in _class_rows(table)),
+    classes=lambda table: by_number((row["index"], row["display_name"]) for row in _class_rows(table.quiet())),
 )

@@ -27,7 +27,7 @@ def _entries(table: Table) -> Iterator[Entry]:
         # In place of train.tsv, validated.tsv gives all the clips that are not held out.
         others = [name for name in _SPLITS if table.filename == "validated.tsv" and table.around.takes(name)]
         held = {row[1] for each in filter(None, map(table.around.open, others)) for row in each.quiet().rows("path")}
-        yield from (Entry(*row) for row in table.rows("path", "sentence") if row[1] not in held)
+        yield from (Entry(*row) for row in table.rows("path", "sentence", literal=True) if row[1] not in held)
 
 
 LAYOUT = Layout(files=rf".*\.tsv|{_NOTES}", claims=_claims, entries=_entries, is_complete=True)

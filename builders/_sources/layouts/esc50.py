@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from shardkit.builders._sources.columns import GROUP, find_column
+from shardkit.builders._sources.columns import GROUP
 from shardkit.builders._sources.layouts._finder import Finder
 from shardkit.builders._sources.layouts._layout import Entry, Layout, Table
 from shardkit.builders._sources.layouts._lists import by_number
@@ -13,8 +13,7 @@ _COLUMNS = ("filename", "target", "category", "src_file")
 def _entries(table: Table) -> Iterator[Entry]:
     finder = Finder(table, "", "audio/audio")  # the second is Kaggle's
     for position, name, cells in table.rows(*_COLUMNS):
-        recording = cells[find_column(tuple(cells), ("src_file",)) or "src_file"]
-        yield Entry(position, finder.path(name.strip()), cells, derived=((GROUP, recording),))
+        yield Entry(position, finder.path(name.strip()), cells, derived=((GROUP, cells["src_file"]),))
 
 
 LAYOUT = Layout(

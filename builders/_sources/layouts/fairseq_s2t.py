@@ -9,7 +9,7 @@ _COLUMNS = ("audio", "n_frames", "tgt_text")
 
 
 def _entries(table: Table) -> Iterator[Entry]:
-    for position, row in table.records(*_COLUMNS):
+    for position, row in table.records(*_COLUMNS, literal=True):
         if row.get("src_text") not in (None, "", row["tgt_text"]):
             raise UsageError(
                 f"{table.file.name} has both what is said and its translation. Pass --layout table with "

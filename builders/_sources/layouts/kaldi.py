@@ -12,6 +12,7 @@ _RECORDINGS = "wav.scp"
 _OTHERS = "segments|text|utt2spk|spk2utt"
 _JOB = re.compile(r"(^|/)split\d+(utt)?/\d+/[^/]+$")  # a share of the data folder above it
 _ONLY_DECODES = re.compile(r"flac(?: +-[cds]+)+ +([^\s|;&$`'\"]+) *\|")  # as Kaldi's LibriSpeech recipe writes
+_TO_THE_END = re.compile(r"-1(\.0*)?")
 _IN_ARCHIVE = re.compile(r".*:\d+")
 
 
@@ -36,7 +37,7 @@ def _entries(table: Table) -> Iterator[Entry]:
                 segments.reject(number, f"it must be: utterance, a recording of {_RECORDINGS}, start, end")
                 continue
             recording = parts[0]
-            cells |= {"start": parts[1], "end": "" if parts[2] in ("-1", "-1.0") else parts[2]}
+            cells |= {"start": parts[1], "end": "" if _TO_THE_END.fullmatch(parts[2]) else parts[2]}
             cells |= {CHANNEL: parts[3]} if len(parts) == 4 else {}
         if path := _path(listing, number, recordings[recording][1]):
             cells |= {key: lines[utterance][1] for key, lines in given.items() if utterance in lines}

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 from shardkit._errors import InputError
+from shardkit.builders._sources.columns import PATH
 from shardkit.builders._sources.cuts import CHANNEL
 from shardkit.builders._sources.delimited import HEAD_LINES
 from shardkit.builders._sources.layouts._layout import Entry, Layout, Table
@@ -15,9 +16,10 @@ _OVERHANG_S = 0.1  # how far a supervision may reach out of its cut
 
 
 def _claims(table: Table) -> bool:
-    if table.reads(".wav", ".mp4") and table.shows(r'"supervisions"|Cut"'):
+    if table.reads(".wav", ".mp4") and table.shows(r'"(supervisions|sources|recording_id)"|Cut"'):
         with suppress(InputError):
-            return any(_is_cut(record) for _, record in islice(table.objects(lambda *_: None), HEAD_LINES))
+            records = islice(table.objects(lambda *_: None), HEAD_LINES)
+            return any(_is_cut(record) or _is_uncut(record) for _, record in records)
     return False
 
 
@@ -25,9 +27,19 @@ def _is_cut(record: Mapping[str, Any]) -> bool:
     return str(record.get("type")).endswith("Cut") or record.keys() >= {"recording", "supervisions"}
 
 
+def _is_uncut(record: Mapping[str, Any]) -> bool:
+    """Whether it is a recording or a supervision, as `lhotse prepare` writes them."""
+    is_said = record.keys() >= {"recording_id", "start", "duration", "channel"} and record.keys().isdisjoint(PATH)
+    return is_said or record.keys() >= {"sources", "sampling_rate", "num_samples"}
+
+
 def _entries(table: Table) -> Iterator[Entry]:
     split = mentioned_split(table.filename)  # as in librispeech_cuts_dev-clean.jsonl.gz
     for position, cut in table.objects(table.reject):
+        if _is_uncut(cut):
+            advice = "join Lhotse's recordings and supervisions with `lhotse cut simple -r FILE -s FILE cuts.jsonl.gz`"
+            table.around.fault(table.file.name, "is not a list of cuts", advice)
+            return
         try:
             path, cells = _row(cut)
         except ValueError as error:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from shardkit.builders._sources.columns import ALIASES, find_column
+from shardkit.builders._sources.columns import ALIASES
 from shardkit.builders._sources.layouts._layout import Entry, Layout, Table
 
 _COLUMNS = ("filepath", "title")
@@ -16,7 +16,7 @@ def _claims(table: Table) -> bool:
 
 def _entries(table: Table) -> Iterator[Entry]:
     for position, path, cells in table.rows(*_COLUMNS):
-        yield Entry(position, path, cells | {"text": cells[find_column(tuple(cells), ("title",)) or "title"]})
+        yield Entry(position, path, cells | {"text": cells["title"]})
 
 
 LAYOUT = Layout(files=r".*\.[ct]sv(\.\w+)?", claims=_claims, entries=_entries)

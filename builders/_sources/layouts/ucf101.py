@@ -27,7 +27,7 @@ def _classes(table: Table) -> tuple[str, ...]:
 
 
 def _entries(table: Table) -> Iterator[Entry]:
-    split, number = listed.groups() if (listed := re.fullmatch(_LIST, table.filename)) else ("", "1")
+    split, number = listed.groups() if (listed := re.fullmatch(_LIST, table.filename.lower())) else ("", "1")
     if table.filename == _CLASSES or any(table.around.takes(f"{split}list0{n}.txt") for n in range(1, int(number))):
         return
     finder = Finder(table, *_FOLDERS)
