@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from shardkit._errors import InputError
+from shardkit._errors import InputError, UsageError
 from shardkit._table.saving import without_guard
 from shardkit.builders._sources import delimited
-from shardkit.builders._sources.cells import is_empty
+from shardkit.builders._sources.cells import is_empty, written_list
 from shardkit.builders._sources.columnar import columnar_records, schema_of
-from shardkit.builders._sources.columns import plain_name
+from shardkit.builders._sources.columns import CLASSES, find_column, plain_name
 from shardkit.builders._sources.compression import split_suffix
 from shardkit.builders._sources.json_records import json_lines
 from shardkit.builders._sources.layouts._layout import Entry, Layout, Table
@@ -62,6 +62,10 @@ def _entries(table: Table) -> Iterator[Entry]:
     for position, record in _records(table):
         path, name, member = (_name(record.pop(key, None)) for key in _OURS[:3])
         cells = {key: cell for key, cell in record.items() if key == "label" or not is_empty(cell)}
+        if isinstance(listed := cells.get(find_column(tuple(cells), (CLASSES,)) or ""), str) and not written_list(
+            listed
+        ):
+            raise UsageError(f'{table.file.name}:{position}: {CLASSES} must be a list, such as ["cat", "dog"]')
         yield Entry(position, path, cells, name=name or path.rpartition("/")[2], member=member)
 
 
