@@ -59,7 +59,7 @@ class Request:
     columns: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
-        stored = dict(dataclasses.asdict(self), files={})  # the format requires this key
+        stored: dict[str, Any] = dataclasses.asdict(self) | {"files": {}}  # the format requires this key
         optional = ("limit", "registered", "holdout_by", "layout", "columns")
         return {key: value for key, value in stored.items() if value or key not in optional}
 
