@@ -50,8 +50,8 @@ class Writer:
         ...     writer.add({"label": 1}, origin={"source": "one.png"})
         >>> with Writer("digits", append=True) as writer:
         ...     writer.add({"label": 0}, origin={"source": "zero.png"})
-        >>> shardkit.open("digits").describe(1)
-        {'source': 'zero.png'}
+        >>> shardkit.open("digits").describe(1)["source"]
+        'zero.png'
     """
 
     def __init__(

@@ -27,8 +27,7 @@ class BucketOrder(Order):
         if field is None:
             raise UsageError(f"{datasets[0]._storage.where} has no ragged row field to bucket by; use batch_size alone")
         edges = _edges(np.sum([_bin_counts(dataset) for dataset in datasets], 0), options.buckets or DEFAULT_BUCKETS)
-        widths = [padded_widths([d._manifest for d in datasets], range(*pair)) for pair in pairwise(edges)]
-        shapes = [Shape(_batch_size(options, width[field.name]), width) for width in widths]
+        shapes = [_shape(datasets, options, field.name, range(*pair)) for pair in pairwise(edges)]
         by_dataset = [_streams(dataset, number, edges, options) for number, dataset in enumerate(datasets)]
         by_bucket = list(zip(*by_dataset, strict=True))
 
@@ -97,6 +96,12 @@ def _edges(counts: Array, buckets: int) -> list[int]:
         taken = ends[start - 1]
         edges.append(int(used[start - 1]) + 1)
     return edges
+
+
+def _shape(datasets: Sequence[Dataset], options: OrderOptions, field: str, bins: range) -> Shape:
+    """A correction may have made a row longer since a run began. That widens its bucket, and keeps the order."""
+    size = _batch_size(options, padded_widths([dataset._manifest for dataset in datasets], bins)[field])
+    return Shape(size, padded_widths([m for dataset in datasets for m in dataset._width_manifests], bins))
 
 
 def _batch_size(options: OrderOptions, width: int) -> int:

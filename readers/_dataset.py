@@ -4,6 +4,7 @@ import json
 import operator
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any, SupportsIndex
 
@@ -11,9 +12,11 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from shardkit._errors import ShardkitError, UsageError
+from shardkit._format.entries import entry_at
 from shardkit._format.fields import Array
 from shardkit._format.forms import DATA_ERRORS, check_form, reporting_damage
 from shardkit._format.hashing import stable_hash
+from shardkit._format.manifest import Manifest
 from shardkit._format.schema import ORIGIN
 from shardkit._format.seeds import fixed_seeds
 from shardkit._storage import Storage
@@ -159,38 +162,51 @@ class Dataset:
                 self._manifest.schema, out, fixed_seeds(served) if seed is None else np.array(operator.index(seed))
             )
         for store, opened in stores:
-            with opened.hold(shards):
+            with self._reading(), opened.hold(shards):
                 gather(opened.reader, shards, rows, views, store.part_of(out))
         return {key: value[0, ...] for key, value in out.items()}
 
-    def table(self, where: str | None = None, columns: Sequence[str] | None = None) -> Any:
+    def table(
+        self, where: str | None = None, columns: Sequence[str] | None = None, *, every_source: bool = False
+    ) -> Any:
         """A `pyarrow.Table` with a line for each row: its number, source, times, measurements and other columns.
 
         Args:
             where: a condition in DuckDB's SQL, such as "score > 0.3". Only the rows that meet it are listed.
             columns: the names of the columns to return. By default, all.
+            every_source: list a row with several sources only if all meet the condition, as a filter by licence needs.
         """
         from shardkit._table.listing import listed_table
 
-        entries, row_map = self._storage.entries(self._manifest), self._row_map
+        with self._reading():
+            entries, used, places = self._storage.entries(self._source._manifest), [], []
+            for rows in filter(len, map(self._listed_rows, range(len(self._shards)))):
+                shards, stored = self._locate(rows)
+                used.append(entries[shards[0]])
+                places.append((stored, rows))
+            return listed_table(self._storage, self._source._manifest, used, places, where, columns, every_source)
 
-        def rows_of(place: int) -> tuple[Array, Array]:
-            rows = row_map.in_stored_order(np.arange(self._starts[place], self._starts[place + 1]))
-            return row_map.stored(rows) - self._stored_starts[place], rows
+    def _listed_rows(self, place: int) -> Array:
+        return self._row_map.in_stored_order(np.arange(self._starts[place], self._starts[place + 1]))
 
-        own = [entries[shard] for shard in self._shards.tolist()]
-        return listed_table(self._storage, self._manifest, own, map(rows_of, range(len(own))), where, columns)
-
-    def select(self, rows: Any) -> "Dataset":
+    def select(self, rows: Any, *, keep_views: bool = False) -> "Dataset":
         """A dataset of some of the rows, numbered from 0 in the given order. Nothing is copied or written.
 
         Args:
             rows: row numbers, such as `table["row"]`, or a bool for each row. A row that is listed twice comes twice
                 in each epoch.
+            keep_views: accept that stored views may show rows that are left out, as vilt's negatives and reserve's
+                `random_text` do. Without it, such a selection is refused. `shardkit select` draws new views.
         """
-        selection = self._copy()
-        selection._use_rows(self._row_map.stored(checked_rows(rows, len(self))))
-        return selection
+        numbers = checked_rows(rows, len(self))
+        if self._source._manifest.shows_other_rows and not keep_views:
+            stored = np.unique(self._row_map.stored(numbers))
+            if len(stored) < len(np.unique(self._row_map.stored(np.arange(len(self))))):
+                raise UsageError(
+                    f"the views of {self._storage.where} hold data of other rows, so the rows that are left out would "
+                    "still be shown. Use `shardkit select`, which draws new views or, to accept that, keep_views=True"
+                )
+        return self._with_rows(self._row_map.stored(numbers))
 
     def all_views(self) -> "AllViews":
         """Every view of every row as one sequence of examples, for Grain or a DataLoader.
@@ -200,7 +216,7 @@ class Dataset:
         return AllViews(self)
 
     def describe(self, row: SupportsIndex, view: SupportsIndex = 0) -> dict[str, Any]:
-        """Where an example came from, and its texts, as JSON data. It is empty if the dataset stores no origins.
+        """An example's `id`, where it came from, and its texts, as JSON data.
 
         Args:
             row: the row's number, such as `batch["row"][0]`.
@@ -208,8 +224,12 @@ class Dataset:
         """
         shards, rows = self._locate(np.array([_index(row, len(self), "row")]))
         _index(view, self.views, "view")
-        if ORIGIN not in self._manifest.schema.fields.values():
-            return {}
+        with self._reading():
+            (row_id,) = self._storage.row_ids(entry_at(self._source._manifest, int(shards[0])), rows)
+            origin = self._origin(row, view, shards, rows) if ORIGIN.name in self._manifest.schema.fields else {}
+        return {"id": row_id} | {"input_id" if key == "id" else key: value for key, value in origin.items()}
+
+    def _origin(self, row: SupportsIndex, view: SupportsIndex, shards: Array, rows: Array) -> dict[str, Any]:
         reader = self._open_shards.reader
         with self._open_shards.hold(shards, basis=True):
             [text] = reader.values(reader.records("basis", shards, rows), ORIGIN.name)
@@ -235,7 +255,8 @@ class Dataset:
         Args:
             name: the file's name, such as "tokenizer.json". `shardkit info --all` lists them.
         """
-        return self._storage.asset(self._manifest, name)
+        with self._reading():
+            return self._storage.asset(self._manifest, name)
 
     def finish(self, stored: Mapping[str, Any], dtype: Any = "float32", **options: Any) -> dict[str, Any]:
         """Turn a stored batch into the model's batch: decode the pixels, crop, build the masks, and so on.
@@ -279,7 +300,7 @@ class Dataset:
     @cached_property
     def _open_shards(self) -> OpenShards:
         """The dataset's own shards, with all their fields and no added ones."""
-        return self._opener(self._manifest, True, None)
+        return self._opener(self._source._manifest, True, None)
 
     @cached_property
     def _stores(self) -> _OpenStores:
@@ -289,23 +310,42 @@ class Dataset:
         return [self._open(store, check) for store in self._contents.stores]
 
     def _open(self, store: Store, check: bool) -> OpenShards:
-        manifest = self._manifest.of_addition(store.addition) if store.addition else self._manifest
-        return self._opener(manifest, check, store.keys)
+        manifest = self._source._manifest
+        return self._opener(manifest.of_addition(store.addition) if store.addition else manifest, check, store.keys)
+
+    @property
+    def _source(self) -> "Dataset":
+        """The version that is read. It is a later one for a run that has resumed after a change: see _resumed.py."""
+        return self
+
+    @property
+    def _width_manifests(self) -> list[Manifest]:
+        return [self._manifest]
+
+    def _reading(self) -> AbstractContextManager[None]:
+        return self._storage.reading(self._source.version)
 
     def _shard_names(self) -> list[str]:
         return [self._manifest.shards["name"][shard] for shard in self._shards.tolist()]
 
     def _locate(self, rows: Array) -> tuple[Array, Array]:
         """Each row's shard, by its place in the manifest, and its index there."""
-        stored = self._row_map.stored(rows)
+        return self._locate_stored(self._row_map.stored(rows))
+
+    def _locate_stored(self, stored: Array) -> tuple[Array, Array]:
         places = np.searchsorted(self._stored_starts, stored, "right") - 1
         return self._shards[places], stored - self._stored_starts[places]
 
     def _copy(self) -> "Dataset":
-        other = Dataset.__new__(Dataset)
+        other = object.__new__(type(self))
         vars(other).update(
             {key: value for key, value in vars(self).items() if key not in ("_selection_key", "_stores")}
         )
+        return other
+
+    def _with_rows(self, stored: Array) -> "Dataset":
+        other = self._copy()
+        other._use_rows(stored)
         return other
 
     def _without(self, added: Sequence[str]) -> "Dataset":
@@ -315,8 +355,6 @@ class Dataset:
         return other
 
     def _at_version(self, version: int) -> "Dataset":
-        if version == self.version:
-            return self
         place = self._storage, self._opener, self.split, version
         return Dataset(*place, self._custom_finish, self._fields, self._selected)
 

@@ -20,7 +20,7 @@ from shardkit.readers._not_a_dataset import NotADataset, refuse_samplers
 from shardkit.readers._options import MAX_STEP, optional_count, order_of, resolved, whole_number
 from shardkit.readers._order import OrderOptions, Shape
 from shardkit.readers._prefetch import Delivery, Prefetcher, reserved_keys
-from shardkit.readers._state import SavedState, state_of, warn_of_removed_rows
+from shardkit.readers._state import SavedState, state_of
 from shardkit.readers._threads import stop_all
 
 if TYPE_CHECKING:
@@ -270,7 +270,8 @@ class Loader(NotADataset):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Resume from a saved state, on any number of ranks. Raises a ShardkitError if the data or the order differs.
 
-        If the dataset has a newer version by now, the loader and its `dataset` go back to the version of the state.
+        If the dataset has a newer version by now, the run keeps its order, and `loader.dataset` numbers the rows as the
+        state's version did. It serves corrections, and another row in the place of each one that has been removed.
 
         Args:
             state: what `state_dict` returned.
@@ -284,5 +285,4 @@ class Loader(NotADataset):
         except ShardkitError:
             self._use(before)
             raise
-        warn_of_removed_rows(datasets, newer, saved.step)
         self.seek(saved.step)

@@ -70,4 +70,4 @@ def order_of(datasets: Sequence[Dataset], options: OrderOptions, mix: "Mix | Non
         kind = WindowedEpochs
     streams = [kind(dataset, options, (number, 0), len(dataset)) for number, dataset in enumerate(datasets)]
     stream = mix._combine(options, streams, lambda step: step * size) if mix else streams[0]
-    return Order([stream], [Shape(size, padded_widths([dataset._manifest for dataset in datasets]))], options)
+    return Order([stream], [Shape(size, padded_widths([m for d in datasets for m in d._width_manifests]))], options)

@@ -104,6 +104,7 @@ class Epochs:
         self.size = size if options.fraction == 1 else min(size, max(1, round(size * options.fraction)))
         self._key = np.uint64(stable_hash("order", options.seed, *name))
         self._fraction_key = stable_hash("fraction", options.fraction_seed, *name)
+        self._stand_ins = getattr(dataset, "_stand_ins", None)  # only a dataset of _resumed.py has removed rows
 
     def _arrange(self, offsets: Array, epochs: Array) -> Array:
         return permute(offsets, self.size, self._epoch_keys(epochs)) if self._options.shuffle else offsets
@@ -111,13 +112,17 @@ class Epochs:
     def _epoch_keys(self, epochs: Array) -> U64:
         return splitmix64(splitmix64(epochs.astype(np.uint64)) ^ self._key)
 
-    def at(self, positions: Array) -> Picks:
-        epochs, offsets = np.divmod(positions, self.size)
+    def _rows_at(self, offsets: Array, epochs: Array) -> Array:
         rows = self._arrange(offsets, epochs)
         if self.size < self._whole:
             rows = permute(rows, self._whole, self._fraction_key)
-        if self._to_row:
-            rows = self._to_row(rows)
+        return self._to_row(rows) if self._to_row else rows
+
+    def at(self, positions: Array) -> Picks:
+        epochs, offsets = np.divmod(positions, self.size)
+        rows = self._rows_at(offsets, epochs)
+        if self._stand_ins:
+            rows = self._stand_ins(self, rows, offsets, epochs)
         count, views = self._dataset.views, np.zeros(rows.shape, np.int32)
         if count > 1:
             first = splitmix64(rows.astype(np.uint64) ^ ~self._key) >> np.uint64(32)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shardkit._errors import ShardkitError
 from shardkit._format.fields import Array
 from shardkit._format.reading import RaggedBuffer
 from shardkit.readers._dataset import Dataset
@@ -79,6 +80,11 @@ class Prefetcher:
                     yield batch
                     if os.getpid() != process:  # the parent's next batch may await a copy by one of JAX's threads
                         return
+        except ShardkitError:
+            with ExitStack() as reading:
+                for dataset in self.datasets:
+                    reading.enter_context(dataset._reading())
+                raise
         finally:
             if os.getpid() == process:
                 _close(workers, self.open_shards)

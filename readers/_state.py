@@ -1,6 +1,5 @@
 """A Loader's saved state: what it holds, and the checks that it fits the loader that loads it."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
@@ -46,17 +45,21 @@ class SavedState:
         self._saved["dataset"] = " ".join(identity.partition("+")[0] for identity in self._identities)
 
     def datasets(self, present: Sequence[Dataset], ours: Mapping[str, Any]) -> tuple[Dataset, ...]:
-        """The loader's datasets, at the versions that the state was saved on."""
+        """The loader's datasets, with their rows numbered as in the versions that the state was saved on."""
         saved, step = self._saved, self.step
         self._compare(ours, ("order_version", "dataset", "split"))
         if not isinstance(saved["version"], list) or len(saved["version"]) != len(self._identities):
             raise UsageError(f"the state's version is {saved['version']!r:.80}; pass what state_dict() gave")
         if saved.get("selection") != ours.get("selection"):
             raise ShardkitError(
-                f"the saved state is of another selection of rows. Open version {saved['version']} and select the same "
-                f"rows in the same order or, to go on with these rows, pass start_step={step} and load no state"
+                "the saved state is of another selection of rows. Select the same rows in the same order or, if some "
+                f"have been removed since, pass start_step={step} and load no state"
             )
-        datasets = tuple(d._at_version(v) for d, v in zip(present, saved["version"], strict=True))
+        datasets = tuple(present)
+        if saved["version"] != ours["version"]:
+            from shardkit.readers._resumed import at_version
+
+            datasets = tuple(map(at_version, present, saved["version"]))
         for dataset, identity in zip(datasets, self._identities, strict=True):
             if identity not in (dataset._identity, dataset.id):  # the first release saved only the id
                 raise ShardkitError(
@@ -83,18 +86,3 @@ class SavedState:
                     f"the saved state has {key} {self._saved.get(key)!r}, but this loader has {ours.get(key)!r}. Make "
                     f"the loader as it was or, to go on in another order, pass start_step={self.step} and load no state"
                 )
-
-
-def warn_of_removed_rows(older: Sequence[Dataset], newer: Sequence[Dataset], step: int) -> None:
-    for old, new in zip(older, newer, strict=True):
-        if old.version < new.version and _left_out(old) != _left_out(new):
-            warnings.warn(
-                f"the state is of version {old.version} of {old._storage.where}, which still serves rows that version "
-                f"{new.version} has removed or replaced. To go on without them, pass start_step={step} and load no "
-                "state",
-                stacklevel=3,
-            )
-
-
-def _left_out(dataset: Dataset) -> str | None:
-    return dataset._manifest.selection.get("digest") if dataset._selected is None else None

@@ -25,13 +25,6 @@ from shardkit.builders._store.views import chosen, view_places, views_among_serv
 _POOL = "random_text.bin"
 
 
-def shows_other_rows(manifest: Manifest) -> bool:
-    """Whether a row's views may hold data of its shard's other rows, such as a negative or `random_text`."""
-    has_own_text = manifest.settings.get("text") and set(manifest.shards["split"]) == {"train"}
-    is_pooled = manifest.recipe == "reserve" and not has_own_text
-    return bool(manifest.schema.vias or is_pooled or manifest.summary.get("draws_by_shard"))
-
-
 def has_common_pool(manifest: Manifest) -> bool:
     """In format 1 and 2, reserve drew `random_text` from an asset with the words of all rows."""
     return manifest.recipe == "reserve" and not manifest.settings.get("text") and _POOL in manifest.assets
@@ -45,7 +38,7 @@ def without_common_pool(manifest: Manifest) -> Manifest:
 
 def with_stale_views(manifest: Manifest, changed: Iterable[int]) -> set[int]:
     """The places of the shards whose views may show a row that the `changed` ones no longer serve."""
-    places = set(changed) if shows_other_rows(manifest) else set()
+    places = set(changed) if manifest.shows_other_rows else set()
     return set(range(len(manifest.shards["name"]))) if places and has_common_pool(manifest) else places
 
 

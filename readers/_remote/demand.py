@@ -32,7 +32,7 @@ def demand_of(prefetcher: Prefetcher, number: int) -> Demand:
         lanes = len(prefetcher.slots)
     # Weakly, or the prefetcher and its shards would form a cycle, and be freed only by the garbage collector.
     shards_at = partial(_shards_at, weakref.proxy(prefetcher), number)
-    return Demand(prefetcher.datasets[number]._shards, shards_at, lane_rows, lanes, options.window or 1)
+    return Demand(prefetcher.datasets[number]._source._shards, shards_at, lane_rows, lanes, options.window or 1)
 
 
 def _shards_at(prefetcher: Prefetcher, number: int, steps: range) -> Array:

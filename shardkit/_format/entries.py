@@ -94,6 +94,13 @@ def entries_of(manifest: Manifest, selection: Selection) -> list[ShardEntry]:
     return entries
 
 
+def entry_at(manifest: Manifest, place: int) -> ShardEntry:
+    """Only its listing and birth."""
+    listing = {column: values[place] for column, values in manifest.shards.items()}
+    born = manifest.born.get(listing["name"])
+    return ShardEntry(listing, born=(born[0], born[1]) if born else None)
+
+
 def selection_of(entries: Sequence[ShardEntry]) -> Selection:
     starts = np.cumsum([0, *(entry.rows for entry in entries)])
     rows = [entry.selection.rows + start for entry, start in zip(entries, starts, strict=False)]

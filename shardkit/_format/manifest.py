@@ -108,6 +108,14 @@ class Manifest:
         """The recipe's name, if an installed package had registered it under that name when the dataset was built."""
         return self.recipe if self.summary.get("request", {}).get("registered") else None
 
+    @property
+    def shows_other_rows(self) -> bool:
+        """Whether a row's views may hold data of its shard's other rows, such as a negative or `random_text`."""
+        is_pooled = self.recipe == "reserve" and not (
+            self.settings.get("text") and {*self.shards["split"]} == {"train"}
+        )
+        return bool(self.schema.vias or is_pooled or self.summary.get("draws_by_shard"))
+
     def extended(self, added: Iterable[ShardInfo]) -> "Manifest":
         """The next version, with these shards after the present ones. Version 1 takes its id from its content."""
         shards = {column: list(values) for column, values in self.shards.items()}

@@ -55,7 +55,9 @@ def page(
             rows = [int(among[place * len(among) // count]) for place in range(count)]
         originals = Originals(examples, args.inputs, player, closing)
         sections = list(_sections(examples, rows, player, originals))
-        cards = overview(examples, Sample(examples, dataset if matching is None else dataset.select(matching)))
+        cards = overview(
+            examples, Sample(examples, dataset if matching is None else dataset.select(matching, keep_views=True))
+        )
     warnings = list(_warnings(args, len(rows) - len(sections), player, originals))
     for warning in warnings:
         warn(warning)

@@ -20,12 +20,13 @@ def listed_table(
     rows: Iterable[tuple[Array, Array]],
     where: str | None,
     columns: Sequence[str] | None,
+    every_source: bool,
 ) -> Arrow:
     """`rows` has, for each entry, stored rows of its shard and their numbers. The result is in the order of those."""
     with RowTable(storage, manifest, entries) as table:
         names = table.checked_names(columns)
         lines = (Lines(place, *own) for place, own in enumerate(rows))
-        found = [own for own in matching(table, lines, where) if len(own.rows)]
+        found = [own for own in matching(table, lines, where, every_source) if len(own.rows)]
         if not found:
             return table.schema(names).empty_table()
         result = arrow().concat_tables(table.read(own, names) for own in found)
