@@ -25,6 +25,7 @@ from shardkit.builders._faults import blame_recipe
 from shardkit.builders._job import Job
 from shardkit.builders._prepared import PreparedRecipe
 from shardkit.builders._private_settings import public_assets
+from shardkit.builders._recipe import Recipe
 from shardkit.builders._registry import RecipeType, recipe_name
 from shardkit.builders._sources.access import watch_accesses
 from shardkit.builders._sources.census import Limited
