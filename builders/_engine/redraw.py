@@ -13,7 +13,7 @@ from shardkit._format.hashing import stable_hash
 from shardkit._format.length_bins import row_bins
 from shardkit._format.manifest import Manifest
 from shardkit._format.schema import Schema
-from shardkit._format.shard import ShardInfo, write_views
+from shardkit._format.shard import ShardInfo
 from shardkit._format.stored_shard import StoredShard, without_shards
 from shardkit._libraries import changed_values, libraries
 from shardkit._progress import Progress
@@ -42,7 +42,7 @@ from shardkit.builders._registry import recipe_of, view_settings
 from shardkit.builders._store.ledger import compress_json, read_ledger, report_file
 from shardkit.builders._store.removed import read_removed, write_removed
 from shardkit.builders._store.rewrite import Rewriter, read_rows, without_common_pool
-from shardkit.builders._store.shards import even_cuts, renamed, write_shard
+from shardkit.builders._store.shards import even_cuts, renamed, write_changed_shard, write_shard
 from shardkit.builders._store.tally import Tally
 from shardkit.builders._store.transaction import Transaction
 from shardkit.builders._store.views import views_among_served
@@ -194,8 +194,7 @@ def _redraw_shard(context: _ViewsContext, entry: ShardEntry) -> list[ShardInfo]:
 
         if len(runs) == 1:
             views = views_among_served(prepared, read_rows(shard, runs[0], with_origins=False), counts)
-            with context.storage.new_shard(info.name, scratch) as target:
-                return [write_views(target, folder, info, schema, views)]
+            return [write_changed_shard(context.storage, info.name, source, info, schema, views, fetched=folder)]
         shards, bins = [], row_bins(info.lengths)
         for place, rows in enumerate(runs):
             # Only digits are added, so that `generation_of` still recognises the name.

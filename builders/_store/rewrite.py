@@ -12,14 +12,14 @@ from shardkit._format.entries import AddedPart, ShardEntry, listing_of
 from shardkit._format.fields import Array
 from shardkit._format.manifest import Manifest, compressed_file, table_file
 from shardkit._format.schema import ORIGIN
-from shardkit._format.shard import parse_shard_info, shard_json, write_views
+from shardkit._format.shard import parse_shard_info, shard_json
 from shardkit._format.stored_shard import ShardListing, StoredShard, without_shards
 from shardkit._storage import Storage
 from shardkit._table.parquet import TableFile
 from shardkit._workers.executors import Workers
 from shardkit.builders._prepared import PreparedRecipe, stored_recipe
 from shardkit.builders._registry import RecipeType, recipe_of
-from shardkit.builders._store.shards import renamed, write_shard
+from shardkit.builders._store.shards import renamed, write_changed_shard, write_shard
 from shardkit.builders._store.views import chosen, view_places, views_among_served
 
 _POOL = "random_text.bin"
@@ -139,10 +139,12 @@ class Rewriter:
         assert self.prepared
         home = self.source.at(entry.home)
         info = home.shard_info(entry.listing)
-        with home.local_shard(info.name, info.files) as folder, self.target.new_shard(name, None) as new:
+        with home.local_shard(info.name, info.files) as folder:
             columns = read_rows(StoredShard(self.manifest, entry.listing, folder), range(entry.rows), False)
             views = views_among_served(self.prepared, columns, entry.counts)
-            return listing_of(write_views(new, folder, info, self.manifest.schema, views))
+            return listing_of(
+                write_changed_shard(self.target, name, home, info, self.manifest.schema, views, fetched=folder)
+            )
 
     def _with_rows(self, manifest: Manifest, entry: ShardEntry, name: str, rows: Array) -> ShardListing:
         source, schema = self.source.at(entry.home), manifest.schema

@@ -13,9 +13,9 @@ from shardkit._format.additions import ADDED_SHARD
 from shardkit._format.fields import Array
 from shardkit._format.hashing import stable_hash
 from shardkit._format.schema import Schema, encode_origin
-from shardkit._format.shard import ShardInfo, Values, write_columns
+from shardkit._format.shard import ShardInfo, Values, write_changed, write_columns
 from shardkit._privacy import may_be_private, public_data
-from shardkit._storage import Storage
+from shardkit._storage import Storage, open_storage
 from shardkit.builders._sources.splits import SPLITS
 
 SHARD_NAME = rf"(({'|'.join(SPLITS)})-[\d-]+|{ADDED_SHARD}[0-9a-f]{{16}})(\.[0-9a-f]{{16}})?"  # of any that we write
@@ -91,3 +91,22 @@ def write_shard(
     """`values` hold the sorted columns, and the views as `flatten_views` gives them."""
     with storage.new_shard(name, scratch) as folder:
         return write_columns(folder, split, schema, rows, values, bins)
+
+
+def write_changed_shard(
+    storage: Storage, name: str, source: Storage, old: ShardInfo, schema: Schema, values: Values,
+    held: Mapping[str, Array] | None = None, fetched: Path | None = None,
+) -> ShardInfo:  # fmt: skip
+    """A shard of `source` with other `values` for some fields. The other files are linked, or copied on the server.
+
+    held: as for `write_changed`. fetched: a local copy of the old shard, which spares fetching it again.
+    """
+    with storage.new_shard(name, None) as folder:
+        info = write_changed(folder, old, schema, values, held or {})
+        shared = [file for file in info.files if not (folder / file).exists()]
+    start = f"shards/{old.name}/"
+    if fetched and storage.path_to(source) is None:
+        source, start = open_storage(fetched), ""
+    for file in shared:
+        storage.copy(f"shards/{name}/{file}", source, start + file)
+    return info

@@ -1,7 +1,6 @@
 """Writes one shard: under a temporary name, synced, then renamed."""
 
 import json
-import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -73,36 +72,30 @@ def write_columns(
     widths = {field.name: _widths(values[field.name], bins) for field in schema.padded}
     files: FileList = {}
     with _staged(folder) as staging:
-        salts = [_write_table(staging, folder.name, schema.tables.get(per), values, files) for per in TABLES]
+        salts = [_write_table(staging, folder.name, schema.tables.get(per), values, files, {}) for per in TABLES]
         info = ShardInfo(folder.name, split, rows, "".join(salts), length_bins.encode_counts(bins), widths, files)
         return _write_info(staging, info)
 
 
-def write_views(folder: Path, old_folder: Path, old: ShardInfo, schema: Schema, values: Values) -> ShardInfo:
-    """Write a shard that shares another's rows, through hard links where it can, and has new views."""
-    bins = np.repeat(np.arange(len(length_bins.MAX_LENGTHS)), length_bins.decode_counts(old.lengths))
-    widths = {f.name: old.widths[f.name] if f.per == "row" else _widths(values[f.name], bins) for f in schema.padded}
+def write_changed(folder: Path, old: ShardInfo, schema: Schema, values: Values, held: Mapping[str, Array]) -> ShardInfo:
+    """Write what differs from an old shard. The rows keep their places and length bins.
+
+    values: the fields that change. held: what the old records hold for the other fields of their tables.
+    The result also lists the files of those other fields, which the caller must copy from the old shard.
+    """
+    bins = length_bins.row_bins(old.lengths)
+    widths = {f.name: _widths(values[f.name], bins) if f.name in values else old.widths[f.name] for f in schema.padded}
     files: FileList = {}
     salts = []
     with _staged(folder) as staging:
-        for index, per in enumerate(TABLES):
-            if per == "view" or per not in schema.tables:
-                salts.append(_write_table(staging, folder.name, schema.tables.get(per), values, files))
-                continue
-            salts.append(old.salts[16 * index : 16 * index + 16])
-            for spec in schema.tables[per].arrays:
-                for name in (spec.file, f"{spec.name}/zarr.json"):
-                    _share(old_folder / name, staging / name)
-                    files[name] = old.files[name]
+        for index, table in enumerate(map(schema.tables.get, TABLES)):
+            if table and values.keys().isdisjoint(table.columns):
+                salts.append(old.salts[16 * index : 16 * index + 16])
+            else:
+                salts.append(_write_table(staging, folder.name, table, values, files, held))
+        for spec in (spec for table in schema.tables.values() for spec in table.arrays if spec.file not in files):
+            files |= {name: old.files[name] for name in (spec.file, f"{spec.name}/zarr.json")}
         return _write_info(staging, replace(old, name=folder.name, salts="".join(salts), widths=widths, files=files))
-
-
-def _share(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copyfile(source, target)
 
 
 @contextmanager
@@ -175,14 +168,20 @@ def split_ragged(joined: Array, lengths: Array) -> list[Array]:
     return [joined[start:end] for start, end in pairwise([0, *np.cumsum(lengths).tolist()])]
 
 
-def _write_table(folder: Path, shard: str, table: Table | None, values: Values, files: FileList) -> str:
-    """Write a table's arrays, add them to `files` and return its salt."""
+def _write_table(
+    folder: Path, shard: str, table: Table | None, values: Values, files: FileList, kept: Mapping[str, Array]
+) -> str:
+    """Write a table's arrays, add them to `files` and return its salt. For a field without `values`, the records hold
+    what is `kept`."""
     if table is None:
         return "0" * 16
-    count = len(values[next(iter(table.columns))])
+    count = len(next(values[name] for name in table.columns if name in values))
     records = np.zeros((count, table.records.item_bytes), np.uint8)
     for name, column in table.columns.items():
-        held = _write_column(folder, column, values[name], files) if column.array else np.asarray(values[name])
+        if name not in values:
+            held = kept[name]
+        else:
+            held = _write_column(folder, column, values[name], files) if column.array else np.asarray(values[name])
         records[:, column.offset : column.offset + column.size] = as_bytes(held).reshape(count, -1)
     # A salt that depends on the content tells this shard even from its namesake in another dataset.
     salt = xxh3_64_intdigest(records.data, stable_hash(shard, table.per))
