@@ -178,6 +178,7 @@ def test_a_fairseq_manifest_that_was_moved_or_has_no_text(tmp_path):
     ("table", "text"),
     [
         ("results.csv", 'image_name| comment_number| comment\n1.jpg| 0| " Hi " , a | b\n1.jpg| 1   A dog runs .\n'),
+        ("results.csv", 'image_name|comment_number|comment|\n1.jpg|0|""" Hi "" , a | b"|\n1.jpg|1   A dog runs .||\n'),
         ("captions.txt", 'image_name,comment_number,comment\n1.jpg,0,""" Hi "" , a | b"\n1.jpg,1,A dog runs .\n'),
         ("captions.txt", 'image,caption\n1.jpg,""" Hi "" , a | b"\n1.jpg,A dog runs .\n'),
     ],
@@ -272,8 +273,10 @@ def test_ucf101s_test_list_in_another_letter_case(tmp_path):
     assert seen(lists, "video", "split") == {stem: each.split for stem, each in expected.items()}
 
 
-def test_audiosets_class_names_as_a_spreadsheet_saves_them(tmp_path):
-    classes = "MID;Index;Display Name\n/m/2;1;Rain\n/m/1;0;Cattle, cows\n"
+@pytest.mark.parametrize(
+    "classes", ["MID;Index;Display Name\n/m/2;1;Rain\n/m/1;0;Cattle, cows\n", '0,/m/1,"Cattle, cows"\n1,/m/2,Rain\n']
+)
+def test_audiosets_class_names_saved_in_other_ways(tmp_path, classes):
     table = '# YTID, start_seconds, end_seconds, positive_labels\nabc, 5.000, 15.000, "/m/1"\n'
     write(tmp_path, {"Yabc.wav": "a", "eval_segments.csv": table, "class_labels_indices.csv": classes})
     item = found(tmp_path, "clap")["Yabc"]
@@ -292,6 +295,25 @@ def test_audiosets_class_names_as_a_spreadsheet_saves_them(tmp_path):
 )
 def test_a_publisher_that_quotes_no_cell_means_its_quotes(tmp_path, table, text):
     assert seen(write(tmp_path, {"clips/a.mp3": "a", "train.tsv": table}), "s2t", "texts") == {"a": (text,)}
+
+
+@pytest.mark.parametrize("row", ['104,"{}"', '"104";"{}"', "104.0\t{}", "104;{};checked"])
+def test_something_somethings_answers_as_a_spreadsheet_saves_them(tmp_path, row):
+    label = make("something-something", tmp_path).classes[1]
+    write(tmp_path, {"labels/test-answers.csv": lines([row.format(label), "Total"])})
+    inputs, skipped = search(tmp_path / "labels/test.json", built_in("video").accepts)
+    assert ([item.labels for item in inputs.values()], skipped) == ([(label,)], {"test-answers.csv:2": "bad row"})
+
+
+def test_a_no_break_space_makes_no_other_class(tmp_path):
+    write(tmp_path, {"a.jpg": "a", "l.csv": "path,label\na.jpg,sea\xa0lion\n"})
+    assert seen(tmp_path / "l.csv", "image", "labels") == {"a": ("sea lion",)}
+
+
+def test_a_mistyped_list_of_classes_is_refused(tmp_path):
+    write(tmp_path, {"a.jpg": "a", "inputs.tsv": 'path\tinput_name\tlabel\tlabel_classes\na.jpg\ta\tx\t["y", "x"\n'})
+    with pytest.raises(UsageError, match=r"inputs\.tsv:2: label_classes must be a list"):
+        found(tmp_path / "inputs.tsv", "image")
 
 
 def test_kinetics_replacements_stand_for_the_damaged_clips(tmp_path):

@@ -114,6 +114,7 @@ def test_lhotse_cuts(tmp_path):
     [
         ({"id": "m", "tracks": [], "type": "MixedCut"}, "it is a MixedCut"),
         (cut(transforms=[{"name": "Speed"}]), "changed by Speed"),
+        (cut(start=float("nan")), "is not a time"),
         (cut(kind="command"), "never run"),
         (cut(channel=[0, 1], sources=[("a.wav", [0]), ("b.wav", [1])]), "channels"),
         (cut(said=[("cut off", 1, 4)]), "reaches out"),

@@ -162,7 +162,7 @@ class TableReader:
             has_fractions = any(number and (number[1] or "").strip(".,0") for number in numbers)
             if cells and all(numbers) and (has_fractions or role == "text"):
                 what = "numbers"
-            elif role == "label" and len(cells) == len(set(cells)) > 1 and all(" " in cell for cell in cells):
+            elif role == "label" and len(cells) == len(set(cells)) > 1 and all(cell.split()[1:] for cell in cells):
                 what = "phrases"
             else:
                 continue

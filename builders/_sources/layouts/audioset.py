@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from shardkit.builders._sources import delimited
 from shardkit.builders._sources.columns import GROUP, PATH
 from shardkit.builders._sources.layouts._finder import Finder
 from shardkit.builders._sources.layouts._layout import Entry, Layout, Table
@@ -11,6 +12,7 @@ from shardkit.builders._sources.splits import mentioned_split
 
 _COLUMNS = ("ytid", "start_seconds", "end_seconds", "positive_labels")
 _CLASSES = "class_labels_indices.csv"
+_CLASS_COLUMNS = ("index", "mid", "display_name")
 _NOTES = r"(class_labels_indices|qa_true_counts)\.csv|ontology\.json|rerated_video_ids\.txt"
 _ROWS_IN_PART = 50_000  # PANNs' downloader divides the unbalanced table into folders
 
@@ -20,9 +22,13 @@ def _claims(table: Table) -> bool:
 
 
 def _class_rows(table: Table) -> list[dict[str, str]]:
-    listed = table.around.open(_CLASSES) or table.around.open(f"../{_CLASSES}")
-    listed = listed.quiet() if listed and table.is_quiet else listed
-    return [row for _, row in listed.records("index", "mid", "display_name")] if listed else []
+    if not (listed := table.around.open(_CLASSES) or table.around.open(f"../{_CLASSES}")):
+        return []
+    listed = listed.quiet() if table.is_quiet else listed
+    if listed.is_text and listed.head[0][1].startswith("0,/"):  # some copies lack the header
+        rows = delimited.read_rows(listed.lines(), delimited.Dialect(",", 3))
+        return [dict(zip(_CLASS_COLUMNS, map(str.strip, row), strict=True)) for _, row in rows if len(row) == 3]
+    return [row for _, row in listed.records(*_CLASS_COLUMNS)]
 
 
 def _entries(table: Table) -> Iterator[Entry]:

@@ -38,9 +38,12 @@ def _beside(table: Table) -> Iterator[Table]:
 def _rows(table: Table) -> Iterator[tuple[int, str, str]]:
     if not table.has_columns(*_COLUMNS):
         return matching(table, table.lines(), TOKEN)
-    if "|" in table.head[0][1]:
+    if table.head[0][1].replace(" ", "") == "|".join(_COLUMNS):  # as on Kaggle, where a caption may hold a bar
         return matching(table, (line for line in table.lines() if line[1] != table.head[0][1]), _ROW)
-    return ((number, row["image_name"], row["comment"]) for number, row in table.records(*_COLUMNS))
+    return (
+        (number, row["image_name"], row["comment"] or row["comment_number"].lstrip("0123456789").strip())
+        for number, row in table.records(*_COLUMNS)
+    )
 
 
 def _entries(table: Table) -> Iterator[Entry]:

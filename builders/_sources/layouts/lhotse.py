@@ -55,6 +55,8 @@ def _row(cut: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     advice = "write its sound to a file with CutSet.save_audios"
     if cut.get("type") in ("MixedCut", "PaddingCut"):
         raise ValueError(f"it is a {cut['type']}; {advice}")
+    if not (cut["start"] >= 0 and cut["duration"] > 0):
+        raise ValueError("its start or its duration is not a time")
     recording, channels = cut["recording"], cut.get("channel", 0)
     if changes := [step["name"] for step in recording.get("transforms") or () if step["name"] != "Resample"]:
         raise ValueError(f"its recording is changed by {changes[0]!s:.40}; {advice}")

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from shardkit.builders._sources import delimited
+from shardkit.builders._sources.cells import class_name
 from shardkit.builders._sources.layouts._finder import Finder
 from shardkit.builders._sources.layouts._layout import Entry, Layout, Table
 from shardkit.builders._sources.layouts._lists import by_number
@@ -11,6 +13,7 @@ from shardkit.builders._sources.splits import mentioned_split
 _PREFIX = "something-something-v2-"  # of the first release's files
 _VIDEOS = "20bn-something-something-v2"
 _LABELS, _TEST, _ANSWERS = r".*labels\.json", r".*test\.json", r".*test-answers\.csv"
+_ANSWER = re.compile(r'[ "]*\d[\d. "]*([;,\t])')  # a spreadsheet may have changed the semicolon
 _NUMBERED = r'(?i)something[^"\n]{0,200}"\s*:\s*"?\d'
 
 
@@ -37,8 +40,15 @@ def _bare(template: object) -> str:
 
 def _answers(table: Table | None) -> dict[str, tuple[int, str]]:
     """The line number and the class of each test video."""
-    rows = ((number, *line.partition(";")) for number, line in (table.lines() if table else ()))
-    return {video.strip(): (number, _bare(template)) for number, video, _, template in rows}
+    answers: dict[str, tuple[int, str]] = {}
+    if table:
+        delimiter = next((row[1] for _, line in table.head if (row := _ANSWER.match(line))), ";")
+        for number, cells in delimited.read_rows(table.lines(), delimited.Dialect(delimiter)):
+            if len(cells) > 1 and re.fullmatch("[0-9]+", video := class_name(cells[0])):
+                answers[video] = number, _bare(cells[1])
+            else:
+                table.reject(number, "it must be: the number of a video, a semicolon, its class")
+    return answers
 
 
 def _entries(table: Table) -> Iterator[Entry]:
