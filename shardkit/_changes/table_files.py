@@ -1,8 +1,10 @@
-"""Reads the file that `shardkit add --table` joins."""
+"""Reads a user's file of columns, which a command joins to a dataset's rows."""
 
+import json
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any, NoReturn
 
@@ -14,7 +16,7 @@ from shardkit._storage.objects import ObjectStore
 from shardkit._table.columns import number_type
 from shardkit._table.parquet import Arrow, arrow, to_arrow
 from shardkit._table.saving import without_guard
-from shardkit._table.types import converted
+from shardkit._table.types import converted, is_number
 from shardkit.builders._job import Job
 from shardkit.builders._sources import delimited
 from shardkit.builders._sources.columnar import COLUMNAR, read_table
@@ -54,8 +56,8 @@ class GivenTable:
         found = (name for wanted in _spellings(key) for name in self.columns if plain_name(name) == wanted)
         if (name := next(found, None)) is None:
             raise UsageError(
-                f"{self.name} has no column {key!r}, only {', '.join(self.columns):.300}; "
-                "name the one to join on as in --on source=file"
+                f"{self.name} has no column {key!r}, only {', '.join(self.columns):.300}. "
+                "If a column to join on has another name there, give both, as in --on source=file"
             )
         return str(name)
 
@@ -64,6 +66,26 @@ class GivenTable:
         values = self.columns[name]
         kind = number_type(values.to_pylist()) if self.is_text else None
         return converted(values, arrow().type_for_alias(kind) if kind else values.type)
+
+    def like(self, name: str, kind: Arrow) -> Arrow:
+        """A column, read as one of the table's types if it can be. So "007" stays as it is beside a column of text."""
+        pa, values = arrow(), self.columns[name]
+        if pa.types.is_list(kind):
+            if (lists := self.lists(name)) is not None:
+                return lists
+            return to_arrow([None if cell is None else [cell] for cell in self.like(name, kind.value_type).to_pylist()])
+        if kind == pa.bool_() and self.is_text:
+            with suppress(pa.ArrowException):
+                return values.cast(kind)
+        return self.typed(name) if is_number(kind) else values
+
+    def lists(self, name: str) -> Arrow | None:
+        """A column, if it holds lists. A CSV file has those as JSON."""
+        values = self.columns[name]
+        if self.is_text:
+            with suppress(ValueError, RecursionError):
+                values = to_arrow([cell and json.loads(cell) for cell in values.to_pylist()])
+        return values if arrow().types.is_list(values.type) else None
 
     def why_text(self, name: str) -> str | None:
         """A note on a column that stays text although most of its cells are numbers."""
@@ -140,13 +162,13 @@ def _from_text(file: File, keys: Sequence[str], suffix: str, encoding: str | Non
         advice = f"its header must name {' and '.join(keys)}, and the columns to add; or give --on COLUMN=ITS_NAME"
         raise InputError(file.name, "has no header with the column to join on", advice)
     _, start, header, delimiter = max(headers, key=lambda found: found[0])
-    names = delimited.column_names(header)
+    names = delimited.column_names(list(map(without_guard, header)))
     columns: list[list[str | None]] = [[] for _ in names]
     dialect = delimited.Dialect(delimiter, len(names))
     for position, cells in delimited.read_rows((line for line in lines() if line[0] > start), dialect):
         if len(cells) > len(names):
             refuse(position, "it has more cells than the header; quote those with separators")
-        if cells != names:  # tables joined with `cat` repeat their header
+        if cells != header[: len(names)]:  # tables joined with `cat` repeat their header
             for column, cell in zip(columns, [*cells, *[""] * (len(names) - len(cells))], strict=True):
                 column.append(without_guard(cell.strip()) or None)
     is_named = [bool(cell) for cell in header]  # pandas writes its index under no name
@@ -154,5 +176,5 @@ def _from_text(file: File, keys: Sequence[str], suffix: str, encoding: str | Non
 
 
 def _is_header(cells: Sequence[str], keys: Sequence[str]) -> bool:
-    names = set(map(plain_name, cells)) - {""}
+    names = {plain_name(without_guard(cell)) for cell in cells} - {""}
     return len(names) > 1 and all(names.intersection(_spellings(key)) for key in keys)

@@ -23,9 +23,14 @@ def listed_table(
     every_source: bool,
 ) -> Arrow:
     """`rows` has, for each entry, stored rows of its shard and their numbers. The result is in the order of those."""
-    with RowTable(storage, manifest, entries) as table:
+    # With the first shard of each split, columns get the names that they have in the whole table.
+    splits = manifest.shards["split"]
+    wanted = {*(entry.name for entry in entries), *(manifest.shards["name"][splits.index(s)] for s in set(splits))}
+    surveyed = [entry for entry in storage.entries(manifest) if entry.name in wanted]
+    places = {entry.name: place for place, entry in enumerate(surveyed)}
+    with RowTable(storage, manifest, surveyed) as table:
         names = table.checked_names(columns)
-        lines = (Lines(place, *own) for place, own in enumerate(rows))
+        lines = (Lines(places[entry.name], *own) for entry, own in zip(entries, rows, strict=True))
         found = [own for own in matching(table, lines, where, every_source) if len(own.rows)]
         if not found:
             return table.schema(names).empty_table()

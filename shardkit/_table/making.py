@@ -1,10 +1,13 @@
 """Makes a shard's table: from the rows that are being written, or later from a shard that has none."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
 from shardkit._format.entries import ShardEntry
+from shardkit._format.fields import Array, Field
 from shardkit._format.forms import reporting_damage
 from shardkit._format.manifest import Manifest
 from shardkit._format.schema import ORIGIN, Schema
@@ -27,26 +30,35 @@ def table_of_rows(
 
 def table_of_shard(storage: Storage, manifest: Manifest, entry: ShardEntry) -> bytes:
     """It reads, and fetches, only the shard's origins and row records."""
-    schema, listed = manifest.schema, listed_fields(manifest.schema)
-    specs = (
-        [schema.tables["row"].records, *(schema.tables["row"].columns[f.name].array for f in listed if f.shared)]
-        if listed
-        else []
-    )
+    schema, origins = manifest.schema, []
+    fields = field_values(storage, manifest, entry, listed_fields(schema))
     if ORIGIN.name in schema.fields:
-        specs += schema.tables["basis"].records, schema.tables["basis"].columns[ORIGIN.name].array
-    with storage.at(entry.home).local_shard(entry.name, [spec.file for spec in specs if spec]) as folder:
-        shard, fields, origins = StoredShard(manifest, entry.listing, folder), {}, []
-        if listed:
-            records = shard.records(schema.tables["row"], range(entry.rows))
-            for field in listed:
-                column = records.table.columns[field.name]
-                if field.ragged:
-                    fields[field_column(field)] = records.numbers(column)[:, 2].astype(np.int64)
-                else:
-                    fields[field.name] = np.concatenate([values for _, values in shard.padded(records, column)])
-        if ORIGIN.name in schema.fields:
-            records = shard.records(schema.tables["basis"], range(entry.rows))
-            origins = shard.values(records, records.table.columns[ORIGIN.name])
+        table = schema.tables["basis"]
+        column = table.columns[ORIGIN.name]
+        with _opened(storage, manifest, entry, [table.records, column.array]) as shard:
+            origins = shard.values(shard.records(table, range(entry.rows)), column)
     with reporting_damage(f"the rows of {storage.where}/shards/{entry.name} cannot be described"):
         return to_parquet(shard_columns(origins, fields))
+
+
+def field_values(storage: Storage, manifest: Manifest, entry: ShardEntry, fields: Sequence[Field]) -> dict[str, Array]:
+    """The columns of these row fields, from the shard itself."""
+    if not fields:
+        return {}
+    table, values = manifest.schema.tables["row"], {}
+    arrays = [table.columns[field.name].array for field in fields if not field.ragged]
+    with _opened(storage, manifest, entry, [table.records, *arrays]) as shard:
+        records = shard.records(table, range(entry.rows))
+        for field in fields:
+            column = table.columns[field.name]
+            if field.ragged:
+                values[field_column(field)] = records.numbers(column)[:, 2].astype(np.int64)
+            else:
+                values[field.name] = np.concatenate([own for _, own in shard.padded(records, column)])
+    return values
+
+
+@contextmanager
+def _opened(storage: Storage, manifest: Manifest, entry: ShardEntry, arrays: Sequence[Any]) -> Iterator[StoredShard]:
+    with storage.at(entry.home).local_shard(entry.name, [spec.file for spec in arrays if spec]) as folder:
+        yield StoredShard(manifest, entry.listing, folder)

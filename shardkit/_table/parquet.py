@@ -33,19 +33,22 @@ def _written(table: Arrow) -> bytes:
 
 
 class TableFile:
-    """per_source and numbers: as for Columns."""
+    """types: of each column, or of one of its values if it is in per_source."""
 
     def __init__(self, data: bytes) -> None:
         self._file = require("pyarrow.parquet", "table").ParquetFile(arrow().BufferReader(data))
         self.schema, self.rows = self._file.schema_arrow, int(self._file.metadata.num_rows)
         notes = json.loads(self.schema.metadata[_KEY])
         self.per_source, self.numbers = set(notes["per_source"]), dict(notes["numbers"])
+        self.types = {f.name: f.type.value_type if f.name in self.per_source else f.type for f in self.schema}
+        self.types |= {name: arrow().type_for_alias(self.numbers[name]) for name in self.types if name in self.numbers}
 
     def read(self, names: Sequence[str]) -> dict[str, Arrow]:
         """Those of the columns that it has."""
-        present = [name for name in self.schema.names if name in names]
-        table = self._file.read(present, use_threads=False)
-        return {name: table[name].combine_chunks() for name in present}
+        return {name: self.column(name) for name in names if name in self.types}
+
+    def column(self, name: str) -> Arrow:
+        return self._file.read([name], use_threads=False)[name].combine_chunks()
 
     def with_rows(self, rows: Array) -> bytes:
         """A file of only these rows."""

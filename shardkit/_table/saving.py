@@ -5,6 +5,7 @@ import json
 import math
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from shardkit._format.disk import temporary_name
 from shardkit._table.parquet import Arrow
 
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")  # how a cell begins that a spreadsheet would run, after any guards
+_LOST = re.compile(r"\A\s|\s\Z|[\r\0\ufeff]")  # what readers of CSV files drop or change
 
 
 def check_suffix(path: Path) -> None:
@@ -58,11 +60,21 @@ def _write_csv(path: Path, schema: Arrow, parts: Iterable[Arrow]) -> None:
 def _csv_cell(value: Any) -> Any:
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, str) and _needs_quoting(value):
+        return json.dumps(value)
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
+def _needs_quoting(text: str) -> bool:
+    return bool(_LOST.search(text)) or (text[:1] == '"' and without_guard(text) != text)
+
+
 def without_guard(cell: str) -> str:
-    """A cell of a CSV file without the quote that `save` puts before a formula."""
+    """The text that `save` wrote as this cell of a CSV file."""
+    if cell[:1] == '"':
+        with suppress(ValueError):
+            if _needs_quoting(text := json.loads(cell)) and json.dumps(text) == cell:
+                return str(text)
     return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell, 1) else cell
 
 

@@ -119,6 +119,10 @@ class _Query:
             advice = "A query reads no file; join one with `shardkit add --table` first"
         elif "not found" in cause:
             advice = f"Put text in 'single quotes'. The columns are: {self._table.listed()}"
+        elif "label" in self._names and "label_name" in self._table.types and "'" in self._text:
+            several = arrow().types.is_list(self._table.types["label"])
+            example = "list_contains(label_name, 'cat')" if several else "label_name = 'cat'"
+            advice = f"label has the numbers of the classes, and label_name their names, as in {example}"
         elif "VARCHAR" in cause or "convert string" in cause:
             advice = "A column is text if any of its cells is no number; TRY_CAST(NAME AS DOUBLE) takes those that are"
         return f"the SQL {self._text!r:.200} cannot be used on {self._table.storage.where}: {cause:.300}. {advice}"

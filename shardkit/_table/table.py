@@ -1,7 +1,7 @@
 """Reads a dataset's table, a few shards and columns at a time."""
 
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -13,6 +13,8 @@ from shardkit._format.fields import Array
 from shardkit._format.manifest import Manifest, table_file
 from shardkit._progress import Progress
 from shardkit._storage import Storage, is_url
+from shardkit._table.columns import OWN_COLUMNS
+from shardkit._table.fields import Column, FieldColumns
 from shardkit._table.making import table_of_shard
 from shardkit._table.parquet import Arrow, TableFile, arrow, to_arrow
 from shardkit._table.types import common_type, compute, converted
@@ -63,22 +65,32 @@ def in_groups(lines: Iterable[Lines]) -> Iterator[list[Lines]]:
         yield group
 
 
+def _is_per_source(file: TableFile, column: Column) -> bool:
+    return column.name in file.per_source and not column.is_field
+
+
 class RowTable:
     """The table of some of a dataset's shards. Use it in a `with` block.
 
     types: each column's. per_source: the columns with a value for each of a row's sources, of which `types` has the
-    type of one value. knows_inputs: a build wrote its files, so they lack `input` only if every row was packed.
-    What had to be fetched, or made from the origins, waits in a temporary file.
+    type of one value. fields: those that show stored fields. added: for each column that `add` made, the key of its
+    addition and its name there. knows_inputs: a build wrote its files, so they lack `input` only if every row was
+    packed. What had to be fetched, or made from the origins, waits in a temporary file.
     """
 
     def __init__(
         self, storage: Storage, manifest: Manifest, entries: Sequence[ShardEntry], progress: bool = False
     ) -> None:
-        self.storage, self.entries = storage, entries
-        self.types = {"row": arrow().int64(), "split": arrow().string(), "source": arrow().null()}
-        self.per_source: set[str] = set()
+        pa, self.storage, self.manifest, self.entries = arrow(), storage, manifest, entries
+        self.types = {"row": pa.int64(), "split": pa.string(), "source": pa.null()}
+        self.per_source, self.fields = set[str](), set[str]()
         self.knows_inputs = manifest.recipe is not None and all(entry.table for entry in entries)
-        self._added = {name: addition.key for addition in manifest.added for name in addition.names}
+        self._own = FieldColumns(storage, manifest)
+        self._taken = {"id", *OWN_COLUMNS}
+        self._names = {Column(name, is_field): name for name in ("source", "input") for is_field in (False, True)}
+        self.added: dict[str, tuple[str, str]] = {}
+        for key, name in ((each.key, name) for each in manifest.added for name in each.names):
+            self.added[self._claim(name, ())] = key, name
         self._spool = tempfile.TemporaryFile(prefix="shardkit-")  # noqa: SIM115
         self._spooled: dict[tuple[int, str], tuple[int, int]] = {}
         try:
@@ -114,12 +126,29 @@ class RowTable:
     def _note_columns(self, file: TableFile, key: str, entry: ShardEntry) -> None:
         if file.schema.names and file.rows != entry.rows:
             raise ShardkitError(f"the table of {self.storage.where}/shards/{entry.name} is another shard's")
-        for field in file.schema:
-            if self._added.get(field.name, "") == key:
-                kind = field.type.value_type if field.name in file.per_source else field.type
-                kind = arrow().type_for_alias(file.numbers[field.name]) if field.name in file.numbers else kind
-                self.types[field.name] = common_type(self.types.get(field.name, kind), kind)
-                self.per_source |= {field.name} & file.per_source
+        for name, (column, kind) in self._columns_of(file, key).items():
+            self.types[name] = common_type(self.types.get(name, kind), kind)
+            self.per_source |= {name} if _is_per_source(file, column) else set()
+            self.fields |= {name} if column.is_field else set()
+
+    def _columns_of(self, file: TableFile, key: str) -> dict[str, tuple[Column, Arrow]]:
+        """A file's columns and their types, by their names in the table. An added column hides one of its name."""
+        if key:
+            own = {name: stored for name, (of, stored) in self.added.items() if of == key and stored in file.types}
+            return {name: (Column(stored), file.types[stored]) for name, stored in own.items()}
+        types = self._own.types(file)
+        # Fields choose first. Then longer names do, so that a column which is called input_x keeps that name.
+        for column in sorted(types, key=lambda column: (not column.is_field, -len(column.name))):
+            if column not in self._names:
+                self._names[column] = self._claim(column.name, self.added.keys() - self._names.values())
+        return {self._names[c]: (c, kind) for c, kind in types.items() if self._names[c] not in self.added}
+
+    def _claim(self, name: str, replaced: Collection[str]) -> str:
+        """SQL does not tell letter cases apart, so a name that is taken in any case gets `input_` before it."""
+        while name.lower() in self._taken and name not in replaced:
+            name = f"input_{name}"
+        self._taken.add(name.lower())
+        return name
 
     def _digest(self, key: tuple[int, str]) -> str:
         entry = self.entries[key[0]]
@@ -192,12 +221,13 @@ class RowTable:
     def _stored(self, lines: Lines, names: set[str]) -> tuple[dict[str, Arrow], set[str]]:
         """The columns that the shard has, as they are stored, and which of them it has per source."""
         entry, found, lists = self.entries[lines.shard], dict[str, Arrow](), set[str]()
-        for key in {self._added.get(name, "") for name in names}:
+        for key in {self.added[name][0] if name in self.added else "" for name in names}:
             if not key or (key in entry.added and entry.added[key].table):
                 file = TableFile(self._data((lines.shard, key)))
-                own = file.read([name for name in names if self._added.get(name, "") == key])
-                found |= own
-                lists |= file.per_source.intersection(own)
+                for name, (column, _) in self._columns_of(file, key).items():
+                    if name in names:
+                        found[name] = self._own.read(file, entry, column)
+                        lists |= {name} if _is_per_source(file, column) else set()
         if not np.array_equal(lines.stored, np.arange(entry.rows)):
             found = {name: values.take(lines.stored) for name, values in found.items()}
         return found, lists

@@ -7,12 +7,14 @@ import sys
 
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 import shardkit
 from shardkit import UsageError
 from shardkit._table import table as row_table
 from shardkit.builders import build
 from tests.support.changes import build_tagged, numbers, run, write_inputs
+from tests.support.clips import word_tokenizer
 from tests.support.media import make_video
 from tests.support.pinned import unpacked
 from tests.support.reserve import built
@@ -58,7 +60,11 @@ def test_a_condition_sees_the_whole_table(out, monkeypatch, at_once, where, meet
 def test_cells_become_numbers_only_if_all_of_a_column_spell_them(tmp_path):
     lines = ["0.num;007;1;1.50;0,5;1,234;x;nan", "1.num;12;;2;1,25;5;y;0.5", "2.num;3;3;n/a;2;6;z;"]
     found = with_cells(tmp_path, ["path;id;count;mixed;comma;unsure;row;gap"], lines)
-    assert (found["id"], found["count"], found["mixed"]) == (["007", "12", "3"], [1, None, 3], ["1.50", "2", "n/a"])
+    assert (found["input_id"], found["count"], found["mixed"]) == (
+        ["007", "12", "3"],
+        [1, None, 3],
+        ["1.50", "2", "n/a"],
+    )
     assert (found["comma"], found["unsure"], found["input_row"]) == ([0.5, 1.25, 2], ["1,234", "5", "6"], list("xyz"))
     assert shardkit.open("cells").table("gap > 0.3")["source"].unique().to_pylist() == ["1.num"]
     assert "TRY_CAST" in run("rows cells --where 'mixed > 1.5'", 2)
@@ -69,6 +75,59 @@ def test_shards_that_found_different_types_give_one(tmp_path):
     found = with_cells(tmp_path, [], [json.dumps({"path": f"{i}.num", **own}) for i, own in enumerate(cells)], "jsonl")
     assert (found["a"], found["b"]) == ([1, 2, 2.5], ["1", "2", "two"])
     assert (found["c"], found["d"]) == (['["x"]', None, "y"], [None, None, '{"k": 1}'])
+
+
+@pytest.mark.parametrize(
+    ("recipe", "cells", "labels", "names"),
+    [
+        ("image", ["3", "10", "4"], [3, 10, 4], ["3", "10", "4"]),
+        ("vit", ["dog", "cat", "dog"], [1, 0, 1], ["dog", "cat", "dog"]),
+        ("image", ["dog;cat", "eel", "dog"], [[0, 1], [2], [1]], [["cat", "dog"], ["eel"], ["dog"]]),
+        ("clap", ["dog;cat", "eel", "dog"], [[0, 1], [2], [1]], [["cat", "dog"], ["eel"], ["dog"]]),
+        ("cls", ["dog", "cat", "dog"], [1, 0, 1], ["dog", "cat", "dog"]),
+    ],
+)
+def test_a_label_is_the_number_that_batches_have(tmp_path, recipe, cells, labels, names):
+    files = [f"{n}.{'wav' if recipe == 'clap' else 'png'}" for n in range(3)]
+    for n, name in enumerate(files):
+        make_video(name, 0.2, None, "pcm_s16le") if recipe == "clap" else Image.new("L", (8, 8), n).save(name)
+    header = "text,label" if recipe == "cls" else "path,label"
+    (tmp_path / "list.csv").write_text("\n".join([header, *map(",".join, zip(files, cells, strict=True))]))
+    words = word_tokenizer(tmp_path / "words.json", ["cat"], ("<s>", "</s>"), first=("<s>", "<pad>", "</s>"))
+    settings = {"image": {"size": 16}, "clap": {"tokenizer": words}}.get(recipe, {})
+    build("list.csv", "out", recipe=recipe, settings=settings, workers=0)
+    ds = shardkit.open("out")
+    table = ds.table().sort_by("position" if recipe == "cls" else "source")
+    assert (table["label"].to_pylist(), table["label_name"].to_pylist()) == (labels, names)
+    if labels[0] == 3:
+        assert sorted(ds.table("label > '3'")["label"].to_pylist()) == [4, 10]
+    advice = run("rows out --where \"label = 'cat'\"", 2).rpartition("as in ")[2]
+    assert len(ds.table(advice)) == sum("cat" in cell for cell in cells)
+
+
+def test_an_origin_hides_no_stored_field():
+    with shardkit.Writer("out") as writer:
+        for n in (3, 10):
+            writer.add({"label": n, "size": n, "id": n}, origin={"label": f"c{n}", "size": "big", "Row": -n})
+    (line,) = shardkit.open("out").table("label > 3 AND size > 3").to_pylist()
+    found = [line[name] for name in ("label", "label_name", "size", "input_size", "input_id", "row", "input_Row")]
+    assert found == [10, "c10", 10, "big", 10, 1, -10]
+
+
+def test_columns_that_differ_in_letter_case_stay_apart(tmp_path):
+    found = with_cells(tmp_path, ["path,Score,Source,ID,input_id"], ["0.num,1,web,a,b"])
+    assert [found[name] for name in ("Score", "input_Source", "input_input_ID", "input_id")] == [
+        [1],
+        ["web"],
+        ["a"],
+        ["b"],
+    ]
+    build_tagged(write_inputs(tmp_path / "more", [5]), "other")
+    run("merge cells other -o merged")
+    build_tagged("more/list.csv", "cells", "--append")
+    for ds in map(shardkit.open, ("cells", "merged")):
+        assert set(ds.table("score > 0")["source"].to_pylist()) == {"0.num"}
+        assert set(ds.table("input_score > 0")["source"].to_pylist()) == {"5.num"}
 
 
 def test_files_hold_the_same_lines_and_a_csv_holds_no_formula(tmp_path):

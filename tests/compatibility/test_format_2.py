@@ -27,7 +27,11 @@ def test_a_dataset_opens_whole_with_the_same_values(folder, name):
     (path, version), pinned = name.split("@"), PINNED["datasets"][name]
     assert shardkit.verify(folder / path, workers=0).problems == []
     ds = shardkit.open(folder / path, version=int(version))
-    found = contents(ds) | {"table": ds.table().to_pydict()}
+    table = ds.table().to_pydict()
+    if "label_name" in table:  # the pinned tables have a class's name as `label`
+        assert table["label"] == [ds[row]["label"] for row in range(len(ds))]
+        table["label"] = table.pop("label_name")
+    found = contents(ds) | {"table": table}
     assert found == pinned | {"finished": nearly(pinned["finished"])}
 
 
