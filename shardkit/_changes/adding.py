@@ -1,7 +1,7 @@
 """What the two kinds of `shardkit add` share: the names that a column may take, its files, and its commit."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -28,33 +28,40 @@ MAX_COLUMNS = 1000
 _NAME = re.compile(r"[^\x00-\x1f#/]{1,200}")
 
 
-def check_names(
-    storage: Storage, manifest: Manifest, names: Sequence[str], columns: Iterable[str], replaces: bool
-) -> None:
-    """`columns` are the table's. SQL does not tell letter cases apart, so names may not differ only in those."""
+def shown_name(table: RowTable, name: str) -> str:
+    """What the table calls a column that is added under this name."""
+    shown = next((shown for shown, (_, added) in table.added.items() if added == name), None)
+    return shown or (f"input_{name}" if name.lower() == "id" else name)
+
+
+def check_names(table: RowTable, names: Sequence[str], replaced: Collection[str]) -> None:
+    """`replaced` may be the names of columns. SQL does not tell letter cases apart, so names may not differ only so."""
     if len(names) > MAX_COLUMNS:
         raise UsageError(f"there are {len(names):,} columns to add; the limit is {MAX_COLUMNS:,}")
-    schema = manifest.schema
-    fixed = {*RESERVED_KEYS, *OWN_COLUMNS, *(item.name for item in schema.declared)}
-    fixed = {name.lower() for name in fixed | _finished_keys(storage, manifest)}
-    present = {name.lower(): name for name in (*columns, *(name for each in manifest.added for name in each.names))}
-    lower = [name.lower() for name in names]
+    manifest, where = table.manifest, table.storage.where
+    fixed = {*RESERVED_KEYS, *OWN_COLUMNS, *table.fields, *(item.name for item in manifest.schema.declared)}
+    fixed = {name.lower() for name in fixed | _finished_keys(table.storage, manifest)}
+    present = {name.lower(): name for name in (*table.types, *table.added)}
+    served = {"text", "captions"} if "tokenizer.json" in manifest.assets else set()
+    served |= {"text", "captions", "label", "labels", "label_name"}.intersection(present)
+    lower = [shown_name(table, name).lower() for name in names]
     for name in names:
-        if not _NAME.fullmatch(name) or lower.count(name.lower()) > 1:
+        shown = shown_name(table, name)
+        if not _NAME.fullmatch(name) or lower.count(shown.lower()) > 1:
             raise UsageError(
-                f"{name!r:.80} cannot name a column: use each name once, with up to 200 characters and no # or /"
+                f"{name!r:.80} cannot name a column: use each name once, in any letter case, with up to 200 characters "
+                "and no # or /"
+            )
+        if manifest.recipe and name.lower() in served and shown not in table.added:
+            raise UsageError(
+                f"`add` cannot change the {name} that the batches of {where} hold. Correct it with `shardkit update`, "
+                "or give the new column another name"
             )
         if name.lower() in fixed:
-            raise UsageError(
-                f"{storage.where} has a field or key {name!r} of its own; give the new column another name"
-            )
-        if (old := present.get(name.lower())) and not (replaces and old == name):
-            advice = (
-                "add --replace, or give the new one another name"
-                if old == name
-                else "use that spelling, and add --replace"
-            )
-            raise UsageError(f"{storage.where} has a column {old!r} already; {advice}")
+            raise UsageError(f"{where} has a field or key {name!r} of its own; give the new column another name")
+        if (old := present.get(shown.lower())) and not (name in replaced and old == shown):
+            advice = "add --replace" if old == shown else "use that spelling and add --replace"
+            raise UsageError(f"{where} has a column {old!r} already; {advice}, or give the new one another name")
 
 
 def _finished_keys(storage: Storage, manifest: Manifest) -> set[str]:

@@ -69,7 +69,7 @@ class _Pending:
         """Refuse a shard's result if its names are taken, or its types and shapes differ from the others'."""
         if self._forms is None and self.earlier is None:
             with RowTable(self.storage, self.old, self.entries[:1]) as table:
-                check_names(self.storage, self.old, done["names"], table.types, self.replaces)
+                check_names(table, done["names"], done["names"] if self.replaces else ())
         self._forms = self._forms or done["forms"]
         if done["forms"] != self._forms:
             raise FailedError(f"the model gave {self._forms} for one shard, and {done['forms']} for another")

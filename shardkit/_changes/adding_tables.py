@@ -2,166 +2,190 @@
 
 import posixpath
 from collections.abc import Sequence
-from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardkit._changes.adding import check_names, commit_addition, schema_of, write_part
-from shardkit._changes.table_files import GivenTable
+from shardkit._changes.adding import check_names, commit_addition, schema_of, shown_name, write_part
+from shardkit._changes.examples import Examples
+from shardkit._changes.exporting import as_lists
+from shardkit._changes.joining import Join, key_names
+from shardkit._changes.table_files import GivenTable, plain
 from shardkit._errors import InputError, UsageError
 from shardkit._format.additions import Addition
 from shardkit._format.fields import Array
-from shardkit._privacy import public, public_data, without_credentials
+from shardkit._privacy import public, public_data
 from shardkit._storage import Storage
-from shardkit._table.columns import OWN_COLUMNS, Columns
+from shardkit._table.columns import Columns
 from shardkit._table.parquet import Arrow, arrow
-from shardkit._table.table import Lines, RowTable, served_lines
-from shardkit._table.types import common_type, compute, converted, is_number
+from shardkit._table.table import RowTable
+from shardkit._table.types import common_type, converted, is_number
 from shardkit._terminal import Say, counted
 from shardkit.builders._store.transaction import Transaction, request_key
 
-_SEPARATOR = "\x1f"  # between the parts of a key
+
+@dataclass(frozen=True)
+class TableArgs:
+    """`shardkit add --help` explains each."""
+
+    path: str
+    on: Sequence[str]
+    columns: Sequence[str] | None = None
+    encoding: str | None = None
+    version: int | None = None
+    replace: bool = False
 
 
-def add_table(
-    storage: Storage,
-    path: str,
-    on: Sequence[str],
-    columns: Sequence[str] | None,
-    replaces: bool,
-    encoding: str | None,
-    say: Say,
-) -> None:
-    """`on` has the dataset's columns to join on, each with "=NAME" if the file calls it otherwise."""
-    wanted = {ours: theirs or ours for ours, _, theirs in (key.partition("=") for key in on)}
-    given = GivenTable(path, list(wanted.values()), encoding)
-    keys = {ours: given.column_for(theirs) for ours, theirs in wanted.items()}
-    request = request_key("add", *keys.items(), columns, replaces, *(c.to_pylist() for c in given.columns.values()))
-    with Transaction(storage, request) as transaction, ExitStack() as held:
+class _Column(NamedTuple):
+    """places: for each of the join's stored rows or sources, where `values` has its value, or -1. changed: how many of
+    those had another value."""
+
+    values: Arrow
+    places: Array
+    changed: int = 0
+
+
+def add_table(storage: Storage, args: TableArgs, say: Say) -> None:
+    given = GivenTable(args.path, list(key_names(args.on).values()), args.encoding)
+    request = request_key("add", repr(args), *given.columns, *(own.to_pylist() for own in given.columns.values()))
+    with Transaction(storage, request) as transaction:
         old = transaction.old
         if transaction.is_done:
             say(f"{storage.where} is up to date: this command made its version {old.version}.")
             return
-        table = held.enter_context(RowTable(storage, old, storage.entries(old), progress=True))
-        table.checked_names(list(keys))
-        if "row" in keys and "split" not in keys and ("split" in given.columns or len(old.rows_by_split()) > 1):
-            if "split" not in given.columns:
-                raise UsageError(f"each split numbers its rows from 0, so {path} needs a column `split` beside `row`")
-            keys["split"] = "split"
-        names = (
-            [given.column_for(name) for name in columns]
-            if columns
-            else [name for name in given.columns if name not in (*keys.values(), *OWN_COLUMNS)]
-        )
-        if not names:
-            raise InputError(path, "has no column to add", "it has only those to join on")
-        check_names(storage, old, names, table.types, replaces)
-        join = _Join(table, given, keys, names)
-        values = {name: _public_column(given.typed(name), name) for name in names}
-        arrays, notes = _for_batches(values, join)
-        notes += filter(None, map(given.why_text, names))
-        key = request_key("table", old.id, old.version + 1)
-        parts = {}
-        for lines, found, lengths in join.by_shard():
-            entry, own = table.entries[lines.shard], Columns(per_source=names if lengths is not None else [])
-            places = arrow().array(found, mask=found < 0)
-            for name, column in values.items():
-                if arrays.get(name, found).ndim == 1:
-                    own.values[name] = _as_lists(column.take(places), lengths)
-            rows = {name: _taken(array, found) for name, array in arrays.items()}
-            parts[lines.shard] = write_part(storage, entry, key, old.version, rows, own)
-        addition = Addition(key, f"--table {posixpath.basename(public(path))}", names, schema_of(arrays))
-        new = commit_addition(transaction, table.stored_entries(), addition, parts)
-    say(f"Added {', '.join(names)} to {storage.where} as version {new.version}.")
-    say(
-        f"{join.matched:,} of {counted(join.rows, 'row')} found a line of {path}. Lines without a row: {join.unused:,}."
-    )
-    for line in ([f"Batches now hold {', '.join(arrays)}."] if arrays else []) + notes:
+        with RowTable(storage, old, storage.entries(old), progress=True) as table:
+            join = Join(table, given, args.on, args.version)
+            names = list(map(given.column_for, args.columns or join.columns))
+            if not names:
+                raise InputError(args.path, "has no column to add", "it has only those that name a row")
+            join.check_agreement(names)
+            columns = {name: column for name in names if (column := _column(join, name))}
+            if not columns:
+                say(f"{storage.where} is up to date: it has the values of {args.path}. {join.summary()}")
+                return
+            # Filling in the rest of a file's column loses nothing.
+            files = {name for each in old.added if each.source.startswith("--table") for name in each.names}
+            check_names(
+                table, list(columns), [n for n, c in columns.items() if args.replace or (n in files and not c.changed)]
+            )
+            notes = [f"{counted(c.changed, 'value')} of {name} changed." for name, c in columns.items() if c.changed]
+            notes += filter(None, (given.why_text(name) for name in columns))
+            shown = {shown: stored for shown, (_, stored) in table.added.items()}
+            notes += _write(transaction, join, {shown.get(name, name): column for name, column in columns.items()})
+    for line in (
+        f"Added {', '.join(columns)} to {storage.where} as version {old.version + 1}.",
+        join.summary(),
+        *notes,
+    ):
         say(line)
 
 
-class _Join:
-    """The line of the file for each served row or, on a column that is per source, for each of its sources."""
+def _column(join: Join, name: str) -> _Column | None:
+    """The file's column, with the dataset's values for the rows that have no line. None if it changes nothing."""
+    table, shown = join.table, shown_name(join.table, name)
+    values, places = _public(join.given.typed(name), name), np.concatenate([own.lines for own in join.shards])
+    key, stored = table.added.get(shown, ("", name))
+    if shown in table.types:
+        like = _public(join.given.like(name, join.type_of(shown)), name)
+        pairs = zip(*(texts.to_pylist() for texts in join.compared(shown, like)), strict=True)
+        had = [ours is not None for ours, theirs in pairs if ours != theirs]
+        parts = [join.read(join.stored_lines(own.shard), [shown])[0][0] for own in join.shards]
+    elif key and (parts := _stored_arrays(join, key, stored)):
+        like = join.given.like(name, parts[0].type)
+        had = _differences(arrow().concat_arrays(parts), like, places)
+    else:
+        return _Column(values, places)
+    if not had and (not key or all(key in table.entries[own.shard].added for own in join.shards)):
+        return None
+    if shown in table.per_source and not join.is_per_source:
+        raise UsageError(
+            f"{shown} has a value for each of a row's sources, and {join.given.name} has others. To replace them, give "
+            "a line for each source, with --on source --replace; or leave the column out with --columns"
+        )
+    old = arrow().concat_arrays(parts)
+    keeps = (places < 0) & old.is_valid().to_numpy(zero_copy_only=False)
+    if not (keeps & _served(join)).any():
+        return _Column(values, places, sum(had))
+    kind = common_type(old.type, like.type)
+    if kind == arrow().string() != old.type:
+        raise UsageError(
+            f"{shown} holds {old.type} values, and {join.given.name} has {like.type} values for some of the rows; "
+            "write them as the dataset has them, or give a line for every row"
+        )
+    both = arrow().concat_arrays([converted(like, kind), converted(old.filter(keeps), kind)])
+    return _Column(both, np.where(keeps, len(like) + np.cumsum(keeps) - 1, places), sum(had))
 
-    def __init__(self, table: RowTable, given: GivenTable, keys: dict[str, str], names: Sequence[str]) -> None:
-        pa, self._table, self._keys = arrow(), table, list(keys)
-        self.is_per_source = bool(table.per_source.intersection(keys))
-        # "007" in a CSV file is 7 only beside a column of numbers.
-        theirs = [
-            given.typed(name) if is_number(table.types[key]) else given.columns[name] for key, name in keys.items()
-        ]
-        types = [common_type(table.types[key], column.type) for key, column in zip(keys, theirs, strict=True)]
-        wanted = _key_texts(theirs, types)
-        self._lines = [lines for lines in served_lines(table.entries) if len(lines.rows)]
-        read = (table.read_by_source(lines, self._keys) for lines in self._lines)
-        texts, self._owners = zip(*((_key_texts(list(c.values()), types), owners) for c, owners in read), strict=True)
-        stored = pa.chunked_array(texts)
-        # The file may have an address whole, which the dataset has without its credentials.
-        bare = pa.array([text and without_credentials(text) for text in wanted.to_pylist()], wanted.type)
-        wanted = compute().if_else(compute().is_in(wanted, value_set=stored), wanted, bare)
-        _refuse_contradictions(given, wanted, names)
-        found = compute().index_in(stored, value_set=wanted, skip_nulls=True).fill_null(-1).to_numpy()
-        self._found = np.split(found, np.cumsum([len(own) for own in texts])[:-1])
-        self.rows = sum(len(lines.rows) for lines in self._lines)
-        self.matched = sum(len(np.unique(o[f >= 0])) for o, f in zip(self._owners, self._found, strict=True))
-        self.used = np.unique(found[found >= 0])
-        self.unused = len(wanted.unique()) - len(self.used)
-        if not self.matched:
-            ours, its = (own[0].as_py() for own in (texts[0], wanted))
-            raise InputError(
-                given.name, "matches no row", f"it has {its!r:.80} where the dataset has values such as {ours!r:.80}"
+
+def _stored_arrays(join: Join, key: str, name: str) -> list[Arrow]:
+    """For each shard, an added column that only batches hold. NaN throughout stands for no value."""
+    table, parts = join.table, dict[int, Arrow]()
+    examples = Examples(table.storage, table.manifest, [name], (), None)
+    for shard, _, rows in join.shards:
+        if key in (entry := table.entries[shard]).added and name in examples.contents.added:
+            array = next(examples.stored(entry, rows, rows, np.zeros_like(rows), len(rows)))[name]
+            parts[shard] = plain(as_lists(array)).take(
+                _or_null(np.arange(len(rows)), np.isnan(array).reshape(len(rows), -1).all(1))
             )
-
-    def by_shard(self) -> list[tuple[Lines, Array, Array | None]]:
-        """For each shard: the file's line or -1 for each stored row; or for each source, with each row's count."""
-        shards = []
-        for lines, owners, found in zip(self._lines, self._owners, self._found, strict=True):
-            every = np.arange(self._table.entries[lines.shard].rows)
-            sources = (
-                self._table.read_by_source(Lines(lines.shard, every, every), self._keys)[1]
-                if self.is_per_source
-                else every
-            )
-            within = np.arange(len(owners)) - np.searchsorted(owners, owners)
-            own = np.full(len(sources), -1)
-            np.maximum.at(own, np.searchsorted(sources, lines.stored[owners]) + within, found)
-            shards.append((lines, own, np.bincount(sources) if self.is_per_source else None))
-        return shards
+    kind = next((part.type for part in parts.values()), None)
+    return [parts.get(own.shard, arrow().nulls(len(own.rows), kind)) for own in join.shards] if parts else []
 
 
-def _public_column(column: Arrow, name: str) -> Arrow:
+def _differences(old: Arrow, new: Arrow, places: Array) -> list[bool]:
+    """For each row that gets another array, whether it had one."""
+    old, new = old.filter(places >= 0), new.take(places[places >= 0])
+    had, has = (own.is_valid().to_numpy(zero_copy_only=False) for own in (old, new))
+    ours, theirs, same = _as_array(old), _as_array(new), ~had & ~has
+    if ours is not None and theirs is not None and ours.shape == theirs.shape:
+        theirs = theirs.astype(ours.dtype) if ours.dtype.kind == "f" else theirs
+        same = (had == has) & np.isclose(ours, theirs, 0, 0, equal_nan=True).reshape(len(ours), -1).all(1)
+    return list(had[~same].tolist())
+
+
+def _served(join: Join) -> Array:
+    return np.concatenate([join.table.entries[own.shard].counts[own.rows] > 0 for own in join.shards])
+
+
+def _write(transaction: Transaction, join: Join, columns: dict[str, _Column]) -> list[str]:
+    """Commit the columns, and say which of them batches hold."""
+    old, table, parts = transaction.old, join.table, {}
+    key, (arrays, notes) = request_key("table", old.id, old.version + 1), _for_batches(columns, join)
+    bounds = pairwise(np.cumsum([0, *(len(own.rows) for own in join.shards)]))
+    for (shard, _, rows), (start, end) in zip(join.shards, bounds, strict=True):
+        listed, stored = Columns(per_source=list(columns) if join.is_per_source else []), {}
+        for name, (values, places, _) in columns.items():
+            own = places[start:end]
+            if name in arrays:
+                stored[name] = arrays[name][own]
+                stored[name][own < 0] = np.nan if arrays[name].dtype.kind == "f" else 0
+            if arrays.get(name, own).ndim == 1:
+                values = values.take(_or_null(own, own < 0))
+                offsets = np.searchsorted(rows, np.arange(rows[-1] + 2)).astype(np.int32)
+                listed.values[name] = arrow().ListArray.from_arrays(offsets, values) if join.is_per_source else values
+        parts[shard] = write_part(table.storage, table.entries[shard], key, old.version, stored, listed)
+    addition = Addition(key, f"--table {posixpath.basename(public(join.given.name))}", list(columns), schema_of(arrays))
+    commit_addition(transaction, table.stored_entries(), addition, parts)
+    return ([f"Batches now hold {', '.join(arrays)}."] if arrays else []) + notes
+
+
+def _or_null(places: Array, is_null: Any) -> Arrow:
+    return arrow().array(places, mask=is_null)
+
+
+def _public(column: Arrow, name: str) -> Arrow:
     if "string" not in str(column.type):
         return column
     return arrow().array(public_data(column.to_pylist(), name), column.type)
 
 
-def _key_texts(columns: Sequence[Arrow], types: Sequence[Arrow]) -> Arrow:
-    text = arrow().string()
-    parts = [converted(converted(column, kind), text) for column, kind in zip(columns, types, strict=True)]
-    return parts[0] if len(parts) == 1 else compute().binary_join_element_wise(*parts, _SEPARATOR)
-
-
-def _refuse_contradictions(given: GivenTable, keys: Arrow, names: Sequence[str]) -> None:
-    firsts = compute().index_in(keys, value_set=keys, skip_nulls=True).fill_null(-1).to_numpy()
-    again = np.flatnonzero((firsts >= 0) & (firsts != np.arange(len(keys))))
-    for name in names if len(again) else ():
-        pairs = zip(*(given.columns[name].take(lines).to_pylist() for lines in (again, firsts[again])), strict=True)
-        for line, (later, first) in zip(again.tolist(), pairs, strict=True):
-            if repr(later) != repr(first):
-                key = keys[line].as_py().replace(_SEPARATOR, ", ")
-                detail = (
-                    f"{key!r:.100} has {name} {first!r:.40} and {later!r:.40}; give --on again to join on more columns"
-                )
-                raise InputError(given.name, "has lines that contradict each other", detail)
-
-
-def _for_batches(values: dict[str, Arrow], join: _Join) -> tuple[dict[str, Array], list[str]]:
-    """The columns that batches can hold, with a value for each line of the file; and why others are left out."""
-    arrays, notes = {}, []
-    for name, column in values.items():
-        array, is_whole = _as_array(column), join.matched == join.rows and not column.take(join.used).null_count
-        if array is None:
+def _for_batches(columns: dict[str, _Column], join: Join) -> tuple[dict[str, Array], list[str]]:
+    """The values of the columns that batches can hold; and why others are left out."""
+    arrays, notes, served = {}, [], _served(join)
+    for name, (values, places, _) in columns.items():
+        if (array := _as_array(values)) is None:
             continue
+        is_whole = (places[served] >= 0).all() and not values.take(np.unique(places[served])).null_count
         with np.errstate(over="ignore"):  # JAX would refuse wider numbers
             narrow = array.astype({"f": np.float32, "b": bool}.get(array.dtype.kind, np.int32))
         fits = np.isfinite(narrow) == np.isfinite(array) if array.dtype.kind == "f" else narrow == array
@@ -193,15 +217,3 @@ def _as_array(column: Arrow) -> Array | None:
     array = np.full((len(column), *shape), np.nan if known.dtype.kind == "f" else 0, known.dtype)
     array[column.is_valid().to_numpy(zero_copy_only=False)] = known
     return array
-
-
-def _taken(array: Array, lines: Array) -> Array:
-    taken = array[lines]
-    taken[lines < 0] = np.nan if array.dtype.kind == "f" else 0
-    return np.asarray(taken)
-
-
-def _as_lists(values: Arrow, lengths: Array | None) -> Arrow:
-    return (
-        values if lengths is None else arrow().ListArray.from_arrays(np.cumsum([0, *lengths]).astype(np.int32), values)
-    )

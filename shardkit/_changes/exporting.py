@@ -118,13 +118,17 @@ def _row_groups(context: _Export, entry: ShardEntry, served: Lines, table: Arrow
         some = slice(start, start := start + size)
         with blame_recipe("finishing a batch"):
             batch = examples.finisher(stored, "float32", {}) if context.finishes else stored
-        arrays = {key: _as_lists(as_numpy(value)) for key, value in _flattened(batch)}
+        arrays = {_shown(key): as_lists(as_numpy(value)) for key, value in _flattened(batch)}
         arrays["view"] = to_arrow(views[some])
-        facts, added = table.take(lines[some]), examples.contents.added
+        facts, added = table.take(lines[some]), set(map(_shown, examples.contents.added))
         listed = {
             f"table_{name}" if name in arrays else name: facts[name] for name in facts.column_names if name not in added
         }
         yield arrow().table(listed | arrays)
+
+
+def _shown(key: str) -> str:
+    return f"input_{key}" if key.lower() == "id" else key
 
 
 def _flattened(batch: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -132,7 +136,7 @@ def _flattened(batch: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
         yield from _flattened(value, f"{prefix}{key}/") if isinstance(value, Mapping) else [(prefix + key, value)]
 
 
-def _as_lists(array: Array) -> Arrow:
+def as_lists(array: Array) -> Arrow:
     """Parquet has no complex numbers, so each becomes its two parts."""
     array = np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
     values = to_arrow(array.reshape(-1))

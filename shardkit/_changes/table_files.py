@@ -39,9 +39,7 @@ class GivenTable:
         file, self.is_text = _file(path), suffix not in (*COLUMNAR, *JSON)
         if suffix in COLUMNAR:
             table = read_table(file)
-            self.columns = {
-                name: _plain(column) for name, column in zip(table.column_names, table.columns, strict=True)
-            }
+            self.columns = {name: plain(column) for name, column in zip(table.column_names, table.columns, strict=True)}
         elif suffix in JSON:
             self.columns = _from_records(file, encoding)
         else:
@@ -112,17 +110,17 @@ def _file(path: str) -> File:
     return File(path, os.path.abspath(path), os.path.getsize(path))
 
 
-def _plain(column: Arrow) -> Arrow:
+def plain(column: Arrow) -> Arrow:
     """As one array, of a type that the table knows: numbers, flags, text, or lists of those."""
     pa, values = arrow(), column.combine_chunks() if isinstance(column, arrow().ChunkedArray) else column
     kind = values.type
     if pa.types.is_dictionary(kind):
-        return _plain(values.dictionary_decode())
+        return plain(values.dictionary_decode())
     if isinstance(kind, pa.BaseExtensionType):
-        return _plain(values.storage)
+        return plain(values.storage)
     if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
         offsets = np.cumsum([0, *values.value_lengths().fill_null(0).to_numpy()]).astype(np.int32)
-        return pa.ListArray.from_arrays(offsets, _plain(values.flatten()), mask=values.is_null())
+        return pa.ListArray.from_arrays(offsets, plain(values.flatten()), mask=values.is_null())
     if pa.types.is_float16(kind) or pa.types.is_decimal(kind):
         return values.cast(pa.float32() if pa.types.is_float16(kind) else pa.float64())
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind in (pa.bool_(), pa.null(), pa.string()):

@@ -103,6 +103,7 @@ def remove(
 @click.option("--on", multiple=True, metavar="COLUMN[=ITS_NAME]", help="The column to join on; may be repeated.")
 @names_option("--columns", "The file's columns to add. [default: all the others]")
 @click.option("--encoding", metavar="NAME", help="The encoding of a text file that does not show its own.")
+@click.option("--version", type=int, metavar="N", help="For --on row: the version that the file's numbers are from.")
 @click.option("--model", metavar="MODULE:CLASS", help="Call this class on each batch, and store what it returns.")
 @click.option(
     "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="A keyword for the class; may be repeated."
@@ -115,17 +116,17 @@ def remove(
 @gpus_option("1 if it has any")
 @executor_options
 @click.option("--part", metavar="I/N", help="Run one of N parts; `shardkit finalize` joins them.")
-@click.option("--replace", is_flag=True, help="Replace columns of the same names.")
+@click.option("--replace", is_flag=True, help="Replace the values of columns of the same names.")
 def add(
     dataset: str, table: str | None, on: tuple[str, ...], columns: list[str] | None, encoding: str | None,
-    model: str | None, workers: int | None, executor: str, address: str | None, **given: Any,
+    version: int | None, model: str | None, workers: int | None, executor: str, address: str | None, **given: Any,
 ) -> None:  # fmt: skip
     """Add columns from a file or from a model, as a new version. Only the new bytes are written.
 
     After any interruption, the same command finishes what is missing.
     """
     from shardkit._changes.adding_models import ModelArgs, add_model
-    from shardkit._changes.adding_tables import add_table
+    from shardkit._changes.adding_tables import TableArgs, add_table
     from shardkit._storage import open_storage
     from shardkit._workers.executors import Workers
     from shardkit.builders._sources.decoding import check_encoding
@@ -133,17 +134,16 @@ def add(
     if (table is None) == (model is None):
         raise UsageError("add needs --table FILE --on COLUMN, or else --model my_module:MyClass")
     if model is not None:
-        if on or columns or encoding:
-            raise UsageError("--on, --columns and --encoding belong to --table")
+        if on or columns or encoding or version:
+            raise UsageError("--on, --columns, --encoding and --version belong to --table")
         add_model(open_storage(dataset), ModelArgs(model, **given), Workers(workers, executor, address), say)
     elif any(given[name] for name in ("assignments", "fields", "finish", "gpus", "part")):
         raise UsageError("--set, --fields, --finish, --gpus and --part belong to --model")
     elif not on:
-        raise UsageError("--table needs --on COLUMN, such as --on source; `shardkit rows` shows the columns")
+        raise UsageError("--table needs --on COLUMN, such as --on id or --on source; `shardkit rows` shows the columns")
     else:
-        add_table(
-            open_storage(dataset), str(table), on, columns, given["replace"], encoding and check_encoding(encoding), say
-        )
+        args = TableArgs(str(table), on, columns, encoding and check_encoding(encoding), version, given["replace"])
+        add_table(open_storage(dataset), args, say)
 
 
 @click.command(epilog=examples("shardkit merge january february -o winter"))

@@ -16,6 +16,7 @@ from shardkit._privacy import public_data
 Cells = Mapping[str, Any]  # an input's row of its input table, or a record's other columns, as JSON data
 FindCells = Callable[[set[str]], Mapping[str, Cells]]  # those that there are for these names
 OWN_COLUMNS = ("row", "split", "source", "input")
+ROW_ID = re.compile(r"[0-9a-f]{16}:[0-9]*")
 _READ_BY_RECIPES = ("text", "label")  # an origin has these cells as the recipe took them
 _MOST_LISTED = 64  # a longer list of numbers is data, and not a fact about a row
 SCALARS = {str, int, float, bool, type(None)}

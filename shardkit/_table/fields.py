@@ -36,13 +36,13 @@ class FieldColumns:
         if is_multi := bool(manifest.settings.get("multi_label")) and "label" in manifest.schema.fields:
             self._fields["label"] = manifest.schema.fields["label"]
         self._is_multi = is_multi or self._is_clap
-        self._classes = manifest.settings.get("classes") if manifest.built_in_recipe and "label" in self._fields else ()
+        self._names = manifest.settings.get("classes") if manifest.built_in_recipe and "label" in self._fields else ()
 
     @cached_property
-    def _numbers(self) -> dict[str, int]:
+    def classes(self) -> dict[str, int]:
         if self._is_clap:
             return dict(json.loads(self._storage.asset(self._manifest, "classes.json")))
-        return {name: number for number, name in enumerate(self._classes or ())}
+        return {name: number for number, name in enumerate(self._names or ())}
 
     def types(self, file: TableFile) -> dict[Column, Arrow]:
         pa, types = arrow(), dict[Column, Arrow]()
@@ -54,7 +54,7 @@ class FieldColumns:
             types[LABEL_NAME if is_name else Column(name, is_field)] = kind
         if self._is_multi:
             types[LABEL] = pa.list_(pa.int64())
-        if self._classes or self._is_clap:
+        if self._names or self._is_clap:
             types[LABEL_NAME] = pa.list_(pa.string()) if self._is_multi else pa.string()
         return types
 
@@ -68,8 +68,8 @@ class FieldColumns:
     def read(self, file: TableFile, entry: ShardEntry, column: Column) -> Arrow:
         """One of the columns that `types` gives, with a value for each stored row."""
         name = column.name
-        if column == LABEL_NAME and self._numbers:
-            names = {number: name for name, number in self._numbers.items()}
+        if column == LABEL_NAME and self.classes:
+            names = {number: name for name, number in self.classes.items()}
             labels = self.read(file, entry, LABEL).to_pylist()
             return to_arrow([[*map(names.get, own)] if self._is_multi else names.get(own) for own in labels])
         if column == LABEL_NAME and name not in self._fields:
@@ -80,13 +80,13 @@ class FieldColumns:
             return to_arrow([self._numbered(own) for own in file.column("labels").to_pylist()])
         if column == LABEL and self._manifest.built_in_recipe and name in file.types:  # spares reading the shard
             texts = file.column(name).to_pylist()
-            if self._is_multi and all(text in self._numbers for own in texts for text in own):
+            if self._is_multi and all(text in self.classes for own in texts for text in own):
                 return to_arrow([self._numbered(own) for own in texts])
-            numbers = self._numbers or {text: int(text) for text in set(texts) if text.isdecimal()}
+            numbers = self.classes or {text: int(text) for text in set(texts) if text.isdecimal()}
             if not self._is_multi and set(texts) <= numbers.keys():
                 return to_arrow([numbers[text] for text in texts])
         values = field_values(self._storage, self._manifest, entry, [self._fields[name]])[name]
         return to_arrow([np.flatnonzero(own).tolist() for own in values] if values.ndim > 1 else values)
 
     def _numbered(self, names: list[str]) -> list[int]:
-        return sorted({self._numbers[name] for name in names if name in self._numbers})
+        return sorted({self.classes[name] for name in names if name in self.classes})

@@ -8,6 +8,7 @@ import numpy as np
 
 from shardkit._errors import MachineError, UsageError, require
 from shardkit._format.fields import Array
+from shardkit._table.columns import ROW_ID
 from shardkit._table.parquet import Arrow, arrow
 from shardkit._table.table import Lines, RowTable, in_groups
 
@@ -15,6 +16,7 @@ MAX_SQL_CHARACTERS = 10_000_000
 _PLACE = "#place"
 _ACROSS_ROWS = re.compile(r"\b(select|from|over)\b", re.IGNORECASE)
 _EVERY_COLUMN = re.compile(r"\bcolumns\s*\(|(\bselect\b|\.)\s*\*", re.IGNORECASE)
+_INPUT_ID = "id is the id that shardkit gives a row; your inputs' own is called input_id"
 _LOCKED = {
     "enable_external_access": False,
     "autoinstall_known_extensions": False,
@@ -40,8 +42,12 @@ def matching(
         yield from lines
         return
     query = _Query(table, where, "CASE WHEN ({}\n) THEN 1 ELSE 0 END")
+    outcomes = set[bool]()
     for own, values in query.run(lines, np.minimum if every_source else np.maximum, sources):
+        outcomes.update(np.unique(values[own.rows >= 0] > 0).tolist())
         yield own.chosen(values > 0)
+    if len(outcomes) == 1 and query.mistakes_id and "'" in where:
+        raise UsageError(f"{'every' if True in outcomes else 'no'} row meets {where!r:.200}. {_INPUT_ID}")
 
 
 def whole_numbers(table: RowTable, lines: Iterable[Lines], expression: str) -> Iterator[tuple[Lines, Array]]:
@@ -62,6 +68,10 @@ class _Query:
             for name in table.types
             if _EVERY_COLUMN.search(text) or re.search(rf"(?<!\w){re.escape(name.lower())}(?!\w)", lower)
         ]
+        self._code = re.sub(r"'[^']*'", "", lower)
+        self.mistakes_id = (
+            "input_id" in table.types and bool(re.search(r"\bid\b", self._code)) and not ROW_ID.search(text)
+        )
         # A packed row has no input. The same condition must work when all the rows are packed, and no shard stores one.
         self._adds_input = "input" in lower and table.knows_inputs and "input" not in table.types
 
@@ -69,7 +79,7 @@ class _Query:
         self, lines: Iterable[Lines], combine: np.ufunc, sources: list[Arrow] | None
     ) -> Iterator[tuple[Lines, Array]]:
         groups: Iterable[Sequence[Lines]] = in_groups(lines)
-        if _ACROSS_ROWS.search(re.sub(r"'[^']*'", "", self._text)):
+        if _ACROSS_ROWS.search(self._code):
             groups = filter(None, [[own for group in groups for own in group]])
         with self._duckdb.connect(config=_LOCKED) as connection:
             for group in groups:
@@ -119,6 +129,8 @@ class _Query:
             advice = "A query reads no file; join one with `shardkit add --table` first"
         elif "not found" in cause:
             advice = f"Put text in 'single quotes'. The columns are: {self._table.listed()}"
+        elif self.mistakes_id:
+            advice = _INPUT_ID
         elif "label" in self._names and "label_name" in self._table.types and "'" in self._text:
             several = arrow().types.is_list(self._table.types["label"])
             example = "list_contains(label_name, 'cat')" if several else "label_name = 'cat'"

@@ -82,7 +82,7 @@ class RowTable:
         self, storage: Storage, manifest: Manifest, entries: Sequence[ShardEntry], progress: bool = False
     ) -> None:
         pa, self.storage, self.manifest, self.entries = arrow(), storage, manifest, entries
-        self.types = {"row": pa.int64(), "split": pa.string(), "source": pa.null()}
+        self.types = {"row": pa.int64(), "split": pa.string(), "id": pa.string(), "source": pa.null()}
         self.per_source, self.fields = set[str](), set[str]()
         self.knows_inputs = manifest.recipe is not None and all(entry.table for entry in entries)
         self._own = FieldColumns(storage, manifest)
@@ -160,6 +160,11 @@ class RowTable:
         self._spool.seek(self._spooled[key][0])
         return self._spool.read(self._spooled[key][1])
 
+    @property
+    def classes(self) -> dict[str, int]:
+        """The number of each class, by its name. It is empty if labels are plain numbers."""
+        return self._own.classes
+
     def stored_entries(self) -> list[ShardEntry]:
         """The entries, once the tables that were made from origins are stored in the dataset."""
         return [e if e.table else replace(e, table=self.store(self.storage, p)) for p, e in enumerate(self.entries)]
@@ -201,7 +206,7 @@ class RowTable:
     def _columns(self, lines: Lines, names: Sequence[str], is_spread: bool) -> tuple[dict[str, Arrow], Array]:
         """Each with a value for each line or, if it is per source, for each source; and each source's line."""
         pa, count = arrow(), len(lines.stored)
-        found, lists = self._stored(lines, {*names, *(["source"] if is_spread else [])} - {"row", "split"})
+        found, lists = self._stored(lines, {*names, *(["source"] if is_spread else [])} - {"row", "split", "id"})
         owners = np.arange(count)
         if is_spread and "source" in lists:
             owners = compute().list_parent_indices(found["source"]).to_numpy()
@@ -211,6 +216,8 @@ class RowTable:
                 values = pa.array(lines.rows, mask=lines.rows < 0)
             elif name == "split":
                 values = pa.repeat(self.entries[lines.shard].listing["split"], count)
+            elif name == "id":
+                values = to_arrow(self.storage.row_ids(self.entries[lines.shard], lines.stored))
             else:
                 values = found.get(name, pa.nulls(count))
             if name in self.per_source:

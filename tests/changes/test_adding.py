@@ -349,7 +349,8 @@ def test_rows_are_numbered_in_each_split(tmp_path):
     (tmp_path / "a.csv").write_text("row,a\n0,1")
     assert "needs a column `split`" in run("add out --table a.csv --on row", 2)
     (tmp_path / "a.csv").write_text("split,row,a\nvalidation,1,1.5")
-    run("add out --table a.csv --on row")
+    assert "add --version 2" in run("add out --table a.csv --on row", 2)
+    run("add out --table a.csv --on row --version 2")
     train, validation = (shardkit.open("out", split) for split in ("train", "validation"))
     assert not train.table("a > 0") and validation.table("a > 0")["number"].to_pylist() == [numbers(validation)[1]]
     assert sorted(numbers(train) + numbers(validation)) == [100 * i + n for i in range(1, 9) for n in (0, 2, 3)]

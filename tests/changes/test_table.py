@@ -34,6 +34,7 @@ def test_every_row_has_its_source_measurements_and_manifest_columns(out):
         number, file = int(ds[row]["number"]), f"{int(ds[row]['number']) // 100}.num"
         assert (line.pop("score"), line.pop("license")) == (number // 100 / 10, "cc" if number // 100 % 2 else "own")
         assert (line.pop("half"), line.pop("number"), line.pop("run_length")) == (number / 2, number, 1 + number % 9)
+        assert ds.table(f"id = '{line.pop('id')}'")["row"].to_pylist() == [row]
         assert line == {"row": row, "split": "train", "source": file, "input": file}
     assert "score" not in ds.describe(0)
 
@@ -154,7 +155,7 @@ def test_files_hold_the_same_lines_and_a_csv_holds_no_formula(tmp_path):
         ("source IN (SELECT path FROM 'inputs/list.csv')", "cannot be used"),
         ("true) THEN 1 END FROM rows; COPY rows TO 'leak.csv'; SELECT CASE WHEN (true", "several statements"),
         ("true) THEN 1 END, CASE WHEN (true", "one value for each row"),
-        ("scor > 1", "The columns are: row, split, source"),
+        ("scor > 1", "The columns are: row, split, id, source"),
         ('source = "1.num"', "single quotes"),
         ("score >", "one expression"),
         (" ", "give an expression"),
@@ -238,7 +239,7 @@ def test_the_table_can_be_stored_later_and_batches_need_no_table_library(tmp_pat
         for label in range(5):
             writer.add({"label": label})
     before = shardkit.open("plain").table("label > 2")
-    assert before.to_pydict() == {"row": [3, 4], "split": ["train"] * 2, "label": [3, 4]}
+    assert before.drop_columns("id").to_pydict() == {"row": [3, 4], "split": ["train"] * 2, "label": [3, 4]}
     assert "version 2" in run("rows plain --store") and "version" not in run("rows plain --store")
     assert shardkit.open("plain").table("label > 2") == before
     run("remove plain --where 'label = 1'")

@@ -28,6 +28,7 @@ def test_a_dataset_opens_whole_with_the_same_values(folder, name):
     assert shardkit.verify(folder / path, workers=0).problems == []
     ds = shardkit.open(folder / path, version=int(version))
     table = ds.table().to_pydict()
+    assert len(table.pop("id")) == len(ds)
     if "label_name" in table:  # the pinned tables have a class's name as `label`
         assert table["label"] == [ds[row]["label"] for row in range(len(ds))]
         table["label"] = table.pop("label_name")
