@@ -37,6 +37,13 @@ def hidden(setting: str, value: Any) -> Any:
     return value if public(kept) == value else f"private-{stable_hash(kept):016x}:{public(kept)}"
 
 
+def without_folders(setting: str, value: Any) -> Any:
+    """A setting's value in a form that is the same wherever its files lay."""
+    if isinstance(value := hidden(setting, value), list):
+        return [item.partition(":")[2] if is_stand_in(item) else item for item in value]
+    return value.partition(":")[2] if is_stand_in(value) else value
+
+
 def publishable(manifest: Manifest) -> Manifest:
     """The manifest to store. The paths that it loses are remembered on this machine."""
 

@@ -40,6 +40,10 @@ class Settings:
 
     sections: ClassVar[frozenset[str]] = frozenset()
     ignored: ClassVar[frozenset[str]] = frozenset()
+    # The settings and assets of a built-in recipe in which merged datasets may differ, besides those of its bases. They
+    # only choose or read inputs, shape random draws, or lead to a field or an asset that is itself compared. List none
+    # that the recipe's `check` uses, since that tests all rows against the first dataset's settings.
+    _may_differ: ClassVar[frozenset[str]] = frozenset()
 
     def __post_init__(self) -> None:
         hints = typing.get_type_hints(type(self))
@@ -96,6 +100,10 @@ class Settings:
         """Every setting by name, as JSON data. `from_values` reverses it."""
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return {key: list(value) if isinstance(value, tuple) else value for key, value in values.items()}
+
+
+def free_to_differ(kind: type[Settings]) -> set[str]:
+    return {name for base in kind.__mro__ for name in vars(base).get("_may_differ", ())}
 
 
 def describe_type(hint: Any) -> str:

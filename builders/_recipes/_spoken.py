@@ -26,6 +26,8 @@ class SpokenSettings(TranscriptSettings):
         None, "The frames a second of start_frame and end_frame in `word_alignments`. It is never guessed.", low=0.001
     )
 
+    _may_differ = frozenset({"text_column", "alignment_rate_hz"})
+
 
 class TimedWord(NamedTuple):
     text: str

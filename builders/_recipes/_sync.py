@@ -28,6 +28,8 @@ class SyncSettings(TranscriptSettings):
         None, f"move a transcript by its measured offset from the sound; unset does so past {TOLERATED_S} s"
     )
 
+    _may_differ = frozenset({"fix_sync"})
+
 
 class Sync(NamedTuple):
     """offset_s: how much later the words are than their sound. confidence: from 0 to 1, the correlation at that

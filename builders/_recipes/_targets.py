@@ -34,6 +34,8 @@ class TargetSettings(Settings):
     max_captions: int = setting(32, "the most captions that a row keeps", low=1, high=10_000)
     encoding: str | None = setting(None, "the encoding of text files that are not Unicode, such as cp1252")
 
+    _may_differ = frozenset({"tokenizer", "encoding", "multi_label"})
+
 
 def _chosen_target(found: Census, job: Job) -> Any:
     """Captions if half of the inputs have them, or else labels likewise, or else nothing."""

@@ -1,17 +1,16 @@
 """`shardkit merge`: a new dataset with the rows of several, whose shards are linked or copied on the server."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from shardkit._changes.making import making
+from shardkit._changes.merge_checks import Opened, check_mergeable
 from shardkit._changes.purging import gone_names, without_names
 from shardkit._errors import ShardkitError
 from shardkit._format.additions import Addition
-from shardkit._format.differences import differences
 from shardkit._format.entries import ShardEntry
 from shardkit._format.manifest import Manifest
 from shardkit._format.selection import REMOVED
@@ -26,19 +25,17 @@ from shardkit.builders._store.shards import renamed
 from shardkit.builders._store.tally import Tally
 from shardkit.builders._store.transaction import request_key
 
-Opened = tuple[Storage, Manifest]
 
-
-def merge(sources: Sequence[Storage], target: Storage, recipe: str | None, workers: Workers, say: Say) -> None:
+def merge(
+    sources: Sequence[Storage],
+    target: Storage,
+    recipe: str | None,
+    workers: Workers,
+    say: Say,
+    ignored: Collection[str] = (),
+) -> None:
     datasets = [(source, source.manifest()) for source in sources]
-    first, notes = datasets[0][1], list[str]()
-    for other in datasets[1:]:
-        if faults := _differences(_layout, datasets[0], other):
-            advice = "Build them with the same recipe, settings and --tokenizer, and add the same columns"
-            raise ShardkitError(
-                "\n".join([f"{sources[0].where} and {other[0].where} cannot be merged:", *faults, advice])
-            )
-        notes += _differences(_recorded, datasets[0], other)
+    first, notes = datasets[0][1], check_mergeable(datasets, ignored)
     request = request_key("merge", *(part for _, m in datasets for part in (m.id, m.version, *m.shards["digest"])))
     with making(target, sources, request) as transaction, ExitStack() as reading:
         if transaction.is_done:
@@ -98,44 +95,6 @@ def _without_removed(storage: Storage, manifest: Manifest, removed: set[str], sa
     if rows := before - sum(entry.served for entry in entries):
         say(f"Left out {counted(rows, 'row')} of {storage.where}, whose content was removed from another dataset.")
     return entries
-
-
-def _layout(manifest: Manifest) -> dict[str, Any]:
-    """What must agree, since one manifest has to describe all the shards."""
-    schema, stored = manifest.schema, [addition for addition in manifest.added if addition.fields]
-    return {
-        **manifest.traits(),
-        "kind of recipe": "built in" if manifest.built_in_recipe else "custom or none",
-        **{f"field {name}": field for name, field in schema.fields.items()},
-        "order of the fields": list(schema.fields),
-        "list of fields that are stored once (share_images)": [field.name for field in schema.shared],
-        "number of views": schema.views,
-        "compressor": "none" if schema.compressor == "auto" else schema.compressor,
-        **{f"added {', '.join(each.names)}": _described(each) for each in stored},
-    }
-
-
-def _described(addition: Addition) -> str:
-    """Scores from two files may stand in one column. The embeddings of two models may not."""
-    fields = addition.schema.fields.values() if addition.schema else ()
-    arrays = ", ".join(f"{field.name} {field.dtype}{list(field.shape)}" for field in fields)
-    return arrays + (f" from {addition.source} ({addition.key})" if addition.source.startswith("--model") else "")
-
-
-def _recorded(manifest: Manifest) -> dict[str, Any]:
-    """What may differ, and is recorded once."""
-    request = manifest.summary.get("request", {})
-    return {
-        **{f"setting {name}": value for name, value in manifest.settings.items()},
-        **{f"digest of {name}": digest for name, digest in manifest.assets.items()},
-        "seed": manifest.seed,
-        "holdout": request.get("holdout"),
-        "recipe's code": request.get("code"),
-    }
-
-
-def _differences(traits: Callable[[Manifest], dict[str, Any]], first: Opened, other: Opened) -> list[str]:
-    return [text for _, text in differences(traits(first[1]), traits(other[1]), first[0].where, other[0].where)]
 
 
 def _joined_additions(manifests: Sequence[Manifest]) -> list[Addition]:

@@ -150,14 +150,16 @@ def add(
 @click.argument("datasets", metavar="DATASET...", nargs=-1, required=True, type=PLACE)
 @_new
 @_views_recipe
+@click.option("--ignore-setting", "ignored", multiple=True, metavar="NAME", help="Merge although this setting differs.")
 @executor_options
-def merge(datasets: tuple[str, ...], out: str, recipe: str | None, **workers: Any) -> None:
+def merge(datasets: tuple[str, ...], out: str, ignored: tuple[str, ...], recipe: str | None, **workers: Any) -> None:
     """Join several datasets into a new one. Their files are linked, or copied within the bucket."""
     from shardkit._changes import merging
     from shardkit._storage import open_storage
     from shardkit._workers.executors import Workers
 
-    merging.merge([open_storage(dataset) for dataset in datasets], open_storage(out), recipe, Workers(**workers), say)
+    sources = [open_storage(dataset) for dataset in datasets]
+    merging.merge(sources, open_storage(out), recipe, Workers(**workers), say, ignored)
 
 
 @click.command(

@@ -42,6 +42,10 @@ class ClapSettings(Settings):
     label_from_folder: bool = setting(False, "Label a clip that has no other label with the name of its folder.")
     encoding: str | None = setting(None, "The encoding of text files. Unset: detected.")
 
+    _may_differ = frozenset({
+        "channel", "tokenizer", "text_augment_selection", "class_label_path", "label_from_folder", "encoding",
+    })  # fmt: skip
+
     def check(self) -> None:
         if "{}" not in self.caption_template:
             raise UsageError("setting caption_template must hold {}, which stands for a clip's labels")

@@ -32,3 +32,5 @@ class InterleaveSettings(SpokenSettings):
     )
     whisper_trim: bool = setting(True, "Keep only the computed states that cover the audio, not all 1500.")
     whisper_dtype: Literal["float32", "float16", "bfloat16"] = setting("float32", "How `whisper` is stored.")
+
+    _may_differ = frozenset({"tokenizer", "max_dur", "layout.json"})

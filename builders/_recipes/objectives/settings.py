@@ -25,6 +25,8 @@ class ObjectiveSettings(Settings):
 
     encoding: str | None = setting(None, "the encoding of text files, if it cannot be detected")
 
+    _may_differ = frozenset({"encoding"})
+
 
 @dataclass(frozen=True)
 class TextSettings(ObjectiveSettings):
@@ -37,15 +39,21 @@ class TextSettings(ObjectiveSettings):
     mask_token: str | None = setting(None, "the mask token, if it has an unusual name")
     add_special_tokens: bool = setting(False, "add the special tokens and sentinels that the tokenizer lacks")
 
+    _may_differ = frozenset({"tokenizer", "vocab_size", "add_special_tokens"})
+
 
 @dataclass(frozen=True)
 class CorpusSettings(TextSettings):
     columns: tuple[str, ...] = setting((), "the columns to read from records, in the order of the plain format")
 
+    _may_differ = frozenset({"columns"})
+
 
 @dataclass(frozen=True)
 class ProseSettings(CorpusSettings):
     paragraphs: bool | None = setting(None, "join the lines between blank lines; unset does so in wrapped prose")
+
+    _may_differ = frozenset({"paragraphs"})
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,8 @@ class MaskSettings(TextSettings):
     span_masking: bool = setting(False, "choose spans of geometric length", view=True)
     span_geo_prob: float = setting(0.2, "p of the span lengths' geometric distribution", low=0, high=1, view=True)
     span_max_length: int = setting(10, "tokens in the longest span", low=1, high=MAX_TOKENS, view=True)
+
+    _may_differ = frozenset({"whole_word_masking", "span_masking", "span_geo_prob", "span_max_length"})
 
 
 @dataclass(frozen=True)
@@ -77,10 +87,14 @@ class AlbertSettings(MaskSettings, ProseSettings):
     dup_factor: int = setting(5, "passes over each document, each with its own pairs", low=1, high=1000)
     short_seq_prob: float = setting(0.1, "the chance that a pass aims at shorter rows", low=0, high=1)
 
+    _may_differ = frozenset({"dup_factor", "short_seq_prob"})
+
 
 @dataclass(frozen=True)
 class BertSettings(AlbertSettings):
     docs_buffer_size: int = setting(100_000, "documents gathered to draw random second halves from", low=2)
+
+    _may_differ = frozenset({"docs_buffer_size"})
 
 
 @dataclass(frozen=True)
@@ -89,11 +103,15 @@ class GsgSettings(ProseSettings):
     sentence_selection_strategy: Literal["lead", "random"] = setting("lead", "which sentences become gaps")
     dup_factor: int = setting(5, "passes over each document when the gaps are random", low=1, high=1000)
 
+    _may_differ = frozenset({"sentence_selection_strategy", "dup_factor"})
+
 
 @dataclass(frozen=True)
 class MtSettings(CorpusSettings):
     tgt_seq_length: int = setting(128, "positions of the decoder", low=2, high=MAX_TOKENS)
     tgt_tokenizer: str | None = setting(None, "the target language's tokenizer; unset shares the source's")
+
+    _may_differ = frozenset({"tgt_tokenizer"})
 
 
 @dataclass(frozen=True)
@@ -128,6 +146,8 @@ class GridSettings(ObjectiveSettings):
     image_preprocess: tuple[Step, ...] = setting(("crop", "normalize"), _STEPS, view=True)
     share_images: bool | None = setting(None, "store an image of several rows once; unset does so if there is one")
 
+    _may_differ = frozenset({"share_images"})
+
     @property
     def patches(self) -> int:
         return (self.image_height // self.patch_size) * (self.image_width // self.patch_size)
@@ -158,6 +178,8 @@ class CropSettings(PixelSettings):
     random_crop: bool = setting(False, "show a random part of the image, resized, in each view", view=True)
     crop_min_area: float = setting(0.08, "the smallest share of the image in a crop", low=0.001, high=1, view=True)
     stored_scale: float = setting(1.0, "store each side this much larger, for sharper crops", low=1, high=2)
+
+    _may_differ = frozenset({"crop_min_area"})
 
 
 @dataclass(frozen=True)
@@ -246,6 +268,8 @@ class S2tSettings(TextSettings):
     time_mask_T: int = setting(100, "frames that a time mask stays under", low=1, high=360_000, view=True)
     time_mask_p: float = setting(1.0, "the share of a clip that a time mask stays under", low=0, high=1, view=True)
     mask_value: float | None = setting(None, "what masks are filled with; unset is the clip's mean", view=True)
+
+    _may_differ = frozenset({"language", "channel", "freq_mask_F", "time_mask_T", "time_mask_p"})
 
     @property
     def augments(self) -> bool:

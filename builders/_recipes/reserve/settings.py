@@ -89,6 +89,13 @@ class ReserveSettings(SyncSettings):
     vit_pooling_ratio: int = setting(2, "the model's, used to warn of rows that it cannot take", low=1, view=True)
     num_text_spans_to_include: int = setting(48, "the model's, used likewise", low=0, view=True)
 
+    _may_differ = frozenset({
+        "tokenizer", "vocab_size", "text", "text_pool_tokens", "random_text.bin", "random_text.json", "frame_tolerance",
+        "do_random_scale", "random_scale_min", "random_scale_max", "shrink_both_sides", "num_text_seqs_in_record",
+        "convert_extra_span_to_text_prob", "use_audio_token_prob", "use_v1_stats", "train_fns", "filter_span_tokens",
+        "vit_pooling_ratio", "num_text_spans_to_include",
+    })  # fmt: skip
+
     @classmethod
     def config_warnings(cls, given: Set[str], sections: Set[str]) -> Iterator[str]:
         for name, original in _ORIGINAL_DEFAULTS.items() if sections else ():

@@ -70,6 +70,11 @@ class TtsSettings(SpokenSettings):
         1000, "Segments: what it adds in every other segment.", low=0, high=2**30, view=True
     )
 
+    _may_differ = frozenset({
+        "tokenizer", "add_text_tokens", "min_dur", "max_dur", "duration_column", "duration_path", "time_axis",
+        "segment_tokens", "joined.json",
+    })  # fmt: skip
+
     @classmethod
     def unused_sections(cls, values: Mapping[str, Any], sections: Set[str]) -> Set[str]:
         """Lina's data module takes the arguments of both collates, and uses those of one."""

@@ -20,6 +20,8 @@ class WhisperSettings(SyncSettings):
     n_mels: Literal[80, 128] | None = setting(None, "The bands of the log-mel. Unset: the model's.")
     mel_encoding: Literal["mel8", "mel4", "float16"] = setting("mel8", "8, 4 or 16 bits for a value of the log-mel.")
 
+    _may_differ = frozenset({"tokenizer", "text_column", "language_column"})
+
     def check(self) -> None:
         if self.task == "translate" and (self.align or self.transcribe):
             raise UsageError("--align and --transcribe follow the spoken words, so they cannot serve task=translate")

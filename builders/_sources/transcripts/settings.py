@@ -27,6 +27,8 @@ class TranscriptSettings(Settings):
     align: str | None = setting(None, "a CTC model that times words, such as facebook/wav2vec2-base-960h")
     transcribe: str | None = setting(None, "a model for media without text, such as openai/whisper-tiny")
 
+    _may_differ = frozenset({"language", "encoding", "channel", "align", "transcribe"})
+
     def __post_init__(self) -> None:
         # Not in check(), which subclasses override.
         super().__post_init__()
