@@ -1,21 +1,32 @@
+import ctypes
 import gc
 import os
+import sys
 from pathlib import Path
 
 import pytest
 
 from tests.support.warm import warm_programs
+from tests.support.xla import EIGHT_DEVICES, QUICK_COMPILING
+
+STARTUP = str(Path(__file__).parent / "support/startup")
+sys.path.append(STARTUP)  # a build's workers get this process's path
 
 # Tests share two cores, and talk to nothing but their own servers and the model hub.
 os.environ.update(
     OMP_NUM_THREADS="1",
     TOKENIZERS_PARALLELISM="false",
     JAX_PLATFORMS="cpu",
-    XLA_FLAGS="--xla_force_host_platform_device_count=8",
+    PYTHONPATH=os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), STARTUP])),
+    XLA_FLAGS=f"{EIGHT_DEVICES} {QUICK_COMPILING}",
     AWS_EC2_METADATA_DISABLED="true",
     RAY_USAGE_STATS_ENABLED="0",
     HF_HUB_DISABLE_TELEMETRY="1",
 )
+
+if sys.platform == "linux":  # else glibc returns each large array to the kernel, and the next one faults its pages in
+    for option in (-1, -3):  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD
+        ctypes.CDLL(None).mallopt(option, 256 << 20)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -17,6 +17,7 @@ from shardkit._encodings import decoding
 from shardkit._ops import on_tpu
 from shardkit.builders import media
 from tests.support.platforms import as_on
+from tests.support.xla import OPTIMISED
 
 LINES = (Path(shardkit.__file__).parent / "_encodings/dense_profiles.txt").read_text().splitlines()[2:]
 PROFILES = [[[int(digit, 36) for digit in part] for part in line.split()] for line in LINES]
@@ -74,7 +75,7 @@ def decoded_in(way, decode, stored, monkeypatch):
     if way == "tpu, long streams":
         monkeypatch.setattr(on_tpu, "_MOST_ONE_HOT", 4)
     with as_on(way.partition(",")[0]):
-        return np.asarray(jax.jit(lambda x: decode(x))(stored))
+        return np.asarray(jax.jit(lambda x: decode(x), compiler_options=OPTIMISED if way == "cpu" else None)(stored))
 
 
 WAYS = ["numpy", "torch", "torch as on a GPU", "cpu", "cuda", "tpu", "tpu, long streams"]

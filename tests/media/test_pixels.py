@@ -16,6 +16,7 @@ from shardkit.builders._sources.media import read_image
 from shardkit.builders.media import encode_block, to_patches
 from shardkit.ops import decode_block
 from tests.support.media import as_file
+from tests.support.xla import OPTIMISED
 
 
 def plain_decode(data, p):
@@ -81,7 +82,7 @@ def test_every_framework_gives_the_same_bits(dtype):
     for decoded in (
         decode_block(data, 16, dtype),
         decode_block(jnp.asarray(data), 16, dtype),
-        jax.jit(lambda x: decode_block(x, 16, dtype))(data),
+        jax.jit(lambda x: decode_block(x, 16, dtype), compiler_options=OPTIMISED)(data),
         jax.pmap(lambda x: decode_block(x, 16, dtype))(data),
     ):
         assert decoded.dtype == expected.dtype and np.array_equal(decoded, expected)

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.xla import EIGHT_DEVICES
+
 ROOT = Path(__file__).parents[2]
 PAGES = {str(path.relative_to(ROOT)): path for path in sorted([ROOT / "README.md", *(ROOT / "docs").rglob("*.md")])}
 INSTALLED = Path(sys.executable).parent
@@ -17,9 +19,8 @@ BLOCK = re.compile(r"<!-- run -->\n+```(python|sh)\n(.*?)^```", re.DOTALL | re.M
 
 def run(command, folder, programs):
     path = os.pathsep.join([str(programs), str(INSTALLED), os.environ["PATH"]])
-    done = subprocess.run(
-        command, cwd=folder, env=os.environ | {"PATH": path}, capture_output=True, text=True, timeout=900, check=False
-    )
+    environment = os.environ | {"PATH": path, "XLA_FLAGS": EIGHT_DEVICES}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, f"{command[-1]}\n{done.stdout}\n{done.stderr}"
 
 

@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-import sys
 from functools import partial
 
 import jax
@@ -17,10 +16,9 @@ from shardkit import ops
 from shardkit._encodings import decoding
 from shardkit.builders._registry import NAMES
 from tests.support.platforms import as_on
+from tests.support.xla import OPTIMISED
 
 COLLECTIVES = re.compile(r"all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter")
-# Only the machine code is left unoptimised, which halves the time. The passes that place collectives still run.
-UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
 SINGLE_VALUE_GATHERS = re.compile(r"slice_sizes = array<i64: [1, ]*>")
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 
@@ -63,7 +61,7 @@ def test_on_a_mesh_each_device_finishes_its_own_rows(case, axis_type, platform):
     placed = jax.device_put(stored, NamedSharding(mesh, PartitionSpec("data")))
     with jax.set_mesh(mesh), as_on(platform):
         lowered = jax.jit(lambda batch: ds.finish(batch)).lower(placed)
-    compiled = lowered.compile(UNOPTIMISED)
+    compiled = lowered.compile()
     assert not COLLECTIVES.findall(compiled.as_text())
     assert_same(compiled(placed), expected)
     if platform == "tpu":
@@ -117,7 +115,7 @@ def test_after_the_first_batch_nothing_comes_from_the_host(case):
 def test_the_lowering_for_a_gpu_gives_the_same_values(maker, name):
     ds, stored = maker.stored(name, 2)
     with as_on("cuda"):
-        assert_same(jax.jit(lambda batch: ds.finish(batch))(stored), ds.finish(stored))
+        assert_same(jax.jit(lambda batch: ds.finish(batch), compiler_options=OPTIMISED)(stored), ds.finish(stored))
 
 
 @pytest.mark.parametrize("name", ["t5", "vilt, dense, crops"])
@@ -152,7 +150,7 @@ def test_a_compiled_finish_takes_batches_of_other_shapes(maker, name):
         assert_same(compiled(tensors_of(stored)), ds.finish(stored))
 
 
-def test_it_compiles_at_its_first_call_in_a_process(maker):
+def test_it_compiles_at_its_first_call_in_a_process(maker, warm):
     program = """
 import sys, torch, shardkit
 from shardkit.readers.torch import batches
@@ -162,7 +160,7 @@ found = torch.compile(ds.finish, fullgraph=True, backend="aot_eager")(stored, dt
 torch.testing.assert_close(found, ds.finish(stored, dtype="bfloat16"))
 """
     path = maker.dataset("reserve, compact")._storage.where
-    done = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True, timeout=600)
+    done = subprocess.run([warm / "python", "-c", program, path], capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
 
 

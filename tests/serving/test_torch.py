@@ -1,7 +1,6 @@
 import json
 import os
 import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -229,8 +228,8 @@ group.destroy_process_group()
 """
 
 
-def test_two_gloo_processes_share_each_batch(dataset, tmp_path):
-    command = [sys.executable, "-c", _RANK, dataset._storage.where, str(tmp_path / "meeting")]
+def test_two_gloo_processes_share_each_batch(dataset, tmp_path, warm):
+    command = [warm / "python", "-c", _RANK, dataset._storage.where, str(tmp_path / "meeting")]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     ranks = [subprocess.Popen([*command, str(n)], env=environment, stdout=subprocess.PIPE) for n in range(2)]
     try:

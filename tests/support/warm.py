@@ -58,7 +58,7 @@ def warm_programs():
                 _STAND_IN.format(python=sys.executable, arguments=arguments, address=f"{folder}/socket")
             )
             (folder / name).chmod(0o700)
-        environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+        environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}  # each run has its own
         environment["JAX_COMPILATION_CACHE_DIR"] = f"{folder}/compiled"  # several runs may compile the same function
         environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -1,7 +1,6 @@
 import json
 import shutil
 import subprocess
-import sys
 from itertools import islice
 from pathlib import Path
 
@@ -75,9 +74,9 @@ def test_the_last_checkpoint_resumes_with_a_step_divided_otherwise(ds, whole, tm
     torch.testing.assert_close(resumed.weights, whole[0].weights)
 
 
-def test_two_processes_train_resume_and_predict_as_one_does(built, whole):
+def test_two_processes_train_resume_and_predict_as_one_does(built, whole, warm):
     run, folder = whole[0], whole[1].parent
-    command = [sys.executable, "-m", "tests.trainer.runs", built.path, folder]
+    command = [warm / "python", "-m", "tests.trainer.runs", built.path, folder]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stderr
     reports = [torch.load(folder / f"{rank}.pt", weights_only=False) for rank in range(2)]
