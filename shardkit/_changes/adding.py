@@ -2,17 +2,13 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
-
 from shardkit._changes.examples import Examples
-from shardkit._errors import ShardkitError, UsageError
+from shardkit._errors import UsageError
 from shardkit._format.additions import ADDED_SHARD, Addition
 from shardkit._format.entries import AddedPart, ShardEntry, listing_of
 from shardkit._format.fields import RESERVED_KEYS, Array, Field
-from shardkit._format.forms import DATA_ERRORS
 from shardkit._format.hashing import stable_hash
 from shardkit._format.manifest import Manifest
 from shardkit._format.schema import Schema
@@ -40,7 +36,8 @@ def check_names(table: RowTable, names: Sequence[str], replaced: Collection[str]
         raise UsageError(f"there are {len(names):,} columns to add; the limit is {MAX_COLUMNS:,}")
     manifest, where = table.manifest, table.storage.where
     fixed = {*RESERVED_KEYS, *OWN_COLUMNS, *table.fields, *(item.name for item in manifest.schema.declared)}
-    fixed = {name.lower() for name in fixed | _finished_keys(table.storage, manifest)}
+    fixed |= Examples(table.storage, replace(manifest, added=[]), None, (), None).known_keys()
+    fixed = {name.lower() for name in fixed}
     present = {name.lower(): name for name in (*table.types, *table.added)}
     served = {"text", "captions"} if "tokenizer.json" in manifest.assets else set()
     served |= {"text", "captions", "label", "labels", "label_name"}.intersection(present)
@@ -62,15 +59,6 @@ def check_names(table: RowTable, names: Sequence[str], replaced: Collection[str]
         if (old := present.get(shown.lower())) and not (name in replaced and old == shown):
             advice = "add --replace" if old == shown else "use that spelling and add --replace"
             raise UsageError(f"{where} has a column {old!r} already; {advice}, or give the new one another name")
-
-
-def _finished_keys(storage: Storage, manifest: Manifest) -> set[str]:
-    """The keys that `finish` gives for a blank example. Empty if it cannot be run here."""
-    with suppress(*DATA_ERRORS, ShardkitError), np.errstate(all="ignore"):
-        examples = Examples(storage, replace(manifest, added=[]), None, (), None)
-        blank = {key: np.zeros((1, *shape), dtype) for key, (shape, dtype) in examples.layout.items()}
-        return set(examples.finisher(blank, "float32", {}))
-    return set()
 
 
 def schema_of(arrays: Mapping[str, Array]) -> Schema | None:

@@ -3,8 +3,8 @@
 import inspect
 import json
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,7 +25,7 @@ from shardkit._storage.base import CHANGES_FOLDER
 from shardkit._table.table import RowTable
 from shardkit._terminal import WARNING, Say, counted
 from shardkit._workers.executors import Workers, make_executor
-from shardkit._workers.flows import Call, run_each
+from shardkit._workers.flows import Call, Executor, run_each
 from shardkit._workers.gpus import visible_gpus
 from shardkit.builders._registry import import_named
 from shardkit.builders._store.stage import Stage, parse_part, waiting_stages
@@ -41,6 +41,7 @@ class ModelArgs:
     assignments: Sequence[str] = ()
     fields: Sequence[str] | None = None
     finish: str | None = None
+    finish_set: Sequence[str] = ()
     batch_size: int = 64
     gpus: int | None = None
     part: str | None = None
@@ -60,15 +61,32 @@ class _Pending:
             self.entries = [replace(e, added={k: p for k, p in e.added.items() if k != key}) for e in self.entries]
         self.needed = [place for place, entry in enumerate(self.entries) if entry.served and key not in entry.added]
         self._forms: str | None = None
+        self.weights = self.earlier.weights if self.earlier else ""  # of the model, as far as they are known
 
     def missing(self) -> list[int]:
-        finished = self.stage.finished()
+        keys = sorted(self.stage.finished())
+        results = zip(keys, self.stage.results(keys), strict=True)
+        finished = {key for key, done in results if self.weights in ("", done["weights"])}
         return [place for place in self.needed if self._key(place) not in finished]
 
+    def check_weights(self, weights: str) -> None:
+        self.weights = self.weights or weights
+        if weights != self.weights and self.earlier and self.earlier.weights:
+            raise UsageError(
+                f"the model's weights are not those that gave {', '.join(self.earlier.names)} in {self.storage.where}; "
+                "add --replace to run it on every row"
+            )
+        if weights != self.weights:
+            raise FailedError(
+                "the model had other weights for one shard than for another. If they changed meanwhile, run `add` "
+                "again, without --part. If the class draws random or leaves empty arrays, seed or fill them"
+            )
+
     def check(self, done: Finished) -> None:
-        """Refuse a shard's result if its names are taken, or its types and shapes differ from the others'."""
+        """Refuse a shard's result if its names are taken, or its weights, types or shapes differ from the others'."""
+        self.check_weights(done["weights"])
         if self._forms is None and self.earlier is None:
-            with RowTable(self.storage, self.old, self.entries[:1]) as table:
+            with RowTable(self.storage, self.old, self.entries) as table:
                 check_names(table, done["names"], done["names"] if self.replaces else ())
         self._forms = self._forms or done["forms"]
         if done["forms"] != self._forms:
@@ -92,7 +110,7 @@ class _Pending:
             odd.update(done["not_finite"])
         schema = done["schema"] and Schema.from_json(done["schema"])
         addition = self.earlier or Addition(self.key, self.source, done["names"], schema)
-        new = commit_addition(self._transaction, self.entries, addition, parts)
+        new = commit_addition(self._transaction, self.entries, replace(addition, weights=self.weights), parts)
         self.forget()
         rows = sum(self.entries[place].served for place in parts)
         say(f"Added {done['forms']} to {counted(rows, 'row')} of {storage.where} as version {new.version}.")
@@ -107,44 +125,53 @@ def add_model(storage: Storage, args: ModelArgs, workers: Workers, say: Say) -> 
     share, options, kind = parse_part(args.part), parse_assignments(args.assignments), _model_class(args.spec)
     fields = args.fields or getattr(kind, "fields", None)
     fields = None if fields is None else list(fields)
-    key = request_key(kind.__qualname__, _code(kind), json.dumps(options, sort_keys=True), fields, args.finish)
+    finish_options = {name: _listed(value) for name, value in parse_assignments(args.finish_set).items()}
+    named = kind.__qualname__, _code(kind), json.dumps(options, sort_keys=True), fields, args.finish
+    key = request_key(*named, *sorted(finish_options.items()))
     with Transaction(storage, key, share[0] if share else None) as transaction:
         old, is_over = transaction.old, transaction.is_done and transaction.follows_a_kill and not share
-        pending = _Pending(transaction, key, f"--model {public(args.spec)}", args.replace)
-        if is_over or not pending.needed:
+        pending = _Pending(transaction, key, f"--model {public(args.spec)}", args.replace and not is_over)
+        lacking = lacking_fields(old, [entry.name for entry in pending.entries if entry.served])
+        own = [name for each in old.added if each.key == key for name in each.names]
+        examples = Examples(storage, without_shards(old), fields, [*lacking, *own], args.finish, finish_options)
+        examples.check()
+        with _executor(workers, args.gpus) as executor:
+            run = ModelRun(examples, args.spec, options, args.batch_size, key)
+            if pending.weights or pending.stage.finished():  # earlier work counts only if these weights did it
+                starting = Call(ModelRun.weights, None, f"starting {args.spec}")
+                ((_, weights),) = run_each(executor, run, [starting], lambda _: None)
+                pending.check_weights(weights)
+            if pending.needed:
+                plan = {"key": key, "source": pending.source, "replace": pending.replaces}
+                storage.write(f"{pending.stage.folder}/plan", json_bytes(plan))
+                _run(executor, pending, run, [p for p in pending.missing() if not share or p % share[1] == share[0]])
+        if not pending.needed:
             if not share:
                 pending.forget()
             say(f"{storage.where} is up to date: every row has what {args.spec} gives. --replace runs it again.")
-            return
-        lacking = lacking_fields(old, [entry.name for entry in pending.entries if entry.served])
-        own = [name for each in old.added if each.key == key for name in each.names]
-        examples = Examples(storage, without_shards(old), fields, [*lacking, *own], args.finish)
-        examples.finisher  # noqa: B018 (wrong fields, or a missing finish, are refused before any work)
-        storage.write_once(
-            f"{pending.stage.folder}/plan", json_bytes({"key": key, "source": pending.source, "replace": args.replace})
-        )
-        mine = [place for place in pending.missing() if not share or place % share[1] == share[0]]
-        _run(pending, ModelRun(examples, args.spec, options, args.batch_size, key), mine, workers, args.gpus)
-        if share:
+        elif share:
             say(f"Finished this part of {storage.where}. After the last part, run `shardkit finalize`.")
         else:
             pending.commit(say)
 
 
-def _run(pending: _Pending, run: ModelRun, places: list[int], workers: Workers, gpus: int | None) -> None:
-    count, entries = workers.workers, pending.entries
+@contextmanager
+def _executor(workers: Workers, gpus: int | None) -> Iterator[Executor]:
+    count = workers.workers
     if workers.executor == "local" and count != 0:
         gpus = (len(visible_gpus()) or None) if gpus is None else gpus
         count = count or gpus or None  # one worker for each GPU
-    firsts = first_rows(entries)
+    with closing(make_executor(workers.executor, count, workers.address, gpus=gpus)) as executor:
+        executor.want_gpus()
+        yield executor
+
+
+def _run(executor: Executor, pending: _Pending, run: ModelRun, places: list[int]) -> None:
+    entries, firsts = pending.entries, first_rows(pending.entries)
     calls = (
         Call(ModelRun.on_shard, (entries[p], firsts[p]), f"running {run.spec} on {entries[p].name}") for p in places
     )
-    with (
-        closing(make_executor(workers.executor, count, workers.address, gpus=gpus)) as executor,
-        Progress("Adding", len(places), True) as bar,
-    ):
-        executor.want_gpus()
+    with Progress("Adding", len(places), True) as bar:
         for index, done in run_each(executor, run, calls, bar.advance):
             pending.save(places[index], done)
 
@@ -178,6 +205,13 @@ def _code(kind: type) -> str:
     with suppress(OSError, TypeError):
         return inspect.getsource(kind)
     return ""
+
+
+def _listed(value: Any) -> Any:
+    """Numbers with commas between them, as in size=256,320, as a list."""
+    with suppress(ValueError):
+        return json.loads(f"[{value}]") if isinstance(value, str) and "," in value else value
+    return value
 
 
 def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from shardkit._changes.table_files import GivenTable, plain
 from shardkit._errors import InputError, UsageError
 from shardkit._format.additions import Addition
 from shardkit._format.fields import Array
+from shardkit._format.manifest import Manifest
 from shardkit._privacy import public, public_data
 from shardkit._storage import Storage
 from shardkit._table.columns import Columns
@@ -61,19 +62,19 @@ def add_table(storage: Storage, args: TableArgs, say: Say) -> None:
             if not names:
                 raise InputError(args.path, "has no column to add", "it has only those that name a row")
             join.check_agreement(names)
-            columns = {name: column for name in names if (column := _column(join, name))}
+            columns = {name: column for name in names if (column := _column(join, name, args.replace))}
             if not columns:
                 say(f"{storage.where} is up to date: it has the values of {args.path}. {join.summary()}")
                 return
-            # Filling in the rest of a file's column loses nothing.
-            files = {name for each in old.added if each.source.startswith("--table") for name in each.names}
-            check_names(
-                table, list(columns), [n for n, c in columns.items() if args.replace or (n in files and not c.changed)]
-            )
+            stored = {name: table.added.get(name, ("", name))[1] for name in columns}
+            filled = [name for name in columns if stored[name] in _from_files(old) and not columns[name].changed]
+            try:
+                check_names(table, list(columns), columns if args.replace else filled)
+            except UsageError as error:
+                raise UsageError(f"{error}. To add only some of the file's columns, give --columns") from None
             notes = [f"{counted(c.changed, 'value')} of {name} changed." for name, c in columns.items() if c.changed]
             notes += filter(None, (given.why_text(name) for name in columns))
-            shown = {shown: stored for shown, (_, stored) in table.added.items()}
-            notes += _write(transaction, join, {shown.get(name, name): column for name, column in columns.items()})
+            notes += _write(transaction, join, {stored[name]: column for name, column in columns.items()})
     for line in (
         f"Added {', '.join(columns)} to {storage.where} as version {old.version + 1}.",
         join.summary(),
@@ -82,7 +83,7 @@ def add_table(storage: Storage, args: TableArgs, say: Say) -> None:
         say(line)
 
 
-def _column(join: Join, name: str) -> _Column | None:
+def _column(join: Join, name: str, replaces: bool) -> _Column | None:
     """The file's column, with the dataset's values for the rows that have no line. None if it changes nothing."""
     table, shown = join.table, shown_name(join.table, name)
     values, places = _public(join.given.typed(name), name), np.concatenate([own.lines for own in join.shards])
@@ -97,7 +98,8 @@ def _column(join: Join, name: str) -> _Column | None:
         had = _differences(arrow().concat_arrays(parts), like, places)
     else:
         return _Column(values, places)
-    if not had and (not key or all(key in table.entries[own.shard].added for own in join.shards)):
+    is_covered = all(key in table.entries[own.shard].added for own in join.shards)
+    if not had and not (stored in _from_files(table.manifest) and (replaces or not is_covered)):
         return None
     if shown in table.per_source and not join.is_per_source:
         raise UsageError(
@@ -116,6 +118,10 @@ def _column(join: Join, name: str) -> _Column | None:
         )
     both = arrow().concat_arrays([converted(like, kind), converted(old.filter(keeps), kind)])
     return _Column(both, np.where(keeps, len(like) + np.cumsum(keeps) - 1, places), sum(had))
+
+
+def _from_files(manifest: Manifest) -> set[str]:
+    return {name for each in manifest.added if each.source.startswith("--table") for name in each.names}
 
 
 def _stored_arrays(join: Join, key: str, name: str) -> list[Arrow]:

@@ -1,16 +1,17 @@
 """Reads the rows of one shard as batches, in a worker that has no Dataset."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from shardkit._errors import UsageError
+from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.entries import ShardEntry
 from shardkit._format.fields import Array, numpy_dtype
+from shardkit._format.forms import DATA_ERRORS
 from shardkit._format.manifest import Manifest
 from shardkit._format.seeds import fixed_seeds
 from shardkit._format.stored_shard import StoredShard
@@ -23,13 +24,15 @@ from shardkit.readers._gather import Batch, Buffers, Layout, arrays_read, gather
 
 @dataclass
 class Examples:
-    """manifest: needs no shards. fields and lacking: as for Contents. finish: a custom one, as "module:function"."""
+    """manifest: needs no shards. fields and lacking: as for Contents. finish: a custom one, as "module:function".
+    options: its keywords, and perhaps `dtype`."""
 
     storage: Storage
     manifest: Manifest
     fields: Sequence[str] | None
     lacking: Sequence[str]
     finish: str | None
+    options: Mapping[str, Any] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -49,12 +52,43 @@ class Examples:
             raise UsageError(f"--finish {self.finish} is not a function")
         whole = layout_of(manifest.schema, padded_widths([manifest]))
         followed = _finishes.recipe_followed(manifest, whole)
-        if manifest.recipe and not (custom or followed or manifest.registered_recipe or self.fields):
-            raise UsageError(
-                f"the recipe {manifest.recipe} of {self.storage.where} is not built in; add --finish my_module:finish, "
-                "or name stored fields with --fields"
-            )
+        if manifest.recipe and not (custom or followed or manifest.registered_recipe):
+            if not self.fields:
+                raise UsageError(
+                    f"the recipe {manifest.recipe} of {self.storage.where} is not built in; add --finish "
+                    "my_module:finish, or name stored fields with --fields"
+                )
+            manifest = replace(manifest, recipe=None)  # which leaves the fields as they are stored
         return _finishes.Finisher(self.storage.where, manifest, followed, whole, custom, self.layout)
+
+    def finished(self, stored: Mapping[str, Any]) -> dict[str, Any]:
+        options = dict(self.options)
+        return self.finisher(stored, options.pop("dtype", "float32"), options)
+
+    def blank_keys(self) -> set[str]:
+        """The keys that `finish` gives for a blank example."""
+        with np.errstate(all="ignore"):
+            return set(self.finished({key: np.zeros((1, *shape), kind) for key, (shape, kind) in self.layout.items()}))
+
+    def check(self) -> None:
+        """Refuse wrong fields, a missing finish and options that it does not take, before any work."""
+        self.finisher  # noqa: B018
+        if not self.options:
+            return
+        is_whole = layout_of(self.manifest.schema, padded_widths([self.manifest])).keys() <= self.layout.keys()
+        if not (self.finish or (self.manifest.recipe and is_whole)):
+            raise UsageError("the model is given stored fields, with no finish; leave out --finish-set")
+        try:
+            self.blank_keys()
+        except (*DATA_ERRORS, ShardkitError) as error:
+            if isinstance(error, UsageError) or replace(self, options={}).known_keys():
+                raise UsageError(f"--finish-set cannot be used: {error.__cause__ or error}") from None
+
+    def known_keys(self) -> set[str]:
+        """As `blank_keys`, but empty if `finish` cannot be run here, or on a blank example."""
+        with suppress(*DATA_ERRORS, ShardkitError):
+            return self.blank_keys()
+        return set()
 
     def stored(
         self, entry: ShardEntry, rows: Array, numbers: Array, views: Array, size: int, own_rows: bool = False

@@ -117,7 +117,7 @@ def _row_groups(context: _Export, entry: ShardEntry, served: Lines, table: Arrow
     for stored in examples.stored(entry, served.stored[lines], served.rows[lines], views, size):
         some = slice(start, start := start + size)
         with blame_recipe("finishing a batch"):
-            batch = examples.finisher(stored, "float32", {}) if context.finishes else stored
+            batch = examples.finished(stored) if context.finishes else stored
         arrays = {_shown(key): as_lists(as_numpy(value)) for key, value in _flattened(batch)}
         arrays["view"] = to_arrow(views[some])
         facts, added = table.take(lines[some]), set(map(_shown, examples.contents.added))

@@ -20,6 +20,7 @@ from shardkit._table.types import common_type, compute, converted
 from shardkit._terminal import counted
 
 _SEPARATOR = "\x1f"  # between the parts of a key
+_MISTAKEN = {"id": "input_id", "label": "label_name"}  # our column, and the one with the inputs' own values
 _BY_ID = "Join with --on id, which `shardkit rows` writes and no change alters"
 
 
@@ -85,8 +86,9 @@ class Join:
         if not self.matched:
             ours, its = (own[0].as_py() for own in (texts[0], wanted))
             detail = f"it has {its!r:.80} where the dataset has values such as {ours!r:.80}"
-            if "id" in keys and "input_id" in self.table.types:
-                detail += f"; your inputs' own id is called input_id, so try --on input_id={keys['id']}"
+            for key, other in _MISTAKEN.items():
+                if key in keys and other in self.table.types:
+                    detail += f"; the dataset also has {other}, so try --on {other}={keys[key]}"
             raise InputError(self.given.name, "matches no row", detail)
 
     def _by_stored_row(self, served: Lines, owners: Array, found: Array) -> Matches:

@@ -101,6 +101,11 @@ def _joined_additions(manifests: Sequence[Manifest]) -> list[Addition]:
     """Columns that are only in the table may be missing from some datasets."""
     joined: list[Addition] = []
     for addition in (addition for manifest in manifests for addition in manifest.added):
+        if len({other.weights for other in (addition, *joined) if other.names == addition.names} - {""}) > 1:
+            raise ShardkitError(
+                f"the column {addition.names[0]} comes from models with different weights; run one of them on all the "
+                "datasets, with `shardkit add --replace`"
+            )
         if not any(other.names == addition.names for other in joined):
             if shared := [name for other in joined for name in other.names if name in addition.names]:
                 raise ShardkitError(

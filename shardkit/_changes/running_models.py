@@ -11,6 +11,7 @@ import numpy as np
 
 from shardkit._changes.adding import schema_of, write_part
 from shardkit._changes.examples import Examples, as_numpy
+from shardkit._changes.weights import is_module, weights_digest
 from shardkit._errors import (
     FailedError,
     MachineError,
@@ -45,12 +46,16 @@ class ModelRun:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @cached_property
-    def _model(self) -> Any:
-        """A worker keeps its ModelRun from shard to shard, and so makes this once."""
+    def _started(self) -> tuple[Any, str]:
+        """A worker keeps its ModelRun from shard to shard, and so makes its model and its digest once."""
         kind: Any = import_named(self.spec, "the model")
         with self._blamed("starting"):
             model = kind(**self.options)
-            return model.to(device()).eval() if _is_module(model) else model
+            weights = weights_digest(model, self.options)
+            return model.to(device()).eval() if is_module(model) else model, weights
+
+    def weights(self, _: None = None) -> str:
+        return self._started[1]
 
     def on_shard(self, shard: tuple[ShardEntry, int]) -> Finished:
         """`shard` has the entry, and the number of its first row."""
@@ -72,7 +77,7 @@ class ModelRun:
         arrays = {name: array for name, array in values.items() if array.dtype != object}
         listed = {name: _listed(a, counts) for name, a in values.items() if a.ndim == 1 and a.dtype.kind != "c"}
         listing, table, _ = write_part(
-            storage, entry, self.key, self.examples.manifest.version, arrays, Columns(listed)
+            storage, entry, self.key + self.weights(), self.examples.manifest.version, arrays, Columns(listed)
         )
         schema = schema_of(arrays)
         odd = {name: int((~np.isfinite(a[rows].reshape(len(rows), -1))).any(1).sum()) for name, a in arrays.items()}
@@ -83,14 +88,15 @@ class ModelRun:
             "names": list(values),
             "forms": _forms(values),
             "not_finite": odd,
+            "weights": self.weights(),
         }
 
     def _outputs(self, stored: dict[str, Any], doing: str) -> dict[str, Array]:
-        model, size = self._model, len(stored["row"])
+        model, size = self._started[0], len(stored["row"])
         with self._blamed(doing), inference() if "torch" in sys.modules else nullcontext():
-            if _is_module(model):
+            if is_module(model):
                 stored = {key: on_torch.from_numpy(value).to(device()) for key, value in stored.items()}
-            given = model(self.examples.finisher(stored, "float32", {}))
+            given = model(self.examples.finished(stored))
             if not (isinstance(given, Mapping) and given and all(isinstance(name, str) for name in given)):
                 raise FailedError(f"{self.spec} gave {type(given).__name__}; it must return a dict of arrays by name")
             outputs = {name: as_numpy(value) for name, value in given.items()}
@@ -119,10 +125,6 @@ class ModelRun:
                     f"{self.spec} ran out of memory while {doing}. Lower --batch-size or --workers"
                 ) from None
             raise FailedError(f"{self.spec} failed while {doing}: {describe_error(error)}") from error
-
-
-def _is_module(model: Any) -> bool:
-    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
 
 
 def _forms(arrays: Mapping[str, Array]) -> str:

@@ -95,7 +95,8 @@ class GivenTable:
             return None
         odd = next((cell for cell in is_like if not number_type([cell])), None)
         cause = f"{odd!r:.40} is not read as a number" if odd else "its numbers are not all written alike"
-        return f"{name} is text, and so only in the table, since {cause}. Leave a cell empty where it has no number."
+        advice = "Correct that, leave a cell empty where it has no number, and add it again with --replace"
+        return f"{name} is text, and so only in the table, since {cause}. {advice}."
 
 
 def _spellings(key: str) -> tuple[str, ...]:

@@ -110,6 +110,7 @@ def remove(
 )
 @names_option("--fields", "Give the model only these stored fields. [default: all, after finish]")
 @_finish
+@click.option("--finish-set", multiple=True, metavar="KEY=VALUE", help="A keyword for finish, such as size=256.")
 @click.option(
     "--batch-size", type=click.IntRange(1), default=64, show_default=True, help="Rows in a call of the model."
 )
@@ -137,8 +138,8 @@ def add(
         if on or columns or encoding or version:
             raise UsageError("--on, --columns, --encoding and --version belong to --table")
         add_model(open_storage(dataset), ModelArgs(model, **given), Workers(workers, executor, address), say)
-    elif any(given[name] for name in ("assignments", "fields", "finish", "gpus", "part")):
-        raise UsageError("--set, --fields, --finish, --gpus and --part belong to --model")
+    elif any(given[name] for name in ("assignments", "fields", "finish", "finish_set", "gpus", "part")):
+        raise UsageError("--set, --fields, --finish, --finish-set, --gpus and --part belong to --model")
     elif not on:
         raise UsageError("--table needs --on COLUMN, such as --on id or --on source; `shardkit rows` shows the columns")
     else:

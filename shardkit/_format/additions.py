@@ -16,7 +16,8 @@ class Addition:
     schema: of the columns that batches hold, if any.
 
     By the name of each shard that it covers, `shards` has the name, bytes, digest and salts of the shard that holds
-    those columns, and `tables` the digest of the Parquet file with its columns of the table.
+    those columns, and `tables` the digest of the Parquet file with its columns of the table. weights: the digest of the
+    model's, if a model made it and they are known.
     """
 
     key: str
@@ -25,6 +26,7 @@ class Addition:
     schema: Schema | None
     shards: dict[str, list[Any]] = field(default_factory=dict)
     tables: dict[str, str] = field(default_factory=dict)
+    weights: str = ""
 
     @property
     def fields(self) -> list[Field]:
@@ -45,4 +47,6 @@ class Addition:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         schema = Schema.from_json(data["schema"]) if data["schema"] else None
-        return cls(data["key"], data["source"], data["names"], schema, data["shards"], data["tables"])
+        return cls(
+            data["key"], data["source"], data["names"], schema, data["shards"], data["tables"], data.get("weights", "")
+        )

@@ -63,6 +63,7 @@ _MANIFEST = {
     "removed?": str,
     "added?": [
         {"key": str, "source": str, "names": [str], "schema": dict | None, "shards": {str: list}, "tables": {str: str}}
+        | {"weights?": str}
     ],
     "borrowed?": {str: [str]},
     "purged?": [str],

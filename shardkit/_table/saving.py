@@ -59,7 +59,7 @@ def _write_csv(path: Path, schema: Arrow, parts: Iterable[Arrow]) -> None:
 
 def _csv_cell(value: Any) -> Any:
     if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False, default=str)
+        return _json(value)
     if isinstance(value, str) and _needs_quoting(value):
         return json.dumps(value)
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
@@ -80,9 +80,12 @@ def without_guard(cell: str) -> str:
 
 def _write_jsonl(path: Path, _: Arrow, parts: Iterable[Arrow]) -> None:
     with path.open("w", encoding="utf-8") as file:
-        file.writelines(
-            json.dumps(_finite(record), ensure_ascii=False, default=str) + "\n" for record in _records(parts)
-        )
+        file.writelines(_json(_finite(record)) + "\n" for record in _records(parts))
+
+
+def _json(value: Any) -> str:
+    """Readers drop a byte order mark wherever it stands."""
+    return json.dumps(value, ensure_ascii=False, default=str).replace("\ufeff", "\\ufeff")
 
 
 def _finite(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """`shardkit add`, and reading only some fields."""
 
+import csv
 import json
 import shutil
 import subprocess
@@ -94,6 +95,53 @@ def test_appended_rows_lack_the_column_until_the_same_add_fills_it_in(out, tmp_p
         shardkit.open(out, fields=["pair"])
     assert "to 4 rows" in run(f"add out {SQUARE} --workers 0") and len(logged("batch")) == 5
     assert_squared(out)
+
+
+class Scaled:
+    fields = ("number",)
+
+    def __init__(self, file=None):
+        self.layers = [{"scale": np.load("scale.npy")}] if file is None else float(Path(file).read_text())
+
+    def __call__(self, batch):
+        return {"scaled": batch["number"] * (self.layers if type(self.layers) is float else self.layers[0]["scale"])}
+
+
+@pytest.mark.parametrize("more", ["", "--set file=scale.txt"])
+def test_a_column_never_mixes_the_weights_of_two_models(out, tmp_path, more):
+    def add(scale, options="", status=0, path="out"):
+        np.save("scale.npy", scale)
+        Path("scale.txt").write_text(str(scale))
+        return run(f"add {path} --model {__name__}:Scaled --workers 0 {more} {options}", status)
+
+    shutil.copytree(out, "other")
+    add(2, "--part 1/2")
+    add(3, "--part 2/2")
+    assert "without --part" in run("finalize out", 1)
+    add(3)
+    assert len(shardkit.open(out).table("scaled = 3 * number")) == 24 and "up to date" in add(3)
+    assert "add --replace" in add(4, status=2)
+    add(4, path="other")
+    assert "different weights" in run("merge out other -o both", 1)
+    build_tagged(write_inputs(tmp_path / "inputs", [7]), "out", "--append")
+    assert "add --replace" in add(4, status=2)
+    add(4, "--replace")
+    assert len(shardkit.open(out).table("scaled = 4 * number")) == 28
+
+
+class Side:
+    def __call__(self, batch):
+        return {"side": np.full(len(batch["row"]), batch["pixel_values"].shape[-1])}
+
+
+def test_a_model_gets_batches_as_the_options_of_finish_make_them():
+    Image.new("RGB", (8, 8)).save("a.png")
+    build("a.png", "out", recipe="image", settings={"size": 16}, workers=0)
+    add = f"add out --model {__name__}:Side --workers 0 --finish-set"
+    for wrong in ("sise=8", "size=0", "crop_position=left"):
+        assert "--finish-set cannot be used" in run(f"{add} {wrong}", 2) and not Path("out/.changes").exists()
+    run(f"{add} size=8,24")
+    assert shardkit.open("out")[0]["side"] == 24 and "add --replace" in run(f"{add} size=8", 2)
 
 
 def test_each_worker_has_its_own_gpu_and_loads_the_model_once(out, logged, monkeypatch):
@@ -363,3 +411,110 @@ def test_a_column_of_numbers_that_stays_text_is_explained(out, tmp_path, cell, c
     (tmp_path / "given.csv").write_text(f"source,a,b\n0.num,0.5,x\n1.num,{cell},y\n2.num,2,3")
     (note,) = [line for line in run("add out --table given.csv --on source").splitlines() if "is text" in line]
     assert note.startswith("a is text") and cause in note
+
+
+def with_column(path, name, values):
+    """Add a column to a file that `rows` wrote, as a user's script would."""
+    if path.endswith(".parquet"):
+        return pq.write_table(pq.read_table(path).append_column(name, pa.array(values)), path)
+    with open(path, newline="", encoding="utf-8") as file:
+        lines = list(csv.DictReader(file) if path.endswith(".csv") else map(json.loads, file))
+    lines = [line | {name: value} for line, value in zip(lines, values, strict=True)]
+    with open(path, "w", newline="", encoding="utf-8") as file:
+        if path.endswith(".csv"):
+            return csv.writer(file).writerows([lines[0], *(line.values() for line in lines)])
+        return file.writelines(json.dumps(line) + "\n" for line in lines)
+
+
+NAMES = [
+    "a",
+    " a",
+    "a\t",
+    "'=a",
+    "=a",
+    "a\rb",
+    "a\r\nb",
+    "a\n\nb",
+    "a b",
+    '"a"',
+    '" a"',
+    "\ufeffa",
+    "a\udcff",
+    "007",
+    "7",
+]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_every_file_that_rows_writes_joins_back(suffix):
+    with shardkit.Writer("out") as writer:
+        for n, name in enumerate(NAMES):
+            parts = [{"source": name, "start_s": None if n % 2 else n}, {"source": "shared"}]
+            origin = {"name": name, "=tags": [name], "odd": n % 2 == 1, "gap": n or None, "parts": parts}
+            writer.add({"third": np.float32(n / 3)}, origin=origin)
+    keys = ["id", "row", "name", "source", "third", "source --on start_s", "odd --on gap"]
+    for index, key in enumerate(keys):
+        run(f"rows out -o all.{suffix}" + (" --columns name" if key == "name" else ""))
+        with_column(f"all.{suffix}", f"new{index}", list(range(len(NAMES))))
+        assert f"Added new{index} to" in run(f"add out --table all.{suffix} --on {key}")
+        assert shardkit.open("out").table()[f"new{index}"].to_pylist() == list(range(len(NAMES)))
+
+
+def test_row_numbers_join_only_if_they_are_known_to_be_of_this_version(out):
+    def add(columns, more="", status=0, version=1):
+        run(f"rows out --version {version} --columns {columns} -o old.csv")
+        with_column("old.csv", "new", numbers(out, version=version))
+        return run(f"add out --table old.csv {more or '--on row'} --replace", status)
+
+    run("remove out --where 'row = 5'")
+    for columns in ("row", "row,id", "row,source", "row,license"):
+        assert "--on id" in add(columns, status=2)
+    assert "version 1 of out may number" in add("row", "--on row --version 1", 2)
+    for columns, more, version in [("row,id", "--on id", 1), ("row,half", "", 2), ("row", "--on row --version 2", 2)]:
+        add(columns, more, version=version)
+        assert len(shardkit.open(out).table("new = number")) == 23
+    Path("first.csv").write_text("row,first\n4,1")
+    run("add out --table first.csv --on row")
+
+
+def test_an_id_of_the_users_is_called_input_id(out):
+    Path("own.csv").write_text("source,id\n1.num,abc")
+    run("add out --table own.csv --on source")
+    Path("more.csv").write_text("id,stars\nabc,5")
+    advice = run("add out --table more.csv --on id", 1).rpartition("try ")[2].rstrip(")\n")
+    run(f"add out --table more.csv {advice}")
+    assert len(shardkit.open(out).table("input_id = 'abc' AND stars = 5")) == 4
+    for where in ("id = 'abc'", "id != 'abc'", "id = 5"):
+        assert "is called input_id" in run(f'remove out --where "{where}"', 2)
+    run(f"export out -o parquet {FINISH} --workers 0")
+    assert pq.read_table("parquet/data")["id"].to_pylist() == shardkit.open(out).table()["id"].to_pylist()
+
+
+def test_rows_without_a_line_keep_their_values_and_appended_rows_are_filled_in(out, tmp_path):
+    def add(files, factor, more="", status=0):
+        lines = ({"source": f"{n}.num", "stars": n * factor, "pair": [n / 10, factor]} for n in files)
+        Path("given.jsonl").write_text("\n".join(map(json.dumps, lines)))
+        return run(f"add out --table given.jsonl --on source {more}", status)
+
+    add(range(1, 8), 1)
+    build_tagged(write_inputs(tmp_path / "inputs", [7]), "out", "--append")
+    add(range(1, 8), 1)
+    assert "add --replace" in add([2], 10, status=2) and "is up to date" in add([2], 1)
+    assert "4 values of pair changed" in add([2], 10, "--replace")
+    for batch in Loader(shardkit.open(out), 28, epochs=1):
+        files = batch["number"] // 100
+        factors = np.where(files == 2, 10, 1)
+        np.testing.assert_array_equal(batch["stars"], files * factors)
+        np.testing.assert_allclose(batch["pair"], np.stack([files / 10, factors], 1), rtol=1e-6)
+    Path("fix.csv").write_text("source,license\n1.num,new")
+    run("add out --table fix.csv --on source --replace")
+    assert [len(shardkit.open(out).table(f"license = '{name}'")) for name in ("new", "cc", "own")] == [4, 12, 12]
+
+
+@pytest.mark.parametrize(("given", "name"), [("text", "text"), ("text", "captions"), ("label", "label_name")])
+def test_a_column_that_batches_are_made_from_is_left_to_update(given, name):
+    Image.new("RGB", (8, 8)).save("a.png")
+    Path("list.csv").write_text(f"path,{given}\na.png,cat")
+    build("list.csv", "out", recipe="image", settings={"size": 16}, workers=0)
+    Path("fix.csv").write_text(f"source,{name}\na.png,dog")
+    assert "`shardkit update`" in run("add out --table fix.csv --on source --replace", 2)
