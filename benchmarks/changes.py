@@ -1,8 +1,10 @@
 """What queries, `remove`, selections and `add` cost on many small rows.
 
     python -m benchmarks.changes FOLDER [--rows 10000000]
+    python -m benchmarks.changes FOLDER --pictures 100000
 
 Each command is timed whole, as a process, on a dataset of that many rows and on one of a tenth of them.
+With --pictures, it instead builds that many captioned pictures, and updates one caption in a hundred.
 """
 
 import argparse
@@ -16,6 +18,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 import shardkit
 from shardkit._bench import measure_loader
@@ -95,11 +98,46 @@ def adding(path, rows):
     print(f"add of 64 bytes a row wrote {(size_of(path) - before) / rows:.2f} bytes a row, of {before / rows:.0f}")
 
 
+def write_pictures(folder, count):
+    """JPEGs of 500x375 pixels, a table of their captions, and a vocabulary. A thousand of them differ."""
+    folder.mkdir(parents=True)
+    rng, words = np.random.default_rng(0), [f"w{number}" for number in range(30_000)]
+    (folder / "vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]))
+    lines = ["path,text"]
+    for number in range(count):
+        path = folder / f"{number:07d}.jpg"
+        if number < 1000:
+            small = Image.fromarray(rng.integers(0, 256, (45, 60, 3), np.uint8))
+            small.resize((500, 375), Image.Resampling.BICUBIC).save(path, quality=85)
+        else:
+            os.link(folder / f"{number % 1000:07d}.jpg", path)
+        lines.append(f"{path.name},{' '.join(words[word] for word in rng.integers(len(words), size=12))}")
+    (folder / "captions.csv").write_text("\n".join(lines))
+
+
+def updating(folder, count):
+    shutil.rmtree(folder, ignore_errors=True)
+    write_pictures(folder / "inputs", count)
+    path, inputs, new = str(folder / "dataset"), folder / "inputs", folder / "corrections.csv"
+    options = ["-o", path, "--recipe", "image", "--tokenizer", str(inputs / "vocab.txt")]
+    build_s, _ = timed("build", str(inputs / "captions.csv"), *options)
+    ids = shardkit.open(path).table(columns=["id"])["id"].to_pylist()[::100]
+    new.write_text("\n".join(["id,text", *(f"{each},w1 w2 w3 w{place}" for place, each in enumerate(ids))]))
+    update_s, _ = timed("update", path, "--table", str(new), "--on", "id")
+    print(f"update of {len(ids):,} captions: {update_s:.1f} s, {update_s / build_s:.1%} of the build's {build_s:.0f} s")
+    versions = [shardkit.open(path, version=version) for version in (1, 2)]
+    rounds = [[measure_loader(ds, 200, batch_size=min(256, count)).cpu_s for ds in versions] for _ in range(6)]
+    print(f"reading after it: {np.median([after / before for before, after in rounds[1:]]):.2f}x the CPU before it")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--rows", type=int, default=10_000_000)
+    parser.add_argument("--pictures", type=int)
     options = parser.parse_args()
+    if options.pictures:
+        return updating(options.folder / "pictures", options.pictures)
     sizes = {str(options.folder / f"rows-{rows}"): rows for rows in (options.rows // 10, options.rows)}
     for path, rows in sizes.items():
         for old in (path, f"{path}-half"):

@@ -17,16 +17,17 @@ from shardkit._cli.preview import preview
 from shardkit._cli.recipes import recipes
 from shardkit._cli.rows import rows
 from shardkit._cli.shared import examples, write_sections
+from shardkit._cli.update import update
 from shardkit._cli.verify import verify
 from shardkit._errors import InputError, ShardkitError, UsageError
 from shardkit._terminal import plain
 from shardkit._version import __version__
 
-_RESUMING = (build, finalize, views, select, remove, add, merge, export)
+_RESUMING = (build, finalize, views, select, remove, add, update, merge, export)
 _SECTIONS = {
     "Make a dataset": ("demo", "recipes", "inputs", "build", "finalize"),
     "Look at a dataset": ("info", "preview", "rows", "verify", "bench"),
-    "Change a dataset, or make another from it": ("select", "remove", "add", "merge", "views", "export"),
+    "Change a dataset, or make another from it": ("select", "remove", "add", "update", "merge", "views", "export"),
 }
 
 

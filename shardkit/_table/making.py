@@ -14,18 +14,26 @@ from shardkit._format.schema import ORIGIN, Schema
 from shardkit._format.shard import Values
 from shardkit._format.stored_shard import StoredShard
 from shardkit._storage import Storage
-from shardkit._table.columns import FindCells, field_column, listed_fields, shard_columns
+from shardkit._table.columns import Columns, FindCells, field_column, listed_fields, shard_columns
 from shardkit._table.parquet import to_parquet
 
 
 def table_of_rows(
     schema: Schema, values: Values, inputs: Sequence[str | None] = (), cells: FindCells | None = None
 ) -> bytes:
+    return to_parquet(columns_of_rows(schema, values, inputs, cells))
+
+
+def columns_of_rows(
+    schema: Schema, values: Values, inputs: Sequence[str | None] = (), cells: FindCells | None = None
+) -> Columns:
+    """`values` need not have all the fields."""
     fields = {
         field_column(field): np.array(list(map(len, values[field.name])) if field.ragged else values[field.name])
         for field in listed_fields(schema)
+        if field.name in values
     }
-    return to_parquet(shard_columns(list(values.get(ORIGIN.name, ())), fields, inputs, cells))
+    return shard_columns(list(values.get(ORIGIN.name, ())), fields, inputs, cells)
 
 
 def table_of_shard(storage: Storage, manifest: Manifest, entry: ShardEntry) -> bytes:

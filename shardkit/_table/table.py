@@ -165,6 +165,11 @@ class RowTable:
         """The number of each class, by its name. It is empty if labels are plain numbers."""
         return self._own.classes
 
+    def stored_name(self, name: str) -> str:
+        """A column's name in its files, where it has no `input_` that keeps it apart from another."""
+        own = (column.name for column, shown in self._names.items() if shown == name)
+        return self.added[name][1] if name in self.added else next(own, name)
+
     def stored_entries(self) -> list[ShardEntry]:
         """The entries, once the tables that were made from origins are stored in the dataset."""
         return [e if e.table else replace(e, table=self.store(self.storage, p)) for p, e in enumerate(self.entries)]
