@@ -121,6 +121,10 @@ def test_two_nodes_of_which_one_is_killed_give_the_bytes_of_a_local_build(inputs
     (inputs / "004.num").write_text("crash".ljust(199))
     environment |= offline_environment(environment["RAY_TMPDIR"])
     environment |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": uuid.uuid4().hex}
+    environment |= {
+        "RAY_health_check_initial_delay_ms": "0",
+        "RAY_health_check_period_ms": "200",
+    }  # to see the loss soon
     pipes = {"cwd": CHECKOUT, "env": environment, "stdout": subprocess.PIPE, "text": True}
 
     def waiting():

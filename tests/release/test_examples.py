@@ -2,14 +2,17 @@
 
 import os
 import re
+import shutil
 import socket
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
-from shardkit.builders import build
+from shardkit.builders import _demo, build
 from shardkit.builders._demo import make_videos
+from tests.support.xla import EIGHT_DEVICES, OLDER_EMITTERS
 
 EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 
@@ -17,8 +20,12 @@ EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("examples")
+    make_videos(folder / "true-videos", count=9, seconds=44)
+    with mock.patch.object(
+        _demo, "_write_media", lambda path, _: shutil.copy(folder / "true-videos" / path.name, path)
+    ):
+        make_videos(folder / "shuffled-videos", count=9, seconds=44, shuffle_words=True)  # the media are the same
     for name in ("true", "shuffled"):
-        make_videos(folder / f"{name}-videos", count=9, seconds=44, shuffle_words=name == "shuffled")
         settings = {"num_segments": 8, "output_grid": [2, 3]}
         build([folder / f"{name}-videos"], folder / name, settings=settings, holdout=0.25, workers=0, compact=True)
     return folder
@@ -29,6 +36,7 @@ def train(warm, framework, dataset, checkpoint, steps, ranks=2):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
     group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": str(ranks), "GLOO_SOCKET_IFNAME": "lo"}
+    group["XLA_FLAGS"] = f"{EIGHT_DEVICES} {OLDER_EMITTERS}"  # training runs long enough to repay optimising
     command = [warm / "python", EXAMPLES / f"train_{framework}.py", dataset, checkpoint, "--steps", str(steps)]
     processes = [
         subprocess.Popen(
