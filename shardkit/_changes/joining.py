@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -74,9 +76,12 @@ class Join:
         read = (self.read(lines, list(keys)) for lines in self._served)
         texts, owners = zip(*((_texts(columns, types), own) for columns, own in read), strict=True)
         stored, wanted = pa.chunked_array(texts), _texts(theirs, types)
-        # The file may have an address whole, which the dataset has without its credentials.
-        bare = pa.array([text and without_credentials(text) for text in wanted.to_pylist()], wanted.type)
-        self._wanted = wanted = pc.if_else(pc.is_in(wanted, value_set=stored), wanted, bare)
+        # The file may have an address whole, which the dataset has without its credentials, or accents in another form.
+        for respelled in (without_credentials, partial(normalize, "NFC"), partial(normalize, "NFD")):
+            if not pc.all(is_known := pc.is_in(wanted, value_set=stored)).as_py():
+                other = pa.array([text and respelled(text) for text in wanted.to_pylist()], wanted.type)
+                wanted = pc.if_else(is_known, wanted, other)
+        self._wanted = wanted
         self._found = found = _places(stored, wanted)
         by_shard = np.split(found, np.cumsum([len(own) for own in texts])[:-1])
         self.shards = list(map(self._by_stored_row, self._served, owners, by_shard))

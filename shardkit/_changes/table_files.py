@@ -28,6 +28,7 @@ from shardkit.builders._sources.input import Input
 from shardkit.builders._sources.json_records import JSON
 from shardkit.builders._sources.text_lines import numbered_lines
 
+_MAYBE_THOUSANDS = re.compile(r"-?([1-9][0-9]{0,2}\.)?[0-9]{3}|-?[0-9]{1,2}")
 _LIKE_A_NUMBER = re.compile(r"[-+]?\.?\d[\d.,]*([eE][-+]?\d+)?")
 
 
@@ -62,8 +63,16 @@ class GivenTable:
     def typed(self, name: str) -> Arrow:
         """A column, as numbers if it is text that spells only numbers."""
         values = self.columns[name]
-        kind = number_type(values.to_pylist()) if self.is_text else None
+        kind = self._number_type(name) if self.is_text else None
         return converted(values, arrow().type_for_alias(kind) if kind else values.type)
+
+    def _number_type(self, name: str) -> str | None:
+        """In a file with decimal commas, 1.200 may mean 1200."""
+        cells = self.columns[name].drop_null().to_pylist()
+        if (kind := number_type(cells)) == "float64" and all(map(_MAYBE_THOUSANDS.fullmatch, cells)):
+            others = (column.drop_null().to_pylist() for column in self.columns.values())
+            return None if any(number_type(own) and "," in "".join(own) for own in others) else kind
+        return kind
 
     def like(self, name: str, kind: Arrow) -> Arrow:
         """A column, read as one of the table's types if it can be. So "007" stays as it is beside a column of text."""
@@ -88,13 +97,13 @@ class GivenTable:
     def why_text(self, name: str) -> str | None:
         """A note on a column that stays text although most of its cells are numbers."""
         cells = self.columns[name].drop_null().to_pylist() if self.is_text else []
-        if not cells or number_type(cells):
+        if not cells or self._number_type(name):
             return None
         is_like = {cell: bool(_LIKE_A_NUMBER.fullmatch(cell)) for cell in dict.fromkeys(cells)}
         if 2 * sum(is_like[cell] for cell in cells) <= len(cells):
             return None
         odd = next((cell for cell in is_like if not number_type([cell])), None)
-        cause = f"{odd!r:.40} is not read as a number" if odd else "its numbers are not all written alike"
+        cause = f"{odd!r:.40} is not read as a number" if odd else "the file's numbers are not all written alike"
         advice = "Correct that, leave a cell empty where it has no number, and add it again with --replace"
         return f"{name} is text, and so only in the table, since {cause}. {advice}."
 

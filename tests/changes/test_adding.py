@@ -518,3 +518,12 @@ def test_a_column_that_batches_are_made_from_is_left_to_update(given, name):
     build("list.csv", "out", recipe="image", settings={"size": 16}, workers=0)
     Path("fix.csv").write_text(f"source,{name}\na.png,dog")
     assert "`shardkit update`" in run("add out --table fix.csv --on source --replace", 2)
+
+
+def test_accents_match_in_either_form_and_a_point_beside_decimal_commas_is_not_guessed():
+    with shardkit.Writer("out") as writer:
+        for name in ("caf\xe9", "the\u0301"):
+            writer.add({"x": 1}, origin={"source": name})
+    Path("a.csv").write_text("source;score;views\ncafe\u0301;0,5;1.200\nth\xe9;1,5;7", "utf-8")
+    assert "views is text" in run("add out --table a.csv --on source")
+    assert shardkit.open("out").table()["score"].to_pylist() == [0.5, 1.5]
