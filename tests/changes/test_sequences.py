@@ -95,10 +95,9 @@ class Life:
         build_tagged(write_inputs(Path("inputs"), []), self.path, "--append --replace", self.recipe)
 
     def add_table(self):
-        self.tags = {number: self.rng.random() for number in self._some()}
-        Path("tags.csv").write_text(
-            "\n".join(["number,tag", *(f"{number},{tag}" for number, tag in self.tags.items())])
-        )
+        tags = {number: self.rng.random() for number in self._some()}
+        self.tags = self.tags | tags
+        Path("tags.csv").write_text("\n".join(["number,tag", *(f"{number},{tag}" for number, tag in tags.items())]))
         run(f"add {self.path} --table tags.csv --on number --replace")
 
     def add_model(self):
