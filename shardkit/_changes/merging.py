@@ -125,11 +125,12 @@ def _with_inputs(
         return new, {}
     ledger, tally, repeated = Ledger(), Tally(), set[str]()
     for storage, manifest in datasets:
-        own = read_ledger(storage, manifest)
-        repeated |= {
-            name for name, entry in own.items() if name in ledger and not (entry.failures or ledger[name].failures)
-        }
-        ledger |= {name: entry for name, entry in own.items() if name not in ledger or not entry.failures}
+        for name, entry in read_ledger(storage, manifest).items():
+            if name in ledger and not (entry.failures or ledger[name].failures):
+                repeated |= {name} if entry.content == ledger[name].content else set()
+                # Another file of the same name must still be known by its content.
+                ledger |= {} if name in repeated else {f"{name}#0{len(ledger)}": ledger[name]}
+            ledger |= {name: entry} if name not in ledger or not entry.failures else {}
         tally.add(Tally.from_json(manifest.summary))
     for line in first_few(
         sorted(repeated), f"{WARNING}these inputs are in several of the datasets, so rows may repeat"

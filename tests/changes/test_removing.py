@@ -8,6 +8,7 @@ import subprocess
 import numpy as np
 import pytest
 from PIL import Image
+from tokenizers import Tokenizer
 
 import shardkit
 from shardkit import Loader, ShardkitError
@@ -23,19 +24,17 @@ def holds(folder, number):
     return any(mark(number) in data for data in tree(folder).values() if data)
 
 
-def test_a_removal_leaves_running_jobs_and_old_states_alone(out, monkeypatch):
+def test_a_removal_leaves_running_jobs_and_old_versions_alone(out, monkeypatch):
     before, loader = numbers(out), Loader(shardkit.open(out), 4)
     running = iter(loader)
     next(running)
-    state, shards = loader.state_dict(), tree(out / "shards")
+    shards = tree(out / "shards")
     assert "Removed 4 rows from out as version 2, leaving 20." in run("remove out --where \"source = '2.num'\"")
     assert numbers(out) == [number for number in before if number // 100 != 2] and tree(out / "shards") == shards
     assert numbers(out, version=1) == before
-    resumed = Loader(shardkit.open(out), 4)
-    with pytest.warns(UserWarning, match="still serves rows that version 2 has removed"):
-        resumed.load_state_dict(state)
-    assert column(take(resumed, 5), "number").tolist() == column(take(running, 5), "number").tolist()
-    assert "nothing has changed" in run("remove out --where \"source = '2.num'\"")
+    assert {*column(take(running, 5), "number").tolist()} & {200, 201, 202, 203}
+    assert "nothing more has changed" in run("remove out --where \"source = '2.num'\"")
+    assert "nothing has changed" in run("remove out --where 'number = 200'")
     assert "every row" in run("remove out --where true", 2) and "needs --where" in run("remove out", 2)
     assert "Would remove 8 rows" in run("remove out --where 'score > 0.45' --dry-run")
     facts = json.loads(run("info out --json"))
@@ -51,7 +50,7 @@ def test_a_removal_leaves_running_jobs_and_old_states_alone(out, monkeypatch):
 def test_a_removed_row_is_no_other_rows_negative(tmp_path, purge):
     build_tagged(write_inputs(tmp_path / "inputs", range(1, 7)), "out", "--views 30", PAIRED)
     assert "--recipe my_module:MyRecipe" in run("remove out --where 'number % 2 = 1'", 2)
-    run("select out --where 'number % 100 != 1' -o part")  # its unselected rows are still negatives
+    run(f"select out --where 'number % 100 != 1' -o part --recipe {PAIRED}")
 
     def shown(path, **options):
         views = shardkit.open(path, **options).all_views()
@@ -59,7 +58,7 @@ def test_a_removed_row_is_no_other_rows_negative(tmp_path, purge):
 
     everything = set(numbers("out"))
     for path in ("out", "part"):
-        assert shown(path) == everything
+        assert shown(path) == set(numbers(path))
         run(f"remove {path} --where 'number % 2 = 1' --recipe {PAIRED} {purge}")
         assert shown(path) == {number for number in everything if number % 2 == 0}
         assert_sound(path, PAIRED)
@@ -88,14 +87,14 @@ def test_a_purge_rewrites_only_its_shards_and_says_what_it_ends(out, tmp_path):
     build_tagged(write_inputs(tmp_path / "inputs", [7, 8]), "out", "--append")
     run(f"add out --model tests.support.changes:Square {FINISH} --workers 0")
     run("remove out --where 'number = 701'")
-    ds, state = shardkit.open(out), Loader(shardkit.open(out), 4).state_dict()
+    ds = shardkit.open(out)
     examples = {number: {k: v.tobytes() for k, v in ds.get(row, 1).items()} for row, number in enumerate(numbers(ds))}
     table, files = (
         ds.table("number != 702").drop_columns("row"),
         {p: p.stat().st_ino for p in out.glob("shards/*/zarr.json")},
     )
     said = run("remove out --where 'number = 702' --purge")
-    assert said.index("That ends versions 2, 3, 4 of out") < said.index("Removed 1 row") < said.index("traces")
+    assert said.index("That ends version 2 of out, and any later") < said.index("Removed 1 row") < said.index("traces")
     assert "linked or copied" in said and not holds(out, 701) and not holds(out, 702) and holds(out, 700)
     assert sum(path.exists() and path.stat().st_ino == inode for path, inode in files.items()) == len(files) - 2
     new = shardkit.open(out)
@@ -104,8 +103,8 @@ def test_a_purge_rewrites_only_its_shards_and_says_what_it_ends(out, tmp_path):
         number: {k: v.tobytes() for k, v in new.get(row, 1).items()} for row, number in enumerate(numbers(new))
     } == examples
     assert new.table().drop_columns("row") == table and len(shardkit.open(out, version=1)) == 24
-    with pytest.raises(ShardkitError, match="version 5 purged"):
-        Loader(new, 4).load_state_dict(state)
+    with pytest.raises(ShardkitError, match="version 5 has purged"):
+        shardkit.open(out, version=4)
     assert "Versions that a purge ended: 2, 3, 4" in run("info out")
     run("remove out --where 'number IN (100, 600)'")
     assert holds(out, 100) and "rewrites 2 shards" in run("remove out --purge")
@@ -173,17 +172,25 @@ def test_replace_rebuilds_what_changed_and_nothing_else(out, tmp_path):
 
 
 def test_replace_follows_packed_rows_or_refuses(tmp_path):
+    def tokens_of_b():
+        ds = shardkit.open("text")
+        tokenizer = Tokenizer.from_str(ds.asset("tokenizer.json").decode())
+        words = [tokenizer.decode(ds[row]["tokens"].tolist()).split() for row in range(len(ds))]
+        return sum(words, []).count("b")
+
     for name in "ab":
         (tmp_path / f"{name}.txt").write_text("".join(f"{name} has line {n}\n" for n in range(21)))
     options = {"recipe": "mlm", "settings": {"seq_length": 32, "full_sentences": True}, "workers": 0}
     build(["a.txt", "b.txt"], "text", **options)
-    only_b = len(shardkit.open("text").table()) - len(shardkit.open("text").table("source = 'a.txt'"))
+    before = tokens_of_b()
     (tmp_path / "a.txt").write_text("a has one line\n")
-    summary = build(["a.txt"], "text", append=True, replace=True, **options)
-    assert summary.rows == only_b + 1 and any("1 of the replaced rows also held parts" in n for n in summary.notes)
-    assert any(
-        "does not name 1 earlier input, whose rows stay" in n and "shardkit remove text" in n for n in summary.notes
-    )
+    with pytest.raises(ShardkitError, match="share rows with other inputs: b.txt"):
+        build(["a.txt"], "text", append=True, replace=True, **options)
+    summary = build(["a.txt", "b.txt"], "text", append=True, replace=True, **options)
+    assert tokens_of_b() == before and any("Also built again: 1 input" in note for note in summary.notes)
+    (tmp_path / "c.txt").write_text("c has one line\n")
+    notes = build(["c.txt"], "text", append=True, **options).notes
+    assert any("does not name 2 earlier inputs, whose rows stay" in n and "shardkit remove text" in n for n in notes)
     build_numbers(write_numbers(tmp_path / "numbers"), "packed")
     (tmp_path / "numbers/000.num").write_text("1 2 3 4 5 6 7 8")
     with pytest.raises(ShardkitError, match="cannot tell which inputs"):

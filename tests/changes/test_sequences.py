@@ -1,179 +1,203 @@
-"""Random sequences of commands against a plain list of rows, and each command killed at many moments."""
+"""Random sequences of all the commands, against a plain list of rows."""
 
-import random
-import shlex
+import tempfile
+import uuid
 import warnings
+from collections import Counter
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import run_state_machine_as_test as run_machine
 
 import shardkit
-from tests.support.changes import (
-    FINISH,
-    PAIRED,
-    TAGGED,
-    assert_sound,
-    build_tagged,
-    epoch,
-    mark,
-    numbers,
-    run,
-    write_inputs,
-)
-from tests.support.killing import killed_folders
-from tests.support.toy_recipes import tree
+from tests.support.changes import FINISH, PAIRED, assert_sound, build_tagged, files_holding, mark, run
 
-SQUARE = f"--model tests.support.changes:Square {FINISH} --workers 0"
+OPTIONS = f"--recipe {PAIRED} --workers 0"
+PICK = st.integers(0, 10**6)
 
 
-class Life:
-    """A dataset, and what it should hold: `rows` has each served row's number, and `tags` what `add --table` gave."""
+@dataclass(frozen=True)
+class Line:
+    """A served row. Its id is "" until the dataset has shown it."""
 
-    def __init__(self, seed, root, recipe):
-        self.rng, self.root, self.recipe, self.made = random.Random(seed), root, recipe, 0
-        self.path, self.files = f"{root}/0", 5
-        self.rows, self.tags, self.removed, self.versions = (
-            [100 * i + n for i in range(1, 6) for n in range(4)],
-            {},
-            set(),
-            {},
-        )
-        build_tagged(write_inputs(Path("inputs"), range(1, 6)), self.path, recipe=recipe)
+    number: int
+    source: str
+    score: float
+    id: str = ""
+    tag: float | None = None
 
-    def _some(self):
-        return self.rng.sample(sorted(set(self.rows)), self.rng.randint(1, max(1, len(set(self.rows)) // 3)))
+
+class Life(RuleBasedStateMachine):
+    """`rows` is what the dataset must serve. `files` has the numbers and the score of each input."""
+
+    def __init__(self, root, steps):
+        super().__init__()
+        self.root, self.steps, self.folder = root, steps, Path(tempfile.mkdtemp(dir="."))
+        self.files, self.count, self.path = {}, 0, f"{root}/{uuid.uuid4().hex}"
+
+    def _write(self, name=None):
+        self.count += 1
+        name = name or f"file{self.count:03d}x.num"
+        self.files[name] = [100 * self.count + n for n in range(3)], self.count / 4
+        (self.folder / name).write_text(" ".join(map(str, self.files[name][0])))
+        return [Line(number, name, self.count / 4) for number in self.files[name][0]]
+
+    def _build(self, more):
+        lines = (f"{name},{score}\n" for name, (_, score) in self.files.items())
+        (self.folder / "list.csv").write_text("path,score\n" + "".join(lines))
+        build_tagged(self.folder / "list.csv", self.path, more, PAIRED)
+
+    def _start(self, more=""):
+        self.files, self.versions, self.saved, self.removed, self.touched = {}, {}, None, [], set()
+        self.rows = [line for _ in range(4) for line in self._write()]
+        self._build(more)
 
     def _anew(self, command):
-        self.made += 1
-        run(f"{command} -o {self.root}/{self.made}")
-        self.path, self.versions = f"{self.root}/{self.made}", {}
+        self.path, self.versions, self.saved = f"{self.root}/{uuid.uuid4().hex}", {}, None
+        run(f"{command} -o {self.path} {OPTIONS}")
 
-    def remove(self, purge=""):
-        gone = self._some()
-        run(f"remove {self.path} --where 'number IN {(*gone, -1)}' --recipe {self.recipe} --workers 0 {purge}")
-        self.rows = [number for number in self.rows if number not in gone]
-        self.removed |= set(gone)
-        return gone
+    def _pick(self, pick):
+        return self.rows[pick % len(self.rows)]
 
-    def purge(self):
-        gone = self.remove("--purge")
-        self.versions = {}
-        if "://" not in self.path:
-            assert not any(mark(number) in data for data in tree(Path(self.path)).values() if data for number in gone)
-
-    def select(self):
-        gone, doubled = self._some(), self.rng.choice(self.rows)
-        repeat = f"--repeat '1 + (number = {doubled})::INT'"
-        self._anew(f"select {self.path} --where 'number NOT IN {(*gone, -1)}' {repeat} --workers 0")
-        self.rows = [number for number in self.rows if number not in gone for _ in range(1 + (number == doubled))]
-
-    def merge(self):
-        self._anew(
-            f"merge {self.path} {self.path} --workers 0" if len(self.rows) < 30 else f"merge {self.path} --workers 0"
-        )
-        self.rows *= 2 if len(self.rows) < 30 else 1
-
-    def views(self):
-        self._anew(f"views {self.path} --seed {self.made} --shard-size 70kB --recipe {self.recipe} --workers 0")
-
-    def append(self):
-        self.files += 1
-        Path(f"inputs/{self.files}.num").write_text(f"{100 * self.files} {100 * self.files + 1}")
-        self._build()
-        self.rows += [100 * self.files, 100 * self.files + 1]
-
-    def replace(self):
-        whole = {number // 100 for number in self.rows} - {number // 100 for number in self.removed}
-        if whole:
-            file = self.rng.choice(sorted(whole))
-            number = max(map(int, Path(f"inputs/{file}.num").read_text().split())) + 1
-            Path(f"inputs/{file}.num").write_text(str(number))
-            self._build()
-            self.rows = [own for own in self.rows if own // 100 != file] + [number]
-
-    def _build(self):
-        build_tagged(write_inputs(Path("inputs"), []), self.path, "--append --replace", self.recipe)
-
-    def add_table(self):
-        tags = {number: self.rng.random() for number in self._some()}
-        self.tags = self.tags | tags
-        Path("tags.csv").write_text("\n".join(["number,tag", *(f"{number},{tag}" for number, tag in tags.items())]))
-        run(f"add {self.path} --table tags.csv --on number --replace")
-
-    def add_model(self):
-        run(f"add {self.path} {SQUARE}")
-        assert sorted(epoch(self.opened(fields=["square"]), "square")) == sorted(number**2 for number in self.rows)
-
-    def opened(self, **options):
+    def _open(self, **options):
         with warnings.catch_warnings(action="ignore"):  # that appended rows lack a column
             return shardkit.open(self.path, cache="cache", **options)
 
-    def check(self):
-        ds = self.opened()
-        served, table = numbers(ds), ds.table()
-        assert (
-            sorted(served) == sorted(self.rows) == sorted(epoch(ds, buckets=2)) == sorted(epoch(ds, shuffle="windowed"))
-        )
-        assert table["number"].to_pylist() == served and table["score"].to_pylist() == [n // 100 / 10 for n in served]
-        assert not self.tags or table["tag"].to_pylist() == [self.tags.get(number) for number in served]
-        for row, number in enumerate(served):
-            example = ds.get(row, 1)
-            assert example["draw"] // 1000 == number and example["payload"][:16].tobytes() == mark(number)
-            assert example.get("square", number**2) == number**2 and int(example.get("shown", 0)) not in self.removed
-        self.versions[ds.version] = served
-        for version, rows in self.versions.items():
-            assert numbers(self.opened(version=version)) == rows
+    def has_spare_rows(self):
+        return len({line.number for line in self.rows}) > 4
+
+    @initialize()
+    def build(self):
+        self._start()
+
+    @rule()
+    def overwrite(self):
+        self.steps["overwrite"] += 1
+        self._start("--overwrite")
+        assert not files_holding(self.path, mark(100))
+
+    @rule()
+    def append(self):
+        """A copy of each removed file comes too."""
+        self.steps["append"] += 1
+        for line in self.removed:
+            self.files[name := f"copy{line.number}.num"] = [], 0
+            (self.folder / name).write_bytes((self.folder / line.source).read_bytes())
+        self.rows += self._write()
+        self._build("--append")
+
+    @rule(pick=PICK)
+    def replace(self, pick):
+        if (source := self._pick(pick).source) not in self.touched:
+            self.steps["replace"] += 1
+            self.rows = [line for line in self.rows if line.source != source] + self._write(source)
+            self._build("--append --replace")
+
+    @precondition(has_spare_rows)
+    @rule(pick=PICK, whole=st.booleans(), purge=st.booleans())
+    def remove(self, pick, whole, purge):
+        self.steps["purge" if purge else "remove"] += 1
+        line = self._pick(pick)
+        where = f"source = '{line.source}'" if whole else f"id = '{line.id}'"
+        run(f'remove {self.path} --where "{where}" {OPTIONS} {"--purge" * purge}')
+        gone = [own for own in self.rows if (own.source == line.source if whole else own.id == line.id)]
+        self.rows, self.removed = [own for own in self.rows if own not in gone], self.removed + gone
+        self.touched.add(line.source)
+        if purge:
+            self.versions = {}
+            assert not files_holding(self.path, *(mark(own.number) for own in self.removed), *[line.source] * whole)
+
+    @precondition(has_spare_rows)
+    @rule(left_out=PICK, doubled=PICK)
+    def select(self, left_out, doubled):
+        self.steps["select"] += 1
+        left_out, doubled = self._pick(left_out).number, self._pick(doubled).number
+        self._anew(f"select {self.path} --where 'number != {left_out}' --repeat '1 + (number = {doubled})::INT'")
+        self.rows = [own for own in self.rows if own.number != left_out for _ in range(1 + (own.number == doubled))]
+
+    @rule()
+    def merge(self):
+        self.steps["merge"] += 1
+        times = 2 if len(self.rows) < 16 else 1
+        self._anew("merge " + f"{self.path} " * times)
+        self.rows *= times
+        assert not files_holding(self.path, *(mark(line.number) for line in self.removed))
+
+    @rule()
+    def views(self):
+        self.steps["views"] += 1
+        self._anew(f"views {self.path} --seed {self.count} --shard-size 70kB")
+
+    @rule(pick=PICK)
+    def add_table(self, pick):
+        self.steps["add --table"] += 1
+        tags = {line.id: (pick + line.number) % 64 / 8 for line in self.rows}
+        (self.folder / "tags.csv").write_text("id,tag\n" + "".join(f"{key},{tag}\n" for key, tag in tags.items()))
+        run(f"add {self.path} --table {self.folder}/tags.csv --on id --replace")
+        self.rows = [replace(line, tag=tags[line.id]) for line in self.rows]
+
+    @rule()
+    def add_model(self):
+        self.steps["add --model"] += 1
+        run(f"add {self.path} --model tests.support.changes:Square {FINISH} --workers 0")
+        assert "square" in self._open()[0]
+
+    @rule(pick=PICK)
+    def update(self, pick):
+        self.steps["update"] += 1
+        line, score = self._pick(pick), pick % 100 + 0.125
+        (self.folder / "fixes.csv").write_text(f"id,score\n{line.id},{score}\n")
+        run(f"update {self.path} --table {self.folder}/fixes.csv --on id --workers 0")
+        self.rows = [replace(own, score=score) if own.id == line.id else own for own in self.rows]
+
+    @invariant()
+    def serves_the_list(self):
+        ds = self._open()
+        table, examples = ds.table().to_pylist(), [ds.get(row, 1) for row in range(len(ds))]
+        ids, numbers = {line["number"]: line["id"] for line in table}, [line["number"] for line in table]
+        self.rows = [replace(line, id=line.id or ids.get(line.number, "")) for line in self.rows]
+        found = (Line(line["number"], line["source"], line["score"], line["id"], line.get("tag")) for line in table)
+        assert Counter(found) == Counter(self.rows) and len({*ids.values()}) == len(ids)
+        assert ds.describe(-1)["id"] == table[-1]["id"]
+        for number, example in zip(numbers, examples, strict=True):
+            assert example["number"] == example["draw"] // 1000 == number and example["shown"] in numbers
+            assert example["payload"][:16].tobytes() == mark(number) and example.get("square", number**2) == number**2
+        for options in ({"buckets": 2}, {"shuffle": "windowed"}):
+            assert sorted(_served(shardkit.Loader(ds, 4, epochs=1, **options))) == sorted(numbers)
+        self.versions[ds.version] = numbers
+        first = min(self.versions)
+        assert self._open(version=first).table()["number"].to_pylist() == self.versions[first]
+        self._resumes(shardkit.Loader(ds, 4, epochs=2), set(numbers))
+
+    def _resumes(self, loader, numbers):
+        """The first state of this dataset keeps its order, but for the rows that are gone."""
+        self.saved = self.saved or (loader.state_dict(), _served(loader))
+        state, before = self.saved
+        if numbers.intersection(before):
+            loader.load_state_dict(state)
+            now = _served(loader)
+            assert {*now, *_served(loader, "shown")} <= numbers
+            assert all(new == old for old, new in zip(before, now, strict=True) if old in numbers)
+
+    def teardown(self):
+        if self.count:
+            assert_sound(self.path, PAIRED)
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_random_sequences_agree_with_a_plain_list(seed, tmp_path, request):
-    root = request.getfixturevalue("s3").url if seed == 0 else tmp_path
-    life = Life(seed, root, PAIRED if seed % 2 else TAGGED)
-    steps = [
-        life.remove,
-        life.purge,
-        life.select,
-        life.merge,
-        life.views,
-        life.append,
-        life.replace,
-        life.add_table,
-        life.add_model,
-    ]
-    for step in life.rng.sample(steps, len(steps)) + life.rng.choices(steps, k=5 if seed else 0):
-        (step if len(set(life.rows)) > 4 else life.append)()
-        life.check()
-    assert_sound(life.path, life.recipe)
+def _served(loader, key="number"):
+    return [value for batch in loader for value in batch[key][batch["valid"]].tolist()]
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        f"remove {{}} --where 'row = 3' --purge --recipe {PAIRED}",
-        f"remove {{}} --where 'number % 100 = 2' --recipe {PAIRED}",
-        f"add {{}} {SQUARE}",
-        "add {} --table FOLDER/tags.csv --on source --replace",
-        f"build FOLDER/inputs/list.csv -o {{}} --append --replace --recipe {PAIRED} --workers 0",
-        "select FOLDER/out --where 'score > 0.15' -o {}",
-        "merge FOLDER/out FOLDER/out -o {}",
-        "export FOLDER/out -o {} --fields number",
-    ],
-    ids=["purge", "remove", "model", "table", "replace", "select", "merge", "export"],
-)
-def test_a_command_may_be_killed_at_any_moment(tmp_path, line):
-    build_tagged(write_inputs(tmp_path / "inputs", range(1, 4)), "out", recipe=PAIRED)
-    (tmp_path / "inputs/2.num").write_text("250")
-    (tmp_path / "tags.csv").write_text("source,tag\n1.num,0.5")
-    line, before, in_place = line.replace("FOLDER", str(tmp_path)), numbers("out"), "FOLDER/out" not in line
-    (tmp_path / "runs").mkdir()
-    folders = killed_folders(shlex.split(line), tmp_path / "runs", 12, tmp_path / "out" if in_place else None)
-    whole = tmp_path / "runs/whole"
-    assert len(folders) >= 10
-    for folder in folders:
-        if list(folder.glob("manifests/0*")):
-            assert numbers(folder) in (before, numbers(whole))
-        if not (list(folder.glob("manifests/000002.json")) and "--table" in line):
-            is_done = "row = 3" in line and numbers(folder) != before and not list(folder.glob(".changes/purging"))
-            run(line.replace("{}", str(folder)).replace("--where 'row = 3'", "" if is_done else "--where 'row = 3'"))
-        found, expected = ({k: v for k, v in tree(f).items() if v is not None and k[0] != "."} for f in (folder, whole))
-        assert {name: data for name, data in found.items() if "/." not in name} == expected
+@pytest.mark.parametrize(("place", "examples"), [("folder", 6), ("bucket", 2)])
+def test_random_sequences_agree_with_a_plain_list(place, examples, tmp_path, request):
+    root, steps = request.getfixturevalue("s3").url if place == "bucket" else tmp_path, Counter()
+    options = settings(
+        max_examples=examples, stateful_step_count=12, deadline=None, database=None, phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )  # fmt: skip
+    run_machine(seed(1)(lambda: Life(root, steps)), settings=options)
+    print(steps)

@@ -44,13 +44,21 @@ def test_a_seed_draws_the_same_clips_crops_and_masks(folder, name):
     assert pinned_form(batch, exact=False) == nearly(case["finished"])
 
 
-@pytest.mark.filterwarnings("ignore:the epochs outnumber", "ignore:the state is of version")
+@pytest.mark.filterwarnings("ignore:the epochs outnumber")
 @pytest.mark.parametrize("name", PINNED["states"])
 def test_a_state_goes_on_with_the_same_batches(folder, name):
     case = PINNED["states"][name]
     loader = loader_of(folder, case)
     if "rows" in case:
         loader = shardkit.Loader(loader.dataset.select(case["rows"]), **case["options"])
+    if name == "from before the changes":  # rows have been removed since, and only that version still shows them
+        past = shardkit.Loader(shardkit.open(folder / "changed", version=1), **case["options"])
+        loader.load_state_dict(case["state"])
+        ids, kept = past.dataset.table()["id"].to_pylist(), shardkit.open(folder / "changed").table()["id"].to_pylist()
+        now, then = (" ".join(b["row"] for b in each).split() for each in (batches_of(loader), case["batches"]))
+        assert now != then and all(ids[int(row)] in kept for row in now)
+        assert all(new == old for new, old in zip(now, then, strict=True) if ids[int(old)] in kept)
+        loader = past
     loader.load_state_dict(case["state"])
     assert batches_of(loader) == case["batches"]
 

@@ -28,7 +28,7 @@ def test_rows_hold_the_inputs_in_order(inputs, out):
     assert (summary.rows, summary.added, summary.views, summary.notes) == (30, 30, 3, ["prepared"])
     assert summary.bytes == sum(path.stat().st_size for path in out.glob("shards/*/**/*") if path.is_file())
     dataset = shardkit.open(out)
-    assert dataset.describe(5) == {"sources": ["001.num"]}
+    assert dataset.describe(5) == {"id": dataset.table()["id"][5].as_py(), "sources": ["001.num"]}
     assert dataset.asset("first.txt") == b"000.num"
     assert dataset.settings["largest"] == 10**6
     assert sorted(path.name for path in out.iterdir()) == [

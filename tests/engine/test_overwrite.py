@@ -5,8 +5,11 @@ import pytest
 import shardkit
 from shardkit import ShardkitError, UsageError
 from tests.support.inputs import write
-from tests.support.killing import killed_folders
-from tests.support.toy_recipes import RECIPE, build_numbers, tree, write_numbers
+from tests.support.toy_recipes import build_numbers, tree, write_numbers
+
+
+def examples(folder):
+    return [{key: value.tobytes() for key, value in each.items()} for each in shardkit.open(folder).all_views()]
 
 
 def test_it_gives_what_a_new_folder_would(inputs, out, tmp_path):
@@ -16,8 +19,12 @@ def test_it_gives_what_a_new_folder_would(inputs, out, tmp_path):
         writer.add({"x": 1})
     build_numbers(inputs, tmp_path / "fresh", seed=1)
     for folder in (out, tmp_path / "written"):
-        assert build_numbers(inputs, folder, seed=1, overwrite=True).version == 1
-        assert tree(folder) == tree(tmp_path / "fresh")
+        last = build_numbers(inputs, folder, seed=1, overwrite=True).version
+        assert examples(folder) == examples(tmp_path / "fresh") and shardkit.verify(folder).ok
+        files = [[name for name in tree(each) if "manifests/" not in name] for each in (folder, tmp_path / "fresh")]
+        assert len(files[0]) == len(files[1]) + (folder != out) and not any(folder.glob("assets/*"))
+        with pytest.raises(ShardkitError, match="--overwrite has replaced"):
+            shardkit.open(folder, version=last - 1)
 
 
 @pytest.mark.parametrize(
@@ -61,19 +68,18 @@ def test_an_unfinished_append_needs_restart(inputs, out):
     build_numbers(write_numbers(inputs, 4, start=6), out, append=True, unit_size=200, part="0/2")
     with pytest.raises(UsageError, match="unfinished append; add --restart"):
         build_numbers(inputs, out, overwrite=True)
-    assert build_numbers(inputs, out, overwrite=True, restart=True).version == 1
+    assert build_numbers(inputs, out, overwrite=True, restart=True).version == 2
 
 
-def test_after_a_kill_the_folder_holds_a_whole_dataset_or_none(inputs, out, tmp_path):
-    build_numbers(inputs, out, limit=3)
-    build_numbers(inputs, out, append=True)
-    build_numbers(inputs, tmp_path / "fresh", seed=1)
-    arguments = ["build", inputs, "--recipe", RECIPE, "--workers", 0, "--seed", 1, "--overwrite"]
-    opened = set()
-    for folder in killed_folders(arguments, tmp_path / "runs", 16, start_from=out):
-        opens = any(folder.glob("manifests/*.json"))
-        opened.add(opens)
-        assert not opens or shardkit.verify(folder, quick=True).ok
-        build_numbers(inputs, folder, seed=1, overwrite=True)
-        assert tree(folder) == tree(tmp_path / "fresh"), folder.name
-    assert opened == {True, False}
+def test_a_failed_overwrite_keeps_the_old_dataset(inputs, out, tmp_path):
+    build_numbers(inputs, out)
+    before, bad = tree(out), write(tmp_path / "bad", {"a.num": "not a number"})
+    with pytest.raises(ShardkitError, match="gave no row"):
+        build_numbers(bad, out, overwrite=True)
+    assert {name: data for name, data in tree(out).items() if name != "reports/000002.jsonl"} == before
+    with pytest.raises(ShardkitError, match="more than half"):
+        build_numbers(write(bad, {"b.num": "nor this", "c.num": "1 2 3 4 5 6 7 8"}), out, overwrite=True)
+    assert before.items() <= tree(out).items() and shardkit.verify(out).ok
+    with pytest.raises(UsageError, match="unfinished overwrite; add --restart"):
+        build_numbers(inputs, out, append=True)
+    assert build_numbers(bad, out, overwrite=True, max_failed="100%").rows == 1

@@ -2,13 +2,19 @@
 
 import os
 import shlex
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from click.testing import CliRunner
+from numcodecs import zstd
 
 import shardkit
 from shardkit._cli import main
+from shardkit._storage.objects import ObjectStore
 from shardkit.builders import Accepts, Field, InputError, Recipe, Row
+from tests.support.toy_recipes import tree
 
 TAGGED, PAIRED = "tests.support.changes:Tagged", "tests.support.changes:Paired"
 FINISH = "--finish tests.support.changes:finish"
@@ -116,6 +122,25 @@ def numbers(dataset, **options):
 def epoch(dataset, key="number", **options):
     loader = shardkit.Loader(dataset, **{"batch_size": 4, "epochs": 1} | options)
     return [value for batch in loader for value in batch[key][batch["valid"]].tolist()]
+
+
+def files_holding(dataset, *secrets):
+    """The files in a folder or a bucket that hold any of these bytes or texts, as they are or compressed."""
+    if "://" in str(dataset):
+        store = ObjectStore(dataset)
+        files = {name: store.read(name) for name, _ in store.list()}
+    else:
+        files = {name: data for name, data in tree(Path(dataset)).items() if data}
+    for name, data in files.items():
+        if name.endswith(".parquet"):
+            files[name] += str(pq.ParquetFile(pa.BufferReader(data)).read().to_pydict()).encode()
+        elif name.endswith(".zst"):
+            files[name] += zstd.decompress(data)
+        elif data.startswith(b"\x28\xb5\x2f\xfd"):  # an array's Zstd chunks, and then their offsets and sizes
+            index = np.frombuffer(data[int(np.frombuffer(data[-16:], "<u8").sum()) :], "<u8").reshape(-1, 2).tolist()
+            files[name] += b"".join(zstd.decompress(data[start : start + size]) for start, size in index)
+    wanted = [secret if isinstance(secret, bytes) else secret.encode() for secret in secrets]
+    return sorted(name for name, data in files.items() if any(secret in data for secret in wanted))
 
 
 def assert_sound(path, recipe=TAGGED):

@@ -25,6 +25,8 @@ def is_running(pid):
 def killed_folders(arguments, parent, points, start_from=None):
     """Run `shardkit ARGUMENTS -o FOLDER` in a new folder for each of `points` moments, spread over a whole run.
 
+    With None for `points`, it is killed once after each write that changed the folder.
+
     Each folder begins as a copy of `start_from`. An argument "{}" takes the folder, and then there is no -o.
     """
     job = json.dumps([list(map(str, arguments)), str(parent), points, start_from and str(start_from)])
@@ -33,18 +35,17 @@ def killed_folders(arguments, parent, points, start_from=None):
 
 
 def _run(main, arguments, out, start_from, kill_at):
-    """In a fork, which spares the imports. Returns how many changes it made, and its exit status."""
+    """In a fork, which spares the imports. Returns what the folder held before each change, and its exit status."""
     if start_from:
         shutil.copytree(start_from, out)
     reading, writing = os.pipe()
     if not (pid := os.fork()):
-        changes = 0
+        changes = []
 
         def count(event, details):
-            nonlocal changes
             if event in _CHANGES or (event == "open" and details[2] & (os.O_WRONLY | os.O_RDWR)):
-                changes += 1
-                if changes == kill_at:
+                changes.append(0 if kill_at else hash(_listing(out)))
+                if len(changes) == kill_at:
                     os.kill(os.getpid(), signal.SIGKILL)
 
         sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
@@ -54,14 +55,23 @@ def _run(main, arguments, out, start_from, kill_at):
                 [out if each == "{}" else each for each in arguments] if "{}" in arguments else [*arguments, "-o", out]
             )
             status = main(line, standalone_mode=False) or 0
-            os.write(writing, str(changes).encode())
+            os.write(writing, json.dumps(changes).encode())
             os._exit(status)
         finally:
             os._exit(99)
     os.close(writing)
-    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     with open(reading) as pipe:
-        return int(pipe.read() or 0), status
+        return json.loads(pipe.read() or "[]"), os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def _listing(folder):
+    """The files with their sizes, and the top two levels of folders. What a temporary folder holds does not count."""
+    found = []
+    for parent, folders, files in os.walk(folder):
+        found += [(parent, name, os.path.getsize(f"{parent}/{name}")) for name in files]
+        found += [(parent, name) for name in folders if parent.count("/") < folder.count("/") + 2]
+        folders[:] = [name for name in folders if not name.endswith(".partial")]
+    return frozenset(found)
 
 
 def _main(arguments, parent, points, start_from):
@@ -73,9 +83,13 @@ def _main(arguments, parent, points, start_from):
     sys.dont_write_bytecode = True
     for _ in range(2):  # the first run may write byte code
         shutil.rmtree(f"{parent}/whole", ignore_errors=True)
-        total, status = _run(main, arguments, f"{parent}/whole", start_from, 0)
+        held, status = _run(main, arguments, f"{parent}/whole", start_from, 0)
         assert status == 0
-    for moment in sorted({1 + index * total // points for index in range(points)}):
+    if points:
+        moments = {1 + index * len(held) // points for index in range(points)}
+    else:
+        moments = {1 + index for index in range(1, len(held)) if held[index] != held[index - 1]}
+    for moment in sorted(moments):
         _, status = _run(main, arguments, f"{parent}/killed-{moment:04d}", start_from, moment)
         assert status == -signal.SIGKILL, (moment, status)
 

@@ -38,10 +38,15 @@ def pinned_form(batch, exact):
     return found
 
 
+def _origin(described):
+    """As the releases gave it, which had no row ids."""
+    return {"id" if key == "input_id" else key: value for key, value in described.items() if key != "id"}
+
+
 def contents(ds):
     examples = list(ds.all_views())
     stored = {key: np.stack([example[key] for example in examples]) for key in examples[0]}
-    described = json.dumps([ds.describe(row, view) for row in range(len(ds)) for view in range(ds.views)])
+    described = json.dumps([_origin(ds.describe(row, view)) for row in range(len(ds)) for view in range(ds.views)])
     return {
         "id": ds.id,
         "stored": pinned_form(stored, exact=True),
