@@ -5,7 +5,7 @@ Saved loader states depend on every constant here. A change of order needs a new
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, cast
 
 import numpy as np
 
@@ -104,7 +104,9 @@ class Epochs:
         self.size = size if options.fraction == 1 else min(size, max(1, round(size * options.fraction)))
         self._key = np.uint64(stable_hash("order", options.seed, *name))
         self._fraction_key = stable_hash("fraction", options.fraction_seed, *name)
-        self._stand_ins = getattr(dataset, "_stand_ins", None)  # only a dataset of _resumed.py has removed rows
+        self._resumed = None if dataset._source is dataset else cast(Any, dataset)  # see _resumed.py
+        if self._resumed is not None:
+            self._resumed._check_order(self)
 
     def _arrange(self, offsets: Array, epochs: Array) -> Array:
         return permute(offsets, self.size, self._epoch_keys(epochs)) if self._options.shuffle else offsets
@@ -121,8 +123,8 @@ class Epochs:
     def at(self, positions: Array) -> Picks:
         epochs, offsets = np.divmod(positions, self.size)
         rows = self._rows_at(offsets, epochs)
-        if self._stand_ins:
-            rows = self._stand_ins(self, rows, offsets, epochs)
+        if self._resumed is not None:
+            rows = self._resumed._stand_ins(self, rows, offsets, epochs)
         count, views = self._dataset.views, np.zeros(rows.shape, np.int32)
         if count > 1:
             first = splitmix64(rows.astype(np.uint64) ^ ~self._key) >> np.uint64(32)

@@ -112,6 +112,20 @@ class Resumed(Dataset):
         rows = super()._listed_rows(place)
         return np.asarray(rows[~self._is_gone(rows)])
 
+    def _left_in(self, order: Epochs) -> Array:
+        every = order._rows_at(np.arange(order.size), np.zeros(order.size, np.int64))
+        if not len(left := every[~self._is_gone(every)]):
+            raise ShardkitError(
+                f"all the rows of a bucket, fraction or selection of {self._storage.where} have been removed, so the "
+                "saved order cannot go on. Pass the state's step as start_step, and load no state"
+            )
+        return np.asarray(left)
+
+    def _check_order(self, order: Epochs) -> None:
+        """Fail when the state is loaded, and not in the midst of training."""
+        if 0 < order.size <= (self._row_map.before(self._gone + 1) - self._row_map.before(self._gone)).sum():
+            self._left_in(order)
+
     def _stand_ins(self, order: Epochs, rows: Array, offsets: Array, epochs: Array) -> Array:
         """Give the place of each removed row to the row at another position of the same epoch, bucket and lane."""
         rows, wanted, lanes = rows.copy(), np.flatnonzero(self._is_gone(rows)), order._options.lanes or 1
@@ -122,14 +136,8 @@ class Resumed(Dataset):
             steps = (1 + bits.astype(np.int64) % (_FIRST_REACH << attempt)) * (lanes if attempt < _TRIES // 4 else 1)
             rows[wanted] = order._rows_at((offsets[wanted] + steps) % order.size, epochs[wanted])
             wanted = wanted[self._is_gone(rows[wanted])]
-        if len(wanted):  # nearly all are gone
-            every = order._rows_at(np.arange(order.size), np.zeros(order.size, np.int64))
-            if not len(left := every[~self._is_gone(every)]):
-                raise ShardkitError(
-                    f"all the rows of a bucket, fraction or selection of {self._storage.where} have been removed, so "
-                    "the saved order cannot go on. Pass the state's step as start_step, and load no state"
-                )
-            rows[wanted] = left[offsets[wanted] % len(left)]
+        left = self._left_in(order)  # nearly all are gone
+        rows[wanted] = left[offsets[wanted] % len(left)]
         return rows
 
 

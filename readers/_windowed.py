@@ -27,8 +27,8 @@ def default_lanes(batch_size: int, shards: int, window: int) -> int:
 
 class WindowedEpochs(Epochs):
     def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
         self._recent: dict[int, tuple[Array, Array]] = {}
+        super().__init__(*arguments)
 
     def _laid_out(self, epoch: int) -> tuple[Array, Array]:
         """The epoch's shards in order: each one's first row, and where it starts when they lie end to end."""

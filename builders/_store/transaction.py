@@ -154,6 +154,7 @@ class Transaction:
         summary |= {"made_by": self._request} if self._request else {}
         digests = manifest.assets | asset_digests(assets)
         manifest = publishable(replace(manifest, version=self.version, summary=summary, assets=digests, ends=ends))
+        self._check_staged(manifest)
         if not self.newest:
             storage.remove(["assets"])  # a killed command may have left others
         for name, data in assets.items():
@@ -169,6 +170,17 @@ class Transaction:
         follow_commit(storage, manifest)
         self._drop_plan()
         return manifest
+
+    def _check_staged(self, manifest: Manifest) -> None:
+        """Some file systems have no locks, and a lease can expire. Another command may then have come between."""
+        storage = self.storage
+        staged = {f"shards/{name}" for name in manifest.shard_names() - manifest.homes().keys()}
+        staged |= manifest.table_files()
+        if self.newest:  # a file of the old version that is missing is for `verify` to report
+            staged -= {f"shards/{name}" for name in self.newest.shard_names()} | self.newest.table_files()
+        found = {f"{folder}/{name}" for folder in ("shards", "tables") for name in storage.names(folder)}
+        if self.version in storage.versions() or not staged <= found:
+            raise ShardkitError(f"another command has changed {storage.where} meanwhile. Run this again")
 
     def discard(self) -> None:
         """Delete all that was staged."""

@@ -70,7 +70,7 @@ def export(
             calls = (Call(_export_shard, shard, f"writing {shard[-1]}") for shard in shards)
             with workers.start(len(missing)) as executor, Progress("Exporting", len(missing), True) as bar:
                 list(run_each(executor, _Export(examples, target, views, not stored), calls, bar.advance))
-            target.remove([f"{BUILD_FOLDER}/scratch"])
+            target.remove(f"{BUILD_FOLDER}/{name}" for name in target.names(BUILD_FOLDER) - {"locks"})
     say(f"Wrote {counted(views * sum(entry.served for entry in entries), 'example')} to {target.where}.")
     if lacking:
         say(f"It leaves out {', '.join(lacking)}, which rows that were appended later lack.")

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from shardkit._changes.forgetting import gone_names, without_names
 from shardkit._changes.making import making
 from shardkit._changes.merge_checks import Opened, check_mergeable
-from shardkit._changes.purging import gone_names, without_names
 from shardkit._errors import ShardkitError
 from shardkit._format.additions import Addition
 from shardkit._format.entries import ShardEntry

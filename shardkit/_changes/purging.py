@@ -1,24 +1,22 @@
 """`shardkit remove --purge`: deletes removed rows, and their names, from every file of a dataset."""
 
-import json
-import posixpath
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from shardkit._changes.forgetting import gone_names, with_strays, without_classes, without_lines, without_names
 from shardkit._errors import UsageError
 from shardkit._format.entries import ShardEntry, content_key, entries_of
 from shardkit._format.fields import Array
 from shardkit._format.manifest import Manifest
 from shardkit._format.selection import REMOVED, Selection
 from shardkit._storage import Storage
-from shardkit._table.table import RowTable
 from shardkit._terminal import counted
 from shardkit._units import format_size
 from shardkit._workers.executors import Workers
-from shardkit.builders._store.ledger import Ledger, name_hash, read_ledger, report_file, with_ledger
-from shardkit.builders._store.removed import beginnings, input_names, read_removed, without_number, write_removed
+from shardkit.builders._store.ledger import read_ledger, report_file
+from shardkit.builders._store.removed import read_removed, write_removed
 from shardkit.builders._store.rewrite import Rewriter, with_stale_views, without_common_pool
 from shardkit.builders._store.shards import renamed
 from shardkit.builders._store.transaction import Transaction
@@ -68,21 +66,23 @@ def purge_rows(
         if len(rows := np.flatnonzero(entry.counts != REMOVED)):
             tasks[place] = entry, renamed(entry.name, old.version, entry.selection.to_bytes()), rows, True
     kept |= zip(tasks, workers.run("Rewriting", rewriter, Rewriter.rewritten, list(tasks.values())), strict=True)
-    base = replace(without_common_pool(old), removed="", barred=write_removed(storage, removed), purged=[])
+    base, assets = without_classes(storage, old, entries)
+    base = replace(without_common_pool(base), removed="", barred=write_removed(storage, removed), purged=[])
     change = ", and ".join(filter(None, [change, f"purged {counted(len(hit), 'shard')}"]))
     new = transaction.next_version(base, [kept[place] for place in sorted(kept)], change)
     first, files = _first_holding(storage, list(hit.values())), dict[str, bytes]()
     if "request" in old.summary:
-        is_gone = gone_names(storage, new, removed)
+        ledger = read_ledger(storage, old)
+        is_gone = with_strays(gone_names(storage, new, removed), ledger)
         reports = {version: storage.find(report_file(version)) or b"" for version in range(1, new.version + 1)}
-        cleaned = {version: _without_lines(report, is_gone) for version, report in reports.items()}
+        cleaned = {version: without_lines(report, is_gone) for version, report in reports.items()}
         naming = (
             m for m in storage.open_versions() if m.version < first and any(map(is_gone, read_ledger(storage, m)))
         )
         first = min(first, *(m.version for m in naming), *(v for v in reports if cleaned[v] != reports[v]), old.version)
-        new, files = without_names(new, new.version, read_ledger(storage, old), is_gone)
+        new, files = without_names(new, new.version, ledger, is_gone)
         files[report_file(new.version)] = b"".join(cleaned[version] for version in range(first, new.version))
-    return transaction.commit(new, files=files, ends=first)
+    return transaction.commit(new, assets, files, ends=first)
 
 
 def _purge_selection(
@@ -106,42 +106,6 @@ def _purge_selection(
             raise UsageError(f"{selection.where} selects nothing but rows to purge. Delete it, and run this again")
         if is_hit:
             purge_rows(transaction, entries, removed | read_removed(selection, transaction.old), "", recipe, workers)
-
-
-def gone_names(storage: Storage, manifest: Manifest, removed: set[str]) -> Callable[[str], bool]:
-    """A test of whether an input was removed, and has no row left in this version."""
-    present = set[str]()
-    with RowTable(storage, manifest, storage.entries(manifest)) as table:
-        for place in range(len(table.entries)):
-            present.update(file for name in set(input_names(table, place)[0]) for file in beginnings(name))
-
-    def is_gone(name: str) -> bool:
-        return any(name_hash(own) in removed and own not in present for own in {name, without_number(name)})
-
-    return is_gone
-
-
-def without_names(
-    manifest: Manifest, version: int, ledger: Ledger, is_gone: Callable[[str], bool]
-) -> tuple[Manifest, dict[str, bytes]]:
-    """The manifest with a list of inputs and with notes that name no input that is gone, and that list's file."""
-    gone = {without_number(name) for name in ledger if is_gone(name)}
-    ledger = {name: entry for name, entry in ledger.items() if not is_gone(name)}
-    names = {posixpath.basename(name) for name in gone}
-    notes = [note for note in manifest.summary["notes"] if not any(name in note for name in names)]
-    return with_ledger(replace(manifest, summary=manifest.summary | {"notes": notes}), version, ledger)
-
-
-def _without_lines(report: bytes, is_gone: Callable[[str], bool]) -> bytes:
-    """A line that the user has edited past reading goes too."""
-
-    def stays(line: bytes) -> bool:
-        try:
-            return not is_gone(json.loads(line)["input"])
-        except (ValueError, KeyError, TypeError, RecursionError):
-            return False
-
-    return b"".join(line for line in report.splitlines(keepends=True) if stays(line))
 
 
 def traces(manifest: Manifest) -> Iterator[str]:

@@ -107,6 +107,8 @@ def _clear_if_dead(store: ObjectStore, names: list[str]) -> None:
     deadline = time.monotonic() + EXPIRE_S
     while watched and time.monotonic() < deadline:
         time.sleep(RENEW_S / 2)
-        if any(_read(store, name) not in (lease, None) for name, lease in watched.items()):
+        now = {name: lease for name in watched if (lease := _read(store, name)) is not None}
+        if not now.items() <= watched.items():
             raise busy_error(store.url)
-    store.delete(leases)
+        watched = now
+    store.delete(name for name, lease in leases.items() if _read(store, name) == lease)

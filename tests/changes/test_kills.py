@@ -54,7 +54,7 @@ def test_a_command_may_be_killed_at_each_of_its_writes(tmp_path, name):
     met = set()
     for folder in folders:
         met.add(states.index(state := served(folder)))
-        assert state is None or shardkit.verify(folder, workers=0).ok, folder.name
+        assert state is None or shardkit.verify(folder, quick=True).ok, folder.name
         run(line.replace("{}", str(folder)))
         assert tree(folder) == whole, folder.name
     assert len(folders) >= 10 and (met == {0, 1} or name == "export")

@@ -176,7 +176,7 @@ def test_replace_follows_packed_rows_or_refuses(tmp_path):
         ds = shardkit.open("text")
         tokenizer = Tokenizer.from_str(ds.asset("tokenizer.json").decode())
         words = [tokenizer.decode(ds[row]["tokens"].tolist()).split() for row in range(len(ds))]
-        return sum(words, []).count("b")
+        return sum(own.count("b") for own in words)
 
     for name in "ab":
         (tmp_path / f"{name}.txt").write_text("".join(f"{name} has line {n}\n" for n in range(21)))
@@ -184,7 +184,7 @@ def test_replace_follows_packed_rows_or_refuses(tmp_path):
     build(["a.txt", "b.txt"], "text", **options)
     before = tokens_of_b()
     (tmp_path / "a.txt").write_text("a has one line\n")
-    with pytest.raises(ShardkitError, match="share rows with other inputs: b.txt"):
+    with pytest.raises(ShardkitError, match=r"share rows with other inputs: b\.txt"):
         build(["a.txt"], "text", append=True, replace=True, **options)
     summary = build(["a.txt", "b.txt"], "text", append=True, replace=True, **options)
     assert tokens_of_b() == before and any("Also built again: 1 input" in note for note in summary.notes)

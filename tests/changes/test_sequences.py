@@ -17,7 +17,7 @@ import shardkit
 from tests.support.changes import FINISH, PAIRED, assert_sound, build_tagged, files_holding, mark, run
 
 OPTIONS = f"--recipe {PAIRED} --workers 0"
-PICK = st.integers(0, 10**6)
+COMMANDS = ("append", "replace", "remove", "purge", "select", "merge", "views", "add_table", "add_model", "update", "overwrite")
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Life(RuleBasedStateMachine):
     def __init__(self, root, steps):
         super().__init__()
         self.root, self.steps, self.folder = root, steps, Path(tempfile.mkdtemp(dir="."))
-        self.files, self.count, self.path = {}, 0, f"{root}/{uuid.uuid4().hex}"
+        self.waiting, self.count, self.path = [], 0, f"{root}/{uuid.uuid4().hex}"
 
     def _write(self, name=None):
         self.count += 1
@@ -67,41 +67,40 @@ class Life(RuleBasedStateMachine):
         with warnings.catch_warnings(action="ignore"):  # that appended rows lack a column
             return shardkit.open(self.path, cache="cache", **options)
 
-    def has_spare_rows(self):
-        return len({line.number for line in self.rows}) > 4
-
     @initialize()
     def build(self):
         self._start()
 
-    @rule()
-    def overwrite(self):
-        self.steps["overwrite"] += 1
+    @rule(data=st.data(), pick=st.integers(0, 10**6))
+    def change(self, data, pick):
+        """Every command comes once before any comes again."""
+        self.waiting = self.waiting or list(data.draw(st.permutations(COMMANDS)))
+        command = self.waiting.pop(0) if len({line.number for line in self.rows}) > 4 else "append"
+        getattr(self, command)(pick)
+        self.steps[command] += 1
+
+    def overwrite(self, _):
         self._start("--overwrite")
         assert not files_holding(self.path, mark(100))
 
-    @rule()
-    def append(self):
+    def append(self, _):
         """A copy of each removed file comes too."""
-        self.steps["append"] += 1
         for line in self.removed:
             self.files[name := f"copy{line.number}.num"] = [], 0
             (self.folder / name).write_bytes((self.folder / line.source).read_bytes())
         self.rows += self._write()
         self._build("--append")
 
-    @rule(pick=PICK)
     def replace(self, pick):
         if (source := self._pick(pick).source) not in self.touched:
-            self.steps["replace"] += 1
             self.rows = [line for line in self.rows if line.source != source] + self._write(source)
             self._build("--append --replace")
 
-    @precondition(has_spare_rows)
-    @rule(pick=PICK, whole=st.booleans(), purge=st.booleans())
-    def remove(self, pick, whole, purge):
-        self.steps["purge" if purge else "remove"] += 1
-        line = self._pick(pick)
+    def purge(self, pick):
+        self.remove(pick, purge=True)
+
+    def remove(self, pick, purge=False):
+        line, whole = self._pick(pick), pick % 2 == 0
         where = f"source = '{line.source}'" if whole else f"id = '{line.id}'"
         run(f'remove {self.path} --where "{where}" {OPTIONS} {"--purge" * purge}')
         gone = [own for own in self.rows if (own.source == line.source if whole else own.id == line.id)]
@@ -111,44 +110,31 @@ class Life(RuleBasedStateMachine):
             self.versions = {}
             assert not files_holding(self.path, *(mark(own.number) for own in self.removed), *[line.source] * whole)
 
-    @precondition(has_spare_rows)
-    @rule(left_out=PICK, doubled=PICK)
-    def select(self, left_out, doubled):
-        self.steps["select"] += 1
-        left_out, doubled = self._pick(left_out).number, self._pick(doubled).number
+    def select(self, pick):
+        left_out, doubled = self._pick(pick).number, self._pick(pick // 7 + 1).number
         self._anew(f"select {self.path} --where 'number != {left_out}' --repeat '1 + (number = {doubled})::INT'")
         self.rows = [own for own in self.rows if own.number != left_out for _ in range(1 + (own.number == doubled))]
 
-    @rule()
-    def merge(self):
-        self.steps["merge"] += 1
+    def merge(self, _):
         times = 2 if len(self.rows) < 16 else 1
         self._anew("merge " + f"{self.path} " * times)
         self.rows *= times
         assert not files_holding(self.path, *(mark(line.number) for line in self.removed))
 
-    @rule()
-    def views(self):
-        self.steps["views"] += 1
+    def views(self, _):
         self._anew(f"views {self.path} --seed {self.count} --shard-size 70kB")
 
-    @rule(pick=PICK)
     def add_table(self, pick):
-        self.steps["add --table"] += 1
         tags = {line.id: (pick + line.number) % 64 / 8 for line in self.rows}
         (self.folder / "tags.csv").write_text("id,tag\n" + "".join(f"{key},{tag}\n" for key, tag in tags.items()))
         run(f"add {self.path} --table {self.folder}/tags.csv --on id --replace")
         self.rows = [replace(line, tag=tags[line.id]) for line in self.rows]
 
-    @rule()
-    def add_model(self):
-        self.steps["add --model"] += 1
+    def add_model(self, _):
         run(f"add {self.path} --model tests.support.changes:Square {FINISH} --workers 0")
         assert "square" in self._open()[0]
 
-    @rule(pick=PICK)
     def update(self, pick):
-        self.steps["update"] += 1
         line, score = self._pick(pick), pick % 100 + 0.125
         (self.folder / "fixes.csv").write_text(f"id,score\n{line.id},{score}\n")
         run(f"update {self.path} --table {self.folder}/fixes.csv --on id --workers 0")
@@ -192,12 +178,12 @@ def _served(loader, key="number"):
     return [value for batch in loader for value in batch[key][batch["valid"]].tolist()]
 
 
-@pytest.mark.parametrize(("place", "examples"), [("folder", 6), ("bucket", 2)])
+@pytest.mark.parametrize(("place", "examples"), [("folder", 80), ("bucket", 2)])
 def test_random_sequences_agree_with_a_plain_list(place, examples, tmp_path, request):
     root, steps = request.getfixturevalue("s3").url if place == "bucket" else tmp_path, Counter()
     options = settings(
-        max_examples=examples, stateful_step_count=12, deadline=None, database=None, phases=[Phase.generate],
+        max_examples=examples, stateful_step_count=14, deadline=None, database=None, phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )  # fmt: skip
     run_machine(seed(1)(lambda: Life(root, steps)), settings=options)
-    print(steps)
+    assert steps.keys() == set(COMMANDS)

@@ -22,7 +22,7 @@ def test_it_gives_what_a_new_folder_would(inputs, out, tmp_path):
         last = build_numbers(inputs, folder, seed=1, overwrite=True).version
         assert examples(folder) == examples(tmp_path / "fresh") and shardkit.verify(folder).ok
         files = [[name for name in tree(each) if "manifests/" not in name] for each in (folder, tmp_path / "fresh")]
-        assert len(files[0]) == len(files[1]) + (folder != out) and not any(folder.glob("assets/*"))
+        assert len(files[0]) == len(files[1]) and tree(folder / "assets") == tree(tmp_path / "fresh/assets")
         with pytest.raises(ShardkitError, match="--overwrite has replaced"):
             shardkit.open(folder, version=last - 1)
 

@@ -1,0 +1,186 @@
+"""What was removed is never served, does not return, and after a purge is in no file."""
+
+import io
+import pickle
+import shutil
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import shardkit
+from shardkit import Loader, ShardkitError, UsageError
+from shardkit._storage import open_storage
+from shardkit.builders import build
+from tests.support.changes import (
+    PAIRED,
+    assert_sound,
+    build_tagged,
+    epoch,
+    files_holding,
+    mark,
+    numbers,
+    run,
+    write_inputs,
+)
+from tests.support.datasets import column, take
+from tests.support.pinned import unpacked
+
+SMALL = {"recipe": "image", "settings": {"size": 16, "stored_size": [32, 32]}, "workers": 0}
+
+
+def picture(seed):
+    data = io.BytesIO()
+    Image.fromarray(np.random.default_rng(seed).integers(0, 256, (32, 32, 3), np.uint8)).save(data, "PNG")
+    return data.getvalue()
+
+
+def put(files):
+    for name, data in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_bytes(data)
+
+
+def put_tar(path, files):
+    with tarfile.open(path, "w") as archive:
+        for name, data in files.items():
+            info = tarfile.TarInfo(name)
+            info.size = len(data)
+            archive.addfile(info, io.BytesIO(data))
+
+
+def sources(path):
+    return sorted(shardkit.open(path).table()["source"].to_pylist())
+
+
+@pytest.mark.parametrize("purge", ["", "--purge"])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"shuffle": False}, {"shuffle": "windowed", "lanes": 2}, {"buckets": 2}, {"fraction": 0.75}],
+    ids=str,
+)
+def test_an_older_state_keeps_its_order_without_the_removed_rows(out, options, purge):
+    loader = Loader(shardkit.open(out), 4, start_step=2, **options)
+    state, before = loader.state_dict(), take(loader, 12)
+    run(f"remove out --where \"source = '2.num' OR number = 501\" {purge}")
+    build_tagged(write_inputs(Path("inputs"), [7]), "out", "--append")
+
+    def resumed(**more):
+        loader = Loader(shardkit.open(out), 4, **options, **more)
+        loader.load_state_dict(state)
+        return loader
+
+    after, old = take(resumed(), 12), column(before, "number")
+    new, is_kept = column(after, "number"), (old // 100 != 2) & (old != 501)
+    assert not is_kept.all() and (new == old)[is_kept].all() and {*new} <= {*old[is_kept]}
+    assert [batch["run"].shape for batch in after] == [batch["run"].shape for batch in before]
+    ranks = [column(take(resumed(rank=rank, world_size=2), 12), "number").reshape(12, 2) for rank in (0, 1)]
+    assert np.concatenate(ranks, 1).ravel().tolist() == new.tolist()
+    loader = pickle.loads(pickle.dumps(resumed()))
+    table = {line["row"]: line for line in loader.dataset.table().to_pylist()}
+    for row, number in zip(column(take(loader, 5), "row").tolist(), new.tolist(), strict=False):
+        assert table[row]["number"] == number and loader.dataset.describe(row)["id"] == table[row]["id"]
+    again = Loader(shardkit.open(out), 4, **options)
+    again.load_state_dict(loader.state_dict())
+    assert column(take(again, 7), "number").tolist() == new[20:].tolist()
+    with pytest.raises(ShardkitError, match="is removed"):
+        loader.dataset[min({*range(24)} - table.keys())]
+
+
+def test_a_state_resumes_when_nearly_all_rows_are_removed(out):
+    states = [Loader(shardkit.open(out), 4, **options).state_dict() for options in ({}, {"buckets": 2})]
+    run("remove out --where 'number != 100' --purge")
+    loader = Loader(shardkit.open(out), 4)
+    loader.load_state_dict(states[0])
+    assert {*column(take(loader, 12), "number").tolist()} == {100}
+    with pytest.raises(ShardkitError, match=r"all the rows of a bucket.*start_step"):
+        Loader(shardkit.open(out), 4, buckets=2).load_state_dict(states[1])
+
+
+def test_a_running_job_that_meets_a_purge_says_so(out):
+    ds = shardkit.open(out)
+    run("remove out --where 'number = 100' --purge")
+    for read in (lambda: numbers(ds), lambda: epoch(ds), ds.table, lambda: [ds.describe(row) for row in range(24)]):
+        with pytest.raises(ShardkitError, match="version 2 has purged"):
+            read()
+
+
+def test_a_purge_leaves_no_name_label_or_cell():
+    put({f"in/{name}.png": picture(n) for n, name in enumerate(["cat/a", "cat/b", "dog/c", "zebra/quagga"])})
+    put({"in/zebra/quagga.de.json": b"{}", "in/cat/broken.png": b"?"})
+    build("in", "out", **SMALL)
+    Path("notes.csv").write_text("source,note\nzebra/quagga.png,stripes\ncat/a.png,whiskers\n")
+    run("add out --table notes.csv --on source")
+    run("remove out --where \"label_name = 'zebra'\"")
+    assert all(files_holding("out", secret) for secret in ("zebra", "quagga", "stripes"))
+    run("merge out -o copy")
+    run("remove out --purge")
+    assert not files_holding("out", "zebra", "quagga", "stripes") and not files_holding("copy", "quagga.png", "stripes")
+    assert all(files_holding("out", other) for other in ("whiskers", "broken.png")) and shardkit.verify("out").ok
+    assert build("in", "out", append=True, workers=0).version == 4
+    assert not files_holding("out", "zebra", "quagga")
+
+
+@pytest.mark.parametrize("purge", ["", "--purge"])
+def test_removed_content_does_not_return_under_another_name(purge):
+    put({"in/a.png": picture(0), "in/b.png": picture(1), "in/twin.png": picture(1)})
+    put_tar("in/first.tar", {"c.png": picture(2), "d.png": picture(3)})
+    build("in", "out", **SMALL)
+    shutil.copytree("out", "before")
+    run(f"remove out --where \"source IN ('a.png', 'first.tar/c.png')\" {purge}")
+    put({"more/renamed.png": picture(2)})
+    assert "removed from the dataset: 1" in " ".join(build("more", "out", append=True, workers=0).notes)
+    put_tar("more/second.tar", {"x.png": picture(0), "y.png": picture(4)})
+    summary = build("more", "out", append=True, workers=0)
+    assert summary.dropped == {"inputs whose content was removed from the dataset": 2}
+    kept = ["b.png", "first.tar/d.png", "second.tar/y.png", "twin.png"]
+    assert sources("out") == kept and not files_holding("out", "renamed.png", "x.png")
+    assert "Left out 2 rows of before" in run("merge before out -o both") and {*sources("both")} == {*kept}
+    assert "same content under another name, and stay: twin.png" in run("remove out --where \"source = 'b.png'\"")
+
+
+@pytest.mark.filterwarnings("ignore:batches of")
+def test_what_format_2_removed_stays_removed_and_can_be_purged(tmp_path):
+    changed = unpacked("format-2.tar.xz", tmp_path) / "changed"
+    open_storage(changed).lend_to(open_storage(tmp_path / "borrowing"))  # the archive lacks this record
+    before, borrowed = (shardkit.open(path).table() for path in (changed, tmp_path / "borrowing"))
+    gone = {*shardkit.open(changed, version=1).table()["source"].to_pylist()} - {*before["source"].to_pylist()}
+    run(f"remove {changed} --purge")
+    assert shardkit.open(changed).table() == before and shardkit.verify(changed, workers=0).ok
+    assert shardkit.open(tmp_path / "borrowing").table() == borrowed
+    assert shardkit.verify(tmp_path / "borrowing", workers=0).ok
+    assert not files_holding(changed, *(f'"{name}"' for name in gone))
+
+
+def test_a_purge_reaches_the_selections_that_read_its_shards_and_breaks_none(out, s3):
+    url = s3.upload(out, "all")
+    for name, where in (("others", "number < 103"), ("some", "number < 202"), ("only", "number = 103")):
+        run(f"select {url} --where '{where}' -o {s3.url}/{name}")
+    run(f"remove {url} --where 'number = 600'")
+    assert "only selects nothing but rows to purge" in run(f"remove {url} --where 'number = 103' --purge", 2)
+    open_storage(f"{s3.url}/only").remove(["manifests"])
+    run(f"remove {url} --where 'number = 103' --purge")
+    assert sorted(numbers(f"{s3.url}/others", cache="cache")) == [100, 101, 102]
+    assert sorted(numbers(f"{s3.url}/some", cache="cache")) == [100, 101, 102, 200, 201]
+    assert not files_holding(s3.url, mark(103), mark(600))
+    assert_sound(f"{s3.url}/some")
+
+
+def test_a_selection_in_memory_does_not_show_other_rows_unasked(tmp_path):
+    build_tagged(write_inputs(tmp_path / "inputs", [1, 2]), "out", recipe=PAIRED)
+    ds = shardkit.open("out")
+    with pytest.raises(UsageError, match="Use `shardkit select`"):
+        ds.select([0, 1])
+    assert len(ds.select([0, 1], keep_views=True)) == 2 and len(ds.select([0, *range(8)])) == 9
+
+
+def test_select_keeps_a_row_only_if_all_its_sources_match(tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.txt").write_text("".join(f"{name} has line {n}\n" for n in range(21)))
+    build(["a.txt", "b.txt"], "text", recipe="mlm", settings={"seq_length": 32, "full_sentences": True}, workers=0)
+    for flag, wanted in (("", {"a.txt"}), ("--any-source", {"a.txt", "b.txt"})):
+        run(f"select text --where \"source = 'a.txt'\" -o some{flag} {flag}")
+        assert {name for own in sources(f"some{flag}") for name in own} == wanted
+    assert len(shardkit.open("text").table("source = 'a.txt'", every_source=True)) == len(shardkit.open("some"))
