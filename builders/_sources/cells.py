@@ -82,7 +82,6 @@ def class_name(label: object) -> str:
     """
     if is_null(label):
         return ""
-    name = unicodedata.normalize("NFC", str(int(label) if isinstance(label, bool) else label).strip()).replace(
-        "\xa0", " "
-    )
+    text = str(int(label) if isinstance(label, bool) else label).strip()
+    name = unicodedata.normalize("NFC", text.replace("\xa0", " "))
     return re.sub(r"^(-?\d+)\.0+$", r"\1", name)

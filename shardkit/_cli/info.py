@@ -65,9 +65,7 @@ def _facts(dataset: str, version: int | None) -> dict[str, Any]:
         "added": [_addition_facts(addition, storage.entries(manifest)) for addition in manifest.added],
         "borrowed": {storage.at(home).where: len(names) for home, names in manifest.borrowed.items()},
         "changes": manifest.summary.get("changes", {}),
-        "ended_versions": sorted({*versions} - {m.version for m in storage.open_versions()})
-        if len(versions) > 1
-        else [],
+        "ended_versions": sorted({*versions} - {m.version for m in storage.open_versions()}),
         "bytes": sum(shards["bytes"]),
         "shards": len(shards["name"]),
         "splits": splits,
@@ -106,7 +104,7 @@ def _change_lines(facts: dict[str, Any]) -> Iterator[str]:
         yield "Changes:"
         yield from (f"  version {version}: {change}" for version, change in facts["changes"].items())
     if facts["ended_versions"]:
-        yield f"Versions that a purge ended: {', '.join(map(str, facts['ended_versions']))}"
+        yield f"Versions that a purge or an overwrite ended: {', '.join(map(str, facts['ended_versions']))}"
 
 
 def _overview_lines(facts: dict[str, Any]) -> Iterator[str]:

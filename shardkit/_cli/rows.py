@@ -45,7 +45,10 @@ def rows(
         store_table(storage, lambda line: click.echo(plain(line), err=True))
     manifest = storage.manifest(version)
     total = counted(sum(manifest.rows_by_split().values()), "row")
-    with RowTable(storage, manifest, storage.entries(manifest), progress=True) as table:
+    with (
+        storage.reading(manifest.version),
+        RowTable(storage, manifest, storage.entries(manifest), progress=True) as table,
+    ):
         names, lines = table.checked_names(columns), matching(table, served_lines(table.entries), where)
         if out is not None:
             parts = (arrow().concat_tables(table.read(own, names) for own in group) for group in in_groups(lines))

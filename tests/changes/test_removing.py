@@ -105,7 +105,7 @@ def test_a_purge_rewrites_only_its_shards_and_says_what_it_ends(out, tmp_path):
     assert new.table().drop_columns("row") == table and len(shardkit.open(out, version=1)) == 24
     with pytest.raises(ShardkitError, match="version 5 has purged"):
         shardkit.open(out, version=4)
-    assert "Versions that a purge ended: 2, 3, 4" in run("info out")
+    assert "Versions that a purge or an overwrite ended: 2, 3, 4" in run("info out")
     run("remove out --where 'number IN (100, 600)'")
     assert holds(out, 100) and "rewrites 2 shards" in run("remove out --purge")
     assert not holds(out, 100) and not holds(out, 600)

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from tokenizers import Tokenizer, models
 
 import shardkit
 from shardkit import Loader, ShardkitError, UsageError
@@ -152,6 +153,34 @@ def test_what_format_2_removed_stays_removed_and_can_be_purged(tmp_path):
     assert shardkit.open(tmp_path / "borrowing").table() == borrowed
     assert shardkit.verify(tmp_path / "borrowing", workers=0).ok
     assert not files_holding(changed, *(f'"{name}"' for name in gone))
+
+
+def test_the_text_pool_of_an_older_reserve_dataset_goes_with_a_purge(tmp_path):
+    old = unpacked("format-1.tar.xz", tmp_path) / "reserve"
+    before, pool = shardkit.open(old).table(), (old / "assets/random_text.bin").read_bytes()
+    run(f"remove {old} --where 'row = 0' --purge")
+    assert shardkit.open(old).table()["id"] == before["id"][1:] and not files_holding(old, pool)
+    assert shardkit.verify(old, workers=0).ok
+
+
+def test_a_resumed_run_reads_corrections_and_refuses_another_tokenizer():
+    put({f"in/{n}.png": picture(n) for n in range(4)} | {f"in/{n}.txt": b"cat" for n in range(4)})
+    for name, words in (("first", ["cat", "dog"]), ("second", ["dog", "cat"])):
+        vocabulary = {word: n for n, word in enumerate(["[UNK]", *words])}
+        Tokenizer(models.WordLevel(vocabulary, "[UNK]")).save(f"{name}.json")
+    build("in", "out", **SMALL | {"settings": SMALL["settings"] | {"tokenizer": "first.json"}})
+    state = Loader(shardkit.open("out"), 4, buckets=1, shuffle=False).state_dict()
+    Path("fixes.jsonl").write_text('{"source": "2.png", "text": ["dog", "cat"]}')
+    run("update out --table fixes.jsonl --on source")
+    loader = Loader(shardkit.open("out"), 4, buckets=1, shuffle=False)
+    loader.load_state_dict(state)
+    assert next(iter(loader))["captions"][:, :, 0].tolist() == [[1, 0], [1, 0], [2, 1], [1, 0]]
+    run("update out --tokenizer second.json")
+    with pytest.raises(ShardkitError, match="open version=1"):
+        Loader(shardkit.open("out"), 4, buckets=1, shuffle=False).load_state_dict(state)
+    first = shardkit.open("out", version=1)
+    Loader(first, 4, buckets=1, shuffle=False).load_state_dict(state)
+    assert first.asset("tokenizer.json") != Path("out/assets/tokenizer.json").read_bytes()
 
 
 def test_a_purge_reaches_the_selections_that_read_its_shards_and_breaks_none(out, s3):

@@ -111,7 +111,7 @@ def test_hugging_face_parquet_keeps_its_class_numbers_and_lists_of_captions(tmp_
 
 
 @pytest.mark.parametrize("recipe", ["image", "vit"])
-@pytest.mark.parametrize(("other", "is_twin"), [("Red fox", True), ("red\xa0fox", True), ("red box", False)])
+@pytest.mark.parametrize(("other", "is_twin"), [("Red fox", True), ("red  fox", True), ("red box", False)])
 def test_classes_that_differ_only_in_case_or_spaces_are_warned_of(tmp_path, recipe, other, is_twin):
     save(tmp_path, "a.jpg", "b.jpg")
     (tmp_path / "t.csv").write_text(f"path,label\na.jpg,red fox\nb.jpg,{other}\n", "utf-8")

@@ -15,6 +15,7 @@ from shardkit.builders import Job, build, find_inputs
 from shardkit.builders._registry import NAMES, built_in
 from tests.fresh.test_whisper import toy_model
 from tests.support import reserve
+from tests.support.changes import run
 from tests.support.clips import noise, write_records, write_wav
 from tests.support.media import make_video
 from tests.support.objectives import FIRST_WORD, TOKENS, every_view
@@ -228,6 +229,12 @@ def test_videos_listed_twice_and_their_random_text(tmp_path):
     for ds, own in zip(built, (train, validation), strict=True):
         ids = np.concatenate([ds[row]["random_text"].ravel() for row in range(len(ds))]).astype(int)
         assert set(((ids[ids >= vocabulary["w0"]] - vocabulary["w0"]) // WORDS).tolist()) == own
+    first, second, *others = sorted(train)
+    run(f"remove {tmp_path}/out --where \"source LIKE '{first}.mp4%'\"")
+    run(f"select {tmp_path}/out --where \"source NOT LIKE '{second}.mp4%'\" -o {tmp_path}/some")
+    for name, own in (("out", {second, *others}), ("some", set(others))):
+        ids = np.concatenate([each["random_text"].ravel() for each in shardkit.open(tmp_path / name).all_views()])
+        assert set(((ids[ids >= vocabulary["w0"]].astype(int) - vocabulary["w0"]) // WORDS).tolist()) == own
 
 
 @pytest.mark.parametrize("has_ids", [True, False])

@@ -58,7 +58,7 @@ B, R = "shardkit.builders", "shardkit.readers"
         ([f"{B}._sources", f"{B}._features"], [f"{B}._recipes", f"{B}._engine"], []),
         ([R], ["multiprocessing", "subprocess", "pickle"], []),
         (["shardkit"], ["tokenizers"], [f"{B}._features.tokenizer", f"{B}._features.tokenizer_sentencepiece"]),
-        (["shardkit._verify", "shardkit._workers"], [f"{B}._engine"], []),
+        (["shardkit._verify", "shardkit._workers", "shardkit._changes", f"{B}._store"], [f"{B}._engine"], []),
         (["shardkit._workers", "shardkit._storage"], [B, R], []),
         ([R], [f"{R}._remote"], [f"{R}._remote", f"{R}._open"]),
         (["shardkit"], ["click"], ["shardkit._cli"]),

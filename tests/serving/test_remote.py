@@ -276,7 +276,7 @@ def test_only_describe_fetches_the_basis(web, cache):
     assert sorted(column(list(Loader(dataset, 2, epochs=1)), "x")) == list(range(6))
     assert not fetches(web, "basis-records")
     for x in (3, 4, 5):
-        assert (dataset[x]["x"], dataset.describe(x)) == (x, {"source": f"{x}.mp4"})
+        assert (dataset[x]["x"], dataset.describe(x)["source"]) == (x, f"{x}.mp4")
     assert fetches(web, "basis-records") == {"s1": 1}
 
 

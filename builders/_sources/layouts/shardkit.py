@@ -62,9 +62,8 @@ def _entries(table: Table) -> Iterator[Entry]:
     for position, record in _records(table):
         path, name, member = (_name(record.pop(key, None)) for key in _OURS[:3])
         cells = {key: cell for key, cell in record.items() if key == "label" or not is_empty(cell)}
-        if isinstance(listed := cells.get(find_column(tuple(cells), (CLASSES,)) or ""), str) and not written_list(
-            listed
-        ):
+        listed = cells.get(find_column(tuple(cells), (CLASSES,)) or "")
+        if isinstance(listed, str) and not written_list(listed):
             raise UsageError(f'{table.file.name}:{position}: {CLASSES} must be a list, such as ["cat", "dog"]')
         yield Entry(position, path, cells, name=name or path.rpartition("/")[2], member=member)
 
