@@ -1,11 +1,13 @@
 """A run that resumes after its dataset was changed: it keeps its order, and reads only what is served today."""
 
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from shardkit._errors import ShardkitError
+from shardkit._format.additions import Addition
 from shardkit._format.entries import ShardEntry, content_key
 from shardkit._format.fields import Array
 from shardkit._format.hashing import splitmix64
@@ -33,26 +35,34 @@ def at_version(present: Dataset, version: int) -> Dataset:
     old = storage.manifest(version, ended_too=True)
     if _has_only_grown(storage, old, new):
         return present._at_version(version)
-    if old.schema.to_json() != new.schema.to_json() or _tokenizers(old) != _tokenizers(new):
+    if changed := _other_meanings(old, new, newest._contents.added):
         raise ShardkitError(
-            f"the saved state is of version {version} of {storage.where}, whose tokenizer has been changed since. "
-            f"Start a new run or, to go on with the old tokenizer and all the old rows, open version={version}"
+            f"the saved state is of version {version} of {storage.where}, and its {changed[0]} has been replaced. "
+            f"Start a new run or, to go on with the old values and all the old rows, open version={version}"
         )
     return Resumed(newest, old, present._selected)
 
 
-def _tokenizers(manifest: Manifest) -> list[str]:
-    return [digest for name, digest in sorted(manifest.assets.items()) if "tokenizer" in name]
+def _other_meanings(old: Manifest, new: Manifest, read: Container[str]) -> list[str]:
+    """What a model in training cannot follow: another tokenizer, or another model's arrays under the same name."""
+    is_same = old.schema.to_json() == new.schema.to_json()
+    is_same &= all(new.assets.get(name) == digest for name, digest in old.assets.items() if "tokenizer" in name)
+    replaced = (each for each in old.added if each.source.startswith("--model") and not _successor(each, new))
+    return [f"column {name}" for each in replaced for name in each.names if name in read] if is_same else ["tokenizer"]
+
+
+def _successor(addition: Addition, new: Manifest) -> Addition | None:
+    return next((a for a in new.added if a.key == addition.key and addition.weights in ("", a.weights)), None)
 
 
 def _has_only_grown(storage: Storage, old: Manifest, new: Manifest) -> bool:
-    """Whether rows or columns were added, and nothing else."""
-    digests, added = old.shards["digest"], {name: each.shards for each in new.added for name in each.names}
+    """Whether no row of the old version has been removed or updated."""
+    digests, additions = old.shards["digest"], ((each, _successor(each, new)) for each in old.added)
     return (
         not old.ended_by
         and digests == new.shards["digest"][: len(digests)]
         and storage.selection(new).between(0, sum(old.shards["rows"])).to_bytes() == storage.selection(old).to_bytes()
-        and all(each.shards.items() <= added[name].items() for each in old.added for name in each.names)
+        and all(then.shards.items() <= now.shards.items() for then, now in additions if now)
     )
 
 
@@ -89,7 +99,7 @@ class Resumed(Dataset):
         self._purged, self._gone = np.concatenate(purged), np.concatenate(gone)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self._newest, self.version, self._selected)
+        return _unpickle, (self._newest, self.version, self._selected, self._left_out)
 
     @property
     def _source(self) -> Dataset:
@@ -151,5 +161,5 @@ def _kept_rows(storage: Storage, old: ShardEntry, new: ShardEntry) -> Array:
     return kept if len(kept) == new.rows else kept[:0]
 
 
-def _unpickle(newest: Dataset, version: int, selected: Array | None) -> Resumed:
-    return Resumed(newest, newest._storage.manifest(version, ended_too=True), selected)
+def _unpickle(newest: Dataset, version: int, selected: Array | None, left_out: Sequence[str]) -> Dataset:
+    return Resumed(newest, newest._storage.manifest(version, ended_too=True), selected)._without(left_out)

@@ -48,7 +48,7 @@ class SavedState:
         """The loader's datasets, with their rows numbered as in the versions that the state was saved on."""
         saved, step = self._saved, self.step
         self._compare(ours, ("order_version", "dataset", "split"))
-        if not isinstance(saved["version"], list) or len(saved["version"]) != len(self._identities):
+        if not isinstance(saved["version"], list) or list(map(type, saved["version"])) != [int] * len(self._identities):
             raise UsageError(f"the state's version is {saved['version']!r:.80}; pass what state_dict() gave")
         if saved.get("selection") != ours.get("selection"):
             raise ShardkitError(

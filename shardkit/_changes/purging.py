@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 
@@ -76,11 +77,11 @@ def purge_rows(
         is_gone = with_strays(gone_names(storage, new, removed), ledger)
         reports = {version: storage.find(report_file(version)) or b"" for version in range(1, new.version + 1)}
         cleaned = {version: without_lines(report, is_gone) for version, report in reports.items()}
-        naming = (
-            m for m in storage.open_versions() if m.version < first and any(map(is_gone, read_ledger(storage, m)))
-        )
-        first = min(first, *(m.version for m in naming), *(v for v in reports if cleaned[v] != reports[v]), old.version)
+        earlier = (manifest for manifest in storage.open_versions() if manifest.version < first)
+        naming = takewhile(lambda manifest: any(map(is_gone, read_ledger(storage, manifest))), earlier)
+        first = min(first, *(m.version for m in naming), old.version)
         new, files = without_names(new, new.version, ledger, is_gone)
+        files |= {report_file(v): cleaned[v] for v in range(1, first) if cleaned[v] != reports[v]}
         files[report_file(new.version)] = b"".join(cleaned[version] for version in range(first, new.version))
     return transaction.commit(new, assets, files, ends=first)
 
@@ -98,10 +99,8 @@ def _purge_selection(
         for place, entry in enumerate(entries):
             if entry.birth[0] in places:
                 gone = np.isin(selection.birth_places(entry), np.concatenate(places[entry.birth[0]]))
-                entries[place], is_hit = (
-                    entry.with_counts(np.where(gone, REMOVED, entry.counts)),
-                    is_hit or bool(gone.any()),
-                )
+                entries[place] = entry.with_counts(np.where(gone, REMOVED, entry.counts))
+                is_hit |= bool(gone.any())
         if not any(entry.served for entry in entries):
             raise UsageError(f"{selection.where} selects nothing but rows to purge. Delete it, and run this again")
         if is_hit:

@@ -10,7 +10,7 @@ from shardkit._format.selection import REMOVED
 from shardkit._storage import Storage
 from shardkit._table.parquet import Arrow
 from shardkit._table.sql import matching
-from shardkit._table.table import RowTable, served_lines, unserved_lines
+from shardkit._table.table import Lines, RowTable, served_lines, unserved_lines
 from shardkit._terminal import WARNING, Say, counted, first_few
 from shardkit._workers.executors import Workers
 from shardkit.builders._store.ledger import Ledger, name_hash, read_ledger
@@ -23,21 +23,27 @@ class Removal:
     """Works out which rows a condition removes from a version. Nothing is written.
 
     entries: with those rows marked as removed. names: of the sources and inputs that met the condition.
-    changed: the shards with a row that is newly removed. rows: how many fewer rows are served.
+    changed: the shards with a row that is newly removed. rows: how many fewer rows are served. others: the other
+    sources that have parts in those.
     """
 
     def __init__(self, table: RowTable, where: str | None) -> None:
-        before, sources = table.entries, list[Arrow]()
+        before, sources, hit = table.entries, list[Arrow](), list[Lines]()
         self.entries, self.changed, self.is_met = list(before), set[int](), where is None
         for lines in (served_lines, unserved_lines) if where is not None else ():
             for found in matching(table, lines(before), where, sources=sources):
                 if len(found.stored):
                     entry, counts, self.is_met = self.entries[found.shard], self.entries[found.shard].counts, True
                     self.changed |= {found.shard} if (counts[found.stored] != REMOVED).any() else set()
+                    hit.append(found.chosen(counts[found.stored] > 0))
                     counts[found.stored] = REMOVED
                     self.entries[found.shard] = entry.with_counts(counts)
                     sources += table.read_by_source(found, ["input"])[0].values() if "input" in table.types else ()
         self.names = {str(name) for column in sources for name in column.drop_null().to_pylist()}
+        self.others = set[str]()
+        for found in hit if "source" in table.per_source else ():
+            self.others.update(map(str, table.read_by_source(found, ["source"])[0]["source"].drop_null().to_pylist()))
+        self.others -= self.names
         self.left = sum(entry.served for entry in self.entries)
         self.rows = sum(entry.served for entry in before) - self.left
         if not self.left:
@@ -90,7 +96,8 @@ def remove(
             new = transaction.commit(transaction.next_version(base, entries, change))
     done = f"Removed {counted(removal.rows, 'row')}" if removal.rows or not purge else "Purged the removed rows"
     say(f"{done} from {storage.where} as version {new.version}, leaving {removal.left:,}.")
-    for line in (*_copies(ledger, hashes, removed), *_afterwards(new, purge)):
+    also = first_few(sorted(removal.others), "Those rows also held parts of other sources, which go with them")
+    for line in (*also, *_copies(ledger, hashes, removed), *_afterwards(new, purge)):
         say(line)
 
 

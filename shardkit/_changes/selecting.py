@@ -10,6 +10,7 @@ from shardkit._format.entries import ShardEntry
 from shardkit._format.selection import MAX_REPEATS, NOT_SELECTED
 from shardkit._storage import Storage
 from shardkit._storage.base import BUILD_FOLDER
+from shardkit._table.making import table_of_shard
 from shardkit._table.sql import matching, whole_numbers
 from shardkit._table.table import RowTable, served_lines
 from shardkit._terminal import Say, counted
@@ -17,7 +18,6 @@ from shardkit._workers.executors import Workers
 from shardkit.builders._store.ledger import read_ledger, with_ledger
 from shardkit.builders._store.removed import read_removed, write_removed
 from shardkit.builders._store.rewrite import Rewriter, with_stale_views, without_common_pool
-from shardkit.builders._store.shards import renamed
 from shardkit.builders._store.transaction import request_key
 
 MAX_ROWS = 2**32  # a reader keeps a number for each
@@ -41,19 +41,20 @@ def select(
             shared = [entry for place, entry in entries.items() if place not in stale]
             can_link = _can_link(source, target, list(entries.values()))
             borrows = not can_link and _lends(source, target, shared)
+            copies = not (can_link or borrows or (stale and target.path_to(source)))  # so it takes only its own rows
             tasks = {
-                place: (e, renamed(e.name, request) if place in stale else e.name, None, place in stale)
+                place: (e, e.name, np.flatnonzero(e.counts > 0) if copies else None, place in stale)
                 for place, e in entries.items()
                 if place in stale or not borrows
             }
-            new = dict(
-                zip(tasks, workers.run("Selecting", rewriter, Rewriter.rewritten, [*tasks.values()]), strict=True)
-            )
-            lent = [place for place in entries if place not in tasks]
-            new |= zip(
-                lent, workers.run("Selecting", rewriter, Rewriter.borrowed, [entries[p] for p in lent]), strict=True
-            )
-            listed = [e if e.table else replace(e, table=table.store(target, p)) for p, e in sorted(new.items())]
+            lent = {place: entry for place, entry in entries.items() if place not in tasks}
+            made = workers.run("Selecting", rewriter, Rewriter.rewritten, list(tasks.values()))
+            made += workers.run("Selecting", rewriter, Rewriter.borrowed, list(lent.values()))
+            new = dict(zip([*tasks, *lent], made, strict=True))
+            listed = [
+                entry if entry.table else replace(entry, table=target.write_table(table_of_shard(target, old, entry)))
+                for _, entry in sorted(new.items())
+            ]
             like = without_common_pool(old) if stale else old
             like, files = with_ledger(like, 1, read_ledger(source, old)) if "request" in old.summary else (like, {})
             like = replace(like, removed="", barred=write_removed(target, read_removed(source, old)))
@@ -66,7 +67,7 @@ def select(
     if borrows:
         say(f"It reads the shards of {source.where}, so keep both. `shardkit merge` makes a copy that stands alone.")
     elif not can_link:
-        say("Its shards were copied.")
+        say("Its rows were copied.")
 
 
 def _selected(table: RowTable, where: str | None, repeat: str | None, every_source: bool) -> dict[int, ShardEntry]:

@@ -194,7 +194,10 @@ class Manifest:
             return _checksummed({"format": "shardkit", "format_version": 2, "ended_by": by.version, "overwritten": 1})
         kept = ("assets", "id", "version", "widths", "array_bytes", "shards", "selection", "born")
         schema = Schema.from_json(self.schema.to_json())
-        return Manifest(schema, ended_by=by.version, **{key: getattr(self, key) for key in kept}).to_bytes()
+        added = [replace(addition, shards={}, tables={}) for addition in self.added]
+        return Manifest(
+            schema, added=added, ended_by=by.version, **{key: getattr(self, key) for key in kept}
+        ).to_bytes()
 
     def field_bytes(self) -> dict[str, int]:
         """Bytes on disk by field. Fields that share a record divide its bytes by their sizes."""

@@ -11,7 +11,18 @@ import pytest
 import shardkit
 from shardkit import Loader, ShardkitError, UsageError
 from shardkit._storage.objects import ObjectStore
-from tests.support.changes import FINISH, TAGGED, assert_sound, build_tagged, epoch, numbers, run, write_inputs
+from tests.support.changes import (
+    FINISH,
+    TAGGED,
+    assert_sound,
+    build_tagged,
+    epoch,
+    files_holding,
+    mark,
+    numbers,
+    run,
+    write_inputs,
+)
 from tests.support.datasets import column, ragged, take
 from tests.support.toy_recipes import tree
 from tests.support.web import serve
@@ -141,7 +152,7 @@ def test_in_a_bucket_no_media_are_copied_or_fetched_in_vain(s3, tmp_path):
     assert_sound(f"{s3.url}/a/best")
     assert f"{s3.url}/a/best reads shards from here" in run(f"remove {url} --where 'number = 600' --purge --dry-run")
     assert "were copied" in run(f"select {s3.url}/a/best --where 'number = 601' -o home")
-    assert numbers("home") == [601]
+    assert numbers("home") == [601] and not files_holding("home", mark(600))
 
 
 def test_a_changed_dataset_is_read_from_a_web_server(out, tmp_path):

@@ -16,6 +16,7 @@ from shardkit import Loader, ShardkitError, UsageError
 from shardkit._storage import open_storage
 from shardkit.builders import build
 from tests.support.changes import (
+    FINISH,
     PAIRED,
     assert_sound,
     build_tagged,
@@ -213,3 +214,35 @@ def test_select_keeps_a_row_only_if_all_its_sources_match(tmp_path):
         run(f"select text --where \"source = 'a.txt'\" -o some{flag} {flag}")
         assert {name for own in sources(f"some{flag}") for name in own} == wanted
     assert len(shardkit.open("text").table("source = 'a.txt'", every_source=True)) == len(shardkit.open("some"))
+    assert "parts of other sources, which go with them: b.txt" in run("remove text --where \"source = 'a.txt'\"")
+
+
+def test_a_resumed_run_never_gets_another_models_values(out):
+    model = f"add out --model tests.support.changes:Square {FINISH} --workers 0"
+    run(model)
+    state = Loader(shardkit.open(out), 4).state_dict()
+    run(f"{model} --set fail_at=1 --replace")
+    loader = Loader(shardkit.open(out), 4)
+    loader.load_state_dict(state)
+    assert loader.dataset._source.version == 2
+    run("remove out --where 'number = 100' --purge")
+    with pytest.raises(ShardkitError, match="its column pair has been replaced"):
+        Loader(shardkit.open(out), 4).load_state_dict(state)
+    Loader(shardkit.open(out, fields=["number"]), 4).load_state_dict(state)
+
+
+@pytest.mark.parametrize("recipe", ["bert", "albert", "mlm", "lm", "bilm", "t5", "bart", "gsg"])
+def test_no_word_of_a_removed_text_is_served(recipe):
+    words = ["aardvark", "buffalo", "cheetah", "dolphin"]
+    for word in words:
+        put({f"in/{word}.txt": "\n".join(["".join(f"{word} {word} {word} .\n" for _ in range(7))] * 3).encode()})
+    specials = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "."]
+    Path("vocab.txt").write_text("\n".join([*specials, *words]))
+    settings = {"tokenizer": "vocab.txt", "seq_length": 16, "add_special_tokens": True}
+    settings |= {"full_sentences": True} if recipe in ("mlm", "lm", "t5") else {}
+    build("in", "out", recipe=recipe, settings=settings, views=2, workers=0)
+    run("remove out --where \"source = 'buffalo.txt'\"")
+    for version, is_served in ((1, True), (2, False)):
+        ds = shardkit.open("out", version=version)
+        tokens = [ds[row]["tokens"] for row in range(len(ds))]
+        assert any(len(specials) + 1 in own for own in tokens) == is_served
