@@ -4,7 +4,7 @@
     python -m benchmarks.changes FOLDER --pictures 100000
 
 Each command is timed whole, as a process, on a dataset of that many rows and on one of a tenth of them.
-With --pictures, it instead builds that many captioned pictures, and updates one caption in a hundred.
+With --pictures, it instead builds that many captioned pictures, then updates, removes and purges one in a hundred.
 """
 
 import argparse
@@ -13,8 +13,10 @@ import shutil
 import subprocess
 import sys
 import time
+from collections import deque
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -125,9 +127,27 @@ def updating(folder, count):
     new.write_text("\n".join(["id,text", *(f"{each},w1 w2 w3 w{place}" for place, each in enumerate(ids))]))
     update_s, _ = timed("update", path, "--table", str(new), "--on", "id")
     print(f"update of {len(ids):,} captions: {update_s:.1f} s, {update_s / build_s:.1%} of the build's {build_s:.0f} s")
-    versions = [shardkit.open(path, version=version) for version in (1, 2)]
-    rounds = [[measure_loader(ds, 200, batch_size=min(256, count)).cpu_s for ds in versions] for _ in range(6)]
-    print(f"reading after it: {np.median([after / before for before, after in rounds[1:]]):.2f}x the CPU before it")
+    compare("the update", shardkit.open(path, version=1), shardkit.open(path))
+
+    before = shardkit.open(shutil.copytree(path, folder / "before", copy_function=os.link))
+    state = shardkit.Loader(before, 256).state_dict()
+    for name, flags in {"remove": [], "purge": ["--purge"]}.items():
+        seconds, _ = timed("remove", path, "--where", "source LIKE '%07.jpg'", *flags)
+        print(f"{name} of {len(before) - len(shardkit.open(path)):,} rows: {seconds:.1f} s")
+        compare(f"the {name}", before, shardkit.open(path))
+        compare(f"the {name}, from an earlier state", before, shardkit.open(path), state)
+
+
+def compare(change, before, after, state=None):
+    def cpu_s(ds):
+        started, loader = time.process_time(), shardkit.Loader(ds, 256)
+        if state:
+            loader.load_state_dict(state)
+        deque(islice(loader, 200), 0)
+        return time.process_time() - started
+
+    ratios = [cpu_s(after) / cpu_s(before) for _ in range(8)][1:]
+    print(f"reading after {change}: {np.median(ratios):.2f}x the CPU before ({min(ratios):.2f} to {max(ratios):.2f})")
 
 
 def main():

@@ -101,7 +101,7 @@ def _is_path(parts: list[str]) -> bool:
         return False
     if parts[0] in _top_folders() and (len(parts[0]) > 1 or os.path.isdir(f"/{parts[0]}/{parts[1]}")):
         return True
-    return len(parts) > 2 and _SUFFIX.search(parts[-1]) is not None
+    return len(parts) > 2 and (parts[:2] == ["dev", "shm"] or _SUFFIX.search(parts[-1]) is not None)
 
 
 @cache

@@ -33,7 +33,8 @@ def files(folder):
 
 
 def test_overwrite_in_a_bucket(url, inputs, out):
-    build_numbers(inputs, url, shard_size=500)
+    for place in (url, out):
+        build_numbers(inputs, place, shard_size=500)
     ObjectStore(f"{url}side").put("kept.txt", b"a neighbour whose name starts alike")
     for place in (url, out):
         build_numbers(inputs, place, limit=2, overwrite=True)

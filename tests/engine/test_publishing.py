@@ -18,6 +18,7 @@ from shardkit.builders._engine.build import finalize
 from tests.support.changes import run
 from tests.support.clips import word_tokenizer, write_records
 from tests.support.cloud import cloud  # noqa: F401
+from tests.support.datasets import origin
 from tests.support.fresh import image_bytes
 from tests.support.inputs import tar_bytes
 from tests.support.toy_recipes import write_numbers
@@ -230,5 +231,7 @@ def test_inputs_and_a_table_at_signed_addresses(out, model, tmp_path, cloud):  #
 
 def test_a_writers_origins(out):
     with shardkit.Writer(out) as writer:
-        writer.add({"x": 1}, origin={"source": "/home/ann/a.png", "text": "/home/ann/a.png"})
-    assert shardkit.open(out).describe(0) == {"source": ".../a.png", "text": "/home/ann/a.png"}
+        writer.add(
+            {"x": 1}, origin={"source": "/home/ann/a.png", "text": "/home/ann/a.png", "cache": "/dev/shm/ann/frames"}
+        )
+    assert origin(shardkit.open(out), 0) == {"source": ".../a.png", "text": "/home/ann/a.png", "cache": ".../frames"}

@@ -6,6 +6,7 @@ import pytest
 import shardkit
 from shardkit import Field, Loader, ShardkitError, UsageError, Writer
 from shardkit.builders import media
+from tests.support.datasets import origin
 from tests.support.toy_recipes import build_numbers, tree, write_numbers
 
 
@@ -36,11 +37,11 @@ def test_origins_follow_their_rows_through_the_sort(tmp_path):
     with Writer(tmp_path, fields=[Field("x", "uint8", (None,))]) as writer:
         for length in (3, 1, 2):
             writer.add({"x": [0] * length}, origin=None if length == 1 else {"length": np.int64(length)})
-        for origin, message in (("a.png", "must be a dict"), ({"when": object()}, "not JSON data")):
+        for bad, message in (("a.png", "must be a dict"), ({"when": object()}, "not JSON data")):
             with pytest.raises(ShardkitError, match=f"row 3: .*{message}"):
-                writer.add({"x": []}, origin=origin)
+                writer.add({"x": []}, origin=bad)
     ds = shardkit.open(tmp_path)
-    assert [ds.describe(row) for row in range(3)] == [{}, {"length": 2}, {"length": 3}]
+    assert [origin(ds, row) for row in range(3)] == [{}, {"length": 2}, {"length": 3}]
 
 
 def test_an_origin_is_never_lost_in_silence(tmp_path):

@@ -229,11 +229,13 @@ def test_videos_listed_twice_and_their_random_text(tmp_path):
     for ds, own in zip(built, (train, validation), strict=True):
         ids = np.concatenate([ds[row]["random_text"].ravel() for row in range(len(ds))]).astype(int)
         assert set(((ids[ids >= vocabulary["w0"]] - vocabulary["w0"]) // WORDS).tolist()) == own
-    first, second, *others = sorted(train)
+    split, (first, second, *others) = max(("train", train), ("validation", validation), key=lambda each: len(each[1]))
     run(f"remove {tmp_path}/out --where \"source LIKE '{first}.mp4%'\"")
     run(f"select {tmp_path}/out --where \"source NOT LIKE '{second}.mp4%'\" -o {tmp_path}/some")
     for name, own in (("out", {second, *others}), ("some", set(others))):
-        ids = np.concatenate([each["random_text"].ravel() for each in shardkit.open(tmp_path / name).all_views()])
+        ids = np.concatenate(
+            [each["random_text"].ravel() for each in shardkit.open(tmp_path / name, split).all_views()]
+        )
         assert set(((ids[ids >= vocabulary["w0"]].astype(int) - vocabulary["w0"]) // WORDS).tolist()) == own
 
 

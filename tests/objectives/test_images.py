@@ -6,6 +6,7 @@ from PIL import Image, ImageOps
 
 import shardkit
 from shardkit import ShardkitError
+from tests.support.datasets import origin
 from tests.support.objectives import CLS, PAD, SEP, TOKENS, digits, every_view, spelt
 from tests.support.platforms import batch_sizes
 
@@ -103,7 +104,7 @@ def test_clip_keeps_sep_and_skips_a_header(make):
     assert (spelt(text), levels(image).tolist()) == (["<ab>_", "<cde>"], [10, 20])
     assert (digits(text_seg), digits(image_seg)) == (["11110", "11111"], ["1111111"] * 2)
     assert built.summary.dropped == {"tokens cut to fit seq_length": 2}
-    assert built.ds.describe(1) == {"source": "b.png", "text": "c d e f g"}
+    assert origin(built.ds, 1) == {"source": "b.png", "text": "c d e f g"}
 
 
 def test_captions_come_from_lists_and_sidecars_and_stay_in_one_split(make):

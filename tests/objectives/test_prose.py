@@ -11,6 +11,7 @@ import shardkit
 from shardkit.builders import Job, build, text
 from shardkit.builders._recipes.objectives.wrapping import is_wrapped, sentences_of, unwrapped
 from shardkit.builders._sources.finding import catalogue, sources
+from tests.support.datasets import origin
 from tests.support.media import as_file
 from tests.support.objectives import FIRST_WORD, numbered, spelt
 
@@ -98,7 +99,7 @@ def test_a_large_compressed_corpus_is_cut_into_parts(make, packed):
     compressed, plain = (make("lm", path, seq_length=8) for path in packed)
     assert compressed.summary.inputs == plain.summary.inputs == 10
     np.testing.assert_array_equal(compressed["src"], plain["src"])
-    assert compressed.ds.describe(379) == plain.ds.describe(379) | {"source": "a.txt.gz"}
+    assert origin(compressed.ds, 379) == origin(plain.ds, 379) | {"source": "a.txt.gz"}
     assert not (compressed.path / ".build").exists() or not list((compressed.path / ".build").rglob("held*"))
 
 

@@ -10,6 +10,7 @@ from PIL import Image
 import shardkit
 from shardkit import Field, Writer
 from tests.support.clips import redraw
+from tests.support.datasets import origin
 from tests.support.objectives import Built
 
 GRID = {"image_height": 32, "image_width": 48}
@@ -56,7 +57,7 @@ def test_each_image_is_stored_once(make, recipe, field, settings):
     assert len(shared.ds) == 9 and stored_items(shared, field) == [3] and shardkit.verify(shared.path).ok
     assert (format_of(shared), format_of(copies)) == (2, 1)
     assert_same_batches(shared, copies)
-    assert [shared.ds.describe(row) for row in range(9)] == [copies.ds.describe(row) for row in range(9)]
+    assert [origin(shared.ds, row) for row in range(9)] == [origin(copies.ds, row) for row in range(9)]
     mixed = next(iter(shardkit.Loader(shardkit.mix([copies.ds, shared.ds]), 18, epochs=1)))
     assert set(mixed["dataset"]) == {0, 1}
     for slot, (row, view) in enumerate(zip(mixed["row"], mixed["view"], strict=True)):

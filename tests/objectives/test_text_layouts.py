@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from shardkit import ShardkitError
+from tests.support.datasets import origin
 from tests.support.objectives import digits, spelt
 
 
@@ -15,7 +16,7 @@ def test_mlm_wraps_a_document_once_and_skips_blank_lines(make):
     built = make("mlm", "a b c d e f g\n\n  \nh i", seq_length=6, views=1)
     assert restored(built) == ["<abcde", "fg>___", "<hi>__"]
     assert digits(built["seg"]) == ["111111", "111000", "111100"]
-    assert built.ds.describe(1) == {"source": "corpus.txt", "position": 0, "piece": 1}
+    assert origin(built.ds, 1) == {"source": "corpus.txt", "position": 0, "piece": 1}
 
 
 def test_packed_mlm_numbers_documents_and_positions(make):

@@ -51,7 +51,7 @@ def test_pickles_hold_the_place_and_notice_another_dataset_there(tmp_path, monke
     take(loader, 3)
     pickled = pickle.dumps(ds)
     assert ds[5]["x"] == 5
-    assert len(pickled) < 500
+    assert len(pickled) < 400 + 3 * len(ds._storage.where)
     monkeypatch.chdir("/")
     assert pickle.loads(pickled).get(7, 1)["y"] == 7001
     copy = pickle.loads(pickle.dumps(loader))

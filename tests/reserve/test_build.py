@@ -117,7 +117,7 @@ def test_demo_builds_at_the_defaults(demo):
     tokenizer, bands, estimated = Tokenizer(dataset.asset("tokenizer.json")), bands_of_pitches(), set()
     for row in range(2):
         origin, stored = dataset.describe(row), dataset[row]
-        assert origin["title"].startswith("Animal calls") and origin["id"] == origin["segments"][0]["id"]
+        assert origin["title"].startswith("Animal calls") and origin["input_id"] == origin["segments"][0]["id"]
         header = tokenizer.decode(stored["audio_text_matching"][0].tolist())
         assert origin["title"].lower() in header and "tags: animals, tones" in header
         for segment, mel in zip(origin["segments"], stored["mel"], strict=True):

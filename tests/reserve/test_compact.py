@@ -35,7 +35,8 @@ def test_batches_are_nearly_the_exact_ones(videos, tmp_path):
     (stored, origins), (small, same_origins) = every_view(exact), every_view(compact)
     assert small["images"].size * 12 == stored["images"].size and small["mel"].size * 2 == stored["mel"].size
     wanted, found = exact.finish(stored), compact.finish(small)
-    assert origins == same_origins and found.keys() == wanted.keys()
+    assert [own | {"id": ""} for own in origins] == [own | {"id": ""} for own in same_origins]
+    assert found.keys() == wanted.keys()
     assert np.square(found.pop("images") - wanted["images"]).mean() < 10**-3.5  # 35 dB
     errors = (found.pop("audio_clips") - wanted["audio_clips"]).reshape(len(origins), 4, -1)
     assert np.square(errors * stored["mel_scale"][..., None]).mean() < 1.4**2

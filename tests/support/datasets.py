@@ -8,6 +8,11 @@ import shardkit
 from shardkit import Field, Window
 
 
+def origin(ds, row):
+    """What `describe` gives, without the id."""
+    return {key: value for key, value in ds.describe(row).items() if key != "id"}
+
+
 def numbered(path, rows, rows_a_shard=100, views=0, base=0, **writer_options):
     """Row i holds x = base + i, and its view v holds y = 1000 * x + v."""
     with shardkit.Writer(path, shard_size=rows_a_shard * 12 * (1 + views), **writer_options) as writer:
