@@ -38,6 +38,12 @@ class TableArgs:
     version: int | None = None
     replace: bool = False
 
+    def read(self, command: str) -> tuple[GivenTable, str]:
+        """The file, and a request key that changes with its cells."""
+        given = GivenTable(self.path, list(key_names(self.on).values()), self.encoding)
+        cells = (column.to_pylist() for column in given.columns.values())
+        return given, request_key(command, repr(self), *given.columns, *cells)
+
 
 class _Column(NamedTuple):
     """places: for each of the join's stored rows or sources, where `values` has its value, or -1. changed: how many of
@@ -49,8 +55,7 @@ class _Column(NamedTuple):
 
 
 def add_table(storage: Storage, args: TableArgs, say: Say) -> None:
-    given = GivenTable(args.path, list(key_names(args.on).values()), args.encoding)
-    request = request_key("add", repr(args), *given.columns, *(own.to_pylist() for own in given.columns.values()))
+    given, request = args.read("add")
     with Transaction(storage, request) as transaction:
         old = transaction.old
         if transaction.is_done:

@@ -44,10 +44,11 @@ def merge(
         for source, manifest in datasets:
             reading.enter_context(source.reading(manifest.version))
         added, entries = _joined_additions([manifest for _, manifest in datasets]), list[ShardEntry]()
-        taken, removed = set[str](), set[str]().union(*(read_removed(*opened) for opened in datasets))
-        for source, manifest in datasets:
+        barred = [read_removed(*opened) for opened in datasets]
+        taken, removed = set[str](), set[str]().union(*barred)
+        for (source, manifest), own_barred in zip(datasets, barred, strict=True):
             keys = {own.key: next(a.key for a in added if a.names == own.names) for own in manifest.added}
-            served = _without_removed(source, manifest, removed - read_removed(source, manifest), say)
+            served = _without_removed(source, manifest, removed - own_barred, say)
             stale = with_stale_views(manifest, (p for p, entry in enumerate(served) if entry.counts.min() < 1))
             tasks = [
                 (entry, _free_name(entry.name, taken), rows, place in stale)

@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from shardkit._changes.adding_tables import TableArgs
-from shardkit._changes.joining import Join, key_names
-from shardkit._changes.table_files import GivenTable
+from shardkit._changes.joining import Join
 from shardkit._changes.updating_cells import Comparison
 from shardkit._changes.updating_columns import with_cells
 from shardkit._changes.updating_shards import Edits, Updater
@@ -30,15 +29,15 @@ from shardkit.builders._registry import recipe_of
 from shardkit.builders._sources.files import File
 from shardkit.builders._sources.input import Input
 from shardkit.builders._store.tally import Tally
-from shardkit.builders._store.transaction import Transaction, request_key
+from shardkit.builders._store.transaction import Transaction
 
 _REBUILD = "correct the inputs, and build them with --append --replace"
 
 
 def update_rows(storage: Storage, args: TableArgs, recipe: str | None, workers: Workers, say: Say) -> Tally:
     """Returns what the recipe counted and noted."""
-    given, job = GivenTable(args.path, list(key_names(args.on).values()), args.encoding), Job("update")
-    request = request_key("update", repr(args), *given.columns, *(own.to_pylist() for own in given.columns.values()))
+    given, request = args.read("update")
+    job = Job("update")
     with _transaction(storage, request) as transaction:
         base = old = transaction.old
         if transaction.is_done:

@@ -10,6 +10,7 @@ from shardkit._cli.shared import (
     examples,
     executor_options,
     gpus_option,
+    join_options,
     names_option,
     recipe_option,
     say,
@@ -100,10 +101,7 @@ def remove(
 )
 @click.argument("dataset", type=PLACE)
 @click.option("--table", type=PLACE, metavar="FILE", help="Join the columns of a CSV, TSV, JSON or Parquet file.")
-@click.option("--on", multiple=True, metavar="COLUMN[=ITS_NAME]", help="The column to join on; may be repeated.")
-@names_option("--columns", "The file's columns to add. [default: all the others]")
-@click.option("--encoding", metavar="NAME", help="The encoding of a text file that does not show its own.")
-@click.option("--version", type=int, metavar="N", help="For --on row: the version that the file's numbers are from.")
+@join_options("add")
 @click.option("--model", metavar="MODULE:CLASS", help="Call this class on each batch, and store what it returns.")
 @click.option(
     "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="A keyword for the class; may be repeated."

@@ -51,6 +51,27 @@ def names_option(flag: str, meaning: str) -> Callable[[F], F]:
     return click.option(flag, metavar="A,B,...", callback=split, help=meaning)
 
 
+def join_options(verb: str) -> Callable[[F], F]:
+    """How --table is read and joined. `verb` says what the command does with its columns."""
+    options = (
+        click.option(
+            "--on", multiple=True, metavar="COLUMN[=ITS_NAME]", help="The column to join on; may be repeated."
+        ),
+        names_option("--columns", f"The file's columns to {verb}. [default: all the others]"),
+        click.option("--encoding", metavar="NAME", help="The encoding of a text file that does not show its own."),
+        click.option(
+            "--version", type=int, metavar="N", help="For --on row: the version that the file's numbers are from."
+        ),
+    )
+
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
 def gpus_option(default: str) -> Callable[[F], F]:
     meaning = f"GPUs for the workers; on Ray, for each task. [default: all; on Ray, {default}]"
     return click.option("--gpus", type=int, metavar="N", help=meaning)

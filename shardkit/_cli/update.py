@@ -4,7 +4,15 @@ from typing import Any
 
 import click
 
-from shardkit._cli.shared import PLACE, examples, executor_options, names_option, recipe_option, say, tally_lines
+from shardkit._cli.shared import (
+    PLACE,
+    examples,
+    executor_options,
+    join_options,
+    recipe_option,
+    say,
+    tally_lines,
+)
 from shardkit._errors import UsageError
 
 
@@ -16,10 +24,7 @@ from shardkit._errors import UsageError
 )
 @click.argument("dataset", type=PLACE)
 @click.option("--table", type=PLACE, metavar="FILE", help="New cells for some rows: a CSV, TSV, JSON or Parquet file.")
-@click.option("--on", multiple=True, metavar="COLUMN[=ITS_NAME]", help="The column to join on; may be repeated.")
-@names_option("--columns", "The file's columns to take. [default: all the others]")
-@click.option("--encoding", metavar="NAME", help="The encoding of a text file that does not show its own.")
-@click.option("--version", type=int, metavar="N", help="For --on row: the version that the file's numbers are from.")
+@join_options("take")
 @click.option("--tokenizer", metavar="NAME", help="Encode the stored text with this tokenizer instead.")
 @recipe_option("my_module:MyRecipe, to change the text or labels of a custom recipe.")
 @executor_options

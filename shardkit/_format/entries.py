@@ -89,7 +89,7 @@ def entries_of(manifest: Manifest, selection: Selection) -> list[ShardEntry]:
                 home = homes.get(own["name"], "") if own else ""
                 added[addition.key] = AddedPart(own, addition.tables.get(name, ""), home)
         own_rows = selection.between(start, start := start + listing["rows"])
-        born = (manifest.born[name][0], manifest.born[name][1]) if name in manifest.born else None
+        born = _born(manifest, name)
         entries.append(ShardEntry(listing, homes.get(name, ""), manifest.tables.get(name, ""), added, own_rows, born))
     return entries
 
@@ -97,8 +97,12 @@ def entries_of(manifest: Manifest, selection: Selection) -> list[ShardEntry]:
 def entry_at(manifest: Manifest, place: int) -> ShardEntry:
     """Only its listing and birth."""
     listing = {column: values[place] for column, values in manifest.shards.items()}
-    born = manifest.born.get(listing["name"])
-    return ShardEntry(listing, born=(born[0], born[1]) if born else None)
+    return ShardEntry(listing, born=_born(manifest, listing["name"]))
+
+
+def _born(manifest: Manifest, shard: str) -> tuple[str, str] | None:
+    born = manifest.born.get(shard)
+    return (born[0], born[1]) if born else None
 
 
 def selection_of(entries: Sequence[ShardEntry]) -> Selection:
