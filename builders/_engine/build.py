@@ -251,7 +251,8 @@ class _Build:
         timeouts, uses_gpus = Timeouts.of(args.timeout_s, request.settings), args.gpus != 0
         context = BuildContext(
             request, prepared, self.storage, scratch, state.generation, args.strict, timeouts, controls,
-            Splitting.of(state.manifest) or Splitting(), read_removed(self.storage, state.manifest), uses_gpus,
+            Splitting.of(state.manifest) or Splitting(), read_removed(self.storage, state.manifest).contents,
+            uses_gpus,
         )  # fmt: skip
         skipped = [] if args.part else failures_in(next(state.results([FIRST])).report)
         inputs = _count_inputs([source for unit in units for source in unit.sources], skipped)

@@ -40,7 +40,7 @@ from shardkit.builders._prepared import KEY, PreparedRecipe
 from shardkit.builders._private_settings import revealed
 from shardkit.builders._registry import recipe_of, view_settings
 from shardkit.builders._store.ledger import compress_json, read_ledger, report_file
-from shardkit.builders._store.removed import read_removed, write_removed
+from shardkit.builders._store.removed import read_removed, with_removed
 from shardkit.builders._store.rewrite import Rewriter, read_rows, without_common_pool
 from shardkit.builders._store.shards import even_cuts, renamed, write_changed_shard, write_shard
 from shardkit.builders._store.tally import Tally
@@ -96,8 +96,8 @@ def _carry_over(rewriter: Rewriter, entries: list[ShardEntry], state: BuildState
         for info in result.shards:
             rows = np.arange(start, start := start + info.rows)
             new.append(rewriter.beside(entry, listing_of(info), None if len(result.shards) == 1 else rows))
-    barred = write_removed(storage, read_removed(rewriter.source, old))
-    manifest = storage.with_entries(replace(without_common_pool(manifest), added=old.added, barred=barred), new)
+    manifest = with_removed(storage, manifest, read_removed(rewriter.source, old))
+    manifest = storage.with_entries(replace(without_common_pool(manifest), added=old.added), new)
     return replace(manifest, id=manifest.content_id())
 
 

@@ -1,7 +1,7 @@
 """Which sources a dataset was built from, so that a rerun or an append can tell what is new and what has changed."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -32,17 +32,22 @@ class LedgerEntry(NamedTuple):
     members: str = ""
     names: str = ""
 
+    def each_member(self) -> Iterator[tuple[str, str, str]]:
+        """The mark of its split, its content's hash and, in a tar or a table of media, its name's hash."""
+        for place, at in enumerate(range(0, len(self.members), 18)):
+            yield self.members[at : at + 2], self.members[at + 2 : at + 18], self.names[16 * place : 16 * place + 16]
+
     def contents_of(self, names: Collection[str] | None = None) -> list[str]:
         """The hashes by which its content is known. Of a tar, those of the members with these name hashes, or all."""
-        hashes = [self.members[at + 2 : at + 18] for at in range(0, len(self.members), 18)]
-        if not self.names:
-            return [*hashes, self.content] if self.content else hashes
-        return [each for i, each in enumerate(hashes) if names is None or self.names[16 * i : 16 * i + 16] in names]
+        hashes = [content for _, content, name in self.each_member() if not name or names is None or name in names]
+        return [*hashes, self.content] if self.content and not self.names else hashes
 
-    def named(self, contents: Collection[str]) -> list[str]:
-        """The name hashes of a tar's members that have one of these contents."""
-        names = (self.names[at : at + 16] for at in range(0, len(self.names), 16))
-        return [name for name, content in zip(names, self.contents_of(), strict=False) if content in contents]
+    def without_members(self, names: Collection[str]) -> "LedgerEntry":
+        """Without the members of a tar that have these name hashes."""
+        if not self.names:
+            return self
+        kept = [(mark + content, name) for mark, content, name in self.each_member() if name not in names]
+        return self._replace(members="".join(member for member, _ in kept), names="".join(name for _, name in kept))
 
 
 Ledger = dict[str, LedgerEntry]

@@ -1,19 +1,59 @@
-"""How a dataset knows what was removed from it: by hashes of the files' contents and names, which tell neither.
+"""How a dataset knows what was removed from it, so that no append or merge brings it back.
 
 A row's table names its input or its sources. Such a name starts with its file's name: "a.wav#2", "a.tar/b.jpg".
 """
 
+import posixpath
 import re
-from collections.abc import Collection, Iterable, Iterator
-
-import numpy as np
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 
 from shardkit._format.fields import Array
 from shardkit._format.manifest import Manifest, compressed_file, table_file
 from shardkit._storage import Storage
 from shardkit._table.parquet import TableFile
-from shardkit._table.table import Lines, RowTable
+from shardkit._table.table import RowTable
 from shardkit.builders._store.ledger import Ledger, compress_json, decompress_json, name_hash, read_ledger
+
+_BEFORE_LAST_MARK = re.compile("(.*)[/#:]", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Removed:
+    """The files that lost a row.
+
+    contents: the hashes of their media or records. digests: the size and the ledger's digest of each, by which one
+    is recognised before a build, with few files read.
+    names: the `name_hash` of those that the dataset still names. An edit of such a file is not built.
+    """
+
+    contents: set[str] = field(default_factory=set)
+    digests: set[tuple[int, str]] = field(default_factory=set)
+    names: set[str] = field(default_factory=set)
+
+    @classmethod
+    def of(cls, names: Iterable[str], ledger: Ledger) -> "Removed":
+        """From the names that the table has for the rows."""
+        files = with_beginnings(names)
+        removed = cls(names=set(map(name_hash, files)))
+        for name, entry in ledger.items():
+            if entry.content and (name in files or without_number(name) in files):
+                removed.contents.update(entry.contents_of(removed.names))
+                removed.digests.add((entry.size, entry.content))
+        return removed
+
+    def __or__(self, other: "Removed") -> "Removed":
+        return Removed(self.contents | other.contents, self.digests | other.digests, self.names | other.names)
+
+    def __bool__(self) -> bool:
+        return bool(self.contents or self.names)
+
+    @cached_property
+    def by_size(self) -> dict[int, list[str]]:
+        return {size: [digest for _, digest in own] for size, own in groupby(sorted(self.digests), itemgetter(0))}
 
 
 def beginnings(name: str) -> Iterator[str]:
@@ -22,40 +62,49 @@ def beginnings(name: str) -> Iterator[str]:
     yield from (name[: mark.start()] for mark in re.finditer("[/#:]", name))
 
 
+def with_beginnings(names: Iterable[str]) -> set[str]:
+    """The `beginnings` of many names. Those that they share are cut only once."""
+    found, longer = set[str](), set(names)
+    while longer:
+        found |= longer
+        longer = {match[1] for match in map(_BEFORE_LAST_MARK.match, longer) if match} - found
+    return found
+
+
 def without_number(name: str) -> str:
     """The name of a source in the ledger, without the "#2" of a corpus part or of a repeated table row."""
-    return re.sub(r"#\d+$", "", name)
+    return re.sub(r"#\d+$", "", name) if "#" in name else name
+
+
+def is_beside(files: Iterable[str]) -> Callable[[str], bool]:
+    """A test of whether a name is like that of a sidecar of one of these files, as "a.de.srt" is for "a.mp4"."""
+    stems = {posixpath.splitext(without_number(file))[0] for file in files}
+    return lambda name: any(name[: dot.start()] in stems for dot in re.finditer(r"\.", name))
 
 
 def input_names(table: RowTable, shard: int) -> tuple[list[str], Array]:
     """The name of what each stored row of a shard came from, or "", with that row. A packed row has several."""
-    rows, wanted = np.arange(table.entries[shard].rows), [name for name in ("input", "source") if name in table.types]
-    columns, stored = table.read_by_source(Lines(shard, rows, rows), wanted)
+    wanted = [name for name in ("input", "source") if name in table.types]
+    columns, stored = table.read_by_source(table.stored_lines(shard), wanted)
     found = zip(*(columns[name].to_pylist() for name in wanted), [""] * len(stored), strict=True)
     return [next(str(name) for name in own if name is not None) for own in found], stored
 
 
-def hashes_of(names: Iterable[str], ledger: Ledger) -> set[str]:
-    """The hashes of these inputs' names and contents."""
-    files = {file for name in names for file in beginnings(name)}
-    hashes = set(map(name_hash, files))
-    for name, entry in ledger.items():
-        if name in files or without_number(name) in files:
-            hashes.update(entry.contents_of(hashes))
-    return hashes
-
-
-def read_removed(storage: Storage, manifest: Manifest) -> set[str]:
-    hashes = set[str]()
+def read_removed(storage: Storage, manifest: Manifest) -> Removed:
+    removed = Removed()
     if manifest.barred:
         file = compressed_file(manifest.barred)
-        hashes.update(decompress_json(next(storage.read_tables([file])), f"{storage.where}/{file}"))
+        stored = decompress_json(next(storage.read_tables([file])), f"{storage.where}/{file}")
+        digests = {(size, digest) for size, digest in stored["digests"]}
+        removed = Removed(set(stored["contents"]), digests, set(stored["names"]))
     if manifest.removed:  # format 2 lists their names
         names = TableFile(next(storage.read_tables([table_file(manifest.removed)]))).read(["source"])["source"]
-        hashes |= hashes_of(names.to_pylist(), read_ledger(storage, manifest))
-    return hashes
+        removed |= Removed.of(names.to_pylist(), read_ledger(storage, manifest))
+    return removed
 
 
-def write_removed(storage: Storage, hashes: Collection[str]) -> str:
-    """Returns the manifest's `barred`."""
-    return storage.write_table(compress_json(sorted(hashes)), compressed_file) if hashes else ""
+def with_removed(storage: Storage, manifest: Manifest, removed: Removed) -> Manifest:
+    """Store the list, and give the manifest that has it."""
+    data = {"contents": sorted(removed.contents), "digests": sorted(removed.digests), "names": sorted(removed.names)}
+    barred = storage.write_table(compress_json(data), compressed_file) if removed else ""
+    return replace(manifest, removed="", barred=barred)

@@ -97,7 +97,7 @@ def _column(join: Join, name: str, replaces: bool) -> _Column | None:
         like = _public(join.given.like(name, join.type_of(shown)), name)
         pairs = zip(*(texts.to_pylist() for texts in join.compared(shown, like)), strict=True)
         had = [ours is not None for ours, theirs in pairs if ours != theirs]
-        parts = [join.read(join.stored_lines(own.shard), [shown])[0][0] for own in join.shards]
+        parts = [join.read(table.stored_lines(own.shard), [shown])[0][0] for own in join.shards]
     elif key and (parts := _stored_arrays(join, key, stored)):
         like = join.given.like(name, parts[0].type)
         had = _differences(arrow().concat_arrays(parts), like, places)

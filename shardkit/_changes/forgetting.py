@@ -2,73 +2,76 @@
 
 import json
 import posixpath
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-
-import numpy as np
 
 from shardkit._format.entries import ShardEntry
 from shardkit._format.manifest import Manifest
 from shardkit._format.selection import REMOVED
 from shardkit._storage import Storage
-from shardkit._table.table import Lines, RowTable
+from shardkit._table.table import RowTable
 from shardkit.builders._prepared import stored_recipe
 from shardkit.builders._registry import recipe_of
 from shardkit.builders._store.ledger import Ledger, name_hash, with_ledger
-from shardkit.builders._store.removed import beginnings, input_names, without_number
+from shardkit.builders._store.removed import (
+    Removed,
+    input_names,
+    is_beside,
+    with_beginnings,
+    with_removed,
+    without_number,
+)
 
-IsGone = Callable[[str], bool]
 _CLASSES = "classes.json"  # clap's asset
 
 
-def gone_names(storage: Storage, manifest: Manifest, removed: set[str]) -> IsGone:
-    """A test of whether an input was removed, and has no row left in this version."""
-    present = set[str]()
-    with RowTable(storage, manifest, storage.entries(manifest)) as table:
-        for place in range(len(table.entries)):
-            present.update(file for name in set(input_names(table, place)[0]) for file in beginnings(name))
+class GoneInputs:
+    """The inputs that were `removed`, and of which these shards store no row. Test a name with `in`.
 
-    def is_gone(name: str) -> bool:
-        return any(name_hash(own) in removed and own not in present for own in {name, without_number(name)})
+    The files that were skipped beside such an input count too.
+    """
 
-    return is_gone
+    def __init__(self, storage: Storage, manifest: Manifest, removed: Removed, ledger: Ledger) -> None:
+        self._storage, self._removed, self._ledger, self._hashes = storage, removed, ledger, set(removed.names)
+        if self._hashes:
+            with RowTable(storage, manifest, storage.entries(manifest)) as table:
+                for place in range(len(table.entries)):
+                    self._hashes.difference_update(map(name_hash, with_beginnings(input_names(table, place)[0])))
+        self.listed = {name for name in ledger if self._has_hash(name)}
+        is_stray = is_beside(name for name in self.listed if ledger[name].fingerprint)
+        self.listed |= {name for name, e in ledger.items() if e.failures and not e.size and is_stray(name)}
 
+    def _has_hash(self, name: str) -> bool:
+        return bool(self._hashes) and any(name_hash(own) in self._hashes for own in {name, without_number(name)})
 
-def with_strays(is_gone: IsGone, ledger: Ledger) -> IsGone:
-    """The test, but also true of the files that were skipped beside such an input, as "a.de.srt" is beside "a.mp4"."""
+    def __contains__(self, name: str) -> bool:
+        return name in self.listed or self._has_hash(name)
 
-    def stem(name: str) -> tuple[str, str]:
-        return posixpath.dirname(name), posixpath.basename(name).partition(".")[0]
+    def forgotten(self, manifest: Manifest) -> tuple[Manifest, dict[str, bytes]]:
+        """The manifest that knows these inputs only by their content, and the file of its list of inputs."""
+        removed = replace(self._removed, names=self._removed.names - self._hashes)
+        manifest = with_removed(self._storage, manifest, removed)
+        if "request" not in manifest.summary:
+            return manifest, {}
+        kept = {name: e.without_members(self._hashes) for name, e in self._ledger.items() if name not in self.listed}
+        names = {posixpath.basename(without_number(name)) for name in self.listed}
+        return with_ledger(_without_notes(manifest, names), manifest.version, kept)
 
-    stems = {stem(name) for name, entry in ledger.items() if entry.fingerprint and is_gone(name)}
-    strays = {name for name, entry in ledger.items() if entry.failures and not entry.size and stem(name) in stems}
-    return lambda name: name in strays or is_gone(name)
+    def without_lines(self, report: bytes) -> bytes:
+        """A line that the user has edited past reading goes too."""
 
+        def stays(line: bytes) -> bool:
+            try:
+                return json.loads(line)["input"] not in self
+            except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+                return False
 
-def without_names(
-    manifest: Manifest, version: int, ledger: Ledger, is_gone: IsGone
-) -> tuple[Manifest, dict[str, bytes]]:
-    """The manifest with a list of inputs and with notes that name no input that is gone, and that list's file."""
-    names = {posixpath.basename(without_number(name)) for name in ledger if is_gone(name)}
-    kept = {name: entry for name, entry in ledger.items() if not is_gone(name)}
-    return with_ledger(_without_notes(manifest, names), version, kept)
+        return b"".join(line for line in report.splitlines(keepends=True) if stays(line))
 
 
 def _without_notes(manifest: Manifest, words: Collection[str]) -> Manifest:
     notes = [note for note in manifest.summary["notes"] if not any(word in note for word in words)]
     return replace(manifest, summary=manifest.summary | {"notes": notes})
-
-
-def without_lines(report: bytes, is_gone: IsGone) -> bytes:
-    """A line that the user has edited past reading goes too."""
-
-    def stays(line: bytes) -> bool:
-        try:
-            return not is_gone(json.loads(line)["input"])
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-            return False
-
-    return b"".join(line for line in report.splitlines(keepends=True) if stays(line))
 
 
 def without_classes(
@@ -83,8 +86,7 @@ def without_classes(
         return manifest, {}
     with RowTable(storage, manifest, entries) as table:
         for place, entry in enumerate(entries if table.classes else ()):
-            rows = np.arange(entry.rows)
-            names = table.read(Lines(place, rows, rows), ["label_name"])["label_name"].to_pylist()
+            names = table.read(table.stored_lines(place), ["label_name"])["label_name"].to_pylist()
             for own, is_removed in zip(names, (entry.counts == REMOVED).tolist(), strict=True):
                 found[is_removed].update(own if isinstance(own, list) else [own])
     if not (gone := {name for name in (found[True] - found[False]) & table.classes.keys() if not name.isdecimal()}):

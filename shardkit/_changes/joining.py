@@ -97,7 +97,7 @@ class Join:
             raise InputError(self.given.name, "matches no row", detail)
 
     def _by_stored_row(self, served: Lines, owners: Array, found: Array) -> Matches:
-        every = self.stored_lines(served.shard)
+        every = self.table.stored_lines(served.shard)
         rows = self.read(every, [])[1] if self.is_per_source else every.stored
         places = np.searchsorted(rows, served.stored[owners]) + np.arange(len(owners)) - np.searchsorted(owners, owners)
         lines = np.full(len(rows), -1)
@@ -105,10 +105,6 @@ class Join:
         is_repeat = (found >= 0) & (found != lines[places])  # a repeated row has several numbers
         self._twins.append(np.stack([found[is_repeat], lines[places][is_repeat]]))
         return Matches(served.shard, lines, rows)
-
-    def stored_lines(self, shard: int) -> Lines:
-        every = np.arange(self.table.entries[shard].rows)
-        return Lines(shard, every, every)
 
     def read(self, lines: Lines, names: Sequence[str]) -> tuple[list[Arrow], Array]:
         """Columns with a value for each line or, if the join is per source, each source; and each value's line."""
@@ -170,7 +166,7 @@ class Join:
     def _tell_rows_apart(self, names: Sequence[str]) -> bool:
         """Whether no other row, even a removed one, has the values that a matched row has."""
         pa, types = arrow(), list(map(self.type_of, names))
-        every = (self.read(self.stored_lines(shard), names)[0] for shard in range(len(self.table.entries)))
+        every = (self.read(self.table.stored_lines(shard), names)[0] for shard in range(len(self.table.entries)))
         texts = [_texts(columns, types) for columns in every]
         counts = pa.chunked_array(texts).value_counts()
         shared = counts.field("values").filter(compute().greater(counts.field("counts"), 1))

@@ -1,7 +1,6 @@
 """What `merge` refuses: values that mean different things, and an input that would be in two splits."""
 
 import dataclasses
-import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import combinations
@@ -182,9 +181,8 @@ def _files(storage: Storage, manifest: Manifest) -> dict[str, _File]:
             # Format 1 hashed only the ends of a large file. Its digest of a small one is that file's content hash.
             is_sampled = len(entry.content) == 16 and entry.size > 1 << 20
             file.digests[f"{name} {entry.content}" if is_sampled else entry.content] = None
-            for place, member in enumerate(re.findall(".{18}", entry.members)):
-                own = entry.names[16 * place : 16 * place + 16] or name_hash(name)
-                file.members.append((member[2:], _SPLIT_OF_MARK[member[:2]], own))
+            for mark, content, member in entry.each_member():
+                file.members.append((content, _SPLIT_OF_MARK[mark], member or name_hash(name)))
     return dict(files)
 
 

@@ -3,12 +3,14 @@
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import reduce
+from operator import or_
 
 import numpy as np
 
-from shardkit._changes.forgetting import gone_names, without_names
+from shardkit._changes.forgetting import GoneInputs
 from shardkit._changes.making import making
-from shardkit._changes.merge_checks import Opened, check_mergeable
+from shardkit._changes.merge_checks import check_mergeable
 from shardkit._errors import ShardkitError
 from shardkit._format.additions import Addition
 from shardkit._format.entries import ShardEntry
@@ -18,8 +20,8 @@ from shardkit._storage import Storage
 from shardkit._table.table import RowTable
 from shardkit._terminal import WARNING, Say, counted, first_few
 from shardkit._workers.executors import Workers
-from shardkit.builders._store.ledger import Ledger, name_hash, read_ledger, with_ledger
-from shardkit.builders._store.removed import beginnings, input_names, read_removed, without_number, write_removed
+from shardkit.builders._store.ledger import Ledger, name_hash, read_ledger
+from shardkit.builders._store.removed import Removed, beginnings, input_names, read_removed, without_number
 from shardkit.builders._store.rewrite import Rewriter, with_stale_views, without_common_pool
 from shardkit.builders._store.shards import renamed
 from shardkit.builders._store.tally import Tally
@@ -44,11 +46,12 @@ def merge(
         for source, manifest in datasets:
             reading.enter_context(source.reading(manifest.version))
         added, entries = _joined_additions([manifest for _, manifest in datasets]), list[ShardEntry]()
-        barred = [read_removed(*opened) for opened in datasets]
-        taken, removed = set[str](), set[str]().union(*barred)
-        for (source, manifest), own_barred in zip(datasets, barred, strict=True):
+        barred, ledgers = [read_removed(*opened) for opened in datasets], [read_ledger(*opened) for opened in datasets]
+        taken, removed = set[str](), reduce(or_, barred)
+        for (source, manifest), own_barred, ledger in zip(datasets, barred, ledgers, strict=True):
             keys = {own.key: next(a.key for a in added if a.names == own.names) for own in manifest.added}
-            served = _without_removed(source, manifest, removed - own_barred, say)
+            names = _names_of(removed.contents - own_barred.contents, ledger)
+            served, removed = _without_inputs(source, manifest, names, say), removed | Removed(names=names)
             stale = with_stale_views(manifest, (p for p, entry in enumerate(served) if entry.counts.min() < 1))
             tasks = [
                 (entry, _free_name(entry.name, taken), rows, place in stale)
@@ -61,9 +64,12 @@ def merge(
             first = without_common_pool(first) if stale else first
         if not entries:
             raise ShardkitError("every row of these datasets has been removed from one of them")
-        like = replace(first, added=added, removed="", barred=write_removed(target, removed))
         change = "merged " + ", ".join(f"version {m.version} of dataset {m.id}" for _, m in datasets)
-        new, files = _with_inputs(target, transaction.next_version(like, entries, change), datasets, removed, say)
+        new = transaction.next_version(replace(first, added=added), entries, change)
+        if "request" in new.summary:
+            tally = reduce(Tally.add, (Tally.from_json(manifest.summary) for _, manifest in datasets), Tally())
+            new = replace(new, summary=new.summary | tally.to_json())
+        new, files = GoneInputs(target, new, removed, _joined_ledgers(ledgers, say)).forgotten(new)
         new = transaction.commit(new, sources[0].assets(first), files)
     total = sum(new.rows_by_split().values())
     say(f"Made {target.where}: {counted(total, 'row')} from {counted(len(datasets), 'dataset')}.")
@@ -78,12 +84,19 @@ def _free_name(name: str, taken: set[str]) -> str:
     return name
 
 
-def _without_removed(storage: Storage, manifest: Manifest, removed: set[str], say: Say) -> list[ShardEntry]:
-    """The entries, without the rows whose content was `removed` from another of the datasets."""
-    entries, names = storage.entries(manifest), set[str]()
-    for name, source in read_ledger(storage, manifest).items() if removed else ():
-        if not removed.isdisjoint(source.contents_of()):
-            names.update(source.named(removed) or [name_hash(without_number(name))])
+def _names_of(contents: set[str], ledger: Ledger) -> set[str]:
+    """The name hashes of the inputs that have one of these contents."""
+    names = set[str]()
+    for name, source in ledger.items() if contents else ():
+        if not contents.isdisjoint(source.contents_of()):
+            members = [member for _, content, member in source.each_member() if member and content in contents]
+            names.update(members or [name_hash(without_number(name))])
+    return names
+
+
+def _without_inputs(storage: Storage, manifest: Manifest, names: set[str], say: Say) -> list[ShardEntry]:
+    """The entries, without the rows of the inputs that have these name hashes."""
+    entries = storage.entries(manifest)
     if not names:
         return entries
     before = sum(entry.served for entry in entries)
@@ -118,24 +131,16 @@ def _joined_additions(manifests: Sequence[Manifest]) -> list[Addition]:
     return joined
 
 
-def _with_inputs(
-    target: Storage, new: Manifest, datasets: Sequence[Opened], removed: set[str], say: Say
-) -> tuple[Manifest, dict[str, bytes]]:
-    """The manifest with the sum of their counts and the list of all their inputs, and that list's file."""
-    if "request" not in new.summary:
-        return new, {}
-    ledger, tally, repeated = Ledger(), Tally(), set[str]()
-    for storage, manifest in datasets:
-        for name, entry in read_ledger(storage, manifest).items():
+def _joined_ledgers(ledgers: Sequence[Ledger], say: Say) -> Ledger:
+    ledger, repeated = Ledger(), set[str]()
+    for own in ledgers:
+        for name, entry in own.items():
             if name in ledger and not (entry.failures or ledger[name].failures):
                 repeated |= {name} if entry.content == ledger[name].content else set()
                 # Another file of the same name must still be known by its content.
                 ledger |= {} if name in repeated else {f"{name}#0{len(ledger)}": ledger[name]}
             ledger |= {name: entry} if name not in ledger or not entry.failures else {}
-        tally.add(Tally.from_json(manifest.summary))
-    for line in first_few(
-        sorted(repeated), f"{WARNING}these inputs are in several of the datasets, so rows may repeat"
-    ):
+    warning = f"{WARNING}these inputs are in several of the datasets, so rows may repeat"
+    for line in first_few(sorted(repeated), warning):
         say(line)
-    new = replace(new, summary=new.summary | tally.to_json())
-    return without_names(new, 1, ledger, gone_names(target, new, removed)) if removed else with_ledger(new, 1, ledger)
+    return ledger

@@ -6,7 +6,7 @@ from itertools import takewhile
 
 import numpy as np
 
-from shardkit._changes.forgetting import gone_names, with_strays, without_classes, without_lines, without_names
+from shardkit._changes.forgetting import GoneInputs, without_classes
 from shardkit._errors import UsageError
 from shardkit._format.entries import ShardEntry, content_key, entries_of
 from shardkit._format.fields import Array
@@ -17,7 +17,7 @@ from shardkit._terminal import counted
 from shardkit._units import format_size
 from shardkit._workers.executors import Workers
 from shardkit.builders._store.ledger import read_ledger, report_file
-from shardkit.builders._store.removed import read_removed, write_removed
+from shardkit.builders._store.removed import Removed, read_removed
 from shardkit.builders._store.rewrite import Rewriter, with_stale_views, without_common_pool
 from shardkit.builders._store.shards import renamed
 from shardkit.builders._store.transaction import Transaction
@@ -26,7 +26,7 @@ _TOKENIZERS = {"tokenizer.json": "tokenizer", "tgt_tokenizer.json": "tgt_tokeniz
 
 
 def _with_removed_rows(entries: Sequence[ShardEntry]) -> dict[int, ShardEntry]:
-    return {place: entry for place, entry in enumerate(entries) if (entry.selection.counts == REMOVED).any()}
+    return {place: entry for place, entry in enumerate(entries) if entry.selection.has_removed}
 
 
 def _first_holding(storage: Storage, shards: Sequence[ShardEntry]) -> int:
@@ -52,10 +52,10 @@ def purge_warnings(storage: Storage, entries: Sequence[ShardEntry]) -> Iterator[
 
 
 def purge_rows(
-    transaction: Transaction, entries: Sequence[ShardEntry], removed: set[str], change: str, recipe: str | None,
+    transaction: Transaction, entries: Sequence[ShardEntry], removed: Removed, change: str, recipe: str | None,
     workers: Workers,
 ) -> Manifest:  # fmt: skip
-    """Commit a version without the rows that these entries mark as removed. `removed` has the hashes to keep."""
+    """Commit a version without the rows that these entries mark as removed."""
     storage, old, hit = transaction.storage, transaction.old, _with_removed_rows(entries)
     for borrower in storage.borrowers():
         _purge_selection(borrower, storage, list(hit.values()), removed, recipe, workers)
@@ -68,26 +68,24 @@ def purge_rows(
             tasks[place] = entry, renamed(entry.name, old.version, entry.selection.to_bytes()), rows, True
     kept |= zip(tasks, workers.run("Rewriting", rewriter, Rewriter.rewritten, list(tasks.values())), strict=True)
     base, assets = without_classes(storage, old, entries)
-    base = replace(without_common_pool(base), removed="", barred=write_removed(storage, removed), purged=[])
+    base = replace(without_common_pool(base), purged=[])
     change = ", and ".join(filter(None, [change, f"purged {counted(len(hit), 'shard')}"]))
     new = transaction.next_version(base, [kept[place] for place in sorted(kept)], change)
-    first, files = _first_holding(storage, list(hit.values())), dict[str, bytes]()
+    gone = GoneInputs(storage, new, removed, read_ledger(storage, old))
+    (new, files), first = gone.forgotten(new), _first_holding(storage, list(hit.values()))
     if "request" in old.summary:
-        ledger = read_ledger(storage, old)
-        is_gone = with_strays(gone_names(storage, new, removed), ledger)
         reports = {version: storage.find(report_file(version)) or b"" for version in range(1, new.version + 1)}
-        cleaned = {version: without_lines(report, is_gone) for version, report in reports.items()}
+        cleaned = {version: gone.without_lines(report) for version, report in reports.items()}
         earlier = (manifest for manifest in storage.open_versions() if manifest.version < first)
-        naming = takewhile(lambda manifest: any(map(is_gone, read_ledger(storage, manifest))), earlier)
+        naming = takewhile(lambda manifest: any(name in gone for name in read_ledger(storage, manifest)), earlier)
         first = min(first, *(m.version for m in naming), old.version)
-        new, files = without_names(new, new.version, ledger, is_gone)
         files |= {report_file(v): cleaned[v] for v in range(1, first) if cleaned[v] != reports[v]}
         files[report_file(new.version)] = b"".join(cleaned[version] for version in range(first, new.version))
     return transaction.commit(new, assets, files, ends=first)
 
 
 def _purge_selection(
-    selection: Storage, source: Storage, shards: Sequence[ShardEntry], removed: set[str], recipe: str | None,
+    selection: Storage, source: Storage, shards: Sequence[ShardEntry], removed: Removed, recipe: str | None,
     workers: Workers,
 ) -> None:  # fmt: skip
     """A selection that reads these shards gets its own, without their removed rows."""
@@ -103,13 +101,14 @@ def _purge_selection(
                 is_hit |= bool(gone.any())
         if not any(entry.served for entry in entries):
             raise UsageError(f"{selection.where} selects nothing but rows to purge. Delete it, and run this again")
-        if is_hit:
-            purge_rows(transaction, entries, removed | read_removed(selection, transaction.old), "", recipe, workers)
+        old = transaction.old
+        if is_hit or GoneInputs(selection, old, removed, read_ledger(selection, old)).listed:
+            purge_rows(transaction, entries, removed | read_removed(selection, old), "", recipe, workers)
 
 
 def traces(manifest: Manifest) -> Iterator[str]:
     yield "The rows' bytes, text and names are gone from this dataset. What may still hold traces of them:"
-    yield "  hashes of their files' contents and names, which keep an append or a merge from bringing them back"
+    yield "  the hash and size of each of their files, which keep an append or a merge from bringing it back"
     asked = manifest.summary.get("request", {}).get("settings", {})
     for name in manifest.assets:
         if name in _TOKENIZERS and not asked.get(_TOKENIZERS[name]):

@@ -9,12 +9,12 @@ from shardkit._format.manifest import Manifest
 from shardkit._format.selection import REMOVED
 from shardkit._storage import Storage
 from shardkit._table.parquet import Arrow
-from shardkit._table.sql import matching
+from shardkit._table.sql import is_about_cells, matching
 from shardkit._table.table import Lines, RowTable, served_lines, unserved_lines
 from shardkit._terminal import WARNING, Say, counted, first_few
 from shardkit._workers.executors import Workers
 from shardkit.builders._store.ledger import Ledger, name_hash, read_ledger
-from shardkit.builders._store.removed import hashes_of, read_removed, without_number, write_removed
+from shardkit.builders._store.removed import Removed, read_removed, with_removed, without_number
 from shardkit.builders._store.rewrite import with_fresh_views
 from shardkit.builders._store.transaction import Transaction, request_key
 
@@ -64,7 +64,9 @@ def remove(
     storage: Storage, where: str | None, purge: bool, recipe: str | None, workers: Workers, say: Say, confirm: Say
 ) -> None:
     """A purge takes the rows that were removed before too. `confirm` may raise, to stop it."""
-    with Transaction(storage, request_key("remove", where, purge)) as transaction:
+    # A key would let anyone confirm a guess of the purged name, and such a condition meets no row a second time.
+    request = "" if purge and where and is_about_cells(where) else request_key("remove", where, purge)
+    with Transaction(storage, request) as transaction:
         old = transaction.old
         if transaction.is_done:
             say(
@@ -74,7 +76,7 @@ def remove(
             return
         with RowTable(storage, old, storage.entries(old), progress=True) as table:
             removal = Removal(table, where)
-            is_stored = any((entry.selection.counts == REMOVED).any() for entry in removal.entries)
+            is_stored = any(entry.selection.has_removed for entry in removal.entries)
             if not ((is_stored or old.removed) and removal.is_met if purge else removal.changed):
                 say(f"{storage.where} has no such row to {'purge' if purge else 'remove'}, so nothing has changed.")
                 return
@@ -86,25 +88,24 @@ def remove(
                 replace(e, table=own.table) for e, own in zip(removal.entries, table.stored_entries(), strict=True)
             ]
         ledger = read_ledger(storage, old)
-        hashes = hashes_of(removal.names, ledger)
-        removed, change = read_removed(storage, old) | hashes, f"removed {counted(removal.rows, 'row')}"
+        now = Removed.of(removal.names, ledger)
+        removed, change = read_removed(storage, old) | now, f"removed {counted(removal.rows, 'row')}"
         if purge:
             new = purge_rows(transaction, entries, removed, change if removal.rows else "", recipe, workers)
         else:
             base, entries = with_fresh_views(storage, old, entries, removal.changed, recipe, workers)
-            base = replace(base, removed="", barred=write_removed(storage, removed))
-            new = transaction.commit(transaction.next_version(base, entries, change))
+            new = transaction.commit(transaction.next_version(with_removed(storage, base, removed), entries, change))
     done = f"Removed {counted(removal.rows, 'row')}" if removal.rows or not purge else "Purged the removed rows"
     say(f"{done} from {storage.where} as version {new.version}, leaving {removal.left:,}.")
     also = first_few(sorted(removal.others), "Those rows also held parts of other sources, which go with them")
-    for line in (*also, *_copies(ledger, hashes, removed), *_afterwards(new, purge)):
+    for line in (*also, *_copies(ledger, now.contents, removed.names), *_afterwards(new, purge)):
         say(line)
 
 
-def _copies(ledger: Ledger, hashes: set[str], removed: set[str]) -> list[str]:
+def _copies(ledger: Ledger, contents: set[str], removed_names: set[str]) -> list[str]:
     """They stay, since removing a duplicate must not remove its original."""
-    names = (name for name, entry in ledger.items() if not hashes.isdisjoint(entry.contents_of()))
-    others = {file for file in map(without_number, names) if name_hash(file) not in removed}
+    names = (name for name, entry in ledger.items() if not contents.isdisjoint(entry.contents_of()))
+    others = {file for file in map(without_number, names) if name_hash(file) not in removed_names}
     return first_few(sorted(others), f"{WARNING}these inputs have the same content under another name, and stay")
 
 

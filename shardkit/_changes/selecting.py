@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from shardkit._changes.forgetting import GoneInputs
 from shardkit._changes.making import making
 from shardkit._errors import UsageError
 from shardkit._format.entries import ShardEntry
@@ -15,8 +16,8 @@ from shardkit._table.sql import matching, whole_numbers
 from shardkit._table.table import RowTable, served_lines
 from shardkit._terminal import Say, counted
 from shardkit._workers.executors import Workers
-from shardkit.builders._store.ledger import read_ledger, with_ledger
-from shardkit.builders._store.removed import read_removed, write_removed
+from shardkit.builders._store.ledger import read_ledger
+from shardkit.builders._store.removed import read_removed
 from shardkit.builders._store.rewrite import Rewriter, with_stale_views, without_common_pool
 from shardkit.builders._store.transaction import request_key
 
@@ -56,11 +57,11 @@ def select(
                 for _, entry in sorted(new.items())
             ]
             like = without_common_pool(old) if stale else old
-            like, files = with_ledger(like, 1, read_ledger(source, old)) if "request" in old.summary else (like, {})
-            like = replace(like, removed="", barred=write_removed(target, read_removed(source, old)))
             rows, before = sum(entry.served for entry in listed), sum(old.rows_by_split().values())
             change = f"selected {counted(rows, 'row')} from version {old.version} of dataset {old.id}"
             manifest, assets = transaction.next_version(like, listed, change), source.assets(like)
+            gone = GoneInputs(target, manifest, read_removed(source, old), read_ledger(source, old))
+            manifest, files = gone.forgotten(manifest)
             source.manifest(old.version)  # a purge that has ended it meanwhile could not know of this selection
             transaction.commit(manifest, assets, files)
     say(f"Made {target.where}: {counted(rows, 'row')}, from the {before:,} of {source.where}.")

@@ -17,7 +17,7 @@ from shardkit._format.manifest import Manifest
 from shardkit._table.columns import OWN_COLUMNS, number_type
 from shardkit._table.making import table_of_shard
 from shardkit._table.parquet import Arrow, TableFile, arrow
-from shardkit._table.table import Lines, RowTable
+from shardkit._table.table import RowTable
 from shardkit.builders._sources.cells import labels_in, texts_in
 from shardkit.builders._sources.columns import NUMBERED_CAPTION, plain_name, role_of
 
@@ -34,8 +34,7 @@ class Changes(NamedTuple):
 
 def whole_columns(table: RowTable, shard: int, names: Collection[str]) -> dict[str, list[Any]]:
     """Those of the columns that the table has, for all the stored rows of a shard."""
-    rows = np.arange(table.entries[shard].rows)
-    return dict(table.read(Lines(shard, rows, rows), [name for name in names if name in table.types]).to_pydict())
+    return dict(table.read(table.stored_lines(shard), [name for name in names if name in table.types]).to_pydict())
 
 
 class Comparison:

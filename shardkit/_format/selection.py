@@ -38,6 +38,10 @@ class Selection:
         own = slice(*np.searchsorted(self.rows, [start, stop]))
         return Selection(self.rows[own] - start, self.counts[own])
 
+    @property
+    def has_removed(self) -> bool:
+        return bool((self.counts == REMOVED).any())
+
     def all_counts(self, size: int) -> Array:
         counts = np.ones(size, np.int32)
         counts[self.rows] = self.counts

@@ -16,6 +16,7 @@ MAX_SQL_CHARACTERS = 10_000_000
 _PLACE = "#place"
 _ACROSS_ROWS = re.compile(r"\b(select|from|over)\b", re.IGNORECASE)
 _EVERY_COLUMN = re.compile(r"\bcolumns\s*\(|(\bselect\b|\.)\s*\*", re.IGNORECASE)
+_BY_PLACE_OR_CHANCE = re.compile(r"\brow\b|#\d|random|uuid|now|today|current_|localtime|\bage\b", re.IGNORECASE)
 _INPUT_ID = "id is the id that shardkit gives a row; your inputs' own is called input_id"
 _LOCKED = {
     "enable_external_access": False,
@@ -50,6 +51,16 @@ def matching(
         raise UsageError(f"{'every' if True in outcomes else 'no'} row meets {where!r:.200}. {_INPUT_ID}")
 
 
+def is_about_cells(where: str) -> bool:
+    """Whether a row's own cells decide a condition, whichever other rows there are and whenever it is asked."""
+    code = _without_texts(where)
+    return not any(sign.search(code) for sign in (_ACROSS_ROWS, _EVERY_COLUMN, _BY_PLACE_OR_CHANCE))
+
+
+def _without_texts(sql: str) -> str:
+    return re.sub(r"'[^']*'", "", sql)
+
+
 def whole_numbers(table: RowTable, lines: Iterable[Lines], expression: str) -> Iterator[tuple[Lines, Array]]:
     """Each line's whole number: the largest among its sources, and 0 for null."""
     return _Query(table, expression, "coalesce(CAST(({}\n) AS BIGINT), 0)").run(lines, np.maximum, None)
@@ -68,7 +79,7 @@ class _Query:
             for name in table.types
             if _EVERY_COLUMN.search(text) or re.search(rf"(?<!\w){re.escape(name.lower())}(?!\w)", lower)
         ]
-        self._code = re.sub(r"'[^']*'", "", lower)
+        self._code = _without_texts(lower)
         self.mistakes_id = (
             "input_id" in table.types and bool(re.search(r"\bid\b", self._code)) and not ROW_ID.search(text)
         )

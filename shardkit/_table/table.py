@@ -170,6 +170,11 @@ class RowTable:
         own = (column.name for column, shown in self._names.items() if shown == name)
         return self.added[name][1] if name in self.added else next(own, name)
 
+    def stored_lines(self, shard: int) -> Lines:
+        """A line for each stored row of a shard, served or not."""
+        every = np.arange(self.entries[shard].rows)
+        return Lines(shard, every, every)
+
     def stored_entries(self) -> list[ShardEntry]:
         """The entries, once the tables that were made from origins are stored in the dataset."""
         return [e if e.table else replace(e, table=self.store(self.storage, p)) for p, e in enumerate(self.entries)]

@@ -130,7 +130,8 @@ def test_an_append_does_not_undo_a_removal(out, tmp_path, purge):
     run(f"remove out --where \"source = '2.num'\" {purge}")
     run("select out --where 'score != 0.1' -o part")
     inputs = write_inputs(tmp_path / "inputs", [7])
-    (tmp_path / "inputs/2.num").write_text("200 201 202 203 204")
+    if not purge:  # a purge forgets the name, so the file is known only by its content
+        (tmp_path / "inputs/2.num").write_text("200 201 202 203 204")
     inputs.write_text(inputs.read_text() + "\n2.num,0.9,another caption")
     for path, more in (("out", "--replace"), ("part", "")):
         said = build_tagged(inputs, path, f"--append {more}")

@@ -10,11 +10,13 @@ import numpy as np
 import pytest
 from PIL import Image
 from tokenizers import Tokenizer, models
+from xxhash import xxh3_64_hexdigest
 
 import shardkit
 from shardkit import Loader, ShardkitError, UsageError
 from shardkit._storage import open_storage
 from shardkit.builders import build
+from shardkit.builders._store.ledger import compress_json, name_hash, read_ledger
 from tests.support.changes import (
     FINISH,
     PAIRED,
@@ -125,6 +127,38 @@ def test_a_purge_leaves_no_name_label_or_cell():
     assert not files_holding("out", "zebra", "quagga")
 
 
+def test_a_purge_leaves_no_hash_that_would_confirm_a_name():
+    put({"in/cat/a.png": picture(0), "in/zebra/b.png": picture(1), "in/zebra/b.de.json": b"{}"})
+    put_tar("in/part.tar", {"c.png": picture(2), "c.cls": b"cat", "d.png": picture(3), "d.cls": b"dog"})
+    put_tar("in/whole.tar", {"e.png": picture(4), "e.cls": b"dog"})
+    build("in", "out", **SMALL)
+    names = ("zebra/b.png", "part.tar/c.png", "whole.tar/e.png")
+    hashes = [name_hash(name) for name in (*names, "zebra", "whole.tar")]
+    run(f'remove out --where "source IN {names}"')
+    assert all(files_holding("out", each) for each in hashes)
+    run(purge := f'remove out --where "source IN {names}" --purge')
+    assert not files_holding("out", *hashes, *names, "b.de.json", '"made_by"')
+    assert "nothing has changed" in run(purge) and build("in", "out", **SMALL).version == 3
+
+    put({"in/cat/f.png": picture(5)})
+    put_tar("in/part.tar", {"c.png": picture(6), "c.cls": b"cat"})
+    notes = build("in", "out", append=True, workers=0).notes
+    assert any("not built again: part.tar, whole.tar, zebra/b.png" in note for note in notes)
+    assert sources("out") == ["cat/a.png", "cat/f.png", "part.tar/d.png"]
+    assert not files_holding("out", *hashes, "zebra", "whole.tar")
+    put({"in/zebra/b.png": picture(7)})  # another picture, which only has the name of the purged one
+    build("in", "out", append=True, workers=0)
+    assert "zebra/b.png" in sources("out")
+
+
+def test_a_purge_by_place_is_not_applied_twice(out):
+    for where in ("row = 0", "number = (SELECT min(number) FROM rows)"):
+        before = len(numbers(out))
+        for _ in range(2):
+            run(f"remove out --where '{where}' --purge")
+        assert len(numbers(out)) == before - 1
+
+
 @pytest.mark.parametrize("purge", ["", "--purge"])
 def test_removed_content_does_not_return_under_another_name(purge):
     put({"in/a.png": picture(0), "in/b.png": picture(1), "in/twin.png": picture(1)})
@@ -140,7 +174,21 @@ def test_removed_content_does_not_return_under_another_name(purge):
     kept = ["b.png", "first.tar/d.png", "second.tar/y.png", "twin.png"]
     assert sources("out") == kept and not files_holding("out", "renamed.png", "x.png")
     assert "Left out 2 rows of before" in run("merge before out -o both") and {*sources("both")} == {*kept}
+    assert not files_holding("both", "a.png", "c.png", name_hash("a.png"), name_hash("first.tar/c.png"))
     assert "same content under another name, and stay: twin.png" in run("remove out --where \"source = 'b.png'\"")
+
+
+def test_a_large_file_that_format_1_knew_by_its_ends_does_not_return():
+    put({"in/a.png": picture(0), "in/b.png": (data := picture(1) + bytes(1 << 20))})
+    build("in", "out", **SMALL)
+    storage = open_storage("out")
+    ledger = {name: entry._replace(members="") for name, entry in read_ledger(storage, storage.manifest()).items()}
+    ledger["b.png"] = ledger["b.png"]._replace(content=xxh3_64_hexdigest(data[: 1 << 15] + data[-(1 << 15) :]))
+    storage.write("inputs/000001.json.zst", compress_json(ledger))
+    run("remove out --where \"source = 'b.png'\" --purge")
+    put({"in/renamed.png": data, "in/c.png": picture(2)})
+    build("in", "out", append=True, workers=0)
+    assert sources("out") == ["a.png", "c.png"]
 
 
 @pytest.mark.filterwarnings("ignore:batches of")
@@ -188,6 +236,9 @@ def test_a_purge_reaches_the_selections_that_read_its_shards_and_breaks_none(out
     url = s3.upload(out, "all")
     for name, where in (("others", "number < 103"), ("some", "number < 202"), ("only", "number = 103")):
         run(f"select {url} --where '{where}' -o {s3.url}/{name}")
+    assert files_holding(f"{s3.url}/others", "5.num")  # in its list of inputs, though it has no row of that
+    run(f"remove {url} --where \"source = '5.num'\" --purge")
+    assert not files_holding(s3.url, "5.num")
     run(f"remove {url} --where 'number = 600'")
     assert "only selects nothing but rows to purge" in run(f"remove {url} --where 'number = 103' --purge", 2)
     open_storage(f"{s3.url}/only").remove(["manifests"])

@@ -21,7 +21,7 @@ from shardkit.builders._private_settings import revealed
 from shardkit.builders._sources.finding import Source
 from shardkit.builders._sources.finding.sources import BundleSource, CorpusSource
 from shardkit.builders._store.ledger import Ledger, name_hash, read_ledger
-from shardkit.builders._store.removed import read_removed
+from shardkit.builders._store.removed import Removed, is_beside, read_removed
 
 
 def changes_from_state(
@@ -62,6 +62,13 @@ def _cut_as_before(sources: Sequence[Source], ledger: Ledger) -> list[Source]:
     return cut
 
 
+def _was_removed(source: Source, removed: Removed) -> bool:
+    """Whether a source that is new or edited has the name or the content of a removed one."""
+    if removed.names and name_hash(file_name(source)) in removed.names:
+        return True
+    return is_among(source, removed.by_size.get(source.size, ()))
+
+
 def check_same(
     storage: Storage, manifest: Manifest, request: Request, sources: Sequence[Source], progress: bool
 ) -> None:
@@ -73,7 +80,7 @@ def check_same(
         )
     ledger = read_ledger(storage, manifest)
     removed, sources = read_removed(storage, manifest), _cut_as_before(sources, ledger)
-    sources = [s for s in sources if s.name in ledger or not (removed and name_hash(file_name(s)) in removed)]
+    sources = [s for s in sources if s.name in ledger or not _was_removed(s, removed)]
     before = {name: entry.fingerprint for name, entry in ledger.items() if entry.fingerprint}
     if changes := input_changes(before, sources, _edited(storage, sources, ledger, progress)):
         raise UsageError(
@@ -103,9 +110,9 @@ def plan_append(storage: Storage, manifest: Manifest, found: Planned, replaces: 
     used = {name: entry for name, entry in ledger.items() if not entry.failures}
     edited = {*_edited(storage, named, used, progress)}
     edited |= {s.name for s in named if isinstance(s, CorpusSource) and s.name not in ledger and file_name(s) in used}
-    hashes = read_removed(storage, manifest)
-    removed = {file_name(source) for source in named if hashes and name_hash(file_name(source)) in hashes}
-    barred = {s.name for s in named if file_name(s) in removed and (s.name in edited or s.name not in used)}
+    gone = read_removed(storage, manifest)
+    barred = {s.name for s in named if (s.name in edited or s.name not in used) and _was_removed(s, gone)}
+    removed = {file_name(s) for s in named if s.name in barred or (gone and name_hash(file_name(s)) in gone.names)}
     if (edited := edited - barred) and not replaces:
         (changed,) = first_few(sorted(edited), "changed inputs")
         raise UsageError(
@@ -145,7 +152,8 @@ def plan_append(storage: Storage, manifest: Manifest, found: Planned, replaces: 
             f"This command does not name {counted(unnamed, 'earlier input')}, whose rows stay. To take rows out: "
             f"shardkit remove {shlex.quote(storage.where)} --where \"source = 'NAME'\""
         )
-    skipped = [error for error in found.skipped if error.name not in used and name_hash(error.name) not in hashes]
+    is_stray = is_beside(barred)
+    skipped = [error for error in found.skipped if error.name not in used and not is_stray(error.name)]
     return Append(replace(found, sources=sources, skipped=skipped), retries - edited, replacing, sorted(shared), notes)
 
 
