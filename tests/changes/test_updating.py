@@ -244,6 +244,43 @@ def test_speech_keeps_its_order_and_its_buckets_fit_a_longer_text():
     assert column("language")[:2] == ["de", "en"]
 
 
+SAID = ["Oh, a cat sat.", "It ran off", "- and hid."]
+
+
+def build_stamped(out, tokenizer, cues, language="en"):
+    """A clip with a cue for each (text, start, end)."""
+    Path("timed").mkdir(exist_ok=True)
+    write_wav(Path("timed/a.wav"), noise(96000), 16000)
+    blocks = (f"1\n00:00:0{start},000 --> 00:00:0{end},000\n{text}\n" for text, start, end in cues)
+    Path("timed/a.srt").write_text("\n".join(blocks))
+    options = f"--language {language} --set n_mels=80 --set timestamps=true --set fix_sync=false --workers 0"
+    run(f"build timed -o {out} --recipe whisper --tokenizer {tokenizer} {options}")
+    return contents(out)
+
+
+@pytest.mark.parametrize(
+    ("language", "before", "cues"),
+    [
+        ("en", SAID, [("Oh, the old dog sat.", 0, 1), ("It flew away", 2, 3), ("- and hid.", 4, 5)]),
+        ("en", SAID, [("oh a cat sat", 0, 1), ("it ran off,", 2, 3), ("- And hid well", 4, 5)]),
+        ("en", SAID, [("Oh, a cat sat.", 0, 1), ("- and hid.", 4, 5)]),
+        ("en", SAID, [("Oh, a cat sat. Then it ran off", 0, 3), ("- and hid.", 4, 5)]),
+        ("en", SAID, [("Oh, a cat sat. Now he ran off", 0, 3), ("- and hid.", 4, 5)]),
+        ("en", SAID, [("Something else entirely", 0, 5)]),
+        ("ja", ["猫が来た", "犬は寝る", "鳥も"], [("猫が来た", 0, 1), ("犬はよく眠る", 2, 3), ("鳥も", 4, 5)]),
+    ],
+)
+def test_time_stamps_stay_with_their_words(language, before, cues):
+    small, large = toy_model(Path("small")), toy_model(Path("large"), first_mark=300)
+    build_stamped("out", small, zip(before, (0, 2, 4), (1, 3, 5), strict=True), language)
+    corrected, encoded = build_stamped("new", small, cues, language), build_stamped("other", large, cues, language)
+    said = update([{"source": "a.wav", "text": column("text", "new")[0]}])
+    assert contents("out") == corrected and ("phrases joined" in said) == (cues[0][2] > 1)
+    run(f"update out --tokenizer {large} --workers 0")
+    assert contents("out") == encoded != corrected
+    assert_verifies("out")
+
+
 def test_a_row_keeps_its_length_bin(captioned):
     update([{"source": "0.png", "text": WORDS}])
     run("remove out --where \"source = '1.png'\" --purge")

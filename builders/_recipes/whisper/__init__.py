@@ -11,11 +11,12 @@ from shardkit.builders._recipes._clips import cut_origin
 from shardkit.builders._recipes._spool import Spool
 from shardkit.builders._recipes._texts import one_text
 from shardkit.builders._recipes._types import Array
-from shardkit.builders._recipes.whisper.labels import MAX_TOKENS, Labels, Phrase
+from shardkit.builders._recipes.whisper.labels import MAX_TOKENS, Labels
 from shardkit.builders._recipes.whisper.languages import code_of
 from shardkit.builders._recipes.whisper.mel import HOP, RATE, WINDOW_S, WINDOW_SAMPLES, Faults, Mel
 from shardkit.builders._recipes.whisper.model import bands_of, tokenizer_of
 from shardkit.builders._recipes.whisper.passages import Passage
+from shardkit.builders._recipes.whisper.phrases import Phrase, with_text
 from shardkit.builders._recipes.whisper.said import Said
 from shardkit.builders._recipes.whisper.settings import WhisperSettings
 from shardkit.builders._recipes.whisper.windows import LONG_CUE, Cutter, Window, with_sound
@@ -134,20 +135,29 @@ class Whisper(Recipe[WhisperSettings]):
         start_s, end_s = (round(at / RATE, 6) for at in (window.start, window.end))
         origin = {"source": item.file.name, "start_s": start_s, "end_s": end_s, "text": window.text}
         origin |= {"language": said.language, **cut_origin(cut_s), **said.moved}
+        origin |= {"phrases": [phrase.to_json() for phrase in window.phrases()]} if self.settings.timestamps else {}
         return Row(values, origin)
 
     def updatable(self) -> dict[str, list[str]]:
-        """Time stamps lie between phrases, which the origin does not keep."""
-        return {} if self.settings.timestamps else {"text": ["tokens"], "language": ["tokens"]}
+        return {"text": ["tokens"], "language": ["tokens"]}
 
     def update(self, row: Row, cells: Mapping[str, Any], job: Job) -> Row:
         text, language = one_text(row, cells, job), code_of(str(cells.get("language", row.origin["language"])))
         if language not in self._labels.languages:
             raise InputError(job.name, "a language that the model lacks", f"{language!r:.40}")
-        tokens = self._labels.encode([Phrase(text)], language, job)
+        phrases = self._phrases(row, text, language, job) if self.settings.timestamps else [Phrase(text)]
+        tokens = self._labels.encode(phrases, language, job)
         if len(tokens) > MAX_TOKENS:
             raise InputError(job.name, "too long a text", f"{len(tokens):,} tokens; the limit is {MAX_TOKENS}")
-        return Row({"tokens": tokens}, {"text": text, "language": language})
+        timed = {"phrases": [phrase.to_json() for phrase in phrases]} if self.settings.timestamps else {}
+        return Row({"tokens": tokens}, {"text": text, "language": language, **timed})
+
+    def _phrases(self, row: Row, text: str, language: str, job: Job) -> list[Phrase]:
+        if "phrases" not in row.origin:
+            advice = "for its text, use --append --replace; for a tokenizer, build the dataset again"
+            raise InputError(job.name, "is from a release that did not keep the phrases between time stamps", advice)
+        phrases, is_spaced = list(map(Phrase.from_json, row.origin["phrases"])), self._labels.is_spaced(language)
+        return phrases if text == row.origin["text"] else with_text(phrases, text, is_spaced, job)
 
     def with_tokenizer(self, name: str, job: Job) -> tuple[WhisperSettings, dict[str, bytes]]:
         settings, assets = self.prepare(replace(self.settings, tokenizer=name, n_mels=None), (), Job(job.name))

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from shardkit.builders import Field, Job, narrowest
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.whisper.languages import WITHOUT_SPACES
 from shardkit.builders._recipes.whisper.mel import HOP, RATE, WINDOW_SAMPLES, Faults
+from shardkit.builders._recipes.whisper.phrases import Phrase
 from shardkit.builders._recipes.whisper.settings import WhisperSettings
 from shardkit.builders.text import Tokenizer
 
@@ -18,14 +18,6 @@ MAX_TOKENS = 448
 _STAMP_SAMPLES = RATE // 50
 STAMPS = [f"<|{at / RATE:.2f}|>" for at in range(0, WINDOW_SAMPLES + 1, _STAMP_SAMPLES)]
 _ENGLISH_ONLY_END = 50256  # the .en models have the language tokens too, unused, so only their ids tell them apart
-
-
-class Phrase(NamedTuple):
-    """Text between two time stamps. `start` and `end` are samples from the window's start."""
-
-    text: str
-    start: int = 0
-    end: int = 0
 
 
 class Labels:
@@ -59,11 +51,14 @@ class Labels:
     def field(self) -> Field:
         return Field("tokens", narrowest(0, self._tokenizer.vocab_size - 1), (None,), max_length=MAX_TOKENS)
 
+    def is_spaced(self, language: str) -> bool:
+        """Whether the text of speech in a language has spaces between its words."""
+        return self._settings.task == "translate" or language not in WITHOUT_SPACES
+
     def encode(self, phrases: Sequence[Phrase], language: str, job: Job | None = None) -> list[int]:
         """Of any length. Without time stamps, there is one phrase."""
         settings = self._settings
-        is_spaced = settings.task == "translate" or language not in WITHOUT_SPACES
-        space = " " if is_spaced and (settings.timestamps or settings.leading_space) else ""
+        space = " " if self.is_spaced(language) and (settings.timestamps or settings.leading_space) else ""
         tokens = [*self.languages[language], *self._task, *([] if settings.timestamps else [self._no_stamps])]
         encoded = self._tokenizer.encode([space + phrase.text for phrase in phrases], job=job)
         for phrase, ids in zip(phrases, encoded, strict=True):

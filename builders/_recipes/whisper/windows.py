@@ -8,9 +8,10 @@ import numpy as np
 
 from shardkit.builders import Job
 from shardkit.builders._recipes._types import Array
-from shardkit.builders._recipes.whisper.labels import MAX_TOKENS, Phrase
+from shardkit.builders._recipes.whisper.labels import MAX_TOKENS
 from shardkit.builders._recipes.whisper.mel import RATE, WINDOW_S, WINDOW_SAMPLES
 from shardkit.builders._recipes.whisper.passages import Passage
+from shardkit.builders._recipes.whisper.phrases import Phrase
 
 LONG_CUE = f"words in cues of over {WINDOW_S} s or {MAX_TOKENS} tokens"
 
