@@ -1,7 +1,7 @@
 """One example for an audio recipe, whether it came as a sound file, an .npy file or a record of a table."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -132,9 +132,10 @@ def is_table(item: Input) -> bool:
     return item.part is not None or has_records(item)
 
 
-def read_clips(item: Input, job: Job, encoding: str | None) -> Iterator[Clip]:
+def read_clips(item: Input, job: Job, encoding: str | None, columns: Collection[str] | None = None) -> Iterator[Clip]:
+    """With `columns`, the clips of a table may lack all others."""
     if is_table(item):
-        for position, record in read_records(item, job, encoding):
+        for position, record in read_records(item, job, encoding, columns=columns):
             clip = Clip(f"{item.file.name}:{position}", record, None, is_record=True)
             sound = next(filter(None, map(clip.file, _SOUND_COLUMNS)), None)
             yield replace(clip, item=Input(clip.name, sound.cut_by(record))) if sound else clip

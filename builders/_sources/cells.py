@@ -15,6 +15,7 @@ from shardkit.builders._sources.numbers import is_null
 # A flat list as JSON or Python writes it. Nothing nests, so parsing it is safe.
 _ITEM = r"""\s*+(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|-?\d{1,18})\s*+"""
 _LIST = re.compile(rf"\[(?:{_ITEM}(?:,{_ITEM})*+)?\]")
+MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.000")  # where points separate thousands, 1.000 is not 1
 
 
 class Joined(list[Any]):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from shardkit._errors import InputError
-from shardkit.builders._sources.cells import Joined, class_name, written_list
+from shardkit.builders._sources.cells import MAYBE_THOUSANDS, Joined, class_name, written_list
 from shardkit.builders._sources.columns import plain_name
 from shardkit.builders._sources.input import FOLDERS, TABLE, Input
 from shardkit.builders._sources.splits import TRAIN
@@ -115,6 +115,7 @@ class _Count:
         self._with_commas: set[str] = set()
         self._headers: set[tuple[str, ...]] = set()
         self._doubt = ""
+        self._has_digits, self._with_zeros = False, ""  # whether a label is written like 7, and one that is like 1.000
 
     def add(self, item: Input) -> None:
         has_text, labels, context = self._reads_texts and bool(item.texts), item.labels, item._context
@@ -135,6 +136,9 @@ class _Count:
         self._examples["label"] = self._examples["label"] or item.name
         self._sources[item.label_source] += 1
         self._multi_label |= len(labels) > 1
+        if isinstance(cell := item.columns.get("label"), str):
+            self._has_digits |= cell.strip().isdecimal()
+            self._with_zeros = cell if MAYBE_THOUSANDS.fullmatch(cell.strip()) else self._with_zeros
         if len(self._labels) <= MAX_CLASSES:
             self._labels.update(labels)
             if item.label_source == FOLDERS:
@@ -160,6 +164,8 @@ class _Count:
     def _doubts(self, classes: tuple[str, ...]) -> Iterator[str]:
         if len(classes) > MAX_CLASSES:
             yield f"the inputs have over {MAX_CLASSES:,} labels; choose another column with --column label=NAME"
+        if self._has_digits and self._with_zeros:
+            yield f"the point in the label {self._with_zeros!r} may separate thousands; write the number without it"
         firsts: dict[str, str] = {}
         for path, name in self._paths.items():
             parent = path.rpartition("/")[0]

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from shardkit._errors import InputError
-from shardkit.builders._sources.cells import class_name, is_empty, labels_in, texts_in
+from shardkit.builders._sources.cells import MAYBE_THOUSANDS, class_name, is_empty, labels_in, texts_in
 from shardkit.builders._sources.columns import CLASSES, GROUP, NUMBERED_CAPTION, Chosen, find_column, plain_name
 from shardkit.builders._sources.content import Content, content_key
 from shardkit.builders._sources.cuts import Cut
@@ -221,4 +221,6 @@ def group_in(cells: Mapping[str, Any], names: tuple[str, ...]) -> str:
 
 
 def group_named(cell: object) -> str:
-    return f"group {class_name(cell)}"
+    """An id that could be read in two ways stays as it is written, which tells it from all others in both."""
+    written = str(cell).strip()
+    return f"group {written if MAYBE_THOUSANDS.fullmatch(written) else class_name(cell)}"

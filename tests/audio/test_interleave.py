@@ -178,6 +178,14 @@ def test_given_whisper_features_pass_through(tmp_path):
                 assert_padded(got, want)
 
 
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_later_clips_count_for_whisper_features_and_ready_tokens(suffix, tmp_path):
+    write_records(tmp_path / f"a.{suffix}", [{"snac_tokens": [0] * 7, "text": "a"}] * 20)
+    write_records(tmp_path / f"b.{suffix}", [{"snac_tokens": [0] * 7, "text_tokens": [1], "whisper": [[2.0]]}] * 30)
+    ds, summary = build("interleave", tmp_path / f"*.{suffix}", tmp_path / "out", 1)
+    assert len(ds) == 30 and ds.finish(ds[0])["whisper"][0].tolist() == [2] and sum(summary.dropped.values()) == 20
+
+
 def test_buckets_new_views_and_invariants(tmp_path):
     records, out = make_records(), tmp_path / "out"
     build("interleave", write_records(tmp_path / "a.jsonl", records), out, alignment_rate_hz=RATE_HZ)

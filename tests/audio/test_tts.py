@@ -264,6 +264,19 @@ def test_limits_added_tokens_and_columns(tmp_path, tokenizer):
         build("tts", inputs, tmp_path / "other", add_columns="speeker")
 
 
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_the_last_clip_counts_for_the_type_of_a_column(suffix, tmp_path):
+    def clip(**cells):
+        return {"audio_latent": [[0.5]], "audio_duration": 4, "text": "a"} | cells
+
+    write_records(tmp_path / f"a.{suffix}", [clip(pace=1, speaker="7")] * 200)
+    write_records(tmp_path / f"b.{suffix}", [clip(pace=0.5, speaker="p7")])
+    ds, summary = build("tts", tmp_path / f"*.{suffix}", tmp_path / "out", add_columns=["pace", "speaker"])
+    found = {(ds.finish(ds[row])["pace"].item(), ds.describe(row)["speaker"]) for row in range(201)}
+    assert found == {(1, "7"), (0.5, "p7")} and not summary.dropped
+    assert any("speaker is kept as text" in note and f"b.{suffix}" in note for note in summary.notes)
+
+
 def test_durations_from_words_that_are_spelled_otherwise(tmp_path):
     words = [("oh", 0.4, 0.8), ("twenty", 1.2, 1.6), ("wood", 2.0, 2.4), ("cutters", 2.4, 3.0), ("left", 3.2, 3.6)]
     timed = [{"word": word, "start": start, "end": end} for word, start, end in words]

@@ -17,6 +17,7 @@ from tests.fresh.test_whisper import toy_model
 from tests.support import reserve
 from tests.support.changes import run
 from tests.support.clips import noise, write_records, write_wav
+from tests.support.inputs import tar_bytes, write
 from tests.support.media import make_video
 from tests.support.objectives import FIRST_WORD, TOKENS, every_view
 
@@ -237,6 +238,19 @@ def test_videos_listed_twice_and_their_random_text(tmp_path):
             [each["random_text"].ravel() for each in shardkit.open(tmp_path / name, split).all_views()]
         )
         assert set(((ids[ids >= vocabulary["w0"]].astype(int) - vocabulary["w0"]) // WORDS).tolist()) == own
+
+
+def test_a_split_that_only_a_tar_names_has_its_own_part_of_the_text(tmp_path):
+    make_video(tmp_path / "video.mp4", 7)
+    said = f"1\n00:00:00,000 --> 00:00:04,000\n{text(0, 0, 9)}\n".encode()
+    files = {"a.mp4": (tmp_path / "video.mp4").read_bytes(), "a.srt": said}
+    members = {f"{split}/{name}": data for split in ("train", "val") for name, data in files.items()}
+    write(tmp_path, {"all.tar": tar_bytes(members), "text.txt": " ".join([text(1, 0, 5)] * 170 + [text(2, 0, 5)] * 30)})
+    settings = {"num_segments": 1, "mask_rate": 0.34, "text": [str(tmp_path / "text.txt")]}
+    built = splits("reserve", tmp_path / "all.tar", tmp_path, {"holdout": 0}, **settings)
+    first = json.loads((tmp_path / "out/assets/tokenizer.json").read_text())["model"]["vocab"]["w0"]
+    ids = np.concatenate([each["random_text"].ravel() for each in built[1].all_views()]).astype(int)
+    assert set(((ids[ids >= first] - first) // WORDS).tolist()) == {2}
 
 
 @pytest.mark.parametrize("has_ids", [True, False])

@@ -49,8 +49,7 @@ def test_parquet_columns_with_nulls_keep_their_whole_numbers(tmp_path):
     ("first", "large"),
     [(0.5, 2**24 + 1), (0.5, 2.0**24 + 1), (1, 2**31), ([0.5], [ODD, 0.5]), ([0.5], f"[{2**63 + 1}, 7]")],
 )
-def test_a_column_that_is_passed_on_is_exact_or_refused(first, large, tmp_path, monkeypatch):
-    monkeypatch.setattr("shardkit.builders._recipes.tts._SAMPLE_CLIPS", 1)
+def test_a_column_that_is_passed_on_is_exact_or_refused(first, large, tmp_path):
     records = [{"text": "a", "audio_latent": [[0.5]] * 99, "id": each} for each in (first, large)]
     ds, summary = build("tts", write_records(tmp_path / "a.jsonl", records), tmp_path / "out", add_columns=["id"])
     assert len(ds) == 1

@@ -217,6 +217,18 @@ def test_points_mark_thousands_where_commas_mark_decimals(tmp_path):
     assert [(cut.start_s, cut.end_s) for cut in cuts] == [(1500, 1508.5), (1.5, None)]
 
 
+def test_a_group_or_a_label_that_could_be_1_or_1000(tmp_path):
+    media(tmp_path, ["a.jpg", "b.jpg", "c.jpg"])
+    write(tmp_path, {"de.csv": "path;holdout_group;label\na.jpg;1;1\nb.jpg;1.000;1.000\nc.jpg;1.0;2"})
+    first, second, third = resolved(tmp_path / "de.csv", "group").values()
+    assert first == third != second
+    with pytest.raises(UsageError, match=r"'1.000' may separate thousands"):
+        made(tmp_path / "de.csv", tmp_path / "out")
+    write(tmp_path, {"en.csv": "path,label\na.jpg,1.000\nb.jpg,0.000"})
+    made(tmp_path / "en.csv", tmp_path / "out")
+    assert by_stem(tmp_path / "out", "label") == {"a": 1, "b": 0}
+
+
 def test_a_json_sidecars_cells_lie_under_the_tables(tmp_path):
     write(tmp_path, {"a.jpg": "", "a.json": json.dumps({"x": 1, "y": 2}), "l.csv": "path,x,y\na.jpg,,3"})
     assert resolved(tmp_path / "l.csv", "cells") == {"a.jpg": {"x": 1, "y": "3"}}

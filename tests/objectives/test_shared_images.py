@@ -11,7 +11,9 @@ import shardkit
 from shardkit import Field, Writer
 from tests.support.clips import redraw
 from tests.support.datasets import origin
+from tests.support.inputs import tar_bytes, write
 from tests.support.objectives import Built
+from tests.support.resolved import content
 
 GRID = {"image_height": 32, "image_width": 48}
 
@@ -62,6 +64,14 @@ def test_each_image_is_stored_once(make, recipe, field, settings):
     assert set(mixed["dataset"]) == {0, 1}
     for slot, (row, view) in enumerate(zip(mixed["row"], mixed["view"], strict=True)):
         assert np.array_equal(mixed[field][slot], copies.ds.get(row, view)[field])
+
+
+def test_captions_in_the_last_tar_count(make):
+    for number, captions in enumerate(["w1", "w2", "w3\nw4"]):
+        files = {"a.png": content(number, "a.png"), "a.txt": captions.encode()}
+        write(make.folder / "tars", {f"{number}.tar": tar_bytes(files)})
+    built = make("clip", make.folder / "tars", **GRID)
+    assert len(built.ds) == 4 and stored_items(built, "pixels") == [3]
 
 
 def test_without_a_repeated_image_the_format_stays_1_through_an_append(make):

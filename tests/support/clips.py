@@ -4,6 +4,8 @@ import json
 import wave
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 import shardkit
 from shardkit import builders
@@ -25,6 +27,9 @@ def noise(count, seed=0):
 
 
 def write_records(path, records):
+    if path.suffix == ".parquet":
+        pq.write_table(pa.Table.from_pylist(records), path)
+        return path
     path.write_text("".join(json.dumps(record, default=lambda x: x.tolist()) + "\n" for record in records))
     return path
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from shardkit import ShardkitError, UsageError
-from shardkit.builders import Field, Input, InputError, Job, Recipe, Row
+from shardkit.builders import Field, Input, Job, Recipe, Row, all_inputs
 from shardkit.builders._recipes import _clips
 from shardkit.builders._recipes._clips import Clip
 from shardkit.builders._recipes._spoken import TimedWord, has_times, said_in, text_of, words_of
@@ -23,6 +22,7 @@ from shardkit.builders.media import TooLongError, read_audio
 from shardkit.builders.text import Tokenizer, make_tokenizer
 
 _SAMPLE_CLIPS = 16
+_READY = ("text_tokens", "word_alignments")
 _NEEDS_TOKENIZER = "pass the language model's --tokenizer"
 _NO_TIMES = "no word times", "give word_alignments, a timed transcript, or --align facebook/wav2vec2-base-960h"
 
@@ -39,24 +39,17 @@ class Interleave(Recipe[InterleaveSettings]):
         cls, settings: InterleaveSettings, inputs: Iterable[Input], job: Job
     ) -> tuple[InterleaveSettings, dict[str, bytes]]:
         assets = {"tokenizer.json": make_tokenizer(settings.tokenizer).data} if settings.tokenizer else {}
-        clips = _clips.readable_clips(inputs, partial(_clips.read_clips, encoding=settings.encoding))
-        layout: dict[str, Any] = {"whisper": None}
-        ready, encodes, seen = False, False, False
-        for clip in islice(clips, _SAMPLE_CLIPS):
-            seen, ready = True, ready or bool(clip.first("text_tokens", "word_alignments"))
-            encodes = encodes or bool(clip.sound and not clip.first(*speech.CODE_COLUMNS))
-            if layout["whisper"] is None and not settings.whisper_model:
-                with suppress(InputError):
-                    layout["whisper"] = speech.whisper_of(clip, settings, Job(clip.name)).shape
-        if seen and not (ready or settings.tokenizer):
+
+        def clips(*columns: str) -> Iterator[Clip]:
+            read = partial(_clips.read_clips, encoding=settings.encoding, columns=columns or None)
+            return _clips.readable_clips(all_inputs(inputs), read)
+
+        first = list(islice(clips(), _SAMPLE_CLIPS))
+        if first and not (settings.tokenizer or any(clip.first(*_READY) for clip in clips(*_READY))):
             raise UsageError(f"the inputs have no ready text_tokens: {_NEEDS_TOKENIZER}")
-        if encodes:
+        if any(clip.sound and not clip.first(*speech.CODE_COLUMNS) for clip in first):
             encoders.load_snac(settings.snac_model)  # so that a missing model stops the build before it starts
-        if settings.whisper_model:
-            layout["whisper"] = [
-                encoders.WHISPER_STATES,
-                encoders.load_whisper(settings.whisper_model)[0].config.d_model,
-            ]
+        layout = {"whisper": speech.whisper_shape(clips("whisper"), settings)}
         return settings, assets | {"layout.json": json.dumps(layout).encode()}
 
     @cached_property
@@ -124,7 +117,7 @@ class Interleave(Recipe[InterleaveSettings]):
         if self._whisper:
             values["whisper"] = _checked_whisper(clip, speech.whisper_of(clip, settings, job), self._whisper)
         else:
-            job.drop("whisper features that the first clips lack", clip.has("whisper"))
+            job.drop("whisper features that the dataset has no field for", clip.has("whisper"))
         job.count("clips interleaved by word" if words else "clips interleaved by position")
         job.count("clips without text", not len(ids))
         job.count("clips whose audio alone is cut by max_seq_len", len(codes) >= settings.max_seq_len)

@@ -1,8 +1,11 @@
 """A clip's SNAC codes and Whisper states, given or computed."""
 
+from collections.abc import Iterable
+from contextlib import suppress
+
 import numpy as np
 
-from shardkit.builders import Job
+from shardkit.builders import InputError, Job
 from shardkit.builders._recipes._clips import NPY, Clip
 from shardkit.builders._recipes._frame_cuts import cut_frames
 from shardkit.builders._recipes._types import Array
@@ -36,6 +39,16 @@ def given_codes(
     if len(frames) > MAX_COUNT:
         clip.fail("too many frames", f"{len(frames):,}; the limit is {MAX_COUNT:,}")
     return frames.reshape(-1), cut_s
+
+
+def whisper_shape(clips: Iterable[Clip], settings: InterleaveSettings) -> tuple[int, ...] | None:
+    """That of the model's states, or else of the first clip that has some. None if no clip has."""
+    if settings.whisper_model:
+        return encoders.WHISPER_STATES, encoders.load_whisper(settings.whisper_model)[0].config.d_model
+    for clip in clips:
+        with suppress(InputError):
+            return whisper_of(clip, settings, Job(clip.name)).shape
+    return None
 
 
 def whisper_of(clip: Clip, settings: InterleaveSettings, job: Job) -> Array:

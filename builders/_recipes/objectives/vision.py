@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
-from shardkit.builders import Accepts, Input, InputError, Job, Row, census
+from shardkit.builders import Accepts, Input, InputError, Job, Row, all_inputs, census
 from shardkit.builders._recipes._labels import classes_of, extended_classes
 from shardkit.builders._recipes.objectives.captions import Captioned
 from shardkit.builders._recipes.objectives.components import Component
@@ -36,23 +36,21 @@ _DENSE = {"pixels": "dense"}
 _TEXT_AND_CODES = ("multimodal", "text_image")  # what the original's configs call a vocabulary followed by a codebook
 
 
-def _repeats_an_image(inputs: Iterable[Input]) -> bool:
+def _repeats_an_image(inputs: Iterable[Input], has_captions: bool) -> bool:
     seen = set()
-    for item in inputs:
+    for item in all_inputs(inputs):
         with suppress(InputError):  # `load` will report it
-            if len(item.listed_texts) > 1 or item.file.location in seen:
+            if item.file.name in seen or (has_captions and len(item.texts) > 1):
                 return True
-        if item.file.in_tar:  # going on would have one process read every tar
-            break
-        seen.add(item.file.location)
+        seen.add(item.file.name)
     return False
 
 
 class ImageObjective(Objective[G]):
     @classmethod
     def prepare(cls, settings: G, inputs: Iterable[Input], job: Job) -> tuple[G, dict[str, bytes]]:
-        if settings.share_images is None:  # only where it saves something, since earlier releases cannot read it
-            settings = dataclasses.replace(settings, share_images=_repeats_an_image(inputs))
+        if settings.share_images is None:  # only where it saves something, since a shared field takes a read of its own
+            settings = dataclasses.replace(settings, share_images=_repeats_an_image(inputs, issubclass(cls, Captioned)))
         return super().prepare(settings, inputs, job)
 
     def finish_kinds(self) -> dict[str, Any]:

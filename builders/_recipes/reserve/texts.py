@@ -3,7 +3,7 @@
 import re
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, takewhile
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -61,8 +61,7 @@ def prepare_assets(settings: ReserveSettings, inputs: Iterable[Input], job: Job)
         if not len(pool):
             raise ShardkitError(f"--text {' '.join(settings.text)} holds no text")
         _count_rest(passages, job)
-        # A split that only a tar's members name gets no part, and its rows draw on their own words.
-        splits = {item.split for item in takewhile(lambda item: not item.file.in_tar, all_inputs(inputs))}
+        splits = {item.split for item in all_inputs(inputs)}
         assets |= pool_assets(pool, sorted(splits.union(["validation"] if job.holdout else []) - {"train"}))
     else:
         # Views draw on the words of their own shard. This sample is only to warn of what those will be like.

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,6 @@ from shardkit.builders._recipes.tts.settings import MAX_FRAMES, MAX_TOKENS, TtsS
 from shardkit.builders.text import Tokenizer, make_tokenizer
 
 _MARKS = ("[BOS]", "[EOS]")
-_SAMPLE_CLIPS = 64
 _NO_TEXT = (
     "no text",
     "give a text column or name it in text_column, a transcript of the same name, or --transcribe openai/whisper-tiny",
@@ -46,8 +44,7 @@ class Tts(Recipe[TtsSettings]):
         tokenizer, joined = _tokenizer_of(settings, job), join_assets(inputs, settings)
         join = Join(settings, joined)
         settings, width = frames.resolve(join.readable_clips(inputs), settings, job)
-        sample = list(islice(join.readable_clips(inputs), _SAMPLE_CLIPS if settings.columns else 0))
-        layout = {"width": width, "columns": {name: columns.infer(name, sample) for name in settings.columns if sample}}
+        layout = {"width": width, "columns": columns.infer(settings.columns, inputs, join, job)}
         assets = {"tokenizer.json": tokenizer.data, "layout.json": json.dumps(layout).encode()}
         return settings, assets | joined
 

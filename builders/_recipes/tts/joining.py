@@ -3,9 +3,9 @@
 import json
 import posixpath
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, chain, islice
 
 from shardkit import UsageError
@@ -50,8 +50,8 @@ class Join:
     def _other(self) -> list[Input]:
         return list(find_inputs(str(self._settings.duration_path), _TABLES, self._settings.encoding))
 
-    def read_clips(self, item: Input, job: Job) -> Iterator[Clip]:
-        clips = _clips.read_clips(item, job, self._settings.encoding)
+    def read_clips(self, item: Input, job: Job, columns: Collection[str] | None = None) -> Iterator[Clip]:
+        clips = _clips.read_clips(item, job, self._settings.encoding, columns)
         if not self._first_rows:
             return clips
         row = self._first_rows["inputs"].get(item.name)
@@ -62,10 +62,10 @@ class Join:
         starts = self._first_rows["other"]
         part = bisect_right(starts, row) - 1
         records = chain.from_iterable(
-            read_records(each, Job(each.name), self._settings.encoding) for each in self._other[part:]
+            read_records(each, Job(each.name), self._settings.encoding, columns=columns) for each in self._other[part:]
         )
         joined = zip(clips, islice(records, row - starts[part], None), strict=False)
         return (replace(clip, columns={**clip.columns, **record}) for clip, (_, record) in joined)
 
-    def readable_clips(self, inputs: Iterable[Input]) -> Iterator[Clip]:
-        return _clips.readable_clips(inputs, self.read_clips)
+    def readable_clips(self, inputs: Iterable[Input], columns: Collection[str] | None = None) -> Iterator[Clip]:
+        return _clips.readable_clips(inputs, partial(self.read_clips, columns=columns))
