@@ -55,7 +55,7 @@ def extended_classes(classes: tuple[str, ...], inputs: Iterable[Input], job: Job
     new = new_classes(classes, inputs) if classes else ()
     if new:
         shown = _first_names(new)
-        job.warn(f"The append adds classes, numbered from {len(classes)}: {shown}. A model needs outputs for them.")
+        job.warn(f"There are new classes, numbered from {len(classes)}: {shown}. A model needs outputs for them.")
     return classes + new
 
 

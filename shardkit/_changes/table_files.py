@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any, NoReturn
@@ -29,6 +30,7 @@ from shardkit.builders._sources.json_records import JSON
 from shardkit.builders._sources.text_lines import numbered_lines
 
 _MAYBE_THOUSANDS = re.compile(r"-?([1-9][0-9]{0,2}\.)?[0-9]{3}|-?[0-9]{1,2}")
+_GROUPED = re.compile(r"-?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _LIKE_A_NUMBER = re.compile(r"[-+]?\.?\d[\d.,]*([eE][-+]?\d+)?")
 
 
@@ -59,6 +61,34 @@ class GivenTable:
                 "If a column to join on has another name there, give both, as in --on source=file"
             )
         return str(name)
+
+    def respell(self, names: Mapping[str, str]) -> None:
+        """Give a column the name of the one that it differs from only in spelling, as "Label Name" does.
+
+        names: the table's columns, each with the name that its own file gave it.
+        """
+        alike = defaultdict[str, list[str]](list)
+        for name, given in names.items():
+            alike[plain_name(given)].append(name)
+        for name in [name for name in self.columns if name not in names]:
+            if len(own := alike[plain_name(name)]) == 1 and own[0] not in self.columns:
+                self.columns[own[0]] = self.columns.pop(name)
+
+    def cells_for(self, name: str, kind: Arrow | None) -> list[Any]:
+        """A column that corrects one of this type. All its cells decide what a point or a comma means."""
+        cells = self.columns[name].to_pylist()
+        if not (self.is_text and kind is not None and is_number(kind)):
+            return list(cells)
+        typed, filled = self.typed(name), [cell for cell in cells if cell is not None]
+        if is_number(typed.type):
+            is_doubtful = arrow().types.is_integer(kind) and all(map(_MAYBE_THOUSANDS.fullmatch, filled))
+        else:
+            is_doubtful = all(map(_LIKE_A_NUMBER.fullmatch, filled))
+        if cell := next(filter(_GROUPED.fullmatch, filled), None) if is_doubtful else None:
+            advice = "write thousands with no separator, and a fraction with a fourth decimal"
+            where = f"{self.name}, row {cells.index(cell) + 1:,}"
+            raise InputError(where, f"has the {name} {cell}, which may be a fraction or thousands", advice)
+        return list(typed.to_pylist() if is_number(typed.type) else cells)
 
     def typed(self, name: str) -> Arrow:
         """A column, as numbers if it is text that spells only numbers."""

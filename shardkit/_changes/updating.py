@@ -50,6 +50,7 @@ def update_rows(storage: Storage, args: TableArgs, recipe: str | None, workers: 
         elif old.recipe:
             advice += "; if the recipe defines update(), add --recipe my_module:MyRecipe"
         with RowTable(storage, old, storage.entries(old), progress=True) as table:
+            given.respell({name: table.stored_name(name) for name in (*table.types, *table.added)})
             join = Join(table, given, args.on, args.version)
             names = list(map(given.column_for, args.columns or join.columns))
             if not args.columns:  # they cannot change, but an edit of them must not pass unseen

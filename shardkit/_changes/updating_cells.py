@@ -46,7 +46,7 @@ class Comparison:
     def __init__(self, join: Join, names: Sequence[str], updatable: Collection[str] | None, advice: str) -> None:
         table, manifest = join.table, join.table.manifest
         self._join, self._table, self._updatable, self._advice = join, table, updatable or (), advice
-        self._given = {name: join.given.columns[name].to_pylist() for name in names}
+        self._given = {name: join.given.cells_for(name, table.types.get(name)) for name in names}
         self._class_names = {str(number): name for name, number in table.classes.items()}
         known = {column: role for role, column in manifest.summary.get("request", {}).get("columns", {}).items()}
         known = {manifest.settings.get("text_column") or "translation": "text"} | known

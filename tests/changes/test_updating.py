@@ -140,7 +140,7 @@ def test_a_new_label_gives_what_a_new_build_gives(recipe):
     if recipe == "clap":
         assert "'eel', which the dataset's classes lack" in update([{"source": first, "label": "eel"}], status=2)
         return
-    assert "adds classes, numbered from 2: 'eel'" in update([{"source": first, "label_name": "eel"}])
+    assert "new classes, numbered from 2: 'eel'" in update([{"source": first, "label_name": "eel"}])
     run(f"build {inputs(recipe, label=[*LABELS, 'eel'])} -o out --append --workers 0")
     assert column("label") == [2, 0, 0, 1, 0, 1, 2]
     assert sorted(int(example["label"]) for example in shardkit.open("out").all_views())[-1] == 2
@@ -207,6 +207,24 @@ def test_a_file_of_rows_changes_only_its_edited_cells(captioned):
     assert in_batches("vector")[:2] == [[7, 8], [1, 0.5]]
     assert "up to date" in update([{"source": "1.png", "vector": [1, 0.5]}])
     assert_verifies("out")
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        (["SOURCE,Score ,VOTES", "0.png,1.125,1000", "1.png,2.5,7"], ([1.125, 2.5], [1000, 7])),
+        (["source;score;votes", "0.png;2,375;1", "1.png;0,125;7,0"], ([2.375, 0.125], [1, 7])),
+        (["source;score", "0.png;2,3750"], ([2.375, 0.1], [0, 1])),
+        (["source;score", "0.png;2,375"], "row 1: has the score 2,375, which may be"),
+        (["source;votes", "0.png;7", "1.png;1.000"], "row 2: has the votes 1.000, which may be"),
+        (["source;score;rank", "0.png;1.200;0,5"], "row 1: has the score 1.200, which may be"),
+        (["source,score", "0.png,1.125", "1.png,n/a"], "row 2: has a wrong score"),
+    ],
+)
+def test_headers_and_numbers_as_spreadsheets_write_them(captioned, lines, expected):
+    Path("new.csv").write_text("\n".join(lines))
+    said = run("update out --table new.csv --on source --workers 0", int(isinstance(expected, str)))
+    assert expected in said if isinstance(expected, str) else (column("score")[:2], column("votes")[:2]) == expected
 
 
 def test_a_bad_line_changes_nothing(captioned):
