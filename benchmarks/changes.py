@@ -4,7 +4,8 @@
     python -m benchmarks.changes FOLDER --pictures 100000
 
 Each command is timed whole, as a process, on a dataset of that many rows and on one of a tenth of them.
-With --pictures, it instead builds that many captioned pictures, then updates, removes and purges one in a hundred.
+With --pictures, it instead builds that many captioned pictures, changes them with each command, and reads them before
+and after each.
 """
 
 import argparse
@@ -29,6 +30,7 @@ from shardkit._format.schema import ORIGIN, Schema, encode_origin
 from shardkit._format.shard import write_columns
 from shardkit._storage import open_storage
 from shardkit._table.making import table_of_rows
+from shardkit.builders._store.ledger import LedgerEntry, member_of, with_ledger
 
 SHARD_ROWS = 125_000  # about what a build puts in a shard of small rows
 COMMANDS = {
@@ -48,9 +50,9 @@ class Score:
 
 
 def write(path, rows):
-    """Rows of 128 tokens. Each has a source of its own, and the score and licence that a CSV file gave it."""
+    """Rows of 128 tokens. Each is from a file of its own, with the score and licence that a CSV file gave it."""
     schema = Schema([shardkit.Field("tokens", "uint16", (128,)), ORIGIN])
-    storage, rng, infos = open_storage(path), np.random.default_rng(0), []
+    storage, rng, infos, ledger = open_storage(path), np.random.default_rng(0), [], {}
     for first in range(0, rows, SHARD_ROWS):
         names = [f"images/{row // 1000:07d}/{row:09d}.jpg" for row in range(first, min(first + SHARD_ROWS, rows))]
         scores = rng.random(len(names)).tolist()
@@ -62,7 +64,13 @@ def write(path, rows):
         info = write_columns(Path(path, "shards", f"train-{len(infos):06d}"), "train", schema, len(names), values)
         table = table_of_rows(schema, values, names, lambda _, cells=cells: cells)
         infos.append(replace(info, table=storage.write_table(table)))
-    storage.commit(Manifest(schema).extended(infos))
+        for name, digest in zip(names, rng.integers(2**63, size=len(names)).tolist(), strict=True):
+            member = member_of(digest, "train", "train")
+            ledger[name] = LedgerEntry(f"{digest ^ 1:016x}", digest % 10**6, f"{digest * 99991:032x}", [], member)
+    manifest, files = with_ledger(Manifest(schema).extended(infos), 1, ledger)  # as a build lists its inputs
+    for name, data in files.items():
+        storage.write(name, data)
+    storage.commit(manifest)
 
 
 def timed(command, path, *arguments):
@@ -98,21 +106,24 @@ def adding(path, rows):
     before = size_of(path)
     timed("add", path, "--model", "benchmarks.changes:Score", "--batch-size", "4096")
     print(f"add of 64 bytes a row wrote {(size_of(path) - before) / rows:.2f} bytes a row, of {before / rows:.0f}")
+    unchanged = shardkit.open(path, version=shardkit.open(path).version - 1)
+    compare("add", unchanged, shardkit.open(path))
+    compare("add, without the new field", unchanged, shardkit.open(path, fields=["tokens"]))
 
 
-def write_pictures(folder, count):
+def write_pictures(folder, count, seed=0):
     """JPEGs of 500x375 pixels, a table of their captions, and a vocabulary. A thousand of them differ."""
     folder.mkdir(parents=True)
-    rng, words = np.random.default_rng(0), [f"w{number}" for number in range(30_000)]
+    rng, words = np.random.default_rng(seed), [f"w{number}" for number in range(30_000)]
     (folder / "vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]))
     lines = ["path,text"]
     for number in range(count):
-        path = folder / f"{number:07d}.jpg"
+        path = folder / f"{seed}{number:07d}.jpg"
         if number < 1000:
             small = Image.fromarray(rng.integers(0, 256, (45, 60, 3), np.uint8))
             small.resize((500, 375), Image.Resampling.BICUBIC).save(path, quality=85)
         else:
-            os.link(folder / f"{number % 1000:07d}.jpg", path)
+            os.link(folder / f"{seed}{number % 1000:07d}.jpg", path)
         lines.append(f"{path.name},{' '.join(words[word] for word in rng.integers(len(words), size=12))}")
     (folder / "captions.csv").write_text("\n".join(lines))
 
@@ -127,15 +138,33 @@ def updating(folder, count):
     new.write_text("\n".join(["id,text", *(f"{each},w1 w2 w3 w{place}" for place, each in enumerate(ids))]))
     update_s, _ = timed("update", path, "--table", str(new), "--on", "id")
     print(f"update of {len(ids):,} captions: {update_s:.1f} s, {update_s / build_s:.1%} of the build's {build_s:.0f} s")
-    compare("the update", shardkit.open(path, version=1), shardkit.open(path))
+    compare("update", shardkit.open(path, version=1), shardkit.open(path))
 
-    before = shardkit.open(shutil.copytree(path, folder / "before", copy_function=os.link))
-    state = shardkit.Loader(before, 256).state_dict()
-    for name, flags in {"remove": [], "purge": ["--purge"]}.items():
-        seconds, _ = timed("remove", path, "--where", "source LIKE '%07.jpg'", *flags)
-        print(f"{name} of {len(before) - len(shardkit.open(path)):,} rows: {seconds:.1f} s")
-        compare(f"the {name}", before, shardkit.open(path))
-        compare(f"the {name}, from an earlier state", before, shardkit.open(path), state)
+    more, scores, words = folder / "more", folder / "scores.csv", folder / "vocab.txt"
+    write_pictures(more, count // 100, seed=1)
+    timed("build", str(more / "captions.csv"), "-o", f"{path}-more", *options[2:])
+    every = shardkit.open(path).table(columns=["id"])["id"].to_pylist()
+    scores.write_text("\n".join(["id,score", *(f"{each},{place / count}" for place, each in enumerate(every))]))
+    words.write_text("\n".join(reversed((inputs / "vocab.txt").read_text().split())))
+    removing = ["remove", "{}", "--where", "source LIKE '%07.jpg'"]
+    changes = {
+        "update --tokenizer": ["update", "{}", "--tokenizer", str(words)],
+        "add --table": ["add", "{}", "--table", str(scores), "--on", "id"],
+        "append": ["build", str(more / "captions.csv"), "-o", "{}", "--append"],
+        "merge": ["merge", path, f"{path}-more", "-o", "{}"],
+        "remove": removing,
+        "purge": [*removing, "--purge"],
+    }
+    before = shardkit.open(path)
+    for name, (command, *arguments) in changes.items():
+        shutil.rmtree(copy := folder / "changed", ignore_errors=True)
+        if command != "merge":
+            shutil.copytree(path, copy, copy_function=os.link)
+        seconds, _ = timed(command, *(each.replace("{}", str(copy)) for each in arguments))
+        print(f"{name}: {seconds:.1f} s, from {len(before):,} rows to {len(after := shardkit.open(copy)):,}")
+        compare(name, before, after)
+        if command == "remove":
+            compare(f"{name}, from an earlier state", before, after, shardkit.Loader(before, 256).state_dict())
 
 
 def compare(change, before, after, state=None):
@@ -146,7 +175,7 @@ def compare(change, before, after, state=None):
         deque(islice(loader, 200), 0)
         return time.process_time() - started
 
-    ratios = [cpu_s(after) / cpu_s(before) for _ in range(8)][1:]
+    ratios = [cpu_s(after) / cpu_s(before) for _ in range(16)][1:]
     print(f"reading after {change}: {np.median(ratios):.2f}x the CPU before ({min(ratios):.2f} to {max(ratios):.2f})")
 
 

@@ -3,6 +3,7 @@
 A row's table names its input or its sources. Such a name starts with its file's name: "a.wav#2", "a.tar/b.jpg".
 """
 
+import json
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -16,7 +17,7 @@ from shardkit._format.manifest import Manifest, compressed_file, table_file
 from shardkit._storage import Storage
 from shardkit._table.parquet import TableFile
 from shardkit._table.table import RowTable
-from shardkit.builders._store.ledger import Ledger, compress_json, decompress_json, name_hash, read_ledger
+from shardkit.builders._store.ledger import compress_json, decompress_json, name_hash, search_ledger
 
 _BEFORE_LAST_MARK = re.compile("(.*)[/#:]", re.DOTALL)
 
@@ -35,14 +36,15 @@ class Removed:
     names: set[str] = field(default_factory=set)
 
     @classmethod
-    def of(cls, names: Iterable[str], ledger: Ledger) -> "Removed":
+    def of(cls, storage: Storage, manifest: Manifest, names: Iterable[str]) -> "Removed":
         """From the names that the table has for the rows."""
         files = with_beginnings(names)
         removed = cls(names=set(map(name_hash, files)))
-        for name, entry in ledger.items():
-            if entry.content and (name in files or without_number(name) in files):
-                removed.contents.update(entry.contents_of(removed.names))
-                removed.digests.add((entry.size, entry.content))
+        keys = (json.dumps(file)[:-1] + end for file in files for end in '"#')
+        found = search_ledger(storage, manifest, lambda name, _: name in files or without_number(name) in files, keys)
+        for entry in (entry for entry in found.values() if entry.content):
+            removed.contents.update(entry.contents_of(removed.names))
+            removed.digests.add((entry.size, entry.content))
         return removed
 
     def __or__(self, other: "Removed") -> "Removed":
@@ -99,7 +101,7 @@ def read_removed(storage: Storage, manifest: Manifest) -> Removed:
         removed = Removed(set(stored["contents"]), digests, set(stored["names"]))
     if manifest.removed:  # format 2 lists their names
         names = TableFile(next(storage.read_tables([table_file(manifest.removed)]))).read(["source"])["source"]
-        removed |= Removed.of(names.to_pylist(), read_ledger(storage, manifest))
+        removed |= Removed.of(storage, manifest, names.to_pylist())
     return removed
 
 

@@ -28,24 +28,23 @@ _CLASSES = "classes.json"  # clap's asset
 class GoneInputs:
     """The inputs that were `removed`, and of which these shards store no row. Test a name with `in`.
 
-    The files that were skipped beside such an input count too.
+    The files that were skipped beside such an input count too. `listed` has the names of those in the ledger.
     """
 
     def __init__(self, storage: Storage, manifest: Manifest, removed: Removed, ledger: Ledger) -> None:
-        self._storage, self._removed, self._ledger, self._hashes = storage, removed, ledger, set(removed.names)
+        self._storage, self._removed, self._ledger = storage, removed, ledger
+        self._hashes, self.listed = set(removed.names), set[str]()
         if self._hashes:
             with RowTable(storage, manifest, storage.entries(manifest)) as table:
                 for place in range(len(table.entries)):
                     self._hashes.difference_update(map(name_hash, with_beginnings(input_names(table, place)[0])))
-        self.listed = {name for name in ledger if self._has_hash(name)}
-        is_stray = is_beside(name for name in self.listed if ledger[name].fingerprint)
-        self.listed |= {name for name, e in ledger.items() if e.failures and not e.size and is_stray(name)}
-
-    def _has_hash(self, name: str) -> bool:
-        return bool(self._hashes) and any(name_hash(own) in self._hashes for own in {name, without_number(name)})
+        if self._hashes:
+            self.listed = set(filter(self.__contains__, ledger))
+            is_stray = is_beside(name for name in self.listed if ledger[name].fingerprint)
+            self.listed |= {name for name, e in ledger.items() if e.failures and not e.size and is_stray(name)}
 
     def __contains__(self, name: str) -> bool:
-        return name in self.listed or self._has_hash(name)
+        return name in self.listed or not self._hashes.isdisjoint(map(name_hash, {name, without_number(name)}))
 
     def forgotten(self, manifest: Manifest) -> tuple[Manifest, dict[str, bytes]]:
         """The manifest that knows these inputs only by their content, and the file of its list of inputs."""

@@ -88,7 +88,7 @@ def _names_of(contents: set[str], ledger: Ledger) -> set[str]:
     """The name hashes of the inputs that have one of these contents."""
     names = set[str]()
     for name, source in ledger.items() if contents else ():
-        if not contents.isdisjoint(source.contents_of()):
+        if source.has_any(contents):
             members = [member for _, content, member in source.each_member() if member and content in contents]
             names.update(members or [name_hash(without_number(name))])
     return names

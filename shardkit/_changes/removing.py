@@ -13,7 +13,7 @@ from shardkit._table.sql import is_about_cells, matching
 from shardkit._table.table import Lines, RowTable, served_lines, unserved_lines
 from shardkit._terminal import WARNING, Say, counted, first_few
 from shardkit._workers.executors import Workers
-from shardkit.builders._store.ledger import Ledger, name_hash, read_ledger
+from shardkit.builders._store.ledger import LedgerEntry, name_hash, search_ledger
 from shardkit.builders._store.removed import Removed, read_removed, with_removed, without_number
 from shardkit.builders._store.rewrite import with_fresh_views
 from shardkit.builders._store.transaction import Transaction, request_key
@@ -87,9 +87,9 @@ def remove(
             entries = [
                 replace(e, table=own.table) for e, own in zip(removal.entries, table.stored_entries(), strict=True)
             ]
-        ledger = read_ledger(storage, old)
-        now = Removed.of(removal.names, ledger)
+        now = Removed.of(storage, old, removal.names)
         removed, change = read_removed(storage, old) | now, f"removed {counted(removal.rows, 'row')}"
+        copies = _copies(storage, old, now.contents, removed.names) if now.contents else []
         if purge:
             new = purge_rows(transaction, entries, removed, change if removal.rows else "", recipe, workers)
         else:
@@ -98,13 +98,13 @@ def remove(
     done = f"Removed {counted(removal.rows, 'row')}" if removal.rows or not purge else "Purged the removed rows"
     say(f"{done} from {storage.where} as version {new.version}, leaving {removal.left:,}.")
     also = first_few(sorted(removal.others), "Those rows also held parts of other sources, which go with them")
-    for line in (*also, *_copies(ledger, now.contents, removed.names), *_afterwards(new, purge)):
+    for line in (*also, *copies, *_afterwards(new, purge)):
         say(line)
 
 
-def _copies(ledger: Ledger, contents: set[str], removed_names: set[str]) -> list[str]:
+def _copies(storage: Storage, manifest: Manifest, contents: set[str], removed_names: set[str]) -> list[str]:
     """They stay, since removing a duplicate must not remove its original."""
-    names = (name for name, entry in ledger.items() if not contents.isdisjoint(entry.contents_of()))
+    names = search_ledger(storage, manifest, lambda _, own: LedgerEntry(*own).has_any(contents), contents)
     others = {file for file in map(without_number, names) if name_hash(file) not in removed_names}
     return first_few(sorted(others), f"{WARNING}these inputs have the same content under another name, and stay")
 

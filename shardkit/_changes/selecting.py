@@ -16,8 +16,8 @@ from shardkit._table.sql import matching, whole_numbers
 from shardkit._table.table import RowTable, served_lines
 from shardkit._terminal import Say, counted
 from shardkit._workers.executors import Workers
-from shardkit.builders._store.ledger import read_ledger
-from shardkit.builders._store.removed import read_removed
+from shardkit.builders._store.ledger import read_ledger, with_ledger_of
+from shardkit.builders._store.removed import read_removed, with_removed
 from shardkit.builders._store.rewrite import Rewriter, with_stale_views, without_common_pool
 from shardkit.builders._store.transaction import request_key
 
@@ -60,8 +60,10 @@ def select(
             rows, before = sum(entry.served for entry in listed), sum(old.rows_by_split().values())
             change = f"selected {counted(rows, 'row')} from version {old.version} of dataset {old.id}"
             manifest, assets = transaction.next_version(like, listed, change), source.assets(like)
-            gone = GoneInputs(target, manifest, read_removed(source, old), read_ledger(source, old))
-            manifest, files = gone.forgotten(manifest)
+            if (removed := read_removed(source, old)).names:
+                manifest, files = GoneInputs(target, manifest, removed, read_ledger(source, old)).forgotten(manifest)
+            else:
+                manifest, files = with_ledger_of(with_removed(target, manifest, removed), source, old)
             source.manifest(old.version)  # a purge that has ended it meanwhile could not know of this selection
             transaction.commit(manifest, assets, files)
     say(f"Made {target.where}: {counted(rows, 'row')}, from the {before:,} of {source.where}.")

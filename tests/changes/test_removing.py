@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shutil
 import subprocess
 
 import numpy as np
@@ -137,6 +138,19 @@ def test_an_append_does_not_undo_a_removal(out, tmp_path, purge):
         said = build_tagged(inputs, path, f"--append {more}")
         assert "were removed, so they were not built again: 2.num, 2.num#2" in said
         assert {number // 100 for number in numbers(path)} == {3, 4, 5, 6, 7} | ({1} if path == "out" else set())
+
+
+def test_a_selection_knows_the_inputs_of_every_append(out, tmp_path, monkeypatch):
+    monkeypatch.setattr("shardkit.builders._store.ledger._LINE_ENTRIES", 2)
+    odd = 'é, "{9}"'
+    (tmp_path / f"inputs/{odd}").mkdir()
+    build_tagged(write_inputs(tmp_path / "inputs", [7, 8, 9]), "out", "--append")
+    shutil.copy(tmp_path / "inputs/8.num", tmp_path / f"inputs/{odd}/twin.num")
+    build_tagged(tmp_path / "inputs", "more")
+    run("select out --where 'number < 800' -o part")
+    build_tagged(write_inputs(tmp_path / "inputs", [10]), "part", "--append")
+    assert sorted(numbers("part")) == [100 * file + n for file in (1, 2, 3, 4, 5, 6, 7, 10) for n in range(4)]
+    assert "under another name, and stay: 8.num" in run("remove more --where \"source LIKE '%twin.num'\"")
 
 
 def test_a_writer_appends_after_a_purge_took_a_whole_shard():
