@@ -69,6 +69,11 @@ class _Pending:
         finished = {key for key, done in results if self.weights in ("", done["weights"])}
         return [place for place in self.needed if self._key(place) not in finished]
 
+    def earlier_weights(self) -> set[str]:
+        """Those that gave the stored column, or else the finished shards."""
+        results = self.stage.results(sorted(self.stage.finished()))
+        return {self.weights} if self.weights else {done["weights"] for done in results}
+
     def check_weights(self, weights: str) -> None:
         self.weights = self.weights or weights
         if weights != self.weights and self.earlier and self.earlier.weights:
@@ -137,8 +142,9 @@ def add_model(storage: Storage, args: ModelArgs, workers: Workers, say: Say) -> 
         examples.check()
         with _executor(workers, args.gpus) as executor:
             run = ModelRun(examples, args.spec, options, args.batch_size, key)
-            if pending.weights or pending.stage.finished():  # earlier work counts only if these weights did it
-                starting = Call(ModelRun.weights, None, f"starting {args.spec}")
+            if earlier := pending.earlier_weights():  # earlier work counts only if these weights did it
+                first = next(entry for entry in pending.entries if entry.served)
+                starting = Call(ModelRun.weights, (first, earlier), f"starting {args.spec}")
                 ((_, weights),) = run_each(executor, run, [starting], lambda _: None)
                 pending.check_weights(weights)
             if pending.needed:

@@ -1,7 +1,7 @@
 """What a worker of `shardkit add --model` does: run the user's class over one shard, and store what it returns."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +11,7 @@ import numpy as np
 
 from shardkit._changes.adding import schema_of, write_part
 from shardkit._changes.examples import Examples, as_numpy
-from shardkit._changes.weights import is_module, weights_digest
+from shardkit._changes.weights import Weights, is_module
 from shardkit._errors import (
     FailedError,
     MachineError,
@@ -46,16 +46,33 @@ class ModelRun:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @cached_property
-    def _started(self) -> tuple[Any, str]:
+    def _started(self) -> tuple[Any, Weights]:
         """A worker keeps its ModelRun from shard to shard, and so makes its model and its digest once."""
         kind: Any = import_named(self.spec, "the model")
         with self._blamed("starting"):
             model = kind(**self.options)
-            weights = weights_digest(model, self.options)
+            weights = Weights(model, self.options)
             return model.to(device()).eval() if is_module(model) else model, weights
 
-    def weights(self, _: None = None) -> str:
-        return self._started[1]
+    @cached_property
+    def _weights(self) -> str:
+        """Ask only once the model has been called, since a class may load its weights then."""
+        return self._started[1].digest()
+
+    def weights(self, task: tuple[ShardEntry, Collection[str]]) -> str:
+        """The task has a shard, and earlier digests. Unless the model has one of those, it is tried on a batch."""
+        entry, earlier = task
+        if (digest := self._started[1].digest()) in earlier:
+            return digest
+        rows = np.flatnonzero(entry.counts > 0)[: self.batch_size]
+        self._outputs(next(self._batches(entry, rows, np.arange(len(rows)))), "working on the first rows")
+        return self._weights
+
+    def _batches(self, entry: ShardEntry, rows: Array, numbers: Array) -> Iterator[dict[str, Any]]:
+        batches = self.examples.stored(entry, rows, numbers, np.zeros_like(rows), self.batch_size, own_rows=True)
+        for start, stored in zip(range(0, len(rows), self.batch_size), batches, strict=True):
+            own = numbers[start : start + self.batch_size]
+            yield stored | {"row": own, "view": np.zeros(len(own), np.int32), "valid": np.ones(len(own), bool)}
 
     def on_shard(self, shard: tuple[ShardEntry, int]) -> Finished:
         """`shard` has the entry, and the number of its first row."""
@@ -64,10 +81,8 @@ class ModelRun:
         counts = np.maximum(entry.counts, 0)
         rows = np.flatnonzero(counts)
         numbers, values, start = first + (np.cumsum(counts) - counts)[rows], dict[str, Array](), 0
-        for stored in self.examples.stored(entry, rows, numbers, np.zeros_like(rows), self.batch_size, own_rows=True):
+        for stored in self._batches(entry, rows, numbers):
             some = slice(start, start := start + self.batch_size)
-            size = len(rows[some])
-            stored |= {"row": numbers[some], "view": np.zeros(size, np.int32), "valid": np.ones(size, bool)}
             outputs = self._outputs(stored, f"working on rows {numbers[some][0]} to {numbers[some][-1]}")
             values = values or {name: np.zeros((entry.rows, *a.shape[1:]), a.dtype) for name, a in outputs.items()}
             if _forms(outputs) != _forms(values):
@@ -77,7 +92,7 @@ class ModelRun:
         arrays = {name: array for name, array in values.items() if array.dtype != object}
         listed = {name: _listed(a, counts) for name, a in values.items() if a.ndim == 1 and a.dtype.kind != "c"}
         listing, table, _ = write_part(
-            storage, entry, self.key + self.weights(), self.examples.manifest.version, arrays, Columns(listed)
+            storage, entry, self.key + self._weights, self.examples.manifest.version, arrays, Columns(listed)
         )
         schema = schema_of(arrays)
         odd = {name: int((~np.isfinite(a[rows].reshape(len(rows), -1))).any(1).sum()) for name, a in arrays.items()}
@@ -88,7 +103,7 @@ class ModelRun:
             "names": list(values),
             "forms": _forms(values),
             "not_finite": odd,
-            "weights": self.weights(),
+            "weights": self._weights,
         }
 
     def _outputs(self, stored: dict[str, Any], doing: str) -> dict[str, Array]:

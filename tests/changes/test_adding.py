@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from functools import cached_property
 from pathlib import Path
 
 import jax
@@ -103,12 +104,30 @@ class Scaled:
         return {"scaled": batch["number"] * (self.layers if type(self.layers) is float else self.layers[0]["scale"])}
 
 
-@pytest.mark.parametrize("more", ["", "--set file=scale.txt"])
-def test_a_column_never_mixes_the_weights_of_two_models(out, tmp_path, more):
+class Lazy:
+    """Loads its network in its first call, and keeps its last result."""
+
+    @cached_property
+    def network(self):
+        import torch
+
+        network = torch.nn.Module()
+        network.register_buffer("scale", torch.from_numpy(np.load("scale.npy")))
+        return network
+
+    def __call__(self, batch):
+        self.last = batch["number"] * self.network.scale.item()
+        return {"scaled": self.last}
+
+    fields = ("number",)
+
+
+@pytest.mark.parametrize("model", ["Scaled", "Scaled --set file=scale.txt", "Lazy"])
+def test_a_column_never_mixes_the_weights_of_two_models(out, tmp_path, model):
     def add(scale, options="", status=0, path="out"):
         np.save("scale.npy", scale)
         Path("scale.txt").write_text(str(scale))
-        return run(f"add {path} --model {__name__}:Scaled --workers 0 {more} {options}", status)
+        return run(f"add {path} --model {__name__}:{model} --workers 0 {options}", status)
 
     shutil.copytree(out, "other")
     add(2, "--part 1/2")
