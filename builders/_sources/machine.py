@@ -1,5 +1,6 @@
 """Keeps faults of the machine out of InputErrors, which recipes are free to catch and pass over."""
 
+import gc
 import mmap
 import os
 import re
@@ -33,6 +34,18 @@ def can_allocate(size: int) -> bool:
     except OSError:
         return False
     return True
+
+
+@contextmanager
+def without_collections() -> Iterator[None]:
+    """Wrap work that makes millions of objects. They would set off many full collections, which find nothing."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from shardkit._format.manifest import Manifest
 from shardkit._privacy import public
 from shardkit._storage import Storage
 from shardkit._table.parquet import arrow
+from shardkit.builders._sources.machine import without_collections
 from shardkit.builders._sources.splits import TEST, TRAIN, VALIDATION
 
 
@@ -156,6 +157,7 @@ def read_ledger(storage: Storage, manifest: Manifest) -> Ledger:
     return search_ledger(storage, manifest, lambda _name, _entry: True)
 
 
+@without_collections()
 def search_ledger(
     storage: Storage, manifest: Manifest, is_wanted: Callable[[str, list[Any]], bool], texts: Iterable[str] = ()
 ) -> Ledger:

@@ -15,7 +15,8 @@ from operator import itemgetter
 from shardkit._format.fields import Array
 from shardkit._format.manifest import Manifest, compressed_file, table_file
 from shardkit._storage import Storage
-from shardkit._table.parquet import TableFile
+from shardkit._table.columns import Columns
+from shardkit._table.parquet import TableFile, to_parquet
 from shardkit._table.table import RowTable
 from shardkit.builders._store.ledger import compress_json, decompress_json, name_hash, search_ledger
 
@@ -99,14 +100,26 @@ def read_removed(storage: Storage, manifest: Manifest) -> Removed:
         stored = decompress_json(next(storage.read_tables([file])), f"{storage.where}/{file}")
         digests = {(size, digest) for size, digest in stored["digests"]}
         removed = Removed(set(stored["contents"]), digests, set(stored["names"]))
-    if manifest.removed:  # format 2 lists their names
-        names = TableFile(next(storage.read_tables([table_file(manifest.removed)]))).read(["source"])["source"]
-        removed |= Removed.of(storage, manifest, names.to_pylist())
+    if manifest.removed:
+        removed |= Removed.of(storage, manifest, _listed_names(storage, manifest))
     return removed
 
 
+def _listed_names(storage: Storage, manifest: Manifest) -> list[str]:
+    if not manifest.removed:
+        return []
+    file = TableFile(next(storage.read_tables([table_file(manifest.removed)])))
+    return list(file.read(["source"])["source"].to_pylist())
+
+
+def with_removed_names(storage: Storage, manifest: Manifest, names: set[str]) -> Manifest:
+    """List more names. While their rows are stored that is enough, and spares a search of all the inputs."""
+    listed = Columns({"source": sorted(names.union(_listed_names(storage, manifest)))})
+    return replace(manifest, removed=storage.write_table(to_parquet(listed))) if names else manifest
+
+
 def with_removed(storage: Storage, manifest: Manifest, removed: Removed) -> Manifest:
-    """Store the list, and give the manifest that has it."""
+    """The manifest that has all this as hashes, and lists no name."""
     data = {"contents": sorted(removed.contents), "digests": sorted(removed.digests), "names": sorted(removed.names)}
     barred = storage.write_table(compress_json(data), compressed_file) if removed else ""
     return replace(manifest, removed="", barred=barred)

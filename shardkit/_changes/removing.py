@@ -14,9 +14,11 @@ from shardkit._table.table import Lines, RowTable, served_lines, unserved_lines
 from shardkit._terminal import WARNING, Say, counted, first_few
 from shardkit._workers.executors import Workers
 from shardkit.builders._store.ledger import LedgerEntry, name_hash, search_ledger
-from shardkit.builders._store.removed import Removed, read_removed, with_removed, without_number
+from shardkit.builders._store.removed import Removed, read_removed, with_removed_names, without_number
 from shardkit.builders._store.rewrite import with_fresh_views
 from shardkit.builders._store.transaction import Transaction, request_key
+
+_MOST_COMPARED = 10_000  # inputs; more are taken out by a filter, to which copies are no concern
 
 
 class Removal:
@@ -87,14 +89,14 @@ def remove(
             entries = [
                 replace(e, table=own.table) for e, own in zip(removal.entries, table.stored_entries(), strict=True)
             ]
-        now = Removed.of(storage, old, removal.names)
-        removed, change = read_removed(storage, old) | now, f"removed {counted(removal.rows, 'row')}"
-        copies = _copies(storage, old, now.contents, removed.names) if now.contents else []
+        change, copies = f"removed {counted(removal.rows, 'row')}", _copies(storage, old, removal.names)
         if purge:
+            removed = read_removed(storage, old) | Removed.of(storage, old, removal.names)
             new = purge_rows(transaction, entries, removed, change if removal.rows else "", recipe, workers)
         else:
             base, entries = with_fresh_views(storage, old, entries, removal.changed, recipe, workers)
-            new = transaction.commit(transaction.next_version(with_removed(storage, base, removed), entries, change))
+            base = with_removed_names(storage, base, removal.names)
+            new = transaction.commit(transaction.next_version(base, entries, change))
     done = f"Removed {counted(removal.rows, 'row')}" if removal.rows or not purge else "Purged the removed rows"
     say(f"{done} from {storage.where} as version {new.version}, leaving {removal.left:,}.")
     also = first_few(sorted(removal.others), "Those rows also held parts of other sources, which go with them")
@@ -102,10 +104,15 @@ def remove(
         say(line)
 
 
-def _copies(storage: Storage, manifest: Manifest, contents: set[str], removed_names: set[str]) -> list[str]:
+def _copies(storage: Storage, manifest: Manifest, names: set[str]) -> list[str]:
     """They stay, since removing a duplicate must not remove its original."""
-    names = search_ledger(storage, manifest, lambda _, own: LedgerEntry(*own).has_any(contents), contents)
-    others = {file for file in map(without_number, names) if name_hash(file) not in removed_names}
+    now = Removed.of(storage, manifest, names) if 0 < len(names) <= _MOST_COMPARED else Removed()
+    if not now.contents:
+        return []
+    same = search_ledger(storage, manifest, lambda _, own: LedgerEntry(*own).has_any(now.contents), now.contents)
+    others = {file for file in map(without_number, same) if name_hash(file) not in now.names}
+    earlier = read_removed(storage, manifest).names if others else set()
+    others = {file for file in others if name_hash(file) not in earlier}
     return first_few(sorted(others), f"{WARNING}these inputs have the same content under another name, and stay")
 
 

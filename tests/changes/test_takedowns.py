@@ -135,7 +135,8 @@ def test_a_purge_leaves_no_hash_that_would_confirm_a_name():
     names = ("zebra/b.png", "part.tar/c.png", "whole.tar/e.png")
     hashes = [name_hash(name) for name in (*names, "zebra", "whole.tar")]
     run(f'remove out --where "source IN {names}"')
-    assert all(files_holding("out", each) for each in hashes)
+    run("select out --where true -o linked")
+    assert all(files_holding("linked", each) for each in hashes)
     run(purge := f'remove out --where "source IN {names}" --purge')
     assert not files_holding("out", *hashes, *names, "b.de.json", '"made_by"')
     assert "nothing has changed" in run(purge) and build("in", "out", **SMALL).version == 3

@@ -1,6 +1,5 @@
 """Decides what each named or found file is: media, a sidecar, a tar, an input table, a corpus or none of these."""
 
-import gc
 import os
 import re
 from collections import Counter
@@ -29,6 +28,7 @@ from shardkit.builders._sources.finding.tree import Folder
 from shardkit.builders._sources.finding.walking import Walker, file_in
 from shardkit.builders._sources.input import Input, Reading
 from shardkit.builders._sources.layouts import all_layouts
+from shardkit.builders._sources.machine import without_collections
 from shardkit.builders._sources.splits import TRAIN, mentioned_split, named_splits
 
 _UNFINISHED = re.compile(r"\.(part(-Frag\d+(\.part)?)?|crdownload|temp\.\w+)$")
@@ -82,14 +82,9 @@ def find(specs: Sequence[str], accepts: Accepts, reading: Reading | None = None)
         check_encoding(reading.encoding)
     if reading.layout not in (None, *layout_names()):
         raise UsageError(f"there is no layout {reading.layout!r:.60}; there are {', '.join(sorted(layout_names()))}")
-    collecting = gc.isenabled()
-    gc.disable()  # a million new objects set off many full collections, which find nothing
-    try:
+    with without_collections():
         search = _Search(accepts, reading)
         found = search.run([os.fspath(spec) for spec in specs])
-    finally:
-        if collecting:
-            gc.enable()
     if not found.sources:
         where = ", ".join(clean(readable(os.fspath(spec))) for spec in specs[:3]) or "an empty list"
         why = "".join(f"; {error}" for error in found.skipped[:3])
