@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,6 +18,7 @@ from shardkit.builders.text import (
     has_records,
     is_null,
     parse_json,
+    read_lines,
     read_records,
 )
 
@@ -151,6 +153,20 @@ def readable_clips(inputs: Iterable[Input], read: Callable[[Input, Job], Iterato
             yield from read(item, Job(item.name))
         except InputError:
             continue
+
+
+def clips_with(inputs: Iterable[Input], columns: Sequence[str], encoding: str | None) -> Iterator[Clip]:
+    """For `prepare`: the clips that have a value in one of these columns. A table that names none is not parsed."""
+
+    def read(item: Input, job: Job) -> Iterator[Clip]:
+        clips = read_clips(item, job, encoding, columns)
+        if is_table(item) and item.file.suffix not in (".parquet", ".arrow"):
+            is_named = any(name in line for _, line in read_lines(item, job, encoding) for name in columns)
+            yield from clips if is_named else ()
+        else:  # its clips all have the same columns
+            yield from takewhile(lambda clip: not clip.columns.keys().isdisjoint(columns), clips)
+
+    return (clip for clip in readable_clips(inputs, read) if clip.first(*columns))
 
 
 def file_clip(item: Input) -> Clip:

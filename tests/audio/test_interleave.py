@@ -181,9 +181,11 @@ def test_given_whisper_features_pass_through(tmp_path):
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
 def test_later_clips_count_for_whisper_features_and_ready_tokens(suffix, tmp_path):
     write_records(tmp_path / f"a.{suffix}", [{"snac_tokens": [0] * 7, "text": "a"}] * 20)
-    write_records(tmp_path / f"b.{suffix}", [{"snac_tokens": [0] * 7, "text_tokens": [1], "whisper": [[2.0]]}] * 30)
+    lacking = [{"snac_tokens": [0] * 7, "text_tokens": None, "whisper": None} if suffix == "parquet" else {}] * 17
+    full = [{"snac_tokens": [0] * 7, "text_tokens": [1], "whisper": [[2.0]]}] * 30
+    write_records(tmp_path / f"b.{suffix}", lacking + full)
     ds, summary = build("interleave", tmp_path / f"*.{suffix}", tmp_path / "out", 1)
-    assert len(ds) == 30 and ds.finish(ds[0])["whisper"][0].tolist() == [2] and sum(summary.dropped.values()) == 20
+    assert len(ds) == 30 and ds.finish(ds[0])["whisper"][0].tolist() == [2] and sum(summary.dropped.values()) == 37
 
 
 def test_buckets_new_views_and_invariants(tmp_path):

@@ -39,17 +39,14 @@ class Interleave(Recipe[InterleaveSettings]):
         cls, settings: InterleaveSettings, inputs: Iterable[Input], job: Job
     ) -> tuple[InterleaveSettings, dict[str, bytes]]:
         assets = {"tokenizer.json": make_tokenizer(settings.tokenizer).data} if settings.tokenizer else {}
-
-        def clips(*columns: str) -> Iterator[Clip]:
-            read = partial(_clips.read_clips, encoding=settings.encoding, columns=columns or None)
-            return _clips.readable_clips(all_inputs(inputs), read)
-
-        first = list(islice(clips(), _SAMPLE_CLIPS))
-        if first and not (settings.tokenizer or any(clip.first(*_READY) for clip in clips(*_READY))):
+        clips = _clips.readable_clips(inputs, partial(_clips.read_clips, encoding=settings.encoding))
+        first = list(islice(clips, _SAMPLE_CLIPS))
+        if first and not (settings.tokenizer or any(_clips.clips_with(all_inputs(inputs), _READY, settings.encoding))):
             raise UsageError(f"the inputs have no ready text_tokens: {_NEEDS_TOKENIZER}")
         if any(clip.sound and not clip.first(*speech.CODE_COLUMNS) for clip in first):
             encoders.load_snac(settings.snac_model)  # so that a missing model stops the build before it starts
-        layout = {"whisper": speech.whisper_shape(clips("whisper"), settings)}
+        with_whisper = _clips.clips_with(all_inputs(inputs), ["whisper"], settings.encoding)
+        layout = {"whisper": speech.whisper_shape(with_whisper, settings)}
         return settings, assets | {"layout.json": json.dumps(layout).encode()}
 
     @cached_property
