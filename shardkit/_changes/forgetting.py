@@ -53,7 +53,9 @@ class GoneInputs:
         if "request" not in manifest.summary:
             return manifest, {}
         kept = {name: e.without_members(self._hashes) for name, e in self._ledger.items() if name not in self.listed}
-        names = {posixpath.basename(without_number(name)) for name in self.listed}
+        # A note on a tar or a corpus that lost a row may name or quote that row.
+        hit = {file for file in map(without_number, kept if removed.names else ()) if name_hash(file) in removed.names}
+        names = {posixpath.basename(without_number(name)) for name in self.listed | hit}
         return with_ledger(_without_notes(manifest, names), manifest.version, kept)
 
     def without_lines(self, report: bytes) -> bytes:

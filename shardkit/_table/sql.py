@@ -53,7 +53,7 @@ def matching(
 
 def is_about_cells(where: str) -> bool:
     """Whether a row's own cells decide a condition, whichever other rows there are and whenever it is asked."""
-    code = _without_texts(where)
+    code = where if re.search(r'["$\\]|--|/\*', where) else _without_texts(where)  # there, a ' may open no text
     return not any(sign.search(code) for sign in (_ACROSS_ROWS, _EVERY_COLUMN, _BY_PLACE_OR_CHANCE))
 
 

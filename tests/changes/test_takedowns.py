@@ -29,6 +29,7 @@ from tests.support.changes import (
     run,
     write_inputs,
 )
+from tests.support.clips import write_records
 from tests.support.datasets import column, take
 from tests.support.pinned import unpacked
 
@@ -152,11 +153,19 @@ def test_a_purge_leaves_no_hash_that_would_confirm_a_name():
     assert "zebra/b.png" in sources("out")
 
 
+def test_a_purge_takes_the_notes_that_quote_a_record():
+    clips = [{"audio_latent": [[0.5]], "audio_duration": 4, "text": "a", "who": who} for who in ("7", "quagga")]
+    build(write_records(Path("a.jsonl"), clips), "out", recipe="tts", settings={"add_columns": ["who"]}, workers=0)
+    assert "manifests/000001.json" in files_holding("out", "quagga")
+    run("remove out --where \"who = 'quagga'\" --purge")
+    assert not files_holding("out", "quagga")
+
+
 def test_a_purge_by_place_is_not_applied_twice(out):
-    for where in ("row = 0", "number = (SELECT min(number) FROM rows)"):
+    for where in ("row = 0", "number = (SELECT min(number) FROM rows)", "/* it's */ row = 0 OR source = 'x'"):
         before = len(numbers(out))
         for _ in range(2):
-            run(f"remove out --where '{where}' --purge")
+            run(f'remove out --where "{where}" --purge')
         assert len(numbers(out)) == before - 1
 
 
