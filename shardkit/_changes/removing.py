@@ -89,9 +89,11 @@ def remove(
             entries = [
                 replace(e, table=own.table) for e, own in zip(removal.entries, table.stored_entries(), strict=True)
             ]
-        change, copies = f"removed {counted(removal.rows, 'row')}", _copies(storage, old, removal.names)
+        is_compared = 0 < len(removal.names) <= _MOST_COMPARED
+        now = Removed.of(storage, old, removal.names) if removal.names and (purge or is_compared) else Removed()
+        change, copies = f"removed {counted(removal.rows, 'row')}", _copies(storage, old, now) if is_compared else []
         if purge:
-            removed = read_removed(storage, old) | Removed.of(storage, old, removal.names)
+            removed = read_removed(storage, old) | now
             new = purge_rows(transaction, entries, removed, change if removal.rows else "", recipe, workers)
         else:
             base, entries = with_fresh_views(storage, old, entries, removal.changed, recipe, workers)
@@ -104,9 +106,8 @@ def remove(
         say(line)
 
 
-def _copies(storage: Storage, manifest: Manifest, names: set[str]) -> list[str]:
+def _copies(storage: Storage, manifest: Manifest, now: Removed) -> list[str]:
     """They stay, since removing a duplicate must not remove its original."""
-    now = Removed.of(storage, manifest, names) if 0 < len(names) <= _MOST_COMPARED else Removed()
     if not now.contents:
         return []
     same = search_ledger(storage, manifest, lambda _, own: LedgerEntry(*own).has_any(now.contents), now.contents)

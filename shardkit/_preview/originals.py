@@ -26,6 +26,7 @@ from shardkit.builders._sources.input import Input, Reading
 from shardkit.builders._sources.media import open_media
 from shardkit.builders._sources.media.stretches import DecodedSound
 from shardkit.builders._store.ledger import read_ledger
+from shardkit.builders._store.removed import without_number
 
 NOT_FOUND = "not among the inputs"
 _ANY_SOUND = Accepts(media=AUDIO_SUFFIXES | VIDEO_SUFFIXES)
@@ -45,7 +46,7 @@ class Originals:
             columns = parse_chosen(request.get("columns", {}))
             reading = Reading(self._settings.get("encoding"), request.get("layout"), columns)
             for source in find(inputs, self._accepts, reading).sources:
-                self._sources[re.sub(r"#\d+$", "", source.name)].append(source)
+                self._sources[without_number(source.name)].append(source)
             ledger = read_ledger(examples.dataset._storage, examples.manifest)
             self._sizes = {name: entry.size for name, entry in ledger.items()}
         self._closing = closing.enter_context(ExitStack())

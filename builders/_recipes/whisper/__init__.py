@@ -121,21 +121,23 @@ class Whisper(Recipe[WhisperSettings]):
     def _windows(self, passages: Sequence[Passage], length: int, language: str, job: Job) -> Iterator[Window]:
         return Cutter(passages, length, partial(self._has_room, language)).windows(job)
 
-    def _tokens(self, language: str, window: Window, job: Job | None = None) -> list[int]:
-        phrases = window.phrases() if self.settings.timestamps else [Phrase(window.text)]
-        return self._labels.encode(phrases, language, job)
+    def _phrases_of(self, window: Window) -> list[Phrase]:
+        return window.phrases() if self.settings.timestamps else [Phrase(window.text)]
+
+    def _phrases_origin(self, phrases: Sequence[Phrase]) -> dict[str, Any]:
+        return {"phrases": [phrase.to_json() for phrase in phrases]} if self.settings.timestamps else {}
 
     def _has_room(self, language: str, window: Window) -> bool:
-        return len(self._tokens(language, window)) <= MAX_TOKENS
+        return len(self._labels.encode(self._phrases_of(window), language)) <= MAX_TOKENS
 
     def _row(
         self, item: Input, window: Window, samples: Array, cut_s: tuple[float, float] | None, said: Said, job: Job
     ) -> Row:
-        values = self._mel.values(item.name, samples) | {"tokens": self._tokens(said.language, window, job)}
+        phrases = self._phrases_of(window)
+        values = self._mel.values(item.name, samples) | {"tokens": self._labels.encode(phrases, said.language, job)}
         start_s, end_s = (round(at / RATE, 6) for at in (window.start, window.end))
         origin = {"source": item.file.name, "start_s": start_s, "end_s": end_s, "text": window.text}
-        origin |= {"language": said.language, **cut_origin(cut_s), **said.moved}
-        origin |= {"phrases": [phrase.to_json() for phrase in window.phrases()]} if self.settings.timestamps else {}
+        origin |= {"language": said.language, **cut_origin(cut_s), **said.moved, **self._phrases_origin(phrases)}
         return Row(values, origin)
 
     def updatable(self) -> dict[str, list[str]]:
@@ -145,14 +147,13 @@ class Whisper(Recipe[WhisperSettings]):
         text, language = one_text(row, cells, job), code_of(str(cells.get("language", row.origin["language"])))
         if language not in self._labels.languages:
             raise InputError(job.name, "a language that the model lacks", f"{language!r:.40}")
-        phrases = self._phrases(row, text, language, job) if self.settings.timestamps else [Phrase(text)]
+        phrases = self._corrected(row, text, language, job) if self.settings.timestamps else [Phrase(text)]
         tokens = self._labels.encode(phrases, language, job)
         if len(tokens) > MAX_TOKENS:
             raise InputError(job.name, "too long a text", f"{len(tokens):,} tokens; the limit is {MAX_TOKENS}")
-        timed = {"phrases": [phrase.to_json() for phrase in phrases]} if self.settings.timestamps else {}
-        return Row({"tokens": tokens}, {"text": text, "language": language, **timed})
+        return Row({"tokens": tokens}, {"text": text, "language": language, **self._phrases_origin(phrases)})
 
-    def _phrases(self, row: Row, text: str, language: str, job: Job) -> list[Phrase]:
+    def _corrected(self, row: Row, text: str, language: str, job: Job) -> list[Phrase]:
         if "phrases" not in row.origin:
             advice = "for its text, use --append --replace; for a tokenizer, build the dataset again"
             raise InputError(job.name, "is from a release that did not keep the phrases between time stamps", advice)
