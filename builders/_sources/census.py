@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from shardkit._errors import InputError
+from shardkit._errors import InputError, UsageError
 from shardkit.builders._sources.cells import MAYBE_THOUSANDS, Joined, class_name, written_list
 from shardkit.builders._sources.columns import plain_name
 from shardkit.builders._sources.input import FOLDERS, TABLE, Input
@@ -88,17 +88,32 @@ def census(inputs: Iterable[Input], *, texts: bool = True) -> Census:
 def class_order(labels: Mapping[str, int]) -> tuple[str, ...]:
     """The labels in the order of their numbers, which is sorted. Empty if they are whole numbers, and stay as they are.
 
-    Among mostly numbers, a name that occurs only once is taken for a mistake.
+    Among mostly numbers, a name that occurs only once is taken for a mistake. A label such as 1.000 beside plain
+    numbers is a UsageError, since its point may separate thousands.
 
     Args:
-        labels: how often each label occurs.
+        labels: how often each label occurs, as it is written.
 
     Example:
         >>> class_order({"dog": 3, "cat": 2}), class_order({"0": 3, "7": 2, "n/a": 1})
         (('cat', 'dog'), ())
     """
-    names = [count for label, count in labels.items() if not _NUMBER.fullmatch(label)]
-    return () if set(names) <= {1} and 2 * len(names) <= sum(labels.values()) else tuple(sorted(labels))
+    if doubt := _doubt_of_thousands(labels):
+        raise UsageError(doubt)
+    counts = Counter[str]()
+    for label, count in labels.items():
+        counts[class_name(label)] += count
+    del counts[""]
+    names = [count for label, count in counts.items() if not _NUMBER.fullmatch(label)]
+    return () if set(names) <= {1} and 2 * len(names) <= counts.total() else tuple(sorted(counts))
+
+
+def _doubt_of_thousands(written: Iterable[str]) -> str:
+    labels = [label.strip() for label in written]
+    unclear = min(filter(MAYBE_THOUSANDS.fullmatch, labels), default="")
+    if unclear and any(map(str.isdecimal, labels)):
+        return f"the point in the label {unclear!r} may separate thousands; write the number without it"
+    return ""
 
 
 class _Count:
@@ -115,7 +130,7 @@ class _Count:
         self._with_commas: set[str] = set()
         self._headers: set[tuple[str, ...]] = set()
         self._doubt = ""
-        self._has_digits, self._with_zeros = False, ""  # whether a label is written like 7, and one that is like 1.000
+        self._written: set[str] = set()  # the cells of the labels
 
     def add(self, item: Input) -> None:
         has_text, labels, context = self._reads_texts and bool(item.texts), item.labels, item._context
@@ -136,11 +151,10 @@ class _Count:
         self._examples["label"] = self._examples["label"] or item.name
         self._sources[item.label_source] += 1
         self._multi_label |= len(labels) > 1
-        if isinstance(cell := item.columns.get("label"), str):
-            self._has_digits |= cell.strip().isdecimal()
-            self._with_zeros = cell if MAYBE_THOUSANDS.fullmatch(cell.strip()) else self._with_zeros
         if len(self._labels) <= MAX_CLASSES:
             self._labels.update(labels)
+            if isinstance(cell := item.columns.get("label"), str) and len(labels) == 1:
+                self._written.add(cell)
             if item.label_source == FOLDERS:
                 if not str(context.reading.layout).startswith("class-"):
                     self._paths[context.class_path] = labels[0]
@@ -164,8 +178,8 @@ class _Count:
     def _doubts(self, classes: tuple[str, ...]) -> Iterator[str]:
         if len(classes) > MAX_CLASSES:
             yield f"the inputs have over {MAX_CLASSES:,} labels; choose another column with --column label=NAME"
-        if self._has_digits and self._with_zeros:
-            yield f"the point in the label {self._with_zeros!r} may separate thousands; write the number without it"
+        if doubt := _doubt_of_thousands(self._written):
+            yield doubt
         firsts: dict[str, str] = {}
         for path, name in self._paths.items():
             parent = path.rpartition("/")[0]

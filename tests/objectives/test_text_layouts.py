@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import shardkit
 from shardkit import ShardkitError
 from tests.support.datasets import origin
 from tests.support.objectives import digits, spelt
@@ -112,6 +113,14 @@ def test_class_names_are_numbered_in_sorted_order_unless_listed(make):
     built = make("cls", text, classes=["pos"])
     assert built["tgt"].tolist() == [0, 0]
     assert built.summary.dropped == {"header lines": 1, "texts whose label is not among the classes": 1}
+
+
+def test_a_label_that_could_be_1_or_1000(make):
+    assert make("cls", "1.000\ta\n0.000\tb\n")["tgt"].tolist() == [1, 0]
+    records = make.file("a.jsonl", '{"label": "7", "text": "a"}\n{"label": "1.000", "text": "b"}\n')
+    for inputs in ("7\ta\n1.000\tb\n", records):
+        with pytest.raises(shardkit.UsageError, match=r"'1.000' may separate thousands"):
+            make("cls", inputs)
 
 
 def test_gsg(make):

@@ -185,7 +185,7 @@ class Classified(Columned[C]):
 
     @classmethod
     def read_cells(cls, cells: list[Any]) -> list[str] | None:
-        return super().read_cells([class_name(cells[0]), *cells[1:]])
+        return super().read_cells([cells[0] if isinstance(cells[0], str) else class_name(cells[0]), *cells[1:]])
 
     @classmethod
     def texts_in(cls, settings: C, cells: list[str]) -> list[str]:
@@ -199,12 +199,9 @@ class Classified(Columned[C]):
         labels = Counter[str]()
         for item in all_inputs(inputs):
             with contextlib.suppress(InputError):  # `load` will report it
-                own = Counter(cells[0] for _, cells in cls.read(settings, item, Job(item.name)))
-                for label, count in own.items():
-                    labels[class_name(label)] += count
+                labels.update(Counter(cells[0] for _, cells in cls.read(settings, item, Job(item.name))))
             if len(labels) > MAX_CLASSES:
                 raise UsageError(f"the inputs have over {MAX_CLASSES:,} different labels; is the label column right?")
-        del labels[""]
         tell_classes(classes := class_order(labels), job)
         return dataclasses.replace(settings, classes=classes), assets
 
