@@ -23,6 +23,7 @@ from shardkit.readers._gather import Buffers, Layout
 Finish = Callable[..., dict[str, Any]]
 CustomFinish = Callable[..., Mapping[str, Any]]
 _MODULES = ("reserve", "clap", "tts", "interleave", "video", "image", "whisper")
+_FROM_THE_LOADER = ("valid", "canvas")  # what a built-in finish is given beside the fields, if a batch has it
 _FLOATS = ("float32", "bfloat16", "float16")
 
 
@@ -122,7 +123,8 @@ class Finisher:
             raise UsageError(f"finish needs a stored batch of this dataset, but {', '.join(missing)} is missing")
         known = {"settings": self._settings, "dtype": dtype}
         if custom is None:
-            batch = self._call_built_in({key: stored[key] for key in self._axes}, known, options)
+            keys = [*self._axes, *(key for key in _FROM_THE_LOADER if key in stored)]
+            batch = self._call_built_in({key: stored[key] for key in keys}, known, options)
         else:
             named = inspect.signature(custom).parameters
             batch = self._call(custom, stored, {key: known[key] for key in known if key in named}, options)

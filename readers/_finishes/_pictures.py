@@ -1,4 +1,4 @@
-"""What the finishes of `video` and `image` share: the crop, and the label or caption."""
+"""What the finishes of `video` and `image` share: the crop."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -65,17 +65,3 @@ def _fixed_box(aspect: Tensor, chosen: Mapping[str, Any]) -> Tensor:
     is_longer = ops.concatenate([wider < 1, wider >= 1], 1)
     place = 0.5 + ops.astype(is_longer, "float32") * (chosen["crop_position"] - 0.5)
     return ops.concatenate([place * (1 - sides), sides], 1)
-
-
-def target(stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The label, or one of the captions: in evaluation, the first."""
-    if "label" in stored:
-        return {"labels": ops.astype(stored["label"], "int64" if stored["label"].ndim == 1 else "float32")}
-    if "captions" not in stored:
-        return {}
-    seed, count = stored["seed"], ops.clip(ops.astype(stored["captions/length"], "int32"), 1)
-    choice = ops.where(seed >= 0, ops.integers(seed, "caption", count), 0)[:, None]
-    ids = ops.take_along_axis(ops.astype(stored["captions"], "int32"), choice[:, :, None], 1)[:, 0]
-    length = ops.take_along_axis(ops.astype(stored["caption_lengths"], "int32"), choice, 1)
-    mask = ops.arange(ids.shape[1], like=ids) < length
-    return {"input_ids": ops.astype(ids, "int64"), "attention_mask": ops.astype(mask, "int64")}

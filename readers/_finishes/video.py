@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from shardkit import UsageError, ops
-from shardkit.readers._finishes._pictures import cropped, target, with_options
+from shardkit.readers._finishes._pictures import cropped, with_options
+from shardkit.readers._finishes._targets import target
 from shardkit.readers._finishes._types import Tensor
 from shardkit.readers._finishes._video_masks import BLOCK_MASKS, masks
 
@@ -24,7 +25,7 @@ def finish(
     is_real = places < stored["frames/length"][:, None]
     pixels = ops.where(is_real[:, :, None, None, None], cropped(stored["clip"], stored, chosen), 0)
     batch = {"pixel_values_videos" if mask in BLOCK_MASKS else "pixel_values": ops.astype(pixels, dtype)}
-    batch |= {"frame_mask": is_real, **target(stored)}
+    batch |= {"frame_mask": is_real, **target(stored, settings)}
     if "clip_mel" in stored:
         (least, step), levels = settings["mel_levels"], ops.astype(stored["clip_mel"], "float32")
         mel = ((least + levels * step + 4) / 4).reshape(levels.shape[0], -1, levels.shape[-1])  # Whisper's scale

@@ -78,7 +78,7 @@ def wrong_label(field: Field) -> str | None:
             return None
         needs = "uint8 with a last axis of 60, 240, 540... bytes a patch. Store what media.encode_block returns"
     elif field.encoding == "dense":
-        if field.dtype == "uint8" and size >= least_dense_bytes((1, 1)):
+        if field.dtype == "uint8" and (field.is_own_size_picture or size >= least_dense_bytes((1, 1))):
             return None
         needs = "uint8 with a last axis of media.dense_bytes(size, ratio). Store what media.encode_dense returns"
     elif field.encoding == "mel4":

@@ -59,7 +59,7 @@ class Field:
         dtype: a NumPy type for numbers or bools, or "bfloat16".
         shape: of one value. `None` as the first axis makes the field ragged, which means of varying length. Batches
             then hold it padded with zeros, and its true lengths as `<name>/length`. Each shard sorts its rows by the
-            length of the first such row field.
+            length of the first such row field that is not a picture.
         per: "row" stores one value for each row. "view" stores one for each view, which is one random draw of the row,
             such as its masks. "basis" stores one for each row, compressed and never in a batch, to draw views from.
         max_length: the longest that a ragged value may be.
@@ -129,6 +129,11 @@ class Field:
     def ragged(self) -> bool:
         """Whether values vary in length, which `None` as the first axis declares."""
         return self.shape[:1] == (None,)
+
+    @cached_property
+    def is_own_size_picture(self) -> bool:
+        """Whether each value is one dense picture of any size, as the shape `(None,)` with that encoding declares."""
+        return self.encoding == "dense" and self.shape == (None,)
 
     @cached_property
     def item_shape(self) -> tuple[int, ...]:

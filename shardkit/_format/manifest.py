@@ -18,7 +18,7 @@ from shardkit._format.schema import Schema
 from shardkit._format.shard import ShardInfo
 from shardkit._format.zarr_array import group_json
 
-FORMAT_VERSION = 2  # the highest. A dataset states the lowest whose readers read it rightly.
+FORMAT_VERSION = 3  # the highest. A dataset states the lowest whose readers read it rightly.
 GROUP_FILES = {"zarr.json": group_json(), "shards/zarr.json": group_json()}
 _COLUMNS = ("name", "split", "rows", "bytes", "digest", "salts", "lengths")
 # These are written only when they hold something.
@@ -96,7 +96,7 @@ class Manifest:
     @property
     def format_version(self) -> int:
         is_changed = self.selection or self.added or self.borrowed or self.purged or self.ends or self.ended_by
-        return 2 if self.schema.needs_format_2 or is_changed else 1
+        return max(self.schema.format_version, 2 if is_changed else 1)
 
     @property
     def built_in_recipe(self) -> str | None:

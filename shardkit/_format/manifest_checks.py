@@ -121,7 +121,7 @@ def _check_changes(items: Mapping[str, Any]) -> None:
 
 def _check_addition(addition: Addition, rows: Mapping[str, int]) -> None:
     schema = addition.schema
-    if schema and (list(schema.tables) != ["row"] or schema.padded or schema.windows or schema.needs_format_2):
+    if schema and (list(schema.tables) != ["row"] or schema.padded or schema.windows or schema.format_version > 1):
         raise ValueError("an added array is not a fixed row field")
     for beside, (name, size, digest, salts) in addition.shards.items():
         named = NAME.fullmatch(name) and _DIGEST.fullmatch(digest) and len(bytes.fromhex(salts)) * 2 == len(salts) == 48

@@ -158,7 +158,7 @@ class Schema:
         self.tables = {per: Table(per, fields, windowed, compressor) for per, fields in by_table.items() if fields}
         self.views = views if "view" in self.tables else 1
         self.padded = [f for f in self.fields.values() if f.ragged and f.per != "basis" and f.name not in windowed]
-        self.sort_field = next((f for f in self.padded if f.per == "row"), None)
+        self.sort_field = next((f for f in self.padded if f.per == "row" and not f.is_own_size_picture), None)
         self.shared = [field for field in self.fields.values() if field.shared]
         self.vias = {field.via for field in self.fields.values() if field.via}
         self.pointers = sorted(self.vias | {window.start for window in self.stored_windows})
@@ -169,8 +169,11 @@ class Schema:
         return [*self.fields.values(), *self.windows, *([] if self.seed is None else [Seed(self.seed)])]
 
     @property
-    def needs_format_2(self) -> bool:
-        return bool(self.shared or self.seed or any(window.stride > 1 for window in self.windows))
+    def format_version(self) -> int:
+        """The lowest format whose readers read these fields rightly."""
+        if any(field.is_own_size_picture for field in self.fields.values()):
+            return 3
+        return 2 if self.shared or self.seed or any(window.stride > 1 for window in self.windows) else 1
 
     def starts_shape(self, window: Window) -> tuple[int, ...]:
         """The shape of one example's starts of a window: () if it has one start."""

@@ -1,7 +1,7 @@
 """Random resized crops: the box, the antialiased resize, and the usual normalisations."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,39 @@ NORMALIZATIONS = {  # the means and the deviations of R, G and B, for values fro
 }
 _TRIES = 10
 _AREA_STEPS, _RATIO_STEPS = 1 << 16, 1024
+
+
+class Crops(NamedTuple):
+    """Crops of one size to cut from each example.
+
+    Args:
+        box: float32 [batch, crops, 4]: top, left, height and width, as shares of the picture's sides.
+        flip: bool [batch, crops], to mirror those crops from left to right.
+        size: the (height, width) of each result.
+    """
+
+    box: Tensor
+    flip: Tensor
+    size: tuple[int, int]
+
+
+class Look(NamedTuple):
+    """How crops are resized and normalised. Values are clipped to 0..1 in between."""
+
+    interpolation: Literal["bilinear", "bicubic"]
+    mean: tuple[float, ...]
+    deviation: tuple[float, ...]
+    dtype: str
+
+
+def finished_crops(pictures: Tensor, crops: Crops, look: Look) -> Tensor:
+    """[batch, crops, ..., 3, height, width] from float32 [batch, ..., 3, height, width]."""
+    cut = [
+        resized_crop(pictures, crops.box[:, n], crops.size, crops.flip[:, n], look.interpolation)
+        for n in range(crops.box.shape[1])
+    ]
+    mean, deviation = (arrays.asarray(list(v), "float32", like=pictures)[:, None, None] for v in look[1:3])
+    return arrays.astype((arrays.clip(arrays.stack(cut, 1), 0, 1) - mean) / deviation, look.dtype)
 
 
 def random_box(

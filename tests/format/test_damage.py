@@ -98,7 +98,7 @@ def test_any_changed_byte_of_a_manifest_is_an_error(tmp_path):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda data: json.dumps(json.loads(data) | {"format_version": 3}).encode(), "format 3.*upgrade"),
+        (lambda data: json.dumps(json.loads(data) | {"format_version": 4}).encode(), "format 4.*upgrade"),
         (lambda data: b"[" * 200_000, "damaged"),
         (lambda data: b"", "damaged"),
         (lambda data: replace(Manifest.from_bytes(data, ""), assets={"../x": ""}).to_bytes(), "outside"),

@@ -3,43 +3,13 @@
 from shardkit import ops
 from shardkit.readers._finishes._types import Tensor
 from shardkit.readers._finishes.objectives import transformers_keys as hf
+from shardkit.readers._finishes.objectives.pictures import picture
 from shardkit.readers._finishes.objectives.tokens import Batch, FinishSettings, Stored, Text, shifted, typed
 
 
 def _along(x: Tensor, axis: int, axes: int) -> Tensor:
     """[B, n] shaped to broadcast against an array with that many axes, with n on `axis`."""
     return x.reshape(x.shape[0], *(x.shape[1] if each == axis else 1 for each in range(1, axes)))
-
-
-def _centres(count: int, like: Tensor) -> Tensor:
-    return ops.astype(ops.arange(count, like=like), "float32")[None] + 0.5
-
-
-def _pixels(pixels: Tensor, settings: FinishSettings) -> Tensor:
-    """float32 [B, 3, H, W] in [0, 1], at the stored size."""
-    patch, (height, width) = settings["stored_patch"], settings["stored_size"]
-    if settings.get("dense"):
-        return ops.decode_dense_planes(pixels, (height, width))
-    if patch is None:
-        return ops.astype(ops.stack([pixels[..., channel] for channel in range(3)], 1), "float32") / 255
-    padded = height + -height % patch, width + -width % patch
-    return ops.decode_block_planes(pixels, patch, padded)[..., :height, :width]
-
-
-def _image(stored: Stored, settings: FinishSettings, dtype: str) -> Tensor:
-    """[B, 3, H, W], cropped, flipped and normalised."""
-    image, flip = _pixels(stored["pixels"], settings), stored.get("flip")
-    if "crop" in stored or settings["stored_size"] != settings["image_size"]:
-        box = stored["crop"] if "crop" in stored else ops.asarray([[0, 0, 1, 1]], "float32", like=image)
-        for side, size in enumerate(settings["image_size"]):
-            shares = box[:, side, None] + box[:, 2 + side, None] * _centres(size, image) / size
-            if side == 1 and flip is not None:  # here it costs no pass over the image
-                shares, flip = ops.where(flip[:, None], ops.flip(shares, 1), shares), None
-            image = ops.interpolate(image, shares * image.shape[2 + side] - 0.5, 2 + side)
-    mean, spread = settings["normalize"] or ([0], [1])  # even that leaves an array with no margins between its rows
-    mean, spread = (ops.asarray(values, "float32", like=image)[:, None, None] for values in (mean, spread))
-    image = ops.astype((image - mean) / spread, dtype)
-    return image if flip is None else ops.where(flip[:, None, None, None], ops.flip(image, 3), image)
 
 
 def _over_patches(stored: Stored, settings: FinishSettings, value: int) -> Tensor:
@@ -53,17 +23,19 @@ def _codes(stored: Stored) -> Tensor:
 
 def vit(stored: Stored, settings: FinishSettings, dtype: str, keys: str = "original") -> Batch:
     if hf.wanted(keys):
-        return typed({"labels": stored["label"]}, pixel_values=_image(stored, settings, dtype))
+        return typed({"labels": stored["label"]}, pixel_values=picture(stored, settings, dtype))
     batch = {"tgt": stored["label"], "seg": _over_patches(stored, settings, 1)}
-    return typed(batch, src=_image(stored, settings, dtype))
+    return typed(batch, src=picture(stored, settings, dtype))
 
 
 def clip(stored: Stored, settings: FinishSettings, dtype: str, keys: str = "original") -> Batch:
     text = Text(stored, settings)
     if hf.wanted(keys):
-        return typed({"input_ids": text.ids, "attention_mask": text.real}, pixel_values=_image(stored, settings, dtype))
+        return typed(
+            {"input_ids": text.ids, "attention_mask": text.real}, pixel_values=picture(stored, settings, dtype)
+        )
     batch = {"src_text": text.ids, "seg_text": text.real, "seg_image": _over_patches(stored, settings, 1)}
-    return typed(batch, src_image=_image(stored, settings, dtype))
+    return typed(batch, src_image=picture(stored, settings, dtype))
 
 
 def vilt(stored: Stored, settings: FinishSettings, dtype: str, keys: str = "original") -> Batch:
@@ -72,7 +44,7 @@ def vilt(stored: Stored, settings: FinishSettings, dtype: str, keys: str = "orig
     batch = text.masked("tgt_mlm", "src_text")
     seg = ops.concatenate([ops.astype(text.real, "int32"), _over_patches(stored, settings, 2)], 1)
     batch |= {key: ops.pad_or_trim(batch[key], seg.shape[1], axis=1) for key in ("tgt_mlm", "loss_mask")}
-    return typed({**batch, "tgt_match": stored["matched"], "seg": seg}, src_image=_image(stored, settings, dtype))
+    return typed({**batch, "tgt_match": stored["matched"], "seg": seg}, src_image=picture(stored, settings, dtype))
 
 
 def beit(stored: Stored, settings: FinishSettings, dtype: str, keys: str = "original") -> Batch:
@@ -82,7 +54,7 @@ def beit(stored: Stored, settings: FinishSettings, dtype: str, keys: str = "orig
     chosen = (masked[:, :, None] == ops.arange(width, like=masked)).any(1)
     target = shifted(ops.pad_or_trim(_codes(stored), width, axis=1), 1, 0) * chosen
     batch = {"tgt": target, "seg": _over_patches(stored, settings, 1), "mask": masked, "loss_mask": chosen}
-    return typed(batch, src=_image(stored, settings, dtype))
+    return typed(batch, src=picture(stored, settings, dtype))
 
 
 def dalle(stored: Stored, settings: FinishSettings, dtype: str, keys: str = "original") -> Batch:
@@ -104,7 +76,8 @@ def dalle(stored: Stored, settings: FinishSettings, dtype: str, keys: str = "ori
 def _warped(features: Tensor, warp: Tensor, frames: Tensor) -> Tensor:
     """Resize the frames on each side of a pivot, so that it moves. A pivot of 0 that stays changes nothing."""
     warp, frames = ops.astype(warp, "float32"), ops.astype(frames, "float32")
-    pivot, moved, centres = warp[:, :1], warp[:, 1:], _centres(features.shape[1], features)
+    pivot, moved = warp[:, :1], warp[:, 1:]
+    centres = ops.astype(ops.arange(features.shape[1], like=warp), "float32")[None] + 0.5
     before = ops.clip(centres * (pivot / ops.clip(moved, 1)) - 0.5, high=pivot - 1)
     after = ops.clip(pivot + (centres - moved) * ((frames - pivot) / (frames - moved)) - 0.5, pivot, frames - 1)
     return ops.interpolate(features, ops.where(centres < moved, before, after), 1)
