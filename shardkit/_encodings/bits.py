@@ -60,6 +60,6 @@ def select_bits(stream: Tensor, starts: Tensor, offsets: Tensor, widths: Tensor,
     return found >> (places & 15) & ((1 << widths) - 1)
 
 
-def take_columns(table: Tensor, indices: Tensor) -> Tensor:
-    """Rows of a table of bytes, turned into int32 [B, values, indices]."""
-    return on_tpu.take_rows(table, indices).swapaxes(1, 2).astype("int32")
+def take_columns(lookup: Tensor, indices: Tensor) -> Tensor:
+    """Rows of a lookup of bytes, turned into int32 [B, values, indices]."""
+    return on_tpu.take_rows(lookup, indices).swapaxes(1, 2).astype("int32")

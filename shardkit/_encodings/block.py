@@ -15,8 +15,8 @@ from shardkit._format.encodings import block_bytes
 from shardkit._format.fields import Array
 from shardkit._ops import arrays as ops
 from shardkit._ops import on_tpu
+from shardkit._ops.constants import einsum
 from shardkit._ops.frameworks import Tensor, namespace
-from shardkit._ops.tables import einsum
 
 STEPS = 15
 _ONE = 4096  # the decoder's fixed point

@@ -1,4 +1,4 @@
-"""The table of decoders, and how NumPy runs one."""
+"""The decoder of each encoding, and how NumPy runs one."""
 
 from collections.abc import Callable
 from math import prod

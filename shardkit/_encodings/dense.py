@@ -19,8 +19,8 @@ from shardkit._format.encodings import TILE, least_dense_bytes, tile_grid
 from shardkit._format.fields import Array
 from shardkit._ops import arrays as ops
 from shardkit._ops import on_jax
+from shardkit._ops.constants import constant, einsum
 from shardkit._ops.frameworks import Tensor
-from shardkit._ops.tables import constant, einsum
 
 
 def decode_dense(x: Tensor, size: tuple[int, int], dtype: str = "float32", *, patch_size: int | None = None) -> Tensor:

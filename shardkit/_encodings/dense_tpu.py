@@ -10,8 +10,8 @@ from shardkit._encodings.bits import select_bits, take_columns
 from shardkit._format.encodings import TILE, tile_grid
 from shardkit._ops import arrays as ops
 from shardkit._ops import on_tpu
+from shardkit._ops.constants import einsum
 from shardkit._ops.frameworks import Tensor
-from shardkit._ops.tables import einsum
 
 _RUN = 64  # coefficients that are read together
 
@@ -57,9 +57,9 @@ def _run_lengths(book: code.Book, profiles: Tensor) -> Tensor:
 
 
 def _read_run(book: code.Book, profiles: Tensor, stream: Tensor, starts: Tensor) -> Tensor:
-    """The coefficients, as [pictures, run, blocks]. A table holds bytes, so the offsets take one and a half."""
+    """The coefficients, as [pictures, run, blocks]. A lookup holds bytes, so the offsets take one and a half."""
     offsets = book.widths.cumsum(1) - book.widths
-    tables = offsets & 255, offsets >> 8 << 4 | book.widths, book.scales
-    low, mixed, scales = (take_columns(table, profiles) for table in tables)
+    lookups = offsets & 255, offsets >> 8 << 4 | book.widths, book.scales
+    low, mixed, scales = (take_columns(lookup, profiles) for lookup in lookups)
     codes = select_bits(stream, starts, low | mixed >> 4 << 8, mixed & 15, int(offsets.max()))
     return steps.coefficients(codes, mixed & 15, scales)

@@ -8,9 +8,9 @@ import numpy as np
 from shardkit._errors import UsageError
 from shardkit._format.fields import Array
 from shardkit._ops import arrays, draws, on_jax, on_torch
+from shardkit._ops.constants import constant, einsum
 from shardkit._ops.frameworks import Tensor, is_jax, is_torch
 from shardkit._ops.gathers import take_along_axis
-from shardkit._ops.tables import constant, einsum
 
 NORMALIZATIONS = {  # the means and the deviations of R, G and B, for values from 0 to 1
     "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),

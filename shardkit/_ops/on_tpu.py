@@ -13,14 +13,14 @@ _MOST_ONE_HOT = 4096
 _MOST_COMPARED = 32768  # for single values; a slice of n values allows an n-th of it
 
 
-def take_rows(table: Tensor, indices: Tensor) -> Tensor:
+def take_rows(lookup: Tensor, indices: Tensor) -> Tensor:
     """[..., n, values] from bytes [..., rows, values], in bfloat16, which holds them exactly. Zeros past the end."""
     jnp = namespace(indices)
-    table = jnp.asarray(table).astype("bfloat16")
-    if table.shape[-2] > _MOST_ONE_HOT:
-        table = jnp.expand_dims(table, range(indices.ndim + 1 - table.ndim))
-        return jnp.take_along_axis(table, indices[..., None], -2, mode="fill", fill_value=0)
-    return (indices[..., None] == jnp.arange(table.shape[-2])).astype("bfloat16") @ table
+    lookup = jnp.asarray(lookup).astype("bfloat16")
+    if lookup.shape[-2] > _MOST_ONE_HOT:
+        lookup = jnp.expand_dims(lookup, range(indices.ndim + 1 - lookup.ndim))
+        return jnp.take_along_axis(lookup, indices[..., None], -2, mode="fill", fill_value=0)
+    return (indices[..., None] == jnp.arange(lookup.shape[-2])).astype("bfloat16") @ lookup
 
 
 def take_along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""Constant tables, and exact products with them."""
+"""Constant arrays, and exact products with them."""
 
 import sys
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from shardkit._ops.frameworks import Tensor, is_jax, is_torch, namespace
 
 
 def constant(make: Callable[..., Array], *arguments: Any, like: Tensor) -> Tensor:
-    """The table `make(*arguments)`, made once, in the framework and on the device of `like`."""
+    """The array `make(*arguments)`, made once, in the framework and on the device of `like`."""
     if is_torch(like):
         return on_torch.constant(make, arguments, like.device)
     return sys.modules["jax.numpy"].asarray(_made(make, arguments)) if is_jax(like) else _made(make, arguments)
