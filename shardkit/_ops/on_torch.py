@@ -75,7 +75,7 @@ def _sent(data: bytes, dtype: np.dtype[Any], shape: tuple[int, ...], device: Any
 
 
 def constant(make: Callable[..., Array], arguments: tuple[Any, ...], device: Any) -> Tensor:
-    """`make(*arguments)` on a device, where it stays. Traced by torch.compile, a constant would be copied at each step."""
+    """`make(*arguments)` on a device, where it stays. Traced by torch.compile, it would be copied at each step."""
     return made_once(_on_device, make, arguments, device)
 
 
