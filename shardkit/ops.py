@@ -7,6 +7,8 @@ in torch, uint16 lacks operators, and a uint8 index is a mask.
 
 from shardkit._encodings.block import decode_block, decode_block_planes
 from shardkit._encodings.dense import decode_dense, decode_dense_planes
+from shardkit._encodings.dense_cropping import decode_dense_crops
+from shardkit._encodings.dense_sizes import dense_size
 from shardkit._encodings.mel4 import decode_mel4
 from shardkit._encodings.patches import from_patches
 from shardkit._ops.arrays import (
@@ -25,12 +27,13 @@ from shardkit._ops.arrays import (
     transpose,
     where,
 )
-from shardkit._ops.crops import NORMALIZATIONS, random_box, resized_crop
+from shardkit._ops.crops import NORMALIZATIONS, Crops, random_box, resized_crop
 from shardkit._ops.draws import integers, uniform
 from shardkit._ops.gathers import interpolate, take_along_axis, take_slices
 
 __all__ = [
     "NORMALIZATIONS",
+    "Crops",
     "amax",
     "arange",
     "argsort",
@@ -42,8 +45,10 @@ __all__ = [
     "decode_block",
     "decode_block_planes",
     "decode_dense",
+    "decode_dense_crops",
     "decode_dense_planes",
     "decode_mel4",
+    "dense_size",
     "flip",
     "from_patches",
     "full",

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from shardkit import UsageError, ops
-from shardkit.readers._finishes._pictures import cropped, with_options
+from shardkit.readers._finishes._crops import cropped
 from shardkit.readers._finishes._targets import target
 from shardkit.readers._finishes._types import Tensor
 from shardkit.readers._finishes._video_masks import BLOCK_MASKS, masks
@@ -20,11 +20,18 @@ def finish(
     tubelet_size: int = 2,
     **crop: Any,
 ) -> dict[str, Any]:
-    chosen, seed, count = with_options(settings, crop), stored["seed"], stored["clip"].shape[1]
+    if mask is not None and crop.get("crops") is not None:
+        raise UsageError("a mask fits one crop of each clip, so finish cannot take both mask and crops")
+    seed, count = stored["seed"], stored["clip"].shape[1]
     places = stored["clip/start"][:, None] + ops.arange(count, like=seed) * settings["stride"]
     is_real = places < stored["frames/length"][:, None]
-    pixels = ops.where(is_real[:, :, None, None, None], cropped(stored["clip"], stored, chosen), 0)
-    batch = {"pixel_values_videos" if mask in BLOCK_MASKS else "pixel_values": ops.astype(pixels, dtype)}
+    pixels, sizes = cropped(stored["clip"], stored, settings, dtype, crop)
+    shown = is_real[:, :, None, None, None]
+    if isinstance(pixels, list):
+        pixels = [ops.where(shown[:, None], each, 0) for each in pixels]
+    else:
+        pixels = ops.where(shown, pixels, 0)
+    batch = {"pixel_values_videos" if mask in BLOCK_MASKS else "pixel_values": pixels, **sizes}
     batch |= {"frame_mask": is_real, **target(stored, settings)}
     if "clip_mel" in stored:
         (least, step), levels = settings["mel_levels"], ops.astype(stored["clip_mel"], "float32")
@@ -32,7 +39,7 @@ def finish(
         batch |= {"input_values": ops.astype(mel, dtype), "has_audio": stored["has_audio"]}
     if mask is None:
         return batch
-    height, width = chosen["size"]
+    height, width = pixels.shape[-2:]
     if min(patch_size, tubelet_size) < 1 or height % patch_size or width % patch_size or count % tubelet_size:
         raise UsageError(
             f"a mask needs whole tubelets, but {count} frames of {height}x{width} do not divide by tubelet_size "

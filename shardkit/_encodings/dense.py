@@ -1,4 +1,4 @@
-"""Decodes dense pixels: every picture has the same bytes, and its blocks share them by need."""
+"""Decodes whole pictures of dense pixels, whose blocks share the picture's bytes by need."""
 
 import sys
 from collections.abc import Sequence
@@ -13,9 +13,9 @@ from shardkit._encodings.bits import gather_bits, words_of
 from shardkit._encodings.decoders import DECODERS, Decoder
 from shardkit._encodings.decoding import decode, decode_planes
 from shardkit._encodings.dense_numpy import decode_tiles
+from shardkit._encodings.dense_sizes import check_bytes, padded_to
 from shardkit._encodings.patches import cut_patches, from_patches, patch_grid
-from shardkit._errors import UsageError
-from shardkit._format.encodings import TILE, least_dense_bytes, tile_grid
+from shardkit._format.encodings import TILE, tile_grid
 from shardkit._format.fields import Array
 from shardkit._ops import arrays as ops
 from shardkit._ops import on_jax
@@ -23,7 +23,9 @@ from shardkit._ops.constants import constant, einsum
 from shardkit._ops.frameworks import Tensor
 
 
-def decode_dense(x: Tensor, size: tuple[int, int], dtype: str = "float32", *, patch_size: int | None = None) -> Tensor:
+def decode_dense(
+    x: Tensor, size: tuple[int, int], dtype: str = "float32", *, patch_size: int | None = None, own_size: bool = False
+) -> Tensor:
     """Decode dense pixels. The frameworks agree to within a hundredth of an 8-bit level.
 
     Args:
@@ -31,6 +33,8 @@ def decode_dense(x: Tensor, size: tuple[int, int], dtype: str = "float32", *, pa
         size: the pictures' (height, width) in pixels, as they were encoded.
         dtype: "float32", "bfloat16" or "float16".
         patch_size: give patches of this side, as `media.to_patches` cuts them. With 16, that saves a copy.
+        own_size: each picture was encoded at its own size, up to `size`. It lies at the top left of its result, and
+            the rest is 0. `dense_size` says where it ends.
 
     Returns RGB from 0 to 1: [..., height, width, 3], or [..., patches, patch_size * patch_size * 3].
 
@@ -41,8 +45,8 @@ def decode_dense(x: Tensor, size: tuple[int, int], dtype: str = "float32", *, pa
         ((30, 50, 3), 1.0)
     """
     height, width = size
-    if x.shape[-1] < (least := least_dense_bytes(size)):
-        raise UsageError(f"a dense picture of {height}x{width} has at least {least} bytes, not {x.shape[-1]}")
+    check_bytes(x, size, own_size)
+    x = padded_to(x, size) if own_size else x
     if patch_size is not None:
         patch_grid(height, width, patch_size)
     rows, columns = tile_grid(size)
@@ -53,12 +57,13 @@ def decode_dense(x: Tensor, size: tuple[int, int], dtype: str = "float32", *, pa
     return pictures if patch_size is None else cut_patches(pictures, patch_size)
 
 
-def decode_dense_planes(x: Tensor, size: tuple[int, int]) -> Tensor:
+def decode_dense_planes(x: Tensor, size: tuple[int, int], *, own_size: bool = False) -> Tensor:
     """Decode dense pixels with the channels first. On a TPU, this is the cheap way to get whole pictures.
 
     Args:
         x: what `media.encode_dense` made: uint8 [..., bytes], at any ratio.
         size: the pictures' (height, width) in pixels, as they were encoded.
+        own_size: as for `decode_dense`.
 
     Returns float32 [..., 3, height, width], with the values of `decode_dense`.
 
@@ -66,7 +71,8 @@ def decode_dense_planes(x: Tensor, size: tuple[int, int]) -> Tensor:
         >>> ops.decode_dense_planes(media.encode_dense(np.zeros((30, 50, 3), np.uint8)), (30, 50)).shape
         (3, 30, 50)
     """
-    return decode_planes(decode_dense, dense_tpu.planes, x, 1, size=tuple(size))
+    check_bytes(x, size, own_size)
+    return decode_planes(decode_dense, dense_tpu.planes, padded_to(x, size) if own_size else x, 1, size=tuple(size))
 
 
 def _portable(x: Tensor, grid: tuple[int, ...], dtype: str) -> Tensor:

@@ -1,11 +1,44 @@
-"""Crops of dense pictures of any size, in array operations."""
+"""Crops of dense pictures of any size, without a kernel of their own."""
 
+from shardkit._encodings import decoding
 from shardkit._encodings.dense import decode_dense_planes
+from shardkit._encodings.dense_numpy_crops import crops_in_numpy
+from shardkit._encodings.dense_sizes import own_sizes
+from shardkit._ops import arrays as ops
+from shardkit._ops import on_jax
 from shardkit._ops.crops import Crops, Look, finished_crops
-from shardkit._ops.frameworks import Tensor
+from shardkit._ops.frameworks import Tensor, is_jax, is_torch
 
 
 def crops_of(x: Tensor, largest: tuple[int, int], own_size: bool, crops: list[Crops], look: Look) -> list[Tensor]:
-    assert not own_size
-    pictures = decode_dense_planes(x, largest)
-    return [finished_crops(pictures, each, look) for each in crops]
+    """What `decoded_crops` gives, in every framework and on every device."""
+    boxes, flips = [each.box for each in crops], [each.flip for each in crops]
+    sizes = tuple(tuple(each.size) for each in crops)
+    if is_jax(x):
+        constants = {"largest": tuple(largest), "own_size": own_size, "sizes": sizes, "look": look}
+        return list(on_jax.compiled(_portable, x, boxes, flips, axes=1, **constants))
+    if not is_torch(x):
+        return crops_in_numpy(x, largest, own_size, crops, look)
+    if x.device.type in decoding._NUMPY_DEVICES:
+        from shardkit._encodings.dense_torch_crops import crops_on_cpu
+
+        return list(crops_on_cpu(x, largest, own_size, boxes, flips, [side for size in sizes for side in size], *look))
+    return _portable(x, boxes, flips, largest, own_size, sizes, look)
+
+
+def _portable(
+    x: Tensor,
+    boxes: list[Tensor],
+    flips: list[Tensor],
+    largest: tuple[int, int],
+    own_size: bool,
+    sizes: tuple[tuple[int, ...], ...],
+    look: Look,
+) -> list[Tensor]:
+    """Decodes each picture once, at the top left of the largest size, so that no shape depends on the pictures."""
+    pictures = decode_dense_planes(x, largest, own_size=own_size)
+    if own_size:
+        shares = ops.astype(own_sizes(x, largest), "float32") / ops.asarray(list(largest), "float32", like=x)
+        boxes = [box * ops.concatenate([shares, shares], 1)[:, None] for box in boxes]
+    given = zip(boxes, flips, sizes, strict=True)
+    return [finished_crops(pictures, Crops(box, flip, (size[0], size[1])), look) for box, flip, size in given]

@@ -1,4 +1,4 @@
-"""Decodes dense pixels on a CPU. Three in four coefficients have no bits, and only the others are touched."""
+"""Decodes dense pixels on a CPU. Most coefficients have no bits, and only the others are touched."""
 
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -17,9 +17,11 @@ _ROW = 3 * TILE  # the values in a row of a tile
 class _Entries(NamedTuple):
     """The coefficients that have bits, profile after profile, with chroma's profiles numbered on from luma's."""
 
-    counts: Array  # of each profile
-    firsts: Array
-    widths: Array  # of each entry
+    firsts: Array  # of each profile
+    counts: Array
+    lengths: Array  # in bits
+    offsets: Array  # of each entry: its first bit in the block
+    most: Array  # its largest code
     scales: Array
     down: Array  # its frequencies
     across: Array
@@ -29,10 +31,11 @@ class _Entries(NamedTuple):
 def _entries() -> _Entries:
     found = []
     for book, side in zip(code.books(), (8, TILE), strict=True):
-        kept = book.widths > 0
-        found.append([kept.sum(1), book.widths[kept], book.scales[kept], *np.divmod(kept.nonzero()[1], side)])
+        kept, ends = book.widths > 0, book.widths.cumsum(1, dtype=np.int32)
+        of_entries = (each[kept] for each in (ends - book.widths, (1 << book.widths) - 1, book.scales))
+        found.append([kept.sum(1), ends[:, -1], *of_entries, *np.divmod(kept.nonzero()[1], side)])
     counts, *each = (np.concatenate(parts) for parts in zip(*found, strict=True))
-    return _Entries(counts, counts.cumsum() - counts, *each)
+    return _Entries(counts.cumsum() - counts, counts, *each)
 
 
 @lru_cache(8)
@@ -57,30 +60,45 @@ def _bases() -> Array:
 
 
 def decode_tiles(x: Array, grid: tuple[int, ...], out: Array) -> None:
-    rows, columns = grid
-    parts = code.parts_of(x, rows * columns)
-    profiles = np.concatenate([parts.profiles[0], parts.profiles[1] + code.PROFILES], 1)
-    halfway = np.ones((_ROW + 1, rows * columns * TILE), np.float32)  # the last row stays, and brings in the mean
-    coefficients = np.empty((3, rows * columns * TILE, TILE), np.float32)
-    for index, (words, tiles) in enumerate(zip(words_of(parts.stream), out, strict=True)):
-        _read_coefficients(words, profiles[index], coefficients.ravel())
-        for plane, basis, target in zip(coefficients, _bases(), halfway[:_ROW].reshape(3, -1, TILE), strict=True):
-            small_products(plane, basis, target)
-        colouring = (_bases()[..., None] * parts.axes[index][:, None, None]).reshape(_ROW, _ROW)
-        small_products(halfway.T, np.vstack([colouring, np.tile(parts.mean[index], TILE)]), tiles.reshape(-1, _ROW))
-        tiles.clip(0, 1, out=tiles)
-        _clear_padding(tiles.reshape(rows, columns, TILE, TILE, 3), *parts.shown[index].tolist())
+    scratch = scratch_for(grid[0] * grid[1])
+    for picture, tiles in zip(x, out, strict=True):
+        decode_window(picture, grid, slice(0, grid[0]), slice(0, grid[1]), scratch, tiles)
 
 
-def _read_coefficients(words: Array, profiles: Array, out: Array) -> None:
+def scratch_for(tiles: int) -> Array:
+    """Room for `decode_window` to work in. Fresh memory for each picture would cost as much as the arithmetic."""
+    return np.empty((2 * _ROW + 1) * TILE * tiles, np.float32)
+
+
+def decode_window(x: Array, grid: tuple[int, ...], rows: slice, columns: slice, scratch: Array, out: Array) -> None:
+    """Decode these rows and columns of one picture's tiles into `out`, which is [tiles, 16 x 16 x RGB]."""
+    parts, count = code.parts_of(x[None], grid[0] * grid[1]), len(out)
+    profiles = np.concatenate([parts.profiles[0][0], parts.profiles[1][0] + code.PROFILES])
+    lengths = _entries().lengths.take(profiles)
+    ends = lengths.cumsum(dtype=np.int32)
+    luma, chroma = np.split(np.arange(len(profiles)), [parts.profiles[0].size])
+    blocks = np.concatenate([luma.reshape(*grid, 4)[rows, columns], chroma.reshape(2, *grid)[:, rows, columns]], None)
+    words = words_of(parts.stream[:, : ends[-1] // 8 + 1])[0]
+
+    work = scratch[: (2 * _ROW + 1) * TILE * count].reshape(-1, TILE * count)
+    coefficients, halfway = work[:_ROW].reshape(3, -1, TILE), work[_ROW:]
+    _read_coefficients(words, profiles[blocks], (ends - lengths)[blocks], coefficients.ravel())
+    for plane, basis, target in zip(coefficients, _bases(), halfway[:_ROW].reshape(3, -1, TILE), strict=True):
+        small_products(plane, basis, target)
+    halfway[_ROW] = 1  # which brings in the mean
+    colouring = (_bases()[..., None] * parts.axes[0][:, None, None]).reshape(_ROW, _ROW)
+    small_products(halfway.T, np.vstack([colouring, np.tile(parts.mean[0], TILE)]), out.reshape(-1, _ROW))
+    out.clip(0, 1, out=out)
+    height, width = (parts.shown[0] - [rows.start * TILE, columns.start * TILE]).clip(0).tolist()
+    _clear_padding(out.reshape(rows.stop - rows.start, -1, TILE, TILE, 3), height, width)
+
+
+def _read_coefficients(words: Array, profiles: Array, first_bits: Array, out: Array) -> None:
     entries, (starts, places) = _entries(), _places(len(out) // (_ROW * TILE))
     counts = entries.counts.take(profiles)
-    ends = counts.cumsum()
-    own = (entries.firsts.take(profiles) - (ends - counts)).repeat(counts)
+    own = (entries.firsts.take(profiles) - (counts.cumsum() - counts)).repeat(counts)
     own += np.arange(len(own))
-    widths = entries.widths.take(own)
-    bits = widths.cumsum(dtype=np.int32) - widths
-    most = (1 << widths) - 1
+    bits, most = first_bits.repeat(counts) + entries.offsets.take(own), entries.most.take(own)
     codes = words.take(bits >> 4, mode="clip") >> (bits & 15) & most
     out.fill(0)
     out[starts.repeat(counts) + places.take(own)] = ((2 * codes - most) * entries.scales.take(own)).astype(np.float32)

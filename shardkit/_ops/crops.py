@@ -22,12 +22,17 @@ _AREA_STEPS, _RATIO_STEPS = 1 << 16, 1024
 
 
 class Crops(NamedTuple):
-    """Crops of one size to cut from each example.
+    """Crops of one size to cut from each example, for `decode_dense_crops`.
 
     Args:
         box: float32 [batch, crops, 4]: top, left, height and width, as shares of the picture's sides.
         flip: bool [batch, crops], to mirror those crops from left to right.
         size: the (height, width) of each result.
+
+    Example:
+        >>> halves = np.float32([[[0, 0, 1, 0.5], [0, 0.5, 1, 0.5]]])  # the left and the right of one example
+        >>> ops.Crops(halves, np.array([[False, False]]), (224, 224)).size
+        (224, 224)
     """
 
     box: Tensor
@@ -119,13 +124,17 @@ def resized_crop(
         >>> ops.resized_crop(np.float32([[[1, 2, 3, 4]]]), right_half, (1, 2), flip=np.array([True])).tolist()
         [[[4.0, 3.0]]]
     """
-    if interpolation not in ("bilinear", "bicubic"):
-        raise UsageError(f"interpolation is {interpolation!r}; use 'bilinear' or 'bicubic'")
+    check_interpolation(interpolation)
     flip = arrays.full(box.shape[:1], False, "bool", like=box) if flip is None else flip
     if is_jax(pictures):
         return on_jax.compiled(_resized_crop, pictures, box, flip, size=tuple(size), interpolation=interpolation)
     with on_torch.no_autocast(pictures):
         return _resized_crop(pictures, box, flip, tuple(size), interpolation)
+
+
+def check_interpolation(interpolation: str) -> None:
+    if interpolation not in ("bilinear", "bicubic"):
+        raise UsageError(f"interpolation is {interpolation!r}; use 'bilinear' or 'bicubic'")
 
 
 def _resized_crop(pictures: Tensor, box: Tensor, flip: Tensor, size: tuple[int, ...], interpolation: str) -> Tensor:
@@ -145,12 +154,19 @@ def _weights(centres: Tensor, start: Tensor, extent: Tensor, pixels: int, interp
     """[batch, new pixels, old pixels]. An old pixel counts by the share of it that lies in the box."""
     start, extent = start[:, None, None] * pixels, extent[:, None, None] * pixels
     step, edges = extent / centres.shape[1], arrays.astype(arrays.arange(pixels, like=start), "float32")
+    return weights_at(edges, centres[:, :, None], start, extent, step, interpolation)
+
+
+def weights_at(
+    edges: Tensor, centres: Tensor, start: Tensor, extent: Tensor, step: Tensor, interpolation: str
+) -> Tensor:
+    """Of the old pixels that begin at `edges`, on the last axis, for the new ones at `centres`. All broadcast."""
     inside = arrays.clip(start + extent - edges, 0, 1) - arrays.clip(start - edges, 0, 1)
-    distance = abs(edges + 0.5 - start - centres[:, :, None] * step) / arrays.clip(step, 1)
+    distance = abs(edges + 0.5 - start - centres * step) / arrays.clip(step, 1)
     if interpolation == "bilinear":
         weights = arrays.clip(1 - distance, 0)
     else:  # Keys' kernel with a = -0.5, as in Pillow
         near, far = (1.5 * distance - 2.5) * distance**2 + 1, ((2.5 - 0.5 * distance) * distance - 4) * distance + 2
         weights = arrays.where(distance < 1, near, arrays.where(distance < 2, far, 0))
     weights = weights * inside
-    return weights / weights.sum(2)[:, :, None]
+    return weights / weights.sum(-1)[..., None]
