@@ -102,6 +102,33 @@ class Settings:
         return {key: list(value) if isinstance(value, tuple) else value for key, value in values.items()}
 
 
+@dataclasses.dataclass(frozen=True)
+class TokenizerSettings(Settings):
+    """A base for the settings of a recipe that tokenizes. Its one setting, `tokenizer`, is what `--tokenizer` sets.
+
+    default_tokenizer: a class attribute that says what the recipe does without one. `shardkit recipes NAME` shows it.
+
+    Example:
+        >>> class MySettings(text.TokenizerSettings):
+        ...     default_tokenizer = "one is trained on the inputs"
+        >>> MySettings(tokenizer="gpt2").to_values()
+        {'tokenizer': 'gpt2'}
+    """
+
+    default_tokenizer: ClassVar[str] = ""
+
+    tokenizer: str | None = setting(None, "A tokenizer's file, folder or hub name.")
+
+    _may_differ = frozenset({"tokenizer"})
+
+
+def meaning_of(kind: type[Settings], field: dataclasses.Field[Any]) -> str:
+    meaning: str = field.metadata.get("meaning", "")
+    if field.name == "tokenizer" and issubclass(kind, TokenizerSettings) and kind.default_tokenizer:
+        return f"{meaning} Unset: {kind.default_tokenizer}."
+    return meaning
+
+
 def free_to_differ(kind: type[Settings]) -> set[str]:
     return {name for base in kind.__mro__ for name in vars(base).get("_may_differ", ())}
 

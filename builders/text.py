@@ -2,6 +2,7 @@
 
 from shardkit.builders._features.speech.words import timed_words
 from shardkit.builders._features.tokenizer import Tokenizer, make_tokenizer
+from shardkit.builders._settings import TokenizerSettings
 from shardkit.builders._sources.cells import class_name, texts_in
 from shardkit.builders._sources.corpus import has_records, read_lines, read_paragraphs, read_records
 from shardkit.builders._sources.decoding import read_text
@@ -14,6 +15,7 @@ from shardkit.builders._sources.transcripts import Transcript, TranscriptSetting
 __all__ = [
     "TRANSCRIPT_SUFFIXES",
     "Tokenizer",
+    "TokenizerSettings",
     "Transcript",
     "TranscriptSettings",
     "Word",

@@ -8,10 +8,10 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from shardkit import UsageError
-from shardkit.builders import Census, Field, Input, InputError, Job, Recipe, Row, Settings, census, narrowest, setting
+from shardkit.builders import Census, Field, Input, InputError, Job, Recipe, Row, census, narrowest, setting
 from shardkit.builders._recipes._labels import Labels, classes_of, extended_classes
 from shardkit.builders._recipes._types import Array
-from shardkit.builders.text import Tokenizer, make_tokenizer
+from shardkit.builders.text import Tokenizer, TokenizerSettings, make_tokenizer
 
 S = TypeVar("S", bound="TargetSettings")
 
@@ -22,19 +22,20 @@ _CHARACTERS_PER_TOKEN = 100  # more is not worth tokenizing
 
 
 @dataclasses.dataclass(frozen=True)
-class TargetSettings(Settings):
+class TargetSettings(TokenizerSettings):
+    default_tokenizer = f"captions are tokenized as for {_DEFAULT_TOKENIZER}"
+
     target: Literal["auto", "label", "captions", "nothing"] = setting(
         "auto", "what goes with each example; auto takes what most inputs have"
     )
     classes: tuple[str, ...] = setting((), "the names of the classes, in order; by default those found, sorted")
     multi_label: bool | None = setting(None, "store a 0 or 1 for each class; by default if an input has several labels")
-    tokenizer: str | None = setting(None, f"for captions; by default {_DEFAULT_TOKENIZER}")
     text_length: int = setting(64, "the tokens of a caption, with its padding", low=2, high=8192)
     pad_token: str | None = setting(None, "by default the token that ends a text, as for CLIP and SigLIP")
     max_captions: int = setting(32, "the most captions that a row keeps", low=1, high=10_000)
     encoding: str | None = setting(None, "the encoding of text files that are not Unicode, such as cp1252")
 
-    _may_differ = frozenset({"tokenizer", "encoding", "multi_label"})
+    _may_differ = frozenset({"encoding", "multi_label"})
 
 
 def _chosen_target(found: Census, job: Job) -> Any:

@@ -56,7 +56,7 @@ def _purpose(recipe: "RecipeType") -> str:
 
 
 def _lines(name: str, recipe: "RecipeType") -> Iterator[str]:
-    from shardkit.builders._settings import describe_type
+    from shardkit.builders._settings import describe_type, meaning_of
 
     yield f"{name}: {_purpose(recipe)}"
     accepts = recipe.accepts
@@ -74,5 +74,5 @@ def _lines(name: str, recipe: "RecipeType") -> Iterator[str]:
         kind = ", ".join([describe_type(hints[field.name]), *(f"{word} {n}" for word, n in limits if n is not None)])
         yield f"{'*' if field.metadata.get('view') else ' '} {field.name} = {default}  ({kind})"
         yield from textwrap.wrap(
-            field.metadata.get("meaning", ""), 100, initial_indent=" " * 6, subsequent_indent=" " * 6
+            meaning_of(recipe.settings_type, field), 100, initial_indent=" " * 6, subsequent_indent=" " * 6
         )

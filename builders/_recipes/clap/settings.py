@@ -4,16 +4,18 @@ from dataclasses import dataclass
 from typing import Literal
 
 from shardkit import UsageError
-from shardkit.builders import Settings, setting
+from shardkit.builders import setting
+from shardkit.builders.text import TokenizerSettings
 
 TextModel = Literal["roberta", "bert", "bart", "transformer"]
 
 
 @dataclass(frozen=True)
-class ClapSettings(Settings):
+class ClapSettings(TokenizerSettings):
     # With these, one of the original's model configs is a config file.
     sections = frozenset({"audio_cfg"})
     ignored = frozenset({"embed_dim", "text_cfg", "audio_length", "class_num", "model_type", "model_name"})
+    default_tokenizer = "that of tmodel"
 
     sample_rate: int = setting(48000, "Samples a second. Other rates are resampled.", low=1000, high=192000)
     clip_samples: int = setting(480000, "The length of `waveform`.", low=1, high=2**25)
@@ -30,7 +32,6 @@ class ClapSettings(Settings):
     tmodel: TextModel | None = setting(
         None, "The text model; transformer is CLIP's. Unset: as the tokenizer suggests, else roberta."
     )
-    tokenizer: str | None = setting(None, "A tokenizer's file, folder or hub name. Unset: that of tmodel.")
     context_length: int = setting(77, "The length of `text`.", low=2, high=8192)
     text_augment_selection: Literal["none", "all", "augment_only"] = setting(
         "none", "Draw captions from `text`, from `text_augment_all` or from `text_augment_t5`.", view=True
@@ -43,7 +44,7 @@ class ClapSettings(Settings):
     encoding: str | None = setting(None, "The encoding of text files. Unset: detected.")
 
     _may_differ = frozenset({
-        "channel", "tokenizer", "text_augment_selection", "class_label_path", "label_from_folder", "encoding",
+        "channel", "text_augment_selection", "class_label_path", "label_from_folder", "encoding",
     })  # fmt: skip
 
     def check(self) -> None:

@@ -6,6 +6,7 @@ from typing import Literal
 from shardkit.builders import setting
 from shardkit.builders._recipes._spoken import SpokenSettings
 from shardkit.builders._recipes.interleave.encoders import SNAC_CODES
+from shardkit.builders.text import TokenizerSettings
 
 SLOTS = 7  # tokens in a SNAC frame
 MAX_COUNT = 65_535  # of a clip's frames, words or text tokens
@@ -13,10 +14,10 @@ MAX_ID = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class InterleaveSettings(SpokenSettings):
+class InterleaveSettings(SpokenSettings, TokenizerSettings):
     text_columns = ("normalized_text", "answer_text", "text")
+    default_tokenizer = "the data must have ready tokens. Otherwise give the language model's"
 
-    tokenizer: str | None = setting(None, "The language model's tokenizer. Needed unless the data has ready tokens.")
     interleaving: Literal["auto", "aligned", "positional"] = setting(
         "auto", "aligned needs word times, positional ignores them, and auto uses them in each clip that has them."
     )
@@ -33,4 +34,4 @@ class InterleaveSettings(SpokenSettings):
     whisper_trim: bool = setting(True, "Keep only the computed states that cover the audio, not all 1500.")
     whisper_dtype: Literal["float32", "float16", "bfloat16"] = setting("float32", "How `whisper` is stored.")
 
-    _may_differ = frozenset({"tokenizer", "max_dur", "layout.json"})
+    _may_differ = frozenset({"max_dur", "layout.json"})

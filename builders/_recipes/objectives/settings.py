@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 from shardkit import UsageError
 from shardkit.builders import Settings, setting
 from shardkit.builders._recipes._pixels import DEFAULT_RATIO, PixelEncoding, check_pixel_ratio
+from shardkit.builders.text import TokenizerSettings
 
 MAX_TOKENS = 2**20
 MAX_SIDE_PIXELS = 4096
@@ -29,9 +30,10 @@ class ObjectiveSettings(Settings):
 
 
 @dataclass(frozen=True)
-class TextSettings(ObjectiveSettings):
+class TextSettings(ObjectiveSettings, TokenizerSettings):
+    default_tokenizer = "one is trained on the inputs. For a plain vocabulary, give char:FILE or space:FILE"
+
     seq_length: int = setting(128, "tokens in a row", low=5, high=MAX_TOKENS)
-    tokenizer: str | None = setting(None, "a file, folder or hub name, char:FILE or space:FILE; unset trains one")
     vocab_size: int = setting(32768, "the most ids that a trained tokenizer gets", low=512, high=2**20)
     pad_token: str | None = setting(None, "the padding token, if it has an unusual name")
     cls_token: str | None = setting(None, "the token that opens a text, if it has an unusual name")
@@ -39,7 +41,7 @@ class TextSettings(ObjectiveSettings):
     mask_token: str | None = setting(None, "the mask token, if it has an unusual name")
     add_special_tokens: bool = setting(False, "add the special tokens and sentinels that the tokenizer lacks")
 
-    _may_differ = frozenset({"tokenizer", "vocab_size", "add_special_tokens"})
+    _may_differ = frozenset({"vocab_size", "add_special_tokens"})
 
 
 @dataclass(frozen=True)

@@ -9,21 +9,22 @@ from shardkit.builders import setting
 from shardkit.builders._recipes._pixels import DEFAULT_RATIO, PixelEncoding, check_pixel_ratio
 from shardkit.builders._recipes._sync import SyncSettings
 from shardkit.builders.media import dense_bytes
+from shardkit.builders.text import TokenizerSettings
 
 _MAX_ROW_BYTES = 2**30
 _ORIGINAL_DEFAULTS = {"use_audio_token_prob": 1.0, "text_span_budget": "auto"}  # ours are those of its base config
 
 
 @dataclass(frozen=True)
-class ReserveSettings(SyncSettings):
+class ReserveSettings(SyncSettings, TokenizerSettings):
     sections: ClassVar[frozenset[str]] = frozenset({"data", "model"})
     ignored: ClassVar[frozenset[str]] = frozenset({
         "device", "optimizer", "num_train_files", "hidden_size", "joint_num_layers", "audio_num_layers",
         "audio_patch_size", "vit_num_layers", "span_num_layers", "use_bfloat16", "size_per_head", "do_rotary",
         "no_vision", "_augment_video_src_idx_prob",
     })  # fmt: skip
+    default_tokenizer = "one is trained on the inputs"
 
-    tokenizer: str | None = setting(None, "a tokenizer.json or hub name; unset trains one from the inputs")
     vocab_size: int = setting(32768, "the most ids in a trained tokenizer", low=266, high=2**20)
     text: tuple[str, ...] = setting((), "files that feed random_text; without them the transcripts do")
     text_pool_tokens: int = setting(16_000_000, "the most tokens kept for random_text", low=1, high=250_000_000)
@@ -90,7 +91,7 @@ class ReserveSettings(SyncSettings):
     num_text_spans_to_include: int = setting(48, "the model's, used likewise", low=0, view=True)
 
     _may_differ = frozenset({
-        "tokenizer", "vocab_size", "text", "text_pool_tokens", "random_text.bin", "random_text.json", "frame_tolerance",
+        "vocab_size", "text", "text_pool_tokens", "random_text.bin", "random_text.json", "frame_tolerance",
         "do_random_scale", "random_scale_min", "random_scale_max", "shrink_both_sides", "num_text_seqs_in_record",
         "convert_extra_span_to_text_prob", "use_audio_token_prob", "use_v1_stats", "train_fns", "filter_span_tokens",
         "vit_pooling_ratio", "num_text_spans_to_include",

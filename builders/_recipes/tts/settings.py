@@ -7,6 +7,7 @@ from typing import Any, Literal
 from shardkit import UsageError
 from shardkit.builders import setting
 from shardkit.builders._recipes._spoken import SpokenSettings
+from shardkit.builders.text import TokenizerSettings
 
 MAX_TOKENS = 16_384
 MAX_FRAMES = 65_535
@@ -18,10 +19,10 @@ _KEYS = (
 
 
 @dataclass(frozen=True)
-class TtsSettings(SpokenSettings):
+class TtsSettings(SpokenSettings, TokenizerSettings):
     sections = frozenset({"collate_args", "segments_args"})
+    default_tokenizer = "one token for each byte"
 
-    tokenizer: str | None = setting(None, "A tokenizer's file, folder or hub name. Unset: one token for each byte.")
     add_text_tokens: tuple[str, ...] = setting((), "Tokens to add to the tokenizer.")
     add_columns: tuple[str, ...] = setting((), "Columns to pass on: numbers in the batch, text in `describe`.")
     abs_style_intensity: bool = setting(False, "Pass on the column of this name, with 0 where it is NaN or empty.")
@@ -71,7 +72,7 @@ class TtsSettings(SpokenSettings):
     )
 
     _may_differ = frozenset({
-        "tokenizer", "add_text_tokens", "min_dur", "max_dur", "duration_column", "duration_path", "time_axis",
+        "add_text_tokens", "min_dur", "max_dur", "duration_column", "duration_path", "time_axis",
         "segment_tokens", "joined.json",
     })  # fmt: skip
 

@@ -6,12 +6,14 @@ from typing import Literal
 from shardkit import UsageError
 from shardkit.builders import setting
 from shardkit.builders._recipes._sync import SyncSettings
+from shardkit.builders.text import TokenizerSettings
 
 
 @dataclass(frozen=True)
-class WhisperSettings(SyncSettings):
+class WhisperSettings(SyncSettings, TokenizerSettings):
+    default_tokenizer = "the build stops. Give the model, such as openai/whisper-small"
+
     language: str | None = setting(None, "The spoken language, such as en. Unset: each row's, or its transcript's.")
-    tokenizer: str | None = setting(None, "The model, such as openai/whisper-small, or its folder or tokenizer.json.")
     task: Literal["transcribe", "translate"] = setting("transcribe", "With translate, the texts are English.")
     timestamps: bool = setting(False, "Put time stamps around each phrase of the labels.")
     leading_space: bool = setting(False, "Start labels with a space, as Whisper does. Time stamps imply it.")
@@ -20,7 +22,7 @@ class WhisperSettings(SyncSettings):
     n_mels: Literal[80, 128] | None = setting(None, "The bands of the log-mel. Unset: the model's.")
     mel_encoding: Literal["mel8", "mel4", "float16"] = setting("mel8", "8, 4 or 16 bits for a value of the log-mel.")
 
-    _may_differ = frozenset({"tokenizer", "text_column", "language_column"})
+    _may_differ = frozenset({"text_column", "language_column"})
 
     def check(self) -> None:
         if self.task == "translate" and (self.align or self.transcribe):
