@@ -44,6 +44,8 @@ class Settings:
     # only choose or read inputs, shape random draws, or lead to a field or an asset that is itself compared. List none
     # that the recipe's `check` uses, since that tests all rows against the first dataset's settings.
     _may_differ: ClassVar[frozenset[str]] = frozenset()
+    # The settings that a built-in recipe takes from its tokenizer, if they are unset. They change when that does.
+    _from_tokenizer: ClassVar[frozenset[str]] = frozenset()
 
     def __post_init__(self) -> None:
         hints = typing.get_type_hints(type(self))

@@ -2,6 +2,7 @@
 
 from shardkit.builders._features.speech.words import timed_words
 from shardkit.builders._features.tokenizer import Tokenizer, make_tokenizer
+from shardkit.builders._features.tokenizer_padding import Padding, padding_of
 from shardkit.builders._settings import TokenizerSettings
 from shardkit.builders._sources.cells import class_name, texts_in
 from shardkit.builders._sources.corpus import has_records, read_lines, read_paragraphs, read_records
@@ -14,6 +15,7 @@ from shardkit.builders._sources.transcripts import Transcript, TranscriptSetting
 
 __all__ = [
     "TRANSCRIPT_SUFFIXES",
+    "Padding",
     "Tokenizer",
     "TokenizerSettings",
     "Transcript",
@@ -25,6 +27,7 @@ __all__ = [
     "has_records",
     "is_null",
     "make_tokenizer",
+    "padding_of",
     "parse_json",
     "primary_language",
     "read_lines",

@@ -17,6 +17,7 @@ from shardkit.builders._features import tokenizer_json
 from shardkit.builders._features.tokenizer_coverage import Coverage
 from shardkit.builders._features.tokenizer_files import read_tokenizer
 from shardkit.builders._features.tokenizer_pieces import has_long, ids_in_pieces
+from shardkit.builders._features.tokenizer_siglip import correct_published, is_siglip
 from shardkit.builders._job import Job
 from shardkit.builders._sources.machine import raise_if_not_the_input
 
@@ -40,8 +41,8 @@ def make_tokenizer(
     all have the same one.
 
     Args:
-        name: a tokenizer.json, a vocab.txt, a SentencePiece model, a folder that holds one, or a name on the Hugging
-            Face hub. With a name, the other arguments are not used.
+        name: a tokenizer.json, a vocab.txt or vocab.json, a SentencePiece model, a folder that holds one, or a name on
+            the Hugging Face hub. With a name, the other arguments are not used.
         texts: what a lower-case, byte-level BPE is trained on. Only the first 20 million characters are read.
         special_tokens: they get the first ids of the trained tokenizer.
         vocab_size: the size of the trained vocabulary. It is smaller if the texts run out of pairs to merge.
@@ -99,7 +100,7 @@ class Tokenizer:
         self.data, self._stock = data, _parse(data, name)
         added = self._stock.get_added_tokens_decoder()
         self.special_ids: frozenset[int] = frozenset(index for index, token in added.items() if token.special)
-        stated = [self._stock.padding["pad_token"]] if self._stock.padding else []
+        stated = [self._stock.padding["pad_token"]] if self._stock.padding else ["</s>"] * is_siglip(data)
         self.pad_id = next((i for i in map(self.token_id, [*stated, *_PAD_TOKENS]) if i is not None), None)
 
     @cached_property
@@ -114,6 +115,7 @@ class Tokenizer:
             return encoder
         document = json.loads(self._stock.to_str())
         tokenizer_json.hide_specials(document)
+        correct_published(document)
         return _for_text(_parse(json.dumps(document).encode()))
 
     def with_added_tokens(self, tokens: Sequence[str], *, special: bool = False) -> "Tokenizer":

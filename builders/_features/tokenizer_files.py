@@ -14,7 +14,8 @@ from shardkit._errors import InputError, ShardkitError, UsageError, require
 from shardkit._storage import is_url
 from shardkit._storage.objects import ObjectStore
 from shardkit.builders._features.models import first_line, raise_if_hub_fault
-from shardkit.builders._features.tokenizer_json import special_entry
+from shardkit.builders._features.tokenizer_ctc import from_letters
+from shardkit.builders._features.tokenizer_json import CHARACTERS, Document, replacement, special_entry
 from shardkit.builders._features.tokenizer_sentencepiece import from_sentencepiece
 from shardkit.builders._sources.decoding import decode_text, without_encoding_flag
 from shardkit.builders._sources.files import File
@@ -26,12 +27,16 @@ _HUB_NAME = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@([\w./-]+))?")
 _FILE_NAME = re.compile(r".*\.(json|txt|model|vocab)", re.IGNORECASE)
 _BERT_SPECIAL = re.compile(r"\[(PAD|UNK|CLS|SEP|MASK)\]|<(pad|unk|/?s|mask|extra_id_\d+)>")
 _GPT2_SPECIAL = re.compile(r"<\|endoftext\|>")
+_CLIP_MARKS = {"cls": "<|startoftext|>", "sep": "<|endoftext|>"}
+_CLIP_SPECIAL = re.compile(r"<\|(start|end)oftext\|>")
+_CLIP_WORDS = _CLIP_SPECIAL.pattern + r"|'s|'t|'re|'ve|'m|'ll|'d|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+"
 _WORD_MARK = re.compile(r"^(?:##|Ġ|▁)|(?:@@|</w>)$")
 _SPLITTERS = {  # TencentPretrain's two plain tokenizers
-    "char": {"type": "Split", "pattern": {"Regex": r"[\s\S]"}, "behavior": "Isolated", "invert": False},
+    "char": CHARACTERS,
     "space": {"type": "Split", "pattern": {"String": " "}, "behavior": "Removed", "invert": False},
 }
 MAIN_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "spiece.model", "tokenizer.model")  # in a folder, best first
+_CONFIG = "tokenizer_config.json"
 _CONVERT = "convert it with transformers: AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER)"
 
 Fetch = Callable[[str], bytes | None]  # the file of this name that belongs to the tokenizer, if there is one
@@ -44,26 +49,43 @@ def split_spec(spec: str) -> tuple[str | None, str]:
 
 
 def read_tokenizer(spec: str) -> bytes:
+    kind, spec = split_spec(spec)
     try:
-        return _read_tokenizer(*split_spec(spec))
+        file, fetch = _locate(spec)
+        return _from_files(kind, spec, fetch) if file is None else _from_file(kind, spec, file.read(MAX_BYTES), fetch)
     except InputError as error:
         raise without_encoding_flag(error) from None
 
 
-def _read_tokenizer(kind: str | None, spec: str) -> bytes:
+def read_config(spec: str) -> Document:
+    """A tokenizer's tokenizer_config.json, or an empty one. Beside a file of an unusual name, it may be another's."""
+    file, fetch = _locate(split_spec(spec)[1])
+    try:
+        return _config(fetch) if file is None or os.path.basename(file.name) in MAIN_FILES else {}
+    except InputError as error:
+        raise without_encoding_flag(error) from None
+
+
+def _config(fetch: Fetch) -> Document:
+    config = parse_json(decode_text(data, _CONFIG), _CONFIG) if (data := fetch(_CONFIG)) else {}
+    return config if isinstance(config, dict) else {}
+
+
+def _locate(spec: str) -> tuple[File | None, Fetch]:
+    """The file that is named, or None for a folder or a hub name, and the way to the files that belong with it."""
     path = os.path.expanduser(spec)
     if is_url(spec):
-        return _from_file(kind, spec, File(spec, spec, ObjectStore(spec).size("")).read(MAX_BYTES), lambda _: None)
-    if stat.S_ISDIR(_mode(path)):
-        return _from_files(kind, spec, partial(_read, path))
-    if (data := _read("", path)) is not None:
-        return _from_file(kind, spec, data, partial(_read, os.path.dirname(path)))
+        return File(spec, spec, ObjectStore(spec).size("")), lambda _: None
+    if stat.S_ISDIR(mode := _mode(path)):
+        return None, partial(_read, path)
+    if stat.S_ISREG(mode):
+        return File(path, path, os.path.getsize(path)), partial(_read, os.path.dirname(path))
     if spec in _SPLITTERS:
         raise UsageError(f"the {spec} tokenizer needs a vocabulary, with a token a line; write {spec}:vocab.txt")
     hub_name = _HUB_NAME.fullmatch(spec)
     if hub_name is None or _FILE_NAME.fullmatch(spec):
         raise UsageError(f"there is no tokenizer file {spec!r}; check the path, or give a hub name such as gpt2")
-    return _from_files(kind, spec, partial(_download, *hub_name.groups()))
+    return None, partial(_download, *hub_name.groups())
 
 
 def _from_files(kind: str | None, spec: str, fetch: Fetch) -> bytes:
@@ -85,11 +107,15 @@ def _from_file(kind: str | None, name: str, data: bytes, beside: Fetch) -> bytes
     if kind and (is_model or is_json):
         raise UsageError(f"the {kind} tokenizer takes a vocabulary with a token a line, and {name} is none")
     if is_model:
-        return from_sentencepiece(name, data)
+        return from_sentencepiece(name, data, _config(beside))
     if not is_json:
         return _from_lines(kind, name, decode_text(data, name), beside)
-    if os.path.basename(name) == "vocab.json" and (merges := beside("merges.txt")) is not None:
-        return _byte_level(name, parse_json(decode_text(data, name), name), decode_text(merges, "merges.txt"))
+    if os.path.basename(name) == "vocab.json":
+        vocabulary = parse_json(decode_text(data, name), name)
+        if (merges := beside("merges.txt")) is not None:
+            return _byte_level(name, vocabulary, decode_text(merges, "merges.txt"))
+        if isinstance(vocabulary, dict) and not isinstance(vocabulary.get("model"), dict):
+            return from_letters(name, vocabulary, _config(beside))
     return data if data.startswith(b"{") and data[1:2] != b"\0" else decode_text(data, name).encode()
 
 
@@ -118,7 +144,7 @@ def _from_lines(kind: str | None, name: str, text: str, beside: Fetch) -> bytes:
         decoder = {"type": "Fuse"} if kind == "char" else None
         steps = {"normalizer": strip, "pre_tokenizer": _SPLITTERS[kind], "post_processor": _bert_marks(vocabulary)}
         return _document(model, _BERT_SPECIAL, **steps, decoder=decoder)
-    return _wordpiece(vocabulary, unknown, beside("tokenizer_config.json"))
+    return _wordpiece(vocabulary, unknown, _config(beside))
 
 
 def _other_word_mark(tokens: list[str]) -> str | None:
@@ -133,11 +159,10 @@ def _bert_marks(vocabulary: dict[str, int]) -> dict[str, Any] | None:
     return {"type": "BertProcessing", **marks} if {"[CLS]", "[SEP]"} <= vocabulary.keys() else None
 
 
-def _wordpiece(vocabulary: dict[str, int], unknown: str, config: bytes | None) -> bytes:
+def _wordpiece(vocabulary: dict[str, int], unknown: str, config: Document) -> bytes:
     """Text is lower-cased, unless the vocabulary or its config shows otherwise."""
-    settings = parse_json(decode_text(config, "tokenizer_config.json"), "tokenizer_config.json") if config else {}
     lower = sum(token.istitle() and token.isalpha() for token in vocabulary) * 100 <= len(vocabulary)
-    lower = bool(settings.get("do_lower_case", lower)) if isinstance(settings, dict) else lower
+    lower = bool(config.get("do_lower_case", lower))
     normalizer = {"clean_text": True, "handle_chinese_chars": True, "strip_accents": None, "lowercase": lower}
     model = {"unk_token": unknown, "continuing_subword_prefix": "##", "max_input_chars_per_word": 100}
     return _document(
@@ -151,16 +176,32 @@ def _wordpiece(vocabulary: dict[str, int], unknown: str, config: bytes | None) -
 
 
 def _byte_level(name: str, vocabulary: Any, merges: str) -> bytes:
-    """The two files of GPT-2, RoBERTa and BART."""
-    if not isinstance(vocabulary, dict) or "Ġ" not in vocabulary or any(key.endswith("</w>") for key in vocabulary):
-        raise UsageError(f"{name} is not a vocabulary like GPT-2's; {_CONVERT}")
+    """The two files of GPT-2, RoBERTa, BART and CLIP."""
     pairs = [line.split(" ") for line in merges.split("\n") if line and not line.startswith("#version")]
+    if isinstance(vocabulary, dict) and {"Ġ</w>", *_CLIP_MARKS.values()} <= vocabulary.keys():
+        return _clip(vocabulary, pairs)
+    if not isinstance(vocabulary, dict) or "Ġ" not in vocabulary or any(key.endswith("</w>") for key in vocabulary):
+        raise UsageError(f"{name} is not a vocabulary like GPT-2's or CLIP's; {_CONVERT}")
     level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
     marks = {key: [token, vocabulary.get(token)] for key, token in (("cls", "<s>"), ("sep", "</s>"))}
     roberta = {**level, **marks, "type": "RobertaProcessing"} if {"<s>", "</s>"} <= vocabulary.keys() else None
     model = {"type": "BPE", "vocab": vocabulary, "merges": pairs}
     special = _BERT_SPECIAL if roberta else _GPT2_SPECIAL
     return _document(model, special, pre_tokenizer=level, post_processor=roberta, decoder=level)
+
+
+def _clip(vocabulary: dict[str, int], merges: list[list[str]]) -> bytes:
+    level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
+    words = {"type": "Split", "pattern": {"Regex": _CLIP_WORDS}, "behavior": "Removed", "invert": True}
+    marks = {key: [token, vocabulary[token]] for key, token in _CLIP_MARKS.items()}
+    return _document(
+        {"type": "BPE", "vocab": vocabulary, "merges": merges, "end_of_word_suffix": "</w>"},
+        _CLIP_SPECIAL,
+        normalizer={"type": "Sequence", "normalizers": [{"type": "NFC"}, {"type": "Lowercase"}]},
+        pre_tokenizer={"type": "Sequence", "pretokenizers": [words, level]},
+        post_processor={**level, **marks, "type": "RobertaProcessing"},
+        decoder={"type": "Sequence", "decoders": [level, replacement("</w>", " ")]},
+    )
 
 
 def _document(model: dict[str, Any], special: re.Pattern[str], **steps: Any) -> bytes:
@@ -191,7 +232,10 @@ def _download(repository: str, revision: str | None, filename: str) -> bytes | N
     try:
         return _read("", hub.hf_hub_download(repository, filename, revision=revision))
     except Exception as error:  # the hub's client, and the HTTP library under it, change between versions
-        if isinstance(error, errors.EntryNotFoundError) and not isinstance(error, errors.LocalEntryNotFoundError):
+        if isinstance(error, errors.LocalEntryNotFoundError):  # a mirror's 404 may lack the header that says why
+            if getattr(getattr(error.__cause__, "response", None), "status_code", None) == 404:
+                return None
+        elif isinstance(error, errors.EntryNotFoundError):
             return None
         raise_if_hub_fault(error, f"the tokenizer {repository}")
         cause = first_line(error)

@@ -1,10 +1,23 @@
 """Edits to a parsed tokenizer.json, in the form that `tokenizers` writes."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 Document = dict[str, Any]
+
+CHARACTERS = {"type": "Split", "pattern": {"Regex": r"[\s\S]"}, "behavior": "Isolated", "invert": False}
+
+
+def replacement(pattern: str, content: str) -> Document:
+    return {"type": "Replace", "pattern": {"Regex": pattern}, "content": content}
+
+
+def configured_token(config: Mapping[str, Any], key: str) -> str | None:
+    """A tokenizer_config.json gives a token as text, or with its flags."""
+    token = config.get(key)
+    token = token.get("content") if isinstance(token, dict) else token
+    return token if isinstance(token, str) else None
 
 
 def special_entry(index: int, token: str) -> Document:

@@ -6,7 +6,8 @@ import re
 from typing import Any
 
 from shardkit._errors import InputError, require
-from shardkit.builders._features.tokenizer_json import Document, special_entry
+from shardkit.builders._features.tokenizer_json import Document, replacement, special_entry
+from shardkit.builders._features.tokenizer_siglip import complete
 
 _UNIGRAM, _BPE = 1, 2  # kinds of model
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4  # kinds of piece
@@ -15,7 +16,10 @@ _PROBES, _MOST_DIFFERENT = 500, 0.02
 _ADVICE = "convert it with transformers, or give a tokenizer.json"
 
 
-def from_sentencepiece(name: str, data: bytes) -> bytes:
+def from_sentencepiece(name: str, data: bytes, config: Document) -> bytes:
+    is_siglip = config.get("tokenizer_class") == "SiglipTokenizer"
+    if str(config.get("processor_class")).startswith("Siglip") and not is_siglip:
+        raise InputError(name, "unsupported SentencePiece model", f"SigLIP 2's gives other ids by itself; {_ADVICE}")
     model = require("sentencepiece.sentencepiece_model_pb2", "build").ModelProto()
     try:
         model.ParseFromString(data)
@@ -32,9 +36,10 @@ def from_sentencepiece(name: str, data: bytes) -> bytes:
     ]
     steps = {"normalizer": _normalizer(model.normalizer_spec), "pre_tokenizer": _splitter(model), "decoder": _decoder()}
     document = {"version": "1.0", "added_tokens": specials, **steps, "model": _model(model)}
-    converted = json.dumps(document, ensure_ascii=False).encode()
-    _check(name, data, converted)
-    return converted
+    _check(name, data, json.dumps(document).encode())
+    if is_siglip:
+        complete(document, bool(config.get("do_lower_case", True)))
+    return json.dumps(document, ensure_ascii=False).encode()
 
 
 def _check(name: str, data: bytes, converted: bytes) -> None:
@@ -53,10 +58,6 @@ def _check(name: str, data: bytes, converted: bytes) -> None:
         raise InputError(name, "unsupported SentencePiece model", detail)
 
 
-def _replace(pattern: str, content: str) -> Document:
-    return {"type": "Replace", "pattern": {"Regex": pattern}, "content": content}
-
-
 def _normalizer(spec: Any) -> Document:
     steps: list[Document] = []
     if spec.precompiled_charsmap:
@@ -64,10 +65,10 @@ def _normalizer(spec: Any) -> Document:
             {"type": "Precompiled", "precompiled_charsmap": base64.b64encode(spec.precompiled_charsmap).decode()}
         )
     if spec.remove_extra_whitespaces:
-        steps += [_replace(r"\A +| +\z", ""), _replace(" {2,}", " ")]
+        steps += [replacement(r"\A +| +\z", ""), replacement(" {2,}", " ")]
     if spec.add_dummy_prefix:
         steps.append({"type": "Prepend", "prepend": "▁"})
-    return {"type": "Sequence", "normalizers": [*steps, _replace(" ", "▁")]}
+    return {"type": "Sequence", "normalizers": [*steps, replacement(" ", "▁")]}
 
 
 def _splitter(model: Any) -> Document | None:
@@ -79,7 +80,7 @@ def _splitter(model: Any) -> Document | None:
 
 def _decoder() -> Document:
     strip = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
-    return {"type": "Sequence", "decoders": [_replace("▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}, strip]}
+    return {"type": "Sequence", "decoders": [replacement("▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}, strip]}
 
 
 def _model(model: Any) -> Document:

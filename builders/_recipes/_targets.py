@@ -11,13 +11,14 @@ from shardkit import UsageError
 from shardkit.builders import Census, Field, Input, InputError, Job, Recipe, Row, census, narrowest, setting
 from shardkit.builders._recipes._labels import Labels, classes_of, extended_classes
 from shardkit.builders._recipes._types import Array
-from shardkit.builders.text import Tokenizer, TokenizerSettings, make_tokenizer
+from shardkit.builders.text import Tokenizer, TokenizerSettings, make_tokenizer, padding_of
 
 S = TypeVar("S", bound="TargetSettings")
 
 SIDECARS = frozenset({".cls", ".txt", ".json"})
 _TOKENIZER = "tokenizer.json"
 _DEFAULT_TOKENIZER = "google/siglip-base-patch16-224"
+_DEFAULT_LENGTH = 64
 _CHARACTERS_PER_TOKEN = 100  # more is not worth tokenizing
 
 
@@ -30,12 +31,16 @@ class TargetSettings(TokenizerSettings):
     )
     classes: tuple[str, ...] = setting((), "the names of the classes, in order; by default those found, sorted")
     multi_label: bool | None = setting(None, "store a 0 or 1 for each class; by default if an input has several labels")
-    text_length: int = setting(64, "the tokens of a caption, with its padding", low=2, high=8192)
-    pad_token: str | None = setting(None, "by default the token that ends a text, as for CLIP and SigLIP")
+    text_length: int | None = setting(
+        None, "the tokens of a caption, with its padding; by default the model's, or else 64", low=2, high=8192
+    )
+    pad_token: str | None = setting(None, "by default the one that the model's processor pads with")
+    attention_mask: bool | None = setting(None, "whether batches have this key; by default as the model's processor")
     max_captions: int = setting(32, "the most captions that a row keeps", low=1, high=10_000)
     encoding: str | None = setting(None, "the encoding of text files that are not Unicode, such as cp1252")
 
-    _may_differ = frozenset({"encoding", "multi_label"})
+    _from_tokenizer = frozenset({"text_length", "pad_token", "attention_mask"})
+    _may_differ = frozenset({"encoding", "multi_label", *_from_tokenizer})
 
 
 def _chosen_target(found: Census, job: Job) -> Any:
@@ -72,6 +77,7 @@ class Target:
             Labels(settings.classes, bool(settings.multi_label)),
         )
         self._has_label, self._has_text = settings.target == "label", _TOKENIZER in assets
+        self._width = settings.text_length or _DEFAULT_LENGTH
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
@@ -86,7 +92,7 @@ class Target:
     @cached_property
     def _pad(self) -> int:
         token = self._settings.pad_token
-        if token is None:
+        if token is None:  # in a dataset of an earlier release
             return self._ending[0] if self._ending else self._tokenizer.pad_id or 0
         if (pad := self._tokenizer.token_id(token)) is None:
             raise UsageError(f"setting pad_token is {token!r:.60}, which the tokenizer does not have")
@@ -95,7 +101,7 @@ class Target:
     def fields(self) -> list[Field]:
         if not self._has_text:
             return self._labels.fields() if self._has_label else []
-        width, most = self._settings.text_length, self._settings.max_captions
+        width, most = self._width, self._settings.max_captions
         return [
             Field(
                 "captions", narrowest(0, max(self._tokenizer.vocab_size - 1, self._pad)), (None, width), max_length=most
@@ -118,7 +124,7 @@ class Target:
         return self.of_texts(texts, job)
 
     def of_texts(self, texts: Sequence[str], job: Job) -> tuple[dict[str, Any], dict[str, Any]]:
-        width, kept = self._settings.text_length, texts[: self._settings.max_captions]
+        width, kept = self._width, texts[: self._settings.max_captions]
         job.drop("captions over max_captions", len(texts) - len(kept))
         heads = [text[: width * _CHARACTERS_PER_TOKEN] for text in kept]
         tokens = self._tokenizer.encode(heads, add_special_tokens=True, job=job)
@@ -142,6 +148,8 @@ class Target:
         return f"label {origin['label']}" if self._has_label else repr(origin["captions"][0][:60]) if origin else ""
 
     def finish_settings(self) -> dict[str, Any]:
+        if self._has_text and self._settings.attention_mask is False:
+            return {"attention_mask": False, "pad_id": self._pad}
         return self._labels.finish_settings() if self._has_label else {}
 
     def finish_kinds(self) -> dict[str, Any]:
@@ -162,7 +170,8 @@ class Target:
                 np.arange(ids.shape[1]) < count[:, None],
                 np.arange(ids.shape[2]) >= lengths[..., None],
             )
-            yield "captions", "text in the padding", (is_real[..., None] & is_padding & (ids != self._pad)).any((1, 2))
+            is_other = ids != ids[..., -1:]  # merged datasets may have been padded with different tokens
+            yield "captions", "text in the padding", (is_real[..., None] & is_padding & is_other).any((1, 2))
 
 
 class TargetRecipe(Recipe[S]):
@@ -190,7 +199,15 @@ class TargetRecipe(Recipe[S]):
             return settings, {}
         if settings.tokenizer is None:
             job.note(f"Captions are tokenized as for {_DEFAULT_TOKENIZER}. For another model, give its --tokenizer.")
-        return settings, {_TOKENIZER: make_tokenizer(settings.tokenizer or _DEFAULT_TOKENIZER).data}
+        tokenizer = make_tokenizer(name := settings.tokenizer or _DEFAULT_TOKENIZER)
+        padding = padding_of(tokenizer, name)
+        settings = dataclasses.replace(
+            settings,
+            text_length=settings.text_length or padding.length or _DEFAULT_LENGTH,
+            pad_token=padding.token if settings.pad_token is None else settings.pad_token,
+            attention_mask=padding.has_mask if settings.attention_mask is None else settings.attention_mask,
+        )
+        return settings, {_TOKENIZER: tokenizer.data}
 
     def extend(self, inputs: Iterable[Input], job: Job) -> S:
         classes = self.settings.classes if self.settings.target == "label" else ()

@@ -87,20 +87,23 @@ def change_tokenizer(storage: Storage, name: str, recipe: str | None, workers: W
         stored = _recipe(storage, old, recipe) if old.recipe else None
         if not stored or "text" not in stored.recipe.updatable():
             raise UsageError(f"{storage.where} stores no text that can be encoded by itself; build it again instead")
+        request = dict(old.summary["request"])
+        asked = {key: request["settings"].get(key) for key in stored.recipe_type.settings_type._from_tokenizer}
         with blame_recipe("changing its tokenizer"):
-            settings, assets = stored.recipe.with_tokenizer(name, job)
+            settings, assets = replace(stored, settings={**stored.settings, **asked}).recipe.with_tokenizer(name, job)
         assets = public_assets(assets)
-        if asset_digests(assets).items() <= old.assets.items():
-            say(f"{storage.where} is up to date: it has this tokenizer.")
-            return Tally()
+        is_same = asset_digests(assets).items() <= old.assets.items()  # even so, an earlier release may give other ids
         prepared = replace(stored, settings=settings.to_values(), assets={**stored.assets, **assets})
         before, after, own = old.schema.fields, prepared.schema.fields, stored.recipe.updatable()["text"]
         if list(before) != list(after) or any(before[key] != after[key] for key in before if key not in own):
             raise UsageError(f"with {name}, more than the text of {storage.where} would change; build it again instead")
         with RowTable(storage, old, storage.entries(old), progress=True) as table:
             entries = table.stored_entries()
-        _, tally = _rewrite(storage, old, prepared, entries, dict.fromkeys(range(len(entries))), workers)
-        request = dict(old.summary["request"])
+        every = dict.fromkeys(range(len(entries)))
+        rows, tally = _rewrite(storage, old, prepared, entries, every, workers, has_new_tokenizer=not is_same)
+        if is_same and not rows and before == after and prepared.finish_settings() == old.finish:
+            say(f"{storage.where} is up to date: it has this tokenizer.")
+            return Tally()
         named = {key: name for key, value in prepared.settings.items() if value == name}
         request["settings"] = request["settings"] | named
         request["contents"] = {k: v for k, v in request.get("contents", {}).items() if k.split("=")[0] not in named}
@@ -135,11 +138,12 @@ def _with_recipe(manifest: Manifest, prepared: PreparedRecipe) -> Manifest:
 
 def _rewrite(
     storage: Storage, old: Manifest, prepared: PreparedRecipe | None, entries: list[ShardEntry],
-    edits: Mapping[int, Edits | None], workers: Workers,
+    edits: Mapping[int, Edits | None], workers: Workers, has_new_tokenizer: bool = False,
 ) -> tuple[set[tuple[int, int]], Tally]:  # fmt: skip
     """Put the new shards into `entries`. Returns the shard and place of each row that differs, and the counts."""
     tasks, rows, tally = [(entries[shard], own) for shard, own in edits.items()], set[tuple[int, int]](), Tally()
-    results = workers.run("Updating", Updater(storage, without_shards(old), prepared), Updater.updated, tasks)
+    updater = Updater(storage, without_shards(old), prepared, has_new_tokenizer)
+    results = workers.run("Updating", updater, Updater.updated, tasks)
     for shard, (entries[shard], differing, counts) in zip(edits, results, strict=True):
         rows |= {(shard, row) for row in differing}
         tally.add(counts)

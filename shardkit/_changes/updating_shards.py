@@ -82,6 +82,7 @@ class Updater:
     storage: Storage
     manifest: Manifest
     prepared: PreparedRecipe | None
+    has_new_tokenizer: bool
 
     def updated(self, task: tuple[ShardEntry, Edits | None]) -> tuple[ShardEntry, list[int], Tally]:
         """Without edits, every row is encoded again. Gives the new entry, the rows that differ, and the counts."""
@@ -106,7 +107,7 @@ class Updater:
             changed |= differing
             for name, value in values.items():
                 stored[name][row] = value
-        if edits and not changed:
+        if not (changed or self.has_new_tokenizer):
             return entry, rows, Tally()
         new = dict[str, Any]({name: stored[name] for name in changed})
         table = with_columns(self.storage, entry.table, columns_of_rows(schema, stored))
