@@ -34,8 +34,8 @@ class Settings:
     A field's type may be bool, int, float, str, a Literal, a tuple of these, or a union of these and None. Types and
     ranges are checked when the settings are made. Two class attributes help to read another program's config files:
 
-    sections: the names of the tables under which a config file may group its settings.
-    ignored: the keys and tables of a config file that are accepted and have no effect.
+    sections: the names under which a config file may group its settings.
+    ignored: the keys and sections of a config file that are accepted and have no effect.
     """
 
     sections: ClassVar[frozenset[str]] = frozenset()

@@ -105,7 +105,7 @@ class Tokenizer:
 
     @cached_property
     def vocab_size(self) -> int:
-        """One more than the largest id, which is the number of rows that an embedding table needs."""
+        """One more than the largest id, which is the number of rows that an embedding needs."""
         return int(max(self._stock.get_vocab().values(), default=-1)) + 1
 
     @cached_property
