@@ -1,7 +1,7 @@
 """Decodes whole pictures of dense pixels, whose blocks share the picture's bytes by need."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -20,7 +20,10 @@ from shardkit._format.fields import Array
 from shardkit._ops import arrays as ops
 from shardkit._ops import on_jax
 from shardkit._ops.constants import constant, einsum
-from shardkit._ops.frameworks import Tensor
+from shardkit._ops.frameworks import Tensor, is_jax
+
+# Colours the blocks of luma and chroma of the rows of tiles from a given one on. Rows run down its axis -2.
+_Join = Callable[[Tensor, Tensor, code.Parts, Tensor], Tensor]
 
 
 def decode_dense(
@@ -72,40 +75,67 @@ def decode_dense_planes(x: Tensor, size: tuple[int, int], *, own_size: bool = Fa
         (3, 30, 50)
     """
     check_bytes(x, size, own_size)
-    return decode_planes(decode_dense, dense_tpu.planes, padded_to(x, size) if own_size else x, 1, size=tuple(size))
+    x = padded_to(x, size) if own_size else x
+    if is_jax(x):
+        return on_jax.compiled(_planes_in_jax, x, axes=x.ndim - 1, size=tuple(size))
+    return decode_planes(decode_dense, dense_tpu.planes, x, 1, size=tuple(size))
 
 
 def _portable(x: Tensor, grid: tuple[int, ...], dtype: str) -> Tensor:
     """[pictures, tiles, 16 x 16 x RGB]."""
-    default, cpu, tpu = (partial(way, grid=grid, dtype=dtype) for way in (_at_once, _row_by_row, dense_tpu.tiles))
-    return on_jax.by_platform(default, x, cpu=cpu, tpu=tpu)
+
+    def tiles(luma: Tensor, chroma: Tensor, parts: code.Parts, row: Tensor) -> Tensor:
+        numbers = row * grid[1] + ops.arange(luma.shape[1] // 4, like=luma)
+        return steps.coloured_tiles(luma, chroma, parts, numbers, grid[1], dtype)
+
+    default, cpu = partial(_at_once, grid=grid, join=tiles), partial(_row_by_row, grid=grid, join=tiles)
+    return on_jax.by_platform(default, x, cpu=cpu, tpu=partial(dense_tpu.tiles, grid=grid, dtype=dtype))
 
 
-def _at_once(x: Tensor, grid: tuple[int, ...], dtype: str) -> Tensor:
+def _planes_in_jax(x: Tensor, size: tuple[int, int]) -> Tensor:
+    grid, width = tile_grid(size), tile_grid(size)[1] * TILE
+
+    def planes(luma: Tensor, chroma: Tensor, parts: code.Parts, row: Tensor) -> Tensor:
+        luma = luma.reshape(len(luma), -1, grid[1], 2, 2, 8, 8).transpose(0, 1, 3, 5, 2, 4, 6)
+        chroma = chroma.reshape(len(luma), -1, grid[1], TILE, TILE).swapaxes(2, 3)
+        luma, chroma = luma.reshape(len(luma), 1, -1, width), chroma.reshape(len(luma), 2, -1, width)
+        return steps.coloured_planes(luma, chroma, parts, row * TILE)
+
+    def cut(x: Tensor, way: Callable[..., Tensor]) -> Tensor:
+        return way(x, grid, planes)[..., : size[0], : size[1]]
+
+    default, cpu, items = partial(cut, way=_at_once), partial(cut, way=_row_by_row), x.reshape(-1, x.shape[-1])
+    found = on_jax.by_platform(default, items, cpu=cpu, tpu=partial(dense_tpu.planes, size=size))
+    return found.reshape(*x.shape[:-1], 3, *size)
+
+
+def _at_once(x: Tensor, grid: tuple[int, ...], join: _Join) -> Tensor:
     parts = code.parts_of(x, grid[0] * grid[1])
-    pixels = _block_pixels(words_of(parts.stream), parts.profiles, _starts(parts))
-    return steps.coloured_tiles(*pixels, parts, ops.arange(grid[0] * grid[1], like=x), grid[1], dtype)
+    return join(*_block_pixels(words_of(parts.stream), parts.profiles, _starts(parts)), parts, 0)
 
 
-def _row_by_row(x: Tensor, grid: tuple[int, ...], dtype: str) -> Tensor:
+def _row_by_row(x: Tensor, grid: tuple[int, ...], join: _Join) -> Tensor:
     """For JAX on a CPU, where fresh memory costs more than the arithmetic.
 
     A loop over the pictures would not do, since they may lie on several devices.
     """
-    lax, (rows, columns) = sys.modules["jax"].lax, grid
+    jax, (rows, columns) = sys.modules["jax"], grid
     parts = code.parts_of(x, rows * columns)
     starts, words = _starts(parts), words_of(parts.stream)
 
-    def add_row(row: Tensor, out: Tensor) -> Tensor:
+    def decoded(row: Tensor) -> Tensor:
         def own(blocks: Sequence[Tensor]) -> list[Tensor]:
             luma, chroma = blocks[0].reshape(len(x), rows, 4 * columns), blocks[1].reshape(len(x), 2, rows, columns)
             return [luma[:, row], chroma[:, :, row].reshape(len(x), 2 * columns)]
 
-        pixels = _block_pixels(words, own(parts.profiles), own(starts))
-        tiles = steps.coloured_tiles(*pixels, parts, row * columns + ops.arange(columns, like=x), columns, dtype)
-        return lax.dynamic_update_slice_in_dim(out, tiles, row * columns, 1)
+        return join(*_block_pixels(words, own(parts.profiles), own(starts)), parts, row)
 
-    return lax.fori_loop(0, rows, add_row, on_jax.zeros((len(x), rows * columns, 3 * TILE * TILE), dtype, x))
+    def add_row(row: Tensor, out: Tensor) -> Tensor:
+        return jax.lax.dynamic_update_slice_in_dim(out, decoded(row), row * one.shape[-2], out.ndim - 2)
+
+    one = jax.eval_shape(decoded, 0)
+    shape = (*one.shape[:-2], rows * one.shape[-2], one.shape[-1])
+    return jax.lax.fori_loop(0, rows, add_row, on_jax.zeros(shape, one.dtype, x))
 
 
 def _starts(parts: code.Parts) -> list[Tensor]:

@@ -1,17 +1,21 @@
 """Crops of dense pictures of any size, without a kernel of their own."""
 
+from math import prod
+
 from shardkit._encodings import decoding
 from shardkit._encodings.dense import decode_dense_planes
 from shardkit._encodings.dense_numpy_crops import crops_in_numpy
 from shardkit._encodings.dense_sizes import own_sizes
 from shardkit._ops import arrays as ops
-from shardkit._ops import on_jax
+from shardkit._ops import on_jax, on_torch
 from shardkit._ops.crops import Crops, Look, finished_crops
 from shardkit._ops.frameworks import Tensor, is_jax, is_torch
 
+_PIECE_PIXELS = 2**23  # that eager torch holds at a time, in a few float32 copies
+
 
 def crops_of(x: Tensor, largest: tuple[int, int], own_size: bool, crops: list[Crops], look: Look) -> list[Tensor]:
-    """What `decoded_crops` gives, in every framework and on every device."""
+    """What `decoded_crops` gives, in every framework and on every device. Own sizes go with [batch, bytes]."""
     boxes, flips = [each.box for each in crops], [each.flip for each in crops]
     sizes = tuple(tuple(each.size) for each in crops)
     if is_jax(x):
@@ -23,7 +27,14 @@ def crops_of(x: Tensor, largest: tuple[int, int], own_size: bool, crops: list[Cr
         from shardkit._encodings.dense_torch_crops import crops_on_cpu
 
         return list(crops_on_cpu(x, largest, own_size, boxes, flips, [side for size in sizes for side in size], *look))
-    return _portable(x, boxes, flips, largest, own_size, sizes, look)
+    step = max(_PIECE_PIXELS // prod((*x.shape[1:-1], *largest)), 1)
+    if on_torch.is_compiling() or len(x) <= step:
+        return _portable(x, boxes, flips, largest, own_size, sizes, look)
+    pieces = []
+    for own in (slice(start, start + step) for start in range(0, len(x), step)):
+        given = [box[own] for box in boxes], [flip[own] for flip in flips]
+        pieces.append(_portable(x[own], *given, largest, own_size, sizes, look))
+    return [ops.concatenate(each) for each in zip(*pieces, strict=True)]
 
 
 def _portable(

@@ -6,6 +6,7 @@ from typing import Literal
 from shardkit._encodings.dense_crops import decoded_crops
 from shardkit._encodings.dense_sizes import check_bytes
 from shardkit._errors import UsageError
+from shardkit._ops.arrays import astype
 from shardkit._ops.crops import Crops, Look, check_interpolation
 from shardkit._ops.frameworks import Tensor
 from shardkit._ops.on_torch import plain_numbers
@@ -31,7 +32,8 @@ def decode_dense_crops(
         size: the pictures' (height, width) in pixels, as they were encoded.
         crops: a `Crops` for each size of result. Boxes must lie within the picture.
         dtype: "float32", "bfloat16" or "float16".
-        own_size: each picture was encoded at its own size, up to `size`. Boxes are shares of the picture's own sides.
+        own_size: `x` is [batch, bytes], and each picture was encoded at its own size, up to `size`. Boxes are shares
+            of the picture's own sides.
         interpolation: "bilinear" or "bicubic". Both are antialiased.
         normalize: the means and the deviations of R, G and B, as in `NORMALIZATIONS`; or None for values from 0 to 1.
 
@@ -53,6 +55,8 @@ def decode_dense_crops(
         raise UsageError(
             f"give a batch of pictures and some crops, not {tuple(x.shape)} and {len(crops)} kinds of crop"
         )
+    if own_size and x.ndim > 2:
+        raise UsageError(f"pictures at their own size share no crops, so give [batch, bytes], not {tuple(x.shape)}")
     colours = ((0, 0, 0), (1, 1, 1)) if normalize is None else plain_numbers([list(each) for each in normalize])
     if [len(each) for each in colours] != [3, 3]:
         raise UsageError(f"normalize is {normalize!r}; give three means and three deviations, or None")
@@ -68,4 +72,4 @@ def _checked(crops: Crops, batch: int) -> Crops:
         raise UsageError(f"boxes must be [{batch}, crops, 4] and flips [{batch}, crops], not {found}")
     if len(size) != 2 or min(size) < 1:
         raise UsageError(f"a crop's size is {size!r}; give a height and a width")
-    return Crops(box, flip, (size[0], size[1]))
+    return Crops(astype(box, "float32"), astype(flip, "bool"), (size[0], size[1]))

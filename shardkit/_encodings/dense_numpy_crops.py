@@ -10,7 +10,7 @@ from shardkit._encodings.dense_sizes import own_sizes
 from shardkit._format.encodings import DENSE_HEADER_BYTES, TILE, TILE_BLOCKS, tile_grid
 from shardkit._format.fields import Array, numpy_dtype
 from shardkit._ops.arrays import pad_or_trim
-from shardkit._ops.crops import Crops, Look, weights_at
+from shardkit._ops.crops import RADII, Crops, Look, weights_at
 
 _BAND = 8  # new pixels that one small matrix product makes. A whole matrix of weights would be nearly all zeros.
 
@@ -55,7 +55,7 @@ def _resize(span: Array, pixels: int, count: int, flip: bool, look: Look) -> _Re
     step = extent / count
     centres = np.arange(count + -count % _BAND, dtype=np.float32).clip(None, count - 1).reshape(-1, _BAND, 1) + 0.5
     centres = count - centres if flip else centres
-    radius = max(step, 1) * (1 if look.interpolation == "bilinear" else 2)
+    radius = max(step, 1) * RADII[look.interpolation]
     first = min(max(int(start), 0), pixels - 1)
     end = min(max(ceil(start + extent), first + 1), pixels)
     reach = min(ceil((_BAND - 1) * step + 2 * radius) + 1, end - first)

@@ -5,7 +5,7 @@ from shardkit._format.encodings import DENSE_HEADER_BYTES, TILE, TILE_BLOCKS, le
 from shardkit._ops import arrays as ops
 from shardkit._ops import on_jax
 from shardkit._ops.frameworks import Tensor, dtype_in, is_jax
-from shardkit._ops.gathers import take_slices
+from shardkit._ops.gathers import take_along_axis, take_slices
 
 
 def dense_size(x: Tensor) -> Tensor:
@@ -45,22 +45,22 @@ def own_sizes(x: Tensor, largest: tuple[int, ...]) -> Tensor:
 def padded_to(x: Tensor, size: tuple[int, int]) -> Tensor:
     """The bytes of the same pictures, padded with black to one size.
 
-    The new tiles get profile 0, which has no bits, so the stream stays as it is. Only runs of bytes move, which suits a
-    TPU.
+    The new tiles get profile 0, which has no bits, so the stream stays as it is.
     """
     return on_jax.compiled(_padded_to, x, axes=x.ndim - 1, size=tuple(size)) if is_jax(x) else _padded_to(x, size)
 
 
 def _padded_to(x: Tensor, size: tuple[int, int]) -> Tensor:
     (rows, columns), lead = tile_grid(size), x.shape[:-1]
-    room = max(x.shape[-1], least_dense_bytes(size))
-    x = ops.pad_or_trim(x.reshape(-1, x.shape[-1]), DENSE_HEADER_BYTES + TILE_BLOCKS * rows * columns + room, axis=1)
-    grid = (own_sizes(x, size) + (TILE - 1)) // TILE
-    own_rows, own_columns, row = grid[:, :1], grid[:, 1:], ops.arange(rows, like=x)
-    tiles, found = own_rows * own_columns, [x[:, :DENSE_HEADER_BYTES]]
-    for before, blocks in ((0, 4), (4, 1), (5, 1)):  # a tile's profiles: four of luma, and one of each chroma
-        runs = take_slices(x, DENSE_HEADER_BYTES + before * tiles + blocks * own_columns * row, blocks * columns)
-        in_row = ops.arange(blocks * columns, like=x) < blocks * own_columns
-        found.append(ops.where((row < own_rows)[:, :, None] & in_row[:, None], runs, 0).reshape(x.shape[0], -1))
-    joined = ops.concatenate([*found, take_slices(x, DENSE_HEADER_BYTES + TILE_BLOCKS * tiles, room)[:, 0]], 1)
+    most, room = rows * columns, max(x.shape[-1], least_dense_bytes(size))
+    x = ops.pad_or_trim(x.reshape(-1, x.shape[-1]), DENSE_HEADER_BYTES + TILE_BLOCKS * most + room, axis=1)
+    count, grid, tile = x.shape[0], (own_sizes(x, size) + (TILE - 1)) // TILE, ops.arange(most, like=x)
+    row, column, tiles = tile // columns, tile % columns, grid[:, :1] * grid[:, 1:]
+    luma = x[:, DENSE_HEADER_BYTES : DENSE_HEADER_BYTES + 4 * most].reshape(count, most, 4)
+    chroma = take_slices(x, DENSE_HEADER_BYTES + tiles * (4 + ops.arange(2, like=x)), most).swapaxes(1, 2)
+    profiles = take_along_axis(ops.concatenate([luma, chroma], 2), (row * grid[:, 1:] + column)[..., None], 1)
+    profiles = ops.where(((row < grid[:, :1]) & (column < grid[:, 1:]))[..., None], profiles, 0)
+    stream = take_slices(x, DENSE_HEADER_BYTES + TILE_BLOCKS * tiles, room)[:, 0]
+    parts = x[:, :DENSE_HEADER_BYTES], profiles[..., :4].reshape(count, 4 * most), profiles[..., 4], profiles[..., 5]
+    joined = ops.concatenate([*parts, stream], 1)
     return joined.reshape(*lead, joined.shape[1])

@@ -27,6 +27,14 @@ def colour(dtype: str, is_shown: Tensor, mean: Tensor, *planes_and_axes: Tensor)
     return ops.astype(ops.where(is_shown, ops.clip(value, 0, 1), 0), dtype)
 
 
+def coloured_planes(luma: Tensor, chroma: Tensor, parts: Parts, top: Tensor) -> Tensor:
+    """[pictures, RGB, height, width] for the lines from `top` on, from one such plane of luma and two of chroma."""
+    shown, (lines, places) = parts.shown[:, :, None, None], (ops.arange(side, like=luma) for side in luma.shape[2:])
+    is_shown = (top + lines[:, None] < shown[:, :1]) & (places < shown[:, 1:])
+    axes = (parts.axes[:, number, :, None, None] for number in range(3))
+    return colour("float32", is_shown, parts.mean[..., None, None], luma, chroma[:, :1], chroma[:, 1:], *axes)
+
+
 def coloured_tiles(luma: Tensor, chroma: Tensor, parts: Parts, tiles: Tensor, columns: int, dtype: str) -> Tensor:
     """[pictures, tiles, 16 x 16 x RGB] for the tiles with these numbers, from the pixels of their blocks."""
     count, size = luma.shape[0], tiles.shape[0]

@@ -27,10 +27,7 @@ def planes(x: Tensor, size: tuple[int, int]) -> Tensor:
     luma, chroma = _block_pixels(parts)
     luma = on_tpu.join_squares(luma, rows, 8, nested=2)[:, None, :height, :width]
     chroma = on_tpu.join_squares(chroma, 2 * rows, TILE).reshape(len(x), 2, rows * TILE, -1)[..., :height, :width]
-    shown = parts.shown[:, :, None, None]
-    is_shown = (ops.arange(height, like=x)[:, None] < shown[:, :1]) & (ops.arange(width, like=x) < shown[:, 1:])
-    axes = (parts.axes[:, number, :, None, None] for number in range(3))
-    return steps.colour("float32", is_shown, parts.mean[..., None, None], luma, chroma[:, :1], chroma[:, 1:], *axes)
+    return steps.coloured_planes(luma, chroma, parts, 0)
 
 
 def _block_pixels(parts: code.Parts) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,9 @@
 """Random resized crops: the box, the antialiased resize, and the usual normalisations."""
 
+import sys
 from collections.abc import Sequence
+from functools import partial
+from math import ceil
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -17,6 +20,8 @@ NORMALIZATIONS = {  # the means and the deviations of R, G and B, for values fro
     "clip": ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)),
     "half": ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),
 }
+RADII = {"bilinear": 1, "bicubic": 2}  # how far a filter reaches, in pixels of the coarser picture
+_MOST_TAPPED_STEP = 6  # old pixels for a new one. Beyond it, `_by_taps` takes too long to compile.
 _TRIES = 10
 _AREA_STEPS, _RATIO_STEPS = 1 << 16, 1024
 
@@ -108,7 +113,7 @@ def resized_crop(
     flip: Tensor = None,
     interpolation: Literal["bilinear", "bicubic"] = "bilinear",
 ) -> Tensor:
-    """Cut a box from each example and resize it, antialiased, by two matrix products.
+    """Cut a box from each example and resize it, antialiased.
 
     For a box on whole pixels, the values are those of torchvision's `resized_crop`.
 
@@ -133,21 +138,43 @@ def resized_crop(
 
 
 def check_interpolation(interpolation: str) -> None:
-    if interpolation not in ("bilinear", "bicubic"):
+    if interpolation not in RADII:
         raise UsageError(f"interpolation is {interpolation!r}; use 'bilinear' or 'bicubic'")
 
 
 def _resized_crop(pictures: Tensor, box: Tensor, flip: Tensor, size: tuple[int, ...], interpolation: str) -> Tensor:
     down, across = (arrays.astype(arrays.arange(side, like=box), "float32")[None] + 0.5 for side in size)
     across = arrays.where(flip[:, None], size[1] - across, across)
-    rows = _weights(down, box[:, 0], box[:, 2], pictures.shape[-2], interpolation)
-    columns = _weights(across, box[:, 1], box[:, 3], pictures.shape[-1], interpolation)
-    planes = pictures.reshape(pictures.shape[0], -1, *pictures.shape[-2:])
+    given = pictures.reshape(pictures.shape[0], -1, *pictures.shape[-2:]), box, down, across
+    products, taps = (partial(way, interpolation=interpolation) for way in (_by_products, _by_taps))
+    is_mild = all(old <= _MOST_TAPPED_STEP * new for old, new in zip(pictures.shape[-2:], size, strict=True))
+    return on_jax.by_platform(products, *given, cpu=taps if is_mild else products).reshape(*pictures.shape[:-2], *size)
+
+
+def _by_products(planes: Tensor, box: Tensor, down: Tensor, across: Tensor, interpolation: str) -> Tensor:
+    rows = _weights(down, box[:, 0], box[:, 2], planes.shape[2], interpolation)
+    columns = _weights(across, box[:, 1], box[:, 3], planes.shape[3], interpolation)
     if is_jax(planes) or is_torch(planes):
-        resized = einsum("byh,bnhx->bnyx", rows, einsum("bnhw,bxw->bnhx", planes, columns))
-    else:  # NumPy's einsum does not use BLAS
-        resized = rows[:, None] @ (planes @ columns.swapaxes(1, 2)[:, None])
-    return resized.reshape(*pictures.shape[:-2], *size)
+        return einsum("byh,bnhx->bnyx", rows, einsum("bnhw,bxw->bnhx", planes, columns))
+    return rows[:, None] @ (planes @ columns.swapaxes(1, 2)[:, None])  # NumPy's einsum does not use BLAS
+
+
+def _by_taps(planes: Tensor, box: Tensor, down: Tensor, across: Tensor, interpolation: str) -> Tensor:
+    """For JAX on a CPU, where the zeros of the matrices cost: each new pixel reads only the old ones near it."""
+    for axis, centres in ((2, down[:, :, None]), (3, across[:, :, None])):
+        pixels, count = planes.shape[axis], centres.shape[1]
+        start, extent = box[:, axis - 2, None, None] * pixels, box[:, axis, None, None] * pixels
+        step, taps = extent / count, min(ceil(2 * RADII[interpolation] * max(pixels / count, 1)), pixels)
+        first = arrays.astype(start + centres * step + 0.5 - RADII[interpolation] * arrays.clip(step, 1), "int32")
+        old = arrays.clip(first, 0, pixels - taps) + arrays.arange(taps, like=box)
+        weights = weights_at(arrays.astype(old, "float32"), centres, start, extent, step, interpolation)
+        planes = on_jax.unfused(sys.modules["jax"].vmap(partial(_weighted_sum, axis=axis - 1)), planes, old, weights)
+    return planes
+
+
+def _weighted_sum(planes: Tensor, old: Tensor, weights: Tensor, axis: int) -> Tensor:
+    weights = weights[..., None] if axis == 1 else weights
+    return sum(planes.take(old[:, tap], axis, mode="clip") * weights[:, tap] for tap in range(old.shape[1]))
 
 
 def _weights(centres: Tensor, start: Tensor, extent: Tensor, pixels: int, interpolation: str) -> Tensor:

@@ -79,6 +79,21 @@ def test_one_crop_and_one_flip_serve_a_whole_clip(tmp_path):
     assert 4 < (clips[:, 0, 1, 0, 0] > clips[:, 0, 1, 0, -1]).sum() < 16
 
 
+def test_several_crops_and_a_canvas_show_the_same_frames_and_padding(tmp_path):
+    ds = built("video", make_video(tmp_path / "short.mp4", 0.5).location, tmp_path / "ds", **SMALL)
+    stored, whole = first_batch(ds, 2), WHOLE | {"normalize": "half"}
+    clips = ds.finish(stored, **whole, size=(32, 48))["pixel_values"]
+    assert clips[:, :2].any((2, 3, 4)).all() and not clips[:, 2:].any()
+    same, small = ds.finish(stored, **whole, crops=[{"count": 3, "size": (32, 48)}, {"size": 8}])["pixel_values"]
+    np.testing.assert_allclose(same, np.stack([clips] * 3, 1), atol=0.02)
+    assert small.shape == (2, 1, 4, 3, 8, 8) and not small[:, :, 2:].any()
+    batch = ds.finish(stored | {"canvas": np.zeros((2, 16, 32, 0), np.uint8)}, mask="tube", mask_ratio=0.5)
+    assert batch["pixel_values"].shape == (2, 4, 3, 16, 32) and batch["bool_masked_pos"].shape == (2, 4)
+    assert batch["target_size"].tolist() == [[16, 32]] * 2 and not batch["pixel_values"][:, 2:].any()
+    with pytest.raises(UsageError, match="both mask and crops"):
+        ds.finish(stored, mask="tube", crops=[{}])
+
+
 def test_evaluation_has_fixed_clips(ds):
     for position, start in ((0, 0), (0.5, 3), (1, 5)):
         batch = ds.finish(first_batch(ds, augment=False, window_position=position), **WHOLE)

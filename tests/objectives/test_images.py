@@ -81,12 +81,13 @@ def test_half_the_views_are_mirrored(make):
     assert abs(flips.mean() - 0.5) < 0.1
 
 
+@pytest.mark.parametrize("pixels", ["exact", "dense"])
 @pytest.mark.parametrize("scale", [1, 2])
-def test_a_crop_shows_its_box(make, scale):
+def test_a_crop_shows_its_box(make, scale, pixels):
     # Red and green tell each pixel's place.
     y, x = np.mgrid[:128, :256]
     save(make, "a.png", np.stack([2 * y + 0.5, x, 0 * x], -1))
-    size = {"image_height": 32, "image_width": 32, "stored_scale": scale}
+    size = {"image_height": 32, "image_width": 32, "stored_scale": scale, "pixels": pixels}
     built = make("vit", "0\ta.png\n", **PLAIN | size, random_crop=True, views=300)
     top, left, height, width = built.stored["crop"].T
     centres = (np.arange(32) + 0.5) / 32
@@ -95,6 +96,17 @@ def test_a_crop_shows_its_box(make, scale):
     areas, ratios = height * width, 2 * width / height
     assert 0.08 <= areas.min() < 0.1 and areas.max() > 0.5
     assert 0.749 < ratios.min() < 0.8 and 1.25 < ratios.max() < 1.334
+
+
+def test_dense_pixels_that_are_stored_larger_are_resized_as_pillow_does(make):
+    save(make, "a.png", noise(4, 32, 48))
+    dense = {"pixels": "dense", "stored_scale": 2, "image_preprocess": ["horizontal_flip"]}
+    built = make("vit", "0\ta.png\n", **SMALL | dense, views=8)
+    stored = shardkit.ops.decode_dense_planes(built.stored["pixels"][0], (32, 48))
+    expected = np.stack([Image.fromarray(plane).resize((24, 16), Image.Resampling.BILINEAR) for plane in stored])
+    assert set(built.stored["flip"]) == {False, True}
+    for image, flip in zip(built["src"], built.stored["flip"], strict=True):
+        np.testing.assert_allclose(image[..., ::-1] if flip else image, expected, atol=1e-5)
 
 
 def test_clip_keeps_sep_and_skips_a_header(make):

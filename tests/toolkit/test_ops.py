@@ -63,6 +63,7 @@ def run(framework, function, x):
 
 def test_every_operation_has_a_case():
     in_tests_of_fresh_draws = {"uniform", "integers", "random_box", "resized_crop", "NORMALIZATIONS"}
+    in_tests_of_fresh_draws |= {"Crops", "decode_dense_crops", "dense_size"}
     assert {*CASES, *DECODERS, "from_patches", *in_tests_of_fresh_draws} == set(ops.__all__)
 
 
