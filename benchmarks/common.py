@@ -44,3 +44,7 @@ def shared_folder() -> Path:
     if not folder:
         sys.exit("this benchmark needs real media: set SHARDKIT_TEST_DATA to the test data folder")
     return Path(folder).resolve()
+
+
+def pictures_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.suffix.lower() in (".jpg", ".jpeg"))

@@ -5,6 +5,7 @@ from shardkit._encodings.patches import to_patches
 from shardkit._format.encodings import block_bytes, dense_bytes, mel4_bytes
 from shardkit.builders._features.block_pixels import encode_block
 from shardkit.builders._features.dense_pixels import encode_dense
+from shardkit.builders._features.own_size import encode_picture, picture_field
 from shardkit.builders._features.resizing import resize
 from shardkit.builders._features.spectrograms import mel_filters, mel_spectrogram, stft
 from shardkit.builders._sources.files import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES
@@ -23,10 +24,12 @@ __all__ = [
     "encode_block",
     "encode_dense",
     "encode_mel4",
+    "encode_picture",
     "mel4_bytes",
     "mel_filters",
     "mel_spectrogram",
     "open_media",
+    "picture_field",
     "read_array",
     "read_audio",
     "read_image",

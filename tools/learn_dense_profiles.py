@@ -58,7 +58,7 @@ def drawing(rng):
 
 def sample(picture, rng):
     """Some of a picture's blocks of luma, and of chroma: their coefficients in steps, and their weights."""
-    found = encoder.transform(picture)
+    found = encoder.transform(picture, (HEIGHT, WIDTH))
     step = encoder.guess_step(found.coefficients, 8 * (picture.size / rng.choice(RATIOS) - HEIGHT * WIDTH * 6 / 256))
     for x, weights in zip(found.coefficients, found.weights, strict=True):
         kept = (rng.random(len(x)) < KEPT_SHARE) & (weights > 0)
@@ -103,7 +103,7 @@ def learn(x, weights, rng):
             fitted[number] = widths, scale * (widths > 0)
         book = Book(*map(np.array, zip(*fitted, strict=True)))
         table = encoder.ErrorTable(book)
-        chosen = (table.errors(x) * weights[:, None] + encoder.PRICE * table.lengths).argmin(1)
+        chosen = table.cheapest(table.errors(x, weights), encoder.PRICE)[0].astype(int)
     return book
 
 

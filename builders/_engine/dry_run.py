@@ -37,6 +37,7 @@ from shardkit.builders._sources.input import Input
 from shardkit.builders._store.ledger import read_ledger
 
 _SAMPLED_SOURCES = 8
+_SAMPLED_PICTURES = 100  # each is quick to load, and their sizes vary widely
 _SAMPLED_ITEMS = 500
 
 Surveyed = tuple[str, float, str]  # an input's name, about how many rows it gives, and what it is paired with
@@ -118,22 +119,27 @@ def _row_bytes(executor: Executor, context: _SurveyContext, sources: Sequence[So
     schema = context[0].schema
     if all(not field.ragged or field.per == "basis" for field in schema.fields.values()):
         return schema.fixed_bytes
-    sampled = sources[:: -(-len(sources) // _SAMPLED_SOURCES)]
-    means = [mean for mean in executor.run(_sample_flow, context, sampled, flows.unwatched) if mean]
+    has_pictures = any(field.is_own_size_picture for field in schema.fields.values())
+    sampled = sources[:: -(-len(sources) // (_SAMPLED_PICTURES if has_pictures else _SAMPLED_SOURCES))]
+    each = [(source, _SAMPLED_PICTURES // len(sampled) if has_pictures else 1) for source in sampled]
+    means = [mean for found in executor.run(_sample_flow, context, each, flows.unwatched) for mean in found]
     return sum(sorted(means)) / len(means) if means else schema.fixed_bytes
 
 
-def _sample_flow(context: _SurveyContext, source: Source, _: Advance) -> Flow[float | None]:
-    (mean,) = yield [Call(_sample, source, "sampling", source.name, context[1].for_source(source))]
-    return None if isinstance(mean, InputError) else mean
+def _sample_flow(context: _SurveyContext, sampled: tuple[Source, int], _: Advance) -> Flow[list[float]]:
+    (means,) = yield [Call(_sample, sampled, "sampling", sampled[0].name, context[1].for_source(sampled[0]))]
+    return [] if isinstance(means, InputError) else means
 
 
-def _sample(context: _SurveyContext, source: Source) -> float | None:
-    """The mean size of the first rows of a source's first input."""
+def _sample(context: _SurveyContext, sampled: tuple[Source, int]) -> list[float]:
+    """For so many of a source's first inputs, the mean size of their first rows."""
+    source, count = sampled
+    items = islice((item for item in inputs_of(source) if isinstance(item, Input)), count)
+    return [mean for item in items if (mean := _mean_bytes(context, item))]
+
+
+def _mean_bytes(context: _SurveyContext, item: Input) -> float | None:
     prepared, timeouts = context
-    item = next((item for item in inputs_of(source) if isinstance(item, Input)), None)
-    if item is None:
-        return None
     job = Job(item.name, prepared.seed)
     with suppress(FailedError), blame_recipe("sampling"):  # the survey and the build report bad inputs
         flows.now_reading(item.name, timeouts.for_input(item))

@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 from functools import cache
+from importlib import import_module
 from math import exp, log
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
 
 from shardkit._encodings import dense_format as code
-from shardkit._encodings.bits import pack_bits
 from shardkit._errors import UsageError
 from shardkit._format.encodings import DENSE_HEADER_BYTES, TILE, dense_bytes, tile_grid
 from shardkit._format.fields import Array
-from shardkit.builders._features.models import load_torch
 
+STEP = 5.0  # of a picture at constant quality. benchmarks/accuracy.py shows whether pretrained models notice.
 PRICE = 0.3  # the squared error, in steps, that one bit is worth. The profiles were learnt at this price.
 MAX_WIDTH, MAX_SCALE = 12, 35
 _LEAST_STEP, _MOST_STEP = 0.7, 500.0  # with the least, 12 bits still reach the largest coefficient
@@ -63,66 +64,86 @@ def encode_dense(frames: Array, ratio: float = 12) -> Array:
     out = np.zeros((*lead, dense_bytes((height, width), ratio)), np.uint8)
     for index in np.ndindex(*lead):
         if frames[index].any():  # an all-black picture is all padding, and is stored as zeros
-            out[index] = _encode_picture(frames[index], out.shape[-1])
+            found = transform(_without_padding(frames[index]), (height, width))
+            stored = _within(found, out.shape[-1])
+            out[index][: len(stored)] = stored
     return out
 
 
-def _encode_picture(picture: Array, size: int) -> Array:
-    found = transform(picture)
-    room = size - DENSE_HEADER_BYTES - sum(map(len, found.coefficients))
-    choice = _best_choice(found, 8 * room)
-    codes, widths = [], []
-    for x, book, profiles in zip(found.coefficients, code.books(), choice.profiles, strict=True):
-        all_widths = book.widths[profiles].ravel()
-        kept = np.flatnonzero(all_widths != 0)
-        widths.append(all_widths[kept])
-        spacing = book.scales[profiles].ravel()[kept].astype(np.float32) * np.float32(choice.step * code.SCALE_UNIT)
-        half = 1 << (widths[-1] - 1)
-        codes.append(np.clip(np.floor(x.ravel()[kept] / spacing).astype(np.int32), -half, half - 1) + half)
-    numbers = np.array([*found.shown, round(choice.step / code.STEP_UNIT)], "<u2").view(np.uint8)
-    stream = pack_bits(np.concatenate(codes), np.concatenate(widths), room)
-    return np.concatenate([numbers, found.mean, found.axes.ravel().view(np.uint8), *choice.profiles, stream])
+def at_constant_quality(picture: Array, max_bytes: int) -> Array:
+    """uint8 [height, width, 3] in as many bytes as the fixed step needs or, if those are too many, in `max_bytes`."""
+    found = transform(picture, (picture.shape[0], picture.shape[1]))
+    each = zip(_error_tables(), found.coefficients, found.weights, strict=True)
+    profiles, bits = zip(*(table.choose(x, weights) for table, x, weights in each), strict=True)
+    if sum(bits) > _room(found, max_bytes):
+        return _within(found, max_bytes)
+    return _packed(found, STEP, profiles, int(sum(bits)))
 
 
-def transform(picture: Array) -> Transformed:
-    """A picture's colour axes, DCT coefficients and block weights. The picture must not be all black."""
-    rows, columns = tile_grid((picture.shape[0], picture.shape[1]))
-    height = 1 + int(np.flatnonzero(picture.max((1, 2)))[-1])
-    width = 1 + int(np.flatnonzero(picture.max(0))[-1]) // 3
-    planes = np.moveaxis(picture[:height, :width], 2, 0).astype(np.float32, order="C")
-    mean = np.rint(planes.mean((1, 2), keepdims=True))
-    planes -= mean
-    axes = _colour_axes(planes)
-    # An edge against the padding would be costly, so the picture's last pixels are repeated there.
-    if planes.shape[1:] != (rows * TILE, columns * TILE):
-        planes = np.pad(planes, [(0, 0), (0, rows * TILE - height), (0, columns * TILE - width)], "edge")
-    unmix = np.linalg.inv(axes.T * code.AXIS_UNIT).astype(np.float32)
-    planes = (unmix @ planes.swapaxes(0, 1)).swapaxes(0, 1)
-    luma = planes[0].reshape(rows, 2, 8, columns, 2, 8).transpose(0, 3, 1, 4, 2, 5).reshape(-1, 64)
-    chroma = planes[1:].reshape(2, rows, TILE, columns, TILE).swapaxes(2, 3)
-    flat, basis = _bases()
-    luma, chroma = luma @ flat.T, ((basis @ chroma).reshape(-1, TILE) @ basis.T).reshape(-1, TILE * TILE)
+def _within(found: Transformed, size: int) -> Array:
+    choice = _best_choice(found, room := _room(found, size))
+    return _packed(found, choice.step, choice.profiles, room)
 
-    grid = np.outer(8 * np.arange(2 * rows) < height, 8 * np.arange(2 * columns) < width)
-    is_shown = grid.reshape(rows, 2, columns, 2).swapaxes(1, 2).ravel()
-    logs = -_SMOOTH_FIRST * np.log(np.square(luma[:, 1:]).mean(1) + 4)
-    weights = np.exp(logs - logs[is_shown].mean()) * is_shown
-    chroma_weights = np.tile(weights.reshape(-1, 4).mean(1), 2)
-    luma[weights == 0], chroma[chroma_weights == 0] = 0, 0
-    return Transformed((height, width), mean.ravel().astype(np.uint8), axes, (luma, chroma), (weights, chroma_weights))
+
+def _without_padding(picture: Array) -> Array:
+    height = len(picture) if picture[-1].any() else 1 + int(np.flatnonzero(picture.max((1, 2)))[-1])
+    return picture[:height, : 1 + int(np.flatnonzero(picture.max(0))[-1]) // 3]
+
+
+def _room(found: Transformed, size: int) -> int:
+    """The bits that so many bytes leave for the stream."""
+    return 8 * (size - DENSE_HEADER_BYTES - sum(map(len, found.coefficients)))
 
 
 @cache
-def _bases() -> tuple[Array, Array]:
-    return code.flat_dct(8), code.dct(TILE)
+def _loops() -> ModuleType:
+    return import_module("shardkit.builders._features.dense_loops")
 
 
-def _colour_axes(planes: Array) -> Array:
+def _packed(found: Transformed, step: float, profiles: Sequence[Array], most_bits: int) -> Array:
+    words, end = np.zeros(most_bits // 32 + 1, "<u4"), 0
+    for table, x, own in zip(_error_tables(), found.coefficients, profiles, strict=True):
+        end = table.pack(x, own, step, words, end)
+    numbers = np.array([*found.shown, round(step / code.STEP_UNIT)], "<u2").view(np.uint8)
+    stream = words.view(np.uint8)[: -(-end // 8)]
+    return np.concatenate([numbers, found.mean, found.axes.ravel().view(np.uint8), *profiles, stream])
+
+
+def transform(picture: Array, size: tuple[int, int]) -> Transformed:
+    """The colour axes, DCT coefficients and block weights of a picture that is padded to a height and width."""
+    (rows, columns), (height, width, _), picture = tile_grid(size), picture.shape, np.ascontiguousarray(picture)
+    sums, products = _loops().colour_sums(picture)
+    mean, axes = np.rint(np.float32(sums) / (-(-height // 7) * width)), _colour_axes(np.array(products))
+    unmix = np.linalg.inv(axes.T * code.AXIS_UNIT).astype(np.float32, order="C")
+    planes = np.empty((3, rows, columns, TILE * TILE), np.float32)
+    _loops().transform(picture, mean, unmix, _bases(), planes)
+    luma, chroma = planes[0].reshape(-1, 64), planes[1:].reshape(-1, TILE * TILE)
+
+    grid = np.outer(8 * np.arange(2 * rows) < height, 8 * np.arange(2 * columns) < width)
+    is_shown = grid.reshape(rows, 2, columns, 2).swapaxes(1, 2).ravel()
+    logs = -_SMOOTH_FIRST * np.log(np.vecdot(luma[:, 1:], luma[:, 1:]) / 63 + 4)
+    weights = np.exp(logs - logs[is_shown].mean()) * is_shown
+    chroma_weights = np.tile(weights.reshape(-1, 4) @ np.full(4, 0.25, np.float32), 2)
+    luma[weights == 0], chroma[chroma_weights == 0] = 0, 0
+    return Transformed((height, width), mean.astype(np.uint8), axes, (luma, chroma), (weights, chroma_weights))
+
+
+@cache
+def _bases() -> Array:
+    """For each plane, the DCT along one side of a tile, and its transpose."""
+    each = np.kron(np.eye(2), code.dct(8)), code.dct(TILE), code.dct(TILE)
+    return np.array([(basis, basis.T) for basis in each], np.float32)
+
+
+@cache
+def _usual_products() -> Array:
+    """These give the axes of a picture whose colours hardly vary."""
+    return np.asarray(code.dct(3).T @ np.diag([3, 2, 1]) @ code.dct(3))
+
+
+def _colour_axes(products: Array) -> Array:
     """The principal axes of the picture's changes of colour, as int8 [3, RGB]. The first, "luma", varies most."""
-    across, down = planes[:, ::7, 2:] - planes[:, ::7, :-2], planes[:, 2::7] - planes[:, :-2:7]
-    changes = np.concatenate([across.reshape(3, -1), down.reshape(3, -1)], 1).astype(np.float64)
-    usual = code.dct(3)  # fallback axes, for a picture whose colours hardly vary
-    axes = np.linalg.eigh(changes @ changes.T + usual.T @ np.diag([3, 2, 1]) @ usual)[1].T[::-1]
+    axes = np.linalg.eigh(products + _usual_products())[1].T[::-1]
     axes *= np.where(axes @ [1, 0.3, 0.1] < 0, -1, 1)[:, None]  # a library may give either sign
     return np.asarray(np.rint(axes / code.AXIS_UNIT), np.int8, order="C")
 
@@ -156,25 +177,23 @@ def _choose(found: Transformed, step: float, bits: int) -> _Choice:
     """Each block's profile, for the least weighted error within that many bits."""
     step = round(step / code.STEP_UNIT) * code.STEP_UNIT
     tables = _error_tables()
-    errors = [table.errors(x, step, _NEGLIGIBLE) for table, x in zip(tables, found.coefficients, strict=True)]
-    for own, weights in zip(errors, found.weights, strict=True):
-        own *= weights[:, None]
-    chosen, price = _fit(errors, [table.lengths for table in tables], bits)
-    error = sum(float(own[np.arange(len(own)), best].sum()) for own, best in zip(errors, chosen, strict=True))
+    each = zip(tables, found.coefficients, found.weights, strict=True)
+    chosen, error, price = _fit([table.errors(x, weights, step, _NEGLIGIBLE) for table, x, weights in each], bits)
     # A high price per bit, or coefficients beyond the profiles' range, call for a larger step; a low price, a smaller.
     better = 1.4 if price > 2.5 * PRICE or error > 1.5 * PRICE * bits else 1 / 1.4 if price < PRICE / 2.5 else 1
-    return _Choice(error * step**2, step, [own.astype(np.uint8) for own in chosen], better)
+    return _Choice(error * step**2, step, chosen, better)
 
 
-def _fit(errors: Sequence[Array], lengths: Sequence[Array], bits: int) -> tuple[list[Array], float]:
-    """The profiles with the least error + price x length, and the price: about the lowest at which they fit."""
-    chosen = [np.zeros(len(own), np.intp) for own in errors]  # profile 0 has no bits, so it always fits
+def _fit(errors: Sequence[Array], bits: int) -> tuple[list[Array], float, float]:
+    """The profiles with the least error + price x length, their error, and about the lowest price at which they fit."""
+    chosen, error = [np.zeros(len(own), np.uint8) for own in errors], np.inf  # profile 0 has no bits, so it always fits
     low, high, price, slope, last = PRICE / 256, PRICE * 2**24, PRICE, _BITS_BY_PRICE, None
     for _ in range(24):
-        tried = [(own + np.float32(price) * length).argmin(1) for own, length in zip(errors, lengths, strict=True)]
-        used = sum(float(length[own].sum(dtype=np.float64)) for own, length in zip(tried, lengths, strict=True))
+        each = zip(_error_tables(), errors, strict=True)
+        tried, sums, lengths = zip(*(table.cheapest(own, price) for table, own in each), strict=True)
+        used = sum(lengths)
         if used <= bits:
-            chosen, high = tried, price
+            chosen, error, high = list(tried), sum(sums), price
         else:
             low = price
         if 0.99 * bits <= used <= bits or high < 1.004 * low:
@@ -186,7 +205,7 @@ def _fit(errors: Sequence[Array], lengths: Sequence[Array], bits: int) -> tuple[
         last, price = (price, excess), price * exp(min(-excess / slope, 5))
         if not low < price < high:
             price = (low * high) ** 0.5
-    return chosen, high
+    return chosen, error, high
 
 
 def size_numbers(x: Array) -> Array:
@@ -209,24 +228,53 @@ def expected_errors() -> Array:
 
 
 class ErrorTable:
-    """Gives the squared error that each block would have under each profile of a book."""
+    """Chooses profiles from a book, and packs their codes. Errors are squared, and in steps."""
 
     def __init__(self, book: code.Book) -> None:
-        self.lengths = book.widths.sum(1).astype(np.float32)
-        table = expected_errors()[:, book.widths.T, book.scales.T].swapaxes(0, 1)  # [coefficients, sizes, profiles]
-        self._of_zeros = table[:, 0].sum(0)
-        self._changes = np.ascontiguousarray(table - table[:, :1]).reshape(-1, len(self.lengths))
+        self._order = order = book.widths.sum(1).argsort(kind="stable").astype(np.uint8)
+        errors, kinds = expected_errors().reshape(len(SIZES), -1), (book.widths * (MAX_SCALE + 1) + book.scales)[order]
+        changes, over_zero = _aligned((kinds.shape[1], len(SIZES), len(kinds))), errors - errors[:1]
+        for own, out in zip(kinds.T, changes, strict=True):
+            over_zero.take(own, 1, out, "clip")
+        self._tables = _loops().Tables(
+            np.float32(book.widths[order].sum(1)),
+            errors[0, kinds].sum(1),
+            changes,
+            size_numbers(np.arange(4 * SIZES[-1] + 1) / 4).astype(np.uint8),
+            2 * np.log2(np.maximum(SIZES + 0.125, 0.5)) + 0.3,  # fitted to photographs
+        )
+        kept = book.widths > 0
+        entries = np.stack([kept.nonzero()[1], book.widths[kept], 1 << book.widths[kept] - 1], 1)
+        firsts, fineness = np.append(0, kept.sum(1).cumsum()), 1 / (book.scales[kept] * code.SCALE_UNIT)
+        self._codes = np.uint32(firsts), np.uint32(entries), np.float32(fineness)
 
-    def errors(self, x: Array, step: float = 1, negligible: float = SIZES[1]) -> Array:
-        """[blocks, profiles], from the coefficients. Most are under `negligible` steps, and count as 0, at no cost."""
-        torch, count, sizes = load_torch(), x.shape[1], np.abs(x).ravel()
-        places = np.flatnonzero(sizes >= np.float32(negligible * step))
-        rows = size_numbers(sizes[places] * np.float32(1 / step)) + (places & count - 1).astype(np.int32) * len(SIZES)
-        firsts = places.searchsorted(np.arange(len(x)) * count).astype(np.int32)
-        sums = torch.nn.functional.embedding_bag(*map(torch.from_numpy, (rows, self._changes, firsts)), mode="sum")
-        errors: Array = sums.numpy()
-        errors += self._of_zeros
+    def errors(self, x: Array, weights: Array, step: float = 1, negligible: float = SIZES[1]) -> Array:
+        """The weighted error of each block under each profile, for `cheapest`."""
+        errors = np.empty((len(x), code.PROFILES), np.float32)
+        _loops().all_errors(x, weights, step, negligible, self._tables, errors)
         return errors
+
+    def cheapest(self, errors: Array, price: float) -> tuple[Array, float, float]:
+        """Each block's profile at that price of a bit, and the sums of their errors and of their bits."""
+        chosen = np.empty(len(errors), np.uint8)
+        error, bits = _loops().choose_among_all(errors, self._tables.lengths, price, chosen)
+        return self._order.take(chosen), error, bits
+
+    def choose(self, x: Array, weights: Array) -> tuple[Array, float]:
+        """Each block's profile at STEP and PRICE, and the sum of their bits."""
+        chosen = np.empty(len(x), np.uint8)
+        bits = _loops().choose(x, weights, STEP, _NEGLIGIBLE, PRICE, self._tables, chosen)
+        return self._order.take(chosen), bits
+
+    def pack(self, x: Array, profiles: Array, step: float, words: Array, start: int) -> int:
+        """Add the blocks' codes to a stream that has `start` bits, and return how many it has then."""
+        return int(_loops().pack(x, profiles, step, *self._codes, words, start))
+
+
+def _aligned(shape: tuple[int, ...]) -> Array:
+    """Empty float32 that starts at a line of the processor's cache."""
+    spare = np.empty(np.prod(shape) + 16, np.float32)
+    return spare[-spare.ctypes.data % 64 // 4 :][: len(spare) - 16].reshape(shape)
 
 
 @cache

@@ -1,4 +1,4 @@
-"""What `video` and `image` share: pictures stored at one size, and how `finish` is to crop them."""
+"""What `video` and `image` share: pictures stored at one size, and how `finish` is to crop a picture."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
@@ -78,10 +78,17 @@ def encoded(picture: Array, settings: PictureSettings) -> Array:
     return picture.transpose(2, 0, 1)
 
 
-def picture_finish_settings(settings: PictureSettings) -> dict[str, Any]:
+def crop_finish_settings(settings: CropSettings) -> dict[str, Any]:
     options = {field.name: getattr(settings, field.name) for field in fields(CropSettings)}
-    options |= {"size": (settings.size * 2)[:2], "normalize": ops.NORMALIZATIONS.get(settings.normalize or "")}
-    return options | {"stored_size": settings.stored_size, "pixels": settings.pixels, "block": BLOCK}
+    return options | {"size": (settings.size * 2)[:2], "normalize": ops.NORMALIZATIONS.get(settings.normalize or "")}
+
+
+def picture_finish_settings(settings: PictureSettings) -> dict[str, Any]:
+    return crop_finish_settings(settings) | {
+        "stored_size": settings.stored_size,
+        "pixels": settings.pixels,
+        "block": BLOCK,
+    }
 
 
 def picture_kind(name: str, settings: PictureSettings) -> dict[str, Any]:

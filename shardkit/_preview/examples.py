@@ -78,6 +78,8 @@ class Examples:
         field = schema.fields.get(next((window.source for window in schema.windows if window.name == key), key))
         if field and key in stored and stored[key].shape == value.shape:
             kind, encoding = self._stored_kinds.get(key), field.encoding if stored[key].dtype == value.dtype else None
+        if encoding and field and field.is_own_size_picture:
+            return Meaning(Kind("picture"), False, encoding)
         is_encoded = encoding in ("block", "dense", "mel4")
         if is_encoded and not (kind and kind.size):
             return Meaning(None, False, encoding)

@@ -49,6 +49,9 @@ def pictures(key: str, value: Array, kind: Kind, example: Mapping[str, Array], e
 
 
 def _decoded(value: Array, kind: Kind, encoding: str | None) -> Array:
+    if kind.size is None and encoding == "dense":  # a picture of its own size
+        height, width = ops.dense_size(value).tolist()
+        return np.asarray(ops.decode_dense(value, (height, width), own_size=True))
     if kind.size is None:
         return value
     size = kind.size[0], kind.size[1]

@@ -26,6 +26,7 @@ from shardkit._format.zarr_array import as_bytes
 from shardkit._storage import Storage
 from shardkit._storage.errors import DeniedError
 from shardkit._terminal import counted
+from shardkit._verify.pictures import wrong_pictures
 from shardkit._verify.report import Problem
 from shardkit._workers.flows import Advance, Call, Flow
 from shardkit.builders._prepared import PreparedRecipe
@@ -107,7 +108,7 @@ def _check_shard(context: VerifyContext, listing: ShardListing, removed: Array) 
         if not problems:
             problems += _unusable_values(shard, context.manifest, info)
         if not problems:
-            problems += _removed_negatives(shard, removed)
+            problems += [*_removed_negatives(shard, removed), *wrong_pictures(shard)]
         if context.with_zarr and not problems:
             problems += _zarr_disagreements(shard, owners)
         if context.prepared and not problems:

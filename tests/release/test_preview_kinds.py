@@ -202,3 +202,9 @@ def test_a_kind_of_a_later_release_is_passed_over(tmp_path):
 def test_a_wrong_kind_is_explained(kind, advice):
     with pytest.raises(shardkit.UsageError, match=f"field 'x'.*{advice}"):
         Field("x", "uint8", kind=kind)
+
+
+def test_a_picture_of_its_own_size_is_drawn_from_its_header(tmp_path):
+    values = {"x": media.encode_picture(CLIP[0, :11, :29])}
+    (found,) = images(page(written(tmp_path / "d", values, [media.picture_field("x")]), "title"))
+    assert found.shape == (11, 29, 3) and np.abs(found - CLIP[0, :11, :29]).mean() < 4

@@ -6,7 +6,7 @@ import io
 import warnings
 from functools import partial
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from shardkit._errors import InputError, require
 from shardkit.builders._job import Job
@@ -18,6 +18,7 @@ from shardkit.builders._sources.media.jpeg import decode_jpeg
 from shardkit.builders._sources.media.limits import MAX_IMAGE_BYTES, MAX_IMAGE_PIXELS, check_picture
 from shardkit.builders._sources.media.png import decode_png, without
 from shardkit.builders._sources.media.profiles import in_srgb, profile_of
+from shardkit.builders._sources.media.shrinking import Size, draft, fitted, shrunk
 from shardkit.builders._sources.media.truncation import cut_short, needed_size
 from shardkit.builders._sources.media.zero_tails import has_zero_tail
 
@@ -32,26 +33,41 @@ _PNG_TEXTS = (b"tEXt", b"zTXt", b"iTXt")
 _EXIF_ORIENTATION = 0x0112
 _UPRIGHT = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE", 6: "ROTATE_270",
             7: "TRANSVERSE", 8: "ROTATE_90"}  # fmt: skip
+_ON_ITS_SIDE = ("TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90")
 
 
-def read_image(source: File | bytes, name: str = "image", *, job: Job | None = None) -> Image:
+class _Loaded(NamedTuple):
+    """data: the bytes that the image came from. size and extent: before and after `draft`."""
+
+    image: Image
+    data: bytes
+    size: Size
+    extent: tuple[float, float] | None = None
+
+
+def read_image(
+    source: File | bytes, name: str = "image", *, job: Job | None = None, max_side: int | None = None
+) -> Image:
     """A still image as a viewer shows it: a Pillow image in 8-bit sRGB, upright, and white where it is transparent.
 
     Args:
         source: `item.file`, a sidecar, or the bytes of a JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC file.
         name: the name to show in errors, if `source` is bytes.
         job: counts pictures whose colour profile was applied or is broken, and those whose white had to be inferred.
+        max_side: shrink a larger picture to fit a square of this side. A large JPEG then takes far less time and
+            memory. The result's `info["original_size"]` is the (height, width) that it would have without this.
 
     Example:
-        >>> np.asarray(media.read_image(item.sidecar(".jpg"))).shape
-        (48, 64, 3)
+        >>> image = media.read_image(item.sidecar(".jpg"), max_side=32)
+        >>> np.asarray(image).shape, image.info["original_size"]
+        ((24, 32, 3), (48, 64))
     """
     data, name = (source, name) if isinstance(source, bytes) else (source.read(MAX_IMAGE_BYTES), source.name)
     pillow = require("PIL.Image", "build")
     pillow.init()
     try:
         with warnings.catch_warnings(action="ignore"):  # of odd metadata, and of sizes that are checked here
-            image, data = _loaded(data, name)
+            image, data, size, extent = _loaded(data, name, max_side)
             turn, profile = _upright_turn(image), profile_of(image, data)
             image = _rgb(as_8_bit(image, data, partial(_opened, data, name), job), profile, job)
     except pillow.DecompressionBombError:
@@ -68,32 +84,35 @@ def read_image(source: File | bytes, name: str = "image", *, job: Job | None = N
             detail = f"it is none of {', '.join(_FORMATS)}, HEIC, or its header is damaged"
             raise InputError(name, "not an image", detail) from None
         raise damaged(name, str(error)) from None
-    return image.transpose(pillow.Transpose[turn]) if turn else image
+    image = shrunk(image, fitted(size, max_side), extent)
+    image = image.transpose(pillow.Transpose[turn]) if turn else image
+    image.info["original_size"] = size if turn in _ON_ITS_SIDE else size[::-1]
+    return image
 
 
-def _loaded(data: bytes, name: str) -> tuple[Image, bytes]:
-    """The picture, and the bytes that it came from."""
+def _loaded(data: bytes, name: str, max_side: int | None) -> _Loaded:
     try:
         image = _opened(data, name)
         check_picture(name, image.width, image.height, MAX_IMAGE_PIXELS)
         if image.format in ("JPEG", "MPO"):
-            return decode_jpeg(image, data), data
+            size, extent = image.size, draft(image, max_side)
+            return _Loaded(decode_jpeg(image, data), data, size, extent)
         if image.format == "PNG":
-            return decode_png(image, data, partial(_opened, data, name)), data
+            return _Loaded(decode_png(image, data, partial(_opened, data, name)), data, image.size)
         image.load()
         if has_zero_tail(image, data, partial(_opened, name=name)):
             raise EOFError("truncated")
-        return image, data
+        return _Loaded(image, data, image.size)
     except ValueError as error:  # Pillow refuses a PNG with over 1 MB of text or of profile
         if "MAX_TEXT" not in str(error):
             raise
         if len(bare := without(data, _PNG_TEXTS)) < len(data):
-            return _loaded(bare, name)
+            return _loaded(bare, name, max_side)
         if len(bare := without(data, [b"iCCP"])) == len(data):
             raise
-        image, bare = _loaded(bare, name)
-        image.info["icc_profile"] = None  # as Pillow marks a broken one
-        return image, bare
+        loaded = _loaded(bare, name, max_side)
+        loaded.image.info["icc_profile"] = None  # as Pillow marks a broken one
+        return loaded
 
 
 def _opened(data: bytes, name: str) -> Image:

@@ -79,7 +79,7 @@ class _Decoder:
         pillow = require("PIL.Image", "build")
         self._image: Image = pillow.new(opened.mode, opened.size, None)
         self._image.info = opened.info
-        self._decoder = pillow._getdecoder(opened.mode, "jpeg", opened.tile[0].args)
+        self._decoder = pillow._getdecoder(opened.mode, "jpeg", opened.tile[0].args, opened.decoderconfig)
         self._decoder.setimage(self._image.im, (0, 0, *opened.size))
         self._scan, self._unused, self._is_done = scan, b"", False
 
