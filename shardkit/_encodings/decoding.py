@@ -5,8 +5,11 @@ from functools import partial
 from math import prod
 from typing import Any
 
+from shardkit._encodings import fused_check
 from shardkit._encodings.decoders import DECODERS, decode_in_numpy
 from shardkit._errors import UsageError
+from shardkit._format.encodings import tile_grid
+from shardkit._format.fields import Array
 from shardkit._ops import arrays, on_jax, on_torch, on_tpu
 from shardkit._ops.frameworks import Tensor, dtype_in, is_jax, is_torch
 
@@ -22,6 +25,10 @@ def decode(name: str, x: Tensor, sizes: tuple[int, ...], shape: tuple[int, ...],
         return on_jax.compiled(_at_once, x, axes=x.ndim - 1, name=name, sizes=sizes, shape=shape, dtype=dtype)
     if not is_torch(x):
         return decode_in_numpy(name, x, sizes, shape, dtype)
+    if name == "dense" and fused_check.passes(_compare_tiles, x, dtype):
+        from shardkit._encodings.torch_operator import fused_tiles
+
+        return fused_tiles(x, sizes, dtype)
     if x.device.type in _NUMPY_DEVICES:
         from shardkit._encodings.torch_operator import decode_on_cpu
 
@@ -34,6 +41,14 @@ def decode(name: str, x: Tensor, sizes: tuple[int, ...], shape: tuple[int, ...],
         for start in range(0, len(flat), step):
             out[start : start + step] = _at_once(flat[start : start + step], name, sizes, shape, dtype)
         return out.reshape(*x.shape[:-1], *shape)
+
+
+def _compare_tiles(device: Any, dtype: str) -> tuple[Tensor, Array]:
+    from shardkit._encodings.torch_operator import fused_tiles
+
+    x, grid = fused_check.sample(), tile_grid(fused_check.SAMPLE_SIZE)
+    found = fused_tiles(on_torch.from_numpy(x).to(device), grid, dtype)
+    return found, decode_in_numpy("dense", x, grid, tuple(found.shape[1:]), "float32")
 
 
 def _at_once(x: Tensor, name: str, sizes: tuple[int, ...], shape: tuple[int, ...], dtype: str) -> Tensor:
