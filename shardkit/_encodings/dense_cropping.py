@@ -58,9 +58,9 @@ def decode_dense_crops(
     if own_size and x.ndim > 2:
         raise UsageError(f"pictures at their own size share no crops, so give [batch, bytes], not {tuple(x.shape)}")
     colours = ((0, 0, 0), (1, 1, 1)) if normalize is None else plain_numbers([list(each) for each in normalize])
-    if [len(each) for each in colours] != [3, 3]:
+    if len(colours) != 2 or any(len(each) not in (1, 3) for each in colours):
         raise UsageError(f"normalize is {normalize!r}; give three means and three deviations, or None")
-    mean, deviation = (tuple(float(value) for value in each) for each in colours)
+    mean, deviation = (tuple(float(each[n % len(each)]) for n in range(3)) for each in colours)
     checked = [_checked(each, x.shape[0]) for each in crops]
     return decoded_crops(x, (size[0], size[1]), own_size, checked, Look(interpolation, mean, deviation, dtype))
 

@@ -77,7 +77,7 @@ def test_whole_pictures_and_crops_of_any_size_in_every_framework(pictures, run):
 
     def decoded(x, box, flip):
         crops = [ops.Crops(box[:, :2], flip[:, :2], (21, 30)), ops.Crops(box[:, 2:], flip[:, 2:], (9, 4))]
-        cut = ops.decode_dense_crops(x, LARGEST, crops, own_size=True, normalize=ops.NORMALIZATIONS["half"])
+        cut = ops.decode_dense_crops(x, LARGEST, crops, own_size=True, normalize=([0.5], [0.5] * 3))
         return ops.dense_size(x), ops.decode_dense_planes(x, LARGEST, own_size=True), cut
 
     sizes, padded, (large, small) = run(decoded, x, shares, flips)
@@ -141,7 +141,7 @@ def test_any_bytes_give_finite_crops_that_agree_with_the_whole_pictures(width):
         ({"x": np.zeros((3, 99), np.uint8)}, r"boxes must be \[3, crops, 4\]"),
         ({"x": np.zeros((2, 3, 99), np.uint8)}, "share no crops"),
         ({"crops": []}, "some crops"),
-        ({"normalize": ([0.5], [0.5])}, "three means"),
+        ({"normalize": ([0.5, 0.5], [0.5])}, "three means"),
         ({"interpolation": "nearest"}, "'bilinear' or 'bicubic'"),
         ({"dtype": "uint8"}, "use float32"),
     ],
