@@ -1,10 +1,11 @@
 """Loads and runs torch models, and tells a failure of the machine from a wrong model name."""
 
+import os
 import re
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import ModuleType
 from typing import Any
 
@@ -12,6 +13,7 @@ from shardkit._errors import MachineError, UsageError, causes, is_out_of_memory,
 from shardkit.builders._sources.machine import raise_if_not_the_input
 
 _DEVICE_FAULT = re.compile(r"CUDA (\w+ )?error|cu(DNN|FFT) error|CU(BLAS|DNN|SOLVER)_STATUS|HIP error|NVIDIA driver")
+_HUB_WAIT_S = 10.0
 _loaded: dict[tuple[Any, str, str], Any] = {}
 
 
@@ -51,9 +53,9 @@ def load_model(model_class: Any, name: str, *, hint: str = "check its name and i
         >>> model.training
         False
     """
+    torch = load_torch()  # at every call: the number of threads is each thread's own, and inputs have one each
     key = model_class, name, repr(sorted(options.items()))
     if key not in _loaded:
-        torch = load_torch()
         try:
             model = _from_pretrained(model_class, name, options)
             _loaded[key] = model.to(device()).eval() if isinstance(model, torch.nn.Module) else model
@@ -68,6 +70,9 @@ def load_model(model_class: Any, name: str, *, hint: str = "check its name and i
 
 def _from_pretrained(model_class: Any, name: str, options: dict[str, Any]) -> Any:
     libraries = {base.__module__.partition(".")[0] for base in model_class.__mro__} & {"transformers", "diffusers"}
+    if libraries and "local_files_only" not in options and _is_cached_and_hub_is_silent(name, options):
+        with suppress(OSError):  # some of its files are missing, so only the hub can help
+            return _from_pretrained(model_class, name, {**options, "local_files_only": True})
     for library in libraries:
         sys.modules[library].logging.set_verbosity_error()
         sys.modules[library].logging.disable_progress_bar()
@@ -81,6 +86,19 @@ def _from_pretrained(model_class: Any, name: str, options: dict[str, Any]) -> An
     if missing := [key for key in report["missing_keys"] if "masked_spec_embed" not in key]:
         raise ValueError(f"it has no weights for {min(missing)}")
     return model
+
+
+def _is_cached_and_hub_is_silent(name: str, options: dict[str, Any]) -> bool:
+    """transformers asks the hub about a model even if it is in the cache, and waits for that with no time limit."""
+    hub, revision = require("huggingface_hub", "build"), options.get("revision")
+    config = "/".join(filter(None, [options.get("subfolder"), "config.json"]))
+    try:
+        if not os.path.exists(name) and hub.try_to_load_from_cache(name, config, options.get("cache_dir"), revision):
+            url = hub.hf_hub_url(name, config, revision=revision)
+            hub.get_hf_file_metadata(url, token=options.get("token"), timeout=_HUB_WAIT_S)
+    except Exception as error:  # each version of the hub's client has its own. Any other fault is for the load to tell
+        return any(isinstance(cause, TimeoutError) for cause in causes(error))
+    return False
 
 
 @contextmanager
