@@ -4,6 +4,7 @@ import copy
 import json
 import warnings
 from collections.abc import Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
     Args:
         finish_options: passed to `finish`, such as {"dtype": "bfloat16"}.
-        compile_finish: run `finish` under `torch.compile`. By default, it does if `args.torch_compile` is set.
+        compile_finish: run `finish` under `torch.compile`. By default, it does on a GPU, or with `args.torch_compile`.
     """
 
     gather_function: Any
@@ -56,7 +57,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         if ours:
             self.train_dataset = train_dataset
         self._finish_options = dict(finish_options or {})
-        self._compile_finish = self.args.torch_compile if compile_finish is None else compile_finish
+        self._compile_finish = (self.args.torch_compile or None) if compile_finish is None else compile_finish
         self._has_own_collator = data_collator is not None
         self._resumed_from: Path | None = None
         self._train_feed: TrainFeed | None = None
@@ -90,15 +91,26 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
         parts = self.args.gradient_accumulation_steps
         self._train_feed = TrainFeed(loader, self.args.device, self._model_inputs(loader), parts, next_step)
+        can_skip = self.args.device.type != "xla" or hasattr(transformers.Trainer, "get_resumed_dataloader")
+        if not (can_skip or self.args.ignore_data_skip) and done * parts % len(self._train_feed):
+            raise UsageError(
+                f"under torch_xla, transformers {transformers.__version__} cannot resume shardkit's data within an "
+                "epoch. Upgrade it to 5.27 or later, or resume from a checkpoint at the end of an epoch"
+            )
         return self._train_feed
+
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        """For shardkit's data, the rest of the epoch. The Loader is at its step already, so nothing is skipped."""
+        if not isinstance(dataloader, TrainFeed):
+            return super().get_resumed_dataloader(dataloader, num_batches)
+        return islice(dataloader, len(dataloader) - num_batches)
 
     def _train_loader(self) -> Loader:
         if not self.args.auto_find_batch_size:  # transformers 4 takes the checkpoint's, whatever the number of ranks
             self._train_batch_size = self.args.train_batch_size
-        args, size = self.args, self.get_total_train_batch_size(self.args)
+        args = self.args
         parts = args.world_size * args.gradient_accumulation_steps
-        if size != self._train_batch_size * parts:
-            raise UsageError("shardkit's Trainer gives each process its own rows, so it cannot split a model's tensors")
+        size = self._train_batch_size * parts
         loader = self._loader(self.train_dataset, size, seed=args.seed if args.data_seed is None else args.data_seed)
         if loader._options.epochs:
             raise UsageError("make the training Loader without `epochs`; num_train_epochs or max_steps ends the run")
@@ -115,22 +127,15 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             )
         return loader
 
-    def _get_num_items_in_batch(self, batch_samples: list[Any], device: Any) -> Any:
-        """transformers 4 divides the loss by the number of `labels`, even where it is taken over `shift_labels`."""
-        counted = [
-            {**each, "labels": each["shift_labels"]} if "shift_labels" in each else each for each in batch_samples
-        ]
-        return super()._get_num_items_in_batch(counted, device)
-
-    def _save_checkpoint(self, model: Any, trial: Any, *others: Any, **named: Any) -> Any:
+    def save_model(self, output_dir: Any = None, *others: Any, **named: Any) -> Any:
+        """As in transformers. During training, the folder also gets the Loader's state."""
         # Written first, so that whatever sees a whole checkpoint, such as an upload, finds this file in it.
-        if self._train_feed is not None and self.args.should_save:
-            name = f"{transformers.trainer_utils.PREFIX_CHECKPOINT_DIR}-{self.state.global_step}"
-            folder, loader = Path(self._get_output_dir(trial=trial), name), self._train_feed.loader
-            folder.mkdir(parents=True, exist_ok=True)
+        if self._train_feed is not None and output_dir is not None and self.args.should_save:
+            loader = self._train_feed.loader
             loader.seek(self._train_feed.next_step())
-            (folder / _STATE_FILE).write_text(json.dumps(loader.state_dict()))
-        return super()._save_checkpoint(model, trial, *others, **named)
+            Path(output_dir).mkdir(parents=True, exist_ok=True)
+            Path(output_dir, _STATE_FILE).write_text(json.dumps(loader.state_dict()))
+        return super().save_model(output_dir, *others, **named)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         """For shardkit's data, every row once and without augmentation."""
@@ -180,6 +185,12 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
     def _loader(self, data: Any, batch_size: int, **options: Any) -> Loader:
         """A new Loader with these options, or a copy of the one that was given, which stays at its step."""
+        parallelism = getattr(self.accelerator, "parallelism_config", None)
+        if (self.get_tp_size() or 1) > 1 or getattr(parallelism, "non_data_parallel_size", 1) > 1:
+            raise UsageError(
+                "shardkit's Trainer gives each process its own rows, but tensor, context and sequence parallelism "
+                "need the same rows on several. Use DDP or FSDP"
+            )
         rank, ranks = self.args.process_index, self.args.world_size
         if not isinstance(data, Loader | Feed):
             return Loader(data, batch_size, rank=rank, world_size=ranks, **options)
@@ -194,15 +205,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     def _model_inputs(self, loader: Loader) -> ModelInputs:
         if self._has_own_collator:
             warnings.warn("data_collator is not used for shardkit's datasets: finish makes their batches", stacklevel=2)
-        self._set_signature_columns_if_needed()
-        return ModelInputs(
-            loader._datasets[0],
-            self._finish_options,
-            self._compile_finish,
-            getattr(self.accelerator.unwrap_model(self.model), "config", None),
-            self._signature_columns,
-            keep_unused=not self.args.remove_unused_columns,
-        )
+        return ModelInputs(loader._datasets[0], self._finish_options, self._compile_finish, self)
 
 
 class Seq2SeqTrainer(Trainer, transformers.Seq2SeqTrainer):  # type: ignore[misc]

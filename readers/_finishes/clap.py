@@ -53,7 +53,7 @@ def _text(stored: Mapping[str, Tensor], tmodel: str) -> Any:
     ids = ops.astype(stored["text"], "int64")
     if tmodel == "transformer":
         return ids
-    real = ops.arange(ids.shape[1], like=ids) < ops.astype(stored["text_length"], "int32")[:, None]
+    real = ops.arange(ids.shape[1], like=ids) < ops.clip(ops.astype(stored["text_length"], "int32"), 1)[:, None]
     types = {"token_type_ids": ops.full(ids.shape, 0, "int64", like=ids)} if tmodel == "bert" else {}
     return {"input_ids": ids, **types, "attention_mask": ops.astype(real, "int64")}
 

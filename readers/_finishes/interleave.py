@@ -5,6 +5,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 from shardkit import UsageError, ops
+from shardkit.readers._finishes._filler import unless_filler
 from shardkit.readers._finishes._runs import locate, pick
 from shardkit.readers._finishes._types import Tensor
 
@@ -42,6 +43,7 @@ def finish(
     speech = pick(stored["audio"], plan.source) + settings["base_offset"] + settings["layer_offset"] * slot
     ids = ops.where(real & ~plan.is_audio, pick(stored["text"], plan.source), PADDING)
     ids = ops.where(position == plan.length, settings["eos_token"], ops.where(is_audio, speech, ids))
+    ids, is_audio = unless_filler(ids, stored, PADDING), unless_filler(is_audio, stored, False)
     batch = {"interleaved": ops.astype(ids, "int64"), "is_audio_mask": is_audio}
     if "whisper" in stored:
         batch["whisper"] = ops.astype(stored["whisper"], dtype)

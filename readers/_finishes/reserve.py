@@ -4,16 +4,19 @@ from collections.abc import Mapping
 from typing import Any
 
 from shardkit import ops
+from shardkit.readers._finishes._filler import unless_filler
 from shardkit.readers._finishes._types import Tensor
 
 _PAD, _MASK, _MASKAUDIO = 0, 3, 4
 
 
 def finish(stored: Mapping[str, Tensor], settings: Mapping[str, Any], dtype: str) -> dict[str, Tensor]:
+    integers = {key: ops.astype(stored[key], "int32") for key in settings["integers"]}
+    integers["text_spans"] = unless_filler(integers["text_spans"], stored, _PAD)  # an empty span is no target
     return {
         "images": _images(stored["images"], settings, dtype),
         "audio_clips": _audio_clips(stored, settings, dtype),
-        **{key: ops.astype(stored[key], "int32") for key in settings["integers"]},
+        **integers,
         **(_pointers(stored, settings["slim_streams"]) if "slim_streams" in settings else {}),
     }
 

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from shardkit import ops
+from shardkit.readers._finishes._filler import unless_filler
 from shardkit.readers._finishes._runs import locate, pick
 from shardkit.readers._finishes._types import Tensor
 
 
 def finish(stored: Mapping[str, Tensor], settings: Mapping[str, Any], dtype: str) -> dict[str, Any]:
-    y_len = ops.astype(stored["audio/length"], "int32")
+    y_len = unless_filler(ops.astype(stored["audio/length"], "int32"), stored, 0)
     y_mask = ops.arange(stored["audio"].shape[1], like=y_len) < y_len[:, None]
     batch = {
         "audio_token": ops.astype(stored["audio"], "int64" if settings["type"] == "token" else dtype),
@@ -17,6 +18,7 @@ def finish(stored: Mapping[str, Tensor], settings: Mapping[str, Any], dtype: str
         "y_len": ops.astype(y_len, "int64"),
         **(_segments if settings["segments"] else _plain)(stored, settings, y_mask),
     }
+    batch |= {key: _never_empty(batch[key]) for key in ("crossatt_mask", "encoder_mask")}
     for name, column_dtype in settings["columns"].items():
         batch[name] = ops.astype(stored[f"column:{name}"], column_dtype)
         if f"column:{name}/length" in stored:
@@ -24,11 +26,16 @@ def finish(stored: Mapping[str, Tensor], settings: Mapping[str, Any], dtype: str
     return batch
 
 
+def _never_empty(mask: Tensor) -> Tensor:
+    """A row that sees nothing, as padding does, sees the first token. Its softmax would be NaN, and so the gradient."""
+    return mask | (~mask.any(2)[:, :, None] & (ops.arange(mask.shape[2], like=mask) == 0))
+
+
 def _plain(stored: Mapping[str, Tensor], settings: Mapping[str, Any], y_mask: Tensor) -> dict[str, Any]:
     x_len = ops.astype(stored["text/length"], "int32")[:, None] + _marks(settings)
     x = ops.arange(stored["text"].shape[1] + _marks(settings), like=y_mask)[None]
     x_mask, x_last = x < x_len, x == x_len - 1
-    y_last = ops.arange(y_mask.shape[1], like=y_mask) == stored["audio/length"][:, None] - 1
+    y_last = y_mask & (ops.arange(y_mask.shape[1], like=y_mask) == stored["audio/length"][:, None] - 1)
     stop = ops.astype(stored["stop"], "int64")[:, None] if "stop" in stored else 1
     tokens = _wrap(pick(stored["text"], x - int(settings["bos"] is not None)), x == 0, x_last, settings)
     batch = {

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from shardkit import UsageError, ops
+from shardkit.readers._finishes._filler import IGNORED, unless_filler
 from shardkit.readers._finishes._types import Tensor
-
-_IGNORED = -100
 
 
 def finish(
@@ -41,7 +40,7 @@ def finish(
     return {
         "input_features": ops.astype(features, dtype),
         "attention_mask": ops.astype(is_heard, "int32"),
-        "labels": ops.where(is_label, tokens, _IGNORED),
+        "labels": unless_filler(ops.where(is_label, tokens, IGNORED), stored),
     }
 
 

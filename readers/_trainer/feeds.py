@@ -35,7 +35,7 @@ class TrainFeed:
         self, loader: Loader, device: Any, inputs: ModelInputs, parts: int, next_step: Callable[[], int]
     ) -> None:
         self.loader, self._inputs, self._parts, self.next_step = loader, inputs, parts, next_step
-        self._stored = batches(loader, device)
+        self._stored, self._device = batches(loader, device), device
         rows = _rows(loader)
         self._steps = math.ceil(sum(map(Fraction, rows, (shape.batch_size for shape in loader.shapes))))
         self.dataset = range(sum(rows))  # the Trainer reports its length
@@ -46,6 +46,8 @@ class TrainFeed:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         first = self.next_step()
         for step in range(first, first + self._steps):
+            if self._device.type == "xla":  # which only records its work until then. A DataLoader's wrapper does this
+                require("torch_xla.core.xla_model", "transformers").mark_step()
             self.loader.seek(step)  # it is there already, unless a callback has looked at batches too
             stored = next(self._stored)
             size = len(stored["row"]) // self._parts
@@ -55,8 +57,8 @@ class TrainFeed:
     def close(self) -> None:
         self._stored.close()
 
-    # To resume within an epoch, accelerate's `skip_first_batches` makes a DataLoader of these attributes. It then
-    # skips empty lists of indexes, which reads nothing, and calls `collate_fn` for each batch that is left.
+    # A Trainer without `get_resumed_dataloader` resumes with accelerate's `skip_first_batches`, which makes a
+    # DataLoader of these attributes. It skips empty lists, which reads nothing, and calls `collate_fn` for the rest.
     sampler = prefetch_factor = None
 
     @property

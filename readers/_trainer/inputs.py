@@ -2,55 +2,88 @@
 
 import inspect
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from shardkit._errors import UsageError, require
 from shardkit._format.fields import RESERVED_KEYS
 from shardkit.readers import _finishes
+from shardkit.readers._compiling import compiled_on
 from shardkit.readers._dataset import Dataset
+from shardkit.readers._trainer import packing
 
 torch: Any = require("torch", "transformers")
+
+_VIDEO_KEYS = ("pixel_values", "pixel_values_videos")  # VideoMAE's name for a clip, and V-JEPA 2's
 
 
 class ModelInputs:
     """Finishes a stored batch, and keeps the keys that the model takes.
 
-    named: the arguments of the model's `forward`, and the names of its labels.
-    keep_unused: also keep the other keys, except those that a loader adds.
+    compiled: whether to compile the finish. None leaves that to the device.
     """
 
     def __init__(
         self,
         dataset: Dataset,
         options: Mapping[str, Any],
-        compiled: bool,
-        config: Any,
-        named: Collection[str],
-        keep_unused: bool,
+        compiled: bool | None,
+        trainer: Any,
     ) -> None:
         self._finish = torch.compile(dataset.finish) if compiled else dataset.finish
-        self._where, self._config, self._named = dataset._storage.where, config, set(named)
-        self._keep_unused, self._checked = keep_unused, False
+        if compiled is None:
+            self._finish = compiled_on(trainer.args.device, dataset.finish)
+        model = trainer.accelerator.unwrap_model(trainer.model, keep_torch_compile=False)
+        self._model = model.get_base_model() if hasattr(model, "get_base_model") else model  # under PEFT's adapters
+        config = getattr(self._model, "config", None)
+        named = {*inspect.signature(self._model.forward).parameters, *trainer.label_names, "label", "label_ids"}
+        self._where, self._config, self._named = dataset._storage.where, config, named
+        self._keep_unused, self._checked = not trainer.args.remove_unused_columns, False
+        self._loses_labels = trainer.label_smoother is not None or trainer.compute_loss_func is not None
         self._bookkeeping = {*RESERVED_KEYS, dataset._manifest.schema.seed}
         built_in = None if dataset._custom_finish else _finishes.built_in(dataset._followed)
         self._offered = set(inspect.signature(built_in).parameters) if built_in else set()
-        self._options = dict(options)
+        self._options, self._recipe, self._is_packed = dict(options), dataset._followed or "", False
         if "keys" in self._offered and self._options.setdefault("keys", "transformers") == "transformers":
             # Or the model would learn to start from one token, and `generate` would give it another.
             start = getattr(config, "decoder_start_token_id", None)
             if start is not None and "decoder_start_token_id" in self._offered:
                 self._options.setdefault("decoder_start_token_id", start)
+            self._is_packed = "packing" in self._offered and "document_starts" in dataset._layout
+            if self._is_packed and self._options.get("packing") is None:
+                self._options["packing"] = packing.way_for(self._model, named, self._recipe, self._where)
+            if "first_position" in self._offered and (first := packing.first_position(self._model)) is not None:
+                self._options.setdefault("first_position", first)
 
     def __call__(self, stored: Mapping[str, Any]) -> dict[str, Any]:
         batch = self._finish(stored, **self._options)
+        for key, other in (_VIDEO_KEYS, _VIDEO_KEYS[::-1]):
+            if key in batch and batch[key].ndim == 5 and key not in self._named and other in self._named:
+                batch.setdefault(other, batch.pop(key))
         inputs = {key: value for key, value in batch.items() if self._takes(key)}
         if not self._checked:
             self._check(batch, inputs)
             self._checked = True
         if "return_loss" in self._named and "labels" not in inputs:  # CLIP and its like compute none unless asked
             inputs["return_loss"] = True
-        return inputs
+        if self._loses_labels and "labels" in inputs and "decoder_input_ids" in self._named - inputs.keys():
+            inputs |= self._decoder_inputs(inputs["labels"])
+        if packing.IS_VERSION_4 and "shift_labels" in self._offered and "shift_labels" in inputs:
+            # It divides the loss by the number of `labels`. So the last target goes to the column that no loss reads.
+            inputs["labels"] = inputs["shift_labels"].roll(1, 1)
+        return packing.completed(inputs, self._config, self._recipe) if self._is_packed else inputs
+
+    def _decoder_inputs(self, labels: Any) -> dict[str, Any]:
+        """What the model would make of the labels, which the Trainer keeps from it in order to smooth them."""
+        if labels.ndim != 2 or labels.is_floating_point():
+            return {}
+        if hasattr(self._model, "prepare_decoder_input_ids_from_labels"):
+            return {"decoder_input_ids": self._model.prepare_decoder_input_ids_from_labels(labels=labels)}
+        start, pad = (getattr(self._config, name, None) for name in ("decoder_start_token_id", "pad_token_id"))
+        if start is None:
+            return {}
+        ids = torch.nn.functional.pad(labels[:, :-1], (1, 0), value=start)
+        return {"decoder_input_ids": ids.masked_fill(ids < 0, pad or 0)}
 
     def _takes(self, key: str) -> bool:
         if key == "token_type_ids" and self._config is not None and not self._keep_unused:

@@ -1,7 +1,7 @@
 """What a worker of `shardkit add --model` does: run the user's class over one shard, and store what it returns."""
 
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +28,7 @@ from shardkit._table.parquet import to_arrow
 from shardkit._terminal import counted
 from shardkit.builders._features.models import device, inference
 from shardkit.builders._registry import import_named
+from shardkit.readers._compiling import compiled_on
 
 Finished = dict[str, Any]  # of one shard, as JSON: the listing and table that were written, and what they hold
 
@@ -58,6 +59,11 @@ class ModelRun:
     def _weights(self) -> str:
         """Ask only once the model has been called, since a class may load its weights then."""
         return self._started[1].digest()
+
+    @cached_property
+    def _finish_on_device(self) -> Callable[..., dict[str, Any]]:
+        self.examples.finisher  # noqa: B018  (it imports and looks up, which torch.compile cannot trace)
+        return compiled_on(device(), self.examples.finished)
 
     def weights(self, task: tuple[ShardEntry, Collection[str]]) -> str:
         """The task has a shard, and earlier digests. Unless the model has one of those, it is tried on a batch."""
@@ -109,9 +115,12 @@ class ModelRun:
     def _outputs(self, stored: dict[str, Any], doing: str) -> dict[str, Array]:
         model, size = self._started[0], len(stored["row"])
         with self._blamed(doing), inference() if "torch" in sys.modules else nullcontext():
+            finish: Callable[..., dict[str, Any]] = self.examples.finished
             if is_module(model):
-                stored = {key: on_torch.from_numpy(value).to(device()) for key, value in stored.items()}
-            given = model(self.examples.finished(stored))
+                stored = {key: _sent(value) for key, value in stored.items()}
+                if size == self.batch_size:  # each shard's last batch has another size, to be compiled anew
+                    finish = self._finish_on_device
+            given = model(finish(stored))
             if not (isinstance(given, Mapping) and given and all(isinstance(name, str) for name in given)):
                 raise FailedError(f"{self.spec} gave {type(given).__name__}; it must return a dict of arrays by name")
             outputs = {name: as_numpy(value) for name, value in given.items()}
@@ -140,6 +149,10 @@ class ModelRun:
                     f"{self.spec} ran out of memory while {doing}. Lower --batch-size or --workers"
                 ) from None
             raise FailedError(f"{self.spec} failed while {doing}: {describe_error(error)}") from error
+
+
+def _sent(array: Array) -> Any:
+    return on_torch.from_numpy(array.astype(np.float32) if array.dtype == np.float64 else array).to(device())
 
 
 def _forms(arrays: Mapping[str, Array]) -> str:

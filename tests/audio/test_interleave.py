@@ -196,7 +196,10 @@ def test_buckets_new_views_and_invariants(tmp_path):
     loader, seen = shardkit.Loader(ds, tokens_per_batch=400, buckets=9, epochs=1), 0
     for stored in loader:
         batch = ds.finish(stored, text_ratio=0.5)
-        for got, row, view in zip(batch["interleaved"], stored["row"], stored["view"], strict=True):
+        assert (batch["interleaved"][~stored["valid"]] == -100).all()
+        for got, row, view in zip(
+            *(batch[key][stored["valid"]] for key in ("interleaved", "row", "view")), strict=True
+        ):
             about = ds.describe(row, view)
             record = next(record for record in records if record["answer_text"] == about["text"])
             assert_padded(got, plain_sequence(record, 5, [w["rank"] for w in about["words"]], max_seq_len=200), -100)

@@ -74,6 +74,14 @@ def places(lengths):
     return [place for length in lengths for place in range(length)]
 
 
+def assert_collated(got, want, key):
+    """Padded with zeros, except that a padded row of an attention mask sees the first token."""
+    if key in ("crossatt_mask", "encoder_mask"):
+        want = np.pad(want, [(0, len(got) - len(want)), (0, 0)]).astype(bool)
+        want[~want.any(1), 0] = True
+    assert_padded(got, want, what=key)
+
+
 def plain_collate(record, settings, stop, pieces):
     text = [BOS] * settings.get("bos", True) + ids_of(record) + [EOS] * settings.get("eos", True)
     x, y = len(text), len(record["audio_latent"][0])
@@ -131,7 +139,7 @@ def assert_finishes_as(ds, stored, wanted, stop_dtype):
             dtype = "float32" if key in ("audio_token", "abs_style_intensity") else dtype
             assert got.dtype == (dtype.replace("int64", "int32") if framework == "jax" else dtype), key
             for i, want in enumerate(wanted):
-                assert_padded(got[i], want[key], what=f"{framework} {key}")
+                assert_collated(got[i], want[key], key)
 
 
 @pytest.mark.parametrize(
@@ -225,7 +233,7 @@ def test_every_form_of_latents_gives_the_same_batch(tmp_path, tokenizer, form):
     for row, (record, counts) in enumerate(zip(records, ([3], [8, 8, 4]), strict=True)):
         batch = ds.finish(ds[row])
         for key, want in segment_collate(record, {}, counts, 0).items():
-            assert_padded(batch[key], want, what=key)
+            assert_collated(batch[key], want, key)
 
 
 def test_codes_and_chosen_codebooks(tmp_path, tokenizer):
@@ -319,7 +327,7 @@ def test_the_corpus_with_buckets(shared, tmp_path):
         batch = ds.finish(stored)
         rows += stored["row"][stored["valid"]].tolist()
         assert batch["y_mask"].size <= 2000
-        np.testing.assert_array_equal(batch["crossatt_mask"].any(2), batch["y_mask"])
+        assert batch["crossatt_mask"].any(2).all() and not batch["crossatt_mask"][~batch["y_mask"]][:, 1:].any()
     assert (sorted(rows), len(loader.shapes)) == (list(range(8)), 3)
 
 

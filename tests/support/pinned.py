@@ -43,6 +43,15 @@ def _origin(described):
     return {"id" if key == "input_id" else key: value for key, value in described.items() if key != "id"}
 
 
+def _as_released(batch):
+    """The padded rows of tts's attention masks were empty, and now see the first token."""
+    for key, length in [("crossatt_mask", "y_len"), ("encoder_mask", "x_len")]:
+        if key in batch:
+            is_padding = np.arange(batch[key].shape[1]) >= batch[length][:, None]
+            batch[key][is_padding, 0] ^= True
+    return batch
+
+
 def contents(ds):
     examples = list(ds.all_views())
     stored = {key: np.stack([example[key] for example in examples]) for key in examples[0]}
@@ -50,7 +59,7 @@ def contents(ds):
     return {
         "id": ds.id,
         "stored": pinned_form(stored, exact=True),
-        "finished": pinned_form(ds.finish(stored), exact=False) if ds.recipe else {},
+        "finished": pinned_form(_as_released(ds.finish(stored)), exact=False) if ds.recipe else {},
         "described": xxh3_64_hexdigest(described.encode()),
     }
 

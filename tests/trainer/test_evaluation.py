@@ -134,3 +134,21 @@ def test_fresh_crops_in_training_and_the_centre_in_evaluation(make, tmp_path, ta
     inputs = {key: centred[key] for key in ("pixel_values", "labels", "input_ids", "attention_mask") if key in centred}
     expected = model.eval()(**inputs, **({"return_loss": True} if target == "captions" else {})).loss.item()
     assert trainer.evaluate(ds)["eval_loss"] == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("works", [True, False])
+def test_on_a_gpu_finish_is_compiled_unasked_and_a_failure_only_warns(ds, tmp_path, monkeypatch, recwarn, works):
+    graphs, model = [], tiny("LlamaForCausalLM")
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph if works else 1 / 0
+
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, fullgraph=True, backend=backend))
+    expected = Trainer(model, arguments(tmp_path)).evaluate(ds)["eval_loss"]
+    monkeypatch.setattr("shardkit.readers._compiling.GPU", "cpu")
+    Trainer(model, arguments(tmp_path), compile_finish=False).evaluate(ds)
+    assert not graphs
+    assert Trainer(model, arguments(tmp_path)).evaluate(ds)["eval_loss"] == expected and len(graphs) == 1
+    assert sum("finish cannot be compiled" in str(each.message) for each in recwarn) == (not works)

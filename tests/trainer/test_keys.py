@@ -2,13 +2,12 @@
 
 import numpy as np
 import pytest
-import soundfile
 import torch
 from torch.nn.functional import cross_entropy
 
 from shardkit import UsageError
 from tests.support.objectives import CLS, MASK, PAD, numbered, spelt
-from tests.trainer.models import image_table, tiny
+from tests.trainer.models import image_table, sound_table, tiny
 
 L = 16
 LINES = numbered([3, 40, 15, 9, 14, 1])
@@ -70,7 +69,7 @@ def test_sentence_pairs(make, recipe, name):
 
 
 def test_masked_tokens(make):
-    (original, batch), model = both(text(make, "mlm", full_sentences=True)), tiny("BertForMaskedLM")
+    (original, batch), model = both(text(make, "mlm", full_sentences=True), packing="joined"), tiny("BertForMaskedLM")
     logits = model(input_ids=original["src"], attention_mask=original["seg"]).logits
     torch.testing.assert_close(model(**batch).loss, by_hand(logits, original["tgt"], original["loss_mask"]))
 
@@ -80,7 +79,7 @@ def test_masked_tokens(make):
     [
         ("lm", {}, "GPT2LMHeadModel", False),
         ("lm", {"pad_token": "[SEP]"}, "GPT2LMHeadModel", True),  # as in GPT-2, where the padding is also a target
-        ("lm", {"full_sentences": True}, "LlamaForCausalLM", False),
+        ("lm", {}, "LlamaForCausalLM", False),
         ("prefixlm", {}, "LlamaForCausalLM", False),
         ("prefixlm", {}, "LlamaForCausalLM", True),
     ],
@@ -143,10 +142,7 @@ def test_images_with_captions(make):
 
 
 def test_speech(make):
-    for n in range(3):
-        soundfile.write(make.folder / f"{n}.wav", np.random.default_rng(n).uniform(-0.5, 0.5, 3000 * (n + 1)), 16000)
-    table = "".join(f"{LINES[n]}\t{make.folder}/{n}.wav\n" for n in range(3))
-    original, batch = both(make("s2t", table, seq_length=L, max_audio_frames=64))
+    original, batch = both(make("s2t", sound_table(make), seq_length=L, max_audio_frames=64))
     model, audio = tiny("Speech2TextForConditionalGeneration"), original["src_audio"]
     logits = model(audio, audio.any(2).long(), decoder_input_ids=original["tgt_in"]).logits
     torch.testing.assert_close(model(**batch).loss, by_hand(logits, original["tgt_out"], original["loss_mask"]))
@@ -170,6 +166,9 @@ def test_objectives_that_no_model_takes_are_refused(make):
     [
         ("mlm", {"keys": "hf"}, "use 'original' or 'transformers'"),
         ("lm", {"shift_labels": True}, "needs keys='transformers'"),
+        ("lm", {"packing": "mask"}, "needs keys='transformers'"),
+        ("t5", {"keys": "transformers", "packing": "positions"}, "use one of mask, joined"),
+        ("mlm", {"keys": "transformers", "first_position": -1}, "a whole number from 0"),
         ("mt", {"decoder_start_token_id": 0}, "needs keys='transformers'"),
         ("mt", {"keys": "transformers", "decoder_start_token_id": "<s>"}, "give a token's id"),
         ("mlm", {"keys": "transformers", "shift_labels": True}, "unexpected keyword"),

@@ -4,6 +4,7 @@ import subprocess
 from itertools import islice
 from pathlib import Path
 
+import accelerate
 import numpy as np
 import pytest
 import torch
@@ -14,10 +15,10 @@ from shardkit import Field, Loader, ShardkitError, UsageError
 from shardkit.builders import build
 from shardkit.readers._prefetch import Prefetcher
 from shardkit.readers.torch import batches
-from shardkit.readers.transformers import Trainer
+from shardkit.readers.transformers import Seq2SeqTrainer, Trainer
 from tests.support.leaks import Leaks
 from tests.support.objectives import numbered
-from tests.trainer.models import tiny
+from tests.trainer.models import tiny, video_folder, whisper_rows
 from tests.trainer.runs import SAVING, Run, arguments
 
 TWO_EPOCHS = {"num_train_epochs": 2, "gradient_accumulation_steps": 2}  # of three steps, with 8 rows in each
@@ -203,3 +204,44 @@ def test_other_datasets_work_as_ever(ds, tmp_path):
     run = Run(examples, tmp_path, **SAVING)
     assert torch.equal(run.weights, torch.nn.utils.parameters_to_vector(model.parameters()))
     assert run.trainer.evaluate(examples)["eval_loss"] == stock.predict(examples).metrics["test_loss"]
+
+
+def test_a_clip_has_the_name_that_the_model_gives_it(make, tmp_path):
+    ds = make("video", video_folder(make), frames=4, size=[32], stored_size=[32, 32], pixels="exact").ds
+    model, batch = tiny("VJEPA2ForVideoClassification"), ds.finish(next(batches(Loader(ds, 4, seed=5))))
+    expected = model(batch["pixel_values"], batch["labels"]).loss.item()
+    result = Trainer(model, arguments(tmp_path, max_steps=1), train_dataset=ds).train()
+    assert result.training_loss == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("kind", [Trainer, Seq2SeqTrainer])
+def test_whisper_with_smoothed_labels(make, tmp_path, kind):
+    ds, model = whisper_rows(make), tiny("WhisperForConditionalGeneration")
+    batch = ds.finish(next(batches(Loader(ds, 2, seed=5))))
+    logits = model(batch["input_features"], labels=batch["labels"]).logits
+    expected = torch.nn.functional.cross_entropy(logits.mT, batch["labels"], label_smoothing=0.2).item()
+    smoothing = {"max_steps": 1, "label_smoothing_factor": 0.2, "per_device_train_batch_size": 2}
+    args = arguments(tmp_path, transformers.Seq2SeqTrainingArguments, **smoothing)
+    assert kind(model, args, train_dataset=ds).train().training_loss == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_step_is_divided_by_its_shifted_labels(make, tmp_path):
+    built, model = make("lm", "\n".join(numbered([7] * 4)), seq_length=8), tiny("LlamaForCausalLM")
+    logits = model(torch.from_numpy(built["src"])).logits
+    expected = torch.nn.functional.cross_entropy(logits.mT, torch.from_numpy(built["tgt"])).item()
+    trainer = Trainer(model, arguments(tmp_path, max_steps=1), None, built.ds, finish_options={"shift_labels": True})
+    assert trainer.train().training_loss == pytest.approx(expected, rel=1e-5)
+
+
+def test_context_parallelism_is_refused_in_training_and_in_evaluation(ds, tmp_path, monkeypatch):
+    trainer = Trainer(tiny("LlamaForCausalLM"), arguments(tmp_path), train_dataset=ds, eval_dataset=ds)
+    monkeypatch.setattr(type(trainer.accelerator), "parallelism_config", accelerate.ParallelismConfig(cp_size=2))
+    for call in (trainer.get_train_dataloader, trainer.get_eval_dataloader):
+        with pytest.raises(UsageError, match="context and sequence parallelism"):
+            call()
+
+
+def test_a_trainer_that_resumes_through_accelerate_gets_the_same_batches(ds, whole, tmp_path, monkeypatch):
+    """As transformers 4 does."""
+    monkeypatch.setattr(Trainer, "get_resumed_dataloader", staticmethod(accelerate.skip_first_batches))
+    assert Run(ds, tmp_path, whole[1] / "checkpoint-1", **TWO_EPOCHS).seen == whole[0].seen[2:]

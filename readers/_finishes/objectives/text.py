@@ -1,9 +1,12 @@
-"""The twelve text objectives. None has floats, so none uses `dtype`.
+"""The twelve text objectives. Their only floats are the masks of packed rows.
 
 keys: "original" for TencentPretrain's batch, or "transformers" for what the models of that library take.
+packing: with the latter, what keeps the documents of a packed row apart: "mask", which is the default, "positions",
+    or nothing, with "joined".
 """
 
 from shardkit import ops
+from shardkit.readers._finishes.objectives import packed
 from shardkit.readers._finishes.objectives import transformers_keys as hf
 from shardkit.readers._finishes.objectives.tokens import (
     Batch,
@@ -39,23 +42,38 @@ def albert(stored: Stored, settings: FinishSettings, dtype: str, keys: str = "or
     return _masked_pair(stored, settings, keys, "is_next", "sentence_order_label")
 
 
-def mlm(stored: Stored, settings: FinishSettings, dtype: str, keys: str = "original") -> Batch:
+def mlm(
+    stored: Stored,
+    settings: FinishSettings,
+    dtype: str,
+    keys: str = "original",
+    packing: str | None = None,
+    first_position: int | None = None,
+) -> Batch:
     text = Text(stored, settings)
     batch = {**text.masked("tgt"), "seg": text.real}
-    if hf.wanted(keys):
-        return typed({**hf.encoder(batch), "labels": hf.labels(batch["tgt"], batch["loss_mask"])})
+    if hf.wanted(keys, packing=packing, first_position=first_position):
+        if first_position is None:  # RoBERTa's family, whose PAD is 1, counts positions from the number after it
+            first_position = 2 if text.pad == 1 else 0
+        whole = typed({**hf.encoder(batch), "labels": hf.labels(batch["tgt"], batch["loss_mask"])})
+        return packed.apart(whole, text, packing, dtype, is_causal=False, first_position=int(first_position))
     return typed(batch | _packing(text, text.width))
 
 
 def lm(
-    stored: Stored, settings: FinishSettings, dtype: str, keys: str = "original", shift_labels: bool = False
+    stored: Stored,
+    settings: FinishSettings,
+    dtype: str,
+    keys: str = "original",
+    shift_labels: bool = False,
+    packing: str | None = None,
 ) -> Batch:
     text = Text(stored, settings)
     batch = {"src": text.ids[:, :-1], "tgt": text.ids[:, 1:], "seg": text.real[:, :-1], "loss_mask": text.real[:, 1:]}
     if "document_starts" in stored:  # a document says nothing about the one packed after it
         batch["loss_mask"] = batch["loss_mask"] & ~text.flags("document_starts")[:, 1:]
-    if hf.wanted(keys, shift_labels=shift_labels):
-        return hf.causal(text, batch, shift_labels)
+    if hf.wanted(keys, shift_labels=shift_labels, packing=packing):
+        return packed.apart(hf.causal(text, batch, shift_labels), text, packing, dtype, is_causal=True)
     return typed(batch | _packing(text, text.width - 1))
 
 
@@ -88,9 +106,13 @@ def t5(
     dtype: str,
     keys: str = "original",
     decoder_start_token_id: int | None = None,
+    packing: str | None = None,
 ) -> Batch:
     text = Text(stored, settings)
     rows, width = text.ids.shape[0], settings["decoder_width"]
+    for_transformers = hf.wanted(keys, decoder_start_token_id=decoder_start_token_id, packing=packing)
+    if for_transformers and packed.are_apart(text, packing, ("mask", "joined")):
+        return packed.t5(text, settings["sentinels"], decoder_start_token_id, dtype)
     hidden = text.flags("chosen")
     opens = hidden & (shifted(hidden, 1, 0) == 0)
     table = ops.asarray(settings["sentinels"], "int32", like=hidden)[None]
@@ -110,9 +132,7 @@ def t5(
     target = ops.where(positions == closing + 1, text.sep, target)
     batch |= {"tgt_in": target, "tgt_out": shifted(target, -1, text.pad), "tgt_seg": positions <= closing + 1}
     batch["loss_mask"] = positions <= closing
-    if hf.wanted(keys, decoder_start_token_id=decoder_start_token_id):
-        return hf.seq2seq(batch | {"seg": real}, decoder_start_token_id)
-    return typed(batch)
+    return hf.seq2seq(batch | {"seg": real}, decoder_start_token_id) if for_transformers else typed(batch)
 
 
 def bart(

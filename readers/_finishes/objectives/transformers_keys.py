@@ -3,10 +3,11 @@
 from numbers import Integral
 
 from shardkit import UsageError, ops
+from shardkit.readers._finishes._filler import IGNORED
 from shardkit.readers._finishes._types import Tensor
 from shardkit.readers._finishes.objectives.tokens import Batch, Text, shifted, typed
 
-IGNORED = -100  # the label that a loss of transformers skips
+_NUMBERS = {"decoder_start_token_id": "a token's id", "first_position": "a whole number from 0"}
 
 
 def wanted(keys: str, **options: object) -> bool:
@@ -16,6 +17,9 @@ def wanted(keys: str, **options: object) -> bool:
     for name, value in options.items():
         if keys == "original" and value is not None and value is not False:
             raise UsageError(f"finish's {name} needs keys='transformers'")
+        is_number = isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 0
+        if name in _NUMBERS and value is not None and not is_number:
+            raise UsageError(f"finish's {name} is {value!r}; give {_NUMBERS[name]}")
     return keys == "transformers"
 
 
@@ -57,8 +61,6 @@ def decoder(batch: Batch, start: int | None) -> Batch:
     """A model could make `decoder_input_ids` from the labels, but under label smoothing it is not given those."""
     ids = batch["tgt_in"]
     if start is not None:
-        if isinstance(start, bool) or not isinstance(start, Integral) or start < 0:
-            raise UsageError(f"finish's decoder_start_token_id is {start!r}; give a token's id")
         ids = ops.where(ops.arange(ids.shape[1], like=ids)[None] == 0, int(start), ids)
     return {"decoder_input_ids": ids, "labels": labels(batch["tgt_out"], batch["loss_mask"])}
 

@@ -1,0 +1,73 @@
+"""How a model is told where the documents of a packed row begin. A model that would mix them is refused."""
+
+from collections.abc import Collection
+from typing import Any
+
+from shardkit._errors import UsageError, require
+
+torch: Any = require("torch", "transformers")
+transformers: Any = require("transformers", "transformers")
+
+IS_VERSION_4 = transformers.__version__.startswith("4.")
+_ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}
+_WINDOWS = ("sliding_window", "attention_chunk_size")
+# Other encoders may mix neighbours outside attention, as ConvBERT, FNet and MobileBERT do.
+_ENCODERS = {
+    "mlm": ("albert", "bert", "camembert", "distilbert", "electra", "megatron-bert", "mpnet", "roberta", "xlm-roberta"),
+    "t5": ("mt5", "t5", "umt5"),
+}
+
+
+def way_for(model: Any, named: Collection[str], recipe: str, where: str) -> str:
+    """The finish's `packing`. A mask replaces the model's own, so it would also undo a window of attention."""
+    if not isinstance(model, transformers.PreTrainedModel):  # a model of the user's own gets what it names
+        return "mask"
+    config = model.config.get_text_config() if recipe == "lm" else model.config
+    takes_mask = _attention(config) in ("eager", "sdpa") and not any(getattr(config, key, None) for key in _WINDOWS)
+    if recipe in _ENCODERS and config.model_type not in _ENCODERS[recipe]:
+        fault = f"that is known to work only for {', '.join(_ENCODERS[recipe])}"
+    elif recipe in _ENCODERS and not takes_mask:
+        fault = "that needs eager or sdpa attention"
+    elif recipe == "t5" and IS_VERSION_4:
+        fault = "that needs transformers 5"
+    elif recipe != "t5" and "position_ids" not in named:
+        fault = "it takes no position_ids"
+    elif getattr(model, "_is_stateful", False) or set(getattr(config, "layer_types", None) or ()) - _ATTENTION:
+        fault = "some of its layers would carry their state from one to the next"
+    else:
+        return "mask" if takes_mask else "positions"
+    raise UsageError(
+        f"rows of {where} hold several documents, and the model cannot keep them apart: {fault}. Build without "
+        "full_sentences or, to let them see each other, pass finish_options={'packing': 'joined'}"
+    )
+
+
+def first_position(model: Any) -> int | None:
+    """RoBERTa's family keeps a row of its table of positions for padding, and counts from the next."""
+    table = getattr(getattr(getattr(model, "base_model", None), "embeddings", None), "position_embeddings", None)
+    if not isinstance(table, torch.nn.Embedding):
+        return None
+    return 0 if table.padding_idx is None else int(table.padding_idx) + 1
+
+
+def completed(inputs: dict[str, Any], config: Any, recipe: str) -> dict[str, Any]:
+    """The arguments of a packed batch, with what this model and this version of transformers need besides."""
+    if "position_ids" not in inputs or not isinstance(config, transformers.PretrainedConfig):
+        return inputs
+    if "attention_mask" in inputs:
+        if IS_VERSION_4 and recipe == "mlm":  # its encoders take [B, queries, keys] of 1 and 0
+            return inputs | {"attention_mask": (inputs["attention_mask"][:, 0] == 0).long()}
+        return inputs
+    if recipe == "lm":
+        inputs = inputs | {"use_cache": False}  # with a cache, the model does not look for documents
+    if "flash" in _attention(config):  # which finds them by itself only in a batch of one row
+        positions = inputs["position_ids"]
+        is_edge = torch.nn.functional.pad((positions == positions[:, :1]).flatten(), (0, 1), value=True)
+        edges, longest = is_edge.nonzero()[:, 0].int(), positions.shape[1]
+        inputs = inputs | {"cu_seq_lens_q": edges, "cu_seq_lens_k": edges}
+        inputs |= {"max_length_q": longest, "max_length_k": longest}
+    return inputs
+
+
+def _attention(config: Any) -> str:
+    return str(config._attn_implementation)
