@@ -117,7 +117,7 @@ def spread(files, count):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pictures", type=Path, help="a folder of JPEGs; by default those of the test data")
-    parser.add_argument("--count", type=int, default=12, help="how many of them, evenly spaced by name")
+    parser.add_argument("--count", type=int, default=8, help="how many of them, evenly spaced by name")
     parser.add_argument("--video", type=Path, help="by default one of the test data")
     parser.add_argument("--only", choices=["image", "video"])
     arguments = parser.parse_args()
@@ -135,7 +135,7 @@ def main():
             build(inputs, folder / recipe, recipe=recipe, settings=settings, workers=0)
             ds = shardkit.open(folder / recipe)
             for crops, augment in (("training", True), ("evaluation", False)):
-                size = min(len(ds), arguments.count if recipe == "image" else 4)
+                size = min(len(ds), arguments.count if recipe == "image" else 3)
                 stored = next(batches(shardkit.Loader(ds, size, augment=augment, prefetch=0)))
                 lines += [
                     [f"`{recipe}`, {crops}", dtype, *line(ds, stored, dtype)] for dtype in ("float32", "bfloat16")
