@@ -103,7 +103,7 @@ def learn(x, weights, rng):
             fitted[number] = widths, scale * (widths > 0)
         book = Book(*map(np.array, zip(*fitted, strict=True)))
         table = encoder.ErrorTable(book)
-        chosen = table.cheapest(table.errors(x, weights), encoder.PRICE)[0].astype(int)
+        chosen = table.cheapest(table.errors(x, weights), encoder.PRICE).astype(int)
     return book
 
 

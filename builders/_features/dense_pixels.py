@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 from functools import cache
-from importlib import import_module
-from math import exp, log
-from types import ModuleType
-from typing import NamedTuple
+from math import exp, log, prod
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +11,7 @@ from shardkit._encodings import dense_format as code
 from shardkit._errors import UsageError
 from shardkit._format.encodings import DENSE_HEADER_BYTES, TILE, dense_bytes, tile_grid
 from shardkit._format.fields import Array
+from shardkit.builders._features.dense_loops import call
 
 STEP = 5.0  # of a picture at constant quality. benchmarks/accuracy.py shows whether pretrained models notice.
 PRICE = 0.3  # the squared error, in steps, that one bit is worth. The profiles were learnt at this price.
@@ -74,15 +73,15 @@ def at_constant_quality(picture: Array, max_bytes: int) -> Array:
     """uint8 [height, width, 3] in as many bytes as the fixed step needs or, if those are too many, in `max_bytes`."""
     found = transform(picture, (picture.shape[0], picture.shape[1]))
     each = zip(_error_tables(), found.coefficients, found.weights, strict=True)
-    profiles, bits = zip(*(table.choose(x, weights) for table, x, weights in each), strict=True)
-    if sum(bits) > _room(found, max_bytes):
+    profiles = [table.choose(x, weights) for table, x, weights in each]
+    if _bits(profiles) > _room(found, max_bytes):
         return _within(found, max_bytes)
-    return _packed(found, STEP, profiles, int(sum(bits)))
+    return _packed(found, STEP, profiles)
 
 
 def _within(found: Transformed, size: int) -> Array:
-    choice = _best_choice(found, room := _room(found, size))
-    return _packed(found, choice.step, choice.profiles, room)
+    choice = _best_choice(found, _room(found, size))
+    return _packed(found, choice.step, choice.profiles)
 
 
 def _without_padding(picture: Array) -> Array:
@@ -95,28 +94,27 @@ def _room(found: Transformed, size: int) -> int:
     return 8 * (size - DENSE_HEADER_BYTES - sum(map(len, found.coefficients)))
 
 
-@cache
-def _loops() -> ModuleType:
-    return import_module("shardkit.builders._features.dense_loops")
+def _bits(profiles: Sequence[Array]) -> int:
+    return sum(table.bits(own) for table, own in zip(_error_tables(), profiles, strict=True))
 
 
-def _packed(found: Transformed, step: float, profiles: Sequence[Array], most_bits: int) -> Array:
-    words, end = np.zeros(most_bits // 32 + 1, "<u4"), 0
-    for table, x, own in zip(_error_tables(), found.coefficients, profiles, strict=True):
-        end = table.pack(x, own, step, words, end)
+def _packed(found: Transformed, step: float, profiles: Sequence[Array]) -> Array:
+    (luma, chroma), size = _error_tables(), -(-_bits(profiles) // 8)
+    stream = np.zeros(size + 8, np.uint8)
+    luma.pack(found.coefficients[0], profiles[0], step, stream, 0)
+    chroma.pack(found.coefficients[1], profiles[1], step, stream, luma.bits(profiles[0]))
     numbers = np.array([*found.shown, round(step / code.STEP_UNIT)], "<u2").view(np.uint8)
-    stream = words.view(np.uint8)[: -(-end // 8)]
-    return np.concatenate([numbers, found.mean, found.axes.ravel().view(np.uint8), *profiles, stream])
+    return np.concatenate([numbers, found.mean, found.axes.ravel().view(np.uint8), *profiles, stream[:size]])
 
 
 def transform(picture: Array, size: tuple[int, int]) -> Transformed:
     """The colour axes, DCT coefficients and block weights of a picture that is padded to a height and width."""
     (rows, columns), (height, width, _), picture = tile_grid(size), picture.shape, np.ascontiguousarray(picture)
-    sums, products = _loops().colour_sums(picture)
-    mean, axes = np.rint(np.float32(sums) / (-(-height // 7) * width)), _colour_axes(np.array(products))
+    call("colour_sums", picture, height, width, sums := np.empty((4, 3)))
+    mean, axes = np.rint(sums[0], dtype=np.float32), _colour_axes(sums[1:])
     unmix = np.linalg.inv(axes.T * code.AXIS_UNIT).astype(np.float32, order="C")
-    planes = np.empty((3, rows, columns, TILE * TILE), np.float32)
-    _loops().transform(picture, mean, unmix, _bases(), planes)
+    planes, strip = _aligned((3, rows * columns, TILE * TILE)), _aligned((3 * TILE, (columns + 1) * TILE))
+    call("transform", picture, height, width, rows, columns, mean, unmix, _bases(), strip, planes)
     luma, chroma = planes[0].reshape(-1, 64), planes[1:].reshape(-1, TILE * TILE)
 
     grid = np.outer(8 * np.arange(2 * rows) < height, 8 * np.arange(2 * columns) < width)
@@ -130,9 +128,7 @@ def transform(picture: Array, size: tuple[int, int]) -> Transformed:
 
 @cache
 def _bases() -> Array:
-    """For each plane, the DCT along one side of a tile, and its transpose."""
-    each = np.kron(np.eye(2), code.dct(8)), code.dct(TILE), code.dct(TILE)
-    return np.array([(basis, basis.T) for basis in each], np.float32)
+    return np.concatenate([code.dct(side).T.ravel() for side in (TILE, 8)])
 
 
 @cache
@@ -178,22 +174,23 @@ def _choose(found: Transformed, step: float, bits: int) -> _Choice:
     step = round(step / code.STEP_UNIT) * code.STEP_UNIT
     tables = _error_tables()
     each = zip(tables, found.coefficients, found.weights, strict=True)
-    chosen, error, price = _fit([table.errors(x, weights, step, _NEGLIGIBLE) for table, x, weights in each], bits)
+    errors = [table.errors(x, weights, step, _NEGLIGIBLE) for table, x, weights in each]
+    chosen, price = _fit(errors, bits)
+    error = sum(table.total(own, best) for table, own, best in zip(tables, errors, chosen, strict=True))
     # A high price per bit, or coefficients beyond the profiles' range, call for a larger step; a low price, a smaller.
     better = 1.4 if price > 2.5 * PRICE or error > 1.5 * PRICE * bits else 1 / 1.4 if price < PRICE / 2.5 else 1
     return _Choice(error * step**2, step, chosen, better)
 
 
-def _fit(errors: Sequence[Array], bits: int) -> tuple[list[Array], float, float]:
-    """The profiles with the least error + price x length, their error, and about the lowest price at which they fit."""
-    chosen, error = [np.zeros(len(own), np.uint8) for own in errors], np.inf  # profile 0 has no bits, so it always fits
+def _fit(errors: Sequence[Array], bits: int) -> tuple[list[Array], float]:
+    """The profiles with the least error + price x length, and the price: about the lowest at which they fit."""
+    chosen = [np.zeros(len(own), np.uint8) for own in errors]  # profile 0 has no bits, so it always fits
     low, high, price, slope, last = PRICE / 256, PRICE * 2**24, PRICE, _BITS_BY_PRICE, None
     for _ in range(24):
-        each = zip(_error_tables(), errors, strict=True)
-        tried, sums, lengths = zip(*(table.cheapest(own, price) for table, own in each), strict=True)
-        used = sum(lengths)
+        tried = [table.cheapest(own, price) for table, own in zip(_error_tables(), errors, strict=True)]
+        used = _bits(tried)
         if used <= bits:
-            chosen, error, high = list(tried), sum(sums), price
+            chosen, high = tried, price
         else:
             low = price
         if 0.99 * bits <= used <= bits or high < 1.004 * low:
@@ -205,7 +202,7 @@ def _fit(errors: Sequence[Array], bits: int) -> tuple[list[Array], float, float]
         last, price = (price, excess), price * exp(min(-excess / slope, 5))
         if not low < price < high:
             price = (low * high) ** 0.5
-    return chosen, error, high
+    return chosen, high
 
 
 def size_numbers(x: Array) -> Array:
@@ -228,52 +225,68 @@ def expected_errors() -> Array:
 
 
 class ErrorTable:
-    """Chooses profiles from a book, and packs their codes. Errors are squared, and in steps."""
+    """Chooses profiles from a book, and packs their codes. Errors are squared, and in steps.
+
+    A block's error under each profile is that of a block `of_zeros`, plus the `changes` [sizes, coefficients, profiles]
+    that each coefficient makes. There the profiles are sorted by length. `numbers` gives a coefficient's place among
+    SIZES, from its quarters of a step.
+    """
 
     def __init__(self, book: code.Book) -> None:
-        self._order = order = book.widths.sum(1).argsort(kind="stable").astype(np.uint8)
+        self._lengths = book.widths.sum(1)
+        order: Array = self._lengths.argsort(kind="stable").astype(np.uint8)
+        self._order = order
+        self._sorted_lengths, self._places = np.float32(self._lengths[order]), order.argsort()
         errors, kinds = expected_errors().reshape(len(SIZES), -1), (book.widths * (MAX_SCALE + 1) + book.scales)[order]
-        changes, over_zero = _aligned((kinds.shape[1], len(SIZES), len(kinds))), errors - errors[:1]
-        for own, out in zip(kinds.T, changes, strict=True):
-            over_zero.take(own, 1, out, "clip")
-        self._tables = _loops().Tables(
-            np.float32(book.widths[order].sum(1)),
-            errors[0, kinds].sum(1),
-            changes,
-            size_numbers(np.arange(4 * SIZES[-1] + 1) / 4).astype(np.uint8),
-            2 * np.log2(np.maximum(SIZES + 0.125, 0.5)) + 0.3,  # fitted to photographs
-        )
-        kept = book.widths > 0
-        entries = np.stack([kept.nonzero()[1], book.widths[kept], 1 << book.widths[kept] - 1], 1)
-        firsts, fineness = np.append(0, kept.sum(1).cumsum()), 1 / (book.scales[kept] * code.SCALE_UNIT)
-        self._codes = np.uint32(firsts), np.uint32(entries), np.float32(fineness)
+        changes = (errors - errors[:1]).take(kinds.T, 1, _aligned((len(SIZES), *kinds.T.shape)), "clip")
+        numbers = size_numbers(np.arange(4 * SIZES[-1] + 1) / 4).astype(np.uint8)
+        likely_bits = 2 * np.log2(np.maximum(SIZES + 0.125, 0.5)) + 0.3  # fitted to photographs
+        self._sizes = numbers, len(numbers) - 1, likely_bits
+        self._errors, self._codes = (errors[0, kinds].sum(1), changes), _in_fours(book)
+
+    def _given(self, x: Array, weights: Array, step: float, negligible: float) -> tuple[Any, ...]:
+        return x, weights, *x.shape, step, negligible, *self._sizes, np.empty(x.shape[1], np.int64), *self._errors
 
     def errors(self, x: Array, weights: Array, step: float = 1, negligible: float = SIZES[1]) -> Array:
-        """The weighted error of each block under each profile, for `cheapest`."""
-        errors = np.empty((len(x), code.PROFILES), np.float32)
-        _loops().all_errors(x, weights, step, negligible, self._tables, errors)
+        """The weighted error of each block under each profile. Coefficients under `negligible` steps count as 0."""
+        errors = _aligned((len(x), code.PROFILES))
+        call("all_errors", *self._given(x, weights, step, negligible), errors)
         return errors
 
-    def cheapest(self, errors: Array, price: float) -> tuple[Array, float, float]:
-        """Each block's profile at that price of a bit, and the sums of their errors and of their bits."""
-        chosen = np.empty(len(errors), np.uint8)
-        error, bits = _loops().choose_among_all(errors, self._tables.lengths, price, chosen)
-        return self._order.take(chosen), error, bits
+    def cheapest(self, errors: Array, price: float) -> Array:
+        """Each block's profile at that price of a bit."""
+        call("choose_among_all", errors, len(errors), self._sorted_lengths, price, chosen := np.empty(len(errors), "B"))
+        return self._order.take(chosen)
 
-    def choose(self, x: Array, weights: Array) -> tuple[Array, float]:
-        """Each block's profile at STEP and PRICE, and the sum of their bits."""
+    def choose(self, x: Array, weights: Array) -> Array:
+        """Each block's profile at STEP and PRICE."""
         chosen = np.empty(len(x), np.uint8)
-        bits = _loops().choose(x, weights, STEP, _NEGLIGIBLE, PRICE, self._tables, chosen)
-        return self._order.take(chosen), bits
+        call("choose", *self._given(x, weights, STEP, _NEGLIGIBLE), self._sorted_lengths, PRICE, chosen)
+        return self._order.take(chosen)
 
-    def pack(self, x: Array, profiles: Array, step: float, words: Array, start: int) -> int:
-        """Add the blocks' codes to a stream that has `start` bits, and return how many it has then."""
-        return int(_loops().pack(x, profiles, step, *self._codes, words, start))
+    def total(self, errors: Array, profiles: Array) -> float:
+        return float(errors[np.arange(len(errors)), self._places.take(profiles)].sum())
+
+    def bits(self, profiles: Array) -> int:
+        return int(self._lengths.take(profiles).sum())
+
+    def pack(self, x: Array, profiles: Array, step: float, stream: Array, start: int) -> None:
+        call("pack", x, profiles, *x.shape, step, *self._codes, stream, start)
+
+
+def _in_fours(book: code.Book) -> tuple[Array, Array, Array]:
+    """The tables of the loop `pack`. Coefficients without bits fill a profile's last four."""
+    places, fours = np.argsort(book.widths == 0, 1, kind="stable"), -(-np.count_nonzero(book.widths, 1) // 4)
+    kept = np.arange(places.shape[1]) < 4 * fours[:, None]
+    widths, scales = (np.take_along_axis(each, places, 1)[kept] for each in book)
+    ends = widths.reshape(-1, 4).cumsum(1).ravel()
+    ranges = 1 / (np.maximum(scales, 1) * code.SCALE_UNIT), 2.0**widths / 2, 2**widths - 1
+    return np.append(0, fours.cumsum()), np.stack([places[kept], ends], 1).astype("B"), np.stack(ranges, 1).astype("f")
 
 
 def _aligned(shape: tuple[int, ...]) -> Array:
     """Empty float32 that starts at a line of the processor's cache."""
-    spare = np.empty(np.prod(shape) + 16, np.float32)
+    spare = np.empty(prod(shape) + 16, np.float32)
     return spare[-spare.ctypes.data % 64 // 4 :][: len(spare) - 16].reshape(shape)
 
 

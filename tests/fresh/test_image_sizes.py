@@ -184,7 +184,7 @@ from shardkit.builders import build
 build("a.jpg", "own", recipe="image", workers=0)
 build("a.jpg", "fixed", recipe="image", settings={"stored_size": [32, 32]}, workers=0)
 build("a.mp4", "clips", recipe="video", settings={"stored_size": [32, 32], "mel": True}, workers=0)
-assert "numba" in sys.modules and "torch" not in sys.modules
+assert "torch" not in sys.modules
 """
 
 

@@ -137,30 +137,28 @@ def test_verify_holds_each_header_against_the_length(tmp_path):
 
 
 _ENCODE = """
+import sys
+from pathlib import Path
 import numpy as np
 from shardkit.builders import media
-print(media.encode_picture(np.arange(900, dtype=np.uint8).reshape(10, 30, 3)).tolist())
+from shardkit.builders._features import dense_loops
+
+dense_loops._HERE = Path(sys.argv[1])
+print(media.encode_picture(np.arange(900, dtype=np.uint8).reshape(10, 30, 3)).tolist(), "numba" in sys.modules)
 """
 
 
-def test_the_loops_are_kept_on_disk_and_work_where_they_cannot_be(tmp_path):
-    """Two processes start at once. Then one file that they kept is damaged, and another cannot be written."""
-    wanted = str(media.encode_picture(np.arange(900, dtype=np.uint8).reshape(10, 30, 3)).tolist())
+def test_the_loops_are_compiled_once_even_for_an_install_that_cannot_be_written(tmp_path):
+    wanted = media.encode_picture(np.arange(900, dtype=np.uint8).reshape(10, 30, 3)).tolist()
+    (tmp_path / "__pycache__").write_text("no folder can be made here, not even by root")
 
-    def run(count, **more):
-        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)} | more
-        started = [
-            subprocess.Popen([sys.executable, "-c", _ENCODE], env=environment, stdout=subprocess.PIPE, text=True)
-            for _ in range(count)
-        ]
-        outputs = [process.communicate()[0] for process in started]
-        assert all(output.splitlines()[-1] == wanted for output in outputs)
-        return outputs[0]
+    def outputs(count):
+        command = [sys.executable, "-c", _ENCODE, tmp_path]
+        options = {"env": os.environ | {"XDG_CACHE_HOME": str(tmp_path)}, "stdout": subprocess.PIPE, "text": True}
+        return [each.communicate()[0] for each in [subprocess.Popen(command, **options) for _ in range(count)]]
 
-    run(2)
-    told = run(1, NUMBA_DEBUG_CACHE="1")
-    assert "data loaded" in told and "saved" not in told
-    next(tmp_path.rglob("*colour_sums*.nbi")).write_bytes(b"")
-    (unwritable := next(tmp_path.rglob("*pack*.nbi"))).unlink()
-    unwritable.mkdir()
-    run(1)
+    assert {*outputs(2)} - {f"{wanted} False\n"} == {f"{wanted} True\n"}
+    assert outputs(1) == [f"{wanted} False\n"]
+    (kept,) = (tmp_path / "shardkit-code").iterdir()
+    kept.write_bytes(part := kept.read_bytes()[:-100])
+    assert outputs(1) == [f"{wanted} True\n"] and len(kept.read_bytes()) > len(part)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import io
 import warnings
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
+from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple, cast
 
@@ -26,7 +28,8 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 # Pillow knows many more, and for some of them it starts other programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
+_PLUGINS = ("Jpeg", "Png", "WebP", "Gif", "Bmp", "Tiff", "Avif")
+_FORMATS = tuple(map(str.upper, _PLUGINS))
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_TEXTS = (b"tEXt", b"zTXt", b"iTXt")
@@ -64,7 +67,6 @@ def read_image(
     """
     data, name = (source, name) if isinstance(source, bytes) else (source.read(MAX_IMAGE_BYTES), source.name)
     pillow = require("PIL.Image", "build")
-    pillow.init()
     try:
         with warnings.catch_warnings(action="ignore"):  # of odd metadata, and of sizes that are checked here
             image, data, size, extent = _loaded(data, name, max_side)
@@ -125,7 +127,16 @@ def _opened(data: bytes, name: str) -> Image:
             )
         return cast("Image", require("pillow_heif", "heic").HeifImageFile(io.BytesIO(data)))
     pillow = require("PIL.Image", "build")
-    return cast("Image", pillow.open(io.BytesIO(data), formats=[each for each in _FORMATS if each in pillow.OPEN]))
+    return cast("Image", pillow.open(io.BytesIO(data), formats=_known_formats()))
+
+
+@cache
+def _known_formats() -> list[str]:
+    """Loading all of Pillow's formats would take each worker longer than fifty photographs do."""
+    for plugin in _PLUGINS:
+        with suppress(ImportError):  # an older Pillow has no AVIF
+            import_module(f"PIL.{plugin}ImagePlugin")
+    return [each for each in _FORMATS if each in require("PIL.Image", "build").OPEN]
 
 
 def _upright_turn(image: Image) -> str | None:
