@@ -50,17 +50,20 @@ def first_position(model: Any) -> int | None:
     return 0 if table.padding_idx is None else int(table.padding_idx) + 1
 
 
-def completed(inputs: dict[str, Any], config: Any, recipe: str) -> dict[str, Any]:
+def completed(inputs: dict[str, Any], model: Any, recipe: str) -> dict[str, Any]:
     """The arguments of a packed batch, with what this model and this version of transformers need besides."""
-    if "position_ids" not in inputs or not isinstance(config, transformers.PretrainedConfig):
+    if not isinstance(model, transformers.PreTrainedModel):
         return inputs
     if "attention_mask" in inputs:
+        masks = {key: mask for key, mask in inputs.items() if key.endswith("attention_mask") and mask.ndim == 4}
         if IS_VERSION_4 and recipe == "mlm":  # its encoders take [B, queries, keys] of 1 and 0
-            return inputs | {"attention_mask": (inputs["attention_mask"][:, 0] == 0).long()}
+            return inputs | {key: (mask[:, 0] == 0).long() for key, mask in masks.items()}
+        return inputs | {key: mask.to(model.dtype) for key, mask in masks.items()}
+    if "position_ids" not in inputs:
         return inputs
     if recipe == "lm":
         inputs = inputs | {"use_cache": False}  # with a cache, the model does not look for documents
-    if "flash" in _attention(config):  # which finds them by itself only in a batch of one row
+    if "flash" in _attention(model.config):  # which finds them by itself only in a batch of one row
         positions = inputs["position_ids"]
         is_edge = torch.nn.functional.pad((positions == positions[:, :1]).flatten(), (0, 1), value=True)
         edges, longest = is_edge.nonzero()[:, 0].int(), positions.shape[1]

@@ -90,10 +90,11 @@ def test_the_batch_can_go_straight_to_the_model(packed, recipe, names, options):
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @torch.no_grad()
-def test_the_mask_has_the_type_of_a_model_of_16_bits(packed, dtype):
+def test_the_mask_has_the_type_of_a_model_of_16_bits(packed, dtype, tmp_path):
     built, model = packed["lm"], tiny("LlamaForCausalLM", attn_implementation="eager").to(dtype)
     batch = built.ds.finish({key: torch.from_numpy(x) for key, x in built.stored.items()}, dtype, keys="transformers")
-    assert batch["attention_mask"].dtype == dtype
+    from_trainer = next(iter(Trainer(model, arguments(tmp_path)).get_test_dataloader(built.ds)))
+    assert batch["attention_mask"].dtype == from_trainer["attention_mask"].dtype == dtype
     assert model(**batch).loss.item() == pytest.approx(loss_alone(model, built), rel=0.01)
 
 
