@@ -21,10 +21,11 @@ from shardkit.readers.torch import batches
 MODEL = "google/vit-base-patch16-224"
 SETTINGS = {"target": "nothing", "normalize": "half", "eval_crop": "whole"}  # its processor stretches the whole image
 ENCODINGS = {
-    "exact": {"pixels": "exact"},
-    "block": {"pixels": "block"},
-    "dense, 6x": {"pixel_ratio": 6},
-    "dense, 12x (default)": {},
+    "Their own size (default)": {},
+    "256x256, exact": {"pixels": "exact"},
+    "256x256, block": {"pixels": "block"},
+    "256x256, dense, 6x": {"pixel_ratio": 6},
+    "256x256, dense, 12x": {"pixel_ratio": 12},
 }
 
 
@@ -75,7 +76,8 @@ def main():
         for name, settings in ENCODINGS.items():
             build(files, folder / name, recipe="image", settings=SETTINGS | settings, strict=True, progress=False)
             ds = shardkit.open(folder / name)
-            lines.append(line(name, ds[0]["image"].nbytes, logits_of_dataset(model, ds), theirs))
+            size = sum(row.get("image/length", row["image"].nbytes) for row in ds) / len(ds)
+            lines.append(line(name, size, logits_of_dataset(model, ds), theirs))
         copies = [folder / f"{number}.jpg" for number in range(len(files))]
         for file, copy in zip(files, copies, strict=True):
             upright(file).resize((256, 256), Image.Resampling.BICUBIC).save(copy, quality=90)

@@ -20,7 +20,7 @@ TOY_SIZES = {
     "reserve": {"output_grid": [2, 3], "num_segments": 4, "seq_len": 100, "lang_seq_len": 40, "text_span_budget": 5},
     "clap": {"clip_samples": 9600},
     "s2t": {"max_audio_frames": 200},
-    "image": {"stored_size": [35, 50], "size": [16, 24], "text_length": 8},
+    "image": {"size": [16, 24], "text_length": 8},
     "video": {"stored_size": [32, 48], "size": 32, "frames": 4, "fps": 1, "mel_bands": 8},
     **{name: {"image_height": 35, "image_width": 50} for name in ("vit", "clip", "vilt", "beit", "dalle")},
 }
@@ -55,6 +55,7 @@ CASES = {
     "s2t": Case("s2t", "sounds", 8, {}),
     "s2t, SpecAugment": Case("s2t", "sounds", 8, {"specaugment": True, "time_warp_W": 5}),
     "image": Case("image", "images", 32, {}),
+    "image, one size": Case("image", "images", 32, {"pixel_ratio": 12}),
     "image, block, bicubic": Case("image", "images", 32, {"pixels": "block", "interpolation": "bicubic"}),
     "video, tubes": Case(
         "video", "videos", 4, {"mel": True, "target": "nothing"}, {"mask": "tube", "mask_ratio": 0.75}
@@ -83,6 +84,8 @@ class Maker:
             if recipe not in ("reserve", "vit", "beit"):
                 settings = settings | {"tokenizer": self._folder / "vocab.txt"}
             settings = settings | (TOY_SIZES.get(recipe, {}) if self._toy else {})
+            if self._toy and recipe == "image":
+                settings |= {"max_side": 50} if name == "image" else {"stored_size": [35, 50]}
             table = path / "table.jsonl"
             build([table if table.exists() else path], out, recipe=recipe, settings=settings, views=2, workers=0)
         return shardkit.open(out)

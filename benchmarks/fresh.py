@@ -1,14 +1,18 @@
 """Host CPU and bytes of `video` and `image`, beside decoding in a DataLoader.
 
-    python -m benchmarks.fresh
+    python -m benchmarks.fresh [--images FOLDER] [--only video|image]
 
 Both ways give each example a fresh clip, crop and flip, at 224x224. The usual way does that in two workers and sends
-uint8. It gets its sources in two forms: as they are published, and shrunk beforehand as its users often do.
+uint8. It gets its sources in two forms: as they are published, and shrunk beforehand as its users often do. FOLDER
+holds JPEGs; without it, copies of the test data's photographs are used.
+
+The last table is for training without an accelerator: `finish` on one core, beside Pillow's decoding and cropping.
 """
 
-import io
+import argparse
 import statistics
 from itertools import islice
+from pathlib import Path
 
 import av
 import numpy as np
@@ -17,13 +21,13 @@ from PIL import Image
 from torchvision.transforms import v2
 
 import shardkit
-from benchmarks.common import cpu_seconds, machine, scratch, shared_folder, table
+from benchmarks.common import cpu_seconds, machine, pictures_in, scratch, shared_folder, table
 from shardkit.builders import build
 from shardkit.readers.torch import batches
 
 FOOTAGE = ("tears_of_steel_battle.webm", "bike_ride.webm")
 CLIP_S, SOURCE_FPS, FPS, FRAMES, SIDE = 10, 25, 4, 16, 224
-VIDEO_COPIES, IMAGE_COPIES, ROUNDS = 16, 400, 3
+VIDEO_COPIES, LEAST_IMAGES, ROUNDS = 16, 4000, 3
 
 
 def write_clips(folder, height):
@@ -42,16 +46,15 @@ def write_clips(folder, height):
     return copied(folder, VIDEO_COPIES)
 
 
-def write_images(folder, side=None):
-    """COCO's photographs, or those shrunk to a shorter side as JPEG 95, which is img2dataset's default."""
+def write_images(folder, paths, copies, side=None):
+    """As they are, or shrunk to a shorter side as JPEG 95, which is img2dataset's default."""
     folder.mkdir()
-    for path in (shared_folder() / "corpus/images").glob("0*.jpg"):
-        data = path.read_bytes()
+    for path in paths:
         if side:
-            v2.Resize(side)(Image.open(path)).save(shrunk := io.BytesIO(), "jpeg", quality=95)
-            data = shrunk.getvalue()
-        (folder / path.name).write_bytes(data)
-    return copied(folder, IMAGE_COPIES)
+            v2.Resize(side)(Image.open(path)).save(folder / path.name, "jpeg", quality=95)
+        else:
+            (folder / path.name).write_bytes(path.read_bytes())
+    return copied(folder, copies)
 
 
 def copied(folder, count):
@@ -141,20 +144,56 @@ def compare(recipe, out, sources, decode, batch_size, steps, units_a_file):
         ]
 
 
+def cpu_s_of(work, items):
+    started = cpu_seconds()
+    for item in items:
+        work(item)
+    return (cpu_seconds() - started) / len(items)
+
+
+def finishing(path, files, batch_size=32, steps=10):
+    ds = shardkit.open(path)
+    stored = [
+        {key: value.copy() for key, value in batch.items()} for batch in islice(shardkit.Loader(ds, batch_size), steps)
+    ]
+    files = [files[row] for batch in stored for row in batch["row"]]
+    ways = {"NumPy": stored, "torch": [{key: torch.from_numpy(own) for key, own in b.items()} for b in stored]}
+    for name, each in ways.items():
+        ds.finish(each[0])
+        rounds = [(cpu_s_of(ds.finish, each) / batch_size, cpu_s_of(decode_image, files)) for _ in range(ROUNDS)]
+        ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+        yield [name, ours * 1e3, theirs * 1e3, statistics.median(a / b for a, b in rounds)]
+
+
+def of_video(folder, header):
+    clips = {f"PyAV, H.264 at {height}p": write_clips(folder / f"{height}p", height) for height in (360, 256)}
+    lines = compare("video", folder / "video", clips, decode_clip, 8, (1000, 16), CLIP_S)
+    table(["Clips of 16 frames", *header, "kB a second"], lines)
+
+
+def of_images(folder, header, paths):
+    copies = -(-LEAST_IMAGES // len(paths))
+    files, out = write_images(folder / "jpegs", paths, copies), folder / "image"
+    images = {"Pillow, the JPEGs": files, "Pillow, JPEG 95 at 256": write_images(folder / "small", paths, copies, 256)}
+    table(["Images", *header, "kB an image"], compare("image", out, images, decode_image, 256, (400, 10), 1))
+    sent = sum(value.nbytes for value in next(iter(shardkit.Loader(shardkit.open(out), 1))).values())
+    print(f"To the device: {sent / 1e3:.1f} kB an image\n")
+    table(["`finish` on a CPU", "ms an image", "Pillow's ms", "Times Pillow's"], finishing(out, files))
+
+
 def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--images", type=Path)
+    parser.add_argument("--only", choices=("video", "image"))
+    args, header = parser.parse_args(), ["Host CPU µs an example", "Times shardkit's"]
     torch.set_num_threads(1)
     print(machine(), "\n")
-    header = ["Host CPU µs an example", "Times shardkit's"]
     with scratch() as folder:
-        clips = {f"PyAV, H.264 at {height}p": write_clips(folder / f"{height}p", height) for height in (360, 256)}
-        lines = compare("video", folder / "video", clips, decode_clip, 8, (1000, 16), CLIP_S)
-        table(["Clips of 16 frames", *header, "kB a second"], lines)
-        images = {"Pillow, COCO's JPEG": write_images(folder / "coco")}
-        images["Pillow, JPEG 95 at 256"] = write_images(folder / "shrunk", 256)
-        table(
-            ["Images", *header, "kB an image"],
-            compare("image", folder / "image", images, decode_image, 256, (400, 10), 1),
-        )
+        if args.only != "image":
+            of_video(folder, header)
+        if args.only != "video":
+            paths = pictures_in(args.images) if args.images else [*(shared_folder() / "corpus/images").glob("0*.jpg")]
+            of_images(folder, header, paths)
 
 
 if __name__ == "__main__":
