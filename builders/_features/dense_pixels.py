@@ -238,7 +238,8 @@ class ErrorTable:
         self._order = order
         self._sorted_lengths, self._places = np.float32(self._lengths[order]), order.argsort()
         errors, kinds = expected_errors().reshape(len(SIZES), -1), (book.widths * (MAX_SCALE + 1) + book.scales)[order]
-        changes = (errors - errors[:1]).take(kinds.T, 1, _aligned((len(SIZES), *kinds.T.shape)), "clip")
+        spaced = np.pad(kinds.T, [(0, 0), (0, 16)])  # rows that are a power of two apart would crowd in the cache
+        changes = (errors - errors[:1]).take(spaced, 1, _aligned((len(SIZES), *spaced.shape)), "clip")
         numbers = size_numbers(np.arange(4 * SIZES[-1] + 1) / 4).astype(np.uint8)
         likely_bits = 2 * np.log2(np.maximum(SIZES + 0.125, 0.5)) + 0.3  # fitted to photographs
         self._sizes = numbers, len(numbers) - 1, likely_bits

@@ -53,7 +53,7 @@ class ImageSettings(TargetSettings, PictureSettings):
             )
 
     def to_values(self) -> dict[str, Any]:
-        """`max_side` is left out where it has no meaning, so that every release can add to such a dataset."""
+        """`max_side` is left out where it has no meaning, so that a dataset of one size stores what it always has."""
         return {key: value for key, value in super().to_values().items() if key != "max_side" or not self.stored_size}
 
 

@@ -20,7 +20,7 @@ from shardkit.builders._features.dense_loops.vectors import (
 
 Pointer = Any
 OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-_RUN, _PROFILES = 64, 256
+_RUN, _PROFILES, _SPACED = 64, 256, 272  # the last is a row of `changes`
 _helper: Function = numba.njit(forceinline=True, **OPTIONS)
 
 
@@ -137,7 +137,7 @@ def _find(x: Pointer, start: int, count: int, step: Any, least: Any, sizes: Any,
             k = run + trailing_zeros(marks)
             marks &= marks - np.uint64(1)
             size = numbers[min(numba.int64(abs(x[start + k]) * quarters), last)]
-            starts[found] = (size * count + k) * _PROFILES
+            starts[found] = (size * count + k) * _SPACED
             found, likely = found + 1, likely + likely_bits[size]
     return found, likely
 
