@@ -5,8 +5,6 @@
 Both ways give each example a fresh clip, crop and flip, at 224x224. The usual way does that in two workers and sends
 uint8. It gets its sources in two forms: as they are published, and shrunk beforehand as its users often do. FOLDER
 holds JPEGs; without it, copies of the test data's photographs are used.
-
-The last table is for training without an accelerator: `finish` on one core, beside Pillow's decoding and cropping.
 """
 
 import argparse
@@ -144,25 +142,11 @@ def compare(recipe, out, sources, decode, batch_size, steps, units_a_file):
         ]
 
 
-def cpu_s_of(work, items):
+def pillow_cpu_s(files):
     started = cpu_seconds()
-    for item in items:
-        work(item)
-    return (cpu_seconds() - started) / len(items)
-
-
-def finishing(path, files, batch_size=32, steps=10):
-    ds = shardkit.open(path)
-    stored = [
-        {key: value.copy() for key, value in batch.items()} for batch in islice(shardkit.Loader(ds, batch_size), steps)
-    ]
-    files = [files[row] for batch in stored for row in batch["row"]]
-    ways = {"NumPy": stored, "torch": [{key: torch.from_numpy(own) for key, own in b.items()} for b in stored]}
-    for name, each in ways.items():
-        ds.finish(each[0])
-        rounds = [(cpu_s_of(ds.finish, each) / batch_size, cpu_s_of(decode_image, files)) for _ in range(ROUNDS)]
-        ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-        yield [name, ours * 1e3, theirs * 1e3, statistics.median(a / b for a, b in rounds)]
+    for file in files:
+        decode_image(file)
+    return (cpu_seconds() - started) / len(files)
 
 
 def of_video(folder, header):
@@ -176,9 +160,10 @@ def of_images(folder, header, paths):
     files, out = write_images(folder / "jpegs", paths, copies), folder / "image"
     images = {"Pillow, the JPEGs": files, "Pillow, JPEG 95 at 256": write_images(folder / "small", paths, copies, 256)}
     table(["Images", *header, "kB an image"], compare("image", out, images, decode_image, 256, (400, 10), 1))
+    bare = sorted(pillow_cpu_s(files[:1000]) / our_cpu_s(out, 256, 400, seed) for seed in range(ROUNDS))
+    print(f"Pillow alone, with no DataLoader: {statistics.median(bare):.0f} ({bare[0]:.0f} to {bare[-1]:.0f}) times")
     sent = sum(value.nbytes for value in next(iter(shardkit.Loader(shardkit.open(out), 1))).values())
     print(f"To the device: {sent / 1e3:.1f} kB an image\n")
-    table(["`finish` on a CPU", "ms an image", "Pillow's ms", "Times Pillow's"], finishing(out, files))
 
 
 def main():
