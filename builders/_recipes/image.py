@@ -85,15 +85,11 @@ class Image(TargetRecipe[ImageSettings]):
         yield Row(picture | values, {"source": item.file.name, "height": height, "width": width, **origin})
 
     def finish_settings(self) -> dict[str, Any]:
-        settings = self.settings
-        own_size = crop_finish_settings(settings) | {
-            "stored_size": None,
-            "max_side": settings.max_side,
-            "pixels": "dense",
-        }
-        return (
-            picture_finish_settings(settings) if settings.stored_size else own_size
-        ) | self._target.finish_settings()
+        settings, target = self.settings, self._target.finish_settings()
+        if settings.stored_size:
+            return picture_finish_settings(settings) | target
+        own_size = {"stored_size": None, "max_side": settings.max_side, "pixels": "dense"}
+        return crop_finish_settings(settings) | own_size | target
 
     def finish_kinds(self) -> dict[str, Any]:
         return {"pixel_values": picture_kind("picture", self.settings), **self._target.finish_kinds()}

@@ -37,7 +37,8 @@ _HERE = Path(__file__).parent
 
 def call(name: str, *arguments: Any) -> None:
     """Run a function of loops.py. An array of the wrong type or layout is refused."""
-    function, dtypes = _functions()[0][name]
+    functions, _engine = _functions()  # held here, since the cache may keep that of another thread
+    function, dtypes = functions[name]
     given = [own if dtype is None else _address(own, dtype) for own, dtype in zip(arguments, dtypes, strict=True)]
     function(_UNUSED, _UNUSED, *given)
 

@@ -132,7 +132,7 @@ def _opened(data: bytes, name: str) -> Image:
 
 @cache
 def _known_formats() -> list[str]:
-    """Loading all of Pillow's formats would take each worker longer than fifty photographs do."""
+    """Only these are loaded: all of Pillow's would take each worker as long as dozens of photographs."""
     for plugin in _PLUGINS:
         with suppress(ImportError):  # an older Pillow has no AVIF
             import_module(f"PIL.{plugin}ImagePlugin")
