@@ -108,7 +108,7 @@ def _packed(found: Transformed, step: float, profiles: Sequence[Array]) -> Array
 
 
 def transform(picture: Array, size: tuple[int, int]) -> Transformed:
-    """The colour axes, DCT coefficients and block weights of a picture whose tiles cover `size`, which may be larger."""
+    """A picture's colour axes, DCT coefficients and block weights. Its tiles cover `size`, which may be larger."""
     (rows, columns), (height, width, _), picture = tile_grid(size), picture.shape, np.ascontiguousarray(picture)
     call("colour_sums", picture, height, width, sums := np.empty((4, 3)))
     mean, axes = np.rint(sums[0], dtype=np.float32), _colour_axes(sums[1:])
