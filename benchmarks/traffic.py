@@ -141,7 +141,7 @@ def main():
                     [f"`{recipe}`, {crops}", dtype, *line(ds, stored, dtype)] for dtype in ("float32", "bfloat16")
                 ]
     print("Bytes moved, over the output's. Counted in Triton's interpreter: these are not timings.\n")
-    table(["Crops", "Output", "All", *KINDS], lines)
+    table(["Crops", "Type", "All", *KINDS], lines)
 
 
 if __name__ == "__main__":

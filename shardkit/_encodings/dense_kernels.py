@@ -1,7 +1,7 @@
 """Triton kernels that decode dense pixels. Only `dense_fused.py` launches them, and it describes their tables.
 
-They work on *strips*: a few tiles, one above the other. Any bytes are valid input, so every load from a picture is
-masked by the length of its row.
+They work on *strips*: a few tiles, one above the other. Any bytes are valid input, so every load beyond a picture's
+header is masked by the length of its row.
 """
 
 # mypy: disallow-untyped-decorators=False
@@ -109,10 +109,8 @@ def decode_crops(
     It decodes the tiles under its part, column by column, and adds each one's share to sums that stay in registers.
     """
     parts_down, parts_across = tl.cdiv(new_height, PART_HEIGHT), tl.cdiv(new_width, PART_WIDTH)
-    left, top = (
-        tl.program_id(0) % parts_across * PART_WIDTH,
-        tl.program_id(0) // parts_across % parts_down * PART_HEIGHT,
-    )
+    left = tl.program_id(0) % parts_across * PART_WIDTH
+    top = tl.program_id(0) // parts_across % parts_down * PART_HEIGHT
     result = (tl.program_id(0) // (parts_down * parts_across)).to(tl.int64)
     crop = result // frames
     picture = crop // crops * frames + result % frames
