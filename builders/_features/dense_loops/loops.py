@@ -13,6 +13,7 @@ from shardkit.builders._features.dense_loops.vectors import (
     load64,
     lowest,
     numba,
+    prefetch,
     store,
     times,
     trailing_zeros,
@@ -126,10 +127,12 @@ _dct8, _dct16 = _dct(8, load8), _dct(16, load16)
 
 
 @_helper
-def _find(x: Pointer, start: int, count: int, step: Any, least: Any, sizes: Any, starts: Pointer) -> tuple[int, Any]:
+def _find(
+    x: Pointer, start: int, count: int, step: Any, least: Any, tables: Any, first: int, starts: Pointer
+) -> tuple[int, Any]:
     """Note where `changes` has each of a block's coefficients of `least` steps or more. Returns how many there are,
-    and about how many bits they are worth."""
-    numbers, last, likely_bits = sizes
+    and about how many bits they are worth. The run of profiles from `first` is likely to be wanted next."""
+    numbers, last, likely_bits, changes = tables
     found, likely, quarters = 0, np.float32(0), np.float32(4) / step
     for run in range(0, count, _RUN):
         marks = beyond(load64(x, start + run), least * step)
@@ -138,6 +141,8 @@ def _find(x: Pointer, start: int, count: int, step: Any, least: Any, sizes: Any,
             marks &= marks - np.uint64(1)
             size = numbers[min(numba.int64(abs(x[start + k]) * quarters), last)]
             starts[found] = (size * count + k) * _SPACED
+            for line in range(0, _RUN, 16):
+                prefetch(changes, starts[found] + first + line)
             found, likely = found + 1, likely + likely_bits[size]
     return found, likely
 
@@ -155,7 +160,7 @@ def all_errors(
 ) -> None:  # fmt: skip
     """Fill [blocks, profiles] with the weighted errors. `ErrorTable` explains the tables."""
     for block in range(blocks):
-        found, _ = _find(x, block * count, count, step, least, (numbers, last, likely_bits), starts)
+        found, _ = _find(x, block * count, count, step, least, (numbers, last, likely_bits, changes), 0, starts)
         for first in range(0, _PROFILES, _RUN):
             errors = _with_changes(load64(of_zeros, first), changes, first, starts, found)
             store(out, block * _PROFILES + first, times(errors, weights[block]))
@@ -180,17 +185,19 @@ def choose(
 
     A block tries the 64 profiles around its likely bits, and the others only if none of those does well.
     """
+    tables, near = (numbers, last, likely_bits, changes), 0
     for block in range(blocks):
         best = 0
         if weights[block] > 0:
-            found, likely = _find(x, block * count, count, step, least, (numbers, last, likely_bits), starts)
+            found, likely = _find(x, block * count, count, step, least, tables, near, starts)
             own_price, best, middle = np.float32(price / weights[block]), 2**31, 0
             logarithm = own_price.view(np.int32) / 2**23 - 127  # to the base 2, nearly
             likely = max(likely - 0.5 * found * logarithm, 0)
             enough = np.float32(of_zeros[0] + own_price * (1.5 * likely + 3 * found + 8)).view(np.int32)
             for shift in (7, 6, 5, 4):  # to the nearest 16, which fill a line of the processor's cache
                 middle += (lengths[middle + (1 << shift) - 8] < likely) << shift
-            for first in (min(max(middle - _RUN // 2, 0), _PROFILES - _RUN), 0, _RUN, 2 * _RUN, 3 * _RUN):
+            near = min(max(middle - _RUN // 2, 0), _PROFILES - _RUN)
+            for first in (near, 0, _RUN, 2 * _RUN, 3 * _RUN):
                 costs = add(load64(of_zeros, first), times(load64(lengths, first), own_price))
                 best = min(best, lowest(_with_changes(costs, changes, first, starts, found), first))
                 if best <= enough:

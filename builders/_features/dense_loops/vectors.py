@@ -30,6 +30,11 @@ def _repeated(builder: Any, number: Any, lanes: int) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(_INT, lanes)(None))
 
 
+def _called(builder: Any, name: str, result: Any, *given: Any) -> Any:
+    kind = ir.FunctionType(result, [each.type for each in given])
+    return builder.call(builder.module.globals.get(name) or ir.Function(builder.module, kind, name), given)
+
+
 def _loader(kind: _Floats) -> Function:
     def load(_: Any, values: Any, start: Any) -> Any:
         def code(_: Any, builder: Any, __: Any, given: Any) -> Any:
@@ -82,9 +87,8 @@ def lowest(_: Any, vector: Any, first: Any) -> Any:
     def code(_: Any, builder: Any, __: Any, given: Any) -> Any:
         whole = ir.VectorType(_INT, lanes := vector.lanes)
         ranks = builder.and_(builder.bitcast(given[0], whole), whole([-256] * lanes))
-        name = f"llvm.vector.reduce.smin.v{lanes}i32"
-        least = builder.module.globals.get(name) or ir.Function(builder.module, ir.FunctionType(_INT, [whole]), name)
-        return builder.add(builder.call(least, [builder.or_(ranks, whole(list(range(lanes))))]), given[1])
+        ranks = builder.or_(ranks, whole(list(range(lanes))))
+        return builder.add(_called(builder, f"llvm.vector.reduce.smin.v{lanes}i32", _INT, ranks), given[1])
 
     return numba.int32(vector, numba.int32), code
 
@@ -92,3 +96,13 @@ def lowest(_: Any, vector: Any, first: Any) -> Any:
 @_intrinsic
 def trailing_zeros(_: Any, bits: Any) -> Any:
     return numba.intp(numba.uint64), lambda _, builder, __, given: builder.cttz(given[0], ir.IntType(1)(1))
+
+
+@_intrinsic
+def prefetch(_: Any, values: Any, start: Any) -> Any:
+    """Have the processor fetch values[start] into its nearest cache, without waiting for it."""
+
+    def code(_: Any, builder: Any, __: Any, given: Any) -> None:
+        _called(builder, "llvm.prefetch.p0", ir.VoidType(), builder.gep(given[0], given[1:]), *map(_INT, (0, 3, 1)))
+
+    return numba.void(values, numba.intp), code
