@@ -3,8 +3,8 @@
     python -m benchmarks.accuracy IMAGES [--models NAME...] [--keep FOLDER]
 
 IMAGES holds one picture of each ImageNet class, with names that sort in the order of the classes, as in the repository
-EliSchwartz/imagenet-sample-images. Both sides get the same boxes and flips. A model takes about ten minutes of one core
-for each side.
+EliSchwartz/imagenet-sample-images. Both sides get the same boxes and flips. Each side takes one core about 5 minutes for
+ResNet-50, and 15 for ViT.
 """
 
 import argparse
