@@ -3,8 +3,8 @@
     python -m benchmarks.accuracy IMAGES [--models NAME...] [--keep FOLDER]
 
 IMAGES holds one picture of each ImageNet class, with names that sort in the order of the classes, as in the repository
-EliSchwartz/imagenet-sample-images. Both sides get the same boxes and flips. Each side takes one core about 5 minutes for
-ResNet-50, and 15 for ViT.
+EliSchwartz/imagenet-sample-images. Both sides get the same boxes and flips. Each side takes one core about 5 minutes
+for ResNet-50, and 15 for ViT.
 """
 
 import argparse
@@ -83,7 +83,7 @@ def main():
         (keep := args.keep or folder).mkdir(parents=True, exist_ok=True)
         build(files, folder / "out", recipe="image", settings={"target": "nothing"}, strict=True, progress=False)
         sizes = [sum(p.stat().st_size for p in each if p.is_file()) for each in (files, (folder / "out").rglob("*"))]
-        print(f"{sizes[1] / 1e6:.1f} kB a picture, {sizes[1] / sizes[0]:.2f} of the source files\n", flush=True)
+        print(f"{sizes[1] / 1e6:.1f} kB a picture, {sizes[1] / sizes[0]:.3f} of the source files\n", flush=True)
         ours, found = partial(our_crops, shardkit.open(folder / "out")), []
         for name in args.models:
             found += lines(name, source_logits(name, files, keep), logits_of(name, ours))
