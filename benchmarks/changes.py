@@ -26,8 +26,10 @@ from PIL import Image
 import shardkit
 from shardkit._bench import measure_loader
 from shardkit._format.manifest import Manifest
-from shardkit._format.schema import ORIGIN, Schema, encode_origin
+from shardkit._format.origins import ORIGIN, encode_origin
+from shardkit._format.schema import Schema
 from shardkit._format.shard import write_columns
+from shardkit._format.versions import extended
 from shardkit._storage import open_storage
 from shardkit._table.making import table_of_rows
 from shardkit.builders._store.ledger import LedgerEntry, member_of, with_ledger
@@ -67,7 +69,7 @@ def write(path, rows):
         for name, digest in zip(names, rng.integers(2**63, size=len(names)).tolist(), strict=True):
             member = member_of(digest, "train", "train")
             ledger[name] = LedgerEntry(f"{digest ^ 1:016x}", digest % 10**6, f"{digest * 99991:032x}", [], member)
-    manifest, files = with_ledger(Manifest(schema).extended(infos), 1, ledger)  # as a build lists its inputs
+    manifest, files = with_ledger(extended(Manifest(schema), infos), 1, ledger)  # as a build lists its inputs
     for name, data in files.items():
         storage.write(name, data)
     storage.commit(manifest)

@@ -17,6 +17,7 @@ import shardkit
 from benchmarks.common import machine, scratch, table
 from shardkit._format.manifest import Manifest
 from shardkit._format.shard import parse_shard_info
+from shardkit._format.versions import extended
 from shardkit._storage import open_storage
 
 CASE = """
@@ -49,7 +50,7 @@ def make(folder: Path, shards: int) -> Path:
     (root / "shards").mkdir(parents=True)
     for each in infos:
         (root / "shards" / each.name).symlink_to(real)
-    open_storage(root).commit(Manifest(shardkit.open(folder / "one")._manifest.schema).extended(infos))
+    open_storage(root).commit(extended(Manifest(shardkit.open(folder / "one")._manifest.schema), infos))
     return root
 
 

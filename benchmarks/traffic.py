@@ -1,7 +1,7 @@
 """The bytes that `finish` of `image` and `video` moves on the fused path. This is a count, and not a timing.
 
 Triton's interpreter runs the kernels on the CPU, which takes some seconds a picture. Every value that a kernel loads or
-stores counts, each time, even from a table that a GPU would keep in its cache. Values that a mask leaves out do not.
+stores counts, each time, even from a constant that a GPU would keep in its cache. Values that a mask leaves out do not.
 Each of torch's operators in `finish` counts its inputs and outputs once, as it runs without torch.compile.
 """
 
@@ -27,7 +27,7 @@ from shardkit.readers.torch import batches
 KINDS = {
     "Output": ("out",),
     "Pictures": ("x", "boxes", "flips"),
-    "Tables": ("tables", "bases", "lengths"),
+    "Constants": ("books", "bases", "lengths"),
     "Starts of blocks": ("starts",),
     "Operators of torch": ("torch",),
 }
@@ -103,7 +103,7 @@ def counting():
 def line(ds, stored, dtype):
     """The bytes of each kind, and of all, over those of the pixels that `finish` returns."""
     with mock.patch("shardkit._encodings.dense_fused._launch"), mock.patch.object(fused_check, "passes"):
-        ds.finish(stored, dtype)  # which makes the tables
+        ds.finish(stored, dtype)  # which makes the constants
     with mock.patch.object(fused_check, "passes"), counting() as moved:  # the first use's check is no part of a step
         pixels = ds.finish(stored, dtype)["pixel_values"]
     shares = [sum(moved[name] for name in names) / pixels.nbytes for names in KINDS.values()]

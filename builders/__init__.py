@@ -1,7 +1,9 @@
 """Building datasets, and the interface for writing a recipe. `media`, `text` and `models` are its toolkit."""
 
-from shardkit._errors import InputError, MachineError
-from shardkit._format.fields import Field, Seed, Window, narrowest
+from shardkit._errors import MachineError
+from shardkit._failures import InputError
+from shardkit._format.conforming import narrowest
+from shardkit._format.fields import Field, Seed, Window
 from shardkit._format.hashing import splitmix64, stable_hash
 from shardkit.builders._build import build
 from shardkit.builders._job import Job

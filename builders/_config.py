@@ -10,7 +10,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from shardkit._errors import InputError, UsageError
+from shardkit._errors import UsageError
+from shardkit._failures import InputError
 from shardkit._units import format_size
 from shardkit.builders._settings import Settings
 from shardkit.builders._sources.decoding import decode_text, without_encoding_flag
@@ -155,9 +156,9 @@ def _resolve(value: Any, hint: Any, is_item: bool = False) -> Any:
 
 
 def _flatten(
-    table: Mapping[str, Any], settings_type: type[Settings], section: str = ""
+    values: Mapping[str, Any], settings_type: type[Settings], section: str = ""
 ) -> Iterator[tuple[str, str, Any]]:
-    for key, value in table.items():
+    for key, value in values.items():
         if key in settings_type.sections and (isinstance(value, dict) or value in (None, "")):
             yield from _flatten(value if isinstance(value, dict) else {}, settings_type, key)
         elif key not in settings_type.ignored:
@@ -179,7 +180,7 @@ def _read(path: str, encoding: Any) -> Mapping[str, Any]:
     kind = _FORMATS.get(os.path.splitext(path)[1].lower()) or _guess_format(text)
     document = _read_toml(text) if kind == "TOML" else _read_json(text, path) if kind == "JSON" else read_yaml(text)
     if not isinstance(document, dict):
-        raise UsageError(f"holds no table of settings in {kind}; write each as a name and a value")
+        raise UsageError(f"holds no settings in {kind}; write each as a name and a value")
     return document
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from shardkit._errors import ShardkitError, require
+from shardkit._errors import ShardkitError
+from shardkit._extras import require
 from shardkit._format.fields import Array
 
 # All of one length, so that the word times estimated from an SRT cue are the true ones.

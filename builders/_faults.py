@@ -3,22 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from shardkit._errors import (
-    MEMORY_ADVICE,
-    NO_SPACE,
-    OUT_OF_MEMORY,
-    FailedError,
-    InputError,
-    MachineError,
-    MissingExtraError,
-    ShardkitError,
-    UsageError,
-    causes,
-    describe_error,
-    is_out_of_memory,
-    missing_extra,
-    raise_if_machine_fault,
-)
+from shardkit._errors import NO_SPACE, MachineError, ShardkitError, UsageError, causes, raise_if_machine_fault
+from shardkit._extras import MissingExtraError, missing_extra
+from shardkit._failures import MEMORY_ADVICE, OUT_OF_MEMORY, FailedError, InputError, describe_error, is_out_of_memory
 from shardkit.builders._sources.access import watch_accesses
 
 _EXTRAS = {

@@ -10,7 +10,9 @@ from shardkit._errors import UsageError
 from shardkit._format.fields import Field
 from shardkit._format.kinds import Kind, parse_kind
 from shardkit._format.manifest import Manifest
-from shardkit._format.schema import ORIGIN, Schema
+from shardkit._format.origins import ORIGIN
+from shardkit._format.schema import Schema
+from shardkit._format.schema_json import schema_json
 from shardkit._libraries import differing_keys
 from shardkit.builders._faults import blame_recipe
 from shardkit.builders._job import Job
@@ -59,7 +61,7 @@ class PreparedRecipe:
         if self.recipe_type.extend is Recipe.extend or not changed or any(asked.get(key) for key in changed):
             return self
         extended = replace(self, settings={**self.settings, **{key: values[key] for key in changed}})
-        if extended.schema.to_json() != self.schema.to_json():
+        if schema_json(extended.schema) != schema_json(self.schema):
             raise UsageError(
                 f"the new inputs need other {' and '.join(changed)} than the dataset's rows have room for. Build it "
                 f"again with all the inputs, and give --set {changed[0]}=... if more are to come"

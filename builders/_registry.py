@@ -9,8 +9,10 @@ from dataclasses import fields
 from typing import Any
 
 from shardkit._entry_points import RECIPES, load_registered, registered
-from shardkit._errors import ShardkitError, UsageError, describe_error
+from shardkit._errors import ShardkitError, UsageError
+from shardkit._failures import describe_error
 from shardkit._format.manifest import Manifest
+from shardkit._format.provenance import built_in_recipe, registered_recipe
 from shardkit.builders._recipe import Recipe
 from shardkit.builders._sources.files import Accepts
 
@@ -105,7 +107,7 @@ def is_registered(recipe: RecipeType) -> bool:
 
 def recipe_of(where: str, manifest: Manifest, given: str | RecipeType | None) -> RecipeType:
     """The recipe of a dataset. A dataset never chooses code to run, so a custom one is given or registered."""
-    name, is_custom = manifest.recipe, manifest.built_in_recipe is None
+    name, is_custom = manifest.recipe, built_in_recipe(manifest) is None
     if given is not None:
         recipe = find_recipe(given)
         if recipe_name(recipe) != name:
@@ -118,7 +120,7 @@ def recipe_of(where: str, manifest: Manifest, given: str | RecipeType | None) ->
         if not is_custom and name in NAMES and not issubclass(recipe, built_in(str(name))):
             raise UsageError(f"{where} was built with the built-in recipe {name}, not a custom one; leave out --recipe")
         return recipe
-    if name is not None and manifest.registered_recipe and name not in NAMES:
+    if name is not None and registered_recipe(manifest) and name not in NAMES:
         if name not in registered(RECIPES):
             raise UsageError(
                 f"{where} was built with the recipe {name}, which no installed package registers; "

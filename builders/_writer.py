@@ -14,12 +14,15 @@ from typing import Any, Self
 import numpy as np
 
 from shardkit._errors import ShardkitError, UsageError
-from shardkit._format.fields import Array, Declaration, Field, Per, conform, may_be_rounded
-from shardkit._format.manifest import Manifest, asset_digests
-from shardkit._format.schema import ORIGIN, Schema
+from shardkit._format.conforming import conform, may_be_rounded
+from shardkit._format.fields import Array, Declaration, Field, Per
+from shardkit._format.folder import BUILD_FOLDER
+from shardkit._format.manifest import Manifest
+from shardkit._format.origins import ORIGIN
+from shardkit._format.schema import Schema
 from shardkit._format.shard import ShardInfo, flatten_views
+from shardkit._format.versions import asset_digests, extended
 from shardkit._storage import open_storage
-from shardkit._storage.base import BUILD_FOLDER
 from shardkit._table.making import table_of_rows
 from shardkit._terminal import counted
 from shardkit._units import parse_size
@@ -110,7 +113,7 @@ class Writer:
             if origin is not None and not isinstance(origin, Mapping):
                 raise ShardkitError(f"its origin must be a dict, not {origin!r:.60}")
             schema = self._schema or self._first_schema(row, views, origin is not None)
-            if len(views) != (schema.views if "view" in schema.tables else 0):
+            if len(views) != (schema.views if "view" in schema.levels else 0):
                 raise ShardkitError(
                     f"it has {counted(len(views), 'view')}, which the first row or the fields do not allow"
                 )
@@ -143,7 +146,7 @@ class Writer:
         with self._writing():
             if self._shards or assets:
                 manifest = replace(manifest, assets=manifest.assets | asset_digests(assets))
-                self._transaction.commit(manifest.extended(self._shards), assets)
+                self._transaction.commit(extended(manifest, self._shards), assets)
             self._closed = True
             self._lock.close()
 

@@ -6,7 +6,8 @@ kept as `Bare` text, and the setting's type decides what they mean.
 
 from typing import Any
 
-from shardkit._errors import UsageError, require
+from shardkit._errors import UsageError
+from shardkit._extras import require
 
 MAX_NESTING = 32
 MAX_CHARACTERS = 1_000_000  # with each alias counted as all that it stands for
@@ -22,7 +23,7 @@ def read_yaml(text: str) -> Any:
     yaml = require("yaml", "build")
     try:
         loader = yaml.SafeLoader(text)
-        loader.yaml_implicit_resolvers = {"<": loader.yaml_implicit_resolvers["<"]}  # only <<, which merges tables
+        loader.yaml_implicit_resolvers = {"<": loader.yaml_implicit_resolvers["<"]}  # only <<, which merges mappings
         loader.yaml_constructors = {
             **{_TAG + kind: _text for kind in ("str", "int", "float", "bool", "null", "merge")},
             **{_TAG + kind: loader.yaml_constructors[_TAG + "seq"] for kind in ("seq", "python/tuple")},

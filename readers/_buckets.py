@@ -1,4 +1,4 @@
-"""Buckets of rows of similar length, made by merging length bins. Each has one shape and its own epochs."""
+"""Buckets, of which each has one shape and its own epochs. Those of rows of similar length are merged length bins."""
 
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
@@ -7,8 +7,8 @@ from itertools import pairwise
 import numpy as np
 
 from shardkit._errors import UsageError
-from shardkit._format import length_bins
 from shardkit._format.fields import Array
+from shardkit._format.length_counts import decode_counts
 from shardkit._terminal import counted
 from shardkit.readers._dataset import Dataset
 from shardkit.readers._gather import padded_widths
@@ -22,13 +22,9 @@ DEFAULT_BUCKETS = 8
 class BucketOrder(Order):
     """Chooses a bucket for each step, so that all go through their epochs at one pace unless weights are given."""
 
-    def __init__(self, datasets: Sequence[Dataset], options: OrderOptions, mix: Mix | None) -> None:
-        field = datasets[0]._manifest.schema.sort_field
-        if field is None:
-            raise UsageError(f"{datasets[0]._storage.where} has no ragged row field to bucket by; use batch_size alone")
-        edges = _edges(np.sum([_bin_counts(dataset) for dataset in datasets], 0), options.buckets or DEFAULT_BUCKETS)
-        shapes = [_shape(datasets, options, field.name, range(*pair)) for pair in pairwise(edges)]
-        by_dataset = [_streams(dataset, number, edges, options) for number, dataset in enumerate(datasets)]
+    def __init__(
+        self, by_dataset: Sequence[Sequence[Epochs]], shapes: Sequence[Shape], options: OrderOptions, mix: Mix | None
+    ) -> None:
         by_bucket = list(zip(*by_dataset, strict=True))
 
         # In each phase, the share of all examples that each bucket takes from each dataset.
@@ -72,11 +68,21 @@ class BucketOrder(Order):
         return self._schedule.at(steps)
 
 
+def length_order(datasets: Sequence[Dataset], options: OrderOptions, mix: Mix | None) -> BucketOrder:
+    field = datasets[0]._manifest.schema.sort_field
+    if field is None:
+        raise UsageError(f"{datasets[0]._storage.where} has no ragged row field to bucket by; use batch_size alone")
+    edges = _edges(np.sum([_bin_counts(dataset) for dataset in datasets], 0), options.buckets or DEFAULT_BUCKETS)
+    shapes = [_shape(datasets, options, field.name, range(*pair)) for pair in pairwise(edges)]
+    by_dataset = [_streams(dataset, number, edges, options) for number, dataset in enumerate(datasets)]
+    return BucketOrder(by_dataset, shapes, options, mix)
+
+
 def _shard_counts(dataset: Dataset) -> Iterator[Array]:
     """For each shard, its rows in each length bin."""
     lengths = dataset._manifest.shards["lengths"]
     for shard, first in zip(dataset._shards.tolist(), dataset._stored_starts.tolist(), strict=True):
-        edges = first + np.concatenate([[0], np.cumsum(length_bins.decode_counts(lengths[shard]))])
+        edges = first + np.concatenate([[0], np.cumsum(decode_counts(lengths[shard]))])
         yield np.diff(dataset._row_map.before(edges))
 
 

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from shardkit._errors import is_out_of_memory
+from shardkit._failures import is_out_of_memory
 
 Finish = Callable[..., dict[str, Any]]
 GPU = "cuda"  # the type of device, AMD's too

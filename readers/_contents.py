@@ -1,56 +1,57 @@
-"""Which keys a dataset's batches hold: those of its fields, or of the ones asked for, and where each is stored."""
+"""The contents of batches that hold added fields, or only the fields that were asked for."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+import warnings
+from collections.abc import Collection, Container, Sequence
 
 from shardkit._errors import UsageError
-from shardkit._format.additions import Addition
 from shardkit._format.manifest import Manifest
-from shardkit._format.schema import Schema
-from shardkit.readers._gather import BatchBuffers, Layout, layout_of
+from shardkit._format.schema import ArraySpec, Schema
+from shardkit.readers._gather import Contents, Store, is_read
 
 
-class Store(NamedTuple):
-    """Shards that a batch reads from: an addition's, or else the dataset's own. `keys` is None for all of them."""
-
-    addition: Addition | None
-    keys: frozenset[str] | None
-
-    def part_of(self, out: BatchBuffers) -> BatchBuffers:
-        """The arrays of a batch that this store fills. An addition may also hold a replaced column, not to be read."""
-        return out if self.keys is None else {key: out[key] for key in self.keys}
-
-
-class Contents:
+def contents_of(where: str, manifest: Manifest, fields: Sequence[str] | None, lacking: Collection[str]) -> Contents:
     """fields: None for all. lacking: added fields that some rows do not have, which are left out."""
-
-    def __init__(
-        self, where: str, manifest: Manifest, fields: Sequence[str] | None, lacking: Collection[str] = ()
-    ) -> None:
-        self._schema = schema = manifest.schema
-        added = {field.name: field for addition in manifest.added for field in addition.fields}
-        own = None
-        if fields is not None:
-            _check_names(where, fields, [*_readable(schema), *added], lacking)
-            own = _keys_for(schema, [name for name in fields if name not in added])
-        self.added = {n: field for n, field in added.items() if n not in lacking and (fields is None or n in fields)}
-        self.own_keys = own
-        self.padded = [field for field in schema.padded if own is None or field.name in own]
-        self.stores = [Store(None, own)] if own is None or own else []
-        for addition in manifest.added:
-            if keys := frozenset(self.added).intersection(field.name for field in addition.fields):
-                self.stores.append(Store(addition, keys))
-
-    def layout(self, widths: Mapping[str, int]) -> Layout:
-        own = layout_of(self._schema, widths)
-        own = own if self.own_keys is None else {key: value for key, value in own.items() if key in self.own_keys}
-        return own | {name: (field.item_shape, field.dtype) for name, field in self.added.items()}
+    schema, own = manifest.schema, None
+    added = {field.name: field for addition in manifest.added for field in addition.fields}
+    if fields is not None:
+        _check_names(where, fields, [*_readable(schema), *added], lacking)
+        own = _keys_for(schema, [name for name in fields if name not in added])
+    added = {name: field for name, field in added.items() if name not in lacking and (fields is None or name in fields)}
+    stores = [Store(None, own)] if own is None or own else []
+    for addition in manifest.added:
+        if keys := frozenset(added).intersection(field.name for field in addition.fields):
+            stores.append(Store(addition, keys))
+    return Contents(schema, stores, own, added)
 
 
 def lacking_fields(manifest: Manifest, shards: Sequence[str]) -> list[str]:
     """The added fields that one of these shards does not have, as after an append."""
     incomplete = (each for each in manifest.added if not all(name in each.shards for name in shards))
     return [field.name for addition in incomplete for field in addition.fields]
+
+
+def left_out_fields(where: str, manifest: Manifest, shards: Sequence[int], warn: bool) -> list[str]:
+    """The same for shards that are named by their place in the manifest."""
+    lacking = lacking_fields(manifest, [manifest.shards["name"][shard] for shard in shards])
+    if lacking and warn:
+        warnings.warn(
+            f"batches of {where} leave out {', '.join(lacking)}, which rows that were appended later lack; run the "
+            "same `shardkit add` again",
+            stacklevel=5,
+        )
+    return lacking
+
+
+def arrays_read(schema: Schema, keys: Container[str] | None) -> list[ArraySpec]:
+    """The arrays that `gather` reads for a batch with these keys. None stands for all keys."""
+    windowed = {window.source for window in schema.windows if keys is None or window.name in keys}
+    specs = []
+    for level in schema.levels.values():
+        columns = [column for column in level.columns.values() if keys is None or is_read(column, keys)]
+        if columns and level.per != "basis":
+            own = (c for c in columns if not c.sums or c.field.name in windowed)
+            specs += [level.records, *(spec for column in own for spec in (column.array, column.sums) if spec)]
+    return specs
 
 
 def _readable(schema: Schema) -> list[str]:

@@ -1,11 +1,13 @@
 """What the two `batches` functions return."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
-from shardkit._errors import UsageError
+import numpy as np
+
+from shardkit._errors import ShardkitError, UsageError
+from shardkit._format.fields import Array
 from shardkit.readers._loader import Loader
-from shardkit.readers._not_a_dataset import NotADataset, refuse_samplers
 from shardkit.readers._prefetch import Delivery
 
 
@@ -17,7 +19,24 @@ def checked_loader(loader: object) -> Loader:
     return loader
 
 
-class Feed(NotADataset):
+def narrowed(
+    key: str, value: Array, dtype: np.dtype[Any], owner: str = "a device's", advice: str = "Keep the batch on the CPU"
+) -> Array:
+    """A 64-bit array in the type that a device takes. Any loss but rounding is refused."""
+    if dtype == value.dtype:
+        return value
+    with np.errstate(over="ignore"):
+        narrow = value.astype(dtype)
+    lost = narrow != value if dtype.kind in "iu" else np.isfinite(narrow) != np.isfinite(value)
+    if lost.any():
+        raise ShardkitError(
+            f"{key!r} holds the {value.dtype} value {value[lost][0]}, which {owner} {dtype} cannot. {advice}"
+            + ("" if key == "row" else f", or store it as {dtype}")
+        )
+    return narrow
+
+
+class Feed:
     """A loader's batches on a device. Loop over it, as often as you like, or call `next` on it.
 
     The position is the loader's, and moves only when a batch is handed out.
@@ -33,8 +52,12 @@ class Feed(NotADataset):
         """The iterator must not refer to this object, or dropping both would leave its threads to the collector."""
         return self._loader._iterate(self._delivery)
 
+    def _is_whole_pass(self) -> bool:
+        return False
+
     def __iter__(self) -> Iterator[dict[str, Any]]:
         self.close()
+        self._loader._begin_loop(self._is_whole_pass())
         return self._batches()
 
     def __next__(self) -> dict[str, Any]:
@@ -48,11 +71,13 @@ class Feed(NotADataset):
             raise
 
     def __len__(self) -> int:
-        refuse_samplers()
         return len(self._loader)
 
     def __bool__(self) -> bool:
         return True
+
+    def __getitem__(self, index: object) -> NoReturn:
+        self._loader.__getitem__(index)
 
     def close(self) -> None:
         """Stop the reading ahead that `next` started."""

@@ -1,26 +1,51 @@
 """Turns rows and views into a stored batch: the one copy of a training step."""
 
 import weakref
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from shardkit._errors import MachineError
 from shardkit._format import length_bins
-from shardkit._format.fields import Array, Window
+from shardkit._format.fields import Array, Field, Window
 from shardkit._format.manifest import Manifest
-from shardkit._format.reading import Records, ShardReader
-from shardkit._format.schema import ArraySpec, Column, Schema
+from shardkit._format.reading import RaggedBuffer, Records, ShardReader
+from shardkit._format.schema import Column, Schema
 from shardkit._format.seeds import window_starts
 
+if TYPE_CHECKING:
+    from shardkit._format.additions import Addition
+
 Batch = dict[str, Array]
-BatchBuffers = Mapping[str, Any]  # a batch to fill, whose padded fields may be RaggedBuffers
+Out = TypeVar("Out", bound=Mapping[str, Any])  # a batch to fill, whose padded fields may be RaggedBuffers
 Layout = dict[str, tuple[tuple[int, ...], np.dtype[Any]]]  # each key's shape for one example, and its type
 Allocate = Callable[[int], Array]  # that many uninitialised bytes
 _RECYCLE_BYTES = 65536
+
+
+class Store(NamedTuple):
+    """Shards that a batch reads from: an addition's, or else the dataset's own. `keys` is None for all of them."""
+
+    addition: "Addition | None" = None
+    keys: frozenset[str] | None = None
+
+
+class Contents(NamedTuple):
+    """Which keys a dataset's batches hold, and where each is stored. By default, all of its own fields."""
+
+    schema: Schema
+    stores: Sequence[Store] = (Store(),)
+    own_keys: frozenset[str] | None = None
+    added: Mapping[str, Field] = {}
+
+    def layout(self, widths: Mapping[str, int]) -> Layout:
+        own = layout_of(self.schema, widths)
+        own = own if self.own_keys is None else {key: value for key, value in own.items() if key in self.own_keys}
+        return own | {name: (field.item_shape, field.dtype) for name, field in self.added.items()}
 
 
 def padded_widths(manifests: list[Manifest], bins: range = range(len(length_bins.MAX_LENGTHS))) -> dict[str, int]:
@@ -66,28 +91,40 @@ class Buffers:
 
     def __init__(self, spares: int = 0, allocate: Allocate = aligned_bytes) -> None:
         self._spares, self._allocate = spares, allocate
-        self._free: dict[int, list[Array]] = {}
+        self._free: dict[tuple[int, str], list[Array]] = {}
         self._leases: dict[int, object] = {}  # a weak reference calls back only while it is kept
+        self._used: dict[int, tuple[Array, Array]] = {}  # by address: a RaggedBuffer's edges, and what it has used
 
     def batch(self, layout: Layout, count: int) -> Batch:
         return {key: self.array((count, *shape), dtype) for key, (shape, dtype) in layout.items()}
 
-    def array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    def ragged(self, field: Field, edges: Array) -> RaggedBuffer:
+        """Most of a picture's slot is padding, so only what the last picture left there is cleared. Other fields are
+        cleared in full, since a program may have written to their padding."""
+        shape = int(edges[-1]), *field.item_shape
+        if not (field.is_own_size_picture and self._spares and shape[0] >= _RECYCLE_BYTES):
+            return RaggedBuffer(self.array(shape, field.dtype), edges)
+        items = self.array(shape, field.dtype, field.name)
+        known = self._used.get(items.ctypes.data)
+        if known is None or not np.array_equal(known[0], edges):
+            self._used[items.ctypes.data] = known = edges, np.diff(edges)
+        return RaggedBuffer(items, *known)
+
+    def array(self, shape: tuple[int, ...], dtype: np.dtype[Any], owner: str = "") -> Array:
+        """Memory that has an `owner` is reused only for that one."""
+        size = prod(shape) * dtype.itemsize
+        capacity = 1 << (size - 1).bit_length()  # few sizes, however shapes vary; pages that are not used cost nothing
         try:
-            return self._array(shape, dtype)
+            if size < _RECYCLE_BYTES or not self._spares:
+                return np.empty(shape, dtype)
+            free = self._free.setdefault((capacity, owner), [])
+            try:
+                memory = free.pop()
+            except IndexError:
+                memory = self._allocate(capacity)
+                self._used.pop(memory.ctypes.data, None)
         except MemoryError:
             raise MachineError(f"there is no memory for {dtype} {shape}; lower the batch size or prefetch") from None
-
-    def _array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        size = prod(shape) * dtype.itemsize
-        if size < _RECYCLE_BYTES or not self._spares:
-            return np.empty(shape, dtype)
-        capacity = 1 << (size - 1).bit_length()  # few sizes, however shapes vary; pages that are not used cost nothing
-        free = self._free.setdefault(capacity, [])
-        try:
-            memory = free.pop()
-        except IndexError:
-            memory = self._allocate(capacity)
         # Through a memoryview, `lease` becomes the base of every view of the batch, so it dies last.
         lease = np.frombuffer(memory.data, np.uint8, size)
         # Not weakref.finalize, whose exit handler fails if a loader's thread makes one while it runs.
@@ -107,81 +144,93 @@ def is_read(column: Column, keys: Container[str]) -> bool:
     return column.field.name in keys or (column.field.ragged and f"{column.field.name}/length" in keys)
 
 
-def gather(
-    reader: ShardReader,
-    shards: Array,
-    rows: Array,
-    views: Array,
-    out: BatchBuffers,
-    slots: Array | None = None,
-    own_rows: bool = False,
-) -> None:
-    """Fill the keys of `out`, or its `slots`, with views of rows. `rows` count within their `shards`.
+class Places(NamedTuple):
+    """Examples to read. Shards are named by their place in the manifest, and `rows` count within them.
 
-    The key of the schema's seed is not filled, but read: see `seed_batch`.
-
-    own_rows: a field with a `via` comes from the row itself, and not from the one that the view points at.
+    slots: where in the batch each belongs, if they do not fill it in order. step: the first that a loader reads them
+    for. own_rows: a field with a `via` comes from the row itself, and not from the one that the view points at.
     """
-    schema = reader.schema
-    where = ... if slots is None else slots
-    tables = {per for per, table in schema.tables.items() if any(is_read(c, out) for c in table.columns.values())}
-    if "view" in tables:
-        records = reader.records("view", shards, rows * schema.views + views, slots)
-        _fill(reader, records, out)
-        for name in schema.pointers:
-            if name in out:
-                reader.check_pointers(records, name, out[name][where])
-    if "row" in tables:
+
+    shards: Array
+    rows: Array
+    views: Array
+    seeds: Array
+    slots: Array | None = None
+    step: int | None = None
+    own_rows: bool = False
+
+
+class OpenShards:
+    """The shards of one store, which fill its `keys` of a batch. shardkit.readers._remote puts a cache behind this."""
+
+    def __init__(self, reader: ShardReader, keys: frozenset[str] | None = None) -> None:
+        self.reader, self.keys = reader, keys
+
+    def running(self, prefetcher: Any) -> AbstractContextManager[object]:
+        """A context that lasts while a Prefetcher reads. Leaving it ends any wait for a download."""
+        return nullcontext()
+
+    def hold(self, shards: Array, basis: bool = False) -> AbstractContextManager[object]:
+        """Keep shards readable: their rows and views or, with `basis`, their basis."""
+        return nullcontext()
+
+    def close(self) -> None:
+        """Release everything, even while an error's traceback keeps this object alive."""
+        self.reader.close()
+
+    def fill(self, places: Places, out: Mapping[str, Any]) -> None:
+        reader, schema, (shards, rows, views, seeds, slots, *_) = self.reader, self.reader.schema, places
+        where = ... if slots is None else slots
+        if schema.seed and schema.seed in out:
+            out[schema.seed][where] = seeds
+        levels = {per for per, level in schema.levels.items() if any(is_read(c, out) for c in level.columns.values())}
+        if "view" in levels:
+            records = reader.records("view", shards, rows * schema.views + views, slots)
+            _fill(reader, records, out)
+            for name in schema.pointers:
+                if name in out:
+                    reader.check_pointers(records, name, out[name][where])
+        if "row" not in levels:
+            return
         records = reader.records("row", shards, rows, slots)
         _fill(reader, records, out)
         for via in schema.vias:
             if via in out:
-                if own_rows:
+                if places.own_rows:
                     out[via][where] = rows
                 _fill(reader, reader.records("row", shards, out[via][where].astype(np.int64), slots), out, via)
         for window in schema.windows:
             if window.name in out:
-                starts = out[window.start][where]
+                starts, source = out[window.start][where], records.level.columns[window.source]
                 if window.start == schema.seed:
                     starts = window_starts(window, starts, out[f"{window.source}/length"][where])
                     out[f"{window.name}/start"][where] = starts
-                reader.copy_windows(
-                    records, records.table.columns[window.source], runs_of(window, starts), out[window.name]
-                )
+                reader.copy_windows(records, source, runs_of(window, starts), out[window.name])
+
+
+# Picklable. It is told whether to test checksums, and the keys that batches will have, or None for all.
+ShardOpener = Callable[[Manifest, bool, frozenset[str] | None], OpenShards]
+
+
+def gather(stores: Iterable[OpenShards], places: Places, out: Out) -> Out:
+    """Fill a batch. Each store is shown only its own keys, since an addition may also hold a replaced column."""
+    for store in stores:
+        store.fill(places, out if store.keys is None else {key: out[key] for key in store.keys})
+    return out
 
 
 def runs_of(window: Window, starts: Array) -> Array:
     """Where each run of consecutive items starts. With a stride, every item is one."""
     if window.stride == 1:
         return starts
-    return (
-        np.minimum(starts.astype(np.uint64), 2**62).astype(np.int64)[..., None]
-        + np.arange(window.length) * window.stride
-    )
+    firsts = np.minimum(starts.astype(np.uint64), 2**62).astype(np.int64)
+    return firsts[..., None] + np.arange(window.length) * window.stride
 
 
-def seed_batch(schema: Schema, out: BatchBuffers, seeds: Array) -> None:
-    """Fill in a batch's seeds, if it has that key. Call it before `gather`, which places windows by them."""
-    if schema.seed and schema.seed in out:
-        out[schema.seed][...] = seeds
-
-
-def _fill(reader: ShardReader, records: Records, out: BatchBuffers, via: str | None = None) -> None:
-    for name, column in records.table.columns.items():
+def _fill(reader: ShardReader, records: Records, out: Mapping[str, Any], via: str | None = None) -> None:
+    for name, column in records.level.columns.items():
         if (column.field.via or None) == via and is_read(column, out):
             if column.field.ragged:
                 out[f"{name}/length"][... if records.slots is None else records.slots] = records.numbers(column)[:, 2]
             if not column.sums:
                 reader.copy(records, column, out[name])
-
-
-def arrays_read(schema: Schema, keys: Container[str] | None) -> list[ArraySpec]:
-    """The arrays that `gather` reads for a batch with these keys. None stands for all keys."""
-    windowed = {window.source for window in schema.windows if keys is None or window.name in keys}
-    specs = []
-    for table in schema.tables.values():
-        columns = [column for column in table.columns.values() if keys is None or is_read(column, keys)]
-        if columns and table.per != "basis":
-            own = (c for c in columns if not c.sums or c.field.name in windowed)
-            specs += [table.records, *(spec for column in own for spec in (column.array, column.sums) if spec)]
-    return specs

@@ -6,21 +6,20 @@ import warnings
 import weakref
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import numpy as np
 
-from shardkit._errors import ShardkitError, UsageError
+from shardkit._errors import UsageError
 from shardkit._format.fields import Array
 from shardkit._format.seeds import CENTRE
 from shardkit.readers._dataset import Dataset
 from shardkit.readers._gather import Batch
-from shardkit.readers._not_a_dataset import NotADataset, refuse_samplers
 from shardkit.readers._options import MAX_STEP, optional_count, order_of, resolved, whole_number
 from shardkit.readers._order import OrderOptions, Shape
 from shardkit.readers._prefetch import Delivery, Prefetcher, reserved_keys
-from shardkit.readers._state import SavedState, state_of
 from shardkit.readers._threads import stop_all
 
 if TYPE_CHECKING:
@@ -47,16 +46,17 @@ def close_iterators() -> None:
     stop_all()
 
 
-class EndlessError(ShardkitError, TypeError):
+class UnsupportedError(UsageError, TypeError):
     """A TypeError too, which is how `list` and Lightning learn that an iterable has no length."""
 
 
-class Loader(NotADataset):
+class Loader:
     """Gives a dataset's stored batches, as dicts of NumPy arrays, in an order that can be repeated and resumed.
 
     Loop over it, and pass each batch to `dataset.finish`. Besides the stored fields, a batch holds each example's
-    `row` and `view`, and `valid`, which is False for the repeats that fill a last batch. A new loop goes on from
-    `step`, or starts over if the loader has ended. docs/reading.md says which options combine.
+    `row` and `view`, and `valid`, which is False for the filler of a last batch. In training, a new loop goes on from
+    `step`, and after a whole pass with the next epoch. Every loop over a split other than "train" gives the same
+    batches. docs/reading.md says which options combine.
 
     Args:
         dataset: what `shardkit.open` or `shardkit.mix` returns.
@@ -64,7 +64,7 @@ class Loader(NotADataset):
         seed: decides the order, and any fresh draws. Use the same one on every rank.
         shuffle: True shuffles all rows, and False keeps their order. "windowed" shuffles within a few shards at a
             time, for data that is remote or too large for memory.
-        epochs: how many times each row comes. None never ends.
+        epochs: how many times each row comes in one pass. None never ends.
         start_step: the step of the first batch.
         check: test the checksum of all that is read, and raise a ShardkitError on damage.
         rank, world_size: this process's number, and how many there are. By default they come from the JAX sharding or
@@ -79,11 +79,13 @@ class Loader(NotADataset):
         buckets: how many groups of similar length there are, each with one shape. By default 8 with `tokens_per_batch`.
         batch_multiple: with buckets, every batch size is a multiple of this, such as the number of devices.
         bucket_weights: a number for each of `shapes`, which multiplies how often that bucket is drawn.
+        aspect_buckets: for image and video, a list of (height, width). Each picture goes to the one that is nearest to
+            its shape, and `finish` gives a batch that size.
         prefetch: how many batches are read ahead. With 0, the caller's thread does the reading.
         threads: how many threads read ahead.
-        augment: False switches off the fresh draws of the recipes video, image and whisper, for evaluation. Examples
-            then have the middle clip, the centre crop and no flip.
-        window_position: with `augment=False`, where the clip lies in its row, from 0 (the start) to 1 (the end).
+        augment: whether to draw crops, flips and SpecAugment. By default only for the split "train". Without it,
+            examples have the middle clip, the centre crop and no flip.
+        window_position: without augmentation, where the clip lies in its row, from 0 (the start) to 1 (the end).
     """
 
     def __init__(
@@ -106,9 +108,10 @@ class Loader(NotADataset):
         buckets: int | None = None,
         batch_multiple: int | None = None,
         bucket_weights: Sequence[float] | None = None,
+        aspect_buckets: Sequence[tuple[int, int]] | None = None,
         prefetch: int = 2,
         threads: int = 1,
-        augment: bool = True,
+        augment: bool | None = None,
         window_position: float | None = None,
     ) -> None:
         if not isinstance(dataset, Dataset) and not hasattr(dataset, "_combine"):
@@ -117,8 +120,11 @@ class Loader(NotADataset):
             raise UsageError(f"shuffle is {shuffle!r}; use True, False or 'windowed'")
         if not (isinstance(fraction, Real) and 0 < fraction <= 1):
             raise UsageError(f"fraction is {fraction!r}; give a number above 0, up to 1")
+        datasets = (dataset,) if isinstance(dataset, Dataset) else dataset.datasets
+        self._is_training: bool = bool(augment) or any(each.split == "train" for each in datasets)
+        self._augments: bool = self._is_training if augment is None else bool(augment)
         if window_position is not None and (
-            augment or not (isinstance(window_position, Real) and 0 <= window_position <= 1)
+            self._augments or not (isinstance(window_position, Real) and 0 <= window_position <= 1)
         ):
             raise UsageError(f"window_position is {window_position!r}; give a number from 0 to 1, with augment=False")
         if (rank is None) != (world_size is None):
@@ -141,8 +147,12 @@ class Loader(NotADataset):
             buckets=optional_count("buckets", buckets),
             batch_multiple=optional_count("batch_multiple", batch_multiple),
             bucket_weights=None if bucket_weights is None else np.asarray(bucket_weights).tolist(),
-            window_position=None if augment else CENTRE if window_position is None else float(window_position),
+            aspect_buckets=None if aspect_buckets is None else np.asarray(aspect_buckets, object).tolist(),
+            window_position=None if augment is None or augment else CENTRE,
         )
+        if window_position is not None:
+            self._given = replace(self._given, window_position=float(window_position))
+        self._advances: bool = bool(self._is_training and shuffle and epochs)  # whether a new pass has new epochs
         self._use(dataset)
         self._warned: bool = False
         self.seek(start_step)
@@ -154,7 +164,10 @@ class Loader(NotADataset):
         self._mix = None if isinstance(dataset, Dataset) else dataset
         self._datasets = (dataset,) if isinstance(dataset, Dataset) else dataset.datasets
         self._options = resolved(self._given, self._datasets)
-        self._order = order_of(self._datasets, self._options, self._mix)
+        # A default that follows from the split stays out of the options, and so out of the state.
+        position = CENTRE if self._options.window_position is None else self._options.window_position
+        options = replace(self._options, window_position=None if self._augments else position)
+        self._order = order_of(self._datasets, options, self._mix)
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_order"}
@@ -165,7 +178,7 @@ class Loader(NotADataset):
 
     @property
     def step(self) -> int:
-        """The number of the next batch, from 0. Batches that were only read ahead do not count."""
+        """The number of the next batch, from 0, counted through all epochs. Batches read ahead do not count."""
         return self._step
 
     @property
@@ -179,21 +192,46 @@ class Loader(NotADataset):
         Args:
             step: the number of the next batch, from 0.
         """
-        self._step = whole_number("the step", step, 0, MAX_STEP if self._order.steps is None else self._order.steps)
+        steps = self._order.steps
+        self._step = whole_number("the step", step, 0, MAX_STEP if self._advances or steps is None else steps)
+        # Between two passes, a loader of one epoch is before the second. One of several has finished its run.
+        self._pass = max(self._step - (self._options.epochs != 1), 0) // steps if steps and self._advances else 0
         self._finished, self._sought = False, True
 
+    def _next_pass(self) -> None:
+        self.seek(self._end if self._advances else 0)
+        self._pass = self._step // len(self) if self._advances else 0
+
+    @property
+    def _end(self) -> int:
+        """The step after the last of this pass."""
+        return (self._pass + 1) * (self._order.steps or 2**62)
+
     def __len__(self) -> int:
-        """Steps from step 0 to the end."""
-        refuse_samplers()
+        """The steps of one pass."""
         if self._order.steps is None:
-            raise EndlessError("this loader never ends, so it has no length; set epochs to give it one")
+            raise UnsupportedError("this loader never ends, so it has no length; set epochs to give it one")
         return self._order.steps
 
     def __bool__(self) -> bool:
         return True
 
+    def __getitem__(self, index: object) -> NoReturn:
+        raise UnsupportedError(
+            "a Loader and `batches` give whole batches in their own order, so they cannot be the dataset of a "
+            "DataLoader, a sampler or transformers.Trainer. Loop over them directly, or use "
+            "shardkit.readers.transformers.Trainer. For a sampler of your own, give the DataLoader what shardkit.open "
+            "returns"
+        )
+
     def __iter__(self) -> Iterator[Batch]:
+        self._begin_loop()
         return self._iterate(Delivery(self._slots))
+
+    def _begin_loop(self, is_whole_pass: bool = False) -> None:
+        """A loop that was cut short is not continued in evaluation, or if every loop is to be a whole pass."""
+        if not self._sought and (is_whole_pass or not self._is_training):
+            self._next_pass()
 
     def _iterate(self, delivery: Delivery) -> Iterator[Any]:
         iterator = self._batches(delivery)
@@ -202,21 +240,23 @@ class Loader(NotADataset):
 
     def _batches(self, delivery: Delivery) -> Generator[Any, None, None]:
         if self._finished:
-            self.seek(0)
-        while self._step != self._order.steps:
-            step, order = self._step, self._order
-            prefetcher = Prefetcher(self._datasets, self._mix is not None, order, delivery)
+            self._next_pass()
+        while self._step != self._end:
+            step, end, order = self._step, self._end, self._order
+            prefetcher = Prefetcher(self._datasets, self._mix is not None, order, delivery, end)
             with closing(prefetcher.batches(step, self._check, self._prefetch, self._threads)) as batches:
                 for batch, stale in batches:
                     if stale and not self._warned:
                         self._warned = True
                         warnings.warn(_STALE, stacklevel=2)
                     self._step = step = step + 1
-                    self._finished, self._sought = step == order.steps, False
+                    self._finished, self._sought = step == end, False
                     yield batch
-                    if self._step != step or self._order is not order:
+                    if (self._step, self._end) != (step, end) or self._order is not order:
                         break
         self._finished = True
+        if self._advances and self._options.epochs == 1:  # so that a state saved between two loops has the next epoch
+            self._next_pass()
 
     def _ranks(self) -> tuple[int, int]:
         given = None if self._rank is None or self._world_size is None else (self._rank, self._world_size)
@@ -252,7 +292,7 @@ class Loader(NotADataset):
         Args:
             step: the batch's number, from 0.
         """
-        last = MAX_STEP if self._order.steps is None else self._order.steps - 1
+        last = MAX_STEP if self._advances or self._order.steps is None else self._order.steps - 1
         buckets, batches = self._order.locate(np.array([whole_number("the step", step, 0, last)]))
         slots = np.arange(self.shapes[buckets[0]].batch_size)
         picks, valid = self._order.pick(int(buckets[0]), batches, slots)
@@ -261,11 +301,9 @@ class Loader(NotADataset):
 
     def state_dict(self) -> dict[str, Any]:
         """The loader's position and options, to save in a checkpoint: a few JSON values, the same on every rank."""
-        # Not under a key of its own: a checkpoint is often restored into the shape of a fresh state.
-        return self._state(self._step) | {"dataset": " ".join(dataset._identity for dataset in self._datasets)}
+        from shardkit.readers._state import state_of
 
-    def _state(self, step: int) -> dict[str, Any]:
-        return state_of(self._datasets, self._mix, self._options, step)
+        return state_of(self)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Resume from a saved state, on any number of ranks. Raises a ShardkitError if the data or the order differs.
@@ -276,13 +314,6 @@ class Loader(NotADataset):
         Args:
             state: what `state_dict` returned.
         """
-        saved, before, newer = SavedState(state), self.dataset, self._datasets
-        datasets = saved.datasets(newer, self._state(saved.step))
-        try:
-            if datasets != newer:
-                self._use(self._mix._with(datasets) if self._mix else datasets[0])
-            saved.check_order(self._state(saved.step), self._order.steps)
-        except ShardkitError:
-            self._use(before)
-            raise
-        self.seek(saved.step)
+        from shardkit.readers._state import load_state
+
+        load_state(self, state)

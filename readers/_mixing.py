@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from shardkit._errors import ShardkitError, UsageError
-from shardkit._format.differences import differences
+from shardkit._format.differences import differences, traits
 from shardkit._format.fields import Array
 from shardkit.readers._dataset import Dataset
+from shardkit.readers._derived import without
 from shardkit.readers._order import OrderOptions, Picks, Stream
 from shardkit.readers._weights import WeightedSchedule, whole_numbers
 
@@ -122,12 +123,12 @@ def _with_common_additions(datasets: Sequence[Dataset]) -> tuple[Dataset, ...]:
     if any(extra):
         left_out = ", ".join(sorted(set().union(*extra)))
         warnings.warn(f"the mix leaves out {left_out}, which not all of its datasets have", stacklevel=4)
-    return tuple(dataset._without(own) if own else dataset for dataset, own in zip(datasets, extra, strict=True))
+    return tuple(without(dataset, own) if own else dataset for dataset, own in zip(datasets, extra, strict=True))
 
 
 def _traits(dataset: Dataset) -> dict[str, Any]:
     return {
-        **dataset._manifest.traits(),
+        **traits(dataset._manifest),
         **{f"added field {name}": field for name, field in dataset._contents.added.items()},
         _OPENED: sorted(dataset._layout),
     }

@@ -7,9 +7,11 @@ from typing import Any, get_args
 
 from shardkit._errors import UsageError
 from shardkit._format.array_file import Io
-from shardkit._storage import open_storage
+from shardkit._format.folder import Files, Folder
+from shardkit._format.manifest import Manifest
+from shardkit._format.reading import ShardReader
 from shardkit.readers._dataset import Dataset
-from shardkit.readers._shards import open_local_shards
+from shardkit.readers._gather import OpenShards
 
 
 def open(
@@ -48,11 +50,22 @@ def open(
     if fields is not None and (isinstance(fields, str) or not isinstance(fields, Collection) or not len(fields)):
         raise UsageError(f"fields is {fields!r:.80}; give a list of one or more names, or None for all")
     where = os.fspath(path)
+    files: Files
     if "://" in where:
         from shardkit.readers._remote import open_remote
 
-        storage, opener = open_remote(where, storage_options, cache, cache_limit, io)
+        files, opener = open_remote(where, storage_options, cache, cache_limit, io)
     else:
-        storage = open_storage(os.path.abspath(os.path.expanduser(where)))
-        opener = partial(open_local_shards, storage.where, io)
-    return Dataset(storage, opener, split, version, finish, None if fields is None else list(fields))
+        where = os.path.abspath(os.path.expanduser(where))
+        files, opener = Folder(where, where), partial(_open_local_shards, where, io)
+    return Dataset(files, opener, split, version, finish, None if fields is None else list(fields))
+
+
+def _open_local_shards(root: str, io: Io, manifest: Manifest, check: bool, keys: frozenset[str] | None) -> OpenShards:
+    names, homes = manifest.shards["name"], manifest.homes()
+
+    def folder(shard: int) -> str:
+        name = names[shard]
+        return f"{root}/{homes[name]}/shards/{name}" if name in homes else f"{root}/shards/{name}"
+
+    return OpenShards(ShardReader(manifest, folder, check, io), keys)

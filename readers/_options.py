@@ -1,7 +1,6 @@
 """Checks a Loader's options, and makes the order that they ask for."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -29,13 +28,14 @@ def optional_count(name: str, value: Any, high: int = _MAX_BATCH) -> int | None:
 
 def resolved(options: OrderOptions, datasets: Sequence[Dataset]) -> OrderOptions:
     """Refuse options that do not combine, and fill in those that depend on the data."""
-    schema = datasets[0]._manifest.schema
-    if options.window_position is not None and "view" in schema.tables and not schema.seed:
+    first, schema = datasets[0], datasets[0]._manifest.schema
+    has_own_views = "view" in schema.levels and not schema.seed
+    if options.window_position is not None and has_own_views and first.split == "train" and not first._followed:
         raise UsageError(
-            f"augment=False switches off fresh draws, but the draws of {datasets[0]._storage.where} are stored as "
+            f"augment=False switches off fresh draws, but the draws of {first._files.where} are stored as "
             "views. Leave it out; to evaluate without augmentation, build a dataset with those settings off"
         )
-    bucketed = options.tokens_per_batch or options.buckets
+    bucketed = options.tokens_per_batch or options.buckets or options.aspect_buckets is not None
     if options.batch_size and options.tokens_per_batch:
         raise UsageError("give batch_size or tokens_per_batch, not both")
     if not bucketed and (options.batch_multiple or options.bucket_weights is not None):
@@ -44,22 +44,20 @@ def resolved(options: OrderOptions, datasets: Sequence[Dataset]) -> OrderOptions
         if options.lanes or options.window:
             raise UsageError("lanes and window need shuffle='windowed'")
         return options
-    if bucketed or options.fraction < 1 or not options.batch_size:
-        raise UsageError("the windowed order needs batch_size, and combines with neither buckets nor a fraction")
-    from shardkit.readers._windowed import DEFAULT_WINDOW, default_lanes
+    from shardkit.readers._windowed import with_lanes
 
-    window = options.window or DEFAULT_WINDOW
-    lanes = options.lanes or default_lanes(options.batch_size, max(len(d._shards) for d in datasets), window)
-    if options.batch_size % lanes:
-        raise UsageError(f"{lanes} lanes cannot share a batch of {options.batch_size}; make lanes a divisor of it")
-    return replace(options, lanes=lanes, window=window)
+    return with_lanes(options, datasets, bool(bucketed))
 
 
 def order_of(datasets: Sequence[Dataset], options: OrderOptions, mix: "Mix | None") -> Order:
-    if options.tokens_per_batch or options.buckets:
-        from shardkit.readers._buckets import BucketOrder
+    if options.aspect_buckets is not None:
+        from shardkit.readers._aspects import aspect_order
 
-        return BucketOrder(datasets, options, mix)
+        return aspect_order(datasets, options, mix)
+    if options.tokens_per_batch or options.buckets:
+        from shardkit.readers._buckets import length_order
+
+        return length_order(datasets, options, mix)
     size = options.batch_size
     if size is None:
         raise UsageError("a Loader needs batch_size, or tokens_per_batch for rows of varying length")

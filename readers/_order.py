@@ -36,10 +36,8 @@ class OrderOptions:
     buckets: int | None
     batch_multiple: int | None
     bucket_weights: list[float] | None
-    window_position: float | None = None  # None while seeds are fresh
-
-
-Options = OrderOptions  # its name in a Loader that the first release pickled
+    aspect_buckets: list[list[int]] | None
+    window_position: float | None  # None while examples are augmented
 
 
 def permute(index: Array, size: Array | int, key: U64 | int) -> Array:
@@ -52,9 +50,8 @@ def permute(index: Array, size: Array | int, key: U64 | int) -> Array:
     side = np.maximum(np.ceil(np.sqrt(size)), 4).astype(np.uint64)  # a smaller square shuffles unevenly
     left, right = np.divmod(index, side)
     for turn in range(_ROUNDS):
-        left += (splitmix64(right * np.uint64(_ROUNDS) + np.uint64(turn) + key) >> np.uint64(32)) * side >> np.uint64(
-            32
-        )
+        bits = splitmix64(right * np.uint64(_ROUNDS) + np.uint64(turn) + key) >> np.uint64(32)
+        left += bits * side >> np.uint64(32)
         left, right = right, np.minimum(left, left - side)  # modulo side: the difference wraps if negative
     result = (left * side + right).astype(np.int64)
     outside = result >= size.astype(np.int64)
@@ -130,7 +127,7 @@ class Epochs:
             first = splitmix64(rows.astype(np.uint64) ^ ~self._key) >> np.uint64(32)
             views[:] = (first.astype(np.int64) + epochs) % count
         last_epoch = np.maximum(epochs, (self._options.epochs or 1) - 1)  # where it is known, warn from the start
-        stale = (last_epoch >= count) & ("view" in self._dataset._manifest.schema.tables)
+        stale = (last_epoch >= count) & ("view" in self._dataset._manifest.schema.levels)
         return Picks(np.full(rows.shape, self._number, np.int32), rows, views, stale, self._seeds(rows, epochs))
 
     def _seeds(self, rows: Array, epochs: Array) -> Array:
@@ -149,7 +146,12 @@ class Shape(NamedTuple):
 
 
 class Order:
-    """Cuts streams into batches: one stream, or one for each bucket. `steps` is None if it never ends."""
+    """Cuts streams into batches: one stream, or one for each bucket. `steps` is None if it never ends.
+
+    Otherwise it counts the steps of one pass, and later steps belong to further passes, over the epochs that follow.
+    """
+
+    canvases: Sequence[tuple[int, int]] = ()  # with aspect buckets, the height and width of each
 
     def __init__(self, streams: Sequence[Stream], shapes: Sequence[Shape], options: OrderOptions) -> None:
         self.options = options
@@ -166,11 +168,11 @@ class Order:
         """Picks, and whether each is valid, for these slots of each of these batches of a bucket, flattened."""
         size, lanes = self.shapes[bucket].batch_size, self._lanes
         lane, turn = np.divmod(slots, size // lanes)
-        positions = (batches[:, None] * size + turn * lanes + lane).ravel()
-        valid = np.ones(positions.shape, bool)
-        if self._ends:
-            end = self._ends[bucket]
-            valid = positions < end
+        end = self._ends[bucket] if self._ends else 2**62
+        passes, batches = np.divmod(batches[:, None], -(-end // size))
+        positions = batches * size + turn * lanes + lane
+        valid = positions < end
+        if not valid.all():
             last_of_lane = np.maximum(end - 1 - (end - 1 - positions) % lanes, 0)
             positions = np.where(valid, positions, last_of_lane)
-        return self._streams[bucket].at(positions), valid
+        return self._streams[bucket].at((passes * end + positions).ravel()), valid.ravel()

@@ -11,11 +11,9 @@ import numpy as np
 
 from shardkit._errors import ShardkitError
 from shardkit._format.fields import Array
-from shardkit._format.reading import RaggedBuffer
 from shardkit.readers._dataset import Dataset
-from shardkit.readers._gather import Allocate, Batch, Buffers, aligned_bytes, example_bytes, seed_batch
+from shardkit.readers._gather import Allocate, Batch, Buffers, OpenShards, Places, aligned_bytes, example_bytes, gather
 from shardkit.readers._order import Order, Picks
-from shardkit.readers._shards import OpenShards
 from shardkit.readers._threads import THREAD_NAME, Threads
 
 # Each call to NumPy or to a thread has a fixed cost. So the order is worked out for many steps at once, and small
@@ -45,22 +43,24 @@ class _Run(NamedTuple):
 
 
 class Prefetcher:
-    """The batches of one host from one step on."""
+    """The batches of one host from one step on, up to `end`."""
 
-    def __init__(self, datasets: Sequence[Dataset], mixed: bool, order: Order, delivery: Delivery) -> None:
-        self.datasets, self._mixed, self.order, self._delivery = datasets, mixed, order, delivery
+    def __init__(self, datasets: Sequence[Dataset], mixed: bool, order: Order, delivery: Delivery, end: int) -> None:
+        self.datasets, self._mixed, self.order, self._delivery, self._end = datasets, mixed, order, delivery, end
         self.slots = [delivery.slots(shape.batch_size) for shape in order.shapes]
         self._sizes = np.array([len(slots) for slots in self.slots])
         contents = datasets[0]._contents
-        self._fixed, self._padded = contents.layout({}), contents.padded
+        self._fixed, self._padded = (
+            contents.layout({}),
+            [f for f in contents.schema.padded if f.name in datasets[0]._layout],
+        )
+        self._neutral = {} if order.options.window_position is None else datasets[0]._neutral_views
         batch_bytes = max(self._sizes * [example_bytes(contents.layout(shape.widths)) for shape in order.shapes])
         self._steps_a_run = max(1, _RUN_BYTES // int(batch_bytes))
-        if not any("://" in dataset._storage.where for dataset in datasets):
+        if not any("://" in dataset._files.where for dataset in datasets):
             large = min(_LARGE_RUN_EXAMPLES // int(self._sizes.max()), _LARGE_RUN_BYTES // int(batch_bytes))
             self._steps_a_run = max(self._steps_a_run, large)
-        self.open_shards: list[OpenShards] = []  # one for each store of each dataset
-        self.owners = [number for number, dataset in enumerate(datasets) for _ in dataset._contents.stores]
-        self._stores = [store for dataset in datasets for store in dataset._contents.stores]
+        self.stores: list[list[OpenShards]] = []  # of each dataset
         self.unread: set[int] = set()  # the first steps of the runs that threads have taken and not yet copied
 
     def batches(self, step: int, check: bool, prefetch: int, threads: int) -> Generator[tuple[Any, bool], None, None]:
@@ -68,12 +68,13 @@ class Prefetcher:
 
         In a forked child, which has none of the threads, it ends early.
         """
-        self.open_shards = [shards for dataset in self.datasets for shards in dataset._open_stores(check)]
+        self.stores = [dataset._open_stores(check) for dataset in self.datasets]
+        opened = [store for stores in self.stores for store in stores]
         ahead, process, running = max(prefetch, threads), os.getpid(), ExitStack()
         read = partial(self._read, Buffers(ahead + 2, self._delivery.allocate))
         workers = Threads(self._taken(step), read, running.close)
         try:
-            for shards in self.open_shards:
+            for shards in opened:
                 running.enter_context(shards.running(self))
             for batches in workers.results(threads if prefetch else 0, ahead):
                 for batch in batches:
@@ -87,7 +88,7 @@ class Prefetcher:
                 raise
         finally:
             if os.getpid() == process:
-                _close(workers, self.open_shards)
+                _close(workers, opened)
 
     def _taken(self, step: int) -> Iterator[_Run]:
         for run in self.runs(step):
@@ -108,7 +109,7 @@ class Prefetcher:
             yield _Run(steps[first], buckets[first:stop].tolist(), Picks(*(array[run] for array in picks)), valid[run])
 
     def runs(self, step: int, stop: int | None = None) -> Iterator[_Run]:
-        end = min(end for end in (stop, self.order.steps, 2**62) if end is not None)
+        end = self._end if stop is None else min(stop, self._end)
         most = max(1, min(_PLAN_STEPS, _PLAN_EXAMPLES * len(self.slots) // int(self._sizes.max())))
         count = min(8, most)  # the first batch should not wait for a long plan
         while step < end:
@@ -118,30 +119,30 @@ class Prefetcher:
     def _read(self, buffers: Buffers, run: _Run) -> list[tuple[Any, bool]]:
         picks, sizes, shapes = run.picks, self._sizes[run.buckets], [self.order.shapes[b] for b in run.buckets]
         out, ragged = buffers.batch(self._fixed, len(run.valid)), {}
-        seed_batch(self.datasets[0]._manifest.schema, out, picks.seed)
         for field in self._padded:
             edges = np.cumsum(np.repeat([0, *(shape.widths[field.name] for shape in shapes)], [1, *sizes]))
-            ragged[field.name] = RaggedBuffer(buffers.array((int(edges[-1]), *field.item_shape), field.dtype), edges)
-        for number, dataset in enumerate(self.datasets):
+            ragged[field.name] = buffers.ragged(field, edges)
+        for number, (dataset, stores) in enumerate(zip(self.datasets, self.stores, strict=True)):
             slots = np.flatnonzero(picks.dataset == number) if self._mixed else None
             if slots is None or len(slots):
                 own = ... if slots is None else slots
-                places = dataset._locate(picks.row[own])
-                for owner, store, shards in zip(self.owners, self._stores, self.open_shards, strict=True):
-                    if owner == number:
-                        shards.gather(*places, picks.view[own], store.part_of(out | ragged), slots, run.step)
+                places = Places(*dataset._locate(picks.row[own]), picks.view[own], picks.seed[own], slots, run.step)
+                gather(stores, places, out | ragged)
         self.unread.remove(run.step)
+        for key, value in self._neutral.items():
+            out[key][...] = value
         out |= reserved_keys(picks, run.valid, self._mixed)
 
         batches, stage, stale, start = [], self._delivery.stage, picks.stale.any(), 0
-        for shape, size in zip(shapes, sizes.tolist(), strict=True):
+        for bucket, shape, size in zip(run.buckets, shapes, sizes.tolist(), strict=True):
             stop = start + size
             batch = {key: value[start:stop] for key, value in out.items()} if len(shapes) > 1 else out
-            for name, (items, edges) in ragged.items():
+            for name, (items, edges, _) in ragged.items():
                 batch[name] = items[edges[start] : edges[stop]].reshape(size, -1, *items.shape[1:])
-            batches.append(
-                (stage(batch, shape.batch_size) if stage else batch, bool(stale and picks.stale[start:stop].any()))
-            )
+            if self.order.canvases:
+                batch["canvas"] = np.empty((size, *self.order.canvases[bucket], 0), np.uint8)
+            is_stale = bool(stale and picks.stale[start:stop].any())
+            batches.append((stage(batch, shape.batch_size) if stage else batch, is_stale))
             start = stop
         return batches
 

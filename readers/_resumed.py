@@ -12,8 +12,10 @@ from shardkit._format.entries import ShardEntry, content_key
 from shardkit._format.fields import Array
 from shardkit._format.hashing import splitmix64
 from shardkit._format.manifest import Manifest
+from shardkit._format.schema_json import schema_json
 from shardkit._storage import Storage
 from shardkit.readers._dataset import Dataset
+from shardkit.readers._derived import with_rows, without
 from shardkit.readers._order import Epochs
 
 _FIRST_REACH = 1024  # of an epoch's positions. Near ones lie in the shards that a windowed order is reading anyway.
@@ -30,11 +32,12 @@ def at_version(present: Dataset, version: int) -> Dataset:
         place = newest._storage, newest._opener, newest.split, newest.version if version <= newest.version else None
         newest = Dataset(*place, newest._custom_finish, newest._fields)
     if version == newest.version:
-        return newest if present._selected is None else newest._with_rows(present._selected)
+        return newest if present._selected is None else with_rows(newest, present._selected)
     storage, new = newest._storage, newest._manifest
     old = storage.manifest(version, ended_too=True)
     if _has_only_grown(storage, old, new):
-        return present._at_version(version)
+        place = storage, present._opener, present.split, version
+        return Dataset(*place, present._custom_finish, present._fields, present._selected)
     if changed := _other_meanings(old, new, newest._contents.added):
         raise ShardkitError(
             f"the saved state is of version {version} of {storage.where}, and its {changed[0]} has been replaced. "
@@ -45,7 +48,7 @@ def at_version(present: Dataset, version: int) -> Dataset:
 
 def _other_meanings(old: Manifest, new: Manifest, read: Container[str]) -> list[str]:
     """What a model in training cannot follow: another tokenizer, or another model's arrays under the same name."""
-    is_same = old.schema.to_json() == new.schema.to_json()
+    is_same = schema_json(old.schema) == schema_json(new.schema)
     is_same &= all(new.assets.get(name) == digest for name, digest in old.assets.items() if "tokenizer" in name)
     replaced = (each for each in old.added if each.source.startswith("--model") and not _successor(each, new))
     return [f"column {name}" for each in replaced for name in each.names if name in read] if is_same else ["tokenizer"]
@@ -83,6 +86,7 @@ class Resumed(Dataset):
         numbering = {key: getattr(old, key) for key in ("version", "shards", "widths", "selection", "born")}
         self._manifest, self.version = replace(newest._manifest, **numbering), old.version
         self._use_rows(selected)
+        self._use_fields(self._fields, self._left_out)
         later = (entry for entry in storage.entries(newest._manifest) if entry.listing["split"] == self.split)
         purged, gone, start, now = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)], 0, next(later, None)
         self._is_rewritten = False
@@ -117,10 +121,6 @@ class Resumed(Dataset):
         if (is_gone := _among(stored, self._gone)).any():
             raise ShardkitError(f"row {rows[is_gone][0]} of version {self.version} of {self._storage.where} is removed")
         return self._newest._locate_stored(stored - np.searchsorted(self._purged, stored))
-
-    def _listed_rows(self, place: int) -> Array:
-        rows = super()._listed_rows(place)
-        return np.asarray(rows[~self._is_gone(rows)])
 
     def _left_in(self, order: Epochs) -> Array:
         every = order._rows_at(np.arange(order.size), np.zeros(order.size, np.int64))
@@ -162,4 +162,4 @@ def _kept_rows(storage: Storage, old: ShardEntry, new: ShardEntry) -> Array:
 
 
 def _unpickle(newest: Dataset, version: int, selected: Array | None, left_out: Sequence[str]) -> Dataset:
-    return Resumed(newest, newest._storage.manifest(version, ended_too=True), selected)._without(left_out)
+    return without(Resumed(newest, newest._storage.manifest(version, ended_too=True), selected), left_out)

@@ -9,14 +9,38 @@ import numpy as np
 from shardkit._errors import ShardkitError, UsageError
 from shardkit.readers._dataset import Dataset
 from shardkit.readers._options import MAX_STEP, whole_number
-from shardkit.readers._order import ORDER_VERSION, OrderOptions
+from shardkit.readers._order import ORDER_VERSION
 
 if TYPE_CHECKING:
-    from shardkit.readers._mixing import Mix
+    from shardkit.readers._loader import Loader
 
 
-def state_of(datasets: Sequence[Dataset], mix: "Mix | None", options: OrderOptions, step: int) -> dict[str, Any]:
-    phases = mix._phases if mix else None
+_PASS = ", pass "
+
+
+def state_of(loader: "Loader") -> dict[str, Any]:
+    """Neither the identity nor the pass has a key of its own: a checkpoint is often restored into the shape of a fresh
+    state, so every state of a loader, from any release, needs the same keys."""
+    state = _compared(loader, loader.step) | {"dataset": " ".join(dataset._identity for dataset in loader._datasets)}
+    return state | {"split": f"{state['split']}{_PASS}{loader._pass + 1}"} if loader._pass else state
+
+
+def load_state(loader: "Loader", state: Mapping[str, Any]) -> None:
+    saved, before = _SavedState(state), loader.dataset
+    datasets = saved.datasets(loader._datasets, _compared(loader, saved.step))
+    try:
+        if datasets != loader._datasets:
+            loader._use(loader._mix._with(datasets) if loader._mix else datasets[0])
+        saved.check_order(_compared(loader, saved.step), loader._order.steps)
+    except ShardkitError:
+        loader._use(before)
+        raise
+    loader.seek(saved.step)
+    loader._pass = saved.passes
+
+
+def _compared(loader: "Loader", step: int) -> dict[str, Any]:
+    datasets, phases = loader._datasets, loader._mix._phases if loader._mix else None
     selections = [dataset._selection_key for dataset in datasets]
     return {
         "order_version": ORDER_VERSION,
@@ -24,15 +48,18 @@ def state_of(datasets: Sequence[Dataset], mix: "Mix | None", options: OrderOptio
         "split": " ".join(dataset.split for dataset in datasets),
         "version": [dataset.version for dataset in datasets],
         **({"selection": " ".join(key or "all" for key in selections)} if any(selections) else {}),
-        **{key: value for key, value in asdict(options).items() if value is not None},
+        **{key: value for key, value in asdict(loader._options).items() if value is not None},
         # Only past weights are saved, so a resumed run may set others for the steps to come.
         **({"weights": [[at, *weights] for at, weights in phases if at < max(step, 1)]} if phases else {}),
         "step": step,
     }
 
 
-class SavedState:
-    """A state that is being loaded. In the checks, `ours` is the loader's own `state_of` at the saved step."""
+class _SavedState:
+    """A state that is being loaded. `passes` counts those before the one that it is in.
+
+    In the checks, `ours` is what the loader itself would save at that step.
+    """
 
     def __init__(self, state: Mapping[str, Any]) -> None:
         if not isinstance(state, Mapping) or not all(key in state for key in ("order_version", "version", "step")):
@@ -43,6 +70,8 @@ class SavedState:
         self.step = whole_number("the state's step", self._saved["step"], 0, MAX_STEP)
         self._identities = str(self._saved.get("dataset")).split()
         self._saved["dataset"] = " ".join(identity.partition("+")[0] for identity in self._identities)
+        self._saved["split"], _, number = str(self._saved.get("split")).partition(_PASS)
+        self.passes = int(number) - 1 if number.isdecimal() else 0
 
     def datasets(self, present: Sequence[Dataset], ours: Mapping[str, Any]) -> tuple[Dataset, ...]:
         """The loader's datasets, with their rows numbered as in the versions that the state was saved on."""
@@ -71,11 +100,11 @@ class SavedState:
         return datasets
 
     def check_order(self, ours: Mapping[str, Any], steps: int | None) -> None:
-        """Refuse a loader with other options, or one that ends, after `steps`, before the saved step."""
+        """Refuse a loader with other options, or one whose pass of so many `steps` ends before the saved step."""
         self._compare(ours, [*ours, *self._saved])
-        if steps is not None and self.step > steps:
+        if steps is not None and self.step > (end := (self.passes + 1) * steps):
             raise ShardkitError(
-                f"the saved state is at step {self.step}, but this loader ends at {steps}, so the state is "
+                f"the saved state is at step {self.step}, but this loader ends at {end}, so the state is "
                 "from a copy of the data with more rows; open that copy"
             )
 

@@ -5,16 +5,30 @@ to lane p % lanes, which works through its stretch, shuffling within `window` sh
 exactly once an epoch, and nothing depends on the number of hosts.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from shardkit._errors import UsageError
 from shardkit._format.fields import Array
 from shardkit._format.hashing import splitmix64
-from shardkit.readers._order import Epochs, permute
+from shardkit.readers._dataset import Dataset
+from shardkit.readers._order import Epochs, OrderOptions, permute
 
 DEFAULT_WINDOW = 4
 _MOST_DEFAULT_LANES = 64
+
+
+def with_lanes(options: OrderOptions, datasets: Sequence[Dataset], bucketed: bool) -> OrderOptions:
+    if bucketed or options.fraction < 1 or not options.batch_size:
+        raise UsageError("the windowed order needs batch_size, and combines with neither buckets nor a fraction")
+    window = options.window or DEFAULT_WINDOW
+    lanes = options.lanes or default_lanes(options.batch_size, max(len(d._shards) for d in datasets), window)
+    if options.batch_size % lanes:
+        raise UsageError(f"{lanes} lanes cannot share a batch of {options.batch_size}; make lanes a divisor of it")
+    return replace(options, lanes=lanes, window=window)
 
 
 def default_lanes(batch_size: int, shards: int, window: int) -> int:

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._errors import ShardkitError, UsageError, require
+from shardkit._errors import UsageError
+from shardkit._extras import require
 from shardkit._format.fields import Array
-from shardkit.readers._feed import Feed, checked_loader
+from shardkit.readers._feed import Feed, checked_loader, narrowed
 from shardkit.readers._gather import Batch, aligned_bytes
 from shardkit.readers._loader import Loader, close_iterators
 from shardkit.readers._prefetch import Delivery
@@ -102,7 +103,8 @@ def _stacked(loader: Loader, devices: list[Any]) -> Delivery:
         return _agreed(loader, size, np.arange(size).reshape(processes, -1)[jax.process_index()])
 
     def stage(batch: Batch, _: int) -> Any:
-        stacked = {k: _narrowed(k, v).reshape(len(devices), -1, *v.shape[1:]) for k, v in batch.items()}
+        lead = len(devices), len(batch["row"]) // len(devices)
+        stacked = {key: _narrowed(key, value).reshape(*lead, *value.shape[1:]) for key, value in batch.items()}
         if os.getpid() != _PROCESS:
             return {key: _from_parts(value.shape, sharding, value.__getitem__) for key, value in stacked.items()}
         return jax.device_put(stacked, sharding)
@@ -141,14 +143,4 @@ def _agreed(loader: Loader, size: int, slots: Array) -> Array:
 def _narrowed(key: str, value: Array) -> Array:
     """By default JAX silently cuts 64-bit values to 32 bits. Do that here, and refuse any loss but rounding."""
     dtype = jax.dtypes.canonicalize_dtype(value.dtype)
-    if dtype == value.dtype:
-        return value
-    with np.errstate(over="ignore"):
-        narrow = value.astype(dtype)
-    lost = narrow != value if dtype.kind in "iu" else np.isfinite(narrow) != np.isfinite(value)
-    if lost.any():
-        raise ShardkitError(
-            f"{key!r} holds the {value.dtype} value {value[lost][0]}, which JAX's {dtype} cannot. Call "
-            "jax.config.update('jax_enable_x64', True) first" + ("" if key == "row" else f", or store it as {dtype}")
-        )
-    return narrow
+    return narrowed(key, value, dtype, "JAX's", "Call jax.config.update('jax_enable_x64', True) first")

@@ -4,24 +4,28 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
-from shardkit._errors import UsageError, require
+import numpy as np
+
+from shardkit._errors import UsageError
+from shardkit._extras import require
 from shardkit._ops import on_torch
-from shardkit.readers._feed import Feed, checked_loader
+from shardkit.readers._feed import Feed, checked_loader, narrowed
 from shardkit.readers._gather import Batch
 from shardkit.readers._loader import Loader
-from shardkit.readers._not_a_dataset import refuse_samplers
-from shardkit.readers._options import MAX_STEP
 from shardkit.readers._prefetch import Delivery
 
 __all__ = ["batches"]
 
 torch: Any = require("torch", "torch")
+_ENDLESS = 2**50  # no machine has room for that many indices, so a sampler that is given it fails at once
+_NARROW: dict[Any, np.dtype[Any]] = {np.dtype("f8"): np.dtype("f4"), np.dtype("c16"): np.dtype("c8")}
 
 
 def batches(loader: Loader, device: Any = "cpu") -> Feed:
     """Dicts of tensors, sent to the device ahead of use. A batch counts as consumed once it is handed out.
 
-    The result stands in for a DataLoader, in Lightning too. On the CPU, tensors share the loader's memory.
+    The result stands in for a DataLoader, in Lightning too. On the CPU, tensors share the loader's memory. Other
+    devices get float64 as float32.
     """
     loader = checked_loader(loader)
     try:
@@ -34,29 +38,28 @@ def batches(loader: Loader, device: Any = "cpu") -> Feed:
 
 
 def _sent(batch: Batch, device: Any, non_blocking: bool = False) -> dict[str, Any]:
+    if device.type != "cpu":  # some devices have no float64, and the others compute slowly with it
+        batch = {key: narrowed(key, value, _NARROW.get(value.dtype, value.dtype)) for key, value in batch.items()}
     return {key: on_torch.from_numpy(value).to(device, non_blocking=non_blocking) for key, value in batch.items()}
 
 
 class _TorchFeed(Feed):
     _used = False
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
+    def _is_whole_pass(self) -> bool:
         """With `epochs=1`, every loop is a whole pass, as with a DataLoader, even if the last one was cut short.
         Otherwise Lightning's sanity check would take two batches out of the first validation."""
-        if self._used and self._loader._options.epochs == 1 and not self._loader._sought:
-            self._loader.seek(0)
-        self._used = True
-        return super().__iter__()
+        is_used, self._used = self._used, True
+        return is_used and self._loader._options.epochs == 1
 
     def __len__(self) -> int:
         """Lightning takes a batch early from whatever has no length, and would count it in a checkpoint."""
-        refuse_samplers()
-        return len(self._loader) if self._loader._options.epochs else MAX_STEP
+        return len(self._loader) if self._loader._options.epochs else _ENDLESS
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
-        if self._loader._options.epochs == 1 and self._loader.step == len(self._loader):
-            self._loader.seek(0)  # the pass was over, and Lightning goes on to its next epoch
+        if self._loader._options.epochs == 1 and self._loader.step == self._loader._end:
+            self._loader._next_pass()  # the pass was over, and Lightning goes on to its next epoch
 
 
 class _CudaFeed(_TorchFeed):

@@ -8,7 +8,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from shardkit._errors import ShardkitError, UsageError, require
+from shardkit._errors import ShardkitError, UsageError
+from shardkit._extras import require
 from shardkit.readers._dataset import Dataset
 from shardkit.readers._feed import Feed
 from shardkit.readers._loader import Loader
@@ -153,7 +154,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             return super().get_test_dataloader(test_dataset)
         loader = self._eval_loader(test_dataset)
         order = loader._options
-        if order.shuffle or order.buckets or order.tokens_per_batch or order.fraction < 1 or loader._mix:
+        is_bucketed = order.buckets or order.tokens_per_batch or order.aspect_buckets
+        if order.shuffle or is_bucketed or order.fraction < 1 or loader._mix:
             raise UsageError(
                 "predict returns one result for each row, in the order of the rows. Pass one dataset, or a Loader of "
                 "one with shuffle=False and with no buckets or fraction"
@@ -162,9 +164,9 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
     def _eval_loader(self, data: Any) -> Loader:
         source = data.datasets[0] if hasattr(data, "_combine") else data
-        draws_afresh = isinstance(source, Dataset) and source._manifest.schema.seed
+        is_known = isinstance(source, Dataset) and (source._manifest.schema.seed or source._followed)
         size = self.args.eval_batch_size * self.args.world_size
-        loader = self._loader(data, size, shuffle=False, epochs=1, augment=not draws_afresh)
+        loader = self._loader(data, size, shuffle=False, epochs=1, augment=False if is_known else None)
         if loader._options.epochs != 1:
             raise UsageError("make a Loader for evaluation with epochs=1, or pass the dataset itself")
         return loader

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.fields import Field, Seed, Window
-from shardkit._version import __version__
 
 if TYPE_CHECKING:
     from shardkit._verify import verify
+    from shardkit._version import __version__
     from shardkit.builders._writer import Writer
     from shardkit.readers._dataset import Dataset
     from shardkit.readers._loader import Loader
@@ -38,6 +38,7 @@ _HOMES = {
     "mix": "readers._mixing",
     "Writer": "builders._writer",
     "verify": "_verify",
+    "__version__": "_version",
 }
 
 if not TYPE_CHECKING:

@@ -13,6 +13,7 @@ from shardkit._format.fields import Array
 from shardkit._format.reading import Records
 from shardkit._format.schema import OWN_ARRAY_BYTES, ArraySpec
 from shardkit._format.seeds import window_starts
+from shardkit._format.stored_shard import stored_values
 from shardkit.readers._dataset import Dataset
 from shardkit.readers._gather import Batch, example_bytes, runs_of
 from shardkit.readers._loader import Loader
@@ -106,25 +107,25 @@ def _copies(dataset: Dataset, picks: Batch) -> Iterator[_Copies]:
     schema, reader = dataset._manifest.schema, dataset._open_shards.reader
     (shards, rows), views = dataset._locate(picks["row"]), picks["view"]
     records: dict[str, Records] = {}
-    for per, table in schema.tables.items():
+    for per, level in schema.levels.items():
         if per == "basis":
             continue
         indices = rows * schema.views + views if per == "view" else rows
         records[per] = reader.records(per, shards, indices)
-        for spec, column in [(table.records, None), *((c.array, c) for c in table.columns.values() if not c.sums)]:
+        for spec, column in [(level.records, None), *((c.array, c) for c in level.columns.values() if not c.sums)]:
             if spec and column:
                 yield _Copies(spec, shards, *records[per].extents(column)[1:])
             elif spec:
                 yield _Copies(spec, shards, indices * spec.item_bytes, np.full(len(indices), spec.item_bytes))
     for window in schema.windows:
-        column = schema.tables["row"].columns[window.source]
+        column = schema.levels["row"].columns[window.source]
         assert column.array
         first, length = records["row"].numbers(column)[:, 1:3].astype(int).T
         item = column.array.item_bytes
         if window.start == schema.seed:
             starts = window_starts(window, picks[window.start], length)
         else:
-            starts = np.array(reader.values(records["view"], window.start))
+            starts = np.array(stored_values(reader, records["view"], window.start))
         run = window.length if window.stride == 1 else 1
         for start in runs_of(window, starts).reshape(len(rows), -1).astype(int).T:
             yield _Copies(column.array, shards, (first + start) * item, np.clip(length - start, 0, run) * item)

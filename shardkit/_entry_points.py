@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from shardkit._errors import UsageError, describe_error
+from shardkit._errors import UsageError
+from shardkit._failures import describe_error
 
 RECIPES, FINISHES = "shardkit.recipes", "shardkit.finishes"
 

@@ -102,8 +102,8 @@ def learn(x, weights, rng):
         for number, (widths, scale) in enumerate(fixed_profiles(count)):
             fitted[number] = widths, scale * (widths > 0)
         book = Book(*map(np.array, zip(*fitted, strict=True)))
-        table = encoder.ErrorTable(book)
-        chosen = table.cheapest(table.errors(x, weights), encoder.PRICE).astype(int)
+        chooser = encoder.ProfileChooser(book)
+        chosen = chooser.cheapest(chooser.errors(x, weights), encoder.PRICE).astype(int)
     return book
 
 

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from shardkit._errors import FailedError, InputError, ShardkitError, UsageError
+from shardkit._errors import ShardkitError, UsageError
+from shardkit._failures import FailedError, InputError
+from shardkit._format.folder import BUILD_FOLDER
 from shardkit._format.manifest import Manifest
 from shardkit._libraries import changed_values, libraries
 from shardkit._progress import Progress
 from shardkit._storage import Storage, open_storage
-from shardkit._storage.base import BUILD_FOLDER
 from shardkit._terminal import WARNING, counted, first_few
 from shardkit._workers.flows import Executor
 from shardkit.builders._engine.commit.commit import REPLACING, NoRowsError, commit_build

@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from shardkit._errors import FailedError, InputError
+from shardkit._failures import FailedError, InputError
 from shardkit._progress import Progress
 from shardkit._storage import open_storage
 from shardkit._workers import flows

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from shardkit._errors import InputError, require
+from shardkit._extras import require
+from shardkit._failures import InputError
 from shardkit._terminal import WARNING
 from shardkit.builders._engine.plan.replacing import file_name
 from shardkit.builders._engine.plan.sources import find_sources, inputs_of

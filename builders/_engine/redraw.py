@@ -10,11 +10,12 @@ from shardkit._errors import UsageError
 from shardkit._format.entries import ShardEntry, listing_of
 from shardkit._format.fields import Array
 from shardkit._format.hashing import stable_hash
-from shardkit._format.length_bins import row_bins
+from shardkit._format.length_counts import row_bins
 from shardkit._format.manifest import Manifest
 from shardkit._format.schema import Schema
 from shardkit._format.shard import ShardInfo
 from shardkit._format.stored_shard import StoredShard, without_shards
+from shardkit._format.versions import content_id, manifest_bytes
 from shardkit._libraries import changed_values, libraries
 from shardkit._progress import Progress
 from shardkit._storage import Storage, open_storage
@@ -98,7 +99,7 @@ def _carry_over(rewriter: Rewriter, entries: list[ShardEntry], state: BuildState
             new.append(rewriter.beside(entry, listing_of(info), None if len(result.shards) == 1 else rows))
     manifest = with_removed(storage, manifest, read_removed(rewriter.source, old))
     manifest = storage.with_entries(replace(without_common_pool(manifest), added=old.added), new)
-    return replace(manifest, id=manifest.content_id())
+    return replace(manifest, id=content_id(manifest))
 
 
 def _plan(source: Storage, old: Manifest, args: BuildArgs) -> tuple[PreparedRecipe, Manifest]:
@@ -140,7 +141,7 @@ def _plan(source: Storage, old: Manifest, args: BuildArgs) -> tuple[PreparedReci
 
 def _stores_no_draws(schema: Schema) -> bool:
     """Whether all of a dataset's random draws are fresh ones."""
-    return schema.seed is not None and "view" not in schema.tables
+    return schema.seed is not None and "view" not in schema.levels
 
 
 def _rows_digest(manifest: Manifest) -> str:
@@ -164,7 +165,7 @@ def _begin(
     if state:
         changes = request_of(empty, source.where).changes_from(request_of(state.manifest, storage.where))
         changes += changed_values(state.plan.libraries, libraries())
-        plans = {replace(manifest, summary={}).to_bytes() for manifest in (state.manifest, empty)}
+        plans = {manifest_bytes(replace(manifest, summary={})) for manifest in (state.manifest, empty)}
         if state.inputs() == inputs and len(plans) == 1 and not changes:
             return state
         if not state.failed:
@@ -210,9 +211,9 @@ def _redraw_shard(context: _ViewsContext, entry: ShardEntry) -> list[ShardInfo]:
 def _cut(context: _ViewsContext, shard: StoredShard) -> list[range]:
     """The rows of each new shard. They keep their order, and so their numbers."""
     block, size = RowBlock(shard.rows, {}, {}), context.shard_size
-    for table in shard.schema.tables.values():
-        if table.per != "view" and (ragged := [column for column in table.columns.values() if column.field.ragged]):
-            records = shard.records(table, range(shard.rows))
+    for level in shard.schema.levels.values():
+        if level.per != "view" and (ragged := [column for column in level.columns.values() if column.field.ragged]):
+            records = shard.records(level, range(shard.rows))
             block.lengths |= {column.field.name: records.numbers(column)[:, 2].astype(np.int64) for column in ragged}
 
     def weigh(schema: Schema) -> Array:

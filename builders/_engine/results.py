@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit._format.shard import ShardInfo
 from shardkit._privacy import may_be_private, public_data
 from shardkit.builders._store.ledger import Ledger

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit._format.shard import ShardInfo
 from shardkit._table.columns import Cells, plain_cell
 from shardkit._workers.flows import Advance, Call, Flow

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from shardkit._errors import MachineError, UsageError, is_out_of_memory
+from shardkit._errors import MachineError, UsageError
+from shardkit._failures import is_out_of_memory
 from shardkit._terminal import counted
 
 T = TypeVar("T")

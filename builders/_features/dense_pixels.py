@@ -72,8 +72,8 @@ def encode_dense(frames: Array, ratio: float = 12) -> Array:
 def at_constant_quality(picture: Array, max_bytes: int) -> Array:
     """uint8 [height, width, 3] in as many bytes as the fixed step needs or, if those are too many, in `max_bytes`."""
     found = transform(picture, (picture.shape[0], picture.shape[1]))
-    each = zip(_error_tables(), found.coefficients, found.weights, strict=True)
-    profiles = [table.choose(x, weights) for table, x, weights in each]
+    each = zip(_choosers(), found.coefficients, found.weights, strict=True)
+    profiles = [chooser.choose(x, weights) for chooser, x, weights in each]
     if _bits(profiles) > _room(found, max_bytes):
         return _within(found, max_bytes)
     return _packed(found, STEP, profiles)
@@ -95,11 +95,11 @@ def _room(found: Transformed, size: int) -> int:
 
 
 def _bits(profiles: Sequence[Array]) -> int:
-    return sum(table.bits(own) for table, own in zip(_error_tables(), profiles, strict=True))
+    return sum(chooser.bits(own) for chooser, own in zip(_choosers(), profiles, strict=True))
 
 
 def _packed(found: Transformed, step: float, profiles: Sequence[Array]) -> Array:
-    (luma, chroma), size = _error_tables(), -(-_bits(profiles) // 8)
+    (luma, chroma), size = _choosers(), -(-_bits(profiles) // 8)
     stream = np.zeros(size + 8, np.uint8)
     luma.pack(found.coefficients[0], profiles[0], step, stream, 0)
     chroma.pack(found.coefficients[1], profiles[1], step, stream, luma.bits(profiles[0]))
@@ -173,11 +173,11 @@ def _best_choice(found: Transformed, bits: int) -> _Choice:
 def _choose(found: Transformed, step: float, bits: int) -> _Choice:
     """Each block's profile, for the least weighted error within that many bits."""
     step = round(step / code.STEP_UNIT) * code.STEP_UNIT
-    tables = _error_tables()
-    each = zip(tables, found.coefficients, found.weights, strict=True)
-    errors = [table.errors(x, weights, step, _NEGLIGIBLE) for table, x, weights in each]
+    choosers = _choosers()
+    each = zip(choosers, found.coefficients, found.weights, strict=True)
+    errors = [chooser.errors(x, weights, step, _NEGLIGIBLE) for chooser, x, weights in each]
     chosen, price = _fit(errors, bits)
-    error = sum(table.total(own, best) for table, own, best in zip(tables, errors, chosen, strict=True))
+    error = sum(chooser.total(own, best) for chooser, own, best in zip(choosers, errors, chosen, strict=True))
     # A high price per bit, or coefficients beyond the profiles' range, call for a larger step; a low price, a smaller.
     better = 1.4 if price > 2.5 * PRICE or error > 1.5 * PRICE * bits else 1 / 1.4 if price < PRICE / 2.5 else 1
     return _Choice(error * step**2, step, chosen, better)
@@ -188,7 +188,7 @@ def _fit(errors: Sequence[Array], bits: int) -> tuple[list[Array], float]:
     chosen = [np.zeros(len(own), np.uint8) for own in errors]  # profile 0 has no bits, so it always fits
     low, high, price, slope, last = PRICE / 256, PRICE * 2**24, PRICE, _BITS_BY_PRICE, None
     for _ in range(24):
-        tried = [table.cheapest(own, price) for table, own in zip(_error_tables(), errors, strict=True)]
+        tried = [chooser.cheapest(own, price) for chooser, own in zip(_choosers(), errors, strict=True)]
         used = _bits(tried)
         if used <= bits:
             chosen, high = tried, price
@@ -225,7 +225,7 @@ def expected_errors() -> Array:
     return np.asarray(np.where(is_even, spacing[:, 0] ** 2 / 12, errors), np.float32)
 
 
-class ErrorTable:
+class ProfileChooser:
     """Chooses profiles from a book, and packs their codes. Errors are squared, and in steps.
 
     A block's error under each profile is that of a block `of_zeros`, plus the `changes` [sizes, coefficients, profiles]
@@ -277,7 +277,7 @@ class ErrorTable:
 
 
 def _in_fours(book: code.Book) -> tuple[Array, Array, Array]:
-    """The tables of the loop `pack`. Coefficients without bits fill a profile's last four."""
+    """The constants of the loop `pack`. Coefficients without bits fill a profile's last four."""
     places, fours = np.argsort(book.widths == 0, 1, kind="stable"), -(-np.count_nonzero(book.widths, 1) // 4)
     kept = np.arange(places.shape[1]) < 4 * fours[:, None]
     widths, scales = (np.take_along_axis(each, places, 1)[kept] for each in book)
@@ -293,5 +293,5 @@ def _aligned(shape: tuple[int, ...]) -> Array:
 
 
 @cache
-def _error_tables() -> list[ErrorTable]:
-    return [ErrorTable(book) for book in code.books()]
+def _choosers() -> list[ProfileChooser]:
+    return [ProfileChooser(book) for book in code.books()]

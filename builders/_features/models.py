@@ -9,7 +9,9 @@ from contextlib import contextmanager, suppress
 from types import ModuleType
 from typing import Any
 
-from shardkit._errors import MachineError, UsageError, causes, is_out_of_memory, require
+from shardkit._errors import MachineError, UsageError, causes
+from shardkit._extras import require
+from shardkit._failures import is_out_of_memory
 from shardkit.builders._sources.machine import raise_if_not_the_input
 
 _DEVICE_FAULT = re.compile(r"CUDA (\w+ )?error|cu(DNN|FFT) error|CU(BLAS|DNN|SOLVER)_STATUS|HIP error|NVIDIA driver")

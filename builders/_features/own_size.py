@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._errors import UsageError, require
+from shardkit._errors import UsageError
+from shardkit._extras import require
 from shardkit._format.encodings import dense_bytes
 from shardkit._format.fields import Array, Field
 from shardkit.builders._features.dense_pixels import at_constant_quality

@@ -7,7 +7,8 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit._errors import ShardkitError, UsageError, require
+from shardkit._errors import ShardkitError, UsageError
+from shardkit._extras import require
 from shardkit._format.fields import Array
 from shardkit.builders._features.models import load_torch
 

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit._errors import ShardkitError, UsageError, require
+from shardkit._errors import ShardkitError, UsageError
+from shardkit._extras import require
 from shardkit.builders._features import tokenizer_json
 from shardkit.builders._features.tokenizer_coverage import Coverage
 from shardkit.builders._features.tokenizer_files import read_tokenizer

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit.builders._features.tokenizer_json import CHARACTERS, configured_token, replacement, special_entry
 
 _CLASSES = ("Wav2Vec2CTCTokenizer", "Wav2Vec2Tokenizer")

@@ -10,7 +10,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from shardkit._errors import InputError, ShardkitError, UsageError, require
+from shardkit._errors import ShardkitError, UsageError
+from shardkit._extras import require
+from shardkit._failures import InputError
 from shardkit._storage import is_url
 from shardkit._storage.objects import ObjectStore
 from shardkit.builders._features.models import first_line, raise_if_hub_fault

@@ -5,7 +5,8 @@ import json
 import re
 from typing import Any
 
-from shardkit._errors import InputError, require
+from shardkit._extras import require
+from shardkit._failures import InputError
 from shardkit.builders._features.tokenizer_json import Document, replacement, special_entry
 from shardkit.builders._features.tokenizer_siglip import complete
 

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO, NoReturn
 
-from shardkit._errors import InputError, MachineError, ShardkitError, raise_if_machine_fault
+from shardkit._errors import MachineError, ShardkitError, raise_if_machine_fault
+from shardkit._failures import InputError
 from shardkit._storage import is_url
 from shardkit._storage.errors import DeniedError, MissingObjectError
 from shardkit._storage.objects import ObjectStore

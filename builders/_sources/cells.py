@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit.builders._sources.numbers import is_null
 
 # A flat list as JSON or Python writes it. Nothing nests, so parsing it is safe.

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from shardkit._errors import InputError, UsageError
+from shardkit._errors import UsageError
+from shardkit._failures import InputError
 from shardkit.builders._sources.cells import MAYBE_THOUSANDS, Joined, class_name, written_list
 from shardkit.builders._sources.columns import plain_name
 from shardkit.builders._sources.input import FOLDERS, TABLE, Input

@@ -7,7 +7,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from shardkit._errors import InputError, require
+from shardkit._extras import require
+from shardkit._failures import InputError
 from shardkit._storage import is_url
 from shardkit._units import format_size
 from shardkit.builders._sources.access import open_location

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
-from shardkit._errors import InputError, require
+from shardkit._extras import require
+from shardkit._failures import InputError
 from shardkit.builders._sources.files import File
 from shardkit.builders._sources.machine import raise_if_not_the_input
 

@@ -10,7 +10,8 @@ from collections.abc import Callable, Collection, Iterator
 from itertools import islice, takewhile
 from typing import Any
 
-from shardkit._errors import InputError, UsageError
+from shardkit._errors import UsageError
+from shardkit._failures import InputError
 from shardkit.builders._job import Job
 from shardkit.builders._sources import delimited
 from shardkit.builders._sources.columnar import COLUMNAR, Record, columnar_records, schema_of, small_columns

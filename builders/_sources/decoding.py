@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterable
 from itertools import islice
 
-from shardkit._errors import InputError, UsageError, require
+from shardkit._errors import UsageError
+from shardkit._extras import require
+from shardkit._failures import InputError
 from shardkit.builders._sources.files import File
 
 MIN_CONFIDENCE = 0.05

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any, BinaryIO
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit._seekable import SizedStream
 from shardkit._units import format_size
 from shardkit.builders._sources.access import open_location

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit.builders._sources.cells import MAYBE_THOUSANDS, class_name, is_empty, labels_in, texts_in
 from shardkit.builders._sources.columns import CLASSES, GROUP, NUMBERED_CAPTION, Chosen, find_column, plain_name
 from shardkit.builders._sources.content import Content, content_key

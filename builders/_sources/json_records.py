@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit._units import format_size
 from shardkit.builders._sources.compression import open_expanded
 from shardkit.builders._sources.decoding import decode_text

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 
 MAX_NESTING = 100
 MAX_CONTAINERS = 2_000_000  # an empty JSON object takes 25 times as much memory as text

@@ -8,7 +8,8 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from shardkit._errors import MachineError, ShardkitError, is_out_of_memory, raise_if_machine_fault
+from shardkit._errors import MachineError, ShardkitError, raise_if_machine_fault
+from shardkit._failures import is_out_of_memory
 
 _NO_MEMORY = re.compile(r"out of memory when|Allocation error : not enough memory")  # Pillow's words, and zstd's
 _RUST_ERRNO = re.compile(r"\(os error (\d+)\)$")  # as safetensors and the hub's downloader end their messages

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit._format.fields import Array
 from shardkit.builders._sources.files import File
 from shardkit.builders._sources.machine import raise_if_not_the_input

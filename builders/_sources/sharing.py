@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit.builders._sources.files import File
 
 T = TypeVar("T")

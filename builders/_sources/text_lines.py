@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit._units import format_size
 from shardkit.builders._sources import decoding
 from shardkit.builders._sources.compression import open_expanded

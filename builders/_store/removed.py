@@ -13,7 +13,8 @@ from itertools import groupby
 from operator import itemgetter
 
 from shardkit._format.fields import Array
-from shardkit._format.manifest import Manifest, compressed_file, table_file
+from shardkit._format.inventory import compressed_file, table_file
+from shardkit._format.manifest import Manifest
 from shardkit._storage import Storage
 from shardkit._table.columns import Columns
 from shardkit._table.parquet import TableFile, to_parquet

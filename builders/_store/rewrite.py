@@ -7,11 +7,14 @@ import numpy as np
 from numcodecs import zstd
 
 from shardkit._errors import UsageError
-from shardkit._format import length_bins
 from shardkit._format.entries import AddedPart, ShardEntry, listing_of
 from shardkit._format.fields import Array
-from shardkit._format.manifest import Manifest, compressed_file, table_file
-from shardkit._format.schema import ORIGIN
+from shardkit._format.inventory import compressed_file, table_file
+from shardkit._format.length_counts import row_bins
+from shardkit._format.manifest import Manifest
+from shardkit._format.origins import ORIGIN
+from shardkit._format.provenance import shows_other_rows
+from shardkit._format.schema_json import schema_json
 from shardkit._format.shard import parse_shard_info, shard_json
 from shardkit._format.stored_shard import ShardListing, StoredShard, without_shards
 from shardkit._storage import Storage
@@ -38,7 +41,7 @@ def without_common_pool(manifest: Manifest) -> Manifest:
 
 def with_stale_views(manifest: Manifest, changed: Iterable[int]) -> set[int]:
     """The places of the shards whose views may show a row that the `changed` ones no longer serve."""
-    places = set(changed) if manifest.shows_other_rows else set()
+    places = set(changed) if shows_other_rows(manifest) else set()
     return set(range(len(manifest.shards["name"]))) if places and has_common_pool(manifest) else places
 
 
@@ -65,7 +68,7 @@ class Rewriter:
             prepared = stored_recipe(
                 recipe_of(source.where, manifest, recipe), manifest, assets or source.assets(manifest)
             )
-            if prepared.schema.to_json() != manifest.schema.to_json():
+            if schema_json(prepared.schema) != schema_json(manifest.schema):
                 raise UsageError(f"the recipe no longer has the fields of {source.where}, so it cannot draw its views")
         return cls(source, target, without_shards(manifest), prepared)
 
@@ -152,14 +155,14 @@ class Rewriter:
         with source.local_shard(info.name, info.files) as folder:
             shard = StoredShard(manifest, entry.listing, folder)
             values = chosen(read_rows(shard, range(shard.rows), True), rows)
-            if "view" in schema.tables and self.prepared:
+            if "view" in schema.levels and self.prepared:
                 values |= views_among_served(self.prepared, values, entry.counts[rows])
-            elif "view" in schema.tables:
-                table = schema.tables["view"]
-                records = shard.records(table, shard.indices(table))
-                views = {field: shard.values(records, column) for field, column in table.columns.items()}
+            elif "view" in schema.levels:
+                level = schema.levels["view"]
+                records = shard.records(level, shard.indices(level))
+                views = {field: shard.values(records, column) for field, column in level.columns.items()}
                 values |= chosen(views, view_places(schema, rows))
-        bins = length_bins.row_bins(info.lengths)[rows]
+        bins = row_bins(info.lengths)[rows]
         return listing_of(write_shard(self.target, name, info.split, schema, len(rows), values, bins=bins))
 
 
@@ -179,9 +182,9 @@ def with_fresh_views(
 
 def read_rows(shard: StoredShard, rows: range, with_origins: bool) -> dict[str, list[Array]]:
     columns: dict[str, list[Array]] = {}
-    for table in shard.schema.tables.values():
-        if table.per != "view":
-            records = shard.records(table, rows)
-            wanted = (column for name, column in table.columns.items() if with_origins or name != ORIGIN.name)
+    for level in shard.schema.levels.values():
+        if level.per != "view":
+            records = shard.records(level, rows)
+            wanted = (column for name, column in level.columns.items() if with_origins or name != ORIGIN.name)
             columns |= {column.field.name: shard.values(records, column) for column in wanted}
     return columns

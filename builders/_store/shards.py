@@ -12,7 +12,8 @@ import numpy as np
 from shardkit._format.additions import ADDED_SHARD
 from shardkit._format.fields import Array
 from shardkit._format.hashing import stable_hash
-from shardkit._format.schema import Schema, encode_origin
+from shardkit._format.origins import encode_origin
+from shardkit._format.schema import Schema
 from shardkit._format.shard import ShardInfo, Values, write_changed, write_columns
 from shardkit._privacy import may_be_private, public_data
 from shardkit._storage import Storage, open_storage

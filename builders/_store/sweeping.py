@@ -8,7 +8,10 @@ from itertools import chain
 
 from xxhash import xxh3_128_hexdigest
 
-from shardkit._format.manifest import EndedError, Manifest, manifest_file, spare_asset_file
+from shardkit._errors import EndedError
+from shardkit._format.inventory import shard_names, spare_asset_file, table_files
+from shardkit._format.manifest import Manifest, manifest_file
+from shardkit._format.versions import ended_bytes
 from shardkit._storage import Storage
 from shardkit._storage.base import BORROWERS, CHANGES_FOLDER
 from shardkit.builders._store.ledger import report_file
@@ -39,7 +42,7 @@ def follow_commit(storage: Storage, newest: Manifest) -> None:
                 if (data := storage.find(f"assets/{name}")) is not None:
                     storage.write(spare_asset_file(name, xxh3_128_hexdigest(data)), data)
                     storage.remove([f"assets/{name}"])
-            storage.write(manifest_file(version), manifest.ended(newest))
+            storage.write(manifest_file(version), ended_bytes(manifest, newest))
     names = storage.names("assets") if newest.assets else set()
     for name, digest in newest.assets.items():
         if posixpath.basename(spare := spare_asset_file(name, digest)) in names:
@@ -76,11 +79,11 @@ def _needed(storage: Storage, newest: Manifest) -> Iterator[set[str]]:
     yield {report_file(newest.version + 1)}  # it tells why an append failed
     for manifest in storage.open_versions(ended_too=True):
         if manifest.ended_by:
-            yield manifest.table_files()
+            yield table_files(manifest)
             continue
         assets = (file for name, d in manifest.assets.items() for file in (f"assets/{name}", spare_asset_file(name, d)))
-        own = (*manifest.summary.get("files", ()), report_file(manifest.version), *assets, *manifest.table_files())
-        yield {*own, *(f"shards/{name}" for name in manifest.shard_names())}
+        own = (*manifest.summary.get("files", ()), report_file(manifest.version), *assets, *table_files(manifest))
+        yield {*own, *(f"shards/{name}" for name in shard_names(manifest))}
     for borrower in storage.borrowers():
         for manifest in borrower.open_versions():
             yield {f"shards/{name}" for name in manifest.borrowed.get(str(borrower.path_to(storage)), ())}

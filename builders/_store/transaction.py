@@ -14,12 +14,15 @@ from typing import Any, Self
 
 from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.entries import ShardEntry
+from shardkit._format.folder import BUILD_FOLDER, BUILD_PLAN
 from shardkit._format.hashing import stable_hash
-from shardkit._format.manifest import Manifest, asset_digests, spare_asset_file
+from shardkit._format.inventory import shard_names, spare_asset_file, table_files
+from shardkit._format.manifest import Manifest
 from shardkit._format.shard import ShardInfo
 from shardkit._format.stored_shard import listed_info
+from shardkit._format.versions import asset_digests, content_id, extended
 from shardkit._storage import Storage
-from shardkit._storage.base import BUILD_FOLDER, BUILD_PLAN, CHANGES_FOLDER
+from shardkit._storage.base import CHANGES_FOLDER
 from shardkit.builders._faults import explain_machine_faults
 from shardkit.builders._private_settings import publishable
 from shardkit.builders._store.ledger import report_file
@@ -131,13 +134,13 @@ class Transaction:
         """Not yet committed. It has these shards, and all else from `base`. `change` is for `shardkit info`."""
         changes = (base.summary.get("changes", {}) if self.newest else {}) | {str(self.version): change}
         new = replace(self.listing(base, entries), version=self.version, summary=base.summary | {"changes": changes})
-        return new if self.newest else replace(new, id=new.content_id(), purged=[])
+        return new if self.newest else replace(new, id=content_id(new), purged=[])
 
     def listing(self, base: Manifest, entries: Sequence[ShardEntry]) -> Manifest:
         """The manifest with these shards in place of its own."""
         if [entry.listing["digest"] for entry in entries] != base.shards["digest"]:
             empty = replace(base, shards={key: [] for key in base.shards}, widths={}, array_bytes={}, selection={})
-            base = replace(empty.extended(_infos(self.storage, entries)), version=base.version)
+            base = replace(extended(empty, _infos(self.storage, entries)), version=base.version)
         return self.storage.with_entries(base, entries)
 
     def commit(
@@ -174,10 +177,10 @@ class Transaction:
     def _check_staged(self, manifest: Manifest) -> None:
         """Some file systems have no locks, and a lease can expire. Another command may then have come between."""
         storage = self.storage
-        staged = {f"shards/{name}" for name in manifest.shard_names() - manifest.homes().keys()}
-        staged |= manifest.table_files()
+        staged = {f"shards/{name}" for name in shard_names(manifest) - manifest.homes().keys()}
+        staged |= table_files(manifest)
         if self.newest:  # a file of the old version that is missing is for `verify` to report
-            staged -= {f"shards/{name}" for name in self.newest.shard_names()} | self.newest.table_files()
+            staged -= {f"shards/{name}" for name in shard_names(self.newest)} | table_files(self.newest)
         found = {f"{folder}/{name}" for folder in ("shards", "tables") for name in storage.names(folder)}
         if self.version in storage.versions() or not staged <= found:
             raise ShardkitError(f"another command has changed {storage.where} meanwhile. Run this again")

@@ -7,7 +7,8 @@ import numpy as np
 
 from shardkit._format.fields import Array, Field
 from shardkit._format.hashing import U64, splitmix64, stable_hash
-from shardkit._format.schema import ORIGIN, Schema
+from shardkit._format.origins import ORIGIN
+from shardkit._format.schema import Schema
 from shardkit._format.shard import Values, flatten_views
 from shardkit.builders._faults import blame_recipe
 from shardkit.builders._prepared import KEY, PreparedRecipe
@@ -28,7 +29,7 @@ def view_seeds(keys: U64, seed: int, views: int) -> U64:
 def draw_views(prepared: PreparedRecipe, rows: int, columns: Values) -> Values:
     """The value of each view field in each view, row after row."""
     schema = prepared.schema
-    if "view" not in schema.tables:
+    if "view" not in schema.levels:
         return {}
     seeds = view_seeds(np.asarray(columns[KEY.name], np.uint64), prepared.seed, prepared.views)
     with blame_recipe("drawing views"):

@@ -17,8 +17,9 @@ from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.fields import RESERVED_KEYS
 from shardkit._format.forms import DATA_ERRORS
 from shardkit._format.manifest import Manifest
+from shardkit._format.provenance import built_in_recipe, registered_recipe
 from shardkit._ops import on_jax, on_torch
-from shardkit.readers._gather import Buffers, Layout
+from shardkit.readers._gather import Buffers, Layout, layout_of, padded_widths
 
 Finish = Callable[..., dict[str, Any]]
 CustomFinish = Callable[..., Mapping[str, Any]]
@@ -27,11 +28,11 @@ _FROM_THE_LOADER = ("valid", "canvas")  # what a built-in finish is given beside
 _FLOATS = ("float32", "bfloat16", "float16")
 
 
-def _find(table: str, recipe: str | None) -> Finish | None:
+def _find(kind: str, recipe: str | None) -> Finish | None:
     if recipe is None:
         return None
     module = importlib.import_module(f"{__name__}.{recipe if recipe in _MODULES else 'objectives'}")
-    found: Finish | None = getattr(module, table, {}).get(recipe)
+    found: Finish | None = getattr(module, kind, {}).get(recipe)
     return found
 
 
@@ -53,14 +54,14 @@ def _registered(recipe: str) -> Finish:
     return finish
 
 
-def recipe_followed(manifest: Manifest, layout: Layout) -> str | None:
+def _recipe_followed(manifest: Manifest, layout: Layout) -> str | None:
     """The built-in recipe whose batches the dataset holds, if any.
 
     A custom recipe may have any name. With a built-in one's, it follows that recipe only if it also stores what that
     recipe's finish needs, as a subclass does. Finishing a blank example shows whether it does.
     """
-    if manifest.built_in_recipe is not None:
-        return manifest.built_in_recipe
+    if built_in_recipe(manifest) is not None:
+        return built_in_recipe(manifest)
     finish = built_in(manifest.recipe)
     if finish is None:
         return None
@@ -77,21 +78,37 @@ def recipe_followed(manifest: Manifest, layout: Layout) -> str | None:
     return manifest.recipe
 
 
+def before_tracing(prepare: Callable[[], None]) -> None:
+    """If torch.compile is tracing, have it call this function for real, and leave it out of the graph."""
+    if on_torch.is_compiling():
+        from shardkit._ops.torch_graphs import call_untraced
+
+        call_untraced(_prepared, prepare)
+
+
+def _prepared(prepare: Callable[[], None]) -> str:
+    prepare()
+    return ""
+
+
+def as_tuple(where: str, settings: Mapping[str, Any], batch: Mapping[str, Any]) -> tuple[Any, ...]:
+    keys = settings.get("tuple")
+    if not isinstance(keys, list) or not all(isinstance(key, str) for key in keys):
+        raise UsageError(f"the recipe of {where} gives dicts, not tuples; use the batch as it is")
+    if not all(key in batch for key in keys):
+        raise UsageError(f"as_tuple needs the keys {', '.join(keys)}; call finish first")
+    return tuple(batch[key] for key in keys)
+
+
 class Finisher:
     """A dataset's finish. All that imports or looks up is done beforehand, so that torch.compile can trace a call."""
 
-    def __init__(
-        self,
-        where: str,
-        manifest: Manifest,
-        followed: str | None,
-        layout: Layout,
-        custom: CustomFinish | None,
-        opened: Layout,
-    ) -> None:
-        """layout: of all that the recipe stores. opened: of the batches, which may lack keys or have added ones."""
+    def __init__(self, where: str, manifest: Manifest, custom: CustomFinish | None, opened: Layout) -> None:
+        """opened: the layout of the batches, which may lack some of the recipe's keys, or have added ones."""
+        layout = layout_of(manifest.schema, padded_widths([manifest]))
+        self.followed = followed = _recipe_followed(manifest, layout)
         self._where, self._recipe, self._settings = where, manifest.recipe, manifest.finish
-        self._custom, self._registered, self._built_in = custom, manifest.registered_recipe, built_in(followed)
+        self._custom, self._registered, self._built_in = custom, registered_recipe(manifest), built_in(followed)
         self._is_partial = not layout.keys() <= opened.keys()
         self._axes = {key: len(shape) for key, (shape, _) in (opened if self._is_partial else layout).items()}
         self._added = [key for key in opened if key not in layout]
@@ -123,7 +140,7 @@ class Finisher:
             raise UsageError(f"finish needs a stored batch of this dataset, but {', '.join(missing)} is missing")
         known = {"settings": self._settings, "dtype": dtype}
         if custom is None:
-            keys = [*self._axes, *(key for key in _FROM_THE_LOADER if key in stored)]
+            keys = [*self._axes, *(key for key in _FROM_THE_LOADER if key in stored and key not in self._added)]
             batch = self._call_built_in({key: stored[key] for key in keys}, known, options)
         else:
             named = inspect.signature(custom).parameters

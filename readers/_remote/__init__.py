@@ -14,10 +14,11 @@ from shardkit._storage.base import is_url
 from shardkit._storage.objects import ObjectStore
 from shardkit._storage.remote import RemoteStorage
 from shardkit._units import parse_size
+from shardkit.readers._gather import OpenShards, ShardOpener
 from shardkit.readers._remote.cache import Cache
 from shardkit.readers._remote.download import Downloader
+from shardkit.readers._remote.secrets import with_secrets_marked
 from shardkit.readers._remote.shards import CachedShards
-from shardkit.readers._shards import OpenShards, ShardOpener
 
 
 def open_remote(
@@ -27,7 +28,7 @@ def open_remote(
     cache_limit: int | str | None,
     io: Io,
 ) -> tuple[Storage, ShardOpener]:
-    storage = RemoteStorage(ObjectStore(url, storage_options))
+    storage = RemoteStorage(ObjectStore(url, with_secrets_marked(storage_options)))
     if cache is None:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "shardkit")
     if not isinstance(cache, str | os.PathLike) or is_url(cache):
@@ -45,15 +46,4 @@ def _open_cached_shards(
     check: bool,
     keys: frozenset[str] | None,
 ) -> OpenShards:
-    return CachedShards(manifest, check, io, Cache(cache, limit), Downloader(store, manifest, keys))
-
-
-class RemoteSource:
-    """Named by a Dataset that the first release pickled."""
-
-    _store: ObjectStore
-    _cache: Path
-    _limit: int | None
-
-    def upgraded(self) -> tuple[Storage, ShardOpener]:
-        return RemoteStorage(self._store), partial(_open_cached_shards, self._store, self._cache, self._limit, "auto")
+    return CachedShards(manifest, check, io, Cache(cache, limit), Downloader(store, manifest, keys), keys)

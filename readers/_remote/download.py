@@ -17,7 +17,7 @@ from shardkit._storage.errors import MissingObjectError
 from shardkit._storage.objects import ObjectStore
 from shardkit._storage.waiting import OUTAGE_PAUSES_S as _OUTAGE_PAUSES_S
 from shardkit._storage.waiting import in_thread, retried
-from shardkit.readers._gather import arrays_read
+from shardkit.readers._contents import arrays_read
 from shardkit.readers._remote.cache import Download
 from shardkit.readers._remote.stopping import pause
 
@@ -37,7 +37,7 @@ class Downloader:
     def __init__(self, store: ObjectStore, manifest: Manifest, keys: frozenset[str] | None = None) -> None:
         self._store, self._shards, self._homes, self.where = store, manifest.shards, manifest.homes(), store.url
         schema = manifest.schema
-        read, basis = arrays_read(schema, keys), schema.tables["basis"].arrays if "basis" in schema.tables else []
+        read, basis = arrays_read(schema, keys), schema.levels["basis"].arrays if "basis" in schema.levels else []
         self._files = {False: [spec.file for spec in read], True: [spec.file for spec in basis]}
         self._subset = [] if read == arrays_read(schema, None) else self._files[False]
         self._unread_row_bytes = sum(

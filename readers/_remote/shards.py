@@ -2,9 +2,10 @@
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -14,14 +15,13 @@ from shardkit._format.fields import Array
 from shardkit._format.manifest import Manifest
 from shardkit._format.reading import DamageError, ShardReader
 from shardkit._units import format_size
-from shardkit.readers._gather import BatchBuffers, gather
+from shardkit.readers._gather import OpenShards, Places
 from shardkit.readers._prefetch import Prefetcher
 from shardkit.readers._remote.ahead import Fetchers, Forecast, shards_needed
 from shardkit.readers._remote.cache import Cache, CacheEntry, Download
 from shardkit.readers._remote.demand import demand_of
 from shardkit.readers._remote.download import Downloader
 from shardkit.readers._remote.stopping import pause
-from shardkit.readers._shards import OpenShards
 
 _WAIT_S = 0.002
 
@@ -35,9 +35,9 @@ class _CachedCopyError(ShardkitError):
 class _Maps:
     """Which entry the reader has open for each shard. Touching a map of an entry that has gone would crash."""
 
-    def __init__(self, manifest: Manifest, check: bool, cache: Cache) -> None:
+    def __init__(self, manifest: Manifest, check: bool, io: Io, cache: Cache) -> None:
         entries: dict[int, CacheEntry] = {}
-        self.reader = ShardReader(manifest, lambda shard: entries[shard].folder, check)
+        self.reader = ShardReader(manifest, lambda shard: entries[shard].folder, check, io)
         self._entries, self._cache, self._generation = entries, cache, cache.generation
         self._pid, self._changed, self._copying = os.getpid(), threading.Condition(), set[int]()
 
@@ -68,9 +68,11 @@ class _Maps:
 
 
 class CachedShards(OpenShards):
-    def __init__(self, manifest: Manifest, check: bool, io: Io, cache: Cache, downloads: Downloader) -> None:
-        self._maps = _Maps(manifest, check, cache)
-        super().__init__(self._maps.reader, io)
+    def __init__(
+        self, manifest: Manifest, check: bool, io: Io, cache: Cache, downloads: Downloader, keys: frozenset[str] | None
+    ) -> None:
+        self._maps = _Maps(manifest, check, io, cache)
+        super().__init__(self._maps.reader, keys)
         self._manifest, self._cache, self._downloader = manifest, cache, downloads
         self._downloads: dict[tuple[int, bool], Download] = {}
         self._fetchers: Fetchers | None = None
@@ -79,7 +81,8 @@ class CachedShards(OpenShards):
     def running(self, prefetcher: Prefetcher) -> Iterator[None]:
         sharing = [
             other
-            for other in prefetcher.open_shards
+            for stores in prefetcher.stores
+            for other in stores
             if isinstance(other, CachedShards) and other._cache.folder == self._cache.folder
         ]
         if self is sharing[0]:  # the first of a cache plans for all; each then checks its own limit
@@ -101,7 +104,7 @@ class CachedShards(OpenShards):
         super().close()
 
     def _plan(self, prefetcher: Prefetcher) -> None:
-        self._demand = demand = demand_of(prefetcher, prefetcher.owners[prefetcher.open_shards.index(self)])
+        self._demand = demand = demand_of(prefetcher, [self in own for own in prefetcher.stores].index(True))
         self._unread, self._planning, self._soon = prefetcher.unread, threading.Lock(), set[int]()
         self._forecast = Forecast(demand, float(np.array(self._manifest.shards["rows"])[demand.shards].mean()))
         sizes = sorted(map(self._downloader.size, demand.shards.tolist()))
@@ -180,17 +183,21 @@ class CachedShards(OpenShards):
                 failure.shard = shard
                 raise failure from None
 
-    def gather(
-        self, shards: Array, rows: Array, views: Array, out: BatchBuffers, slots: Array | None, step: int
-    ) -> None:
-        distinct = list(dict.fromkeys(shards.tolist()))
-        self._wait_for_slower_threads(step, distinct)
+    def fill(self, places: Places, out: Mapping[str, Any]) -> None:
+        if places.step is None:
+            with self.hold(places.shards):
+                return super().fill(places, out)
+        distinct = list(dict.fromkeys(places.shards.tolist()))
+        self._wait_for_slower_threads(places.step, distinct)
         portions = self._portions(distinct)
         if len(portions) == 1:
-            return self._gather_whole(shards, rows, views, out, slots)
+            return self._fill_whole(places, out)
         for portion in portions:
-            own = np.flatnonzero(np.isin(shards, portion))
-            self._gather_whole(shards[own], rows[own], views[own], out, own if slots is None else slots[own])
+            own = np.flatnonzero(np.isin(places.shards, portion))
+            shards, rows, views, seeds = (array[own] for array in places[:4])
+            self._fill_whole(
+                Places(shards, rows, views, seeds, own if places.slots is None else places.slots[own]), out
+            )
 
     def _portions(self, shards: list[int]) -> list[list[int]]:
         """Small rows are read many steps at a time, which may span more shards than the limit was checked for."""
@@ -205,13 +212,13 @@ class CachedShards(OpenShards):
             room -= size
         return portions
 
-    def _gather_whole(self, shards: Array, rows: Array, views: Array, out: BatchBuffers, slots: Array | None) -> None:
+    def _fill_whole(self, places: Places, out: Mapping[str, Any]) -> None:
         """Each attempt that fails has one damaged entry fetched anew, so the same shard's second failure is final."""
         failed: set[int] = set()
         while True:
             try:
-                with self.hold(shards):
-                    return gather(self.reader, shards, rows, views, out, slots)
+                with self.hold(places.shards):
+                    return super().fill(places, out)
             except _CachedCopyError as error:
                 if error.shard in failed:
                     raise

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._errors import require
+from shardkit._extras import require
 from shardkit.readers._loader import Loader
 from shardkit.readers._trainer.inputs import ModelInputs
 from shardkit.readers.torch import batches

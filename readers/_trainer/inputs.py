@@ -5,7 +5,8 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from shardkit._errors import UsageError, require
+from shardkit._errors import UsageError
+from shardkit._extras import require
 from shardkit._format.fields import RESERVED_KEYS
 from shardkit.readers import _finishes
 from shardkit.readers._compiling import compiled_on
@@ -58,7 +59,7 @@ class ModelInputs:
     def __call__(self, stored: Mapping[str, Any]) -> dict[str, Any]:
         batch = self._finish(stored, **self._options)
         for key, other in (_VIDEO_KEYS, _VIDEO_KEYS[::-1]):
-            if key in batch and batch[key].ndim == 5 and key not in self._named and other in self._named:
+            if getattr(batch.get(key), "ndim", 0) == 5 and key not in self._named and other in self._named:
                 batch.setdefault(other, batch.pop(key))
         inputs = {key: value for key, value in batch.items() if self._takes(key)}
         if not self._checked:

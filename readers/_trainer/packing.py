@@ -3,7 +3,8 @@
 from collections.abc import Collection
 from typing import Any
 
-from shardkit._errors import UsageError, require
+from shardkit._errors import UsageError
+from shardkit._extras import require
 
 torch: Any = require("torch", "transformers")
 transformers: Any = require("transformers", "transformers")
@@ -43,11 +44,11 @@ def way_for(model: Any, named: Collection[str], recipe: str, where: str) -> str:
 
 
 def first_position(model: Any) -> int | None:
-    """RoBERTa's family keeps a row of its table of positions for padding, and counts from the next."""
-    table = getattr(getattr(getattr(model, "base_model", None), "embeddings", None), "position_embeddings", None)
-    if not isinstance(table, torch.nn.Embedding):
+    """RoBERTa's family keeps a row of its embedding of positions for padding, and counts from the next."""
+    learnt = getattr(getattr(getattr(model, "base_model", None), "embeddings", None), "position_embeddings", None)
+    if not isinstance(learnt, torch.nn.Embedding):
         return None
-    return 0 if table.padding_idx is None else int(table.padding_idx) + 1
+    return 0 if learnt.padding_idx is None else int(learnt.padding_idx) + 1
 
 
 def completed(inputs: dict[str, Any], model: Any, recipe: str) -> dict[str, Any]:

@@ -11,11 +11,12 @@ from typing import Any
 from shardkit._changes.adding import check_names, commit_addition
 from shardkit._changes.examples import Examples
 from shardkit._changes.running_models import Finished, ModelRun
-from shardkit._errors import FailedError, ShardkitError, UsageError
+from shardkit._errors import ShardkitError, UsageError
+from shardkit._failures import FailedError
 from shardkit._format.additions import Addition
 from shardkit._format.disk import json_bytes
 from shardkit._format.entries import AddedPart, first_rows
-from shardkit._format.manifest import table_file
+from shardkit._format.inventory import table_file
 from shardkit._format.schema import Schema
 from shardkit._format.stored_shard import without_shards
 from shardkit._privacy import public

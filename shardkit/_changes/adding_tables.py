@@ -13,7 +13,8 @@ from shardkit._changes.examples import Examples
 from shardkit._changes.exporting import as_lists
 from shardkit._changes.joining import Join, key_names
 from shardkit._changes.table_files import GivenTable, plain
-from shardkit._errors import InputError, UsageError
+from shardkit._errors import UsageError
+from shardkit._failures import InputError
 from shardkit._format.additions import Addition
 from shardkit._format.fields import Array
 from shardkit._format.manifest import Manifest

@@ -13,18 +13,29 @@ from shardkit._format.entries import ShardEntry
 from shardkit._format.fields import Array, numpy_dtype
 from shardkit._format.forms import DATA_ERRORS
 from shardkit._format.manifest import Manifest
+from shardkit._format.provenance import registered_recipe
 from shardkit._format.seeds import fixed_seeds
 from shardkit._format.stored_shard import StoredShard
 from shardkit._storage import Storage
 from shardkit.builders._registry import import_named
 from shardkit.readers import _finishes
-from shardkit.readers._contents import Contents
-from shardkit.readers._gather import Batch, Buffers, Layout, arrays_read, gather, layout_of, padded_widths, seed_batch
+from shardkit.readers._contents import arrays_read, contents_of
+from shardkit.readers._gather import (
+    Batch,
+    Buffers,
+    Contents,
+    Layout,
+    OpenShards,
+    Places,
+    gather,
+    layout_of,
+    padded_widths,
+)
 
 
 @dataclass
 class Examples:
-    """manifest: needs no shards. fields and lacking: as for Contents. finish: a custom one, as "module:function".
+    """manifest: needs no shards. fields and lacking: as for `contents_of`. finish: a custom one, as "module:function".
     options: its keywords, and perhaps `dtype`."""
 
     storage: Storage
@@ -39,7 +50,7 @@ class Examples:
 
     @cached_property
     def contents(self) -> Contents:
-        return Contents(self.storage.where, self.manifest, self.fields, self.lacking)
+        return contents_of(self.storage.where, self.manifest, self.fields, self.lacking)
 
     @cached_property
     def layout(self) -> Layout:
@@ -50,16 +61,16 @@ class Examples:
         manifest, custom = self.manifest, import_named(self.finish, "the finish") if self.finish else None
         if not (custom is None or callable(custom)):
             raise UsageError(f"--finish {self.finish} is not a function")
-        whole = layout_of(manifest.schema, padded_widths([manifest]))
-        followed = _finishes.recipe_followed(manifest, whole)
-        if manifest.recipe and not (custom or followed or manifest.registered_recipe):
+        finisher = _finishes.Finisher(self.storage.where, manifest, custom, self.layout)
+        if manifest.recipe and not (custom or finisher.followed or registered_recipe(manifest)):
             if not self.fields:
                 raise UsageError(
                     f"the recipe {manifest.recipe} of {self.storage.where} is not built in; add --finish "
                     "my_module:finish, or name stored fields with --fields"
                 )
-            manifest = replace(manifest, recipe=None)  # which leaves the fields as they are stored
-        return _finishes.Finisher(self.storage.where, manifest, followed, whole, custom, self.layout)
+            as_stored = replace(manifest, recipe=None)
+            return _finishes.Finisher(self.storage.where, as_stored, None, self.layout)
+        return finisher
 
     def finished(self, stored: Mapping[str, Any]) -> dict[str, Any]:
         options = dict(self.options)
@@ -98,7 +109,7 @@ class Examples:
         `rows` count within the shard. `numbers` count within the split, and give the seeds that `Dataset.get` gives.
         """
         with ExitStack() as held:
-            readers = []
+            stores = []
             for store in self.contents.stores:
                 manifest, listing, home = self.manifest, entry.listing, entry.home
                 if store.addition:
@@ -107,21 +118,12 @@ class Examples:
                     manifest, listing = Manifest(store.addition.schema), own
                 files = [spec.file for spec in arrays_read(manifest.schema, store.keys)]
                 folder = held.enter_context(self.storage.at(home).local_shard(listing["name"], files))
-                readers.append((store, StoredShard(manifest, listing, folder).reader))
+                stores.append(OpenShards(StoredShard(manifest, listing, folder).reader, store.keys))
             for start in range(0, len(rows), size):
                 some = slice(start, start + size)
-                batch = Buffers().batch(self.layout, len(rows[some]))
-                seed_batch(self.manifest.schema, batch, fixed_seeds(numbers[some]))
-                for store, reader in readers:
-                    gather(
-                        reader,
-                        np.zeros_like(rows[some]),
-                        rows[some],
-                        views[some],
-                        store.part_of(batch),
-                        own_rows=own_rows,
-                    )
-                yield batch
+                chosen, seeds = rows[some], fixed_seeds(numbers[some])
+                places = Places(np.zeros_like(chosen), chosen, views[some], seeds, own_rows=own_rows)
+                yield gather(stores, places, Buffers().batch(self.layout, len(chosen)))
 
 
 def as_numpy(value: Any) -> Array:

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from shardkit._changes.examples import Examples, as_numpy
-from shardkit._errors import UsageError, require
+from shardkit._errors import UsageError
+from shardkit._extras import require
 from shardkit._format.entries import ShardEntry
 from shardkit._format.fields import Array
+from shardkit._format.folder import BUILD_FOLDER
 from shardkit._format.stored_shard import without_shards
 from shardkit._progress import Progress
 from shardkit._storage import Storage
-from shardkit._storage.base import BUILD_FOLDER
 from shardkit._table.parquet import Arrow, arrow, to_arrow
 from shardkit._table.table import Lines, RowTable, served_lines
 from shardkit._terminal import Say, counted

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from shardkit._format.entries import ShardEntry
 from shardkit._format.manifest import Manifest
+from shardkit._format.provenance import built_in_recipe
 from shardkit._format.selection import REMOVED
 from shardkit._storage import Storage
 from shardkit._table.table import RowTable
@@ -83,7 +84,7 @@ def without_classes(
     Their numbers stay, since models depend on those.
     """
     asked, found = manifest.summary.get("request", {}).get("settings", {}), (set[str](), set[str]())
-    if not manifest.built_in_recipe or asked.get("classes") or asked.get("class_label_path"):
+    if not built_in_recipe(manifest) or asked.get("classes") or asked.get("class_label_path"):
         return manifest, {}
     with RowTable(storage, manifest, entries) as table:
         for place, entry in enumerate(entries if table.classes else ()):

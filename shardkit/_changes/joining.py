@@ -9,10 +9,10 @@ from unicodedata import normalize
 import numpy as np
 
 from shardkit._changes.table_files import GivenTable
-from shardkit._errors import InputError, UsageError
+from shardkit._errors import EndedError, UsageError
+from shardkit._failures import InputError
 from shardkit._format.entries import ShardEntry
 from shardkit._format.fields import Array
-from shardkit._format.manifest import EndedError
 from shardkit._privacy import without_credentials
 from shardkit._storage import Storage
 from shardkit._table.columns import OWN_COLUMNS, ROW_ID

@@ -8,8 +8,9 @@ from typing import Any
 
 from shardkit._errors import ShardkitError
 from shardkit._format.additions import Addition
-from shardkit._format.differences import differences
+from shardkit._format.differences import differences, traits
 from shardkit._format.manifest import Manifest
+from shardkit._format.provenance import built_in_recipe
 from shardkit._storage import Storage
 from shardkit._table.table import RowTable, served_lines
 from shardkit._terminal import first_few
@@ -74,7 +75,7 @@ def _request(manifest: Manifest) -> Mapping[str, Any]:
 
 def _settings_type(manifest: Manifest) -> type[Settings]:
     """A dataset never chooses code to run, so nothing is known of a custom recipe's settings."""
-    name = manifest.built_in_recipe
+    name = built_in_recipe(manifest)
     return built_in(name).settings_type if name and name in NAMES else Settings
 
 
@@ -82,8 +83,8 @@ def _layout(manifest: Manifest) -> dict[str, Any]:
     """What must agree, since one manifest has to describe all the shards."""
     schema, stored = manifest.schema, [addition for addition in manifest.added if addition.fields]
     return {
-        **manifest.traits(),
-        "kind of recipe": "built in" if manifest.built_in_recipe else "custom or none",
+        **traits(manifest),
+        "kind of recipe": "built in" if built_in_recipe(manifest) else "custom or none",
         **{f"field {name}": field for name, field in schema.fields.items()},
         "order of the fields": list(schema.fields),
         "list of fields that are stored once (share_images)": [field.name for field in schema.shared],

@@ -11,6 +11,7 @@ from shardkit._errors import UsageError
 from shardkit._format.entries import ShardEntry, content_key, entries_of
 from shardkit._format.fields import Array
 from shardkit._format.manifest import Manifest
+from shardkit._format.provenance import built_in_recipe
 from shardkit._format.selection import REMOVED, Selection
 from shardkit._storage import Storage
 from shardkit._terminal import counted
@@ -113,7 +114,7 @@ def traces(manifest: Manifest) -> Iterator[str]:
     for name in manifest.assets:
         if name in _TOKENIZERS and not asked.get(_TOKENIZERS[name]):
             yield f"  assets/{name}: the tokenizer, if it was trained on their text"
-        elif not manifest.built_in_recipe:
+        elif not built_in_recipe(manifest):
             yield f"  assets/{name}, if it was made from them"
     yield "  datasets that `select`, `merge` or `views` linked or copied from this one, or the reverse: purge those too"
     yield "  exports, backups, a bucket's older object versions, and the caches of machines that have read it"

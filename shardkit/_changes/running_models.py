@@ -12,16 +12,11 @@ import numpy as np
 from shardkit._changes.adding import schema_of, write_part
 from shardkit._changes.examples import Examples, as_numpy
 from shardkit._changes.weights import Weights, is_module
-from shardkit._errors import (
-    FailedError,
-    MachineError,
-    ShardkitError,
-    describe_error,
-    is_out_of_memory,
-    raise_if_machine_fault,
-)
+from shardkit._errors import MachineError, ShardkitError, raise_if_machine_fault
+from shardkit._failures import FailedError, describe_error, is_out_of_memory
 from shardkit._format.entries import ShardEntry
 from shardkit._format.fields import Array
+from shardkit._format.schema_json import schema_json
 from shardkit._ops import on_torch
 from shardkit._table.columns import Columns
 from shardkit._table.parquet import to_arrow
@@ -105,7 +100,7 @@ class ModelRun:
         return {
             "listing": listing,
             "table": table,
-            "schema": schema and schema.to_json(),
+            "schema": schema and schema_json(schema),
             "names": list(values),
             "forms": _forms(values),
             "not_finite": odd,

@@ -8,9 +8,9 @@ from shardkit._changes.forgetting import GoneInputs
 from shardkit._changes.making import making
 from shardkit._errors import UsageError
 from shardkit._format.entries import ShardEntry
+from shardkit._format.folder import BUILD_FOLDER
 from shardkit._format.selection import MAX_REPEATS, NOT_SELECTED
 from shardkit._storage import Storage
-from shardkit._storage.base import BUILD_FOLDER
 from shardkit._table.making import table_of_shard
 from shardkit._table.sql import matching, whole_numbers
 from shardkit._table.table import RowTable, served_lines

@@ -11,7 +11,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from shardkit._errors import InputError, UsageError
+from shardkit._errors import UsageError
+from shardkit._failures import InputError
 from shardkit._storage import is_url
 from shardkit._storage.objects import ObjectStore
 from shardkit._table.columns import number_type

@@ -10,10 +10,14 @@ from shardkit._changes.joining import Join
 from shardkit._changes.updating_cells import Comparison
 from shardkit._changes.updating_columns import with_cells
 from shardkit._changes.updating_shards import Edits, Updater
-from shardkit._errors import InputError, UsageError
+from shardkit._errors import UsageError
+from shardkit._failures import InputError
 from shardkit._format.entries import ShardEntry
-from shardkit._format.manifest import Manifest, asset_digests
+from shardkit._format.manifest import Manifest
+from shardkit._format.provenance import built_in_recipe, registered_recipe
+from shardkit._format.schema_json import schema_json
 from shardkit._format.stored_shard import without_shards
+from shardkit._format.versions import asset_digests
 from shardkit._privacy import public
 from shardkit._storage import Storage
 from shardkit._table.table import RowTable
@@ -44,7 +48,7 @@ def update_rows(storage: Storage, args: TableArgs, recipe: str | None, workers: 
             say(f"{storage.where} is up to date: this command made its version {old.version}.")
             return Tally()
         prepared, updatable, advice = None, None, f"leave it out with --columns, or {_REBUILD}"
-        if recipe or old.built_in_recipe or old.registered_recipe:
+        if recipe or built_in_recipe(old) or registered_recipe(old):
             prepared = _recipe(storage, old, recipe)
             updatable = None if prepared.recipe_type.update is Recipe.update else prepared.recipe.updatable()
         elif old.recipe:
@@ -125,7 +129,7 @@ def _transaction(storage: Storage, request: str) -> Iterator[Transaction]:
 
 def _recipe(storage: Storage, manifest: Manifest, recipe: str | None) -> PreparedRecipe:
     prepared = stored_recipe(recipe_of(storage.where, manifest, recipe), manifest, storage.assets(manifest))
-    if prepared.recipe.updatable() and prepared.schema.to_json() != manifest.schema.to_json():
+    if prepared.recipe.updatable() and schema_json(prepared.schema) != schema_json(manifest.schema):
         raise UsageError(f"the recipe no longer has the fields of {storage.where}, so it cannot update its rows")
     return prepared
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from shardkit._changes.joining import Join, Matches
 from shardkit._changes.updating_shards import Edits
-from shardkit._errors import InputError, UsageError
+from shardkit._errors import UsageError
+from shardkit._failures import InputError
 from shardkit._format.entries import ShardEntry
 from shardkit._format.manifest import Manifest
 from shardkit._table.columns import OWN_COLUMNS, number_type

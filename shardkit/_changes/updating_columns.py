@@ -8,7 +8,8 @@ import numpy as np
 
 from shardkit._changes.updating_cells import whole_columns
 from shardkit._changes.updating_shards import ShardEditor, with_columns
-from shardkit._errors import InputError, ShardkitError
+from shardkit._errors import ShardkitError
+from shardkit._failures import InputError
 from shardkit._format.additions import Addition
 from shardkit._format.entries import AddedPart, ShardEntry
 from shardkit._format.manifest import Manifest

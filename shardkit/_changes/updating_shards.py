@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._errors import InputError, ShardkitError
+from shardkit._errors import ShardkitError
+from shardkit._failures import InputError
 from shardkit._format.entries import ShardEntry, listing_of
 from shardkit._format.fields import Array
-from shardkit._format.manifest import Manifest, table_file
-from shardkit._format.schema import ORIGIN, Schema
+from shardkit._format.inventory import table_file
+from shardkit._format.manifest import Manifest
+from shardkit._format.origins import ORIGIN
+from shardkit._format.schema import Schema
 from shardkit._format.shard import Values
 from shardkit._format.stored_shard import ShardListing, StoredShard
 from shardkit._storage import Storage
@@ -34,17 +37,17 @@ class ShardEditor:
 
     def __init__(self, storage: Storage, manifest: Manifest, listing: ShardListing, home: str, names: Iterable[str]):
         self._storage, self._home, self._schema = storage, storage.at(home), manifest.schema
-        self._info, tables = self._home.shard_info(listing), manifest.schema.tables
+        self._info, levels = self._home.shard_info(listing), manifest.schema.levels
         fields = [manifest.schema.fields[name] for name in names]
         pers = {field.per for field in fields}
-        read = [table for per, table in tables.items() if per in pers or "view" in pers]
-        columns = [tables[field.per].columns[field.name] for field in fields if field.per != "view"]
-        specs = [*(table.records for table in read), *(column.array for column in columns if column.array)]
+        read = [level for per, level in levels.items() if per in pers or "view" in pers]
+        columns = [levels[field.per].columns[field.name] for field in fields if field.per != "view"]
+        specs = [*(level.records for level in read), *(column.array for column in columns if column.array)]
         with self._home.local_shard(listing["name"], [spec.file for spec in specs]) as folder:
             shard = StoredShard(manifest, listing, folder)
-            self._records = {table.per: shard.records(table, shard.indices(table)) for table in read}
+            self._records = {level.per: shard.records(level, shard.indices(level)) for level in read}
             self.values = {c.field.name: shard.values(self._records[c.field.per], c) for c in columns}
-        self._held = {name: r.inline(c) for r in self._records.values() for name, c in r.table.columns.items()}
+        self._held = {name: r.inline(c) for r in self._records.values() for name, c in r.level.columns.items()}
 
     def without_media(self) -> Values:
         """All the row and basis fields. One that has its own array, and was not read, holds zeros."""
@@ -52,7 +55,7 @@ class ShardEditor:
         for name, field in self._schema.fields.items():
             if field.per != "view" and name not in values:
                 values[name] = held = self._held[name]
-                if self._schema.tables[field.per].columns[name].array:
+                if self._schema.levels[field.per].columns[name].array:
                     leads = held[:, 2:3].tolist() if field.ragged else [[]] * len(held)
                     values[name] = [np.broadcast_to(field.dtype.type(0), (*n, *field.item_shape)) for n in leads]
         return values

@@ -19,7 +19,8 @@ from shardkit._cli.rows import rows
 from shardkit._cli.shared import examples, write_sections
 from shardkit._cli.update import update
 from shardkit._cli.verify import verify
-from shardkit._errors import InputError, ShardkitError, UsageError
+from shardkit._errors import ShardkitError, UsageError
+from shardkit._failures import InputError
 from shardkit._terminal import plain
 from shardkit._version import __version__
 

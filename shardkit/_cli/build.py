@@ -103,7 +103,7 @@ class _BuildCommand(click.Command):
     type=click.Choice(["auto", "none", "lz4", "zstd"]),
     help="Lossless compression, which costs CPU in training. [default: auto, none for what batches hold]",
 )
-@click.option("--tokenizer", type=PLACE, metavar="FILE_OR_HUB_NAME", help="[default: train one from the inputs]")
+@click.option("--tokenizer", type=PLACE, metavar="FILE_OR_HUB_NAME", help="[default: see `shardkit recipes NAME`]")
 @click.option("--compact", is_flag=True, help="Use the recipe's smallest encodings, at a small loss of detail.")
 @click.option(
     "--pixels",
@@ -175,8 +175,8 @@ def finalize(out: str, max_failed: str | None, recipe: str | None) -> None:
     If parts are missing, it names them.
     """
     from shardkit._changes.adding_models import finalize_additions
+    from shardkit._format.folder import BUILD_PLAN
     from shardkit._storage import open_storage
-    from shardkit._storage.base import BUILD_PLAN
     from shardkit.builders._engine import build
 
     storage = open_storage(out)

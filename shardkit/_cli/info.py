@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from shardkit._cli.shared import PLACE, examples, show, tally_lines
+from shardkit._format.inventory import field_bytes
+from shardkit._format.schema_json import schema_json
+from shardkit._format.versions import format_version
 from shardkit._terminal import columns, counted
 from shardkit._units import format_size
 
@@ -43,7 +46,7 @@ def _facts(dataset: str, version: int | None) -> dict[str, Any]:
     storage = open_storage(dataset)
     versions = storage.versions()
     manifest = storage.manifest(version, versions)
-    shards, schema, sizes = manifest.shards, manifest.schema.to_json(), manifest.field_bytes()
+    shards, schema, sizes = manifest.shards, schema_json(manifest.schema), field_bytes(manifest)
     splits = {split: {"rows": 0, "bytes": 0, "shards": 0} for split in sorted(set(shards["split"]))}
     served, counts = manifest.rows_by_split(), storage.selection(manifest).counts
     for split, size in zip(shards["split"], shards["bytes"], strict=True):
@@ -58,7 +61,7 @@ def _facts(dataset: str, version: int | None) -> dict[str, Any]:
         "version": manifest.version,
         "versions": versions,
         "recipe": manifest.recipe,
-        "format": manifest.format_version,
+        "format": format_version(manifest),
         "rows": sum(served.values()),
         "stored_rows": sum(shards["rows"]),
         "unserved_rows": {why: int((counts == count).sum()) for count, why in UNSERVED.items()},

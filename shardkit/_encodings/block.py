@@ -133,7 +133,7 @@ def _in_numpy(x: Array, sizes: tuple[int, ...], out: Array) -> None:
     """In float32, with long inner loops. Every value is a whole number that float32 holds, or ends up clipped."""
     patch_size, count = sizes[0], len(x)
     blocks, pixels, half = patch_size * patch_size * 3 // 32, patch_size * patch_size, patch_size // 2
-    own_block, doubling = _tables(patch_size)
+    own_block, doubling = _constants(patch_size)
     columns = np.ascontiguousarray(x.T)  # from here on, the patches are the last axis
     lows, highs = columns[: 2 * blocks].astype(np.float32).reshape(2, blocks, count)
     levels = np.concatenate([columns[2 * blocks :] & 15, columns[2 * blocks :] >> 4]).astype(np.float32)
@@ -156,7 +156,7 @@ def _in_numpy(x: Array, sizes: tuple[int, ...], out: Array) -> None:
 
 
 @cache
-def _tables(patch_size: int) -> tuple[Array, Array]:
+def _constants(patch_size: int) -> tuple[Array, Array]:
     """Each sample's block, and `_double` as a matrix, divided by 8."""
     half, blocks = patch_size // 2, np.arange(patch_size * patch_size * 3 // 32)
     planes = np.split(blocks, [patch_size * patch_size // 16])

@@ -24,7 +24,7 @@ def crops_of(x: Tensor, largest: tuple[int, int], own_size: bool, crops: list[Cr
     if not is_torch(x):
         return crops_in_numpy(x, largest, own_size, crops, look)
     if x.device.type in decoding._NUMPY_DEVICES:
-        from shardkit._encodings.dense_torch_crops import crops_on_cpu
+        from shardkit._encodings.torch_operator import crops_on_cpu
 
         return list(crops_on_cpu(x, largest, own_size, boxes, flips, [side for size in sizes for side in size], *look))
     step = max(_PIECE_PIXELS // prod((*x.shape[1:-1], *largest)), 1)

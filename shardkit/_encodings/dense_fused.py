@@ -1,4 +1,4 @@
-"""Launches the Triton kernels for dense pixels, with the tables that they read."""
+"""Launches the Triton kernels for dense pixels, with the constants that they read."""
 
 from math import prod
 from typing import Any
@@ -20,14 +20,14 @@ def write_tiles(x: Tensor, grid: tuple[int, int], out: Tensor) -> None:
     pictures = _with_starts(x, (grid[0] * TILE, grid[1] * TILE), False)
     del pictures["own_size"]
     programs = len(pictures["x"]) * -(-prod(grid) // kernels.STRIP.value)
-    _launch(kernels.decode_tiles, programs, **pictures, **_decoding_tables(x), out=out, num_warps=2)
+    _launch(kernels.decode_tiles, programs, **pictures, **_constants(x), out=out, num_warps=2)
 
 
 def write_crops(
     x: Tensor, largest: tuple[int, int], own_size: bool, crops: list[Crops], look: Look, outs: list[Tensor]
 ) -> None:
     """Fill the contiguous `outs` with what `decoded_crops` returns."""
-    shared = _with_starts(x, largest, own_size) | _decoding_tables(x)
+    shared = _with_starts(x, largest, own_size) | _constants(x)
     shared |= {"frames": prod(x.shape[1:-1]), "bicubic": look.interpolation == "bicubic"}
     shared |= {"means": tuple(map(float, look.mean)), "deviations": tuple(map(float, look.deviation))}
     for (box, flip, (height, width)), out in zip(crops, outs, strict=True):
@@ -63,8 +63,8 @@ def _launch(kernel: Any, programs: int, **arguments: Any) -> None:
             kernel[(programs,)](**arguments, num_stages=1)
 
 
-def _decoding_tables(x: Tensor) -> dict[str, Tensor]:
-    return {"tables": constant(_profiles, like=x), "bases": constant(_bases, like=x)}
+def _constants(x: Tensor) -> dict[str, Tensor]:
+    return {"books": constant(_profiles, like=x), "bases": constant(_bases, like=x)}
 
 
 def _lengths() -> Array:

@@ -1,4 +1,4 @@
-"""Triton kernels that decode dense pixels. Only `dense_fused.py` launches them, and it describes their tables.
+"""Triton kernels that decode dense pixels. Only `dense_fused.py` launches them, and it describes their constants.
 
 They work on *strips*: a few tiles, one above the other. Any bytes are valid input, so every load beyond a picture's
 header is masked by the length of its row.
@@ -61,7 +61,7 @@ def decode_tiles(
     width: tl.tensor,
     starts: tl.tensor,
     blocks: tl.tensor,
-    tables: tl.tensor,
+    books: tl.tensor,
     bases: tl.tensor,
     out: tl.tensor,
 ) -> None:
@@ -73,7 +73,7 @@ def decode_tiles(
     line = 16 * first + tl.arange(0, 16 * STRIP)
     old_y = line // 16 // columns * 16 + line % 16
     old_x = (line // 16 % columns * 16)[:, None] + tl.arange(0, 16)[None, :]
-    source = (x, length, starts, tiles, tables)
+    source = (x, length, starts, tiles, books)
     red, green, blue = _strip(source, _header(x), _bases(bases), (first, 1, tiles - first), old_y, old_x)
     pixels = tl.reshape(tl.join(tl.join(red, blue), tl.join(green, blue)), (16 * STRIP, 64))  # 3 is no power of two
     place = tl.arange(0, 64)[None, :]
@@ -91,7 +91,7 @@ def decode_crops(
     own_size: tl.tensor,
     starts: tl.tensor,
     blocks: tl.tensor,
-    tables: tl.tensor,
+    books: tl.tensor,
     bases: tl.tensor,
     boxes: tl.tensor,
     flips: tl.tensor,
@@ -117,7 +117,7 @@ def decode_crops(
     x, starts = x + picture * stride, starts + picture * blocks
     height, width = _size(x, height, width, own_size)
     columns = tl.cdiv(width, 16)
-    source = (x, length, starts, tl.cdiv(height, 16) * columns, tables)
+    source = (x, length, starts, tl.cdiv(height, 16) * columns, books)
     header, transforms = _header(x), _bases(bases)
 
     down = _axis(boxes + 4 * crop, height, new_height)
@@ -311,8 +311,8 @@ def _plane(coefficients: tl.tensor, basis: tl.tensor) -> tl.tensor:
 @triton.jit
 def _coefficients(source: tl.tuple, block: tl.tensor, is_needed: tl.tensor, side: tl.constexpr) -> tl.tensor:
     """[blocks, side x side]. Nothing is loaded for those beyond the last row and column that have bits."""
-    x, length, starts, tiles, tables = source
-    book = tables + (0 if side == 8 else _PROFILES * (1 + 64))
+    x, length, starts, tiles, books = source
+    book = books + (0 if side == 8 else _PROFILES * (1 + 64))
     profile = _byte(x, length, _HEADER + block, is_needed)
     extent = tl.load(book + profile, is_needed, 0).to(tl.int32)[:, None]
     number = tl.arange(0, side * side)[None, :]

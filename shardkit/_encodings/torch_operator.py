@@ -1,5 +1,6 @@
 """The NumPy decoders and the Triton kernels as operators of torch, so that they can be part of a compiled graph."""
 
+from collections.abc import Callable
 from math import prod
 from typing import Any
 
@@ -7,8 +8,18 @@ import numpy as np
 import torch
 
 from shardkit._encodings.decoders import decode_in_numpy
+from shardkit._encodings.dense_numpy_crops import crops_in_numpy
 from shardkit._format.encodings import TILE
 from shardkit._ops.crops import Crops, Look
+from shardkit._ops.on_torch import from_numpy
+
+
+def _operator(name: str, schema: str, devices: str, run: Callable[..., Any], empty: Callable[..., Any]) -> Any:
+    """empty: gives results of the right shapes, for tracing."""
+    torch.library.define(f"shardkit::{name}", schema)
+    torch.library.impl(f"shardkit::{name}", devices, run)
+    torch.library.register_fake(f"shardkit::{name}", empty)
+    return getattr(torch.ops.shardkit, name)
 
 
 def _decode(name: str, x: Any, sizes: list[int], shape: list[int], dtype: str) -> Any:
@@ -20,10 +31,8 @@ def _result(name: str, x: Any, sizes: list[int], shape: list[int], dtype: str) -
     return x.new_empty((*x.shape[:-1], *shape), dtype=getattr(torch, dtype))
 
 
-torch.library.define("shardkit::decode", "(str name, Tensor x, SymInt[] sizes, SymInt[] shape, str dtype) -> Tensor")
-torch.library.impl("shardkit::decode", "cpu", _decode)
-torch.library.register_fake("shardkit::decode", _result)
-decode_on_cpu = torch.ops.shardkit.decode
+_DECODE = "(str name, Tensor x, SymInt[] sizes, SymInt[] shape, str dtype) -> Tensor"
+decode_on_cpu = _operator("decode", _DECODE, "cpu", _decode, _result)
 
 
 def _fused_tiles(x: Any, grid: list[int], dtype: str) -> Any:
@@ -38,10 +47,9 @@ def _empty_tiles(x: Any, grid: list[int], dtype: str) -> Any:
     return x.new_empty((*x.shape[:-1], prod(grid), 3 * TILE * TILE), dtype=getattr(torch, dtype))
 
 
-torch.library.define("shardkit::fused_tiles", "(Tensor x, SymInt[] grid, str dtype) -> Tensor")
-torch.library.impl("shardkit::fused_tiles", "default", _fused_tiles)
-torch.library.register_fake("shardkit::fused_tiles", _empty_tiles)
-fused_tiles = torch.ops.shardkit.fused_tiles
+fused_tiles = _operator(
+    "fused_tiles", "(Tensor x, SymInt[] grid, str dtype) -> Tensor", "default", _fused_tiles, _empty_tiles
+)
 
 
 def _fused_crops(
@@ -63,11 +71,17 @@ def _empty_crops(
     return [x.new_empty(shape, dtype=getattr(torch, Look(*look).dtype)) for shape in shapes]
 
 
-torch.library.define(
-    "shardkit::fused_crops",
+def _cpu_crops(
+    x: Any, largest: Any, own_size: bool, boxes: list[Any], flips: list[Any], sides: list[int], *look: Any
+) -> list[Any]:
+    given = zip(boxes, flips, sides[::2], sides[1::2], strict=True)
+    crops = [Crops(box.numpy(force=True), flip.numpy(), (height, width)) for box, flip, height, width in given]
+    return [from_numpy(out) for out in crops_in_numpy(x.numpy(), largest, own_size, crops, Look(*look))]
+
+
+_CROPS = (
     "(Tensor x, SymInt[] largest, bool own_size, Tensor[] boxes, Tensor[] flips, SymInt[] sides, "
-    "str interpolation, float[] mean, float[] deviation, str dtype) -> Tensor[]",
+    "str interpolation, float[] mean, float[] deviation, str dtype) -> Tensor[]"
 )
-torch.library.impl("shardkit::fused_crops", "default", _fused_crops)
-torch.library.register_fake("shardkit::fused_crops", _empty_crops)
-fused_crops = torch.ops.shardkit.fused_crops
+crops_on_cpu = _operator("crops_on_cpu", _CROPS, "cpu", _cpu_crops, _empty_crops)
+fused_crops = _operator("fused_crops", _CROPS, "default", _fused_crops, _empty_crops)

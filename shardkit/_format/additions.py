@@ -2,10 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from shardkit._format.fields import Field
 from shardkit._format.schema import Schema
+from shardkit._format.schema_json import schema_json
+
+if TYPE_CHECKING:
+    from shardkit._format.manifest import Manifest
 
 ADDED_SHARD = "added-"  # how the name of a shard of added arrays begins
 
@@ -41,8 +45,18 @@ class Addition:
         own = {"name": name, "bytes": size, "digest": digest, "salts": salts, "lengths": f"0 {beside['rows']}"}
         return {**beside, **own}
 
+    def manifest(self, dataset: "Manifest") -> "Manifest":
+        """For reading its arrays. Its shards are in the same order as the dataset's."""
+        assert self.schema
+        beside = (
+            dict(zip(dataset.shards, values, strict=True)) for values in zip(*dataset.shards.values(), strict=True)
+        )
+        own = [self.listing(listing) for listing in beside]
+        shards = {column: [listing[column] for listing in own] for column in dataset.shards}
+        return type(dataset)(self.schema, shards=shards, borrowed=dataset.borrowed)
+
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"schema": self.schema and self.schema.to_json()}
+        return vars(self) | {"schema": self.schema and schema_json(self.schema)}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:

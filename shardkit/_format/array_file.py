@@ -9,7 +9,6 @@ from typing import Literal
 
 import numpy as np
 
-from shardkit._format.compression import decompress
 from shardkit._format.fields import Array
 from shardkit._format.file_systems import is_on_network
 from shardkit._format.schema import ArraySpec
@@ -44,6 +43,10 @@ class _Memory:
         self.__array_interface__ = {
             "version": 3, "typestr": "|u1", "data": (address, True), "shape": shape, "strides": (1,) * len(shape)
         }  # fmt: skip
+
+
+def as_bytes(array: Array) -> Array:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
 def gather_bytes(addresses: Array, size: int) -> Array:
@@ -156,7 +159,9 @@ class ArrayFile:
         if self.address:
             copy_bytes(out, self._view[offset:end])
         elif self._spec.compressor:
-            self._decode(np.asarray(out), offset)
+            from shardkit._format.compression import read_chunks
+
+            read_chunks(self._spec, self._path, self._stored, self._index_at, self._recent, np.asarray(out), offset)
         else:
             self._pread(out, offset)
 
@@ -183,28 +188,6 @@ class ArrayFile:
         data = np.empty(size, np.uint8)
         self._pread(data.data, offset)
         return data
-
-    def _decode(self, out: Array, offset: int) -> None:
-        chunk_bytes = self._spec.chunk_items * self._spec.item_bytes
-        while len(out):
-            chunk, start = divmod(offset, chunk_bytes)
-            count = min(len(out), chunk_bytes - start)
-            if count == chunk_bytes:
-                self._decode_chunk(chunk, out[:count])
-            else:
-                recent = self._recent.get(self._spec.name)
-                if not recent or recent[:2] != (self._path, chunk):
-                    recent = self._path, chunk, np.empty(chunk_bytes, np.uint8)
-                    self._decode_chunk(chunk, recent[2])
-                    self._recent[self._spec.name] = recent
-                out[:count] = recent[2][start : start + count]
-            out, offset = out[count:], offset + count
-
-    def _decode_chunk(self, chunk: int, out: Array) -> None:
-        offset, size = struct.unpack("<QQ", self._stored(self._index_at + 16 * chunk, 16).data)
-        if offset + size > self._index_at:
-            raise ValueError("its file lacks a chunk")
-        decompress(self._spec.compressor or "", self._stored(offset, size), out)
 
 
 def copy_bytes(out: memoryview, source: memoryview) -> None:

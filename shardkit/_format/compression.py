@@ -1,10 +1,13 @@
 """The two compressors. LZ4 is wrapped in Blosc, the form in which Zarr v3 and TensorStore know it."""
 
+import struct
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from shardkit._format.fields import Array
+from shardkit._format.schema import ArraySpec
 
 ZARR_CODECS: dict[str, dict[str, Any]] = {
     "zstd": {"name": "zstd", "configuration": {"level": 3, "checksum": False}},
@@ -42,6 +45,41 @@ def decompress(compressor: str, data: Array, out: Array) -> None:
         (zstd if compressor == "zstd" else blosc).decompress(data, out)
     except (RuntimeError, MemoryError) as error:
         raise ValueError(str(error)) from None
+
+
+def read_chunks(
+    spec: ArraySpec,
+    path: str,
+    stored: Callable[[int, int], Array],
+    index_at: int,
+    recent: dict[str, tuple[str, int, Array]],
+    out: Array,
+    offset: int,
+) -> None:
+    """Fill `out` from a compressed array, whose file gives its bytes through `stored(offset, size)`.
+
+    recent: for each array, the last chunk of which a part was read: its file, its number and its bytes.
+    """
+
+    def decode(chunk: int, into: Array) -> Array:
+        begin, size = struct.unpack("<QQ", stored(index_at + 16 * chunk, 16).data)
+        if begin + size > index_at:
+            raise ValueError("its file lacks a chunk")
+        decompress(spec.compressor or "", stored(begin, size), into)
+        return into
+
+    chunk_bytes = spec.chunk_items * spec.item_bytes
+    while len(out):
+        chunk, start = divmod(offset, chunk_bytes)
+        count = min(len(out), chunk_bytes - start)
+        if count == chunk_bytes:
+            decode(chunk, out[:count])
+        else:
+            last = recent.get(spec.name)
+            if not last or last[:2] != (path, chunk):
+                recent[spec.name] = last = path, chunk, decode(chunk, np.empty(chunk_bytes, np.uint8))
+            out[:count] = last[2][start : start + count]
+        out, offset = out[count:], offset + count
 
 
 def _zstd_size(header: bytes) -> int | None:

@@ -4,12 +4,27 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from shardkit._format.fields import Field, Window
+from shardkit._format.manifest import Manifest
+
+
+def traits(manifest: Manifest) -> dict[str, Any]:
+    """What two datasets must share if their rows are to stand in one batch."""
+    schema = manifest.schema
+    return {
+        "recipe": manifest.recipe,
+        **{f"field {name}": field for name, field in schema.fields.items() if field.per != "basis"},
+        "list of windows": schema.windows,
+        "key for fresh draws": schema.seed,
+        "field to sort by": schema.sort_field,
+        **{f"digest of {name}": digest for name, digest in manifest.assets.items() if "tokenizer" in name},
+        **{f"finish setting {name}": value for name, value in manifest.finish.items()},
+    }
 
 
 def differences(
     ours: Mapping[str, Any], theirs: Mapping[str, Any], our_place: str, their_place: str
 ) -> Iterator[tuple[str, str]]:
-    """Each trait that differs, with a sentence that gives both values. `Manifest.traits` has examples of traits."""
+    """Each trait that differs, with a sentence that gives both values."""
     for trait in {**ours, **theirs}:
         if ours.get(trait) != theirs.get(trait):
             own, others = (f"{_shown(each.get(trait, 'missing'), trait):.300}" for each in (ours, theirs))

@@ -9,7 +9,7 @@ import numpy as np
 
 from shardkit._format.fields import Array
 from shardkit._format.hashing import stable_hash
-from shardkit._format.manifest import Manifest
+from shardkit._format.manifest import SHARD_COLUMNS, Manifest
 from shardkit._format.selection import Selection
 from shardkit._format.shard import ShardInfo
 from shardkit._format.stored_shard import ShardListing, listings
@@ -69,7 +69,7 @@ class ShardEntry:
 
 
 def listing_of(info: ShardInfo) -> ShardListing:
-    return {column: getattr(info, column) for column in Manifest.SHARD_COLUMNS}
+    return {column: getattr(info, column) for column in SHARD_COLUMNS}
 
 
 def content_key(listing: ShardListing) -> str:

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -12,7 +11,6 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from shardkit._errors import ShardkitError
-from shardkit._format.kinds import Kind, parse_kind
 
 Array = NDArray[Any]
 Per = Literal["row", "view", "basis"]
@@ -31,23 +29,6 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
         bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
         return bfloat16
     return np.dtype(name)
-
-
-def narrowest(low: int, high: int) -> np.dtype[Any]:
-    """The smallest integer type that holds a range, such as a tokenizer's ids. It is 64 bits wide only if it must be.
-
-    Args:
-        low: the smallest value.
-        high: the largest value.
-
-    Example:
-        >>> narrowest(0, 50_000)
-        dtype('uint16')
-    """
-    for name in ("uint8", "int8", "uint16", "int16", "int32", "uint32", "int64"):
-        if np.iinfo(name).min <= low and high <= np.iinfo(name).max:
-            return np.dtype(name)
-    raise ShardkitError(f"no integer type holds {low}..{high}")
 
 
 @dataclass(frozen=True, init=False)
@@ -80,7 +61,7 @@ class Field:
     encoding: str | None
     via: str | None
     shared: bool = dataclasses.field(default=False, compare=False)
-    kind: Kind | None = dataclasses.field(default=None, compare=False, repr=False)
+    kind: Mapping[str, Any] | None = dataclasses.field(default=None, compare=False, repr=False)
 
     def __init__(
         self,
@@ -93,7 +74,7 @@ class Field:
         encoding: str | None = None,
         via: str | None = None,
         shared: bool = False,
-        kind: str | Mapping[str, Any] | Kind | None = None,
+        kind: str | Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(name, str) or not name or name in RESERVED_KEYS:
             raise ShardkitError(f"{name!r} cannot name a field: use text other than {', '.join(RESERVED_KEYS)}")
@@ -113,6 +94,10 @@ class Field:
             raise ShardkitError(f"field {name!r}: max_length must be positive, on a shape that starts with None")
         if shared and (per != "row" or len(fixed) < len(given)):
             raise ShardkitError(f"field {name!r}: shared needs a row field of a fixed shape")
+        if kind is not None:
+            from shardkit._format.kinds import parse_kind
+
+            kind = parse_kind(kind, f"field {name!r}").to_json()
         self.__dict__.update(
             name=name,
             dtype=numpy_dtype(known),
@@ -122,7 +107,7 @@ class Field:
             encoding=encoding,
             via=via,
             shared=bool(shared),
-            kind=None if kind is None else parse_kind(kind, f"field {name!r}"),
+            kind=kind,
         )
 
     @cached_property
@@ -155,6 +140,8 @@ class Field:
             >>> Field("ids", "uint8", (None,)).conform([1, 2])
             array([1, 2], dtype=uint8)
         """
+        from shardkit._format.conforming import conform
+
         return conform(self, value)
 
 
@@ -197,48 +184,3 @@ class Window:
 
 
 Declaration = Field | Window | Seed
-
-
-def conform(field: Field, value: object, lead: tuple[int, ...] = ()) -> Array:
-    """Give a value the field's type, refusing another shape or any loss beyond the rounding of floats."""
-    try:
-        array = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise ShardkitError(f"field {field.name!r} is not an array: {error}") from None
-    if field.ragged:
-        if array.shape == (0,):
-            return np.zeros((0, *field.item_shape), field.dtype)
-        fits = array.ndim > 0 and array.shape[1:] == field.item_shape
-        if fits and field.max_length is not None and len(array) > field.max_length:
-            raise ShardkitError(f"field {field.name!r} has length {len(array)}, over its max_length {field.max_length}")
-    else:
-        fits = array.shape == lead + field.shape
-    if not fits:
-        raise ShardkitError(f"field {field.name!r} has shape {array.shape}, but {lead + field.shape} was declared")
-    if field.dtype.kind in "iu" and not isinstance(value, np.ndarray) and may_be_rounded(array):
-        return _exact_integers(field, value)
-    return array if array.dtype == field.dtype else _cast(field, array)
-
-
-def may_be_rounded(array: Array) -> bool:
-    """NumPy joins whole numbers of different types as float64, which holds them exactly only below 2**53."""
-    return array.dtype == np.float64 and bool((np.abs(array) >= 2**53).any())
-
-
-def _exact_integers(field: Field, value: object) -> Array:
-    numbers = np.asarray(value, object)
-    with suppress(OverflowError, ValueError):
-        whole = [int(number) for number in numbers.flat]
-        if whole == list(numbers.flat):
-            return np.array(whole, field.dtype).reshape(numbers.shape)
-    raise ShardkitError(f"field {field.name!r} has values that its type {field.dtype} cannot hold")
-
-
-def _cast(field: Field, array: Array) -> Array:
-    if array.dtype.name in _DTYPES and (array.dtype.kind != "c" or field.dtype.kind == "c"):
-        with np.errstate(all="ignore"):
-            cast = array.astype(field.dtype)
-            kept = cast == array if field.dtype.kind in "biu" else np.isfinite(cast) == np.isfinite(array)
-        if kept.all():
-            return cast
-    raise ShardkitError(f"field {field.name!r} has {array.dtype} values that its type {field.dtype} cannot hold")

@@ -1,10 +1,7 @@
-"""Checks the types in JSON data that comes from a dataset, and reports data that is not what its reader expects."""
+"""Checks the types in JSON data that comes from a dataset."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Any, get_args
-
-from shardkit._errors import ShardkitError
 
 MAX_DEPTH = 100
 # What Python and NumPy raise when they are handed values of the wrong type, shape or size.
@@ -48,14 +45,3 @@ def check_depth(value: Any, name: str) -> None:
         if not (level := [inner for items in nested for inner in items]):
             return
     raise ValueError(f"{name} is nested more than {MAX_DEPTH} deep")
-
-
-@contextmanager
-def reporting_damage(what: str) -> Iterator[None]:
-    """Around code that uses what only a recipe understands: its settings, and the descriptions of its rows."""
-    try:
-        yield
-    except ShardkitError:
-        raise
-    except DATA_ERRORS as error:
-        raise ShardkitError(f"{what} ({error!r:.300}); `shardkit verify` checks it for damage") from error

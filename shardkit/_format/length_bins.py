@@ -15,20 +15,8 @@ def bin_of(lengths: ArrayLike) -> Array:
     return np.asarray(np.searchsorted(MAX_LENGTHS, np.asarray(lengths)))
 
 
-def encode_counts(bins: Array) -> str:
-    """The first bin in use, then the rows in it and in each later one. Text keeps a manifest quick to open."""
-    return " ".join(map(str, [bins.min(), *np.bincount(bins - bins.min())]))
-
-
-def decode_counts(text: str) -> Array:
-    first, *counts = map(int, text.split())
-    dense = np.zeros(len(MAX_LENGTHS), np.int64)
-    dense[first : first + len(counts)] = counts
-    return dense
-
-
 def counted_rows(texts: Sequence[str]) -> Array:
-    """The rows that each text counts, for many at once. Raises ValueError if `decode_counts` could not read one."""
+    """The rows that each shard's `lengths` count. Raises ValueError if length_counts.py could not read one."""
     if "".join(texts).encode().translate(None, b"0123456789 "):
         raise ValueError("shards.lengths holds more than numbers")
     numbers = np.fromstring(" -1 ".join(["", *texts]), np.int64, sep=" ")  # -1 starts each text
@@ -37,8 +25,3 @@ def counted_rows(texts: Sequence[str]) -> Array:
     if bins.min() < 1 or numbers.max() >= 2**31 or (numbers[marks + 1] + bins).max() > len(MAX_LENGTHS):
         raise ValueError("shards.lengths does not fit the length bins")
     return np.asarray(np.add.reduceat(numbers, marks) + 1 - numbers[marks + 1])
-
-
-def row_bins(lengths: str) -> Array:
-    """The bin of each row of a shard with these `lengths`."""
-    return np.repeat(np.arange(len(MAX_LENGTHS)), decode_counts(lengths))

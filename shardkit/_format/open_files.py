@@ -28,8 +28,8 @@ class _Addresses:
 class OpenFiles:
     """One array's file in each of a reader's shards. Threads may share it."""
 
-    def __init__(self, spec: ArraySpec, folder: Callable[[int], str], shards: int, recent: Recent) -> None:
-        self.io: Io = "auto"
+    def __init__(self, spec: ArraySpec, folder: Callable[[int], str], shards: int, recent: Recent, io: Io) -> None:
+        self.io = io
         self._spec, self._folder, self._shards, self._recent = spec, folder, shards, recent
         self._files: dict[int, tuple[int, ArrayFile]] = {}  # with a number that says how old each is
         self._addresses = _Addresses(shards)

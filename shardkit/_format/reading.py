@@ -10,13 +10,12 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from shardkit._errors import ShardkitError, raise_if_machine_fault
-from shardkit._format.array_file import TOO_SHORT, Io, Recent, copy_bytes, gather_bytes, views_of
+from shardkit._format.array_file import TOO_SHORT, Io, Recent, as_bytes, copy_bytes, gather_bytes, views_of
 from shardkit._format.fields import Array, Per
 from shardkit._format.hashing import record_hashes
 from shardkit._format.manifest import Manifest
 from shardkit._format.open_files import OpenFiles
-from shardkit._format.schema import OWN_ARRAY_BYTES, TABLES, ArraySpec, Column, Table
-from shardkit._format.zarr_array import as_bytes
+from shardkit._format.schema import LEVELS, OWN_ARRAY_BYTES, ArraySpec, Column, Level
 
 _SHORT_BYTES = 16384
 _WRONG_SUM = "its checksum is wrong, so it is damaged or misplaced"
@@ -37,21 +36,25 @@ class DamageError(ShardkitError):
 
 
 class RaggedBuffer(NamedTuple):
-    """Memory for a ragged field whose slots differ in width: slot i has items[edges[i] : edges[i + 1]]."""
+    """Memory for a ragged field whose slots differ in width: slot i has items[edges[i] : edges[i + 1]].
+
+    used: if it is known, how many of each slot's items may be other than zero. It is kept up to date.
+    """
 
     items: Array
     edges: Array
+    used: Array | None = None
 
 
 class Records:
-    """Records of one table. An index is a row's number in its shard or, in the view table, row x views + view.
+    """Records of one level. An index is a row's number in its shard or, in the view level, row x views + view.
 
     `slots` says where in a batch each belongs, if they do not fill it in order.
     """
 
-    def __init__(self, table: Table, shards: Array, indices: Array, data: Array, slots: Array | None = None) -> None:
-        self.table, self.shards, self.indices, self.data, self.slots = table, shards, indices, data, slots
-        self._typed: Array = data.view(table.record_type)[:, 0]
+    def __init__(self, level: Level, shards: Array, indices: Array, data: Array, slots: Array | None = None) -> None:
+        self.level, self.shards, self.indices, self.data, self.slots = level, shards, indices, data, slots
+        self._typed: Array = data.view(level.record_type)[:, 0]
 
     def inline(self, column: Column) -> Array:
         """The values of a field that lies in the records, uncopied."""
@@ -94,41 +97,36 @@ class ShardReader:
     Shards are named by their place in the manifest; `folder` gives the local folder of one. Threads may share a reader.
     """
 
-    def __init__(self, manifest: Manifest, folder: Callable[[int], str], check: bool = True) -> None:
+    def __init__(self, manifest: Manifest, folder: Callable[[int], str], check: bool = True, io: Io = "auto") -> None:
         self.schema, self._folder, self._check = manifest.schema, folder, check
-        self._salts = np.frombuffer(bytes.fromhex("".join(manifest.shards["salts"])), ">u8").reshape(-1, len(TABLES))
+        self._salts = np.frombuffer(bytes.fromhex("".join(manifest.shards["salts"])), ">u8").reshape(-1, len(LEVELS))
         self._rows = np.array(manifest.shards["rows"], np.int64)
         recent: Recent = {}
-        specs = [spec for table in self.schema.tables.values() for spec in table.arrays]
-        self._files = {spec.name: OpenFiles(spec, folder, len(self._rows), recent) for spec in specs}
+        specs = [spec for level in self.schema.levels.values() for spec in level.arrays]
+        self.files = {spec.name: OpenFiles(spec, folder, len(self._rows), recent, io) for spec in specs}
         self._disk_reads: dict[str, int] = {}
-
-    def set_io(self, io: Io) -> None:
-        """Choose, before the first read, whether files are mapped. Otherwise their file system decides."""
-        for files in self._files.values():
-            files.io = io
 
     def release(self, shards: Iterable[int]) -> None:
         """Close shards. No thread may be reading them."""
         if shards := list(shards):
-            for files in self._files.values():
+            for files in self.files.values():
                 files.release(shards)
 
     def close(self) -> None:
-        for files in self._files.values():
+        for files in self.files.values():
             files.release()
 
-    def _fail(self, records: Records, index: int, fields: Iterable[str], error: Exception) -> NoReturn:
+    def fail(self, records: Records, index: int, fields: Iterable[str], error: Exception) -> NoReturn:
         folder = self._folder(int(records.shards[index]))
         raise_if_machine_fault(error, folder)
-        row = int(records.indices[index]) // (self.schema.views if records.table.per == "view" else 1)
+        row = int(records.indices[index]) // (self.schema.views if records.level.per == "view" else 1)
         cause = f"its file cannot be read ({error.strerror})" if isinstance(error, OSError) else str(error)
         raise DamageError(folder, ", ".join(fields), row, cause) from None
 
     def refuse(self, records: Records, name: str, wrong: Array, cause: str) -> None:
         """Raise a DamageError for the first record in which a field is `wrong`, if there is one."""
         if wrong.any():
-            self._fail(records, int(wrong.reshape(len(wrong), -1).any(1).argmax()), [name], ValueError(cause))
+            self.fail(records, int(wrong.reshape(len(wrong), -1).any(1).argmax()), [name], ValueError(cause))
 
     def check_pointers(self, views: Records, name: str, values: Array) -> None:
         """Refuse values of a view field, which is a `via` or starts a window, that lead outside the data."""
@@ -137,24 +135,12 @@ class ShardReader:
         elif values.dtype.kind == "i":
             self.refuse(views, name, values < 0, "it starts a window below 0")
 
-    def lengths(self, records: Records, column: Column) -> Array:
-        """A ragged field's lengths, once its files are known to hold that much. Memory may be allocated for those."""
-        assert column.array
-        _, offsets, sizes = records.extents(column)
-        for shard in np.unique(records.shards).tolist():
-            index = int(np.where(records.shards == shard, offsets + sizes, -1).argmax())
-            try:
-                self._files[column.array.name].get(shard).check_holds(int(offsets[index] + sizes[index]))
-            except (OSError, ValueError) as error:
-                self._fail(records, index, [column.field.name], error)
-        return sizes // column.field.item_bytes
-
     def records(self, per: Per, shards: Array, indices: Array, slots: Array | None = None) -> Records:
-        table = self.schema.tables[per]
-        files, size, index = self._files[table.records.name], table.records.item_bytes, 0
+        level = self.schema.levels[per]
+        files, size, index = self.files[level.records.name], level.records.item_bytes, 0
         found = files.locate(shards, indices * size, size) if size <= OWN_ARRAY_BYTES else None
         data = np.empty((len(indices), size), np.uint8) if found is None else gather_bytes(found[0], size)
-        records, one_by_one = Records(table, shards, indices, data, slots), found is None
+        records, one_by_one = Records(level, shards, indices, data, slots), found is None
         del found  # or an error's traceback would keep every map
         try:
             if one_by_one:
@@ -162,13 +148,13 @@ class ShardReader:
                 for index, (shard, record) in enumerate(zip(shards.tolist(), indices.tolist(), strict=True)):
                     files.get(shard).copy(out[index * size : (index + 1) * size], record * size)
             if self._check:
-                salts = self._salts[shards, TABLES.index(per)] + indices.astype(np.uint64)
+                salts = self._salts[shards, LEVELS.index(per)] + indices.astype(np.uint64)
                 wrong = record_hashes(data) ^ salts != data[:, -8:].view("<u8")[:, 0]
                 if wrong.any():
                     index = int(wrong.argmax())
                     raise ValueError(_WRONG_SUM)
         except (OSError, ValueError) as error:
-            self._fail(records, index, table.columns, error)
+            self.fail(records, index, level.columns, error)
         return records
 
     def copy(self, records: Records, column: Column, out: Array | RaggedBuffer) -> None:
@@ -183,14 +169,18 @@ class ShardReader:
             flat, edges = as_bytes(out), np.arange(len(out) + 1) * out[:1].nbytes
         slots = records.slot_numbers()
         begins, ends = edges[slots], edges[slots + 1]
+        used = out.used if isinstance(out, RaggedBuffer) else None
         if edges[-1] >= len(edges) * _SHORT_BYTES or not self._copy_short(records, column, flat, begins, ends):
-            self._copy_each(records, column, flat, begins, ends)
+            dirty = ends if used is None else begins + used[slots] * column.field.item_bytes
+            self._copy_each(records, column, flat, begins, ends, dirty)
+        if used is not None:
+            used[slots] = records.numbers(column)[:, 2]
 
     def _copy_short(self, records: Records, column: Column, flat: Array, begins: Array, ends: Array) -> bool:
         """Copy many short values at once. False if anything is unusual."""
         assert column.array
         checksums, offsets, sizes = records.extents(column)
-        found = self._files[column.array.name].locate(records.shards, offsets, sizes)
+        found = self.files[column.array.name].locate(records.shards, offsets, sizes)
         if found is None or (begins + sizes > ends).any():
             return False
         values, stops = views_of(found[0], sizes), (begins + sizes).tolist()
@@ -201,12 +191,13 @@ class ShardReader:
         _assign_slices(flat.data, begins.tolist(), stops, values)
         return not self._check or list(map(xxh3_64_intdigest, values)) == checksums.tolist()
 
-    def _copy_each(self, records: Records, column: Column, flat: Array, begins: Array, ends: Array) -> None:
+    def _copy_each(self, records: Records, column: Column, flat: Array, *spans: Array) -> None:
+        """spans: where each slot begins, where it ends, and up to where it may hold bytes other than zero."""
         assert column.array
-        files, memory, extents = self._files[column.array.name], flat.data, records.extents(column)
+        files, memory, extents = self.files[column.array.name], flat.data, records.extents(column)
         self._read_ahead(column.array, zip(records.shards, *extents[1:], strict=True))
-        places = (array.tolist() for array in (records.shards, *extents, begins, ends))
-        for index, (shard, checksum, offset, size, begin, end) in enumerate(zip(*places, strict=True)):
+        places = (array.tolist() for array in (records.shards, *extents, *spans))
+        for index, (shard, checksum, offset, size, begin, end, dirty) in enumerate(zip(*places, strict=True)):
             try:
                 if begin + size > end:
                     raise ValueError("it is longer than the manifest says")
@@ -215,14 +206,14 @@ class ShardReader:
                 if self._check and xxh3_64_intdigest(value) != checksum:  # now, while the copy is in the cache
                     raise ValueError(_WRONG_SUM)
             except (OSError, ValueError) as error:
-                self._fail(records, index, [column.field.name], error)
-            if begin + size < end:
-                flat[begin + size : end] = 0
+                self.fail(records, index, [column.field.name], error)
+            if begin + size < dirty:
+                flat[begin + size : dirty] = 0
 
     def copy_windows(self, records: Records, column: Column, starts: Array, out: Array) -> None:
         """Fill `out`, [batch, *starts' other axes, length, ...], reading only the blocks that the windows touch."""
         assert column.array and column.sums
-        files, sum_files, item = self._files[column.array.name], self._files[column.sums.name], column.field.item_bytes
+        files, sum_files, item = self.files[column.array.name], self.files[column.sums.name], column.field.item_bytes
         begins = starts.reshape(len(starts), -1).tolist()  # Python's integers cannot overflow
         windows = as_bytes(out).reshape(len(out), len(begins[0]), -1)
         extents, block = records.extents(column), column.block_bytes
@@ -251,7 +242,7 @@ class ShardReader:
                         if found ^ checksum ^ at != sums[at // block]:
                             raise ValueError(_WRONG_SUM)
         except (OSError, ValueError) as error:
-            self._fail(records, index, [column.field.name], error)
+            self.fail(records, index, [column.field.name], error)
 
     def _read_ahead(self, spec: ArraySpec, ranges: Iterable[tuple[int, int, int]]) -> None:
         """While reads wait for the disk, ask it for all of a batch's values at once. Warm, asking would only cost."""
@@ -259,21 +250,5 @@ class ShardReader:
         if blocks != self._disk_reads.get(spec.name):
             with suppress(OSError, ValueError):  # the copy reports them
                 for shard, offset, size in ranges:
-                    self._files[spec.name].get(int(shard)).will_need(int(offset), int(size))
+                    self.files[spec.name].get(int(shard)).will_need(int(offset), int(size))
         self._disk_reads[spec.name] = blocks
-
-    def values(self, records: Records, name: str) -> list[Array]:
-        """A field's value in each record, at its true length. For tools: batches use `copy`."""
-        column = records.table.columns[name]
-        field = column.field
-        if not field.ragged:
-            out = np.empty((len(records.indices), *field.item_shape), field.dtype)
-            self.copy(records, column, out)
-            return [out[i, ...] for i in range(len(out))]
-        values = []
-        for i, length in enumerate(self.lengths(records, column).tolist()):
-            out = np.empty((1, max(length, 1), *field.item_shape), field.dtype)
-            one = Records(records.table, records.shards[i : i + 1], records.indices[i : i + 1], records.data[i : i + 1])
-            self.copy(one, column, out)
-            values.append(out[0, :length])
-        return values

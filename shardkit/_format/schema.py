@@ -1,22 +1,19 @@
 """Where each field lies in a shard. The layout follows from the fields alone, so a reader opens no metadata."""
 
-import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from shardkit._errors import ShardkitError, UsageError
-from shardkit._format.fields import Array, Declaration, Field, Per, Seed, Window
+from shardkit._errors import UsageError
+from shardkit._format.fields import Declaration, Field, Per, Seed, Window
 from shardkit._format.forms import check_form
-from shardkit._format.kinds import known_kind
 
-TABLES: tuple[Per, ...] = ("row", "view", "basis")
+LEVELS: tuple[Per, ...] = ("row", "view", "basis")
 COMPRESSORS = ("auto", "none", "lz4", "zstd")
-ORIGIN = Field("#origin", "uint8", (None,), per="basis")
 OWN_ARRAY_BYTES = 16384  # a fixed value of this size or more has an array to itself; smaller ones share a record
 BLOCK_BYTES = 65536  # a windowed field has a checksum for each block of this size
 SEEDED_BLOCK_BYTES = 4096  # or, if a seed places its windows, for the fewest whole items that have this many bytes
@@ -32,15 +29,6 @@ _JSON = {
     "views": int,
     "compressor": str,
 }
-_to_json = json.JSONEncoder(separators=(",", ":"), default=lambda array: array.tolist()).encode
-
-
-def encode_origin(origin: Mapping[str, Any]) -> Array:
-    try:
-        text = _to_json(origin)
-    except (TypeError, ValueError, AttributeError) as error:
-        raise ShardkitError(f"a row's origin is not JSON data: {error}") from None
-    return np.frombuffer(text.encode(), np.uint8)
 
 
 @dataclass(frozen=True)
@@ -59,12 +47,6 @@ class ArraySpec:
     def file(self) -> str:
         return f"{self.name}/c" + "/0" * (1 + len(self.item_shape))
 
-    @property
-    def axis_names(self) -> list[str]:
-        """xarray opens a shard only if every axis has a name, and axes of one name have one size."""
-        inner = (f"{self.name}-axis-{axis + 1}" for axis in range(len(self.item_shape)))
-        return [self.first_axis or f"{self.name}-item", *inner]
-
     def capacity(self, file_bytes: int) -> int:
         """The most bytes that a file of this size can hold. Each chunk takes 16 bytes of the index."""
         if not self.compressor:
@@ -74,7 +56,7 @@ class ArraySpec:
 
 @dataclass(frozen=True)
 class Column:
-    """A field's bytes in its table's record: the value itself or, if `array` holds that, little-endian uint64s.
+    """A field's bytes in its level's record: the value itself or, if `array` holds that, little-endian uint64s.
 
     Those are (checksum) for a fixed field, (checksum, item) for a shared one, (checksum, start, length) for a ragged
     one, and (checksum, start, length, first block) for a windowed one, whose block checksums are in `sums`.
@@ -88,7 +70,7 @@ class Column:
     block_bytes: int = 0  # that each of `sums` covers
 
 
-class Table:
+class Level:
     """The fields that share a `per`: one record for each row (or view), closed by its checksum.
 
     windowed: the size of the checked blocks of each field that has windows.
@@ -154,26 +136,19 @@ class Schema:
         for window in self.seeded_windows:
             item_bytes = self.fields[window.source].item_bytes
             windowed[window.source] = -(-SEEDED_BLOCK_BYTES // item_bytes) * item_bytes
-        by_table = {per: [field for field in self.fields.values() if field.per == per] for per in TABLES}
-        self.tables = {per: Table(per, fields, windowed, compressor) for per, fields in by_table.items() if fields}
-        self.views = views if "view" in self.tables else 1
+        by_level = {per: [field for field in self.fields.values() if field.per == per] for per in LEVELS}
+        self.levels = {per: Level(per, fields, windowed, compressor) for per, fields in by_level.items() if fields}
+        self.views = views if "view" in self.levels else 1
         self.padded = [f for f in self.fields.values() if f.ragged and f.per != "basis" and f.name not in windowed]
         self.sort_field = next((f for f in self.padded if f.per == "row" and not f.is_own_size_picture), None)
         self.shared = [field for field in self.fields.values() if field.shared]
         self.vias = {field.via for field in self.fields.values() if field.via}
         self.pointers = sorted(self.vias | {window.start for window in self.stored_windows})
-        self.fixed_bytes = sum(t.fixed_bytes * (self.views if per == "view" else 1) for per, t in self.tables.items())
+        self.fixed_bytes = sum(t.fixed_bytes * (self.views if per == "view" else 1) for per, t in self.levels.items())
 
     @property
     def declared(self) -> list[Declaration]:
         return [*self.fields.values(), *self.windows, *([] if self.seed is None else [Seed(self.seed)])]
-
-    @property
-    def format_version(self) -> int:
-        """The lowest format whose readers read these fields rightly."""
-        if any(field.is_own_size_picture for field in self.fields.values()):
-            return 3
-        return 2 if self.shared or self.seed or any(window.stride > 1 for window in self.windows) else 1
 
     def starts_shape(self, window: Window) -> tuple[int, ...]:
         """The shape of one example's starts of a window: () if it has one start."""
@@ -213,33 +188,12 @@ class Schema:
             raise UsageError(f"{name!r} must be declared as a fixed view field of integers")
         return field
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "fields": [_field_json(field) for field in self.fields.values()],
-            "windows": [_window_json(window) for window in self.windows],
-            **({"seed": self.seed} if self.seed else {}),
-            "views": self.views,
-            "compressor": self.compressor,
-        }
-
-    def kinds_json(self) -> dict[str, Any]:
-        """Kept apart from `to_json`, which decides a dataset's id, and in which older readers refuse a new key."""
-        return {name: field.kind.to_json() for name, field in self.fields.items() if field.kind}
-
     @classmethod
     def from_json(cls, data: Mapping[str, Any], kinds: Mapping[str, Any] | None = None) -> "Schema":
         check_form(data, _JSON, "schema")
-        fields = [Field(**field, kind=known_kind((kinds or {}).get(field["name"]))) for field in data["fields"]]
+        fields = [Field(**field) for field in data["fields"]]
+        for field in fields:  # unchecked, since a kind that only a later release knows must not stop a read
+            vars(field)["kind"] = (kinds or {}).get(field.name)
         windows = [Window(**each) for each in data["windows"]]
         seed = [Seed(data["seed"])] if "seed" in data else []
         return cls([*fields, *windows, *seed], data["views"], data["compressor"])
-
-
-def _window_json(window: Window) -> dict[str, Any]:
-    return {key: value for key, value in asdict(window).items() if key != "stride" or value > 1}  # as for `shared`
-
-
-def _field_json(field: Field) -> dict[str, Any]:
-    data = asdict(field) | {"dtype": field.dtype.name, "shape": list(field.shape)}
-    del data["kind"]
-    return {key: value for key, value in data.items() if key != "shared" or value}  # format 1 has no such key

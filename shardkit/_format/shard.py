@@ -14,11 +14,14 @@ from xxhash import xxh3_64_intdigest, xxh3_128_digest, xxh3_128_hexdigest
 
 from shardkit._errors import ShardkitError
 from shardkit._format import length_bins
+from shardkit._format.array_file import as_bytes
+from shardkit._format.conforming import conform, may_be_rounded
 from shardkit._format.disk import move, sync, temporary_name
-from shardkit._format.fields import Array, Field, conform, may_be_rounded
+from shardkit._format.fields import Array, Field
 from shardkit._format.hashing import record_hashes, stable_hash
-from shardkit._format.schema import TABLES, ArraySpec, Column, Schema, Table
-from shardkit._format.zarr_array import FileList, as_bytes, group_json, write_array
+from shardkit._format.length_counts import encode_counts, row_bins
+from shardkit._format.schema import LEVELS, ArraySpec, Column, Level, Schema
+from shardkit._format.zarr_array import FileList, group_json, write_array
 from shardkit._terminal import counted
 
 Values = Mapping[str, Sequence[Array] | Array]  # for each field, its value in each record
@@ -29,7 +32,7 @@ _SMALL_BYTES = 2048  # values shorter than this are cheaper to copy than to view
 class ShardInfo:
     """A shard's own account of itself: the attributes of its zarr.json, and the digest and size of that file.
 
-    salts: 16 hex digits for each of TABLES. lengths: the rows in each length bin. widths: for each padded field, its
+    salts: 16 hex digits for each of LEVELS. lengths: the rows in each length bin. widths: for each padded field, its
     longest value among the rows of each bin in use. table: the digest of its table, while a build still has to list it.
     """
 
@@ -72,28 +75,28 @@ def write_columns(
     widths = {field.name: _widths(values[field.name], bins) for field in schema.padded}
     files: FileList = {}
     with _staged(folder) as staging:
-        salts = [_write_table(staging, folder.name, schema.tables.get(per), values, files, {}) for per in TABLES]
-        info = ShardInfo(folder.name, split, rows, "".join(salts), length_bins.encode_counts(bins), widths, files)
+        salts = [_write_level(staging, folder.name, schema.levels.get(per), values, files, {}) for per in LEVELS]
+        info = ShardInfo(folder.name, split, rows, "".join(salts), encode_counts(bins), widths, files)
         return _write_info(staging, info)
 
 
 def write_changed(folder: Path, old: ShardInfo, schema: Schema, values: Values, held: Mapping[str, Array]) -> ShardInfo:
     """Write what differs from an old shard. The rows keep their places and length bins.
 
-    values: the fields that change. held: what the old records hold for the other fields of their tables.
+    values: the fields that change. held: what the old records hold for the other fields of their levels.
     The result also lists the files of those other fields, which the caller must copy from the old shard.
     """
-    bins = length_bins.row_bins(old.lengths)
+    bins = row_bins(old.lengths)
     widths = {f.name: _widths(values[f.name], bins) if f.name in values else old.widths[f.name] for f in schema.padded}
     files: FileList = {}
     salts = []
     with _staged(folder) as staging:
-        for index, table in enumerate(map(schema.tables.get, TABLES)):
-            if table and values.keys().isdisjoint(table.columns):
+        for index, level in enumerate(map(schema.levels.get, LEVELS)):
+            if level and values.keys().isdisjoint(level.columns):
                 salts.append(old.salts[16 * index : 16 * index + 16])
             else:
-                salts.append(_write_table(staging, folder.name, table, values, files, held))
-        for spec in (spec for table in schema.tables.values() for spec in table.arrays if spec.file not in files):
+                salts.append(_write_level(staging, folder.name, level, values, files, held))
+        for spec in (spec for level in schema.levels.values() for spec in level.arrays if spec.file not in files):
             files |= {name: old.files[name] for name in (spec.file, f"{spec.name}/zarr.json")}
         return _write_info(staging, replace(old, name=folder.name, salts="".join(salts), widths=widths, files=files))
 
@@ -168,27 +171,27 @@ def split_ragged(joined: Array, lengths: Array) -> list[Array]:
     return [joined[start:end] for start, end in pairwise([0, *np.cumsum(lengths).tolist()])]
 
 
-def _write_table(
-    folder: Path, shard: str, table: Table | None, values: Values, files: FileList, kept: Mapping[str, Array]
+def _write_level(
+    folder: Path, shard: str, level: Level | None, values: Values, files: FileList, kept: Mapping[str, Array]
 ) -> str:
-    """Write a table's arrays, add them to `files` and return its salt. For a field without `values`, the records hold
+    """Write a level's arrays, add them to `files` and return its salt. For a field without `values`, the records hold
     what is `kept`."""
-    if table is None:
+    if level is None:
         return "0" * 16
-    count = len(next(values[name] for name in table.columns if name in values))
-    records = np.zeros((count, table.records.item_bytes), np.uint8)
-    for name, column in table.columns.items():
+    count = len(next(values[name] for name in level.columns if name in values))
+    records = np.zeros((count, level.records.item_bytes), np.uint8)
+    for name, column in level.columns.items():
         if name not in values:
             held = kept[name]
         else:
             held = _write_column(folder, column, values[name], files) if column.array else np.asarray(values[name])
         records[:, column.offset : column.offset + column.size] = as_bytes(held).reshape(count, -1)
     # A salt that depends on the content tells this shard even from its namesake in another dataset.
-    salt = xxh3_64_intdigest(records.data, stable_hash(shard, table.per))
+    salt = xxh3_64_intdigest(records.data, stable_hash(shard, level.per))
     sums = record_hashes(records) ^ (np.arange(count, dtype=np.uint64) + np.uint64(salt))
     records[:, -8:] = as_bytes(sums).reshape(count, 8)
-    layout = {name: [column.offset, column.size] for name, column in table.columns.items()}
-    files |= write_array(folder, table.records, [as_bytes(records)], count, {"offset_and_size": layout})
+    layout = {name: [column.offset, column.size] for name, column in level.columns.items()}
+    files |= write_array(folder, level.records, [as_bytes(records)], count, {"offset_and_size": layout})
     return f"{salt:016x}"
 
 

@@ -13,7 +13,7 @@ from shardkit._format.forms import check_form
 from shardkit._format.manifest import Manifest
 from shardkit._format.manifest_checks import check_widths
 from shardkit._format.reading import Records, ShardReader
-from shardkit._format.schema import Column, Table
+from shardkit._format.schema import Column, Level
 from shardkit._format.shard import ShardInfo, parse_shard_info, split_ragged
 
 BATCH_BYTES = 16 << 20
@@ -53,26 +53,56 @@ def listed_info(data: bytes, where: str, listing: ShardListing) -> ShardInfo:
     return info
 
 
+def stored_lengths(reader: ShardReader, records: Records, column: Column) -> Array:
+    """A ragged field's lengths, once its files are known to hold that much. Memory may be allocated for those."""
+    assert column.array
+    _, offsets, sizes = records.extents(column)
+    for shard in np.unique(records.shards).tolist():
+        index = int(np.where(records.shards == shard, offsets + sizes, -1).argmax())
+        try:
+            reader.files[column.array.name].get(shard).check_holds(int(offsets[index] + sizes[index]))
+        except (OSError, ValueError) as error:
+            reader.fail(records, index, [column.field.name], error)
+    return sizes // column.field.item_bytes
+
+
+def stored_values(reader: ShardReader, records: Records, name: str) -> list[Array]:
+    """A field's value in each record, at its true length. For tools: batches use `copy`."""
+    column = records.level.columns[name]
+    field = column.field
+    if not field.ragged:
+        out = np.empty((len(records.indices), *field.item_shape), field.dtype)
+        reader.copy(records, column, out)
+        return [out[i, ...] for i in range(len(out))]
+    values = []
+    for i, length in enumerate(stored_lengths(reader, records, column).tolist()):
+        out = np.empty((1, max(length, 1), *field.item_shape), field.dtype)
+        one = Records(records.level, records.shards[i : i + 1], records.indices[i : i + 1], records.data[i : i + 1])
+        reader.copy(one, column, out)
+        values.append(out[0, :length])
+    return values
+
+
 class StoredShard:
     def __init__(self, manifest: Manifest, listing: ShardListing, folder: Path) -> None:
         self.schema, self.rows, self.folder = manifest.schema, int(listing["rows"]), folder
         alone = replace(manifest, shards={column: [value] for column, value in listing.items()})
-        self.reader = ShardReader(alone, lambda _: str(folder))
-        self.reader.set_io("read")  # a file that is cut meanwhile must not kill the process
+        # With no maps, a file that is cut meanwhile cannot kill the process.
+        self.reader = ShardReader(alone, lambda _: str(folder), io="read")
 
-    def indices(self, table: Table) -> range:
-        return range(self.rows * (self.schema.views if table.per == "view" else 1))
+    def indices(self, level: Level) -> range:
+        return range(self.rows * (self.schema.views if level.per == "view" else 1))
 
-    def records(self, table: Table, indices: range) -> Records:
-        return self.reader.records(table.per, np.zeros(len(indices), np.int64), np.arange(indices.start, indices.stop))
+    def records(self, level: Level, indices: range) -> Records:
+        return self.reader.records(level.per, np.zeros(len(indices), np.int64), np.arange(indices.start, indices.stop))
 
     def padded(self, records: Records, column: Column) -> Iterator[tuple[Records, Array]]:
         """A field's values in runs of bounded size, each padded to its longest."""
         count, field = len(records.indices), column.field
-        width = (max(1, int(self.reader.lengths(records, column).max())),) if field.ragged else ()
+        width = (max(1, int(stored_lengths(self.reader, records, column).max())),) if field.ragged else ()
         if count > 1 and count * max(width, default=1) * field.item_bytes > BATCH_BYTES:
             for half in (slice(count // 2), slice(count // 2, count)):
-                part = Records(records.table, records.shards[half], records.indices[half], records.data[half])
+                part = Records(records.level, records.shards[half], records.indices[half], records.data[half])
                 yield from self.padded(part, column)
         else:
             out = np.empty((count, *width, *field.item_shape), field.dtype)

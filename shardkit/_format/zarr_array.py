@@ -25,10 +25,6 @@ def group_json(attributes: Mapping[str, Any] | None = None) -> bytes:
     return json_bytes({"zarr_format": 3, "node_type": "group", "attributes": attributes or {}})
 
 
-def as_bytes(array: Array) -> Array:
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-
-
 def write_array(
     folder: Path, spec: ArraySpec, parts: Iterable[Array], items: int, attributes: Mapping[str, Any]
 ) -> FileList:
@@ -76,6 +72,12 @@ def _chunks(parts: Iterable[Array], size: int, count: int) -> Iterator[Array]:
         yield chunk
 
 
+def _axis_names(spec: ArraySpec) -> list[str]:
+    """xarray opens a shard only if every axis has a name, and axes of one name have one size."""
+    inner = (f"{spec.name}-axis-{axis + 1}" for axis in range(len(spec.item_shape)))
+    return [spec.first_axis or f"{spec.name}-item", *inner]
+
+
 def _metadata(spec: ArraySpec, items: int, chunk_items: int, chunks: int) -> dict[str, Any]:
     sharding = {
         "chunk_shape": [chunk_items, *spec.item_shape],
@@ -92,5 +94,5 @@ def _metadata(spec: ArraySpec, items: int, chunk_items: int, chunks: int) -> dic
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
         "fill_value": {"b": False, "c": [0, 0]}.get(spec.dtype.kind, 0),
         "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
-        "dimension_names": spec.axis_names,
+        "dimension_names": _axis_names(spec),
     }

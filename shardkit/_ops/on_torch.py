@@ -52,7 +52,7 @@ def asarray(values: Any, dtype: Any, device: Any) -> Tensor:
         return torch.asarray(values, dtype=dtype, device=device)
     if is_compiling():
         return constant(_listed, (plain_numbers(values),), device).to(dtype, copy=True)
-    array = np.asarray(values)
+    array = _listed(values)
     return _sent(array.tobytes(), array.dtype, array.shape, device).to(dtype, copy=True)
 
 
@@ -66,7 +66,9 @@ def plain_numbers(values: Any) -> Any:
 
 
 def _listed(values: Any) -> Array:
-    return np.array(values)
+    """Python's floats become float32, since some devices have no float64."""
+    array = np.array(values)
+    return array.astype(np.float32) if array.dtype == np.float64 else array
 
 
 @lru_cache(256)  # a program may pass other numbers at each step

@@ -9,8 +9,8 @@ from importlib.resources import files
 from typing import Any
 
 from shardkit._errors import ShardkitError
+from shardkit._format.damage import reporting_damage
 from shardkit._format.fields import Array
-from shardkit._format.forms import reporting_damage
 from shardkit._preview import reserve
 from shardkit._preview.examples import Examples
 from shardkit._preview.markup import Markup, remark, tag

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 from shardkit._changes.examples import as_numpy
 from shardkit._entry_points import FINISHES, registered
-from shardkit._errors import ShardkitError, UsageError, describe_error
+from shardkit._errors import ShardkitError, UsageError
+from shardkit._failures import describe_error
 from shardkit._format.fields import RESERVED_KEYS, Array
 from shardkit._format.hashing import stable_hash
 from shardkit._format.kinds import Kind
+from shardkit._format.provenance import registered_recipe
 from shardkit._preview.guessing import guess
 from shardkit._preview.recipes import declared_kinds, given_finish, known_recipe
 from shardkit.builders._features.tokenizer import Tokenizer
@@ -37,7 +39,7 @@ class Examples:
         self.recipe = None if given else dataset._followed  # the built-in recipe whose finish makes the keys, if any
         place = dataset._storage, dataset._opener, dataset.split, dataset.version
         self.dataset = Dataset(*place, given.function) if given else dataset
-        is_known = _finishes.built_in(self.recipe) or self.manifest.registered_recipe in registered(FINISHES)
+        is_known = _finishes.built_in(self.recipe) or registered_recipe(self.manifest) in registered(FINISHES)
         self.finishes = bool(given or is_known)
         if options and not self.finishes:
             raise UsageError(f"--set gives options to a finish, but {dataset._storage.where} has none; add --finish")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._errors import require
+from shardkit._extras import require
 from shardkit._format.fields import Array
 from shardkit._preview.markup import Markup, data_url, tag
 

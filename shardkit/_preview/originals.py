@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit._format.fields import Array
 from shardkit._preview.examples import Examples
 from shardkit._preview.markup import Markup, tag

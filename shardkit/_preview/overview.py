@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from shardkit._format.inventory import field_bytes
 from shardkit._preview.charts import histogram
 from shardkit._preview.examples import Examples
 from shardkit._preview.markup import Markup, remark, table, tag
@@ -18,7 +19,7 @@ _MOST_BARS = 8
 def overview(examples: Examples, sample: Sample) -> Markup:
     summary, rows = examples.manifest.summary, counted(sample.rows, "row")
     sizes: Counter[str] = Counter()
-    for name, size in examples.manifest.field_bytes().items():
+    for name, size in field_bytes(examples.manifest).items():
         sizes[{"#origin": "descriptions", "#key": "seeds of views"}.get(name, name.partition("/")[0])] += size
     padding = {name: 1 - np.mean(each.values) / each.width for name, each in sample.lengths.items()}
     lengths = (histogram(name, np.array(each.values), each.unit, each.things) for name, each in sample.lengths.items())

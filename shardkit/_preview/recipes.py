@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from shardkit._entry_points import FINISHES, RECIPES, load_registered, registered
 from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.fields import Field
-from shardkit._format.kinds import Kind
+from shardkit._format.kinds import Kind, known_kind
+from shardkit._format.provenance import built_in_recipe, registered_recipe
 from shardkit.builders._prepared import stored_recipe
 from shardkit.builders._registry import NAMES, RecipeType, built_in, import_named, is_built_in, recipe_of
 from shardkit.readers._dataset import Dataset
@@ -26,7 +27,7 @@ def known_recipe(dataset: Dataset, given: str | None) -> RecipeType | None:
     manifest, where = dataset._manifest, dataset._storage.where
     if given is not None and manifest.recipe is None:
         raise UsageError(f"a Writer made {where}, so it has no recipe; leave out --recipe")
-    if given is not None or manifest.registered_recipe in registered(RECIPES):
+    if given is not None or registered_recipe(manifest) in registered(RECIPES):
         return recipe_of(where, manifest, given)
     return built_in(dataset._followed) if dataset._followed in NAMES else None
 
@@ -53,11 +54,11 @@ def declared_kinds(dataset: Dataset, recipe: RecipeType | None) -> tuple[dict[st
     finished: dict[str, Kind] = {}
     if recipe is not None:
         # Without --recipe, a subclass of a built-in recipe is read by its base, which may not know its settings.
-        is_base = is_built_in(recipe) and manifest.built_in_recipe is None
+        is_base = is_built_in(recipe) and built_in_recipe(manifest) is None
         with suppress(*[ShardkitError] * is_base):
             prepared = stored_recipe(recipe, manifest, dataset._storage.assets(manifest))
             finished = prepared.finish_kinds()
             fields += prepared.schema.fields.values()
-    stored = {field.name: field.kind for field in fields if field.kind}
+    stored = {field.name: kind for field in fields if (kind := known_kind(field.kind))}
     windows = {window.name: stored[window.source] for window in manifest.schema.windows if window.source in stored}
     return stored | windows, finished

@@ -21,11 +21,3 @@ def open_storage(path: str | os.PathLike[str], storage_options: Mapping[str, Any
     from shardkit._storage.remote import RemoteStorage
 
     return RemoteStorage(ObjectStore(text, storage_options))
-
-
-def __getattr__(name: str) -> Any:
-    if name != "Store":  # the name of ObjectStore in a Dataset that the first release pickled
-        raise AttributeError(name)
-    from shardkit._storage.objects import ObjectStore
-
-    return ObjectStore

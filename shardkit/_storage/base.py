@@ -2,33 +2,26 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
-from shardkit._errors import MachineError, ShardkitError, UsageError
+from shardkit._errors import EndedError, ShardkitError
 from shardkit._format.entries import ShardEntry, entries_of, selection_of, with_entries
 from shardkit._format.fields import Array
-from shardkit._format.manifest import (
-    GROUP_FILES,
-    EndedError,
-    Manifest,
-    compressed_file,
-    manifest_file,
-    spare_asset_file,
-    table_file,
-    versions_among,
-)
+from shardkit._format.folder import BUILD_FOLDER, Files
+from shardkit._format.inventory import compressed_file, spare_asset_file, table_file
+from shardkit._format.manifest import Manifest, manifest_file
 from shardkit._format.selection import Selection
 from shardkit._format.shard import ShardInfo
 from shardkit._format.stored_shard import ShardListing, listed_info
+from shardkit._format.summary_checks import check_summary
+from shardkit._format.versions import GROUP_FILES, manifest_bytes
 
-BUILD_FOLDER = ".build"  # holds all that an unfinished build keeps, apart from shards
-CHANGES_FOLDER = ".changes"  # the same for the commands that change a dataset
+CHANGES_FOLDER = ".changes"  # as BUILD_FOLDER, for the commands that change a dataset
 BORROWERS = "borrowers"
-BUILD_PLAN = f"{BUILD_FOLDER}/plan.json"
 LOCKS = f"{BUILD_FOLDER}/locks"
 _AT_ONCE = 64
 _URL = re.compile(r"([a-z][a-z0-9+.-]+)://", re.IGNORECASE)
@@ -42,23 +35,14 @@ def busy_error(where: str) -> ShardkitError:
     return ShardkitError(f"another command is writing to {where}; wait for it, or stop it and run this again")
 
 
-class Storage:
-    """Files by relative name. `where` names the place in messages."""
-
-    where: str
-
-    def find(self, name: str) -> bytes | None:
-        raise NotImplementedError
+class Storage(Files):
+    """Files by relative name, to read and to write."""
 
     def size(self, name: str) -> int | None:
         raise NotImplementedError
 
     def local_shard(self, name: str, files: Iterable[str]) -> AbstractContextManager[Path]:
         """Gives a local folder that holds those of a shard's `files` that exist."""
-        raise NotImplementedError
-
-    def names(self, folder: str = "") -> set[str]:
-        """The files and folders directly in a folder, which need not exist."""
         raise NotImplementedError
 
     def write(self, name: str, data: bytes | Path, exclusive: bool = False) -> bool:
@@ -103,12 +87,6 @@ class Storage:
     def local_file(self, name: str) -> AbstractContextManager[Path]:
         raise NotImplementedError
 
-    def read(self, name: str) -> bytes:
-        data = self.find(name)
-        if data is None:
-            raise ShardkitError(f"{self.where}/{name} is missing; copy or build the dataset again")
-        return data
-
     def read_each(self, names: Iterable[str]) -> list[bytes]:
         return [self.read(name) for name in names]
 
@@ -118,28 +96,17 @@ class Storage:
         if found != data and not (found is None and self.write(name, data, exclusive=True)) and self.find(name) != data:
             self.write(name, data)  # what was there is damaged
 
-    def versions(self) -> list[int]:
-        return versions_among(self.names("manifests"))
-
     def manifest(
         self, version: int | None = None, versions: list[int] | None = None, ended_too: bool = False
     ) -> Manifest:
-        """By default, the newest. Giving the `versions` saves a listing."""
-        versions = self.versions() if versions is None else versions
-        if not versions and self.find(BUILD_PLAN):
-            raise ShardkitError(
-                f"the build of {self.where} is unfinished, so it has no manifest yet. "
-                "Run the build again to finish it or, after the last --part, run `shardkit finalize`"
-            )
-        if not versions:
-            raise ShardkitError(f"there is no dataset at {self.where} (it has no manifest); check the path")
-        if version is not None and version not in versions:
-            raise ShardkitError(f"{self.where} has no version {version!r}; it has {', '.join(map(str, versions))}")
-        version = versions[-1] if version is None else int(version)
-        name = manifest_file(version)
-        manifest = Manifest.from_bytes(self.read(name), f"{self.where}/{name}", ended_too)
-        if manifest.version != version:
-            raise ShardkitError(f"{self.where}/{name} holds version {manifest.version}; copy the dataset again")
+        return self.check_summary(super().manifest(version, versions, ended_too))
+
+    def check_summary(self, manifest: Manifest) -> Manifest:
+        try:
+            check_summary(manifest.summary)
+        except ValueError as error:
+            where = f"{self.where}/{manifest_file(manifest.version)}"
+            raise ShardkitError(f"{where} is damaged ({error!s:.200}); copy the dataset again") from None
         return manifest
 
     def open_versions(self, ended_too: bool = False) -> Iterator[Manifest]:
@@ -148,20 +115,6 @@ class Storage:
         for version in reversed(versions):
             with suppress(EndedError):
                 yield self.manifest(version, versions, ended_too)
-
-    @contextmanager
-    def reading(self, version: int) -> Iterator[None]:
-        """If reading fails and the version has been ended meanwhile, say that, and not that files are damaged."""
-        try:
-            yield
-        except (EndedError, MachineError, UsageError):
-            raise
-        except (ShardkitError, FileNotFoundError) as error:
-            try:
-                self.manifest(version, [version])
-            except ShardkitError as cause:
-                raise (cause if isinstance(cause, EndedError) else error) from None
-            raise
 
     def read_tables(self, names: Sequence[str]) -> Iterator[bytes]:
         """Files of the folder `tables`, each checked against the digest that is its name."""
@@ -246,7 +199,7 @@ class Storage:
         if manifest.version == 1:
             for name, data in GROUP_FILES.items():
                 self.write(name, data)
-        if not self.write(manifest_file(manifest.version), manifest.to_bytes(), exclusive=True):
+        if not self.write(manifest_file(manifest.version), manifest_bytes(manifest), exclusive=True):
             raise ShardkitError(
                 f"{self.where} already has a version {manifest.version}; another command wrote it. Run this again"
             )

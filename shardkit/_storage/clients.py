@@ -7,7 +7,8 @@ from datetime import timedelta
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from shardkit._errors import UsageError, require
+from shardkit._errors import UsageError
+from shardkit._extras import require
 from shardkit._storage.errors import CredentialsError, CutShortError, cause_of, explain
 from shardkit._storage.settings import aws_files, environment, resolve
 

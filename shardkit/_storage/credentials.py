@@ -8,7 +8,8 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from shardkit._errors import ShardkitError, require
+from shardkit._errors import ShardkitError
+from shardkit._extras import require
 from shardkit._storage.errors import CredentialsError, cause_of
 
 _GOOGLE_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]

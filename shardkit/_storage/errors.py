@@ -5,7 +5,8 @@ import json
 import re
 from contextlib import suppress
 
-from shardkit._errors import MachineError, ShardkitError, require
+from shardkit._errors import MachineError, ShardkitError
+from shardkit._extras import require
 
 _CREDENTIAL_CODES = {
     "AuthenticationRequired",

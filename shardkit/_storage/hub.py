@@ -9,7 +9,8 @@ from datetime import timedelta
 from typing import Any, Self
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
-from shardkit._errors import UsageError, require
+from shardkit._errors import UsageError
+from shardkit._extras import require
 from shardkit._storage.errors import (
     CredentialsError,
     DeniedError,

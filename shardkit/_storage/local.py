@@ -9,24 +9,17 @@ from pathlib import Path
 
 from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.disk import check_file_system, sync, temporary_name, write_atomically
-from shardkit._storage.base import BUILD_FOLDER, LOCKS, Storage, busy_error
+from shardkit._format.folder import BUILD_FOLDER, Folder
+from shardkit._storage.base import LOCKS, Storage, busy_error
 from shardkit._storage.file_lock import FileLock
 
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # as on Lustre without its flock option
 
 
-class LocalStorage(Storage):
+class LocalStorage(Folder, Storage):
     def __init__(self, path: str) -> None:
-        self.where = str(Path(path))
         self.root = Path(os.path.expanduser(path)).absolute()
-
-    def find(self, name: str) -> bytes | None:
-        try:
-            return (self.root / name).read_bytes()
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        except OSError as error:
-            raise ShardkitError(f"{self.where}/{name} cannot be read: {error.strerror}") from None
+        super().__init__(str(Path(path)), str(self.root))
 
     def size(self, name: str) -> int | None:
         return (self.root / name).stat().st_size if os.path.isfile(self.root / name) else None
@@ -65,18 +58,6 @@ class LocalStorage(Storage):
             with source.local_file(source_name) as path:
                 shutil.copyfile(path, temporary)
             self.write(name, temporary)
-
-    def names(self, folder: str = "") -> set[str]:
-        try:
-            return set(os.listdir(self.root / folder))
-        except FileNotFoundError:
-            return set()
-        except NotADirectoryError:
-            if folder and self.root.is_dir():
-                return set()
-            raise UsageError(f"{self.where} is a file, or a path below a file; a dataset is a folder") from None
-        except OSError as error:
-            raise ShardkitError(f"{self.where} cannot be read: {error.strerror}") from None
 
     def write(self, name: str, data: bytes | Path, exclusive: bool = False) -> bool:
         path = self.root / name

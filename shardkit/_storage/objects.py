@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 from urllib.parse import unquote, urlsplit
 
-from shardkit._errors import MachineError, ShardkitError, UsageError, raise_if_machine_fault, require
+from shardkit._errors import MachineError, ShardkitError, UsageError, raise_if_machine_fault
+from shardkit._extras import require
 from shardkit._fork import iterate_safely
 from shardkit._seekable import SizedStream
 from shardkit._storage import hub_files, operations, waiting

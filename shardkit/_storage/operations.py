@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from shardkit._errors import require
+from shardkit._extras import require
 from shardkit._storage.clients import Connection
 from shardkit._storage.errors import CutShortError, cause_of
 from shardkit._storage.raw_listing import raw_pages

@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote_plus, urlencode
 from urllib.request import HTTPSHandler, ProxyHandler, Request, build_opener, proxy_bypass_environment  # type: ignore[attr-defined]
 from xml.etree import ElementTree
 
-from shardkit._errors import require
+from shardkit._extras import require
 from shardkit._storage.clients import Connection
 from shardkit._storage.credentials import aws_provider, google_account, google_provider_for, obtaining
 from shardkit._storage.errors import CutShortError, cause_of

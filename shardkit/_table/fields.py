@@ -8,6 +8,7 @@ import numpy as np
 
 from shardkit._format.entries import ShardEntry
 from shardkit._format.manifest import Manifest
+from shardkit._format.provenance import built_in_recipe
 from shardkit._storage import Storage
 from shardkit._table.columns import field_column, listed_fields
 from shardkit._table.making import field_values
@@ -32,11 +33,11 @@ class FieldColumns:
     def __init__(self, storage: Storage, manifest: Manifest) -> None:
         self._storage, self._manifest = storage, manifest
         self._fields = {field_column(field): field for field in listed_fields(manifest.schema)}
-        self._is_clap = manifest.built_in_recipe == "clap" and "classes.json" in manifest.assets
+        self._is_clap = built_in_recipe(manifest) == "clap" and "classes.json" in manifest.assets
         if is_multi := bool(manifest.settings.get("multi_label")) and "label" in manifest.schema.fields:
             self._fields["label"] = manifest.schema.fields["label"]
         self._is_multi = is_multi or self._is_clap
-        self._names = manifest.settings.get("classes") if manifest.built_in_recipe and "label" in self._fields else ()
+        self._names = manifest.settings.get("classes") if built_in_recipe(manifest) and "label" in self._fields else ()
 
     @cached_property
     def classes(self) -> dict[str, int]:
@@ -78,7 +79,7 @@ class FieldColumns:
             return file.column(name)
         if self._is_clap and column == LABEL:
             return to_arrow([self._numbered(own) for own in file.column("labels").to_pylist()])
-        if column == LABEL and self._manifest.built_in_recipe and name in file.types:  # spares reading the shard
+        if column == LABEL and built_in_recipe(self._manifest) and name in file.types:  # spares reading the shard
             texts = file.column(name).to_pylist()
             if self._is_multi and all(text in self.classes for own in texts for text in own):
                 return to_arrow([self._numbered(own) for own in texts])

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from shardkit._format.damage import reporting_damage
 from shardkit._format.entries import ShardEntry
 from shardkit._format.fields import Array, Field
-from shardkit._format.forms import reporting_damage
 from shardkit._format.manifest import Manifest
-from shardkit._format.schema import ORIGIN, Schema
+from shardkit._format.origins import ORIGIN
+from shardkit._format.schema import Schema
 from shardkit._format.shard import Values
 from shardkit._format.stored_shard import StoredShard
 from shardkit._storage import Storage
@@ -41,10 +42,10 @@ def table_of_shard(storage: Storage, manifest: Manifest, entry: ShardEntry) -> b
     schema, origins = manifest.schema, []
     fields = field_values(storage, manifest, entry, listed_fields(schema))
     if ORIGIN.name in schema.fields:
-        table = schema.tables["basis"]
-        column = table.columns[ORIGIN.name]
-        with _opened(storage, manifest, entry, [table.records, column.array]) as shard:
-            origins = shard.values(shard.records(table, range(entry.rows)), column)
+        level = schema.levels["basis"]
+        column = level.columns[ORIGIN.name]
+        with _opened(storage, manifest, entry, [level.records, column.array]) as shard:
+            origins = shard.values(shard.records(level, range(entry.rows)), column)
     with reporting_damage(f"the rows of {storage.where}/shards/{entry.name} cannot be described"):
         return to_parquet(shard_columns(origins, fields))
 
@@ -53,12 +54,12 @@ def field_values(storage: Storage, manifest: Manifest, entry: ShardEntry, fields
     """The columns of these row fields, from the shard itself."""
     if not fields:
         return {}
-    table, values = manifest.schema.tables["row"], {}
-    arrays = [table.columns[field.name].array for field in fields if not field.ragged]
-    with _opened(storage, manifest, entry, [table.records, *arrays]) as shard:
-        records = shard.records(table, range(entry.rows))
+    level, values = manifest.schema.levels["row"], {}
+    arrays = [level.columns[field.name].array for field in fields if not field.ragged]
+    with _opened(storage, manifest, entry, [level.records, *arrays]) as shard:
+        records = shard.records(level, range(entry.rows))
         for field in fields:
-            column = table.columns[field.name]
+            column = level.columns[field.name]
             if field.ragged:
                 values[field_column(field)] = records.numbers(column)[:, 2].astype(np.int64)
             else:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._errors import require
+from shardkit._extras import require
 from shardkit._format.fields import Array
 from shardkit._table.columns import Columns
 

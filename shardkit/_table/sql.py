@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._errors import MachineError, UsageError, require
+from shardkit._errors import MachineError, UsageError
+from shardkit._extras import require
 from shardkit._format.fields import Array
 from shardkit._table.columns import ROW_ID
 from shardkit._table.parquet import Arrow, arrow

@@ -10,7 +10,8 @@ import numpy as np
 from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.entries import ShardEntry, first_rows
 from shardkit._format.fields import Array
-from shardkit._format.manifest import Manifest, table_file
+from shardkit._format.inventory import table_file
+from shardkit._format.manifest import Manifest
 from shardkit._progress import Progress
 from shardkit._storage import Storage, is_url
 from shardkit._table.columns import OWN_COLUMNS

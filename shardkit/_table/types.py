@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from shardkit._errors import require
+from shardkit._extras import require
 from shardkit._table.parquet import Arrow, arrow
 
 

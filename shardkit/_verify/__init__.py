@@ -9,20 +9,17 @@ from typing import Any
 
 from xxhash import xxh3_128_hexdigest
 
-from shardkit._errors import FailedError, MachineError, MissingExtraError, ShardkitError, UsageError
+from shardkit._errors import EndedError, MachineError, ShardkitError, UsageError
+from shardkit._extras import MissingExtraError
+from shardkit._failures import FailedError
 from shardkit._format.encodings import wrong_label
 from shardkit._format.entries import ShardEntry, content_key, entries_of, first_rows, served_by_split
-from shardkit._format.manifest import (
-    GROUP_FILES,
-    EndedError,
-    Manifest,
-    compressed_file,
-    manifest_file,
-    spare_asset_file,
-    table_file,
-)
+from shardkit._format.inventory import compressed_file, shard_names, spare_asset_file, table_file, table_files
+from shardkit._format.manifest import Manifest, manifest_file
+from shardkit._format.schema_json import schema_json
 from shardkit._format.selection import Selection
 from shardkit._format.stored_shard import listings, without_shards
+from shardkit._format.versions import GROUP_FILES
 from shardkit._progress import Progress
 from shardkit._storage import Storage, open_storage
 from shardkit._storage.errors import DeniedError
@@ -133,9 +130,9 @@ def _older_problems(storage: Storage, older: Manifest, newest: Manifest) -> Iter
     else:
         homes = older.homes()
         own = [
-            (storage.at(homes.get(n, "")), f"shards/{n}/zarr.json") for n in older.shard_names() - newest.shard_names()
+            (storage.at(homes.get(n, "")), f"shards/{n}/zarr.json") for n in shard_names(older) - shard_names(newest)
         ]
-        for place, file in own + [(storage, file) for file in older.table_files() - newest.table_files()]:
+        for place, file in own + [(storage, file) for file in table_files(older) - table_files(newest)]:
             if place.size(file) is None:
                 yield Problem(f"{file}, which only earlier versions such as {older.version} need, is missing")
 
@@ -188,7 +185,10 @@ def _prepared_recipe(
 def _agrees(prepared: PreparedRecipe, manifest: Manifest) -> bool:
     """Whether the recipe, with the stored settings, still declares the stored fields and finish settings."""
     try:
-        return (prepared.schema.to_json(), prepared.finish_settings()) == (manifest.schema.to_json(), manifest.finish)
+        return (schema_json(prepared.schema), prepared.finish_settings()) == (
+            schema_json(manifest.schema),
+            manifest.finish,
+        )
     except MissingExtraError:
         return True
     except (UsageError, FailedError):

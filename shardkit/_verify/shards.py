@@ -10,19 +10,21 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
-from shardkit._errors import InputError, MachineError, MissingExtraError, ShardkitError, describe_error, require
-from shardkit._format import length_bins
-from shardkit._format.array_file import ArrayFile
+from shardkit._errors import MachineError, ShardkitError
+from shardkit._extras import MissingExtraError, require
+from shardkit._failures import InputError, describe_error
+from shardkit._format.array_file import ArrayFile, as_bytes
 from shardkit._format.entries import ShardEntry
 from shardkit._format.fields import Array
-from shardkit._format.manifest import Manifest, table_file
+from shardkit._format.inventory import table_file
+from shardkit._format.length_counts import decode_counts
+from shardkit._format.manifest import Manifest
 from shardkit._format.reading import DamageError
-from shardkit._format.schema import ArraySpec, Column, Schema, Table
+from shardkit._format.schema import ArraySpec, Column, Level, Schema
 from shardkit._format.seeds import fixed_seeds
 from shardkit._format.selection import REMOVED
 from shardkit._format.shard import ShardInfo
-from shardkit._format.stored_shard import BATCH_BYTES, MislistedError, ShardListing, StoredShard
-from shardkit._format.zarr_array import as_bytes
+from shardkit._format.stored_shard import BATCH_BYTES, MislistedError, ShardListing, StoredShard, stored_lengths
 from shardkit._storage import Storage
 from shardkit._storage.errors import DeniedError
 from shardkit._terminal import counted
@@ -31,7 +33,7 @@ from shardkit._verify.report import Problem
 from shardkit._workers.flows import Advance, Call, Flow
 from shardkit.builders._prepared import PreparedRecipe
 from shardkit.builders._recipe import Recipe
-from shardkit.readers._gather import Buffers, example_bytes, gather, layout_of, padded_widths, seed_batch
+from shardkit.readers._gather import Buffers, OpenShards, Places, example_bytes, gather, layout_of, padded_widths
 
 _MISLISTED = "it is not as the manifest lists it"
 _MOST_RECORDS = 256  # of one field; damage beyond that counts as the whole shard's
@@ -118,9 +120,9 @@ def _check_shard(context: VerifyContext, listing: ShardListing, removed: Array) 
 
 def _owners(schema: Schema) -> dict[str, str]:
     """For each file of a shard, the fields that it holds."""
-    specs = {table.records: ", ".join(table.columns) for table in schema.tables.values()}
-    for table in schema.tables.values():
-        specs |= {spec: name for name, column in table.columns.items() for spec in (column.array, column.sums) if spec}
+    specs = {level.records: ", ".join(level.columns) for level in schema.levels.values()}
+    for level in schema.levels.values():
+        specs |= {spec: name for name, column in level.columns.items() for spec in (column.array, column.sums) if spec}
     return {file: fields for spec, fields in specs.items() for file in (spec.file, f"{spec.name}/zarr.json")}
 
 
@@ -145,16 +147,16 @@ def _digest(path: Path) -> str | None:
 
 
 def _wrong_records(shard: StoredShard, unusable: set[str]) -> Iterator[Problem]:
-    for table in shard.schema.tables.values():
-        if table.records.file in unusable:
+    for level in shard.schema.levels.values():
+        if level.records.file in unusable:
             continue
-        bad_records = list(islice(_damaged(shard, table, partial(shard.records, table)), _MOST_RECORDS))
-        yield from _as_problems(shard, ", ".join(table.columns), bad_records)
+        bad_records = list(islice(_damaged(shard, level, partial(shard.records, level)), _MOST_RECORDS))
+        yield from _as_problems(shard, ", ".join(level.columns), bad_records)
         if len(bad_records) >= _MOST_RECORDS:
             continue
-        for name, column in table.columns.items():
+        for name, column in level.columns.items():
             if column.array and not any(spec and spec.file in unusable for spec in (column.array, column.sums)):
-                errors = _damaged(shard, table, partial(_read_column, shard, table, column))
+                errors = _damaged(shard, level, partial(_read_column, shard, level, column))
                 rows = {error.row for error in bad_records}
                 yield from _as_problems(
                     shard, name, list(islice((e for e in errors if e.row not in rows), _MOST_RECORDS))
@@ -168,9 +170,9 @@ def _as_problems(shard: StoredShard, field: str, errors: list[DamageError]) -> I
         yield Problem(errors[0].cause, field=field, rows=sorted({error.row for error in errors}))
 
 
-def _damaged(shard: StoredShard, table: Table, read: Callable[[range], object]) -> Iterator[DamageError]:
+def _damaged(shard: StoredShard, level: Level, read: Callable[[range], object]) -> Iterator[DamageError]:
     """The error of each record that cannot be read, in order, found by halving."""
-    indices, step = shard.indices(table), max(1, BATCH_BYTES // max(table.records.item_bytes, 256))
+    indices, step = shard.indices(level), max(1, BATCH_BYTES // max(level.records.item_bytes, 256))
     waiting = [indices[start : start + step] for start in reversed(indices[::step])]
     while waiting:
         run = waiting.pop()
@@ -183,38 +185,38 @@ def _damaged(shard: StoredShard, table: Table, read: Callable[[range], object]) 
                 waiting += run[len(run) // 2 :], run[: len(run) // 2]
 
 
-def _read_column(shard: StoredShard, table: Table, column: Column, indices: range) -> None:
-    for records, out in shard.padded(shard.records(table, indices), column):
+def _read_column(shard: StoredShard, level: Level, column: Column, indices: range) -> None:
+    for records, out in shard.padded(shard.records(level, indices), column):
         if column.sums:  # a window over the whole value checks each of its blocks
             shard.reader.copy_windows(records, column, np.zeros(len(out), np.int64), out)
 
 
 def _unusable_values(shard: StoredShard, manifest: Manifest, info: ShardInfo) -> Iterator[Problem]:
     """Values that have the right checksums, but that a loader would refuse."""
-    schema, bin_ends = shard.schema, np.cumsum(length_bins.decode_counts(info.lengths))
+    schema, bin_ends = shard.schema, np.cumsum(decode_counts(info.lengths))
 
-    def check(table: Table, column: Column, indices: range) -> None:
-        records, name = shard.records(table, indices), column.field.name
+    def check(level: Level, column: Column, indices: range) -> None:
+        records, name = shard.records(level, indices), column.field.name
         if name in schema.pointers:
             for part, values in shard.padded(records, column):
                 shard.reader.check_pointers(part, name, values)
         else:
             widths = np.array([manifest.widths[name].get(str(length_bin), 0) for length_bin in range(len(bin_ends))])
-            rows = records.indices // (schema.views if table.per == "view" else 1)
-            too_long = shard.reader.lengths(records, column) > widths[np.searchsorted(bin_ends, rows, "right")]
+            rows = records.indices // (schema.views if level.per == "view" else 1)
+            too_long = stored_lengths(shard.reader, records, column) > widths[np.searchsorted(bin_ends, rows, "right")]
             shard.reader.refuse(records, name, too_long, "it is longer than the manifest says")
 
     for name in (*schema.pointers, *(field.name for field in schema.padded)):
-        table = schema.tables[schema.fields[name].per]
-        errors = _damaged(shard, table, partial(check, table, table.columns[name]))
+        level = schema.levels[schema.fields[name].per]
+        errors = _damaged(shard, level, partial(check, level, level.columns[name]))
         yield from _as_problems(shard, name, list(islice(errors, _MOST_RECORDS)))
 
 
 def _removed_negatives(shard: StoredShard, removed: Array) -> Iterator[Problem]:
     for via in sorted(shard.schema.vias) if removed.any() else ():
-        table = shard.schema.tables["view"]
+        level = shard.schema.levels["view"]
         shown = np.reshape(
-            shard.values(shard.records(table, shard.indices(table)), table.columns[via]), (shard.rows, -1)
+            shard.values(shard.records(level, shard.indices(level)), level.columns[via]), (shard.rows, -1)
         )
         if len(wrong := np.flatnonzero(removed[shown].any(1) & ~removed)):
             yield Problem("it points at a row that was removed", field=via, rows=wrong.tolist())
@@ -222,25 +224,25 @@ def _removed_negatives(shard: StoredShard, removed: Array) -> Iterator[Problem]:
 
 def _zarr_disagreements(shard: StoredShard, owners: dict[str, str]) -> Iterator[Problem]:
     zarr = require("zarr", "build")
-    for table in shard.schema.tables.values():
-        for spec in table.arrays:
+    for level in shard.schema.levels.values():
+        for spec in level.arrays:
             try:
                 array = zarr.open_array(shard.folder / spec.name, mode="r")
-                fault = _disagreement(array, spec, shard.folder, _least_items(shard, table, spec))
+                fault = _disagreement(array, spec, shard.folder, _least_items(shard, level, spec))
             except Exception as error:
                 fault = f"cannot read it: {describe_error(error)}"
             if fault:
                 yield Problem(f"in {spec.name}, zarr-python {fault}", field=owners[spec.file])
 
 
-def _least_items(shard: StoredShard, table: Table, spec: ArraySpec) -> int:
+def _least_items(shard: StoredShard, level: Level, spec: ArraySpec) -> int:
     """How many items of an array the reader uses."""
-    indices = shard.indices(table)
-    for column in table.columns.values():
+    indices = shard.indices(level)
+    for column in level.columns.values():
         if column.field.shared and spec == column.array:
-            return int(shard.records(table, indices).numbers(column)[:, 1].max()) + 1
+            return int(shard.records(level, indices).numbers(column)[:, 1].max()) + 1
         if column.field.ragged and spec in (column.array, column.sums):
-            last = shard.records(table, indices[-1:]).numbers(column)[0]
+            last = shard.records(level, indices[-1:]).numbers(column)[0]
             return int(last[1] + last[2] if spec == column.array else last[3])
     return len(indices)
 
@@ -266,10 +268,9 @@ def _broken_invariants(shard: StoredShard, manifest: Manifest, prepared: Prepare
     found: dict[tuple[str, str], set[int]] = {}
     for start in range(0, shard.rows * views, step):
         rows, view = np.divmod(np.arange(start, min(start + step, shard.rows * views)), views)
-        batch = buffers.batch(layout, len(rows))
-        seed_batch(shard.schema, batch, fixed_seeds(rows))
+        places = Places(np.zeros_like(rows), rows, view, fixed_seeds(rows))
         try:
-            gather(shard.reader, np.zeros_like(rows), rows, view, batch)
+            batch = gather([OpenShards(shard.reader)], places, buffers.batch(layout, len(rows)))
             for field, fault, wrong in prepared.recipe.check(batch):
                 found.setdefault((field, fault), set()).update(rows[np.asarray(wrong, bool)].tolist())
         except MissingExtraError:

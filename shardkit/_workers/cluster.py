@@ -18,7 +18,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from shardkit._errors import ShardkitError, UsageError, require
+from shardkit._errors import ShardkitError, UsageError
+from shardkit._extras import require
 from shardkit._libraries import changed_values, libraries
 from shardkit._storage.errors import UnreachableError
 from shardkit._terminal import counted

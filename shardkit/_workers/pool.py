@@ -16,16 +16,9 @@ from multiprocessing.connection import Pipe, wait
 from pathlib import Path
 from typing import Any, TypeVar
 
-from shardkit._errors import (
-    CRASHED,
-    MEMORY_ADVICE,
-    TIMED_OUT,
-    FailedError,
-    InputError,
-    MachineError,
-    ShardkitError,
-    require,
-)
+from shardkit._errors import MachineError, ShardkitError
+from shardkit._extras import require
+from shardkit._failures import CRASHED, MEMORY_ADVICE, TIMED_OUT, FailedError, InputError
 from shardkit._workers.flows import ActiveFlow, Advance, Start, Task
 from shardkit._workers.gpus import Placement
 

@@ -11,6 +11,7 @@ from PIL import Image
 
 import shardkit
 from shardkit import UsageError
+from shardkit._format.provenance import built_in_recipe
 from shardkit._table import table as row_table
 from shardkit.builders import build
 from tests.support.changes import build_tagged, numbers, run, write_inputs
@@ -226,7 +227,7 @@ def test_a_released_dataset_has_a_table_from_its_origins_and_can_change(tmp_path
         if "source" in ds.describe(0):
             firsts = [own[0] if isinstance(own, list) else own for own in table["source"].to_pylist()]
             assert firsts == [ds.describe(row)["source"] for row in range(len(ds))]
-        if len(ds) > 1 and (ds.recipe is None or ds._manifest.built_in_recipe):
+        if len(ds) > 1 and (ds.recipe is None or built_in_recipe(ds._manifest)):
             last = ds.describe(-1), {k: v.tobytes() for k, v in ds[-1].items() if k.endswith("/length")}
             run(f"remove {path} --where \"row = 0 AND split = 'train'\" --purge")
             new = shardkit.open(path)

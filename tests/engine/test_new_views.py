@@ -26,9 +26,9 @@ def stored_values(path):
     manifest, found = open_storage(path).manifest(), []
     for listing in listings(manifest):
         shard = StoredShard(manifest, listing, path / "shards" / listing["name"])
-        for table in manifest.schema.tables.values():
-            records = shard.records(table, shard.indices(table))
-            found += (value.tobytes() for column in table.columns.values() for value in shard.values(records, column))
+        for level in manifest.schema.levels.values():
+            records = shard.records(level, shard.indices(level))
+            found += (value.tobytes() for column in level.columns.values() for value in shard.values(records, column))
     return found
 
 

@@ -8,6 +8,7 @@ import pytest
 import shardkit
 from shardkit import ShardkitError
 from shardkit._format.manifest import Manifest
+from shardkit._format.versions import manifest_bytes
 from tests.support.datasets import assert_every_kind, every_kind, numbered
 
 
@@ -101,8 +102,8 @@ def test_any_changed_byte_of_a_manifest_is_an_error(tmp_path):
         (lambda data: json.dumps(json.loads(data) | {"format_version": 4}).encode(), "format 4.*upgrade"),
         (lambda data: b"[" * 200_000, "damaged"),
         (lambda data: b"", "damaged"),
-        (lambda data: replace(Manifest.from_bytes(data, ""), assets={"../x": ""}).to_bytes(), "outside"),
-        (lambda data: replace(Manifest.from_bytes(data, ""), version=4).to_bytes(), "holds version 4"),
+        (lambda data: manifest_bytes(replace(Manifest.from_bytes(data, ""), assets={"../x": ""})), "outside"),
+        (lambda data: manifest_bytes(replace(Manifest.from_bytes(data, ""), version=4)), "holds version 4"),
     ],
 )
 def test_a_manifest_that_cannot_be_trusted_is_refused(tmp_path, edit, message):

@@ -1,6 +1,7 @@
 """Manifests and records that have the right checksums, and the wrong contents."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -14,7 +15,9 @@ import shardkit
 from shardkit import Field, Loader, ShardkitError, Window
 from shardkit._format import length_bins
 from shardkit._format.compression import decompress
+from shardkit._format.length_counts import encode_counts
 from shardkit.builders import build
+from tests.support.changes import run
 from tests.support.editing import edit_manifest, edit_record, read_manifest, write_manifest
 from tests.support.pinned import unpacked
 from tests.support.toy_recipes import Everything, write_numbers
@@ -56,10 +59,7 @@ def dataset(folder, tmp_path):
         (("widths", "run", "9"), 41, "max_length"),
         (("widths", "run"), ..., "padded fields"),
         (("widths", "run", "x"), 1, "length bins"),
-        (("summary", "dropped"), {"lines": "3"}, "summary.dropped"),
-        (("summary", "notes"), [[]], "summary.notes"),
-        (("summary", "request", "holdout"), 2, "holdout"),
-        (("summary", "request", "contents"), [], "contents"),
+        (("summary", "request"), [], "summary.request"),
         (("settings", "x"), json.loads("[" * 200 + "]" * 200), "nested"),
         (("finish",), [], "finish is"),
     ],
@@ -68,6 +68,22 @@ def test_open_names_what_is_wrong_with_a_manifest(dataset, path, value, message)
     edit_manifest(dataset, path, value)
     with pytest.raises(ShardkitError, match=f"000001.json is damaged.*{message}"):
         shardkit.open(dataset)
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "message"),
+    [
+        (("summary", "dropped"), {"lines": "3"}, "summary.dropped"),
+        (("summary", "notes"), [[]], "summary.notes"),
+        (("summary", "request", "holdout"), 2, "holdout"),
+        (("summary", "request", "contents"), [], "contents"),
+    ],
+)
+def test_what_uses_the_summary_of_a_build_names_what_is_wrong_with_it(dataset, path, value, message):
+    edit_manifest(dataset, path, value)
+    with pytest.raises(ShardkitError, match=f"000001.json is damaged.*{message}"):
+        shardkit.open(dataset).table()
+    assert re.search(f"000001.json is damaged.*{message}", run(f"info {dataset}", status=1))
 
 
 def test_keys_of_a_later_release_are_passed_over(dataset):
@@ -96,7 +112,7 @@ def test_rows_are_counted_for_many_shards_as_for_one():
     bins = [
         rng.integers(low, len(length_bins.MAX_LENGTHS), rng.integers(1, 3000)) for low in rng.integers(449, size=50)
     ]
-    assert length_bins.counted_rows(list(map(length_bins.encode_counts, bins))).tolist() == list(map(len, bins))
+    assert length_bins.counted_rows(list(map(encode_counts, bins))).tolist() == list(map(len, bins))
 
 
 @pytest.mark.parametrize("size", [2, 255, 256, 65_791, 65_792, 5_000_000])

@@ -184,7 +184,7 @@ def test_files_are_released_safely_while_other_threads_read(tmp_path, monkeypatc
 
 def test_a_released_map_lasts_until_its_reader_has_finished(tmp_path):
     ds = numbered(tmp_path / "d", 4)
-    files = ds._open_shards.reader._files["row-records"]
+    files = ds._open_shards.reader.files["row-records"]
     addresses, holder = files.locate(np.array([0]), np.array([36]), 12)
     files.release()
     assert len(maps_in(tmp_path)) == 1

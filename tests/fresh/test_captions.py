@@ -12,6 +12,7 @@ import shardkit
 from shardkit import ShardkitError
 from shardkit.builders import text
 from tests.support.changes import run
+from tests.support.editing import read_manifest, write_manifest
 from tests.support.fresh import built, cloud, first_batch, in_each_framework, vocabulary
 from tests.support.media import make_video
 
@@ -126,6 +127,23 @@ def test_another_tokenizer_brings_its_padding_unless_that_was_set(siglip, clip, 
     run(f"update {tmp_path / 'ds'} --tokenizer {clip[0]} --workers 0")
     assert_as_processor(shardkit.open(tmp_path / "ds"), clip[1], length)
     assert shardkit.verify(tmp_path / "ds").ok
+
+
+@pytest.mark.parametrize("stored_pad", ["</s>", "<pad>"])
+def test_an_older_siglip_dataset_gets_its_processors_keys_and_padding(siglip, tmp_path, stored_pad):
+    captioned(tmp_path, "old", ["A cat."], pad_token=stored_pad, text_length=64, attention_mask=True)
+    items = read_manifest(tmp_path / "old")
+    for settings in (items["settings"], items["summary"]["request"]["settings"]):
+        del settings["attention_mask"]
+        settings["pad_token"] = None
+    write_manifest(tmp_path / "old", items)
+    assert_as_processor(old := captioned(tmp_path, "old", ["A cat."]), siglip, 64)  # the same command has nothing to do
+
+    both = shardkit.mix([old, captioned(tmp_path, "new", ["A dog!", "Two."])])
+    assert list(text_keys(both.finish(next(iter(shardkit.Loader(both, 2)))))) == ["input_ids"]
+    run(f"build {tmp_path / 'new.jsonl'} -o {tmp_path / 'old'} --append --workers 0")
+    assert_as_processor(grown := shardkit.open(tmp_path / "old"), siglip, 64)
+    assert len(grown) == 3 and shardkit.verify(tmp_path / "old").ok
 
 
 def test_siglip2s_sentencepiece_model_alone_is_refused(tmp_path):

@@ -11,6 +11,7 @@ from scipy import stats
 import shardkit
 from shardkit import Field, Loader, Seed, ShardkitError, UsageError, Window, Writer
 from shardkit._bench import measure_floor
+from shardkit._format.versions import format_version
 
 LENGTHS = [40, 3, 12, 13, 25, 1, 31, 18]
 FIELDS = [
@@ -149,7 +150,7 @@ def test_a_stored_start_takes_a_stride_too(tmp_path):
         writer.add({"x": np.arange(1, 12)}, [{"at": [0, 5]}])
     ds = shardkit.open(tmp_path / "ds")
     assert ds[0]["some"].tolist() == [[1, 5, 9], [6, 10, 0]]
-    assert ds._manifest.format_version == 2
+    assert format_version(ds._manifest) == 2
     with pytest.raises(UsageError, match="stored as views"):
         Loader(ds, 1, augment=False)
     with pytest.raises(UsageError, match="no fresh draws"):
@@ -159,7 +160,7 @@ def test_a_stored_start_takes_a_stride_too(tmp_path):
 def test_it_has_format_2_takes_appends_and_has_a_floor(tmp_path):
     write(tmp_path / "ds")
     ds = write(tmp_path / "ds", append=True)
-    assert (ds._manifest.format_version, len(ds)) == (2, 16)
+    assert (format_version(ds._manifest), len(ds)) == (2, 16)
     assert measure_floor(ds, 2, batch_size=4) > 0
 
 

@@ -93,7 +93,7 @@ def test_reserves_own_file(shared):
         ("c.yaml", "? [a]\n: 1", "line 1.*key"),
         ("c.yaml", "<<: 1", "line 1.*merging"),
         ("c.yaml", "data:\n\tcount: 1", "not valid YAML: line 2"),
-        ("c.yaml", "- 1", "no table of settings"),
+        ("c.yaml", "- 1", "holds no settings"),
         ("c.json", '{"count": 1, "count": 2}', "set twice"),
         ("c.json", '{"rate": NaN}', "must be a number"),
         ("c.json", '{"count": 1,}', "not valid JSON"),

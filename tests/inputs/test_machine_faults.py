@@ -21,7 +21,8 @@ import pytest
 import zstandard
 from PIL import Image, ImageFile
 
-from shardkit._errors import InputError, MachineError, UsageError, is_out_of_memory
+from shardkit._errors import MachineError, UsageError
+from shardkit._failures import InputError, is_out_of_memory
 from shardkit.builders import File, Job
 from shardkit.builders._features.speech.loading import load_speech_model
 from shardkit.builders._features.tokenizer import make_tokenizer

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit.builders._features.spectrograms import stft
 from shardkit.builders._sources.media import read_audio
 from tests.support.media import Movie, as_file, make_video, sound, time_heard

@@ -15,7 +15,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from shardkit._errors import InputError, ShardkitError
+from shardkit._errors import ShardkitError
+from shardkit._failures import InputError
 from shardkit.builders._sources.files import File
 from shardkit.builders._sources.media import open_media, read_audio
 from tests.support.media import Movie, as_file, make_video, steady, time_shown

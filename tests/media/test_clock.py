@@ -6,7 +6,7 @@ import av
 import numpy as np
 import pytest
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit.builders._sources.media import open_media
 from tests.support.media import Movie, as_file, make_video, steady, time_heard, time_shown
 

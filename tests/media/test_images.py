@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit.builders._sources.media import read_image
 from tests.support.media import as_file
 

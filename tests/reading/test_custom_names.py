@@ -7,6 +7,7 @@ import pytest
 
 import shardkit
 from shardkit import ShardkitError
+from shardkit._format.provenance import built_in_recipe
 from shardkit._preview import page
 from shardkit.builders._registry import NAMES
 from tests.support.editing import edit_manifest
@@ -24,7 +25,7 @@ def released(tmp_path_factory):
 def test_the_name_alone_brings_nothing_of_the_built_in_recipe(tmp_path, name):
     build_numbers(write_numbers(tmp_path / "in", 1), tmp_path / "d", recipe=type("Own", (Numbers,), {"name": name}))
     ds = shardkit.open(tmp_path / "d")
-    assert (ds.recipe, ds._manifest.built_in_recipe, ds.describe(0)["sources"]) == (name, None, ["000.num"])
+    assert (ds.recipe, built_in_recipe(ds._manifest), ds.describe(0)["sources"]) == (name, None, ["000.num"])
     with pytest.raises(ShardkitError, match="not built in; pass its finish"):
         ds.finish(ds[0])
     assert "shown as stored" in page(ds, "title", [0])
@@ -36,6 +37,6 @@ def test_the_name_alone_brings_nothing_of_the_built_in_recipe(tmp_path, name):
 def test_a_subclass_that_stores_the_same_is_finished_and_described_the_same(released, tmp_path, name):
     edit_manifest(shutil.copytree(released / name, tmp_path / "d"), ("summary", "request", "code"), "0123456789abcdef")
     ours, theirs = shardkit.open(released / name), shardkit.open(tmp_path / "d")
-    assert (ours._manifest.built_in_recipe, theirs._manifest.built_in_recipe) == (name, None)
+    assert (built_in_recipe(ours._manifest), built_in_recipe(theirs._manifest)) == (name, None)
     np.testing.assert_equal(theirs.finish(theirs[0]), ours.finish(ours[0]))
     assert theirs.describe(0) == ours.describe(0)

@@ -2,13 +2,14 @@ import gc
 import subprocess
 import sys
 import threading
+import tracemalloc
 import weakref
 
 import numpy as np
 import pytest
 
 import shardkit
-from shardkit import Loader
+from shardkit import Field, Loader
 from shardkit._format import array_file
 from shardkit.readers._prefetch import Delivery
 from tests.support.datasets import column, numbered, take
@@ -46,10 +47,10 @@ def test_a_running_iterator_follows_a_loaded_state(large):
     np.testing.assert_array_equal(column(take(running, 4), "row"), expected)
 
 
-def test_a_finished_loader_starts_over_but_its_last_state_does_not(large):
-    loader = Loader(large, 16, epochs=1)
+def test_a_finished_loader_in_order_starts_over_but_its_last_state_does_not(large):
+    loader = Loader(large, 16, epochs=1, shuffle=False)
     assert len(take(loader, 3)) == len(list(loader)) == len(loader) == 3
-    resumed = Loader(large, 16, epochs=1)
+    resumed = Loader(large, 16, epochs=1, shuffle=False)
     resumed.load_state_dict(loader.state_dict())
     assert list(resumed) == []
     with pytest.raises(TypeError, match="never ends"):
@@ -66,6 +67,37 @@ def test_a_held_batch_is_never_overwritten_and_a_dropped_one_is_reused(large, th
     for x, rows in held:
         assert (x == rows[:, None]).all()
     assert len(addresses) < 25
+
+
+@pytest.mark.parametrize("mixed", [False, True])
+def test_a_picture_is_followed_by_zeros_in_memory_that_is_reused(tmp_path, mixed):
+    lengths = np.random.default_rng(0).integers(50, 90_000, 30)
+    with shardkit.Writer(tmp_path, fields=[Field("image", "uint8", (None,), encoding="dense")]) as writer:
+        for row, length in enumerate(lengths):
+            writer.add({"image": np.full(length, row + 1)})
+    ds = shardkit.open(tmp_path)
+    for batch in take_lazily(Loader(shardkit.mix([ds, ds]) if mixed else ds, 24), 40):
+        is_own = np.arange(batch["image"].shape[1]) < lengths[batch["row"], None]
+        np.testing.assert_array_equal(batch["image"], is_own * (batch["row"][:, None] + 1).astype(np.uint8))
+
+
+@pytest.mark.parametrize("kind", ["rising", "shuffled", "bools"])
+def test_a_selection_takes_four_bytes_a_row_at_its_peak(large, kind):
+    rng, count = np.random.default_rng(0), 2_000_000
+    many = large.select(np.sort(rng.integers(40, size=2 * count)))
+    rows = {"rising": np.arange(count), "shuffled": rng.permutation(count), "bools": np.arange(2 * count) % 2 == 0}[
+        kind
+    ]
+    tracemalloc.start()
+    loader = Loader(many.select(rows), 4)
+    loader.state_dict(), loader.rows_at(0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(loader.dataset) == count and peak < 4 * count + 3_000_000
+    chosen = np.flatnonzero(rows) if kind == "bools" else rows
+    assert [loader.dataset[row]["x"][0] for row in (0, 70_000, -1)] == [
+        many[chosen[r]]["x"][0] for r in (0, 70_000, -1)
+    ]
 
 
 def take_lazily(batches, count):

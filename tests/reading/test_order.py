@@ -256,7 +256,7 @@ def test_a_state_from_elsewhere_is_refused_with_both_values(data):
         (lambda data: Loader(data["plain"], 8, lanes=2), "need shuffle='windowed'"),
         (lambda data: Loader(data["plain"], 8, shuffle="windowed", lanes=3), "3 lanes"),
         (lambda data: Loader(data["plain"], 8, shuffle="windowed", fraction=0.5), "neither"),
-        (lambda data: Loader(data["plain"], 8, epochs=1, start_step=127), "0 to 126"),
+        (lambda data: Loader(data["plain"], 8, epochs=1, shuffle=False, start_step=127), "0 to 126"),
         (lambda data: Loader(data["plain"], tokens_per_batch=99), "no ragged"),
         (lambda data: Loader(data["ragged"], tokens_per_batch=99), "too few for 1 row "),
         (lambda data: Loader(data["ragged"], 8, tokens_per_batch=999), "not both"),

@@ -3,13 +3,35 @@
 import ast
 import importlib
 import re
+import subprocess
+import sys
 from graphlib import TopologicalSorter
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
+
+import shardkit
+from shardkit.builders import build
+from tests.support.pinned import unpacked
 
 ROOT = Path(__file__).parents[2]
-HEAVY = ("av", "torch", "torchaudio", "jax", "zarr", "tokenizers", "click", "transformers", "ray", "pyarrow", "PIL")
+HEAVY = (
+    "av",
+    "torch",
+    "torchaudio",
+    "jax",
+    "zarr",
+    "tokenizers",
+    "click",
+    "transformers",
+    "ray",
+    "pyarrow",
+    "PIL",
+    "triton",
+    "numba",
+)
 
 
 def sources():
@@ -31,6 +53,13 @@ def imported(nodes):
 
 SOURCES = dict(sources())
 ANYWHERE = {name: set(imported(ast.walk(tree))) for name, tree in SOURCES.items()}
+FOR_TYPES = [
+    node for tree in SOURCES.values() for node in tree.body if ast.unparse(node).startswith("if TYPE_CHECKING")
+]
+WHEN_RUN = {
+    name: set(imported(node for top in tree.body if top not in FOR_TYPES for node in ast.walk(top)))
+    for name, tree in SOURCES.items()
+}
 AT_LOAD = {name: set(imported(tree.body)) for name, tree in SOURCES.items()}
 
 
@@ -61,6 +90,7 @@ B, R = "shardkit.builders", "shardkit.readers"
         (["shardkit._verify", "shardkit._workers", "shardkit._changes", f"{B}._store"], [f"{B}._engine"], []),
         (["shardkit._workers", "shardkit._storage"], [B, R], []),
         ([R], [f"{R}._remote"], [f"{R}._remote", f"{R}._open"]),
+        (["shardkit"], ["triton"], ["shardkit._encodings.dense_kernels"]),
         (["shardkit"], ["click"], ["shardkit._cli"]),
     ],
 )
@@ -95,14 +125,14 @@ def module_of(name):
 
 @pytest.mark.parametrize("level", ["modules", "packages"])
 def test_no_imports_form_a_circle(level):
-    """Imports within functions count too. `shardkit` itself loads its names only on first use."""
+    """Imports within functions count too, but not those for annotations. `shardkit` loads its names on first use."""
 
     def group(name):
         return name if level == "modules" else re.match(r"shardkit(\.(builders|readers))?(\.\w+)?", name)[0]
 
     graph = {}
     for name in SOURCES.keys() - {"shardkit"}:
-        needed = {group(module_of(other)) for other in ANYWHERE[name] if within(other, ["shardkit"])}
+        needed = {group(module_of(other)) for other in WHEN_RUN[name] if within(other, ["shardkit"])}
         graph.setdefault(group(name), set()).update(needed - {group(name)})
     assert len(list(TopologicalSorter(graph).static_order())) > 30  # it raises a CycleError that shows the circle
 
@@ -118,9 +148,30 @@ def test_the_architecture_page_names_files_that_exist():
 
 
 def test_the_readers_core_loads_no_optional_part():
-    optional = [f"{R}.{name}" for name in ("_remote", "_mixing", "_buckets", "_windowed", "_weights")]
+    optional = [f"{R}.{name}" for name in ("_remote", "_mixing", "_buckets", "_aspects", "_windowed", "_weights")]
     remote = [f"shardkit._storage.{name}" for name in ("remote", "objects", "leases")]
     assert offences(AT_LOAD, [R], [*optional, *remote], optional) == []
+
+
+_PLAIN_READ = """
+import sys, shardkit
+for path in sys.argv[1:]:
+    next(iter(shardkit.Loader(shardkit.open(path), 2)))
+files = [module.__file__ for name, module in sys.modules.items() if name.partition(".")[0] == "shardkit"]
+print(len(files), sum(len(open(file, "rb").readlines()) for file in files))
+"""
+
+
+def test_a_plain_read_loads_at_most_25_modules_and_3000_lines(tmp_path):
+    """Of datasets with views, windows, seeds, kinds and pictures of their own size."""
+    with shardkit.Writer(tmp_path / "written", fields=[shardkit.Field("x", "int16", (None,), kind="tokens")]) as writer:
+        writer.add({"x": [1, 2]})
+    Image.fromarray(np.zeros((20, 30, 3), np.uint8)).save(tmp_path / "a.png")
+    build(tmp_path / "a.png", tmp_path / "image", recipe="image", workers=0)
+    stored = unpacked("format-2.tar.xz", tmp_path / "2") / "video", unpacked("format-1.tar.xz", tmp_path / "1") / "bart"
+    command = [sys.executable, "-W", "ignore", "-c", _PLAIN_READ, tmp_path / "written", tmp_path / "image", *stored]
+    modules, lines = map(int, subprocess.check_output(command).split())
+    assert 10 < modules <= 25 and lines <= 3000
 
 
 def test_the_public_names_are_the_documented_ones():

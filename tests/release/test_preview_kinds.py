@@ -12,6 +12,7 @@ from PIL import Image
 
 import shardkit
 from shardkit import Field, Window
+from shardkit._format.provenance import built_in_recipe
 from shardkit._preview import page
 from shardkit.builders import media, text
 from tests.support.editing import edit_manifest
@@ -168,7 +169,7 @@ def test_released_datasets_need_no_guess(tmp_path):
     unpacked("format-1.tar.xz", tmp_path)
     drawn = {}
     for folder in tmp_path.glob("*/manifests"):
-        if (ds := shardkit.open(folder.parent))._manifest.built_in_recipe:
+        if built_in_recipe((ds := shardkit.open(folder.parent))._manifest):
             html = page(ds, "title", [0])
             assert "guessed" not in html and "does not fit" not in html, folder
             drawn[ds.recipe] = set(re.findall(r'class="(picture|tokens|label|track|player)"', html))

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import shardkit
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit.builders._recipes.reserve import tfrecord_format
 from shardkit.builders._recipes.reserve.vocabulary import AUDIOSPAN, MASK
 from shardkit.builders._sources.files import File

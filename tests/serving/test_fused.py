@@ -119,7 +119,7 @@ def test_it_moves_at_most_four_times_its_output(interpret, shared):
     crops = [crops_of([[[0.2, 0.4, 128 / 224 * 328 / 375, 32 / 224 * 328 / 500]]], (128, 32))]
     arguments = ops.decode_dense_crops, x, (512, 512), crops
     [found], moved = assert_as_in_numpy(interpret, *arguments, own_size=True)
-    assert moved["out"] == found.nbytes and moved["tables"] > moved["x"] > 0
+    assert moved["out"] == found.nbytes and moved["books"] > moved["x"] > 0
     assert moved.total() <= 4 * found.nbytes
 
 

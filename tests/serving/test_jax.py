@@ -165,7 +165,7 @@ import json, sys
 import jax, numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 import shardkit
-from shardkit.readers._shards import OpenShards
+from shardkit.readers._gather import OpenShards
 from shardkit.readers.jax import batches
 
 path, address, process = sys.argv[1], sys.argv[2], int(sys.argv[3])
@@ -173,8 +173,8 @@ jax.distributed.initialize(
     address, 2, process, coordinator_bind_address=address, cluster_detection_method="deactivate",
     initialization_timeout=280,
 )
-dataset, read, gather = shardkit.open(path), set(), OpenShards.gather
-OpenShards.gather = lambda self, shards, rows, *rest: (read.update(rows.tolist()), gather(self, shards, rows, *rest))
+dataset, read, fill = shardkit.open(path), set(), OpenShards.fill
+OpenShards.fill = lambda self, places, out: (read.update(places.rows.tolist()), fill(self, places, out))
 mesh = Mesh(np.array(jax.devices()).reshape(2, 2), ("hosts", "chips"))
 report = {}
 for name, axes in {"hosts": "hosts", "chips": "chips", "woven": ("chips", "hosts")}.items():

@@ -19,7 +19,9 @@ import pytest
 import shardkit
 from shardkit import Loader, ShardkitError
 from shardkit._format.manifest import Manifest, manifest_file
-from shardkit._format.schema import ORIGIN, Schema, encode_origin
+from shardkit._format.origins import ORIGIN, encode_origin
+from shardkit._format.schema import Schema
+from shardkit._format.versions import extended
 from shardkit._storage import open_storage
 from shardkit.builders._store.shards import write_shard
 from shardkit.readers import _prefetch
@@ -114,7 +116,7 @@ def test_versions_are_found_without_a_listing(web, cache, missing):
     root, web.missing = web.folder / "data", missing
     manifest = numbered(root, 10)._manifest
     for version in range(2, 10):
-        manifest = manifest.extended([])
+        manifest = extended(manifest, [])
         open_storage(root).commit(manifest)
         assert shardkit.open(f"{web.url}/data", cache=cache).version == version
     assert shardkit.open(f"{web.url}/data", version=3, cache=cache).version == 3
@@ -168,13 +170,13 @@ def test_the_size_asked_for_is_enough(local, web, cache, options):
 
 
 def test_threads_that_run_ahead_evict_nothing_that_a_slow_one_needs(local, web, cache, monkeypatch):
-    gather = CachedShards.gather
+    fill = CachedShards.fill
 
-    def slow_at_times(self, *arguments):
-        time.sleep(0.05 * (arguments[-1] % 8 == 1))
-        gather(self, *arguments)
+    def slow_at_times(self, places, out):
+        time.sleep(0.05 * (places.step % 8 == 1))
+        fill(self, places, out)
 
-    monkeypatch.setattr(CachedShards, "gather", slow_at_times)
+    monkeypatch.setattr(CachedShards, "fill", slow_at_times)
     monkeypatch.setattr(_prefetch, "_RUN_BYTES", 1)
     dataset = shardkit.open(f"{web.url}/data", cache=cache, cache_limit=windowed_need(web, cache))
     loaders = (Loader(source, 4, epochs=1, threads=4, prefetch=24, **WINDOWED) for source in (dataset, local))
@@ -271,7 +273,7 @@ def test_only_describe_fetches_the_basis(web, cache):
     for n, numbers in enumerate(np.arange(6, dtype=np.int32).reshape(2, 3)):
         values = {"x": numbers, ORIGIN.name: [encode_origin({"source": f"{x}.mp4"}) for x in numbers]}
         infos.append(write_shard(storage, f"s{n}", "train", schema, 3, values))
-    storage.commit(Manifest(schema).extended(infos))
+    storage.commit(extended(Manifest(schema), infos))
     dataset = shardkit.open(f"{web.url}/data", cache=cache)
     assert sorted(column(list(Loader(dataset, 2, epochs=1)), "x")) == list(range(6))
     assert not fetches(web, "basis-records")

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import pickle
 import re
 import sys
 from datetime import UTC, datetime, timedelta
@@ -8,9 +9,11 @@ from urllib.parse import parse_qs
 import boto3
 import pytest
 
+import shardkit
 from shardkit._storage.errors import CredentialsError
 from shardkit._storage.objects import ObjectStore
 from tests.support.cloud import closed_port, cloud, error  # noqa: F401
+from tests.support.datasets import numbered
 
 KEYS = "aws_access_key_id = dummy\naws_secret_access_key = dummy\n"
 
@@ -153,3 +156,19 @@ def test_googles_federated_credentials_are_exchanged_and_renewed(server, tmp_pat
     subject.write_text("revoked")
     with pytest.raises(CredentialsError, match="invalid_grant"):
         ObjectStore("gs://bucket").read("x")
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_pickle_takes_secrets_from_the_environment_that_has_them(s3, tmp_path, monkeypatch, nested):
+    numbered(tmp_path / "d", 3)
+    url = s3.upload(tmp_path / "d", "d")
+    monkeypatch.setenv("TEAM_BUCKET", "open-sesame")
+    options = {"access_key_id": "given-only-here", "secret_access_key": "open-sesame"}
+    ds = shardkit.open(url, cache=tmp_path / "cache", storage_options={"config": options} if nested else options)
+    pickled = pickle.dumps(shardkit.Loader(ds, 3, shuffle=False))
+    assert b"open-sesame" not in pickled and b"given-only-here" in pickled
+    again = pickle.loads(pickled)
+    assert next(iter(again))["x"].tolist() == [0, 1, 2] and b"open-sesame" not in pickle.dumps(again)
+    monkeypatch.delenv("TEAM_BUCKET")
+    with pytest.raises(shardkit.ShardkitError, match="the variable TEAM_BUCKET, which is not set"):
+        pickle.loads(pickled)

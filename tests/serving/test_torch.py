@@ -5,7 +5,7 @@ import subprocess
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, RandomSampler, random_split
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, random_split
 
 import shardkit
 from shardkit import Loader, ShardkitError
@@ -96,23 +96,34 @@ def test_workers_that_would_repeat_each_other_are_refused(dataset):
         next(iter(DataLoader(Wrapped(), None, num_workers=2, multiprocessing_context="fork", timeout=300)))
 
 
-@pytest.mark.parametrize("epochs", [None, 1])
 @pytest.mark.parametrize(
     "misuse",
     [
-        RandomSampler,
+        lambda feed: DataLoader(feed),
         lambda feed: DataLoader(feed, shuffle=True),
-        lambda feed: next(iter(DataLoader(feed))),
-        lambda feed: next(iter(DataLoader(feed, sampler=[0]))),
-        lambda feed: DistributedSampler(feed, 2, 0),
-        lambda feed: random_split(feed, [0.5, 0.5]),
+        lambda feed: DataLoader(feed, sampler=[0]),
+        lambda feed: DataLoader(feed, sampler=DistributedSampler(feed, 2, 0)),
+        lambda feed: random_split(feed, [0.5, 0.5])[0],
     ],
 )
-def test_batches_are_refused_as_a_dataset(dataset, misuse, epochs):
-    feed = batches(Loader(dataset, 8, epochs=epochs), "cpu")
+def test_batches_are_refused_as_a_dataset(dataset, misuse):
+    feed, endless = (batches(Loader(dataset, 8, epochs=epochs), "cpu") for epochs in (1, None))
     with pytest.raises(ShardkitError, match=r"Loop over them directly, or use shardkit\.readers\.transformers"):
-        misuse(feed)
-    assert len(feed) == (26 if epochs else 2**40)
+        next(iter(misuse(feed)))
+    with pytest.raises((ShardkitError, RuntimeError), match=r"Loop over them directly|can't allocate memory"):
+        next(iter(misuse(endless)))
+    assert (len(feed), len(endless)) == (26, 2**50)
+
+
+def test_no_float64_goes_to_a_device(tmp_path):
+    with shardkit.Writer(tmp_path) as writer:
+        for score in (0.1, 1e300):
+            writer.add({"score": np.float64(score)})
+    ds = shardkit.open(tmp_path)
+    on_cpu, on_device = (next(batches(Loader(ds.select([0]), 1), device))["score"] for device in ("cpu", "meta"))
+    assert (on_cpu.item(), on_device.dtype) == (0.1, torch.float32)
+    with pytest.raises(ShardkitError, match=r"'score' holds the float64 value 1e\+300"):
+        next(batches(Loader(ds, 2), "meta"))
 
 
 def fit(train, validation=None, checkpoint=None, save=None, hooks=False, **options):

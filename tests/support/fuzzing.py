@@ -19,7 +19,7 @@ import numpy as np
 
 import shardkit
 from shardkit._cli import info
-from shardkit._errors import is_out_of_memory
+from shardkit._failures import is_out_of_memory
 from shardkit._preview import page
 from shardkit.builders import build
 from shardkit.builders._engine.redraw import redraw

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tarfile
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit.builders._sources.files import (
     AUDIO_SUFFIXES,
     IMAGE_SUFFIXES,

@@ -13,7 +13,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from PIL import Image
 
 import shardkit
-from shardkit._format.fields import conform
+from shardkit._format.conforming import conform
 from shardkit.builders import build, stable_hash
 from shardkit.builders._features.tokenizer import Tokenizer, make_tokenizer
 from shardkit.builders._recipe import Row

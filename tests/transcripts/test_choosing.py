@@ -2,7 +2,8 @@ import dataclasses
 
 import pytest
 
-from shardkit._errors import InputError, UsageError
+from shardkit._errors import UsageError
+from shardkit._failures import InputError
 from shardkit.builders._features.speech.words import timed_words
 from shardkit.builders._job import Job
 from shardkit.builders._sources.transcripts import TranscriptSettings, find_transcript, video_info

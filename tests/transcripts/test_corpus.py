@@ -5,7 +5,7 @@ import json
 import pytest
 from praatio import textgrid as praat
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit.builders._sources.files import TRANSCRIPT_SUFFIXES
 from shardkit.builders._sources.transcripts import video_info
 from tests.support.transcripts import assert_in_order, file_of, input_of, read, times

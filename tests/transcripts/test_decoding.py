@@ -3,7 +3,8 @@ import random
 
 import pytest
 
-from shardkit._errors import InputError, UsageError
+from shardkit._errors import UsageError
+from shardkit._failures import InputError
 from shardkit.builders._sources.decoding import decode_text
 from shardkit.builders._sources.json_text import MAX_NESTING, parse_json
 

@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 import pytest
 
-from shardkit._errors import InputError, UsageError
+from shardkit._errors import UsageError
+from shardkit._failures import InputError
 from shardkit.builders._features.batching import together
 from shardkit.builders._features.speech import RATE, AlignedWord, alignment, listening
 from shardkit.builders._features.speech.words import timed_words

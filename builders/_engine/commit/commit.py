@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from shardkit._errors import FailedError, InputError
+from shardkit._failures import FailedError, InputError
 from shardkit._format.manifest import Manifest
 from shardkit._privacy import public
 from shardkit._terminal import WARNING, counted, first_few, plain, tallied

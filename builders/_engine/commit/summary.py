@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit._format.manifest import Manifest
+from shardkit._format.versions import extended
 from shardkit._storage import Storage
 from shardkit.builders._engine.plan.state import BuildState
 from shardkit.builders._engine.results import failures_in
@@ -90,5 +91,5 @@ def summarise_part(state: BuildState, indices: Iterable[int], added: int) -> Sum
         tally.add(result.tally)
         failed += failures_in(result.report)
         shards += result.shards
-    part = Manifest(state.manifest.schema, summary=tally.to_json()).extended(shards)
+    part = extended(Manifest(state.manifest.schema, summary=tally.to_json()), shards)
     return replace(summarise(state.storage.where, part, added, failed, None), version=None, inputs=inputs)

@@ -13,7 +13,7 @@ from typing import Any
 
 from xxhash import xxh3_64_intdigest
 
-from shardkit._errors import require
+from shardkit._extras import require
 from shardkit._format.fields import Array
 from shardkit.builders._faults import own_files
 

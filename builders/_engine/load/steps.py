@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._errors import InputError, ShardkitError
+from shardkit._errors import ShardkitError
+from shardkit._failures import InputError
 from shardkit._format.hashing import stable_hash
 from shardkit._storage import is_url
 from shardkit._workers import flows

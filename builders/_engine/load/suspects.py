@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from shardkit._errors import CRASHED, MEMORY_ADVICE, OUT_OF_MEMORY, TIMED_OUT, InputError, MachineError
+from shardkit._errors import MachineError
+from shardkit._failures import CRASHED, MEMORY_ADVICE, OUT_OF_MEMORY, TIMED_OUT, InputError
 from shardkit._workers.flows import Call, Flow
 from shardkit.builders._sources.access import UNREADABLE
 

@@ -17,7 +17,8 @@ from pathlib import Path
 import numpy as np
 from xxhash import xxh3_64, xxh3_128
 
-from shardkit._errors import InputError, ShardkitError
+from shardkit._errors import ShardkitError
+from shardkit._failures import InputError
 from shardkit._format.hashing import stable_hash
 from shardkit._progress import Progress
 from shardkit._storage import is_url

@@ -24,7 +24,7 @@ def check_replaceable(storage: Storage) -> None:
 
 def _foreign_files(storage: Storage) -> Iterator[str]:
     manifest = storage.manifest()
-    arrays = {spec.name for table in manifest.schema.tables.values() for spec in table.arrays}
+    arrays = {spec.name for level in manifest.schema.levels.values() for spec in level.arrays}
     assets = {name for older in storage.open_versions() for name in older.assets}
     listed = {"": {*OUR_NAMES, *BYSTANDERS}, "assets": assets} | {
         f"shards/{n}": arrays for n in manifest.shards["name"]

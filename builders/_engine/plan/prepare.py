@@ -7,8 +7,11 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
-from shardkit._errors import InputError, MachineError, ShardkitError, UsageError
-from shardkit._format.manifest import Manifest, asset_digests
+from shardkit._errors import MachineError, ShardkitError, UsageError
+from shardkit._failures import InputError
+from shardkit._format.manifest import Manifest
+from shardkit._format.schema_json import schema_json
+from shardkit._format.versions import asset_digests
 from shardkit._libraries import libraries
 from shardkit._privacy import public_data
 from shardkit._terminal import first_few
@@ -133,7 +136,7 @@ def unused_views_notes(prepared: PreparedRecipe, views: int | None) -> list[str]
 
 
 def empty_manifest(prepared: PreparedRecipe, request: Request, splitting: Splitting | None) -> Manifest:
-    draws_by_shard = "view" in prepared.schema.tables and prepared.recipe_type.views is not Recipe.views
+    draws_by_shard = "view" in prepared.schema.levels and prepared.recipe_type.views is not Recipe.views
     return Manifest(
         prepared.schema,
         request.recipe,
@@ -155,7 +158,7 @@ def extending_manifest(
     prepared: PreparedRecipe, extended: PreparedRecipe, request: Request, manifest: Manifest
 ) -> Manifest:
     has_same_finish = public_data(prepared.finish_settings()) == public_data(manifest.finish)
-    if prepared.schema.to_json() != manifest.schema.to_json() or not has_same_finish:
+    if schema_json(prepared.schema) != schema_json(manifest.schema) or not has_same_finish:
         raise UsageError("the recipe no longer has the dataset's fields or finish settings, so it cannot append")
     if extended is not prepared:
         manifest = replace(manifest, settings=dict(extended.settings), finish=extended.finish_settings())

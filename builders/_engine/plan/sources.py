@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from shardkit._errors import InputError, UsageError
+from shardkit._errors import UsageError
+from shardkit._failures import InputError
 from shardkit._format.manifest import Manifest
 from shardkit.builders._engine.plan.splitting import Splitting, group_columns, plan_splitting
 from shardkit.builders._engine.request.request import Request

@@ -13,11 +13,14 @@ from typing import Any, Self
 
 from xxhash import xxh3_128_hexdigest
 
-from shardkit._errors import FailedError, InputError, MissingExtraError, ShardkitError, UsageError
+from shardkit._errors import ShardkitError, UsageError
+from shardkit._extras import MissingExtraError
+from shardkit._failures import FailedError, InputError
+from shardkit._format.folder import BUILD_FOLDER, BUILD_PLAN
 from shardkit._format.manifest import Manifest
 from shardkit._format.shard import ShardInfo
+from shardkit._format.versions import extended, manifest_bytes
 from shardkit._libraries import libraries
-from shardkit._storage.base import BUILD_FOLDER, BUILD_PLAN
 from shardkit.builders._engine.results import UnitResult
 from shardkit.builders._store.ledger import LedgerEntry, compress_json, decompress_json
 from shardkit.builders._store.shards import generation_of
@@ -70,7 +73,7 @@ class BuildState:
         first: UnitResult, prepared_from: Mapping[str, str] | None = None,
     ) -> Self:  # fmt: skip
         """prepared_from: the stamps of the sources that the recipe's `prepare` opened, by name."""
-        storage, blobs = transaction.storage, [manifest.to_bytes(), inputs, *assets.values()]
+        storage, blobs = transaction.storage, [manifest_bytes(manifest), inputs, *assets.values()]
         digests = [xxh3_128_hexdigest(blob) for blob in blobs]
         for digest, blob in zip(digests, blobs, strict=True):
             storage.write_once(f"{BUILD_FOLDER}/blobs/{digest}", blob)
@@ -168,4 +171,4 @@ class BuildState:
         if missing:
             self.forget(r.index for r in self.results(range(self.plan.units)) if missing & {s.name for s in r.shards})
             raise ShardkitError(f"{self.storage.where}/shards/{min(missing)} has gone; run the build again")
-        return replace(self.manifest, summary=self.manifest.summary | summary).extended(shards)
+        return extended(replace(self.manifest, summary=self.manifest.summary | summary), shards)

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from shardkit._errors import FailedError, InputError, UsageError
+from shardkit._errors import UsageError
+from shardkit._failures import FailedError, InputError
 from shardkit._privacy import public
 from shardkit._terminal import counted, plain
 from shardkit.builders._store.ledger import Ledger

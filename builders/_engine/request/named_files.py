@@ -9,7 +9,8 @@ from typing import Any
 
 from xxhash import xxh3_64
 
-from shardkit._errors import InputError, MachineError, ShardkitError
+from shardkit._errors import MachineError, ShardkitError
+from shardkit._failures import InputError
 from shardkit._storage import is_url
 from shardkit._storage.objects import ObjectStore
 from shardkit.builders._features.tokenizer_files import MAIN_FILES, merges_files, split_spec

@@ -88,6 +88,8 @@ def _setting_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str
         for key in differing_keys(old, new)
         if hidden(key, old[key]) == new[key] or hidden(key, new[key]) == old[key]
     ]
+    if "attention_mask" in new.keys() - old.keys() and (old.get("text_length"), new.get("text_length")) == (64, None):
+        same.append("text_length")  # the default of older datasets
     return changed_values(old, {key: value for key, value in new.items() if key not in same})
 
 

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from shardkit._errors import ShardkitError
-from shardkit._format.fields import Array, Field, conform
+from shardkit._format.conforming import conform
+from shardkit._format.fields import Array, Field
 from shardkit._format.hashing import stable_hash
-from shardkit._format.schema import ORIGIN, OWN_ARRAY_BYTES, Schema
+from shardkit._format.origins import ORIGIN
+from shardkit._format.schema import OWN_ARRAY_BYTES, Schema
 from shardkit._format.shard import Values, conform_ragged, split_ragged
 from shardkit.builders._prepared import KEY
 from shardkit.builders._recipe import Row

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128_digest
 
-from shardkit._errors import require
+from shardkit._extras import require
 from shardkit._format.disk import write_atomically
 from shardkit._format.fields import Array
 

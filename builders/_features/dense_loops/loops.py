@@ -158,7 +158,7 @@ def all_errors(
     x: Pointer, weights: Pointer, blocks: int, count: int, step: float, least: float, numbers: Pointer, last: int,
     likely_bits: Pointer, starts: Pointer, of_zeros: Pointer, changes: Pointer, out: Pointer,
 ) -> None:  # fmt: skip
-    """Fill [blocks, profiles] with the weighted errors. `ErrorTable` explains the tables."""
+    """Fill [blocks, profiles] with the weighted errors. `ProfileChooser` explains the arrays."""
     for block in range(blocks):
         found, _ = _find(x, block * count, count, step, least, (numbers, last, likely_bits, changes), 0, starts)
         for first in range(0, _PROFILES, _RUN):

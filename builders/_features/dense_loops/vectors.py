@@ -6,7 +6,7 @@ A vector stays in registers, and LLVM fits it to any processor.
 from collections.abc import Callable
 from typing import Any
 
-from shardkit._errors import require
+from shardkit._extras import require
 
 numba, ir = require("numba", "build"), require("llvmlite.ir", "build")
 _extending = require("numba.extending", "build")

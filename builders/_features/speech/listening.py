@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit.builders._features.speech import RATE, AlignedWord, Samples, align, transcribe
 from shardkit.builders._job import Job
 from shardkit.builders._sources.input import Input

@@ -1,6 +1,6 @@
 """The best path of a text through CTC scores, in memory that does not depend on the length of the audio.
 
-Plain forced alignment needs a table of frames by letters, 20 GB for an hour, and assumes that text and speech agree.
+Plain forced alignment needs a matrix of frames by letters, 20 GB for an hour, and assumes that text and speech agree.
 This search keeps a moving band of states and the last two minutes of history. Between words it may also wait through
 speech that the text lacks, or jump over words that nobody says.
 """

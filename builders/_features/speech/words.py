@@ -1,6 +1,6 @@
 """An input's timed words, from whatever it comes with."""
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit.builders._features.speech.listening import aligned, transcribed
 from shardkit.builders._job import Job
 from shardkit.builders._sources.input import Input

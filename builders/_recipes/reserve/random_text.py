@@ -4,7 +4,7 @@ import numpy as np
 
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
-from shardkit.builders._recipes.reserve.speech import Masked, lay_out, span_table
+from shardkit.builders._recipes.reserve.speech import Masked, lay_out, padded_spans
 
 # How often a span has 1 to 15 tokens, as the original fitted to YT-Temporal-180M and to YT-Temporal-1B.
 _V1_LENGTHS = (0.0210583, 0.03984984, 0.06506665, 0.09467365, 0.12138153, 0.13305461, 0.12973022, 0.11296043,
@@ -51,7 +51,7 @@ class RandomText:
         spare = max(settings.text_fill - middle.shape[1], 0)
         before, after = text[max(start - spare // 2, 0) : start], text[stop : stop + (spare + 1) // 2]
         stream = np.concatenate([_plain(before, 0), middle, _plain(after, count)], axis=1)
-        spans = span_table(tokens[kept], kept_edges, masked, settings.text_span_length)
+        spans = padded_spans(tokens[kept], kept_edges, masked, settings.text_span_length)
         return Masked([stream[:, : settings.text_fill]], spans)
 
 

@@ -87,7 +87,7 @@ class Speech:
         group_starts = np.arange(0, settings.audio_spans + 1, settings.audio_spans // settings.num_segment_groups)
         cuts = stream[1].searchsorted(group_starts).tolist()
         rows = [shorten(stream[:, a:b], settings.lang_seq_len, self._rng) for a, b in pairwise(cuts)]
-        return Masked(rows, span_table(self._tokens, edges, masked, settings.text_span_length))
+        return Masked(rows, padded_spans(self._tokens, edges, masked, settings.text_span_length))
 
     def matching(self) -> Array:
         """The header as far as it fits, then for each segment LTOVPOOL and either its audio or its words."""
@@ -134,13 +134,13 @@ def lay_out(
     return stream
 
 
-def span_table(tokens: Array, edges: Array, spans: Array, width: int) -> Array:
+def padded_spans(tokens: Array, edges: Array, spans: Array, width: int) -> Array:
     """The tokens of some spans, each cut or padded to a width."""
     places = edges[spans, None] + np.arange(width)
     inside = places < edges[spans + 1, None]
-    table = np.zeros(places.shape, tokens.dtype)
-    table[inside] = tokens[places[inside]]
-    return table
+    padded = np.zeros(places.shape, tokens.dtype)
+    padded[inside] = tokens[places[inside]]
+    return padded
 
 
 def shorten(stream: Array, width: int, rng: np.random.Generator) -> Array:

@@ -75,8 +75,8 @@ class _Parser:
 
     def example(self, data: memoryview) -> dict[str, Feature]:
         features = {}
-        for table in self._parts(data, 1):
-            for entry in self._parts(table, 1):
+        for listed in self._parts(data, 1):
+            for entry in self._parts(listed, 1):
                 key, value = b"", b""
                 for number, _, part in self._fields(entry):
                     if number == 1:

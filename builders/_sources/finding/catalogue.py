@@ -6,7 +6,7 @@ from itertools import chain, pairwise
 from operator import attrgetter
 from typing import Any
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit.builders._sources.cells import Joined
 from shardkit.builders._sources.columnar import ARROW, COLUMNAR, row_groups
 from shardkit.builders._sources.columns import Header

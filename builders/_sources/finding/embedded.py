@@ -9,7 +9,8 @@ from functools import cache, partial
 from itertools import repeat
 from typing import Any
 
-from shardkit._errors import InputError, require
+from shardkit._extras import require
+from shardkit._failures import InputError
 from shardkit.builders._sources.cells import class_name
 from shardkit.builders._sources.columnar import column_values, columnar_records, schema_of
 from shardkit.builders._sources.columns import ALIASES, CLASSES, Chosen, plain_name, with_roles

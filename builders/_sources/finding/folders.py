@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import NamedTuple, Protocol
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit.builders._sources.cells import class_name
 from shardkit.builders._sources.finding.names import clean, is_hidden, readable
 from shardkit.builders._sources.finding.tree import Folder

@@ -5,7 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from shardkit._errors import InputError, UsageError
+from shardkit._errors import UsageError
+from shardkit._failures import InputError
 from shardkit.builders._sources.columns import Header
 from shardkit.builders._sources.cuts import cut_columns, cut_of
 from shardkit.builders._sources.files import TRANSCRIPT_SUFFIXES, File

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
-from shardkit._errors import InputError, UsageError
+from shardkit._errors import UsageError
+from shardkit._failures import InputError
 from shardkit.builders._sources.columns import SPLIT, Header, find_column, with_roles
 from shardkit.builders._sources.compression import split_suffix
 from shardkit.builders._sources.files import TRANSCRIPT_SUFFIXES, File

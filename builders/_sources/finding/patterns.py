@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from shardkit._errors import InputError, UsageError, require
+from shardkit._errors import UsageError
+from shardkit._extras import require
+from shardkit._failures import InputError
 from shardkit._storage.errors import DeniedError
 from shardkit.builders._sources.finding.names import WEB, clean, is_hidden, readable
 from shardkit.builders._sources.finding.tree import Folder, Tree, split_path

@@ -8,7 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 
-from shardkit._errors import InputError, ShardkitError, UsageError
+from shardkit._errors import ShardkitError, UsageError
+from shardkit._failures import InputError
 from shardkit.builders._sources.columnar import COLUMNAR
 from shardkit.builders._sources.compression import split_suffix
 from shardkit.builders._sources.decoding import check_encoding

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, Self
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit._format.hashing import stable_hash
 from shardkit.builders._job import Job
 from shardkit.builders._sources.corpus import record_splits

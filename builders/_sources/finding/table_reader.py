@@ -7,7 +7,8 @@ from itertools import chain, islice
 from statistics import mode
 from typing import Any
 
-from shardkit._errors import InputError, UsageError
+from shardkit._errors import UsageError
+from shardkit._failures import InputError
 from shardkit._storage import is_url
 from shardkit.builders._sources import delimited
 from shardkit.builders._sources.columnar import (

@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import groupby
 from typing import Any, BinaryIO
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit._units import format_size
 from shardkit.builders._job import Job
 from shardkit.builders._sources.compression import open_expanded

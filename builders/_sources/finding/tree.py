@@ -7,7 +7,8 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from urllib.parse import unquote
 
-from shardkit._errors import InputError, raise_if_machine_fault
+from shardkit._errors import raise_if_machine_fault
+from shardkit._failures import InputError
 from shardkit._storage import is_url
 from shardkit._storage.errors import DeniedError, MissingBucketError, MissingObjectError
 from shardkit._storage.hub import HubAddress

@@ -3,7 +3,8 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from shardkit._errors import InputError, UsageError
+from shardkit._errors import UsageError
+from shardkit._failures import InputError
 from shardkit.builders._sources.files import File
 from shardkit.builders._sources.finding.names import clean, is_hidden
 from shardkit.builders._sources.finding.patterns import is_dataset

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit.builders._sources import delimited
 from shardkit.builders._sources.columnar import COLUMNAR
 from shardkit.builders._sources.columns import plain_name

@@ -3,7 +3,7 @@
 import math
 from contextlib import suppress
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit.builders._sources.layouts._layout import Table
 from shardkit.builders._sources.media import open_media
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit.builders._sources.layouts._finder import Finder
 from shardkit.builders._sources.layouts._layout import Entry, Layout, Table
 

@@ -5,7 +5,7 @@ video2dataset writes whole videos, and its records of each shard, in the same wa
 
 from contextlib import suppress
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit.builders._sources.columnar import schema_of
 from shardkit.builders._sources.layouts._layout import Layout, Table
 from shardkit.builders._sources.layouts._shards import shard_class

@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit.builders._sources.columns import PATH
 from shardkit.builders._sources.cuts import CHANNEL
 from shardkit.builders._sources.delimited import HEAD_LINES

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from shardkit._errors import InputError, UsageError
+from shardkit._errors import UsageError
+from shardkit._failures import InputError
 from shardkit._table.saving import without_guard
 from shardkit.builders._sources import delimited
 from shardkit.builders._sources.cells import is_empty, written_list

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shardkit._errors import InputError, require
+from shardkit._extras import require
+from shardkit._failures import InputError
 from shardkit.builders._sources.machine import raise_if_not_the_input
 from shardkit.builders._sources.media.channels import Mixer, Samples
 from shardkit.builders._sources.media.container import Container, damaged

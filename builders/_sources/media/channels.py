@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit.builders._sources.media.container import damaged
 
 if TYPE_CHECKING:

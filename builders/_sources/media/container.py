@@ -8,7 +8,8 @@ from pathlib import PurePosixPath
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
-from shardkit._errors import InputError, require
+from shardkit._extras import require
+from shardkit._failures import InputError
 from shardkit._units import format_size
 from shardkit.builders._sources.files import File
 from shardkit.builders._sources.machine import can_allocate, raise_if_not_the_input

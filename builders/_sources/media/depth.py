@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit._errors import require
+from shardkit._extras import require
 from shardkit.builders._job import Job
 from shardkit.builders._sources.media.png import chunks
 

@@ -10,7 +10,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from shardkit._errors import InputError, require
+from shardkit._extras import require
+from shardkit._failures import InputError
 from shardkit.builders._job import Job
 from shardkit.builders._sources.files import File
 from shardkit.builders._sources.machine import raise_if_not_the_input

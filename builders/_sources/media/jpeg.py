@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
-from shardkit._errors import require
+from shardkit._extras import require
 
 if TYPE_CHECKING:
     from PIL.Image import Image

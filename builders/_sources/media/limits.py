@@ -1,6 +1,6 @@
 """The most that a media file may ask of a worker."""
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 
 MAX_FRAME_PIXELS = 8192 * 4608  # above 8K
 MAX_IMAGE_PIXELS = 110_000_000  # above a phone's 108-megapixel photo

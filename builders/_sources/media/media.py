@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit.builders._job import Job
 from shardkit.builders._sources.cuts import Cut
 from shardkit.builders._sources.files import File

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit._errors import InputError, require
+from shardkit._extras import require
+from shardkit._failures import InputError
 from shardkit.builders._sources.media.colour import MATRIX_NAMES, needs_conversion, to_bt709
 from shardkit.builders._sources.media.limits import MAX_FRAME_PIXELS, check_picture
 

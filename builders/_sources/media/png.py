@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from random import Random
 from typing import TYPE_CHECKING
 
-from shardkit._errors import require
+from shardkit._extras import require
 
 if TYPE_CHECKING:
     from PIL.Image import Image

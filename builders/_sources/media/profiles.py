@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shardkit._errors import require
+from shardkit._extras import require
 from shardkit.builders._job import Job
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit._storage import is_url
 from shardkit.builders._sources.files import File
 from shardkit.builders._sources.machine import temporary_files

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit.builders._job import Job
 from shardkit.builders._sources.files import File
 from shardkit.builders._sources.media.audio import Track

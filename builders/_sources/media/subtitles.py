@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit._units import format_size
 from shardkit.builders._sources.languages import primary_language
 from shardkit.builders._sources.media.container import Container

@@ -5,7 +5,7 @@ FFmpeg takes a missing tail for the end of the file, so a download that broke of
 
 from collections.abc import Callable, Iterator
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 
 ReadAt = Callable[[int, int], bytes]  # (offset, count)
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit._errors import require
+from shardkit._extras import require
 from shardkit.builders._sources.machine import raise_if_not_the_input
 from shardkit.builders._sources.media.container import Container, damaged
 from shardkit.builders._sources.media.header import Header

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import PurePosixPath
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit.builders._sources.files import File
 from shardkit.builders._sources.input import Input
 from shardkit.builders._sources.languages import is_language, primary_language, same_tag

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit.builders._sources.decoding import read_text
 from shardkit.builders._sources.files import File
 from shardkit.builders._sources.input import Input

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from shardkit._errors import InputError
+from shardkit._failures import InputError
 from shardkit.builders._sources.decoding import decode_text
 from shardkit.builders._sources.files import File
 from shardkit.builders._sources.transcripts import formats

@@ -37,7 +37,7 @@ def t5(text: Text, sentinels: list[int], start: int | None, dtype: str) -> Batch
     """
     rows, hidden, starts = text.ids.shape[0], text.flags("chosen"), text.flags("document_starts")
     opens = hidden & (shifted(hidden, 1, 0) == 0)
-    shown, table = (opens | ~hidden) & text.real, ops.asarray([sentinels], "int32", like=hidden)
+    shown, sentinel_ids = (opens | ~hidden) & text.real, ops.asarray([sentinels], "int32", like=hidden)
     firsts = compacted(ops.broadcast_to(text.positions, text.ids.shape), starts, text.width)
     edges = ops.pad_or_trim(firsts, text.width + 2, axis=1, fill=text.width)
 
@@ -48,7 +48,7 @@ def t5(text: Text, sentinels: list[int], start: int | None, dtype: str) -> Batch
 
     (spans_before, spans), (source_start, source_length) = by_document(opens), by_document(shown)
     hidden_before, hidden_count = by_document(hidden)
-    marks = pick(table, opens.cumsum(1) - 1 - pick(spans_before, starts.cumsum(1) - 1))
+    marks = pick(sentinel_ids, opens.cumsum(1) - 1 - pick(spans_before, starts.cumsum(1) - 1))
     sources = compacted(ops.where(opens, marks, text.ids), shown, text.pad)
     offered, wanted = (ops.stack(pair, 2).reshape(rows, -1) for pair in ([marks, text.ids], [opens, hidden]))
     target_length = (spans + hidden_count + 2) * (spans > 0)  # with the closing sentinel and SEP
@@ -59,7 +59,7 @@ def t5(text: Text, sentinels: list[int], start: int | None, dtype: str) -> Batch
     in_source, left = place < pick(source_length, document), pick(target_length, document) - place
     source = ops.where(in_source, pick(sources, pick(source_start, document) + place), text.pad)
     target = pick(compacted(offered, wanted, text.pad), pick(spans_before + hidden_before, document) + place)
-    target = ops.where(left == 1, text.sep, ops.where(left == 2, pick(table, pick(spans, document)), target))
+    target = ops.where(left == 1, text.sep, ops.where(left == 2, pick(sentinel_ids, pick(spans, document)), target))
     before = ops.where(place == 0, text.cls if start is None else int(start), shifted(target, 1, text.pad))
     ids = {"input_ids": source, "decoder_input_ids": ops.where(left > 0, before, text.pad)}
     same, is_seen = _same(document), in_source | (document == text.width)  # the padding at the end sees itself

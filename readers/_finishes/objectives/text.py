@@ -115,8 +115,8 @@ def t5(
         return packed.t5(text, settings["sentinels"], decoder_start_token_id, dtype)
     hidden = text.flags("chosen")
     opens = hidden & (shifted(hidden, 1, 0) == 0)
-    table = ops.asarray(settings["sentinels"], "int32", like=hidden)[None]
-    sentinels, shown = ops.take_along_axis(table, number(opens), 1), opens | ~hidden
+    sentinel_ids = ops.asarray(settings["sentinels"], "int32", like=hidden)[None]
+    sentinels, shown = ops.take_along_axis(sentinel_ids, number(opens), 1), opens | ~hidden
     batch = {"src": compacted(ops.where(opens, sentinels, text.ids), shown, text.pad), "seg": text.real}
     real = text.positions < (shown & text.real).sum(1)[:, None]  # the original's `seg` also covers some padding
     if "document_starts" in stored:
@@ -128,7 +128,7 @@ def t5(
     wanted = ops.stack([opens, hidden], 2).reshape(rows, 2 * text.width)
     target = shifted(ops.pad_or_trim(compacted(offered, wanted, text.pad), width, axis=1, fill=text.pad), 1, text.cls)
     positions, closing = ops.arange(width, like=hidden)[None], 1 + wanted.sum(1)[:, None]
-    target = ops.where(positions == closing, ops.take_along_axis(table, opens.sum(1)[:, None], 1), target)
+    target = ops.where(positions == closing, ops.take_along_axis(sentinel_ids, opens.sum(1)[:, None], 1), target)
     target = ops.where(positions == closing + 1, text.sep, target)
     batch |= {"tgt_in": target, "tgt_out": shifted(target, -1, text.pad), "tgt_seg": positions <= closing + 1}
     batch["loss_mask"] = positions <= closing
