@@ -6,7 +6,6 @@ import warnings
 import weakref
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
@@ -151,7 +150,7 @@ class Loader:
             window_position=None if augment is None or augment else CENTRE,
         )
         if window_position is not None:
-            self._given = replace(self._given, window_position=float(window_position))
+            self._given = self._given._replace(window_position=float(window_position))
         self._advances: bool = bool(self._is_training and shuffle and epochs)  # whether a new pass has new epochs
         self._use(dataset)
         self._warned: bool = False
@@ -166,7 +165,7 @@ class Loader:
         self._options = resolved(self._given, self._datasets)
         # A default that follows from the split stays out of the options, and so out of the state.
         position = CENTRE if self._options.window_position is None else self._options.window_position
-        options = replace(self._options, window_position=None if self._augments else position)
+        options = self._options._replace(window_position=None if self._augments else position)
         self._order = order_of(self._datasets, options, self._mix)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -4,7 +4,6 @@ Saved loader states depend on every constant here. A change of order needs a new
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, cast
 
 import numpy as np
@@ -20,8 +19,7 @@ ORDER_VERSION = 1
 _ROUNDS = 6
 
 
-@dataclass(frozen=True)
-class OrderOptions:
+class OrderOptions(NamedTuple):
     """Everything but the data that decides the order. `Loader` explains each."""
 
     batch_size: int | None

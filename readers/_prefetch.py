@@ -111,7 +111,7 @@ class Prefetcher:
     def runs(self, step: int, stop: int | None = None) -> Iterator[_Run]:
         end = self._end if stop is None else min(stop, self._end)
         most = max(1, min(_PLAN_STEPS, _PLAN_EXAMPLES * len(self.slots) // int(self._sizes.max())))
-        count = min(8, most)  # the first batch should not wait for a long plan
+        count = 1  # the first batch should wait for no other
         while step < end:
             yield from self._planned(range(step, min(step + count, end)))
             step, count = step + count, min(8 * count, most)

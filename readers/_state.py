@@ -1,7 +1,7 @@
 """A Loader's saved state: what it holds, and the checks that it fits the loader that loads it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -48,7 +48,7 @@ def _compared(loader: "Loader", step: int) -> dict[str, Any]:
         "split": " ".join(dataset.split for dataset in datasets),
         "version": [dataset.version for dataset in datasets],
         **({"selection": " ".join(key or "all" for key in selections)} if any(selections) else {}),
-        **{key: value for key, value in asdict(loader._options).items() if value is not None},
+        **{key: value for key, value in deepcopy(loader._options._asdict()).items() if value is not None},
         # Only past weights are saved, so a resumed run may set others for the steps to come.
         **({"weights": [[at, *weights] for at, weights in phases if at < max(step, 1)]} if phases else {}),
         "step": step,

@@ -39,8 +39,6 @@ class Threads(Generic[Item, Result]):
             thread = threading.Thread(target=self._serve, name=f"{THREAD_NAME}-{number}", daemon=True)
             thread.start()
             self._threads.append(thread)
-        for _ in range(ahead):
-            self._permits.put(None)
         while True:
             self._permits.put(None)
             result = self._results.get().get()
@@ -50,6 +48,9 @@ class Threads(Generic[Item, Result]):
                 return
             if isinstance(result, BaseException):
                 raise result
+            for _ in range(ahead):  # only now, or the caller would wait for a busy thread to let go of the interpreter
+                self._permits.put(None)
+            ahead = 0
             yield result
 
     def _serve(self) -> None:

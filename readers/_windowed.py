@@ -6,7 +6,6 @@ exactly once an epoch, and nothing depends on the number of hosts.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,7 @@ def with_lanes(options: OrderOptions, datasets: Sequence[Dataset], bucketed: boo
     lanes = options.lanes or default_lanes(options.batch_size, max(len(d._shards) for d in datasets), window)
     if options.batch_size % lanes:
         raise UsageError(f"{lanes} lanes cannot share a batch of {options.batch_size}; make lanes a divisor of it")
-    return replace(options, lanes=lanes, window=window)
+    return options._replace(lanes=lanes, window=window)
 
 
 def default_lanes(batch_size: int, shards: int, window: int) -> int:

@@ -61,7 +61,8 @@ class _Maps:
             self._changed.wait_for(lambda: not self._copying)
             self._generation = self._cache.generation
             stale = [s for s, e in entries.items() if pinned.get(s, e) != e or not self._cache.holds(e)]
-            self.reader.release(stale)
+            for files in self.reader.files.values() if stale else ():
+                files.release(stale)
             for shard in stale:
                 del entries[shard]
         entries |= pinned

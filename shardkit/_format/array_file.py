@@ -18,7 +18,6 @@ Recent = dict[str, tuple[str, int, Array]]  # each array's last decoded chunk: i
 
 MAX_MAPS = 30_000  # a process, of the 65,530 that Linux allows
 MAX_DESCRIPTORS = 4096  # a process, and no more than a quarter of those that it may open
-_HOLD_GIL_BYTES = 65536  # shorter copies are cheaper through a memoryview; longer ones let other threads run
 TOO_SHORT = "its file is too short for it"
 
 # Python's own mmap keeps a descriptor for each map.
@@ -148,22 +147,21 @@ class ArrayFile:
         if offset + size <= len(self._view):
             return self._view[offset : offset + size]
         self.check_holds(offset + size)
-        out = np.empty(size, np.uint8).data
-        self.copy(out, offset)
-        return out
+        self.copy(out := np.empty(size, np.uint8), offset)
+        return out.data
 
-    def copy(self, out: memoryview, offset: int) -> None:
+    def copy(self, out: Array, offset: int) -> None:
         end = offset + len(out)
         if end > self.size:
             raise ValueError(TOO_SHORT)
-        if self.address:
-            copy_bytes(out, self._view[offset:end])
+        if self.address and self._data is not None:
+            out[:] = self._data[offset:end]  # NumPy lets other threads run meanwhile
         elif self._spec.compressor:
             from shardkit._format.compression import read_chunks
 
-            read_chunks(self._spec, self._path, self._stored, self._index_at, self._recent, np.asarray(out), offset)
+            read_chunks(self._spec, self._path, self._stored, self._index_at, self._recent, out, offset)
         else:
-            self._pread(out, offset)
+            self._pread(out.data, offset)
 
     def will_need(self, offset: int, size: int) -> None:
         """Start reading from disk, and return at once."""
@@ -188,10 +186,3 @@ class ArrayFile:
         data = np.empty(size, np.uint8)
         self._pread(data.data, offset)
         return data
-
-
-def copy_bytes(out: memoryview, source: memoryview) -> None:
-    if len(out) < _HOLD_GIL_BYTES:
-        out[:] = source
-    else:
-        np.frombuffer(out, np.uint8)[:] = np.frombuffer(source, np.uint8)

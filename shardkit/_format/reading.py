@@ -10,7 +10,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from shardkit._errors import ShardkitError, raise_if_machine_fault
-from shardkit._format.array_file import TOO_SHORT, Io, Recent, as_bytes, copy_bytes, gather_bytes, views_of
+from shardkit._format.array_file import TOO_SHORT, Io, Recent, as_bytes, gather_bytes, views_of
 from shardkit._format.fields import Array, Per
 from shardkit._format.hashing import record_hashes
 from shardkit._format.manifest import Manifest
@@ -106,12 +106,6 @@ class ShardReader:
         self.files = {spec.name: OpenFiles(spec, folder, len(self._rows), recent, io) for spec in specs}
         self._disk_reads: dict[str, int] = {}
 
-    def release(self, shards: Iterable[int]) -> None:
-        """Close shards. No thread may be reading them."""
-        if shards := list(shards):
-            for files in self.files.values():
-                files.release(shards)
-
     def close(self) -> None:
         for files in self.files.values():
             files.release()
@@ -144,9 +138,8 @@ class ShardReader:
         del found  # or an error's traceback would keep every map
         try:
             if one_by_one:
-                out = as_bytes(data).data
                 for index, (shard, record) in enumerate(zip(shards.tolist(), indices.tolist(), strict=True)):
-                    files.get(shard).copy(out[index * size : (index + 1) * size], record * size)
+                    files.get(shard).copy(data[index], record * size)
             if self._check:
                 salts = self._salts[shards, LEVELS.index(per)] + indices.astype(np.uint64)
                 wrong = record_hashes(data) ^ salts != data[:, -8:].view("<u8")[:, 0]
@@ -194,16 +187,15 @@ class ShardReader:
     def _copy_each(self, records: Records, column: Column, flat: Array, *spans: Array) -> None:
         """spans: where each slot begins, where it ends, and up to where it may hold bytes other than zero."""
         assert column.array
-        files, memory, extents = self.files[column.array.name], flat.data, records.extents(column)
+        files, extents = self.files[column.array.name], records.extents(column)
         self._read_ahead(column.array, zip(records.shards, *extents[1:], strict=True))
         places = (array.tolist() for array in (records.shards, *extents, *spans))
         for index, (shard, checksum, offset, size, begin, end, dirty) in enumerate(zip(*places, strict=True)):
             try:
                 if begin + size > end:
                     raise ValueError("it is longer than the manifest says")
-                value = memory[begin : begin + size]
-                files.get(shard).copy(value, offset)
-                if self._check and xxh3_64_intdigest(value) != checksum:  # now, while the copy is in the cache
+                files.get(shard).copy(value := flat[begin : begin + size], offset)
+                if self._check and xxh3_64_intdigest(value.data) != checksum:  # now, while the copy is in the cache
                     raise ValueError(_WRONG_SUM)
             except (OSError, ValueError) as error:
                 self.fail(records, index, [column.field.name], error)
@@ -234,7 +226,7 @@ class ShardReader:
                         continue
                     low, high = begin - begin % block, min(end + -end % block, size)
                     blocks = file.span(offset + low, high - low)
-                    copy_bytes(window.data[: end - begin], blocks[begin - low : end - low])
+                    window[: end - begin] = blocks[begin - low : end - low]
                     if not self._check:
                         continue
                     for at in range(low, high, block):

@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,8 +30,7 @@ _JSON = {
 }
 
 
-@dataclass(frozen=True)
-class ArraySpec:
+class ArraySpec(NamedTuple):
     """One Zarr array of a shard: items of one shape along its first axis."""
 
     name: str
@@ -54,8 +52,7 @@ class ArraySpec:
         return min(file_bytes // 16 * self.chunk_items * self.item_bytes, file_bytes * _MOST_COMPRESSION)
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(NamedTuple):
     """A field's bytes in its level's record: the value itself or, if `array` holds that, little-endian uint64s.
 
     Those are (checksum) for a fixed field, (checksum, item) for a shared one, (checksum, start, length) for a ragged

@@ -1,6 +1,7 @@
 import json
 import os
 import subprocess
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -197,8 +198,8 @@ def fit(train, validation=None, checkpoint=None, save=None, hooks=False, **optio
 @pytest.mark.filterwarnings("ignore")
 def test_lightning_resumes_exactly(dataset, tmp_path, loader_options, trainer_options, save, steps):
     whole, _ = fit(Loader(dataset, 64, **loader_options), save=save | {"dirpath": tmp_path}, **trainer_options)
-    plain = [batch["y"].tolist() for batch in take(Loader(dataset, 64, **loader_options), len(whole))]
-    assert whole == plain * (3 if loader_options.get("epochs") == 1 else 1)
+    loader = Loader(dataset, 64, **loader_options)
+    assert whole == [batch["y"].tolist() for batch in take(chain(loader, loader, loader), len(whole))]
     for step in steps:
         checkpoint = tmp_path / f"step={step}.ckpt"
         assert fit(Loader(dataset, 64, **loader_options), checkpoint=checkpoint, **trainer_options)[0] == whole[step:]

@@ -194,8 +194,10 @@ def test_the_stock_trainer_names_the_right_way(ds, tmp_path, epochs, wrap):
     for call in (trainer.train, trainer.evaluate):
         with pytest.raises((UsageError, RuntimeError)) as caught:
             call()
-        is_sampled = epochs is None and wrap is batches and call == trainer.train  # the sampler lists 2**50 indices
-        assert ("allocate memory" if is_sampled else "use shardkit.readers.transformers.Trainer") in str(caught.value)
+        cause = "use shardkit.readers.transformers.Trainer"
+        if epochs is None and call == trainer.train:  # its sampler first asks for the length, and lists that many
+            cause = "allocate memory" if wrap is batches else "set epochs"
+        assert cause in str(caught.value)
 
 
 def test_other_datasets_work_as_ever(ds, tmp_path):
