@@ -187,20 +187,20 @@ class ShardReader:
     def _copy_each(self, records: Records, column: Column, flat: Array, *spans: Array) -> None:
         """spans: where each slot begins, where it ends, and up to where it may hold bytes other than zero."""
         assert column.array
-        files, extents = self.files[column.array.name], records.extents(column)
+        files, memory, extents = self.files[column.array.name], flat.data, records.extents(column)
         self._read_ahead(column.array, zip(records.shards, *extents[1:], strict=True))
         places = (array.tolist() for array in (records.shards, *extents, *spans))
         for index, (shard, checksum, offset, size, begin, end, dirty) in enumerate(zip(*places, strict=True)):
             try:
                 if begin + size > end:
                     raise ValueError("it is longer than the manifest says")
-                files.get(shard).copy(value := flat[begin : begin + size], offset)
-                if self._check and xxh3_64_intdigest(value.data) != checksum:  # now, while the copy is in the cache
+                files.get(shard).copy(flat[begin : (stop := begin + size)], offset)
+                if self._check and xxh3_64_intdigest(memory[begin:stop]) != checksum:  # while the copy is in the cache
                     raise ValueError(_WRONG_SUM)
             except (OSError, ValueError) as error:
                 self.fail(records, index, [column.field.name], error)
-            if begin + size < dirty:
-                flat[begin + size : dirty] = 0
+            if stop < dirty:
+                flat[stop:dirty] = 0
 
     def copy_windows(self, records: Records, column: Column, starts: Array, out: Array) -> None:
         """Fill `out`, [batch, *starts' other axes, length, ...], reading only the blocks that the windows touch."""
