@@ -52,6 +52,18 @@ class _TorchFeed(Feed):
         is_used, self._used = self._used, True
         return is_used and self._loader._options.epochs == 1
 
+    @property
+    def sampler(self) -> "_TorchFeed":
+        """Lightning, and many scripts, tell a DataLoader the epoch by `sampler.set_epoch`."""
+        return self
+
+    def set_epoch(self, epoch: int) -> None:
+        """Skip ahead to a pass. Only a resumed run that has loaded no state needs it."""
+        loader = self._loader
+        if loader._advances and epoch > loader._pass:
+            loader.seek(epoch * len(loader))
+            loader._pass = epoch
+
     def __len__(self) -> int:
         """Lightning takes a batch early from whatever has no length, and would count it in a checkpoint."""
         return len(self._loader) if self._loader._options.epochs else _ENDLESS

@@ -17,6 +17,10 @@ class Padding(NamedTuple):
     token: the padding token. A tokenizer without one pads with the token that ends a text, or else with id 0.
     length: the length that the model was trained at, such as 77 for CLIP, or None if it has no such length.
     has_mask: whether the processor gives an `attention_mask`. Those of SigLIP and SigLIP 2 do not.
+
+    Example:
+        >>> text.Padding("</s>", 64, has_mask=False).length
+        64
     """
 
     token: str | None

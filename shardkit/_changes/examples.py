@@ -31,6 +31,7 @@ from shardkit.readers._gather import (
     layout_of,
     padded_widths,
 )
+from shardkit.readers._unaugmented import neutral_views
 
 
 @dataclass
@@ -72,6 +73,10 @@ class Examples:
             return _finishes.Finisher(self.storage.where, as_stored, None, self.layout)
         return finisher
 
+    @cached_property
+    def _followed(self) -> str | None:
+        return _finishes.Finisher(self.storage.where, self.manifest, None, self.layout).followed
+
     def finished(self, stored: Mapping[str, Any]) -> dict[str, Any]:
         options = dict(self.options)
         return self.finisher(stored, options.pop("dtype", "float32"), options)
@@ -108,6 +113,7 @@ class Examples:
 
         `rows` count within the shard. `numbers` count within the split, and give the seeds that `Dataset.get` gives.
         """
+        neutral = {} if entry.listing["split"] == "train" else neutral_views(self._followed)
         with ExitStack() as held:
             stores = []
             for store in self.contents.stores:
@@ -123,7 +129,10 @@ class Examples:
                 some = slice(start, start + size)
                 chosen, seeds = rows[some], fixed_seeds(numbers[some])
                 places = Places(np.zeros_like(chosen), chosen, views[some], seeds, own_rows=own_rows)
-                yield gather(stores, places, Buffers().batch(self.layout, len(chosen)))
+                batch = gather(stores, places, Buffers().batch(self.layout, len(chosen)))
+                for key in neutral.keys() & batch.keys():
+                    batch[key][...] = neutral[key]
+                yield batch
 
 
 def as_numpy(value: Any) -> Array:

@@ -125,7 +125,7 @@ def test_interleave_on_the_corpus(shared, tmp_path):
     assert all(word in page(ds, "title", [0]) for word in ("is_audio_mask", "surpassed"))
     for stored in shardkit.Loader(ds, tokens_per_batch=2000, buckets=3, epochs=1):
         spoken = ds.finish(stored, text_ratio=0)["is_audio_mask"].sum(1)
-        assert spoken.tolist() == stored["audio/length"].tolist()
+        assert spoken.tolist() == (stored["audio/length"] * stored["valid"]).tolist()
 
 
 def test_whisper_hears_the_question(shared, tmp_path):

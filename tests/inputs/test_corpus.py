@@ -280,7 +280,7 @@ def test_limits_hold_under_a_memory_cap(tmp_path):
             file.truncate(size)
     code = """
 from pathlib import Path
-from shardkit._errors import InputError
+from shardkit.builders import InputError
 from shardkit.builders._recipe import Job
 from shardkit.builders._sources import corpus
 from shardkit.builders._sources.files import File

@@ -256,7 +256,7 @@ def run_capped(code, *arguments):
 
 
 REFUSE = """
-from shardkit._errors import InputError
+from shardkit.builders import InputError
 from shardkit.builders._sources.media import open_media
 from tests.support.media import as_file
 for path in sys.argv[1:]:
@@ -291,7 +291,7 @@ def test_huge_pictures_are_refused_without_being_decoded(tmp_path):
 
 MANY = """
 import gc, os
-from shardkit._errors import InputError
+from shardkit.builders import InputError
 from shardkit.builders._sources.media import open_media
 from tests.support.media import as_file
 gc.disable()  # a cycle that holds a decoder is a leak until the collector happens to come by

@@ -195,8 +195,10 @@ def test_the_stock_trainer_names_the_right_way(ds, tmp_path, epochs, wrap):
         with pytest.raises((UsageError, RuntimeError)) as caught:
             call()
         cause = "use shardkit.readers.transformers.Trainer"
-        if epochs is None and call == trainer.train:  # its sampler first asks for the length, and lists that many
-            cause = "allocate memory" if wrap is batches else "set epochs"
+        if epochs is None and wrap is not batches:  # a sampler first asks for the length
+            cause = "set epochs"
+        elif epochs is None and call == trainer.train:  # and a random one lists that many indices
+            cause = "allocate memory"
         assert cause in str(caught.value)
 
 

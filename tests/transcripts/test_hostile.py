@@ -64,7 +64,7 @@ LIMITS = r"""
 import resource
 resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
 resource.setrlimit(resource.RLIMIT_CPU, (120, 120))
-from shardkit._errors import InputError
+from shardkit.builders import InputError
 from tests.support.transcripts import ASS_HEADER, read
 
 CUE = "00:01.000 --> 00:02.000\n"
