@@ -45,6 +45,7 @@ def _sent(batch: Batch, device: Any, non_blocking: bool = False) -> dict[str, An
 
 class _TorchFeed(Feed):
     _used = False
+    batch_sampler = None  # Lightning looks at this, of whatever has a `sampler`
 
     def _is_whole_pass(self) -> bool:
         """With `epochs=1`, every loop is a whole pass, as with a DataLoader, even if the last one was cut short.
