@@ -11,8 +11,7 @@ import numpy as np
 import pytest
 
 import shardkit
-from shardkit import ShardkitError
-from shardkit._errors import UsageError
+from shardkit import ShardkitError, UsageError
 from shardkit.builders import Accepts, Field, Job, Piece, Recipe, Row, Settings, build, find_inputs, setting
 from shardkit.builders._engine.plan.units import MAX_UNIT_SOURCES, cut_units
 from shardkit.builders._sources.finding import Source

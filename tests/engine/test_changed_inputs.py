@@ -8,7 +8,7 @@ import pytest
 from xxhash import xxh3_64_hexdigest
 
 import shardkit
-from shardkit._errors import UsageError
+from shardkit import UsageError
 from shardkit.builders import Accepts, Field, Recipe, Row, Settings, build, setting
 from shardkit.builders._engine.load import steps
 from shardkit.builders._engine.plan import contents

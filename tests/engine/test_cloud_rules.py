@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import shardkit
-from shardkit._errors import UsageError
+from shardkit import UsageError
 from shardkit._storage import leases, open_storage
 from shardkit._storage.errors import CredentialsError
 from shardkit._storage.objects import ObjectStore

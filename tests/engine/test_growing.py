@@ -7,8 +7,7 @@ import shutil
 import pytest
 
 import shardkit
-from shardkit import ShardkitError
-from shardkit._errors import UsageError
+from shardkit import ShardkitError, UsageError
 from shardkit.builders._engine.build import finalize
 from shardkit.builders._engine.redraw import redraw
 from shardkit.builders._engine.request.args import BuildArgs

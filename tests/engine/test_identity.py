@@ -13,7 +13,7 @@ from importlib import metadata
 import pytest
 
 import shardkit
-from shardkit._errors import UsageError
+from shardkit import UsageError
 from shardkit._libraries import libraries
 from shardkit._storage import open_storage
 from shardkit.builders import build, setting

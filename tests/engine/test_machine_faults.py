@@ -14,10 +14,10 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from shardkit import ShardkitError
+from shardkit import ShardkitError, UsageError
 from shardkit._cli import main
-from shardkit._errors import MachineError, UsageError
 from shardkit._storage.objects import ObjectStore
+from shardkit.builders import MachineError
 from shardkit.builders._engine.build import finalize
 from tests.support.cloud import cloud, error  # noqa: F401
 from tests.support.s3 import s3  # noqa: F401

@@ -5,7 +5,7 @@ import numpy as np
 
 import shardkit
 from shardkit.builders import Accepts, Field, Recipe, Row, build
-from shardkit.builders._sources.media import open_media
+from shardkit.builders.media import open_media
 from tests.support.media import make_video
 
 

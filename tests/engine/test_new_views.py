@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import shardkit
-from shardkit._errors import UsageError
+from shardkit import UsageError
 from shardkit._format.stored_shard import StoredShard, listings
 from shardkit._storage import open_storage
 from shardkit.builders import build

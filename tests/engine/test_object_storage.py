@@ -4,8 +4,7 @@ import threading
 import pytest
 
 import shardkit
-from shardkit import ShardkitError
-from shardkit._errors import UsageError
+from shardkit import ShardkitError, UsageError
 from shardkit._storage import leases
 from shardkit._storage.errors import UnreachableError
 from shardkit._storage.objects import ObjectStore

@@ -8,8 +8,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 import shardkit
-from shardkit import ShardkitError
-from shardkit._errors import UsageError
+from shardkit import ShardkitError, UsageError
 from shardkit.builders._engine import build as engine
 from shardkit.builders._engine.plan import changes
 from shardkit.builders._engine.redraw import redraw

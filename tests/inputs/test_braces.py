@@ -1,6 +1,6 @@
 import pytest
 
-from shardkit._errors import UsageError
+from shardkit import UsageError
 from tests.support.inputs import TEXT, search, write
 
 

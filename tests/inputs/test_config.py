@@ -6,10 +6,10 @@ from typing import Literal
 import pytest
 import yaml
 
-from shardkit._errors import UsageError
+from shardkit import UsageError
+from shardkit.builders import Settings, setting
 from shardkit.builders._config import load_settings, parse_assignment
 from shardkit.builders._recipes.reserve import RECIPES
-from shardkit.builders._settings import Settings, setting
 from tests.support.inputs import mutate, run_capped, write
 
 

@@ -14,9 +14,8 @@ import pyarrow.parquet as pq
 import pytest
 import zstandard
 
-from shardkit._errors import ShardkitError
-from shardkit._failures import InputError
-from shardkit.builders._job import Job
+from shardkit import ShardkitError
+from shardkit.builders import InputError, Job
 from shardkit.builders._sources import corpus, text_lines
 from tests.support.inputs import mutate, parts, run_capped, write
 

@@ -6,8 +6,8 @@ from itertools import chain
 
 import pytest
 
-from shardkit._errors import ShardkitError, UsageError
-from shardkit.builders._sources.files import Accepts
+from shardkit import ShardkitError, UsageError
+from shardkit.builders import Accepts
 from shardkit.builders._sources.finding import catalogue, find
 from tests.support.inputs import PICTURES, SPEECH, TEXT, VIDEOS, columns, search, sidecars, tar_bytes, write
 

@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from shardkit._errors import ShardkitError
-from shardkit.builders._sources.files import IMAGE_SUFFIXES, Accepts
+from shardkit import ShardkitError
+from shardkit.builders import Accepts
 from shardkit.builders._sources.finding import find
+from shardkit.builders.media import IMAGE_SUFFIXES
 from tests.support.inputs import PICTURES, SPEECH, VIDEOS, columns, mutate, search, sidecars, write
 
 ROWS = [("a.jpg", 'a "big" cat, asleep; here'), ("sub/b, c.jpg", "un café\nnoir"), ("d.JPG", "plain")]

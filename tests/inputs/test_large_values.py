@@ -17,8 +17,9 @@ from shardkit.builders._features import tokenizer, tokenizer_pieces
 from shardkit.builders._recipes.objectives import documents
 from shardkit.builders._recipes.objectives.components import runs
 from shardkit.builders._sources import corpus
-from shardkit.builders._sources.media import TooLongError, read_audio, sound
+from shardkit.builders._sources.media import sound
 from shardkit.builders._sources.media.audio import Track
+from shardkit.builders.media import TooLongError, read_audio
 from tests.support.clips import build, noise, write_records, write_wav
 from tests.support.inputs import parts
 from tests.support.media import Movie, as_file, make_video, steady

@@ -21,11 +21,10 @@ import pytest
 import zstandard
 from PIL import Image, ImageFile
 
-from shardkit._errors import MachineError, UsageError
-from shardkit._failures import InputError, is_out_of_memory
-from shardkit.builders import File, Job
+from shardkit import UsageError
+from shardkit._failures import is_out_of_memory
+from shardkit.builders import File, InputError, Job, MachineError
 from shardkit.builders._features.speech.loading import load_speech_model
-from shardkit.builders._features.tokenizer import make_tokenizer
 from shardkit.builders._recipes._spool import Spool
 from shardkit.builders._recipes.interleave.encoders import load_snac
 from shardkit.builders._recipes.objectives.components import vq
@@ -33,8 +32,9 @@ from shardkit.builders._recipes.tts.codec import Codec
 from shardkit.builders._registry import built_in
 from shardkit.builders._sources.columnar import columnar_records
 from shardkit.builders._sources.finding import find
-from shardkit.builders._sources.media import open_media, read_audio, read_image
 from shardkit.builders._sources.media.container import Container
+from shardkit.builders.media import open_media, read_audio, read_image
+from shardkit.builders.text import make_tokenizer
 from tests.support.clips import noise, write_wav
 from tests.support.inputs import write
 from tests.support.media import as_file, make_video

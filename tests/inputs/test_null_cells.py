@@ -6,9 +6,7 @@ import numpy as np
 import pytest
 
 import shardkit
-from shardkit.builders import build
-from shardkit.builders._sources.files import File
-from shardkit.builders._sources.input import Input
+from shardkit.builders import File, Input, build
 from shardkit.builders.text import TranscriptSettings, find_transcript
 from tests.support.clips import noise, write_records, write_wav
 from tests.support.fresh import cloud, vocabulary

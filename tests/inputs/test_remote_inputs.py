@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from shardkit._errors import MachineError, UsageError
-from shardkit.builders._job import Job
+from shardkit import UsageError
+from shardkit.builders import Job, MachineError
 from shardkit.builders._sources import corpus
 from shardkit.builders._sources.finding import catalogue, find
 from shardkit.builders._sources.finding.tree import Tree

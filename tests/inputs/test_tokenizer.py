@@ -7,12 +7,9 @@ import pytest
 import tokenizers
 from tokenizers import models, pre_tokenizers, processors
 
-from shardkit._errors import ShardkitError, UsageError
+from shardkit import ShardkitError, UsageError
 from shardkit.builders._features import tokenizer as module
-from shardkit.builders._features.tokenizer import (
-    Tokenizer,
-    make_tokenizer,
-)
+from shardkit.builders.text import Tokenizer, make_tokenizer
 from tests.support.inputs import mutate, run_capped, write
 
 SPECIALS = ["<|PAD|>", "<|START|>", "<|UNK|>", "<s>"]

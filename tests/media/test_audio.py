@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from shardkit._failures import InputError
-from shardkit.builders._features.spectrograms import stft
-from shardkit.builders._sources.media import read_audio
+from shardkit.builders import InputError
+from shardkit.builders.media import read_audio, stft
 from tests.support.media import Movie, as_file, make_video, sound, time_heard
 
 

@@ -15,10 +15,9 @@ import numpy as np
 import pytest
 import soundfile
 
-from shardkit._errors import ShardkitError
-from shardkit._failures import InputError
-from shardkit.builders._sources.files import File
-from shardkit.builders._sources.media import open_media, read_audio
+from shardkit import ShardkitError
+from shardkit.builders import File, InputError
+from shardkit.builders.media import open_media, read_audio
 from tests.support.media import Movie, as_file, make_video, steady, time_shown
 from tests.support.web import serve
 

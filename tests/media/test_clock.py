@@ -6,8 +6,8 @@ import av
 import numpy as np
 import pytest
 
-from shardkit._failures import InputError
-from shardkit.builders._sources.media import open_media
+from shardkit.builders import InputError
+from shardkit.builders.media import open_media
 from tests.support.media import Movie, as_file, make_video, steady, time_heard, time_shown
 
 RATE = 8000

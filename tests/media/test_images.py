@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from shardkit._failures import InputError
-from shardkit.builders._sources.media import read_image
+from shardkit.builders import InputError
+from shardkit.builders.media import read_image
 from tests.support.media import as_file
 
 COLOURS = np.array([[(220, 30, 30), (30, 200, 40), (20, 40, 210)], [(0, 0, 0), (128, 128, 128), (255, 255, 255)]])

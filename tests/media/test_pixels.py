@@ -10,10 +10,8 @@ import pytest
 import torch
 from PIL import Image
 
-from shardkit._errors import UsageError
-from shardkit._format.encodings import block_bytes
-from shardkit.builders._sources.media import read_image
-from shardkit.builders.media import encode_block, to_patches
+from shardkit import UsageError
+from shardkit.builders.media import block_bytes, encode_block, read_image, to_patches
 from shardkit.ops import decode_block
 from tests.support.media import as_file
 from tests.support.xla import OPTIMISED

@@ -7,8 +7,9 @@ import av
 import numpy as np
 import pytest
 
-from shardkit._failures import InputError
-from shardkit.builders._sources.media import open_media, recording, video
+from shardkit.builders import InputError
+from shardkit.builders._sources.media import recording, video
+from shardkit.builders.media import open_media
 from tests.support.media import Movie, as_file, make_video, picture, steady, time_shown
 
 

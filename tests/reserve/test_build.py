@@ -13,14 +13,12 @@ import pytest
 import zstandard
 
 import shardkit
+from shardkit.builders import Input, Job
 from shardkit.builders._demo import PITCHES_HZ, WORDS, make_videos
-from shardkit.builders._features.tokenizer import Tokenizer
-from shardkit.builders._job import Job
 from shardkit.builders._recipes.reserve import texts
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.vocabulary import END, MASK, SPECIALS, START, Vocabulary, vocabulary_assets
-from shardkit.builders._sources.input import Input
-from shardkit.builders._sources.transcripts import Word
+from shardkit.builders.text import Tokenizer, Word
 from tests.support.clips import redraw
 from tests.support.media import as_file, make_video, picture, time_shown
 from tests.support.reserve import SMALL_FRAMES, built, recipe, run_checker, stack, unpatch

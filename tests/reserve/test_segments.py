@@ -9,15 +9,14 @@ import pytest
 import scipy.signal
 from PIL import Image
 
-from shardkit.builders._features.resizing import resize
-from shardkit.builders._job import Job
+from shardkit.builders import Job
 from shardkit.builders._recipes._spool import Spool
 from shardkit.builders._recipes.reserve.mel import VideoMels
 from shardkit.builders._recipes.reserve.pictures import VideoFrames, limit_size, store_picture
 from shardkit.builders._recipes.reserve.rows import LEFT_OVER, Segment, Video, pack_remainders
 from shardkit.builders._recipes.reserve.segments import SegmentSpan, cut_segments
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
-from shardkit.builders._sources.media import open_media
+from shardkit.builders.media import open_media, resize
 from tests.support.media import Movie, as_file
 from tests.support.reserve import unpatch
 

@@ -5,10 +5,9 @@ import numpy as np
 import pytest
 
 import shardkit
-from shardkit._failures import InputError
+from shardkit.builders import File, InputError
 from shardkit.builders._recipes.reserve import tfrecord_format
 from shardkit.builders._recipes.reserve.vocabulary import AUDIOSPAN, MASK
-from shardkit.builders._sources.files import File
 from tests.support.reserve import (
     SMALL_FRAMES,
     built,

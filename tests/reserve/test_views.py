@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from shardkit._errors import UsageError
+from shardkit import UsageError
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.speech import shorten
 from shardkit.builders._recipes.reserve.vocabulary import AUDIOSPAN, LTOVPOOL, MASK, MASKAUDIO, Vocabulary

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from shardkit._errors import ShardkitError, UsageError
+from shardkit import ShardkitError, UsageError
 from shardkit._storage import is_url
 from shardkit._storage.errors import (
     DeniedError,

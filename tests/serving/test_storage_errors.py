@@ -4,7 +4,6 @@ import pickle
 
 import pytest
 
-from shardkit._errors import MachineError
 from shardkit._storage.errors import (
     CredentialsError,
     DeniedError,
@@ -14,6 +13,7 @@ from shardkit._storage.errors import (
     UnreachableError,
 )
 from shardkit._storage.objects import ObjectStore
+from shardkit.builders import MachineError
 
 NO_RETRIES = {"retry_config": {"max_retries": 0}}
 

@@ -5,17 +5,11 @@ import subprocess
 import sys
 import tarfile
 
-from shardkit._failures import InputError
-from shardkit.builders._sources.files import (
-    AUDIO_SUFFIXES,
-    IMAGE_SUFFIXES,
-    TRANSCRIPT_SUFFIXES,
-    VIDEO_SUFFIXES,
-    Accepts,
-    File,
-)
+from shardkit.builders import Accepts, File, Input, InputError
 from shardkit.builders._sources.finding import find
-from shardkit.builders._sources.input import Input, Reading
+from shardkit.builders._sources.input import Reading
+from shardkit.builders.media import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from shardkit.builders.text import TRANSCRIPT_SUFFIXES
 
 VIDEOS = Accepts(VIDEO_SUFFIXES, TRANSCRIPT_SUFFIXES, columns=("path", "transcript"))
 PICTURES = Accepts(IMAGE_SUFFIXES, columns=("text", "path"))

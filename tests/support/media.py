@@ -9,7 +9,7 @@ from pathlib import Path
 import av
 import numpy as np
 
-from shardkit.builders._sources.files import File
+from shardkit.builders import File
 
 _TONES_HZ = np.random.default_rng(0).uniform(200, 3000, 24)
 _QUIET = {

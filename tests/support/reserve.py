@@ -14,12 +14,11 @@ from PIL import Image
 
 import shardkit
 from shardkit._format.conforming import conform
-from shardkit.builders import build, stable_hash
-from shardkit.builders._features.tokenizer import Tokenizer, make_tokenizer
-from shardkit.builders._recipe import Row
+from shardkit.builders import Row, build, stable_hash
 from shardkit.builders._recipes.reserve import Reserve
 from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders._recipes.reserve.vocabulary import SPECIALS, vocabulary_assets
+from shardkit.builders.text import Tokenizer, make_tokenizer
 
 SMALL_FRAMES = {"output_grid": [2, 3]}
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import shardkit
-from shardkit._errors import UsageError
+from shardkit import UsageError
 from shardkit.builders import Accepts, Field, InputError, Piece, Recipe, Row, Settings, Window, build, setting
 
 RECIPE = "tests.support.toy_recipes:Numbers"

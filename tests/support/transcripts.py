@@ -2,8 +2,7 @@
 
 import json
 
-from shardkit.builders._sources.files import File
-from shardkit.builders._sources.input import Input
+from shardkit.builders import File, Input
 from shardkit.builders._sources.transcripts import read_transcript
 
 LINES = [

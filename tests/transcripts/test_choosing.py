@@ -2,11 +2,9 @@ import dataclasses
 
 import pytest
 
-from shardkit._errors import UsageError
-from shardkit._failures import InputError
-from shardkit.builders._features.speech.words import timed_words
-from shardkit.builders._job import Job
-from shardkit.builders._sources.transcripts import TranscriptSettings, find_transcript, video_info
+from shardkit import UsageError
+from shardkit.builders import InputError, Job
+from shardkit.builders.text import TranscriptSettings, find_transcript, timed_words, video_info
 from tests.support.media import make_video
 from tests.support.transcripts import WORD_TIMED, WORDS, input_of, srt, times
 

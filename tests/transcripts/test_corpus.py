@@ -5,9 +5,8 @@ import json
 import pytest
 from praatio import textgrid as praat
 
-from shardkit._failures import InputError
-from shardkit.builders._sources.files import TRANSCRIPT_SUFFIXES
-from shardkit.builders._sources.transcripts import video_info
+from shardkit.builders import InputError
+from shardkit.builders.text import TRANSCRIPT_SUFFIXES, video_info
 from tests.support.transcripts import assert_in_order, file_of, input_of, read, times
 
 REFUSED = {"nist_lvc_hyp.ctm": "transcript of several recordings", "ytdlp_example.info.json": "not a transcript"}

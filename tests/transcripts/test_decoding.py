@@ -3,10 +3,11 @@ import random
 
 import pytest
 
-from shardkit._errors import UsageError
-from shardkit._failures import InputError
+from shardkit import UsageError
+from shardkit.builders import InputError
 from shardkit.builders._sources.decoding import decode_text
-from shardkit.builders._sources.json_text import MAX_NESTING, parse_json
+from shardkit.builders._sources.json_text import MAX_NESTING
+from shardkit.builders.text import parse_json
 
 RUSSIAN = "Сегодня утром мы поехали на вокзал, но поезд опоздал, и нам пришлось долго ждать его на перроне."
 JAPANESE = "今朝は駅まで歩いて行きましたが、電車が遅れていたので、ホームでしばらく待つことになりました。"

@@ -5,7 +5,7 @@ import pysubs2
 import pytest
 from praatio import textgrid as praat
 
-from shardkit._failures import InputError
+from shardkit.builders import InputError
 from tests.support.transcripts import (
     ASS_HEADER,
     CUE_TIMED,

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from shardkit._errors import ShardkitError
+from shardkit import ShardkitError
 from tests.support.transcripts import SAMPLES, assert_in_order, read
 
 SPLINTERS = [*'<>{}[]()"\\&;:,.-\n\t 09é漢\0', "-->", "\n\n", "1e999", "nan", "-1", "9" * 30, "9" * 5000, "٣", "²",

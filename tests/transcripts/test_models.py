@@ -6,14 +6,13 @@ from functools import partial
 import numpy as np
 import pytest
 
-from shardkit._errors import UsageError
-from shardkit._failures import InputError
+from shardkit import UsageError
+from shardkit.builders import InputError, Job
 from shardkit.builders._features.batching import together
 from shardkit.builders._features.speech import RATE, AlignedWord, alignment, listening
-from shardkit.builders._features.speech.words import timed_words
-from shardkit.builders._job import Job
-from shardkit.builders._sources.media import read_audio
-from shardkit.builders._sources.transcripts import TranscriptSettings, read_transcript
+from shardkit.builders._sources.transcripts import read_transcript
+from shardkit.builders.media import read_audio
+from shardkit.builders.text import TranscriptSettings, timed_words
 from tests.support.clips import write_wav
 from tests.support.media import as_file
 from tests.support.platforms import batch_sizes
