@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -22,12 +23,10 @@ class Job:
     name: what the job works on. In `load` it is the input's name.
     seed: the build's seed.
     holdout: the share of the training inputs that goes to the validation split.
-    rng: a NumPy generator, seeded by `seed` and `name`. Draw only from this, so that a build can be repeated.
     """
 
     def __init__(self, name: str, seed: int = 0, holdout: float = 0.0) -> None:
         self.name, self._seed = name, seed
-        self.rng = np.random.default_rng(stable_hash("job", seed, name))
         self.dropped: Counter[str] = Counter()
         self.counts: Counter[str] = Counter()
         self.notes: list[str] = []
@@ -36,6 +35,11 @@ class Job:
         self._moved: Mapping[str, str] = {}  # the groups that do not follow their hash, by that hash
         self._splits: dict[str, str] = {}  # of the records whose cells decide that
         self._published = "train"
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        """A NumPy generator, seeded by `seed` and `name`. Draw only from this, so that a build can be repeated."""
+        return np.random.default_rng(stable_hash("job", self._seed, self.name))
 
     def drop(self, reason: str, count: int = 1) -> None:
         """Count something that is left out of the dataset. The build's summary shows the total for each reason.
