@@ -123,7 +123,8 @@ def mels(folders):
     lines = []
     for videos in folders:
         with scratch() as out:
-            build([videos], out / "built", settings={"num_segments": 4, "output_grid": [1, 1]}, views=1)
+            settings = {"num_segments": 4, "output_grid": [1, 1]}
+            build([videos], out / "built", settings=settings, views=1, max_failed="100%")  # many have no transcript
             levels = np.concatenate([row["mel"] for row in shardkit.open(out / "built")])
         squares = np.square(ops.decode_mel4(media.encode_mel4(levels), levels.shape[1:]) - levels.astype(float))
         lines.append([videos.name, len(levels), squares.mean() ** 0.5, squares.mean((1, 2)).max() ** 0.5])
