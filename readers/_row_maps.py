@@ -1,7 +1,8 @@
 """Where the rows of a dataset lie among the stored rows of its split, once rows are left out, repeated or reordered."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,10 @@ from xxhash import xxh3_64
 from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.fields import Array
 from shardkit._format.manifest import Manifest
-from shardkit._format.selection import Selection
+from shardkit._format.selection import Selection, StoredSelection
 from shardkit._storage import Storage
 
-_PIECE = 65536  # rows that are worked on at a time, so that only the list itself grows with a selection
+_PIECE = 16384  # rows that are worked on at a time, so that only the list itself grows with a selection
 _FEW_GAPS = 65536  # a search among this many stays in the processor's cache
 
 
@@ -82,29 +83,40 @@ def row_map_of(storage: Storage, manifest: Manifest, shards: Array, selected: Ar
     to serve, in place of those that the manifest gives."""
     shard_rows = np.array(manifest.shards["rows"])
     if selected is None:
-        return _stored_row_map(storage.selection(manifest), shard_rows, shards)
+        return _stored_row_map(storage.stored_selection(manifest), shard_rows, shards)
     if selected.max() >= shard_rows[shards].sum():
         raise ShardkitError(f"version {manifest.version} of {storage.where} lacks some of the selected rows")
     return ListedRows(selected)
 
 
-def _stored_row_map(selection: Selection, shard_rows: Array, shards: Array) -> WithGaps | ListedRows:
-    size = int(shard_rows[shards].sum())
-    if len(selection.rows) and len(shards) < len(shard_rows):
-        is_own = np.zeros(len(shard_rows), bool)
-        is_own[shards] = True
-        places = np.searchsorted(np.cumsum(shard_rows), selection.rows, "right")
-        in_other_splits = np.cumsum(np.where(is_own, 0, shard_rows))
-        own = is_own[places]
-        selection = Selection((selection.rows - in_other_splits[places])[own], selection.counts[own])
-    if selection.counts.max(initial=0) < 1 and len(selection.rows) <= max(_FEW_GAPS, size // 32):
-        return WithGaps(selection.rows.copy())
-    listed, at = np.empty(selection.served(size), _row_type(size)), 0
-    for start in range(0, size, _PIECE):
-        counts = selection.between(start, start + _PIECE).all_counts(min(_PIECE, size - start))
-        own = np.repeat(np.arange(start, start + len(counts)), np.maximum(counts, 0))
-        listed[at : (at := at + len(own))] = own
+def _stored_row_map(stored: StoredSelection, shard_rows: Array, shards: Array) -> WithGaps | ListedRows:
+    size, pieces = int(shard_rows[shards].sum()), partial(_in_split, stored, shard_rows, shards)
+    served, has_repeats = size, False
+    for piece in pieces():
+        served, has_repeats = piece.served(served), has_repeats or piece.counts.max() > 0
+    if not has_repeats and size - served <= max(_FEW_GAPS, size // 32):
+        return WithGaps(np.concatenate([np.empty(0, np.int64), *(piece.rows for piece in pieces())]))
+    listed, at, first = np.empty(served, _row_type(size)), 0, 0
+    for piece in chain(pieces(), [Selection.of(())]):  # the last is for the rows after all that are named
+        end = int(piece.rows[-1]) + 1 if len(piece.rows) else size
+        for start in range(first, end, _PIECE):
+            stop = min(start + _PIECE, end)
+            counts = piece.between(start, stop).all_counts(stop - start)
+            own = np.repeat(np.arange(start, stop), np.maximum(counts, 0))
+            listed[at : (at := at + len(own))] = own
+        first = end
     return ListedRows(listed)
+
+
+def _in_split(stored: StoredSelection, shard_rows: Array, shards: Array) -> Iterator[Selection]:
+    """The pieces of a selection that name rows of these shards, numbered through these shards alone."""
+    is_own = np.zeros(len(shard_rows), bool)
+    is_own[shards] = True
+    ends, in_other_splits = np.cumsum(shard_rows), np.cumsum(np.where(is_own, 0, shard_rows))
+    for piece in stored.pieces(_PIECE):
+        places = np.searchsorted(ends, piece.rows, "right")
+        if (own := is_own[places]).any():
+            yield Selection((piece.rows - in_other_splits[places])[own], piece.counts[own])
 
 
 def selected_rows(rows: Any, size: int, stored: Callable[[Array], Array], stored_size: int) -> Array:

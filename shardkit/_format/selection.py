@@ -1,6 +1,6 @@
 """Which of its stored rows a dataset serves, and how often."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -57,9 +57,17 @@ class Selection:
         gaps = np.diff(self.rows, prepend=0).astype("<i8")
         return bytes(zstd.compress(gaps.tobytes() + self.counts.astype("<i4").tobytes(), 1))
 
+
+@dataclass(frozen=True)
+class StoredSelection:
+    """A selection as its file has it, with the `steps` from each of its rows to the next. It copies nothing."""
+
+    steps: Array
+    counts: Array
+
     @classmethod
     def from_bytes(cls, data: bytes, stored_rows: int) -> Self:
-        """Raises ValueError for what `to_bytes` cannot have given."""
+        """Raises ValueError for what `Selection.to_bytes` cannot have given."""
         from numcodecs import zstd
 
         try:
@@ -67,11 +75,20 @@ class Selection:
         except RuntimeError as error:
             raise ValueError(str(error)) from None
         size = len(raw) // 12
-        gaps, counts = np.frombuffer(raw, "<i8", size), np.frombuffer(raw, "<i4", offset=8 * size).copy()
-        rows = np.cumsum(gaps)
-        in_order = size and gaps[0] >= 0 and gaps[1:].min(initial=1) > 0 and gaps.max() < stored_rows
-        if not (in_order and rows[-1] < stored_rows and len(counts) == size):
+        steps, counts = np.frombuffer(raw, "<i8", size), np.frombuffer(raw, "<i4", offset=8 * size)
+        in_order = size and steps[0] >= 0 and steps[1:].min(initial=1) > 0 and steps.max() < stored_rows
+        if not (in_order and steps.sum() < stored_rows and len(counts) == size):
             raise ValueError("it names rows that the dataset lacks")
         if counts.min() < REPLACED or counts.max() > MAX_REPEATS:
             raise ValueError("a count is out of range")
-        return cls(rows, counts)
+        return cls(steps, counts)
+
+    def whole(self) -> Selection:
+        return Selection(np.cumsum(self.steps), self.counts.copy())
+
+    def pieces(self, size: int) -> Iterator[Selection]:
+        last = 0
+        for start in range(0, len(self.steps), size):
+            rows = last + np.cumsum(self.steps[start : start + size])
+            last = rows[-1]
+            yield Selection(rows, self.counts[start : start + size])

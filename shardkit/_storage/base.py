@@ -14,7 +14,7 @@ from shardkit._format.fields import Array
 from shardkit._format.folder import BUILD_FOLDER, Files
 from shardkit._format.inventory import compressed_file, spare_asset_file, table_file
 from shardkit._format.manifest import Manifest, manifest_file
-from shardkit._format.selection import Selection
+from shardkit._format.selection import Selection, StoredSelection
 from shardkit._format.shard import ShardInfo
 from shardkit._format.stored_shard import ShardListing, listed_info
 from shardkit._format.summary_checks import check_summary
@@ -132,11 +132,12 @@ class Storage(Files):
         return digest
 
     def selection(self, manifest: Manifest) -> Selection:
-        if not manifest.selection:
-            return Selection.of(())
+        return self.stored_selection(manifest).whole() if manifest.selection else Selection.of(())
+
+    def stored_selection(self, manifest: Manifest) -> StoredSelection:
         name = compressed_file(manifest.selection["digest"])
         try:
-            return Selection.from_bytes(next(self.read_tables([name])), sum(manifest.shards["rows"]))
+            return StoredSelection.from_bytes(next(self.read_tables([name])), sum(manifest.shards["rows"]))
         except ValueError as error:
             raise ShardkitError(f"{self.where}/{name} is damaged ({error}); copy the dataset again") from None
 

@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import tracemalloc
 from collections import Counter
 
 import numpy as np
@@ -161,3 +162,20 @@ def test_a_changed_dataset_is_read_from_a_web_server(out, tmp_path):
     with serve(tmp_path) as server:
         ds = shardkit.open(f"{server.url}/out", cache="cache")
         assert ds.version == 3 and numbers(ds) == numbers(out) == ds.table()["number"].to_pylist()
+
+
+def test_a_long_stored_selection_opens_without_copies_of_its_list(tmp_path):
+    count = 200_000
+    with shardkit.Writer("whole", shard_size="8MB") as writer:
+        for x in range(count):
+            writer.add({"x": np.int32(x)})
+    run("select whole --repeat 'CASE WHEN row > 60000 THEN 0 ELSE row % 3 END' -o part")
+    times = np.where(np.arange(count) > 60_000, 0, np.arange(count) % 3)
+    shardkit.open("part")  # for its imports
+    tracemalloc.start()
+    part = shardkit.open("part")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * times.sum() + 12 * (times != 1).sum() + 1_200_000
+    served = np.concatenate([batch["x"][batch["valid"]] for batch in Loader(part, 8192, epochs=1, shuffle=False)])
+    np.testing.assert_array_equal(served, np.repeat(np.arange(count), times))
