@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import shardkit
-from shardkit._preview import page
 from tests.support.clips import build, noise, word_tokenizer, write_wav
 from tests.support.platforms import batch_sizes
+from tests.support.preview import page
 
 BASE = 128266
 SNAC = {
@@ -122,7 +122,7 @@ def test_interleave_on_the_corpus(shared, tmp_path):
     ids = ds.finish(ds[0], text_ratio=1.0)["interleaved"]
     text = Tokenizer.from_str(ds.asset("tokenizer.json").decode()).decode(ids[(ids >= 0) & (ids < 50257)].tolist())
     assert (len(ds), text) == (8, "hasneverbeensurpassed")
-    assert all(word in page(ds, "title", [0]) for word in ("is_audio_mask", "surpassed"))
+    assert all(word in page(tmp_path / "out") for word in ("is_audio_mask", "surpassed"))
     for stored in shardkit.Loader(ds, tokens_per_batch=2000, buckets=3, epochs=1):
         spoken = ds.finish(stored, text_ratio=0)["is_audio_mask"].sum(1)
         assert spoken.tolist() == (stored["audio/length"] * stored["valid"]).tolist()

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import shardkit
-from shardkit._preview import page
 from shardkit.builders._recipes.tts.durations import random_lengths
 from tests.support.clips import (
     FRAMEWORKS,
@@ -20,6 +19,7 @@ from tests.support.clips import (
     write_records,
     write_wav,
 )
+from tests.support.preview import page
 
 WORDS = [f"w{i}" for i in range(40)]
 BOS, EOS = 1, 2
@@ -321,7 +321,7 @@ def test_the_corpus_with_buckets(shared, tmp_path):
     # The TextGrid of "has never been surpassed." starts its words at these times.
     starts = [segment["start"] * 256 / 22050 for segment in ds.describe(0)["segments"]]
     assert all(min(abs(start - word_s) for start in starts) < 0.006 for word_s in (0.18, 0.52, 0.75))
-    assert all(word in page(ds, "title", [0]) for word in ("crossatt_mask", "surpassed"))
+    assert all(word in page(tmp_path / "out") for word in ("crossatt_mask", "surpassed"))
     loader, rows = shardkit.Loader(ds, tokens_per_batch=2000, buckets=3, epochs=1), []
     for stored in loader:
         batch = ds.finish(stored)

@@ -7,9 +7,8 @@ from scipy import ndimage
 import shardkit
 from shardkit import UsageError
 from shardkit.builders import find_inputs, media
-from shardkit.builders._engine.redraw import redraw
-from shardkit.builders._engine.request.args import BuildArgs
 from shardkit.builders._registry import built_in
+from tests.support.changes import run
 from tests.support.fresh import built, first_batch, in_each_framework, origins, vocabulary, write_tar
 from tests.support.media import Movie, make_video, sound, steady, time_shown
 
@@ -159,13 +158,13 @@ def test_a_mask_that_cannot_be_made_is_refused(ds, options):
 
 
 def test_other_clips_need_no_new_build(ds, tmp_path):
-    redraw(ds._storage.where, tmp_path / "new", BuildArgs(settings={"frames": 6, "stride": 1}, workers=0))
+    views = f"views {ds._storage.where} --workers 0"
+    run(f"{views} -o {tmp_path}/new --set frames=6 --set stride=1")
     new = shardkit.open(tmp_path / "new")
     batch = new.finish(new.get(0, seed=0), **WHOLE)
     np.testing.assert_allclose(times_shown(batch["pixel_values"]), frame_times(0, 6, 4))
     assert shardkit.verify(tmp_path / "new").ok
-    with pytest.raises(UsageError, match="row_seconds is 3"):
-        redraw(ds._storage.where, tmp_path / "long", BuildArgs(settings={"frames": 16}, workers=0))
+    assert "row_seconds is 3" in run(f"{views} -o {tmp_path}/long --set frames=16", 2)
 
 
 @pytest.mark.parametrize("folder", ["annotations", "train", "train/riding a bike", "train/riding_a_bike"])

@@ -8,10 +8,10 @@ import pytest
 import shardkit
 from shardkit import ShardkitError
 from shardkit._format.provenance import built_in_recipe
-from shardkit._preview import page
 from shardkit.builders._registry import NAMES
 from tests.support.editing import edit_manifest
 from tests.support.pinned import unpacked
+from tests.support.preview import page
 from tests.support.toy_recipes import Numbers, build_numbers, write_numbers
 
 
@@ -28,7 +28,7 @@ def test_the_name_alone_brings_nothing_of_the_built_in_recipe(tmp_path, name):
     assert (ds.recipe, built_in_recipe(ds._manifest), ds.describe(0)["sources"]) == (name, None, ["000.num"])
     with pytest.raises(ShardkitError, match="not built in; pass its finish"):
         ds.finish(ds[0])
-    assert "shown as stored" in page(ds, "title", [0])
+    assert "shown as stored" in page(tmp_path / "d")
     report = shardkit.verify(tmp_path / "d")
     assert report.ok and "custom recipe" in report.notes[0]
 

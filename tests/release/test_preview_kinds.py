@@ -13,10 +13,10 @@ from PIL import Image
 import shardkit
 from shardkit import Field, Window
 from shardkit._format.provenance import built_in_recipe
-from shardkit._preview import page
 from shardkit.builders import media, text
 from tests.support.editing import edit_manifest
 from tests.support.pinned import unpacked
+from tests.support.preview import page
 
 COLOURS = np.array([(250, 20, 20), (20, 250, 20), (20, 20, 250), (200, 200, 20), (20, 200, 200)], np.uint8)
 CLIP = np.broadcast_to(COLOURS[:, None, None], (5, 16, 32, 3)).copy()
@@ -27,12 +27,12 @@ MEAN, STD = np.array([0.5, 0.4, 0.3]), np.array([0.2, 0.25, 0.3])
 def written(path, values, fields=None, **options):
     with shardkit.Writer(path, fields=fields, **options) as writer:
         writer.add(values)
-    return shardkit.open(path)
+    return path
 
 
 def shown(path, value, name="x", **declared):
     value = np.asarray(value)
-    return page(written(path / "d", {name: value}, [Field(name, value.dtype, value.shape, **declared)]), "title")
+    return page(written(path / "d", {name: value}, [Field(name, value.dtype, value.shape, **declared)]))
 
 
 def images(html):
@@ -72,7 +72,7 @@ def test_padding_and_masked_patches_are_marked(tmp_path, hidden):
     kind = {"name": "clip", "mask": "real", "patch_mask": "hidden"}
     fields = [Field("x", "uint8", (4, 16, 32, 3), kind=kind), Field("real", bool, (4,))]
     fields.append(Field("hidden", hidden.dtype, hidden.shape))
-    html = page(written(tmp_path, {"x": CLIP[:4], "real": [1, 1, 1, 0], "hidden": hidden}, fields), "title")
+    html = page(written(tmp_path, {"x": CLIP[:4], "real": [1, 1, 1, 0], "hidden": hidden}, fields))
     darker = np.zeros((4, 16, 32), bool)
     darker[2:, 8:, 24:] = True
     assert np.array_equal((np.array(images(html)) < CLIP[:4]).any(-1), darker)
@@ -83,7 +83,7 @@ def test_a_ragged_field_is_drawn_at_its_length(tmp_path):
     with shardkit.Writer(tmp_path, fields=[Field("x", "uint8", (None, 16, 32, 3))]) as writer:
         writer.add({"x": CLIP[:2]})
         writer.add({"x": np.tile(CLIP, (20, 1, 1, 1))})
-    assert np.array_equal(images(page(shardkit.open(tmp_path), "title", [0])), CLIP[:2])
+    assert np.array_equal(images(page(tmp_path)), CLIP[:2])
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_tokens_classes_and_runs_are_spelled_out(tmp_path):
         Field("z", "int32", (32,)),
     ]
     values = {"x": ids, "y": 1, "z": [1] * 11 + [0] * 21}
-    said = words(page(written(tmp_path, values, fields, assets={"own.json": tokenizer.data}), "title"))
+    said = words(page(written(tmp_path, values, fields, assets={"own.json": tokenizer.data})))
     for part in ("a cat [MASK]-100 ×2[PAD] ×3", "&lt;b&gt;cat (1)", "0 at 11–31 (21 places)1 at 0–10 (11 places)"):
         assert part in said
 
@@ -142,7 +142,7 @@ def test_no_value_breaks_the_page(tmp_path, kind):
     values = {"scalar": np.float32("nan"), "complex": odd.astype(np.complex64), "flags": np.ones((4, 4, 3), bool)}
     values |= {f"odd{len(shape)}": odd.astype(np.float32).reshape(shape) for shape in ((60,), (6, 10), (2, 2, 5, 3))}
     fields = [Field(name, value.dtype, value.shape, kind=kind) for name, value in values.items()]
-    said = words(page(written(tmp_path, values, fields), "title"))
+    said = words(page(written(tmp_path, values, fields)))
     assert all(name in said for name in values) and f"does not fit its kind, {kind}" in said
 
 
@@ -162,7 +162,7 @@ def test_a_kind_is_only_a_label(tmp_path):
     assert "kinds" in write("labelled", plain, append=True) and write("plain", labelled, append=True)["version"] == 2
     datasets = [shardkit.open(tmp_path / name) for name in ("plain", "labelled")]
     assert next(iter(shardkit.Loader(shardkit.mix(datasets), batch_size=4)))["part"][:, 0].tolist() == [5] * 4
-    assert "0.25 s" in page(datasets[1], "title")
+    assert "0.25 s" in page(tmp_path / "labelled")
 
 
 def test_released_datasets_need_no_guess(tmp_path):
@@ -170,7 +170,7 @@ def test_released_datasets_need_no_guess(tmp_path):
     drawn = {}
     for folder in tmp_path.glob("*/manifests"):
         if built_in_recipe((ds := shardkit.open(folder.parent))._manifest):
-            html = page(ds, "title", [0])
+            html = page(folder.parent)
             assert "guessed" not in html and "does not fit" not in html, folder
             drawn[ds.recipe] = set(re.findall(r'class="(picture|tokens|label|track|player)"', html))
     assert len(drawn) == 22 and all(drawn.values())
@@ -186,7 +186,7 @@ def test_released_datasets_need_no_guess(tmp_path):
 def test_a_kind_of_a_later_release_is_passed_over(tmp_path):
     written(tmp_path, {"x": CLIP})
     edit_manifest(tmp_path, ["kinds"], {"x": {"name": "point cloud"}})
-    assert "guessed: clip" in page(shardkit.open(tmp_path), "title")
+    assert "guessed: clip" in page(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -207,5 +207,5 @@ def test_a_wrong_kind_is_explained(kind, advice):
 
 def test_a_picture_of_its_own_size_is_drawn_from_its_header(tmp_path):
     values = {"x": media.encode_picture(CLIP[0, :11, :29])}
-    (found,) = images(page(written(tmp_path / "d", values, [media.picture_field("x")]), "title"))
+    (found,) = images(page(written(tmp_path / "d", values, [media.picture_field("x")])))
     assert found.shape == (11, 29, 3) and np.abs(found - CLIP[0, :11, :29]).mean() < 4
