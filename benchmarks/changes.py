@@ -134,16 +134,8 @@ def updating(folder, count):
     shutil.rmtree(folder, ignore_errors=True)
     write_pictures(folder / "inputs", count)
     path, inputs, new = str(folder / "dataset"), folder / "inputs", folder / "corrections.csv"
-    options = [
-        "-o",
-        path,
-        "--recipe",
-        "image",
-        "--set",
-        "stored_size=256,256",
-        "--tokenizer",
-        str(inputs / "vocab.txt"),
-    ]
+    options = ["-o", path, "--recipe", "image", "--tokenizer", str(inputs / "vocab.txt")]
+    options += ["--set", "stored_size=256,256"]
     build_s, _ = timed("build", str(inputs / "captions.csv"), *options)
     ids = shardkit.open(path).table(columns=["id"])["id"].to_pylist()[::100]
     new.write_text("\n".join(["id,text", *(f"{each},w1 w2 w3 w{place}" for place, each in enumerate(ids))]))

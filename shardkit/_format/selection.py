@@ -54,15 +54,15 @@ class Selection:
     def to_bytes(self) -> bytes:
         from numcodecs import zstd
 
-        gaps = np.diff(self.rows, prepend=0).astype("<i8")
-        return bytes(zstd.compress(gaps.tobytes() + self.counts.astype("<i4").tobytes(), 1))
+        deltas = np.diff(self.rows, prepend=0).astype("<i8")
+        return bytes(zstd.compress(deltas.tobytes() + self.counts.astype("<i4").tobytes(), 1))
 
 
 @dataclass(frozen=True)
 class StoredSelection:
-    """A selection as its file has it, with the `steps` from each of its rows to the next. It copies nothing."""
+    """A selection as its file has it, with the `deltas` from each of its rows to the next. It copies nothing."""
 
-    steps: Array
+    deltas: Array
     counts: Array
 
     @classmethod
@@ -75,20 +75,20 @@ class StoredSelection:
         except RuntimeError as error:
             raise ValueError(str(error)) from None
         size = len(raw) // 12
-        steps, counts = np.frombuffer(raw, "<i8", size), np.frombuffer(raw, "<i4", offset=8 * size)
-        in_order = size and steps[0] >= 0 and steps[1:].min(initial=1) > 0 and steps.max() < stored_rows
-        if not (in_order and steps.sum() < stored_rows and len(counts) == size):
+        deltas, counts = np.frombuffer(raw, "<i8", size), np.frombuffer(raw, "<i4", offset=8 * size)
+        in_order = size and deltas[0] >= 0 and deltas[1:].min(initial=1) > 0 and deltas.max() < stored_rows
+        if not (in_order and deltas.sum() < stored_rows and len(counts) == size):
             raise ValueError("it names rows that the dataset lacks")
         if counts.min() < REPLACED or counts.max() > MAX_REPEATS:
             raise ValueError("a count is out of range")
-        return cls(steps, counts)
+        return cls(deltas, counts)
 
     def whole(self) -> Selection:
-        return Selection(np.cumsum(self.steps), self.counts.copy())
+        return Selection(np.cumsum(self.deltas), self.counts.copy())
 
     def pieces(self, size: int) -> Iterator[Selection]:
         last = 0
-        for start in range(0, len(self.steps), size):
-            rows = last + np.cumsum(self.steps[start : start + size])
+        for start in range(0, len(self.deltas), size):
+            rows = last + np.cumsum(self.deltas[start : start + size])
             last = rows[-1]
             yield Selection(rows, self.counts[start : start + size])
