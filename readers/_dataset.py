@@ -251,7 +251,7 @@ class Dataset:
             return {}
         from shardkit.readers._unaugmented import neutral_views
 
-        return {key: value for key, value in neutral_views(self._followed).items() if key in self._layout}
+        return neutral_views(self._followed)
 
     @cached_property
     def _identity(self) -> str:
@@ -293,6 +293,10 @@ class Dataset:
 
     def _reading(self) -> AbstractContextManager[None]:
         return self._files.reading(self._source.version)
+
+    def _listed_rows(self, place: int) -> Array:
+        """The rows of one of `_shards` that can be read, in their stored order."""
+        return self._row_map.in_stored_order(np.arange(self._starts[place], self._starts[place + 1]))
 
     def _locate(self, rows: Array) -> tuple[Array, Array]:
         """Each row's shard, by its place in the manifest, and its index there."""

@@ -2,10 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from itertools import pairwise
-from typing import TYPE_CHECKING, Any, SupportsIndex, cast
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from shardkit._format.damage import reporting_damage
 from shardkit._format.entries import entry_at
@@ -54,12 +51,8 @@ def table_of(dataset: "Dataset", where: str | None, columns: Sequence[str] | Non
     storage, manifest = dataset._storage, dataset._source._manifest
     with dataset._reading():
         entries, used, places = storage.entries(manifest), [], []
-        for start, stop in pairwise(dataset._starts):
-            rows = dataset._row_map.in_stored_order(np.arange(start, stop))
-            if dataset._source is not dataset:  # see _resumed.py
-                rows = rows[~cast(Any, dataset)._is_gone(rows)]
-            if len(rows):
-                shards, stored = dataset._locate(rows)
-                used.append(entries[shards[0]])
-                places.append((stored, rows))
+        for rows in filter(len, map(dataset._listed_rows, range(len(dataset._shards)))):
+            shards, stored = dataset._locate(rows)
+            used.append(entries[shards[0]])
+            places.append((stored, rows))
         return listed_table(storage, manifest, used, places, where, columns, every_source)

@@ -39,10 +39,9 @@ def place_of(dataset: "Dataset", row: SupportsIndex, view: SupportsIndex, seed: 
 
 
 def example_at(dataset: "Dataset", place: Places, stores: Sequence[OpenShards], layout: Layout) -> Batch:
+    neutral = None if dataset.split == "train" else dataset._neutral_views
     with dataset._reading():
-        out = gather(stores, place, Buffers().batch(layout, 1))
-    for key, value in ({} if dataset.split == "train" else dataset._neutral_views).items():
-        out[key][...] = value
+        out = gather(stores, place, Buffers().batch(layout, 1), neutral)
     return {key: value[0, ...] for key, value in out.items()}
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from shardkit._errors import MachineError
 from shardkit._format import length_bins
+from shardkit._format.array_file import aligned_bytes
 from shardkit._format.fields import Array, Field, Window
 from shardkit._format.manifest import Manifest
 from shardkit._format.reading import RaggedBuffer, Records, ShardReader
@@ -78,11 +79,6 @@ def layout_of(schema: Schema, widths: Mapping[str, int]) -> Layout:
 
 def example_bytes(layout: Layout) -> int:
     return sum(prod(shape) * dtype.itemsize for shape, dtype in layout.values())
-
-
-def aligned_bytes(size: int) -> Array:
-    raw = np.empty(size + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:size]
 
 
 class Buffers:
@@ -212,10 +208,16 @@ class OpenShards:
 ShardOpener = Callable[[Manifest, bool, frozenset[str] | None], OpenShards]
 
 
-def gather(stores: Iterable[OpenShards], places: Places, out: Out) -> Out:
-    """Fill a batch. Each store is shown only its own keys, since an addition may also hold a replaced column."""
+def gather(stores: Iterable[OpenShards], places: Places, out: Out, neutral: Mapping[str, Any] | None = None) -> Out:
+    """Fill a batch. Each store is shown only its own keys, since an addition may also hold a replaced column.
+
+    neutral: values to give in place of the stored ones, which switch augmentation off.
+    """
     for store in stores:
         store.fill(places, out if store.keys is None else {key: out[key] for key in store.keys})
+    for key, value in (neutral or {}).items():
+        if key in out:
+            out[key][... if places.slots is None else places.slots] = value
     return out
 
 

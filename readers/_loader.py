@@ -126,6 +126,8 @@ class Loader:
             self._augments or not (isinstance(window_position, Real) and 0 <= window_position <= 1)
         ):
             raise UsageError(f"window_position is {window_position!r}; give a number from 0 to 1, with augment=False")
+        if window_position is None and augment is not None and not augment:
+            window_position = CENTRE
         if (rank is None) != (world_size is None):
             raise UsageError("give both rank and world_size, or neither")
         self._world_size: int | None = optional_count("world_size", world_size)
@@ -147,10 +149,8 @@ class Loader:
             batch_multiple=optional_count("batch_multiple", batch_multiple),
             bucket_weights=None if bucket_weights is None else np.asarray(bucket_weights).tolist(),
             aspect_buckets=None if aspect_buckets is None else np.asarray(aspect_buckets, object).tolist(),
-            window_position=None if augment is None or augment else CENTRE,
+            window_position=None if window_position is None else float(window_position),
         )
-        if window_position is not None:
-            self._given = self._given._replace(window_position=float(window_position))
         self._advances: bool = bool(self._is_training and shuffle and epochs)  # whether a new pass has new epochs
         self._use(dataset)
         self._warned: bool = False

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardkit._errors import ShardkitError
+from shardkit._format.array_file import aligned_bytes
 from shardkit._format.fields import Array
 from shardkit.readers._dataset import Dataset
-from shardkit.readers._gather import Allocate, Batch, Buffers, OpenShards, Places, aligned_bytes, example_bytes, gather
+from shardkit.readers._gather import Allocate, Batch, Buffers, OpenShards, Places, example_bytes, gather
 from shardkit.readers._order import Order, Picks
 from shardkit.readers._threads import THREAD_NAME, Threads
 
@@ -50,10 +51,8 @@ class Prefetcher:
         self.slots = [delivery.slots(shape.batch_size) for shape in order.shapes]
         self._sizes = np.array([len(slots) for slots in self.slots])
         contents = datasets[0]._contents
-        self._fixed, self._padded = (
-            contents.layout({}),
-            [f for f in contents.schema.padded if f.name in datasets[0]._layout],
-        )
+        self._fixed = contents.layout({})
+        self._padded = [field for field in contents.schema.padded if field.name in datasets[0]._layout]
         self._neutral = {} if order.options.window_position is None else datasets[0]._neutral_views
         batch_bytes = max(self._sizes * [example_bytes(contents.layout(shape.widths)) for shape in order.shapes])
         self._steps_a_run = max(1, _RUN_BYTES // int(batch_bytes))
@@ -127,10 +126,8 @@ class Prefetcher:
             if slots is None or len(slots):
                 own = ... if slots is None else slots
                 places = Places(*dataset._locate(picks.row[own]), picks.view[own], picks.seed[own], slots, run.step)
-                gather(stores, places, out | ragged)
+                gather(stores, places, out | ragged, self._neutral)
         self.unread.remove(run.step)
-        for key, value in self._neutral.items():
-            out[key][...] = value
         out |= reserved_keys(picks, run.valid, self._mixed)
 
         batches, stage, stale, start = [], self._delivery.stage, picks.stale.any(), 0

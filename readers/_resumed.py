@@ -122,6 +122,10 @@ class Resumed(Dataset):
             raise ShardkitError(f"row {rows[is_gone][0]} of version {self.version} of {self._storage.where} is removed")
         return self._newest._locate_stored(stored - np.searchsorted(self._purged, stored))
 
+    def _listed_rows(self, place: int) -> Array:
+        rows = super()._listed_rows(place)
+        return np.asarray(rows[~self._is_gone(rows)])
+
     def _left_in(self, order: Epochs) -> Array:
         every = order._rows_at(np.arange(order.size), np.zeros(order.size, np.int64))
         if not len(left := every[~self._is_gone(every)]):

@@ -10,9 +10,10 @@ import numpy as np
 
 from shardkit._errors import UsageError
 from shardkit._extras import require
+from shardkit._format.array_file import aligned_bytes
 from shardkit._format.fields import Array
 from shardkit.readers._feed import Feed, checked_loader, narrowed
-from shardkit.readers._gather import Batch, aligned_bytes
+from shardkit.readers._gather import Batch
 from shardkit.readers._loader import Loader, close_iterators
 from shardkit.readers._prefetch import Delivery
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from shardkit._encodings import dense_format as code
 from shardkit._errors import UsageError
+from shardkit._format.array_file import aligned_bytes
 from shardkit._format.encodings import DENSE_HEADER_BYTES, TILE, dense_bytes, tile_grid
 from shardkit._format.fields import Array
 from shardkit.builders._features.dense_loops import call
@@ -287,9 +288,7 @@ def _in_fours(book: code.Book) -> tuple[Array, Array, Array]:
 
 
 def _aligned(shape: tuple[int, ...]) -> Array:
-    """Empty float32 that starts at a line of the processor's cache."""
-    spare = np.empty(prod(shape) + 16, np.float32)
-    return spare[-spare.ctypes.data % 64 // 4 :][: len(spare) - 16].reshape(shape)
+    return aligned_bytes(4 * prod(shape)).view(np.float32).reshape(shape)
 
 
 @cache

@@ -129,10 +129,7 @@ class Examples:
                 some = slice(start, start + size)
                 chosen, seeds = rows[some], fixed_seeds(numbers[some])
                 places = Places(np.zeros_like(chosen), chosen, views[some], seeds, own_rows=own_rows)
-                batch = gather(stores, places, Buffers().batch(self.layout, len(chosen)))
-                for key in neutral.keys() & batch.keys():
-                    batch[key][...] = neutral[key]
-                yield batch
+                yield gather(stores, places, Buffers().batch(self.layout, len(chosen)), neutral)
 
 
 def as_numpy(value: Any) -> Array:

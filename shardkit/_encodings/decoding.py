@@ -62,18 +62,18 @@ def decode_planes(
     if is_jax(x):
         ways = {"pictures": pictures, "on_a_tpu": on_a_tpu}
         return on_jax.compiled(_planes_in_jax, x, axes=x.ndim - axes, item_axes=axes, **ways, **sizes)
-    return _channels_first(pictures(x, **sizes))
+    return channels_first(pictures(x, **sizes))
 
 
 def _planes_in_jax(
     x: Tensor, item_axes: int, pictures: Callable[..., Tensor], on_a_tpu: Callable[..., Tensor], **sizes: Any
 ) -> Tensor:
     items = x.reshape(-1, *x.shape[-item_axes:])
-    planes = on_jax.by_platform(lambda x: _channels_first(pictures(x, **sizes)), items, tpu=partial(on_a_tpu, **sizes))
+    planes = on_jax.by_platform(lambda x: channels_first(pictures(x, **sizes)), items, tpu=partial(on_a_tpu, **sizes))
     return planes.reshape(*x.shape[:-item_axes], *planes.shape[1:])
 
 
-def _channels_first(pictures: Tensor) -> Tensor:
+def channels_first(pictures: Tensor) -> Tensor:
     """Stacking lays the channels out one after another in memory, where a transposition would only relabel the axes."""
     return arrays.stack([pictures[..., channel] for channel in range(3)], -3)
 

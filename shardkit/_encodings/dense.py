@@ -11,7 +11,7 @@ from shardkit._encodings import dense_steps as steps
 from shardkit._encodings import dense_tpu
 from shardkit._encodings.bits import gather_bits, words_of
 from shardkit._encodings.decoders import DECODERS, Decoder
-from shardkit._encodings.decoding import decode, decode_planes
+from shardkit._encodings.decoding import channels_first, decode
 from shardkit._encodings.dense_numpy import decode_tiles
 from shardkit._encodings.dense_sizes import check_bytes, padded_to
 from shardkit._encodings.patches import cut_patches, from_patches, patch_grid
@@ -78,7 +78,7 @@ def decode_dense_planes(x: Tensor, size: tuple[int, int], *, own_size: bool = Fa
     x = padded_to(x, size) if own_size else x
     if is_jax(x):
         return on_jax.compiled(_planes_in_jax, x, axes=x.ndim - 1, size=tuple(size))
-    return decode_planes(decode_dense, dense_tpu.planes, x, 1, size=tuple(size))
+    return channels_first(decode_dense(x, size))
 
 
 def _portable(x: Tensor, grid: tuple[int, ...], dtype: str) -> Tensor:
@@ -93,7 +93,8 @@ def _portable(x: Tensor, grid: tuple[int, ...], dtype: str) -> Tensor:
 
 
 def _planes_in_jax(x: Tensor, size: tuple[int, int]) -> Tensor:
-    grid, width = tile_grid(size), tile_grid(size)[1] * TILE
+    grid = tile_grid(size)
+    width = grid[1] * TILE
 
     def planes(luma: Tensor, chroma: Tensor, parts: code.Parts, row: Tensor) -> Tensor:
         luma = luma.reshape(len(luma), -1, grid[1], 2, 2, 8, 8).transpose(0, 1, 3, 5, 2, 4, 6)

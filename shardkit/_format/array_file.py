@@ -44,6 +44,12 @@ class _Memory:
         }  # fmt: skip
 
 
+def aligned_bytes(size: int) -> Array:
+    """Uninitialised, and starting at a line of the processor's cache."""
+    raw = np.empty(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size]
+
+
 def as_bytes(array: Array) -> Array:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 3  # the highest. A dataset states the lowest whose readers read it rightly.
 SHARD_COLUMNS = ("name", "split", "rows", "bytes", "digest", "salts", "lengths")
-_CHANGES = {"selection", "removed", "barred", "added", "borrowed", "purged", "born", "ends", "ended_by"}
+CHANGE_KEYS = {"selection", "removed", "barred", "added", "borrowed", "purged", "born", "ends", "ended_by"}
 
 
 def manifest_file(version: int) -> str:
@@ -91,7 +91,7 @@ class Manifest:
     def _checked(cls, items: dict[str, Any], data: bytes, where: str, ended_too: bool) -> "Manifest":
         if not data.startswith(first_line(data.partition(b"\n")[2])):
             raise ValueError("its checksum is wrong")
-        if items.keys() & _CHANGES:
+        if items.keys() & CHANGE_KEYS:
             from shardkit._format import change_checks
 
             change_checks.refuse_ended(items, where, ended_too)
@@ -100,7 +100,7 @@ class Manifest:
         # Keys that a later release adds within this format are passed over.
         items["shards"] = {column: items["shards"][column] for column in SHARD_COLUMNS}
         check_contents(items)
-        if items.keys() & _CHANGES:
+        if items.keys() & CHANGE_KEYS:
             items["added"] = change_checks.check_changes(items)
         if items["settings"].get("target") == "captions" and "attention_mask" not in items["settings"]:
             from shardkit._format.older_captions import state_padding

@@ -8,7 +8,7 @@ from xxhash import xxh3_128_hexdigest
 
 from shardkit._errors import ShardkitError
 from shardkit._format.disk import json_bytes
-from shardkit._format.manifest import SHARD_COLUMNS, Manifest, first_line
+from shardkit._format.manifest import CHANGE_KEYS, SHARD_COLUMNS, Manifest, first_line
 from shardkit._format.manifest_checks import NAME
 from shardkit._format.schema import Schema
 from shardkit._format.schema_json import kinds_json, lowest_format, schema_json
@@ -17,7 +17,7 @@ from shardkit._format.zarr_array import group_json
 
 GROUP_FILES = {"zarr.json": group_json(), "shards/zarr.json": group_json()}
 # These are written only when they hold something.
-_OPTIONAL = ("tables", "selection", "removed", "barred", "added", "borrowed", "purged", "born", "ends", "ended_by")
+_OPTIONAL = {"tables", *CHANGE_KEYS}
 
 
 def asset_digests(assets: Mapping[str, bytes]) -> dict[str, str]:
