@@ -24,6 +24,7 @@ from shardkit._terminal import counted
 from shardkit.builders._features.models import device, inference
 from shardkit.builders._registry import import_named
 from shardkit.readers._compiling import compiled_on
+from shardkit.readers._feed import narrowed
 
 Finished = dict[str, Any]  # of one shard, as JSON: the listing and table that were written, and what they hold
 
@@ -112,7 +113,7 @@ class ModelRun:
         with self._blamed(doing), inference() if "torch" in sys.modules else nullcontext():
             finish: Callable[..., dict[str, Any]] = self.examples.finished
             if is_module(model):
-                stored = {key: _sent(value) for key, value in stored.items()}
+                stored = {key: _sent(key, value) for key, value in stored.items()}
                 if size == self.batch_size:  # each shard's last batch has another size, to be compiled anew
                     finish = self._finish_on_device
             given = model(finish(stored))
@@ -146,8 +147,10 @@ class ModelRun:
             raise FailedError(f"{self.spec} failed while {doing}: {describe_error(error)}") from error
 
 
-def _sent(array: Array) -> Any:
-    return on_torch.from_numpy(array.astype(np.float32) if array.dtype == np.float64 else array).to(device())
+def _sent(key: str, array: Array) -> Any:
+    if array.dtype == np.float64:
+        array = narrowed(key, array, np.dtype(np.float32), "a module's", "Leave it out with --fields")
+    return on_torch.from_numpy(array).to(device())
 
 
 def _forms(arrays: Mapping[str, Array]) -> str:

@@ -35,3 +35,10 @@ def test_a_field_of_float64_reaches_the_module_as_float32(tmp_path):
         writer.add({"x": np.array([0.5, 2.0])})
     run(f"add {tmp_path / 'data'} --model {__name__}:Linear --workers 0")
     assert shardkit.open(tmp_path / "data")[0]["total"] == 2.5
+
+
+def test_a_value_that_float32_cannot_hold_is_refused(tmp_path):
+    with shardkit.Writer(tmp_path / "data") as writer:
+        writer.add({"x": np.array([0.5, 1e300])})
+    said = run(f"add {tmp_path / 'data'} --model {__name__}:Linear --workers 0", status=1)
+    assert "'x' holds the float64 value 1e+300" in said and "total" not in shardkit.open(tmp_path / "data")[0]
