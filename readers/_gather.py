@@ -72,9 +72,8 @@ def layout_of(schema: Schema, widths: Mapping[str, int]) -> Layout:
     for window in schema.windows:
         source = schema.fields[window.source]
         layout[window.name] = (*schema.starts_shape(window), window.length, *source.item_shape), source.dtype
-    for key in filter(None, [schema.seed, *(f"{window.name}/start" for window in schema.seeded_windows)]):
-        layout[key] = (), np.dtype("int32")
-    return layout
+    layout |= {schema.seed: ((), np.dtype("int32"))} if schema.seed else {}
+    return layout | {f"{w.name}/start": (schema.starts_shape(w), np.dtype("int32")) for w in schema.seeded_windows}
 
 
 def example_bytes(layout: Layout) -> int:

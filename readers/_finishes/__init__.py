@@ -24,7 +24,7 @@ from shardkit.readers._gather import Buffers, Layout, layout_of, padded_widths
 Finish = Callable[..., dict[str, Any]]
 CustomFinish = Callable[..., Mapping[str, Any]]
 _MODULES = ("reserve", "clap", "tts", "interleave", "video", "image", "whisper")
-_FROM_THE_LOADER = ("valid", "canvas")  # what a built-in finish is given beside the fields, if a batch has it
+_FROM_THE_LOADER = ("valid", "canvas", "video", "crop_position")  # what else a built-in finish gets, if a batch has it
 _FLOATS = ("float32", "bfloat16", "float16")
 
 

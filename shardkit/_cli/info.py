@@ -147,6 +147,7 @@ def _detail_lines(facts: dict[str, Any]) -> Iterator[str]:
     yield from columns([header, *(_field_cells(field, facts["bytes"]) for field in facts["fields"])], "  ")
     for window in facts["windows"]:
         apart = f", {window['stride']} apart" if "stride" in window else ""
+        apart += f", in each of {window['segments']} segments" if "segments" in window else ""
         yield f"  {window['name']}: a window of {counted(window['length'], 'item')} of {window['source']}{apart}"
     if facts["settings"]:
         yield "Settings:"

@@ -39,9 +39,8 @@ def _shown(value: object, trait: str) -> str:
         keys = (key for key in ("per", "max_length", "encoding", "via") if getattr(value, key))
         return f"{name}{value.dtype}{list(value.shape)} ({', '.join(f'{key}={getattr(value, key)}' for key in keys)})"
     if isinstance(value, Window):
-        return (
-            f"{value.name} (source={value.source}, start={value.start}, length={value.length}, stride={value.stride})"
-        )
+        keys = (key for key in vars(value) if key != "name" and (key != "segments" or value.segments > 1))
+        return f"{value.name} ({', '.join(f'{key}={getattr(value, key)}' for key in keys)})"
     if isinstance(value, list):
         return f"[{', '.join(_shown(item, trait) for item in value)}]"
     return str(value)

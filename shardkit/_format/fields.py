@@ -174,6 +174,7 @@ class Window:
             together if they have the same `length * stride`, and their sources the same length.
         length: how many items the window holds. Those past the source's end are zero.
         stride: 2 takes every second item, 3 every third, and so on.
+        segments: with the seed, cut the source into this many equal parts and take a window of each, on a new axis.
     """
 
     name: str
@@ -181,6 +182,7 @@ class Window:
     start: str
     length: int
     stride: int = 1
+    segments: int = 1
 
 
 Declaration = Field | Window | Seed

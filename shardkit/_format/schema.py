@@ -23,7 +23,7 @@ MAX_WINDOW_BYTES = 2**31 - 1  # of one example; a window is padded with zeros, s
 _MOST_COMPRESSION = 32768  # Zstd's: 4 bytes for a block of 128 KiB. LZ4's is lower.
 _JSON = {
     "fields": [{"name": str, "dtype": str, "shape": [int | None], "per": str, "via": str | None, "shared?": bool}],
-    "windows": [{"name": str, "source": str, "start": str, "length": int, "stride?": int}],
+    "windows": [{"name": str, "source": str, "start": str, "length": int, "stride?": int, "segments?": int}],
     "seed?": str,
     "views": int,
     "compressor": str,
@@ -149,7 +149,8 @@ class Schema:
 
     def starts_shape(self, window: Window) -> tuple[int, ...]:
         """The shape of one example's starts of a window: () if it has one start."""
-        return () if window.start == self.seed else self._pointer(window.start).item_shape
+        seeded = (window.segments,) if window.segments > 1 else ()
+        return seeded if window.start == self.seed else self._pointer(window.start).item_shape
 
     def _check(self, declared: list[Declaration]) -> None:
         fields = self.fields.values()
@@ -173,8 +174,9 @@ class Schema:
             source = self.fields.get(window.source)
             if not (source and source.ragged and source.per == "row"):
                 raise UsageError(f"window {window.name!r}: its source must be a ragged row field")
-            if type(window.stride) is not int or not 1 <= window.stride <= MAX_STRIDE:
-                raise UsageError(f"window {window.name!r} has the stride {window.stride!r}; use 1 to {MAX_STRIDE}")
+            for key, most in ("stride", MAX_STRIDE), ("segments", MAX_STRIDE if window.start == self.seed else 1):
+                if type(value := getattr(window, key)) is not int or not 1 <= value <= most:
+                    raise UsageError(f"window {window.name!r} has the {key} {value!r}; use 1 to {most}")
             shape = (*self.starts_shape(window), int(window.length), *source.item_shape)
             if len(shape) > MAX_AXES or prod(shape) * source.dtype.itemsize > MAX_WINDOW_BYTES:
                 raise UsageError(f"window {window.name!r} has shape {shape}; the limits are 2 GiB and {MAX_AXES} axes")

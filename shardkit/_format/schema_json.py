@@ -21,6 +21,8 @@ def lowest_format(schema: Schema) -> int:
     """The lowest format whose readers read these fields rightly."""
     if any(field.is_own_size_picture for field in schema.fields.values()):
         return 3
+    if any(window.segments > 1 for window in schema.windows):
+        return 3
     return 2 if schema.shared or schema.seed or any(window.stride > 1 for window in schema.windows) else 1
 
 
@@ -30,7 +32,8 @@ def kinds_json(schema: Schema) -> dict[str, Any]:
 
 
 def _window_json(window: Window) -> dict[str, Any]:
-    return {key: value for key, value in asdict(window).items() if key != "stride" or value > 1}  # as for `shared`
+    optional = "stride", "segments"  # as for `shared`
+    return {key: value for key, value in asdict(window).items() if key not in optional or value > 1}
 
 
 def _field_json(field: Field) -> dict[str, Any]:

@@ -26,6 +26,10 @@ def fixed_seeds(rows: Array, position: float = CENTRE) -> Array:
 
 
 def window_starts(window: Window, seeds: Array, lengths: Array) -> Array:
-    """Each is equally likely among the starts at which the window fits, or 0 if there is none."""
-    choices = np.maximum(lengths.astype(np.int64) - window.length * window.stride, 0) + 1
-    return np.asarray((seeds.astype(np.int64) & (1 << _BITS) - 1) * choices >> _BITS)
+    """Each is equally likely among the starts at which the window fits in its segment, or else the first."""
+    edges = lengths.astype(np.int64)[:, None] * np.arange(window.segments + 1) // window.segments
+    bits = seeds.astype(np.int64)[:, None] & (1 << _BITS) - 1
+    if window.segments > 1:
+        bits = np.where(seeds[:, None] < 0, bits, fresh_seeds(0, bits, np.arange(window.segments)))
+    starts = edges[:, :-1] + (bits * (np.maximum(np.diff(edges) - window.length * window.stride, 0) + 1) >> _BITS)
+    return np.asarray(starts if window.segments > 1 else starts[:, 0])
