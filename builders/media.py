@@ -2,6 +2,7 @@
 
 from shardkit._encodings.mel4 import encode_mel4
 from shardkit._encodings.patches import to_patches
+from shardkit._encodings.wave8 import encode_wave8
 from shardkit._format.encodings import block_bytes, dense_bytes, mel4_bytes
 from shardkit.builders._features.block_pixels import encode_block
 from shardkit.builders._features.dense_pixels import encode_dense
@@ -25,6 +26,7 @@ __all__ = [
     "encode_dense",
     "encode_mel4",
     "encode_picture",
+    "encode_wave8",
     "mel4_bytes",
     "mel_filters",
     "mel_spectrogram",

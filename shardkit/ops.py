@@ -11,6 +11,7 @@ from shardkit._encodings.dense_cropping import decode_dense_crops
 from shardkit._encodings.dense_sizes import dense_size
 from shardkit._encodings.mel4 import decode_mel4
 from shardkit._encodings.patches import from_patches
+from shardkit._encodings.wave8 import decode_wave8
 from shardkit._ops.arrays import (
     amax,
     arange,
@@ -30,6 +31,7 @@ from shardkit._ops.arrays import (
 from shardkit._ops.crops import NORMALIZATIONS, Crops, random_box, resized_crop
 from shardkit._ops.draws import integers, uniform
 from shardkit._ops.gathers import interpolate, take_along_axis, take_slices
+from shardkit._ops.sound import change_speed, kaldi_fbank
 
 __all__ = [
     "NORMALIZATIONS",
@@ -40,6 +42,7 @@ __all__ = [
     "asarray",
     "astype",
     "broadcast_to",
+    "change_speed",
     "clip",
     "concatenate",
     "decode_block",
@@ -48,12 +51,14 @@ __all__ = [
     "decode_dense_crops",
     "decode_dense_planes",
     "decode_mel4",
+    "decode_wave8",
     "dense_size",
     "flip",
     "from_patches",
     "full",
     "integers",
     "interpolate",
+    "kaldi_fbank",
     "pad_or_trim",
     "random_box",
     "resized_crop",

@@ -1,18 +1,15 @@
 """What the named model decides: its tokenizer and its number of mel bands."""
 
-import os
-from pathlib import Path
 from typing import Literal
 
 from shardkit import UsageError
 from shardkit.builders import Job
+from shardkit.builders._recipes._extractors import CONFIGS, extractor_config
 from shardkit.builders._recipes.whisper.labels import STAMPS
 from shardkit.builders._recipes.whisper.mel import HOP, N_FFT, RATE, WINDOW_S
 from shardkit.builders._recipes.whisper.settings import WhisperSettings
-from shardkit.builders.models import load_model
-from shardkit.builders.text import Tokenizer, make_tokenizer, parse_json
+from shardkit.builders.text import Tokenizer, make_tokenizer
 
-_CONFIGS = ("preprocessor_config.json", "processor_config.json")  # transformers 5 saves a processor as the second
 _FIXED = {"sampling_rate": RATE, "n_fft": N_FFT, "hop_length": HOP, "chunk_length": WINDOW_S}
 
 
@@ -25,7 +22,7 @@ def tokenizer_of(settings: WhisperSettings) -> Tokenizer:
 
 def bands_of(settings: WhisperSettings, tokenizer: Tokenizer, job: Job) -> Literal[80, 128]:
     name = str(settings.tokenizer)
-    config = _extractor_config(name)
+    config = extractor_config(name)
     for key, value in _FIXED.items():
         if config.get(key, value) != value:
             raise UsageError(f"{name} has {key} {config[key]!r:.40}, but the whisper recipe supports only {value}")
@@ -38,42 +35,5 @@ def bands_of(settings: WhisperSettings, tokenizer: Tokenizer, job: Job) -> Liter
         return 128 if 128 in (settings.n_mels, stated) else 80
     # large-v3 brought both Cantonese and 128 bands.
     bands: Literal[80, 128] = 80 if tokenizer.token_id("<|yue|>") is None else 128
-    job.warn(f"{name} has no {_CONFIGS[0]}. Its tokens suggest {bands} mel bands; set n_mels if that is wrong.")
+    job.warn(f"{name} has no {CONFIGS[0]}. Its tokens suggest {bands} mel bands; set n_mels if that is wrong.")
     return bands
-
-
-def _extractor_config(name: str) -> dict[str, object]:
-    """Empty if the model has none."""
-    for filename in _CONFIGS:
-        if path := _model_file(name, filename):
-            config = parse_json(path.read_text("utf-8", "replace"), str(path))
-            config = config.get("feature_extractor", config) if isinstance(config, dict) else config
-            if not isinstance(config, dict):
-                raise UsageError(f"{path} is not the config of a feature extractor")
-            return config
-    return {}
-
-
-def _model_file(name: str, filename: str) -> Path | None:
-    given = Path(os.path.expanduser(name))
-    if given.exists():
-        path = (given if given.is_dir() else given.parent) / filename
-        return path if path.is_file() else None
-    if ":" in name:  # an address, which names one file
-        return None
-    found: Path | None = load_model(_HubFile, name, hint="give its folder instead", filename=filename)
-    return found
-
-
-class _HubFile:
-    """Goes through `load_model`, which tells a fault of the network from a wrong name."""
-
-    @staticmethod
-    def from_pretrained(name: str, filename: str) -> Path | None:
-        from huggingface_hub import errors, hf_hub_download
-
-        repository, _, revision = name.partition("@")
-        try:
-            return Path(hf_hub_download(repository, filename, revision=revision or None))
-        except errors.EntryNotFoundError:
-            return None

@@ -1,0 +1,55 @@
+"""How a row stores its sound, and how much of it an example reads."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from shardkit.builders import Field, Seed, Window
+from shardkit.builders._recipes._types import Array
+from shardkit.builders._recipes.audio.settings import AudioSettings
+from shardkit.builders.media import encode_wave8
+
+Faults = Iterator[tuple[str, str, Array]]
+
+_BLOCK = 64  # of wave8
+_FASTEST = 1.1  # of the default speeds, which a window has enough sound for
+
+
+class Waveform:
+    def __init__(self, settings: AudioSettings) -> None:
+        self._window, self._is_compact = settings.window_samples, settings.audio_encoding == "wave8"
+
+    def fields(self, seed: Seed) -> list[Field | Window]:
+        """A window must start with a block. An utterance is plain bytes, so that `tokens_per_batch` counts samples."""
+        if self._is_compact:
+            shape = (None, _BLOCK) if self._window else (None,)
+            fields = [Field("audio", np.uint8, shape, encoding="wave8"), Field("samples", np.int32)]
+        else:
+            fields = [Field("audio", np.int16, (None,)), Field("scale", np.float32)]
+        if not self._window:
+            return [*fields]
+        blocks = math.ceil(self._window * _FASTEST / _BLOCK)
+        return [*fields, Window("clip", "audio", seed.name, blocks + 1 if self._is_compact else blocks * _BLOCK)]
+
+    def values(self, samples: Array) -> dict[str, Any]:
+        if self._is_compact:
+            blocks = encode_wave8(samples)
+            return {"audio": blocks if self._window else blocks.ravel(), "samples": len(samples)}
+        # A power of two keeps 16-bit sound exact. It gives a quiet sound all the bits, and clips no loud one.
+        peak = max(float(samples.max()) * 32768 / 32767, -float(samples.min()), 2**-30)
+        scale = 2.0 ** (math.ceil(math.log2(peak)) - 15)
+        levels = samples * np.float32(1 / scale)
+        return {"audio": np.rint(levels, out=levels).astype(np.int16), "scale": scale}
+
+    def lengths(self, stored: Mapping[str, Array]) -> Array:
+        return stored["samples" if self._is_compact else "audio/length"].astype(np.int64)
+
+    def check(self, stored: Mapping[str, Array]) -> Faults:
+        if self._is_compact:
+            blocks = -(-self.lengths(stored) // _BLOCK) + 1
+            is_wrong = stored["audio/length"] != (blocks if self._window else blocks * _BLOCK)
+            yield "samples", "not as many as the sound has", is_wrong
+        else:
+            yield "scale", "not a power of two", np.frexp(stored["scale"])[0] != 0.5
