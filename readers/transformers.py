@@ -4,17 +4,20 @@ import copy
 import json
 import warnings
 from collections.abc import Mapping
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from shardkit._errors import ShardkitError, UsageError
 from shardkit._extras import require
+from shardkit._format.provenance import built_in_recipe
 from shardkit.readers._dataset import Dataset
 from shardkit.readers._feed import Feed
 from shardkit.readers._loader import Loader
 from shardkit.readers._trainer.feeds import EvalFeed, TrainFeed
 from shardkit.readers._trainer.inputs import ModelInputs
+from shardkit.readers._trainer.videos import Views, averaged
+from shardkit.readers.video import VideoLoader
 
 __all__ = ["Seq2SeqTrainer", "Trainer"]
 
@@ -139,12 +142,15 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         return super().save_model(output_dir, *others, **named)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
-        """For shardkit's data, every row once and without augmentation."""
+        """For shardkit's data, every row once and without augmentation. A labelled video counts once, however long."""
         data = self.eval_dataset if eval_dataset is None else eval_dataset
         if isinstance(data, str):
             data = self.eval_dataset[data]
         if not _is_ours(data):
             return super().get_eval_dataloader(eval_dataset)
+        if isinstance(data, Dataset) and built_in_recipe(data._manifest) == "video" and "label" in data._layout:
+            rank, ranks = self.args.process_index, self.args.world_size
+            data = VideoLoader(data, self.args.eval_batch_size * ranks, rank=rank, world_size=ranks)
         loader = self._eval_loader(data)
         return EvalFeed(loader, self.args.device, self._model_inputs(loader))
 
@@ -184,6 +190,13 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         finally:
             self.accelerator.gradient_state._remove_dataloader(dataloader)
             self.gather_function, self.args.average_tokens_across_devices = before
+
+    def prediction_step(self, model: Any, inputs: Any, *others: Any, **named: Any) -> Any:
+        """As in transformers. With a `VideoLoader`, it gives the mean over each video's clips and crops."""
+        step = super().prediction_step
+        if not isinstance(inputs, Views):
+            return step(model, inputs, *others, **named)
+        return averaged([step(model, each, *others, **named) for each in chain([dict(inputs)], inputs.others)])
 
     def _loader(self, data: Any, batch_size: int, **options: Any) -> Loader:
         """A new Loader with these options, or a copy of the one that was given, which stays at its step."""

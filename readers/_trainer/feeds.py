@@ -1,9 +1,10 @@
 """What the Trainer loops over in place of a DataLoader."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator
 from fractions import Fraction
-from itertools import repeat
+from itertools import islice, repeat
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ import numpy as np
 from shardkit._extras import require
 from shardkit.readers._loader import Loader
 from shardkit.readers._trainer.inputs import ModelInputs
+from shardkit.readers._trainer.videos import Views
 from shardkit.readers.torch import batches
+from shardkit.readers.video import VideoLoader
 
 torch: Any = require("torch", "transformers")
 operations: Any = require("accelerate.utils.operations", "transformers")
@@ -72,25 +75,37 @@ class TrainFeed:
 
 
 class EvalFeed:
-    """Every row once. The repeats that fill a last batch are taken out before the model sees them."""
+    """Every row once, or every video of a VideoLoader. The model does not see the repeats that fill a last batch."""
 
     remainder = -1  # with `end_of_dataloader`, what accelerate asks of the loop that is running
 
     def __init__(self, loader: Loader, device: Any, inputs: ModelInputs) -> None:
         self._loader, self._device, self._inputs = loader, device, inputs
         self.dataset = range(sum(_rows(loader)))
+        self._views = loader._clips * loader._crops if isinstance(loader, VideoLoader) else 1
         self.end_of_dataloader = False
         self._valid = np.ones((1, 1), bool)  # [ranks, slots] of the batch that was handed out last
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return len(self._loader) // self._views
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
+        steps = self._steps()
+        for number, inputs in enumerate(steps):
+            self.end_of_dataloader = number == len(self) - 1
+            if self._views == 1:
+                yield inputs
+                continue
+            views = Views(inputs)
+            views.others = islice(steps, self._views - 1)
+            yield views
+            deque(views.others, 0)  # whatever took the batch may have left them
+
+    def _steps(self) -> Iterator[dict[str, Any]]:
         rank, ranks = self._loader._ranks()
         self._loader.seek(0)
         for step, stored in enumerate(batches(self._loader, self._device)):
             self._valid = self._loader.rows_at(step)["valid"].reshape(ranks, -1)
-            self.end_of_dataloader = step == len(self) - 1
             inputs = self._inputs(stored)
             if not self._valid[rank].all():
                 # A rank with only repeats runs the model on one, since the others wait for it. `gather` drops it.

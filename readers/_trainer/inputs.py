@@ -42,9 +42,12 @@ class ModelInputs:
         self._keep_unused, self._checked = not trainer.args.remove_unused_columns, False
         self._loses_labels = trainer.label_smoother is not None or trainer.compute_loss_func is not None
         self._bookkeeping = {*RESERVED_KEYS, dataset._manifest.schema.seed}
+        self._bookkeeping |= {"video"} if dataset._followed == "video" else set()
         built_in = None if dataset._custom_finish else _finishes.built_in(dataset._followed)
         self._offered = set(inspect.signature(built_in).parameters) if built_in else set()
         self._options, self._recipe, self._is_packed = dict(options), dataset._followed or "", False
+        if self._recipe == "video" and built_in and dataset.settings.get("loop") is not False:
+            self._options.setdefault("loop", "frame_mask" not in named)
         if "keys" in self._offered and self._options.setdefault("keys", "transformers") == "transformers":
             # Or the model would learn to start from one token, and `generate` would give it another.
             start = getattr(config, "decoder_start_token_id", None)
