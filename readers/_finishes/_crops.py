@@ -22,10 +22,11 @@ def cropped(
     """
     chosen, seed = _with_options({"crop_position": 0.5, "crops": None, **settings}, options, _OPTIONS), stored["seed"]
     aspect = ops.clip(ops.where(stored["aspect"] > 0, stored["aspect"], 1), 1 / _MOST_ASPECT, _MOST_ASPECT)
+    if "crop_position" in stored:
+        _refuse(options, ("crop_position", "crops"), "crops")
+        chosen["crop_position"] = stored["crop_position"][:, None]
     if "canvas" in stored:
-        for name in (*_OF_A_BOX, "crops"):
-            if options.get(name) is not None:
-                raise UsageError(f"the loader's aspect_buckets decide each crop, so finish cannot take {name} too")
+        _refuse(options, (*_OF_A_BOX, "crops"), "aspect_buckets")
         crops, keys = _covering(seed, aspect, tuple(stored["canvas"].shape[1:3]), chosen)
         if "original_size" in stored:
             keys["original_size"] = stored["original_size"]
@@ -34,6 +35,12 @@ def cropped(
         return pictures(x, [_drawn(seed[:, None], aspect, chosen)], chosen, dtype)[0][:, 0], {}
     kinds = [_drawn(_seeds(seed, number, kind["count"]), aspect, kind) for number, kind in enumerate(_kinds(chosen))]
     return pictures(x, kinds, chosen, dtype), {}
+
+
+def _refuse(options: Mapping[str, Any], names: tuple[str, ...], decider: str) -> None:
+    for name in names:
+        if options.get(name) is not None:
+            raise UsageError(f"the loader's {decider} decide each crop, so finish cannot take {name} too")
 
 
 def _with_options(settings: Mapping[str, Any], options: Mapping[str, Any], known: tuple[str, ...]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from math import inf
-from typing import Any
+from typing import Any, TypeGuard
 
 from xxhash import xxh3_64_intdigest
 
@@ -31,6 +31,9 @@ def row_section(examples: Examples, row: int, player: Player, originals: Origina
     keys = sorted(names, key=lambda key: _ORDER.index(names[key]))
     lines = [_line(key, finished, meanings[key], examples, player) for key in keys]
     is_heard = any(kind and kind.name == "waveform" and kind.rate_hz for kind, _, _ in meanings.values())
+    for origin, (start_s, end_s) in zip(origins, stretches, strict=True):
+        if (start_s, end_s) != _row_stretch_s(origin) and _is_timed(words := origin.get("words")):
+            origin["words"] = [word for word in words if start_s <= (word["start_s"] + word["end_s"]) / 2 < end_s]
     if not is_heard and (sound := _by_view(stretches, lambda v: _sound(origins[v], *stretches[v], originals))):
         lines.insert(0, (Markup("its source"), sound))
     if examples.manifest.schema.seed:
@@ -93,6 +96,13 @@ def _is_time(value: object) -> bool:
     return isinstance(value, int | float) and abs(value) < 1e9
 
 
+def _is_timed(words: object) -> TypeGuard[list[dict[str, Any]]]:
+    return isinstance(words, list) and all(
+        isinstance(word, dict) and "text" in word and _is_time(word.get("start_s")) and _is_time(word.get("end_s"))
+        for word in words
+    )
+
+
 def _row_stretch_s(origin: Mapping[str, Any]) -> tuple[float, float]:
     start_s, end_s = (origin.get(key) for key in ("start_s", "end_s"))
     return (origin["start_s"] if _is_time(start_s) else 0), (origin["end_s"] if _is_time(end_s) else inf)
@@ -101,7 +111,7 @@ def _row_stretch_s(origin: Mapping[str, Any]) -> tuple[float, float]:
 def _stretch_s(examples: Examples, origin: Mapping[str, Any], stored: Mapping[str, Array]) -> tuple[float, float]:
     """The seconds of its source that an example holds: those of its row, or of a window that its seed places."""
     (start_s, end_s), windows = _row_stretch_s(origin), examples.manifest.schema.seeded_windows
-    if not windows or end_s == inf:
+    if not windows or windows[0].segments > 1 or end_s == inf:
         return start_s, end_s
     window = windows[0]
     item_s = (end_s - start_s) / max(int(stored[f"{window.source}/length"]), 1)
@@ -111,11 +121,7 @@ def _stretch_s(examples: Examples, origin: Mapping[str, Any], stored: Mapping[st
 
 def _sound(origin: Mapping[str, Any], start_s: float, end_s: float, originals: Originals) -> Markup:
     button, words = originals.button(origin, start_s, end_s), origin.get("words")
-    is_timed = isinstance(words, list) and all(
-        isinstance(word, dict) and "text" in word and _is_time(word.get("start_s")) and _is_time(word.get("end_s"))
-        for word in words
-    )
-    if not (words and is_timed):
+    if not (words and _is_timed(words)):
         return button
     words = words[:_MOST_WORDS]
     last_s = max(start_s + 0.1, *(word["end_s"] for word in words))

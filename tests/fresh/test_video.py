@@ -80,13 +80,13 @@ def test_one_crop_and_one_flip_serve_a_whole_clip(tmp_path):
 
 def test_several_crops_and_a_canvas_show_the_same_frames_and_padding(tmp_path):
     ds = built("video", make_video(tmp_path / "short.mp4", 0.5).location, tmp_path / "ds", **SMALL)
-    stored, whole = first_batch(ds, 2), WHOLE | {"normalize": "half"}
+    stored, whole = first_batch(ds, 2), WHOLE | {"normalize": "half", "loop": False}
     clips = ds.finish(stored, **whole, size=(32, 48))["pixel_values"]
     assert clips[:, :2].any((2, 3, 4)).all() and not clips[:, 2:].any()
     same, small = ds.finish(stored, **whole, crops=[{"count": 3, "size": (32, 48)}, {"size": 8}])["pixel_values"]
     np.testing.assert_allclose(same, np.stack([clips] * 3, 1), atol=0.02)
     assert small.shape == (2, 1, 4, 3, 8, 8) and not small[:, :, 2:].any()
-    batch = ds.finish(stored | {"canvas": np.zeros((2, 16, 32, 0), np.uint8)}, mask="tube", mask_ratio=0.5)
+    batch = ds.finish(stored | {"canvas": np.zeros((2, 16, 32, 0), np.uint8)}, mask="tube", mask_ratio=0.5, loop=False)
     assert batch["pixel_values"].shape == (2, 4, 3, 16, 32) and batch["bool_masked_pos"].shape == (2, 4)
     assert batch["target_size"].tolist() == [[16, 32]] * 2 and not batch["pixel_values"][:, 2:].any()
     with pytest.raises(UsageError, match="both mask and crops"):
@@ -102,7 +102,7 @@ def test_evaluation_has_fixed_clips(ds):
 @pytest.mark.parametrize("pixels", ["dense", "block", "exact"])
 def test_a_short_video_without_sound_is_padded_and_marked(tmp_path, pixels):
     make_video(tmp_path / "a.mp4", 0.76, audio=None)
-    ds = built("video", tmp_path / "a.mp4", tmp_path / "ds", mel=True, stride=2, pixels=pixels, **SMALL)
+    ds = built("video", tmp_path / "a.mp4", tmp_path / "ds", mel=True, stride=2, pixels=pixels, loop=False, **SMALL)
     batch = ds.finish(ds.get(0, seed=2**31 - 1), **WHOLE | {"normalize": "half"})
     assert batch["frame_mask"].tolist() == [True, True, False, False]
     assert times_shown(batch["pixel_values"][:2] / 2 + 0.5).tolist() == [0.12, 0.6]
@@ -227,16 +227,43 @@ def test_a_cut_with_several_captions_is_one_row(clock, tmp_path):
     }
 
 
-def test_a_transcript_gives_each_row_its_own_words(clock, tmp_path):
+@pytest.fixture(scope="module")
+def spoken(clock, tmp_path_factory):
+    tmp_path = tmp_path_factory.mktemp("spoken")
     (tmp_path / "a.mp4").symlink_to(clock)
     (tmp_path / "a.srt").write_text(
         "1\n00:00:01,000 --> 00:00:02,000\na cat\n\n2\n00:00:07,000 --> 00:00:08,000\nthe dog\n"
     )
-    ds = built(
-        "video", tmp_path / "a.mp4", tmp_path / "ds", target="transcript", tokenizer=vocabulary(tmp_path), **SMALL
-    )
-    assert [(each["start_s"], each["captions"]) for each in origins(ds)] == [(0, ["a cat"]), (6.5, ["the dog"])]
-    assert ds.summary.dropped == {"rows in which nothing is said": 1}
+    settings = {"target": "transcript", "tokenizer": vocabulary(tmp_path), **SMALL}
+    return built("video", tmp_path / "a.mp4", tmp_path / "ds", **settings)
+
+
+def test_a_transcript_gives_each_row_its_own_words(spoken):
+    assert [(each["start_s"], each["captions"]) for each in origins(spoken)] == [(0, ["a cat"]), (6.5, ["the dog"])]
+    assert spoken.summary.dropped == {"rows in which nothing is said": 1}
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "fault"),
+    [
+        ("delays/length", 5, "not as long as the frames"),
+        ("clip_tokens", 200, "an id outside the vocabulary"),
+        ("clip_delays", 14, "a word after the row's last frame"),
+    ],
+)
+def test_each_invariant_of_the_words_can_fail(spoken, key, value, fault):
+    kind, stored = built_in("video"), first_batch(spoken)
+    stored[key][1] = value
+    recipe = kind(kind.settings_type.from_values(spoken.settings), {"tokenizer.json": spoken.asset("tokenizer.json")})
+    assert [(each, wrong.tolist()) for _, each, wrong in recipe.check(stored) if wrong.any()] == [
+        (fault, [False, True])
+    ]
+
+
+def test_the_preview_shows_each_clips_words(spoken, tmp_path):
+    run(f"preview {spoken._storage.where} -o {tmp_path}/page.html")
+    page = (tmp_path / "page.html").read_text()
+    assert "this example" in page and 'class="spoken"' in page
 
 
 def test_no_clip_spans_damage(clock, tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import cached_property
 from itertools import groupby, islice, pairwise
 from typing import Any
 
@@ -20,18 +21,20 @@ from shardkit.builders._recipes._pictures import (
 )
 from shardkit.builders._recipes._spool import Spool
 from shardkit.builders._recipes._sync import in_step
-from shardkit.builders._recipes._targets import SIDECARS, TargetRecipe
+from shardkit.builders._recipes._targets import SIDECARS, Target, TargetRecipe
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.video import sound
 from shardkit.builders._recipes.video.settings import VideoSettings
+from shardkit.builders._recipes.video.words import ClipWords
 from shardkit.builders.media import AUDIO_SUFFIXES, VIDEO_SUFFIXES, Media, open_media
-from shardkit.builders.text import TRANSCRIPT_SUFFIXES, timed_words
+from shardkit.builders.text import TRANSCRIPT_SUFFIXES, Word, timed_words
 
 _MAX_FRAMES = 20_000_000  # of one video: two months at 4 a second
+_LEAST_S = 0.001  # a video of one frame may have no duration
 
 
 class Video(TargetRecipe[VideoSettings]):
-    """Dense clips with a fresh start and crop in every epoch: for VideoMAE, V-JEPA and video-text models."""
+    """Clips with fresh frames and a fresh crop in every epoch: for VideoMAE, V-JEPA and video-text models."""
 
     name, settings_type = "video", VideoSettings
     accepts = Accepts(
@@ -41,6 +44,23 @@ class Video(TargetRecipe[VideoSettings]):
         join_rows=True,
     )
 
+    @classmethod
+    def prepare(
+        cls, settings: VideoSettings, inputs: Iterable[Input], job: Job
+    ) -> tuple[VideoSettings, dict[str, bytes]]:
+        if not settings.has_segments:
+            clip_words = settings.target == "transcript" and settings.clip_words is not False
+            settings = replace(settings, loop=settings.loop is not False, clip_words=clip_words)
+        return super().prepare(settings, inputs, job)
+
+    def with_tokenizer(self, name: str, job: Job) -> tuple[VideoSettings, dict[str, bytes]]:
+        settings, assets = super().with_tokenizer(name, job)
+        return replace(settings, loop=self.settings.loop, clip_words=self.settings.clip_words), assets
+
+    @cached_property
+    def _target(self) -> Target:
+        return (ClipWords if self.settings.clip_words else Target)(self.settings, self.assets)
+
     def fields(self) -> list[Field | Window | Seed]:
         settings, seed = self.settings, Seed()
         fields: list[Field | Window | Seed] = [
@@ -48,7 +68,11 @@ class Video(TargetRecipe[VideoSettings]):
             *self._target.fields(),
             seed,
         ]
+        if settings.has_segments:
+            return [*fields, Window("clip", "frames", seed.name, 1, segments=settings.frames)]
         fields.append(Window("clip", "frames", seed.name, settings.frames, settings.stride))
+        for name in ("tokens", "delays") if settings.clip_words else ():  # those of the clip's first frame
+            fields.append(Window(f"clip_{name}", name, seed.name, 1, settings.clip_frames))
         if settings.mel:
             fields.append(Field("mel", np.uint8, (None, sound.steps_a_frame(settings), settings.mel_bands)))
             fields += [Window("clip_mel", "mel", seed.name, settings.clip_frames), Field("has_audio", bool)]
@@ -68,11 +92,11 @@ class Video(TargetRecipe[VideoSettings]):
                 words.sort(key=lambda word: word.start_s + word.end_s)
                 about |= sync.origin() if sync.is_applied(settings.fix_sync) else {}
             middles_s = [(word.start_s + word.end_s) / 2 for word in words or ()]
-            mels = None
+            mels, fps = None, self._fps(video)
             if settings.mel:
                 mels, values = sound.FrameMels(blocks, settings), values | {"has_audio": audio is not None}
             for numbers, frames, (height, width) in self._runs(item, video, job):
-                start_s, end_s = numbers.start / settings.fps, numbers.stop / settings.fps
+                start_s, end_s = numbers.start / fps, numbers.stop / fps
                 row = values | {"frames": frames, "aspect": width / height}
                 place = {"start_s": round(start_s, 6), "end_s": round(end_s, 6), "height": height, "width": width}
                 if words is not None:
@@ -80,14 +104,25 @@ class Video(TargetRecipe[VideoSettings]):
                     if not said:
                         job.drop("rows in which nothing is said")
                         continue
-                    text, told = self._target.of_texts([" ".join(word.text for word in said)], job)
-                    row, place = row | text, place | told
+                    text = self._text(said, numbers, job)
+                    row, place = {**row, **text.values}, {**place, **text.origin}
                 if mels:
                     row["mel"] = np.stack([mels.of(number) for number in numbers])
-                job.count("rows shorter than a clip, which are padded", len(numbers) < settings.clip_frames)
+                if len(numbers) < settings.clip_frames and not settings.has_segments:
+                    job.count(f"rows shorter than a clip, which {'loop' if settings.loop else 'are padded'}")
                 yield Row(row, about | place)
             if mels:
                 mels.close()
+
+    def _text(self, said: list[Word], numbers: range, job: Job) -> Row:
+        if not isinstance(self._target, ClipWords):
+            return Row(*self._target.of_texts([" ".join(word.text for word in said)], job))
+        words = [{"text": each.text, "start_s": round(each.start_s, 6), "end_s": round(each.end_s, 6)} for each in said]
+        return self._target.of_words(words, numbers, job)
+
+    def _fps(self, video: Media) -> float:
+        settings = self.settings
+        return settings.frames_per_video / max(video.duration_s, _LEAST_S) if settings.has_segments else settings.fps
 
     def _heard(self, item: Input) -> Iterator[Array]:
         """Sound that only the words are measured against. It is not stored, so its faults are not the input's."""
@@ -99,7 +134,7 @@ class Video(TargetRecipe[VideoSettings]):
         """The first frame of each row, and the count of all. The rows are equally long, so nothing is left over."""
         if not video.has_video:
             raise InputError(item.name, "no video", "it has no video stream")
-        count = max(round(video.duration_s * self.settings.fps), 1)
+        count = max(round(max(video.duration_s, _LEAST_S) * self._fps(video)), 1)
         if count > _MAX_FRAMES:
             raise InputError(item.name, "too long", f"it would have {count:,} frames; the limit is {_MAX_FRAMES:,}")
         rows = max(count // self.settings.row_frames, 1)
@@ -115,7 +150,7 @@ class Video(TargetRecipe[VideoSettings]):
             shown = height, width
             return settings.stored_size
 
-        pictures = video.frames_or_none([(number + 0.5) / settings.fps for number in range(edges[-1])], fit)
+        pictures = video.frames_or_none(((np.arange(edges[-1]) + 0.5) / self._fps(video)).tolist(), fit)
         for first, stop in pairwise(edges):
             frames = [None if each is None else encoded(each, settings) for each in islice(pictures, stop - first)]
             runs = groupby(enumerate(frames, first), lambda frame: frame[1] is not None)
@@ -130,7 +165,7 @@ class Video(TargetRecipe[VideoSettings]):
 
     def finish_settings(self) -> dict[str, Any]:
         settings = self.settings
-        own = {"fps": settings.fps, "stride": settings.stride}
+        own = {"fps": settings.fps, "stride": settings.stride} | ({"loop": True} if settings.loop else {})
         mel = {"mel_levels": [sound.LEAST_LOG, sound.LOG_STEP]} if settings.mel else {}
         return picture_finish_settings(settings) | self._target.finish_settings() | own | mel
 

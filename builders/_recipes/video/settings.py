@@ -11,6 +11,7 @@ from shardkit.builders._recipes._sync import SyncSettings
 from shardkit.builders._recipes._targets import TargetSettings
 
 _MAX_ROW_BYTES = 2**30
+_ONLY_DENSE = ("fps", "row_seconds", "stride", "loop", "clip_words", "mel")
 
 
 @dataclass(frozen=True)
@@ -31,16 +32,31 @@ class VideoSettings(SyncSettings, TargetSettings, PictureSettings):
         high=1,
         view=True,
     )
+    sampling: Literal["dense", "segments"] = setting(
+        "dense", "dense takes a run of frames; segments takes one from each equal part of the whole video"
+    )
+    frames_per_video: int = setting(64, "with segments, the frames that are stored of each video", low=1, high=65535)
     fps: float = setting(4.0, "the frames that are stored of each second", low=0.01, high=240)
     row_seconds: float = setting(16.0, "a long video is cut into rows of this length, up to twice it", low=0.01)
     frames: int = setting(16, "the frames of an example", low=1, high=4096, view=True)
     stride: int = setting(1, "an example takes every so many of the stored frames", low=1, high=4096, view=True)
+    # A build settles the next two. So they are unset only in datasets of earlier releases, where that means false.
+    loop: bool | None = setting(None, "repeat a short video, rather than pad it; by default true", view=True)
+    clip_words: bool | None = setting(
+        None, "with a transcript, an example has the words of its clip, not of its whole row; by default true"
+    )
     mel: bool = setting(False, "also store the sound, as a log-mel spectrogram")
     mel_bands: int = setting(128, "the bands of the log-mel", low=1, high=128)
 
+    _may_differ = frozenset({"loop", "clip_words"})
+
+    @property
+    def has_segments(self) -> bool:
+        return self.sampling == "segments"
+
     @property
     def row_frames(self) -> int:
-        return max(round(self.row_seconds * self.fps), 1)
+        return self.frames_per_video if self.has_segments else max(round(self.row_seconds * self.fps), 1)
 
     @property
     def clip_frames(self) -> int:
@@ -49,12 +65,20 @@ class VideoSettings(SyncSettings, TargetSettings, PictureSettings):
 
     def check(self) -> None:
         super().check()
+        for name in _ONLY_DENSE if self.has_segments else ("frames_per_video",):
+            if (value := getattr(self, name)) not in (getattr(VideoSettings, name), False):
+                raise UsageError(f"setting {name} is {value}, but does not apply with sampling={self.sampling}")
+        if self.has_segments and self.frames > self.frames_per_video:
+            raise UsageError(f"frames is {self.frames}, but frames_per_video is only {self.frames_per_video}")
         if self.clip_frames > self.row_frames:
             raise UsageError(
                 f"{self.frames} frames at a stride of {self.stride} and {self.fps:g} frames a second last "
                 f"{self.clip_frames / self.fps:g} s, but row_seconds is {self.row_seconds:g}. Build with a larger one"
             )
         if 2 * self.row_frames * prod(stored_shape(self)) > _MAX_ROW_BYTES:
-            raise UsageError("a row could take over 1 GiB; lower row_seconds, fps or stored_size")
+            length = "frames_per_video" if self.has_segments else "row_seconds, fps"
+            raise UsageError(f"a row could take over 1 GiB; lower {length} or stored_size")
+        if self.clip_words and self.target != "transcript":
+            raise UsageError("clip_words is for the words of a transcript; add --set target=transcript")
         if (self.align or self.transcribe) and self.target != "transcript":
             raise UsageError("--align and --transcribe time the words of a transcript; add --set target=transcript")
