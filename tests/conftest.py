@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.installed import remember_what_is_installed
 from tests.support.warm import warm_programs
 from tests.support.xla import EIGHT_DEVICES, QUICK_COMPILING
 
@@ -23,6 +24,8 @@ os.environ.update(
     RAY_USAGE_STATS_ENABLED="0",
     HF_HUB_DISABLE_TELEMETRY="1",
 )
+
+remember_what_is_installed()
 
 if sys.platform == "linux":  # else glibc returns each large array to the kernel, and the next one faults its pages in
     for option in (-1, -3):  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD

@@ -25,6 +25,7 @@ from shardkit.builders import build
 from shardkit.builders._engine.redraw import redraw
 from shardkit.builders._engine.request.args import BuildArgs
 from tests.support import editing
+from tests.support.installed import remember_what_is_installed
 from tests.support.toy_recipes import Everything
 
 MEMORY_BYTES, CASE_S = 3 << 30, 120
@@ -115,5 +116,6 @@ if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
     signal.signal(signal.SIGALRM, hung)
     warnings.simplefilter("ignore")
+    remember_what_is_installed()
     dataset, kind, cases, seed, *inputs = sys.argv[1:]
     print(json.dumps(fuzz(Path(dataset), kind, int(cases), seed, *inputs)))

@@ -1,5 +1,6 @@
 """Kills a command with SIGKILL just before its n-th change to the file system, for many n."""
 
+import gc
 import importlib
 import json
 import os
@@ -7,7 +8,10 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
+
+from tests.support.installed import remember_what_is_installed
 
 CHECKOUT = Path(__file__).parents[2]
 _CHANGES = {"os.rename", "os.link", "os.mkdir", "os.remove", "os.rmdir", "os.truncate"}
@@ -35,7 +39,7 @@ def killed_folders(arguments, parent, points, start_from=None):
 
 
 def _run(main, arguments, out, start_from, kill_at):
-    """In a fork, which spares the imports. Returns what the folder held before each change, and its exit status."""
+    """In a fork. Returns what the folder held before each change, the modules that it used, and its exit status."""
     if start_from:
         shutil.copytree(start_from, out)
     reading, writing = os.pipe()
@@ -55,13 +59,13 @@ def _run(main, arguments, out, start_from, kill_at):
                 [out if each == "{}" else each for each in arguments] if "{}" in arguments else [*arguments, "-o", out]
             )
             status = main(line, standalone_mode=False) or 0
-            os.write(writing, json.dumps(changes).encode())
+            os.write(writing, json.dumps([changes, list(sys.modules)]).encode())
             os._exit(status)
         finally:
             os._exit(99)
     os.close(writing)
     with open(reading) as pipe:
-        return json.loads(pipe.read() or "[]"), os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        return *json.loads(pipe.read() or "[[], []]"), os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
 def _listing(folder):
@@ -76,28 +80,29 @@ def _listing(folder):
 
 def _main(arguments, parent, points, start_from):
     from shardkit._cli import main
+    from shardkit._entry_points import RECIPES, registered
+    from shardkit._libraries import libraries
 
-    if arguments[0] not in ("build", "views") or "--replace" in arguments:
-        for module in ("duckdb", "pandas", "pyarrow.dataset", "shardkit._changes.selecting"):
-            importlib.import_module(module)
+    remember_what_is_installed()
+    libraries()
+    registered(RECIPES)
     sys.dont_write_bytecode = True
     for _ in range(2):  # the first run may write byte code
         shutil.rmtree(f"{parent}/whole", ignore_errors=True)
-        held, status = _run(main, arguments, f"{parent}/whole", start_from, 0)
+        held, modules, status = _run(main, arguments, f"{parent}/whole", start_from, 0)
         assert status == 0
+        for module in modules:  # once here, instead of in each fork
+            with suppress(ImportError):
+                importlib.import_module(module)
+        gc.freeze()
     if points:
         moments = {1 + index * len(held) // points for index in range(points)}
     else:
         moments = {1 + index for index in range(1, len(held)) if held[index] != held[index - 1]}
     for moment in sorted(moments):
-        _, status = _run(main, arguments, f"{parent}/killed-{moment:04d}", start_from, moment)
+        *_, status = _run(main, arguments, f"{parent}/killed-{moment:04d}", start_from, moment)
         assert status == -signal.SIGKILL, (moment, status)
 
 
 if __name__ == "__main__":
-    import pyarrow.parquet  # noqa: F401
-
-    import shardkit.builders._engine.dry_run
-    import shardkit.builders._engine.redraw  # noqa: F401
-
     _main(*json.loads(sys.argv[1]))
