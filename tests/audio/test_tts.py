@@ -20,6 +20,7 @@ from tests.support.clips import (
     write_wav,
 )
 from tests.support.preview import page
+from tests.support.spectra import librosa
 
 WORDS = [f"w{i}" for i in range(40)]
 BOS, EOS = 1, 2
@@ -299,8 +300,6 @@ def test_durations_from_words_that_are_spelled_otherwise(tmp_path):
 
 
 def test_mel_frames_equal_librosa(tmp_path):
-    import librosa
-
     write_wav(tmp_path / "in/wavs/a.wav", noise(70000), 22050)
     (tmp_path / "in/metadata.csv").write_text('a|Dr. "No|Doctor "Nö\n', encoding="utf-8")
     ds, _ = build("tts", tmp_path / "in", tmp_path / "out")

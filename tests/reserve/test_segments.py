@@ -3,7 +3,6 @@
 import itertools
 from collections import Counter
 
-import librosa
 import numpy as np
 import pytest
 import scipy.signal
@@ -19,6 +18,7 @@ from shardkit.builders._recipes.reserve.settings import ReserveSettings
 from shardkit.builders.media import open_media, resize
 from tests.support.media import Movie, as_file
 from tests.support.reserve import unpatch
+from tests.support.spectra import librosa
 
 
 def windows_of(words_a_second, seconds=3000):

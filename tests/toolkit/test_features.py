@@ -1,6 +1,5 @@
 """Spectrograms against librosa, and the other parts of the toolkit that no built-in recipe's test reaches."""
 
-import librosa
 import numpy as np
 import pytest
 import scipy.signal
@@ -8,6 +7,7 @@ import scipy.signal
 from shardkit import ShardkitError, UsageError
 from shardkit.builders import Accepts, InputError, find_inputs, media, models, text
 from tests.support.inputs import tar_bytes, write
+from tests.support.spectra import librosa
 
 SIGNAL = np.random.default_rng(0).standard_normal(40_000).astype(np.float32)  # over one block of frames at a hop of 16
 
