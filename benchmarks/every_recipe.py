@@ -16,7 +16,13 @@ from shardkit.builders._demo import make_videos
 WORDS = [f"w{number}" for number in range(200)]
 SPECIALS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "[BOS]", "[EOS]", *(f"<extra_id_{n}>" for n in range(100))]
 MOVING = {"random_crop": True, "image_preprocess": ["horizontal_flip", "normalize"]}
+NOISE = {  # a stored batch of `audio`
+    "audio": np.random.default_rng(0).integers(-9000, 9000, (3, 4096), np.int16),
+    "audio/length": np.array([700, 4096, 2000], np.int32),
+    "scale": np.full(3, 2**-15, np.float32),
+}
 TOY_SIZES = {
+    "audio": {"frames": 40},
     "reserve": {"output_grid": [2, 3], "num_segments": 4, "seq_len": 100, "lang_seq_len": 40, "text_span_budget": 5},
     "clap": {"clip_samples": 9600},
     "s2t": {"max_audio_frames": 200},
@@ -63,6 +69,10 @@ CASES = {
     "video, exact, blocks": Case("video", "videos", 4, {"pixels": "exact", "target": "nothing"}, {"mask": "blocks"}),
     "whisper": Case("whisper", "sounds", 16, {"n_mels": 80}),
     "whisper, compact": Case("whisper", "sounds", 16, {"n_mels": 128, "mel_encoding": "mel4"}),
+    "audio": Case("audio", "sounds", 16, {}),
+    "audio, compact, fbank": Case("audio", "sounds", 16, {"audio_encoding": "wave8", "features": "fbank"}),
+    "audio, ast, noise": Case("audio", "tags", 32, {"features": "ast"}, {"noise": NOISE}),
+    "audio, compact windows": Case("audio", "tags", 32, {"audio_encoding": "wave8", "target": "nothing"}),
 }
 
 
@@ -136,6 +146,10 @@ class Maker:
                 file.setparams((1, 2, 48000, 0, "NONE", ""))
                 file.writeframes(self._rng.integers(-9000, 9000, int(48000 * seconds), np.int16).tobytes())
         self._table(folder, ({"path": f"{number}.wav", "text": self._words(20)} for number in range(4)))
+
+    def _tags(self, folder):
+        self._sounds(folder)
+        self._table(folder, ({"path": f"{number}.wav", "label": WORDS[number:4]} for number in range(4)))
 
     def _latents(self, folder):
         def record(tokens):

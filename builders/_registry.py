@@ -25,6 +25,7 @@ _MODULES = {
     "video": "video",
     "image": "image",
     "whisper": "whisper",
+    "audio": "audio",
     **dict.fromkeys(
         ("bert", "albert", "mlm", "lm", "bilm", "mt", "t5", "gsg", "bart", "cls", "prefixlm", "cls_mlm"), "objectives"
     ),

@@ -132,7 +132,7 @@ class Dataset:
         Args:
             row: the row's number. A negative one counts from the end.
             view: which of the row's stored views, from 0 to `views` - 1.
-            seed: for a dataset with fresh draws (the recipes video, image and whisper), the seed of the example's crop
+            seed: for a dataset with fresh draws (video, image, audio and whisper), the seed of the example's crop
                 and masks: a random number from 0 to 2**31 - 1, or one from a batch. Without it, the example is the one
                 for evaluation, which is not augmented.
         """

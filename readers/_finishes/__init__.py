@@ -23,7 +23,7 @@ from shardkit.readers._gather import Buffers, Layout, layout_of, padded_widths
 
 Finish = Callable[..., dict[str, Any]]
 CustomFinish = Callable[..., Mapping[str, Any]]
-_MODULES = ("reserve", "clap", "tts", "interleave", "video", "image", "whisper")
+_MODULES = ("reserve", "clap", "tts", "interleave", "video", "image", "whisper", "audio")
 _FROM_THE_LOADER = ("valid", "canvas", "video", "crop_position")  # what else a built-in finish gets, if a batch has it
 _FLOATS = ("float32", "bfloat16", "float16")
 
@@ -151,15 +151,17 @@ class Finisher:
     def _call_built_in(
         self, stored: Mapping[str, Any], known: Mapping[str, Any], options: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """A built-in finish treats each example alone, so each device can finish its own examples."""
+        """A built-in finish treats each example alone, so each device can finish its own examples. An option that
+        is a batch itself, as audio's noise is, goes to each device whole."""
+        batches = {key: value for key, value in options.items() if isinstance(value, dict)}
 
-        def call(stored: Mapping[str, Any]) -> dict[str, Any]:
+        def call(stored: Mapping[str, Any], batches: Mapping[str, Any]) -> dict[str, Any]:
             assert self._built_in
-            return self._call(self._built_in, stored, known, options)
+            return self._call(self._built_in, stored, known, {**options, **batches})
 
         try:
             with on_torch.no_autocast(next(iter(stored.values()))):
-                return dict(on_jax.on_own_rows(call, stored, axes=len(self._lead(stored))))
+                return dict(on_jax.on_own_rows(call, stored, axes=len(self._lead(stored)), whole=[batches]))
         except DATA_ERRORS as error:
             if isinstance(error, ShardkitError):
                 raise

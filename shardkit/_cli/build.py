@@ -87,8 +87,8 @@ class _BuildCommand(click.Command):
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=PLACE)
 @click.option("-o", "--out", type=PLACE, metavar="OUT", help="The dataset: a new folder, or an s3:// or gs:// address.")
 @recipe_option(
-    "What to make of the inputs. For your own model: video, image or whisper. `shardkit recipes` lists all; "
-    "my_module:MyRecipe names one that you wrote. [default: reserve]"
+    "What to make of the inputs. For your own model: video, image, audio or whisper. `shardkit recipes` lists "
+    "all; my_module:MyRecipe names one that you wrote. [default: reserve]"
 )
 @config_option
 @set_option

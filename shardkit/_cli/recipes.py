@@ -16,7 +16,7 @@ from shardkit._terminal import columns
 if TYPE_CHECKING:
     from shardkit.builders._registry import RecipeType
 
-_GENERAL = ("video", "image", "whisper")
+_GENERAL = ("video", "image", "audio", "whisper")
 
 
 @click.command(epilog=examples("shardkit recipes", "shardkit recipes reserve"))

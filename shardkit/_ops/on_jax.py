@@ -30,21 +30,22 @@ def _split(x: Any, axes: int) -> tuple[Any, ...]:
     return tuple(sys.modules["jax"].typeof(x).sharding.spec)[:axes] if is_jax(x) else ()
 
 
-def on_own_rows(function: Callable[..., Any], *arguments: Any, axes: int = 1) -> Any:
+def on_own_rows(function: Callable[..., Any], *arguments: Any, axes: int = 1, whole: Sequence[Any] = ()) -> Any:
     """Run a function on each device's part of a batch, where types say how it is split, as on `jax.make_mesh`.
 
     JAX refuses to guess there how a gather or a reshape should be split. The batch's `axes` lead every result, and
-    every argument that has their sizes; the other arguments go to each device whole. Each is an array of any
-    framework, or a dict of them.
+    every argument that has their sizes; the other arguments go to each device whole, as do those in `whole`, which
+    follow them. Each is an array of any framework, or a dict of them.
     """
     given = (x for each in arguments for x in (each.values() if isinstance(each, dict) else [each]))
     first = next((x for x in given if any(_split(x, axes))), None)
     if first is None:
-        return function(*arguments)
+        return function(*arguments, *whole)
     jax = sys.modules["jax"]
-    split, whole = jax.sharding.PartitionSpec(*_split(first, axes)), jax.sharding.PartitionSpec()
-    specs = jax.tree.map(lambda x: split if x.shape[:axes] == first.shape[:axes] else whole, arguments)
-    placed = jax.tree.map(lambda x, spec: _placed(x, first, spec), arguments, specs)
+    split, unsplit = jax.sharding.PartitionSpec(*_split(first, axes)), jax.sharding.PartitionSpec()
+    specs = jax.tree.map(lambda x: split if x.shape[:axes] == first.shape[:axes] else unsplit, arguments)
+    specs += jax.tree.map(lambda _: unsplit, tuple(whole))
+    placed = jax.tree.map(lambda x, spec: _placed(x, first, spec), (*arguments, *whole), specs)
     mesh = _mesh(first)
     names = set(mesh.explicit_axes)
     return jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=split, axis_names=names, check_vma=False)(

@@ -1,7 +1,8 @@
 """Finished examples, and what the page must know to read their keys."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from shardkit._changes.examples import as_numpy
@@ -12,6 +13,7 @@ from shardkit._format.fields import RESERVED_KEYS, Array
 from shardkit._format.hashing import stable_hash
 from shardkit._format.kinds import Kind
 from shardkit._format.provenance import registered_recipe
+from shardkit._preview.audio import AudioFinish
 from shardkit._preview.guessing import guess
 from shardkit._preview.recipes import declared_kinds, given_finish, known_recipe
 from shardkit.builders._features.tokenizer import Tokenizer
@@ -33,7 +35,7 @@ class Examples:
     """The page calls each step of its stepper a view, whether that is a stored view or a fresh draw."""
 
     def __init__(self, dataset: Dataset, recipe: str | None, finish: str | None, options: Mapping[str, Any]) -> None:
-        self.manifest, self._options = dataset._manifest, options
+        self.manifest = dataset._manifest
         self.recipe_type = known_recipe(dataset, recipe)
         self.given_finish = given = given_finish(finish, recipe, self.recipe_type)
         self.recipe = None if given else dataset._followed  # the built-in recipe whose finish makes the keys, if any
@@ -44,6 +46,10 @@ class Examples:
         if options and not self.finishes:
             raise UsageError(f"--set gives options to a finish, but {dataset._storage.where} has none; add --finish")
         self._stored_kinds, self._finished_kinds = declared_kinds(dataset, self.recipe_type)
+        self._finish: Callable[[Mapping[str, Array]], dict[str, Any]] = partial(self.dataset.finish, **options)
+        if self.recipe == "audio":
+            self._finish = audio = AudioFinish(dataset, options)
+            self._finished_kinds |= audio.kinds
         self._tokenizers: dict[str, Tokenizer] = {}
         self.views = [f"view {view}" for view in range(min(dataset.views, MOST_VIEWS))]
         if self.manifest.schema.seed:
@@ -62,7 +68,7 @@ class Examples:
     def finished(self, stored: Mapping[str, Array]) -> dict[str, Array]:
         """With nested dicts and lists flattened. Without a finish, the arrays stay as stored."""
         try:
-            batch = self.dataset.finish(stored, **self._options) if self.finishes else stored
+            batch = self._finish(stored) if self.finishes else stored
         except Exception as error:
             if isinstance(error, ShardkitError) or not self.given_finish:
                 raise

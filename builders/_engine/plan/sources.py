@@ -25,7 +25,7 @@ _ADVICE = (
     (IMAGE_SUFFIXES, "For images, try --recipe image"),
     (
         AUDIO_SUFFIXES,
-        "For speech with its text, try --recipe whisper --tokenizer openai/whisper-small; "
+        "For speech or sound, try --recipe audio, or --recipe whisper --tokenizer openai/whisper-small; "
         "for sounds with captions, --recipe clap",
     ),
     (VIDEO_SUFFIXES, "For videos, try --recipe video"),
