@@ -66,7 +66,11 @@ CASES = {
     "video, tubes": Case(
         "video", "videos", 4, {"mel": True, "target": "nothing"}, {"mask": "tube", "mask_ratio": 0.75}
     ),
-    "video, exact, blocks": Case("video", "videos", 4, {"pixels": "exact", "target": "nothing"}, {"mask": "blocks"}),
+    "video, exact, blocks, padded": Case(
+        "video", "cuts", 4, {"pixels": "exact", "target": "nothing"}, {"mask": "blocks", "loop": False}
+    ),
+    "video, words, looped": Case("video", "cuts", 4, {"mel": True, "target": "transcript"}),
+    "video, segments, crops": Case("video", "cuts", 4, {"sampling": "segments", "target": "label"}),
     "whisper": Case("whisper", "sounds", 16, {"n_mels": 80}),
     "whisper, compact": Case("whisper", "sounds", 16, {"n_mels": 128, "mel_encoding": "mel4"}),
     "audio": Case("audio", "sounds", 16, {}),
@@ -96,6 +100,8 @@ class Maker:
             settings = settings | (TOY_SIZES.get(recipe, {}) if self._toy else {})
             if self._toy and recipe == "image":
                 settings |= {"max_side": 50} if name == "image" else {"stored_size": [35, 50]}
+            if settings.get("sampling") == "segments":
+                settings.pop("fps", None)
             table = path / "table.jsonl"
             build([table if table.exists() else path], out, recipe=recipe, settings=settings, views=2, workers=0)
         return shardkit.open(out)
@@ -109,6 +115,8 @@ class Maker:
         chosen = [examples[3 * index % len(examples)] for index in range(count)]
         if "seed" in chosen[0]:  # all but the first are drawn, as in training
             chosen[1:] = [ds.get(index % len(ds), seed=index * 2**31 // count) for index in range(1, count)]
+        if name == "video, segments, crops":  # as from a VideoLoader
+            chosen = [each | {"video": np.int32(n), "crop_position": np.float32(1)} for n, each in enumerate(chosen)]
         return ds, {key: np.stack([example[key] for example in chosen]) for key in chosen[0]}
 
     def _words(self, most):
@@ -119,6 +127,15 @@ class Maker:
 
     def _videos(self, folder):
         make_videos(folder)
+
+    def _cuts(self, folder):
+        """The first is shorter than a clip."""
+        make_videos(folder, count=1, seconds=16)
+        (video,) = folder.glob("*.mp4")
+        said = [{"word": word, "start": n / 2, "end": n / 2 + 0.4} for n, word in enumerate(WORDS[:32])]
+        (folder / "said.json").write_text(json.dumps({"segments": [{"start": 0, "end": 16, "words": said}]}))
+        known = {"path": video.name, "transcript": "said.json"}
+        self._table(folder, (known | {"start": a, "end": b, "label": a} for a, b in [(0, 3), (3, 16)]))
 
     def _text(self, folder):
         documents = ("\n".join(self._words(40) for _ in range(6)) for _ in range(8))

@@ -17,6 +17,7 @@ MODULES = (
     "shardkit.readers.torch",
     "shardkit.readers.jax",
     "shardkit.readers.transformers",
+    "shardkit.readers.video",
     "shardkit.readers.schedule",
     "shardkit.builders",
     "shardkit.builders.media",
