@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._errors import EndedError, ShardkitError, UsageError
+from shardkit._errors import UsageError
 from shardkit._format.fields import Array
 from shardkit.readers._buckets import BucketOrder
 from shardkit.readers._dataset import Dataset
 from shardkit.readers._gather import Buffers, Layout, Places, gather, padded_widths
 from shardkit.readers._mixing import Mix
 from shardkit.readers._order import Epochs, OrderOptions, Shape
+from shardkit.readers._resumed import check_is_readable
 
 MAX_BUCKETS, MAX_SIDE = 1024, 8192
 _ASPECT: Layout = {"aspect": ((), np.dtype("float32"))}
@@ -70,8 +71,7 @@ def _aspects(dataset: Dataset) -> Array:
     schema, where = dataset._manifest.schema, dataset._storage.where
     if not (schema.seed and _ASPECT.items() <= dataset._layout.items()):
         raise UsageError(f"aspect_buckets are for the recipes image and video, and {where} has no `aspect` and seed")
-    if dataset._source is not dataset:
-        _check_is_readable(dataset)
+    check_is_readable(dataset, "aspect_buckets", "shapes")
     aspects, opened = np.empty(len(dataset), np.float32), dataset._opener(dataset._manifest, True, frozenset(_ASPECT))
     try:
         for start, stop in pairwise(dataset._starts):
@@ -82,13 +82,3 @@ def _aspects(dataset: Dataset) -> Array:
     finally:
         opened.close()
     return aspects
-
-
-def _check_is_readable(dataset: Dataset) -> None:
-    try:
-        dataset._storage.manifest(dataset.version)
-    except EndedError:
-        raise ShardkitError(
-            f"the order of aspect_buckets follows from the pictures' shapes, and rows of {dataset._storage.where} have "
-            "been purged since this state. Pass the state's step as start_step, and load no state"
-        ) from None

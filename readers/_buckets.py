@@ -78,7 +78,7 @@ def length_order(datasets: Sequence[Dataset], options: OrderOptions, mix: Mix | 
     return BucketOrder(by_dataset, shapes, options, mix)
 
 
-def _shard_counts(dataset: Dataset) -> Iterator[Array]:
+def shard_counts(dataset: Dataset) -> Iterator[Array]:
     """For each shard, its rows in each length bin."""
     lengths = dataset._manifest.shards["lengths"]
     for shard, first in zip(dataset._shards.tolist(), dataset._stored_starts.tolist(), strict=True):
@@ -87,7 +87,7 @@ def _shard_counts(dataset: Dataset) -> Iterator[Array]:
 
 
 def _bin_counts(dataset: Dataset) -> Array:
-    return np.asarray(sum(_shard_counts(dataset)))
+    return np.asarray(sum(shard_counts(dataset)))
 
 
 def _edges(counts: Array, buckets: int) -> list[int]:
@@ -134,7 +134,7 @@ def _boosts(options: OrderOptions, buckets: int) -> list[int]:
 
 def _streams(dataset: Dataset, number: int, edges: list[int], options: OrderOptions) -> list[Epochs]:
     """A stream for each bucket. Shards are sorted by length, so a bucket is one run of rows in each."""
-    counts = np.array([np.add.reduceat(own, edges[:-1]) for own in _shard_counts(dataset)])
+    counts = np.array([np.add.reduceat(own, edges[:-1]) for own in shard_counts(dataset)])
     first_rows = dataset._starts[:-1, None] + np.cumsum(counts, axis=1) - counts
 
     def stream(bucket: int) -> Epochs:

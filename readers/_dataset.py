@@ -13,13 +13,7 @@ from shardkit._format.fields import Array
 from shardkit._format.folder import Files
 from shardkit._format.hashing import stable_hash
 from shardkit._format.manifest import Manifest
-from shardkit.readers._gather import (
-    Batch,
-    Contents,
-    OpenShards,
-    ShardOpener,
-    padded_widths,
-)
+from shardkit.readers._gather import Batch, Contents, OpenShards, ShardOpener, padded_widths
 
 if TYPE_CHECKING:
     from shardkit._storage import Storage
@@ -166,6 +160,12 @@ class Dataset:
         from shardkit.readers._derived import selection
 
         return selection(self, rows, keep_views)
+
+    def lengths(self) -> Array:
+        """Each row's length, as `Loader(pack=)` counts it. `ds.select(ds.lengths() <= 4096)` leaves out long rows."""
+        from shardkit.readers._lengths import lengths_of
+
+        return lengths_of(self)
 
     def all_views(self) -> "AllViews":
         """Every view of every row as one sequence of examples, for Grain or a DataLoader.

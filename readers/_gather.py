@@ -94,10 +94,10 @@ class Buffers:
         return {key: self.array((count, *shape), dtype) for key, (shape, dtype) in layout.items()}
 
     def ragged(self, field: Field, edges: Array) -> RaggedBuffer:
-        """Most of a picture's slot is padding, so only what the last picture left there is cleared. Other fields are
+        """Most of a slot for dense pixels is padding, so only what the last value left is cleared. Other fields are
         cleared in full, since a program may have written to their padding."""
         shape = int(edges[-1]), *field.item_shape
-        if not (field.is_own_size_picture and self._spares and shape[0] >= _RECYCLE_BYTES):
+        if not ("dense" in (field.encoding or "") and self._spares and shape[0] >= _RECYCLE_BYTES):
             return RaggedBuffer(self.array(shape, field.dtype), edges)
         items = self.array(shape, field.dtype, field.name)
         known = self._used.get(items.ctypes.data)
@@ -213,7 +213,7 @@ def gather(stores: Iterable[OpenShards], places: Places, out: Out, neutral: Mapp
     neutral: values to give in place of the stored ones, which switch augmentation off.
     """
     for store in stores:
-        store.fill(places, out if store.keys is None else {key: out[key] for key in store.keys})
+        store.fill(places, out if store.keys is None else {key: out[key] for key in store.keys if key in out})
     for key, value in (neutral or {}).items():
         if key in out:
             out[key][... if places.slots is None else places.slots] = value
@@ -231,7 +231,7 @@ def runs_of(window: Window, starts: Array) -> Array:
 def _fill(reader: ShardReader, records: Records, out: Mapping[str, Any], via: str | None = None) -> None:
     for name, column in records.level.columns.items():
         if (column.field.via or None) == via and is_read(column, out):
-            if column.field.ragged:
+            if column.field.ragged and f"{name}/length" in out:
                 out[f"{name}/length"][... if records.slots is None else records.slots] = records.numbers(column)[:, 2]
-            if not column.sums:
+            if name in out:
                 reader.copy(records, column, out[name])

@@ -18,7 +18,7 @@ from shardkit.readers._dataset import Dataset
 from shardkit.readers._gather import Batch
 from shardkit.readers._options import MAX_STEP, optional_count, order_of, resolved, whole_number
 from shardkit.readers._order import OrderOptions, Shape
-from shardkit.readers._prefetch import Delivery, Prefetcher, reserved_keys
+from shardkit.readers._prefetch import Delivery, Prefetcher
 from shardkit.readers._threads import stop_all
 
 if TYPE_CHECKING:
@@ -59,7 +59,8 @@ class Loader:
 
     Args:
         dataset: what `shardkit.open` or `shardkit.mix` returns.
-        batch_size: the size of the global batch. Each rank gets an equal, contiguous slice of it.
+        batch_size: the size of the global batch. Each rank gets an equal, contiguous slice of it. For a mix per batch,
+            it may be a list with the size for each dataset.
         seed: decides the order, and any fresh draws. Use the same one on every rank.
         shuffle: True shuffles all rows, and False keeps their order. "windowed" shuffles within a few shards at a
             time, for data that is remote or too large for memory.
@@ -80,6 +81,7 @@ class Loader:
         bucket_weights: a number for each of `shapes`, which multiplies how often that bucket is drawn.
         aspect_buckets: for image and video, a list of (height, width). Each picture goes to the one that is nearest to
             its shape, and `finish` gives a batch that size.
+        pack: lay several rows end to end in each of the `batch_size` sequences, which have this length.
         prefetch: how many batches are read ahead. With 0, the caller's thread does the reading.
         threads: how many threads read ahead.
         augment: whether to draw crops, flips and SpecAugment. By default only for the split "train". Without it,
@@ -90,7 +92,7 @@ class Loader:
     def __init__(
         self,
         dataset: "Dataset | Mix",
-        batch_size: int | None = None,
+        batch_size: int | Sequence[int] | None = None,
         *,
         seed: int = 0,
         shuffle: bool | Literal["windowed"] = True,
@@ -108,6 +110,7 @@ class Loader:
         batch_multiple: int | None = None,
         bucket_weights: Sequence[float] | None = None,
         aspect_buckets: Sequence[tuple[int, int]] | None = None,
+        pack: int | None = None,
         prefetch: int = 2,
         threads: int = 1,
         augment: bool | None = None,
@@ -135,8 +138,9 @@ class Loader:
         self._check: bool = bool(check)
         self._prefetch: int = whole_number("prefetch", prefetch, 0, 1024)
         self._threads: int = whole_number("threads", threads, 1, 256)
+        sizes = [optional_count("batch_size", n) for n in batch_size] if isinstance(batch_size, list | tuple) else None
         self._given: OrderOptions = OrderOptions(
-            batch_size=optional_count("batch_size", batch_size),
+            batch_size=None if sizes else optional_count("batch_size", batch_size),
             seed=whole_number("seed", seed, -(2**63), 2**64),
             shuffle="windowed" if shuffle == "windowed" else bool(shuffle),
             epochs=optional_count("epochs", epochs, MAX_STEP),
@@ -149,6 +153,8 @@ class Loader:
             batch_multiple=optional_count("batch_multiple", batch_multiple),
             bucket_weights=None if bucket_weights is None else np.asarray(bucket_weights).tolist(),
             aspect_buckets=None if aspect_buckets is None else np.asarray(aspect_buckets, object).tolist(),
+            pack=optional_count("pack", pack, 2**26),
+            batch_sizes=sizes,
             window_position=None if window_position is None else float(window_position),
         )
         self._advances: bool = bool(self._is_training and shuffle and epochs)  # whether a new pass has new epochs
@@ -162,7 +168,7 @@ class Loader:
         self.dataset = dataset
         self._mix = None if isinstance(dataset, Dataset) else dataset
         self._datasets = (dataset,) if isinstance(dataset, Dataset) else dataset.datasets
-        self._options = resolved(self._given, self._datasets)
+        self._options = resolved(self._given, self._datasets, self._mix)
         # A default that follows from the split stays out of the options, and so out of the state.
         position = CENTRE if self._options.window_position is None else self._options.window_position
         options = self._options._replace(window_position=None if self._augments else position)
@@ -242,8 +248,8 @@ class Loader:
             self._next_pass()
         while self._step != self._end:
             step, end, order = self._step, self._end, self._order
-            prefetcher = Prefetcher(self._datasets, self._mix is not None, order, delivery, end)
-            with closing(prefetcher.batches(step, self._check, self._prefetch, self._threads)) as batches:
+            batches = self._prefetcher(delivery, end).batches(step, self._check, self._prefetch, self._threads)
+            with closing(batches):
                 for batch, stale in batches:
                     if stale and not self._warned:
                         self._warned = True
@@ -257,23 +263,16 @@ class Loader:
         if self._advances and self._options.epochs == 1:  # so that a state saved between two loops has the next epoch
             self._next_pass()
 
+    def _prefetcher(self, delivery: Delivery, end: int) -> Prefetcher:
+        return (self._order.prefetcher or Prefetcher)(self._datasets, self._mix is not None, self._order, delivery, end)
+
     def _ranks(self) -> tuple[int, int]:
         given = None if self._rank is None or self._world_size is None else (self._rank, self._world_size)
-        data, group = sys.modules.get("torch.utils.data"), sys.modules.get("torch.distributed")
-        if not given and data and (worker := data.get_worker_info()) and worker.num_workers > 1:
-            raise UsageError(
-                "each DataLoader worker would give the same batches; a Loader needs no DataLoader around it"
-            )
-        if not (group and group.is_available() and group.is_initialized()):
+        if "torch" not in sys.modules:
             return given or (0, 1)
-        found = group.get_rank(), group.get_world_size()
-        # Fewer ranks than processes is how model parallelism, or evaluation on one rank, looks.
-        if given and given != found and (given[1] == found[1] or found[1] % given[1]):
-            raise UsageError(
-                f"the loader is rank {given[0]} of {given[1]}, but the process group says {found[0]} of {found[1]}; "
-                "leave out rank and world_size"
-            )
-        return given or found
+        from shardkit.readers._ranks import torch_ranks
+
+        return torch_ranks(given)
 
     def _slots(self, batch_size: int) -> Array:
         rank, ranks = self._ranks()
@@ -292,11 +291,7 @@ class Loader:
             step: the batch's number, from 0.
         """
         last = MAX_STEP if self._advances or self._order.steps is None else self._order.steps - 1
-        buckets, batches = self._order.locate(np.array([whole_number("the step", step, 0, last)]))
-        slots = np.arange(self.shapes[buckets[0]].batch_size)
-        picks, valid = self._order.pick(int(buckets[0]), batches, slots)
-        seed = self._datasets[0]._manifest.schema.seed
-        return reserved_keys(picks, valid, self._mix is not None) | ({seed: picks.seed} if seed else {})
+        return self._prefetcher(Delivery(np.arange), 2**62).examples_at(whole_number("the step", step, 0, last))
 
     def state_dict(self) -> dict[str, Any]:
         """The loader's position and options, to save in a checkpoint: a few JSON values, the same on every rank."""

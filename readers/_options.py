@@ -26,8 +26,10 @@ def optional_count(name: str, value: Any, high: int = _MAX_BATCH) -> int | None:
     return None if value is None else whole_number(name, value, 1, high)
 
 
-def resolved(options: OrderOptions, datasets: Sequence[Dataset]) -> OrderOptions:
+def resolved(options: OrderOptions, datasets: Sequence[Dataset], mix: "Mix | None") -> OrderOptions:
     """Refuse options that do not combine, and fill in those that depend on the data."""
+    if mix and mix._per == "batch":  # that is done for each dataset
+        return options
     first, schema = datasets[0], datasets[0]._manifest.schema
     has_own_views = "view" in schema.levels and not schema.seed
     if options.window_position is not None and has_own_views and first.split == "train" and not first._followed:
@@ -50,6 +52,16 @@ def resolved(options: OrderOptions, datasets: Sequence[Dataset]) -> OrderOptions
 
 
 def order_of(datasets: Sequence[Dataset], options: OrderOptions, mix: "Mix | None") -> Order:
+    if mix and mix._per == "batch":
+        from shardkit.readers._turns import TurnOrder
+
+        return TurnOrder(datasets, options, mix, lambda one, own: order_of([one], resolved(own, [one], None), None))
+    if options.batch_sizes is not None:
+        raise UsageError("batch_size is a list, which only a mix with per='batch' takes; give one number")
+    if options.pack:
+        from shardkit.readers._packing import PackOrder
+
+        return PackOrder(datasets, options, mix)
     if options.aspect_buckets is not None:
         from shardkit.readers._aspects import aspect_order
 

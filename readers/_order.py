@@ -35,6 +35,8 @@ class OrderOptions(NamedTuple):
     batch_multiple: int | None
     bucket_weights: list[float] | None
     aspect_buckets: list[list[int]] | None
+    pack: int | None
+    batch_sizes: list[int | None] | None  # in place of batch_size, for each dataset of a mix per batch
     window_position: float | None  # None while examples are augmented
 
 
@@ -120,6 +122,9 @@ class Epochs:
         rows = self._rows_at(offsets, epochs)
         if self._resumed is not None:
             rows = self._resumed._stand_ins(self, rows, offsets, epochs)
+        return self.picks(rows, epochs)
+
+    def picks(self, rows: Array, epochs: Array) -> Picks:
         count, views = self._dataset.views, np.zeros(rows.shape, np.int32)
         if count > 1:
             first = splitmix64(rows.astype(np.uint64) ^ ~self._key) >> np.uint64(32)
@@ -150,6 +155,7 @@ class Order:
     """
 
     canvases: Sequence[tuple[int, int]] = ()  # with aspect buckets, the height and width of each
+    prefetcher: Any = None  # the class that reads its batches, if not Prefetcher
 
     def __init__(self, streams: Sequence[Stream], shapes: Sequence[Shape], options: OrderOptions) -> None:
         self.options = options

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
@@ -34,7 +34,7 @@ class Delivery(NamedTuple):
     stage: Callable[[Batch, int], Any] | None = None
 
 
-class _Run(NamedTuple):
+class Run(NamedTuple):
     """Consecutive steps, which are read together: each one's bucket, and all their examples."""
 
     step: int
@@ -54,13 +54,20 @@ class Prefetcher:
         self._fixed = contents.layout({})
         self._padded = [field for field in contents.schema.padded if field.name in datasets[0]._layout]
         self._neutral = {} if order.options.window_position is None else datasets[0]._neutral_views
-        batch_bytes = max(self._sizes * [example_bytes(contents.layout(shape.widths)) for shape in order.shapes])
+        batch_bytes = max(self._sizes * [self._slot_bytes(shape.widths) for shape in order.shapes])
         self._steps_a_run = max(1, _RUN_BYTES // int(batch_bytes))
         if not any("://" in dataset._files.where for dataset in datasets):
             large = min(_LARGE_RUN_EXAMPLES // int(self._sizes.max()), _LARGE_RUN_BYTES // int(batch_bytes))
             self._steps_a_run = max(self._steps_a_run, large)
         self.stores: list[list[OpenShards]] = []  # of each dataset
         self.unread: set[int] = set()  # the first steps of the runs that threads have taken and not yet copied
+
+    def _slot_bytes(self, widths: Mapping[str, int]) -> int:
+        return example_bytes(self.datasets[0]._contents.layout(widths))
+
+    def examples_at(self, step: int) -> Batch:
+        run, seed = next(self.runs(step)), self.datasets[0]._manifest.schema.seed
+        return reserved_keys(run.picks, run.valid, self._mixed) | ({seed: run.picks.seed} if seed else {})
 
     def batches(self, step: int, check: bool, prefetch: int, threads: int) -> Generator[tuple[Any, bool], None, None]:
         """Each batch, and whether it repeats a view. Closing the generator stops its threads and unmaps its files.
@@ -89,12 +96,12 @@ class Prefetcher:
             if os.getpid() == process:
                 _close(workers, opened)
 
-    def _taken(self, step: int) -> Iterator[_Run]:
+    def _taken(self, step: int) -> Iterator[Run]:
         for run in self.runs(step):
             self.unread.add(run.step)
             yield run
 
-    def _planned(self, steps: range) -> Iterator[_Run]:
+    def _planned(self, steps: range) -> Iterator[Run]:
         buckets, batches = self.order.locate(np.arange(steps.start, steps.stop))
         edges = np.concatenate([[0], np.cumsum(self._sizes[buckets])])
         picks, valid = Picks.empty(edges[-1]), np.empty(edges[-1], bool)
@@ -105,9 +112,9 @@ class Prefetcher:
         for first in range(0, len(steps), self._steps_a_run):
             stop = min(first + self._steps_a_run, len(steps))
             run = slice(edges[first], edges[stop])
-            yield _Run(steps[first], buckets[first:stop].tolist(), Picks(*(array[run] for array in picks)), valid[run])
+            yield Run(steps[first], buckets[first:stop].tolist(), Picks(*(array[run] for array in picks)), valid[run])
 
-    def runs(self, step: int, stop: int | None = None) -> Iterator[_Run]:
+    def runs(self, step: int, stop: int | None = None) -> Iterator[Run]:
         end = self._end if stop is None else min(stop, self._end)
         most = max(1, min(_PLAN_STEPS, _PLAN_EXAMPLES * len(self.slots) // int(self._sizes.max())))
         count = 1  # the first batch should wait for no other
@@ -115,18 +122,20 @@ class Prefetcher:
             yield from self._planned(range(step, min(step + count, end)))
             step, count = step + count, min(8 * count, most)
 
-    def _read(self, buffers: Buffers, run: _Run) -> list[tuple[Any, bool]]:
+    def _gather(self, run: Run, out: Mapping[str, Any]) -> None:
+        for number, (dataset, stores) in enumerate(zip(self.datasets, self.stores, strict=True)):
+            picks, slots = run.picks, np.flatnonzero(run.picks.dataset == number) if self._mixed else None
+            if len(rows := picks.row[own := ... if slots is None else slots]):
+                places = Places(*dataset._locate(rows), picks.view[own], picks.seed[own], slots, run.step)
+                gather(stores, places, out, self._neutral)
+
+    def _read(self, buffers: Buffers, run: Run) -> list[tuple[Any, bool]]:
         picks, sizes, shapes = run.picks, self._sizes[run.buckets], [self.order.shapes[b] for b in run.buckets]
         out, ragged = buffers.batch(self._fixed, len(run.valid)), {}
         for field in self._padded:
             edges = np.cumsum(np.repeat([0, *(shape.widths[field.name] for shape in shapes)], [1, *sizes]))
             ragged[field.name] = buffers.ragged(field, edges)
-        for number, (dataset, stores) in enumerate(zip(self.datasets, self.stores, strict=True)):
-            slots = np.flatnonzero(picks.dataset == number) if self._mixed else None
-            if slots is None or len(slots):
-                own = ... if slots is None else slots
-                places = Places(*dataset._locate(picks.row[own]), picks.view[own], picks.seed[own], slots, run.step)
-                gather(stores, places, out | ragged, self._neutral)
+        self._gather(run, out | ragged)
         self.unread.remove(run.step)
         out |= reserved_keys(picks, run.valid, self._mixed)
 

@@ -51,6 +51,7 @@ def _compared(loader: "Loader", step: int) -> dict[str, Any]:
         **{key: value for key, value in deepcopy(loader._options._asdict()).items() if value is not None},
         # Only past weights are saved, so a resumed run may set others for the steps to come.
         **({"weights": [[at, *weights] for at, weights in phases if at < max(step, 1)]} if phases else {}),
+        **({"per": "batch"} if loader._mix and loader._mix._per == "batch" else {}),
         "step": step,
     }
 

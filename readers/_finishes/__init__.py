@@ -1,12 +1,14 @@
 """One `finish` for each built-in recipe: pure array functions from a stored batch to the original model's batch.
 
 Each is `finish(stored, settings, dtype, **options)`, and is given arrays with exactly one leading axis. A module lists
-its functions by recipe name in `FINISHES` and, where a description depends on the view, in `DESCRIBES`.
+its functions by recipe name in `FINISHES` and, where a description depends on the view, in `DESCRIBES`. One in
+`AFTERWARDS` turns such a batch into shapes that depend on its values, which JAX cannot have.
 """
 
 import importlib
 import inspect
 from collections.abc import Callable, Mapping
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -18,7 +20,10 @@ from shardkit._format.fields import RESERVED_KEYS
 from shardkit._format.forms import DATA_ERRORS
 from shardkit._format.manifest import Manifest
 from shardkit._format.provenance import built_in_recipe, registered_recipe
+from shardkit._format.sequences import sequences_of
 from shardkit._ops import on_jax, on_torch
+from shardkit._ops.frameworks import is_jax, is_torch
+from shardkit.readers._finishes._packs import flash_lengths, segments
 from shardkit.readers._gather import Buffers, Layout, layout_of, padded_widths
 
 Finish = Callable[..., dict[str, Any]]
@@ -111,10 +116,28 @@ class Finisher:
         self._custom, self._registered, self._built_in = custom, registered_recipe(manifest), built_in(followed)
         self._is_partial = not layout.keys() <= opened.keys()
         self._axes = {key: len(shape) for key, (shape, _) in (opened if self._is_partial else layout).items()}
+        self._afterwards, sequences = _find("AFTERWARDS", followed), sequences_of(manifest.schema, followed)
+        self._sequences = sequences if sequences and sequences.name in opened else None
+        self._leading = self._sequences.name if self._sequences else next(iter(self._axes))  # a pack adds no axis to it
         self._added = [key for key in opened if key not in layout]
         self._encoded = [name for name, field in manifest.schema.fields.items() if field.encoding and name in opened]
 
     def __call__(self, stored: Mapping[str, Any], dtype: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+        """The finish's batch, and what a model needs to keep the rows of a pack apart."""
+        batch = self._finished(stored, dtype, {key: options[key] for key in options if key != "cu_seq_lens"})
+        most, first = None, next(iter(stored.values()), None)
+        if self._sequences and self._sequences.length_key in stored and self._leading in stored:
+            lengths, lead = stored[self._sequences.length_key], self._lead(stored)
+            most = lengths.shape[-1] if lengths.ndim > len(lead) else None
+            if most and not {"segment_ids", "doc_ids"} & batch.keys():
+                width = stored[self._leading].shape[len(lead)]
+                found = on_jax.on_own_rows(partial(_segments, width), lengths, axes=len(lead))
+                batch = found | batch
+        if self._afterwards and not self._custom and not self._is_partial and not is_jax(first):
+            batch = self._afterwards(batch, self._settings) if len(self._lead(stored)) == 1 else batch
+        return _kept_apart(batch, most, options.get("cu_seq_lens"))
+
+    def _finished(self, stored: Mapping[str, Any], dtype: Any, options: Mapping[str, Any]) -> dict[str, Any]:
         """Call the finish on one leading axis, whatever `stored` has, and pass added and reserved keys through."""
         dtype = getattr(dtype, "__name__", None) or str(dtype).removeprefix("torch.")
         if dtype not in _FLOATS:
@@ -171,8 +194,7 @@ class Finisher:
             ) from error
 
     def _lead(self, stored: Mapping[str, Any]) -> tuple[int, ...]:
-        key, axes = next(iter(self._axes.items()))
-        return tuple(stored[key].shape[: stored[key].ndim - axes])
+        return tuple(stored[self._leading].shape[: stored[self._leading].ndim - self._axes[self._leading]])
 
     def _call(
         self, finish: CustomFinish, stored: Mapping[str, Any], known: Mapping[str, Any], options: Mapping[str, Any]
@@ -186,6 +208,26 @@ class Finisher:
         if len(lead) == 1:
             return dict(finish(dict(stored), **known, **options))
         return dict(_reshaped(finish(_reshaped(stored, len(lead), (prod(lead),)), **known, **options), 1, lead))
+
+
+def _segments(width: int, lengths: Any) -> Any:
+    return _reshaped(segments(lengths.reshape(-1, lengths.shape[-1]), width), 1, tuple(lengths.shape[:-1]))
+
+
+def _kept_apart(batch: dict[str, Any], most: int | None, cu_seq_lens: bool | None) -> dict[str, Any]:
+    """transformers finds the rows of a pack by their positions only without a cache, and under FlashAttention only in
+    a batch of one pack. Otherwise they would silently see each other. `most` is how many rows a pack can have."""
+    ids = batch.get("segment_ids")
+    if ids is None or "position_ids" not in batch:
+        if cu_seq_lens:
+            raise UsageError("cu_seq_lens is for packed batches with the keys of transformers; use Loader(pack=LENGTH)")
+        return batch
+    is_by_position = "input_ids" in batch and "attention_mask" not in batch and not is_jax(ids)
+    if cu_seq_lens is None:
+        cu_seq_lens = is_by_position and is_torch(ids) and ids.device.type != "cpu"
+    if cu_seq_lens:
+        batch = batch | flash_lengths(ids, most or ids.shape[-1])
+    return batch | {"use_cache": False if is_torch(ids) else np.array(False)} if is_by_position else batch
 
 
 def _reshaped(batch: Any, axes: int, lead: tuple[int, ...]) -> Any:

@@ -11,9 +11,10 @@ import numpy as np
 
 from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.array_file import Io
+from shardkit._format.damage import DamageError
 from shardkit._format.fields import Array
 from shardkit._format.manifest import Manifest
-from shardkit._format.reading import DamageError, ShardReader
+from shardkit._format.reading import ShardReader
 from shardkit._units import format_size
 from shardkit.readers._gather import OpenShards, Places
 from shardkit.readers._prefetch import Prefetcher

@@ -2,10 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
-from shardkit._errors import EndedError, MachineError, ShardkitError, UsageError
+from shardkit._errors import ShardkitError, UsageError
 from shardkit._format.manifest import Manifest, manifest_file
 
 BUILD_FOLDER = ".build"  # holds all that an unfinished build keeps, apart from shards
@@ -54,19 +53,11 @@ class Files:
             raise ShardkitError(f"{self.where}/{name} holds version {manifest.version}; copy the dataset again")
         return manifest
 
-    @contextmanager
-    def reading(self, version: int) -> Iterator[None]:
+    def reading(self, version: int) -> AbstractContextManager[None]:
         """If reading fails and the version has been ended meanwhile, say that, and not that files are damaged."""
-        try:
-            yield
-        except (EndedError, MachineError, UsageError):
-            raise
-        except (ShardkitError, FileNotFoundError) as error:
-            try:
-                self.manifest(version, [version])
-            except ShardkitError as cause:
-                raise (cause if isinstance(cause, EndedError) else error) from None
-            raise
+        from shardkit._format.damage import unless_ended
+
+        return unless_ended(self, version)
 
 
 class Folder(Files):

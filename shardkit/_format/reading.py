@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from shardkit._errors import ShardkitError, raise_if_machine_fault
+from shardkit._errors import raise_if_machine_fault
 from shardkit._format.array_file import TOO_SHORT, Io, Recent, as_bytes, gather_bytes, views_of
 from shardkit._format.fields import Array, Per
 from shardkit._format.hashing import record_hashes
@@ -19,20 +19,6 @@ from shardkit._format.schema import LEVELS, OWN_ARRAY_BYTES, ArraySpec, Column, 
 
 _SHORT_BYTES = 16384
 _WRONG_SUM = "its checksum is wrong, so it is damaged or misplaced"
-
-
-class DamageError(ShardkitError):
-    """Stored bytes are missing or wrong. `row` counts within the shard."""
-
-    def __init__(self, folder: str, fields: str, row: int, cause: str) -> None:
-        super().__init__(folder, fields, row, cause)
-        self.folder, self.fields, self.row, self.cause = folder, fields, row, cause
-
-    def __str__(self) -> str:
-        return (
-            f"{self.folder}, field {self.fields}, row {self.row} of the shard: {self.cause}. "
-            "`shardkit verify` lists all damage; copy or build those shards again"
-        )
 
 
 class RaggedBuffer(NamedTuple):
@@ -77,7 +63,7 @@ class Records:
         return self.inline(column).copy()
 
 
-def _assign_slices(target: Any, starts: list[int], stops: list[int], values: Iterable[Any]) -> None:
+def assign_slices(target: Any, starts: list[int], stops: list[int], values: Iterable[Any]) -> None:
     """`target[start:stop] = value` for each, looping in C. For short values, a loop costs more than the copies."""
     deque(map(target.__setitem__, map(slice, starts, stops), values), maxlen=0)
 
@@ -111,6 +97,8 @@ class ShardReader:
             files.release()
 
     def fail(self, records: Records, index: int, fields: Iterable[str], error: Exception) -> NoReturn:
+        from shardkit._format.damage import DamageError
+
         folder = self._folder(int(records.shards[index]))
         raise_if_machine_fault(error, folder)
         row = int(records.indices[index]) // (self.schema.views if records.level.per == "view" else 1)
@@ -163,25 +151,25 @@ class ShardReader:
         slots = records.slot_numbers()
         begins, ends = edges[slots], edges[slots + 1]
         used = out.used if isinstance(out, RaggedBuffer) else None
-        if edges[-1] >= len(edges) * _SHORT_BYTES or not self._copy_short(records, column, flat, begins, ends):
-            dirty = ends if used is None else begins + used[slots] * column.field.item_bytes
+        dirty = ends if used is None else begins + used[slots] * column.field.item_bytes
+        if edges[-1] >= len(edges) * _SHORT_BYTES or not self._copy_short(records, column, flat, begins, ends, dirty):
             self._copy_each(records, column, flat, begins, ends, dirty)
         if used is not None:
             used[slots] = records.numbers(column)[:, 2]
 
-    def _copy_short(self, records: Records, column: Column, flat: Array, begins: Array, ends: Array) -> bool:
+    def _copy_short(self, records: Records, column: Column, flat: Array, *spans: Array) -> bool:
         """Copy many short values at once. False if anything is unusual."""
         assert column.array
-        checksums, offsets, sizes = records.extents(column)
+        (checksums, offsets, sizes), (begins, ends, dirty) = records.extents(column), spans
         found = self.files[column.array.name].locate(records.shards, offsets, sizes)
         if found is None or (begins + sizes > ends).any():
             return False
-        values, stops = views_of(found[0], sizes), (begins + sizes).tolist()
-        if records.slots is None:
+        values, stops = views_of(found[0], sizes), begins + sizes
+        if records.slots is None and (dirty == ends).all():
             flat.fill(0)
-        else:
-            _assign_slices(flat, stops, ends.tolist(), [0] * len(stops))
-        _assign_slices(flat.data, begins.tolist(), stops, values)
+        elif (dirty > stops).any():
+            assign_slices(flat, stops.tolist(), dirty.tolist(), [0] * len(stops))
+        assign_slices(flat.data, begins.tolist(), stops.tolist(), values)
         return not self._check or list(map(xxh3_64_intdigest, values)) == checksums.tolist()
 
     def _copy_each(self, records: Records, column: Column, flat: Array, *spans: Array) -> None:

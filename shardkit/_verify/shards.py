@@ -14,12 +14,12 @@ from shardkit._errors import MachineError, ShardkitError
 from shardkit._extras import MissingExtraError, require
 from shardkit._failures import InputError, describe_error
 from shardkit._format.array_file import ArrayFile, as_bytes
+from shardkit._format.damage import DamageError
 from shardkit._format.entries import ShardEntry
 from shardkit._format.fields import Array
 from shardkit._format.inventory import table_file
 from shardkit._format.length_counts import decode_counts
 from shardkit._format.manifest import Manifest
-from shardkit._format.reading import DamageError
 from shardkit._format.schema import ArraySpec, Column, Level, Schema
 from shardkit._format.seeds import fixed_seeds
 from shardkit._format.selection import REMOVED

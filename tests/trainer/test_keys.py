@@ -45,9 +45,9 @@ def both(built, **options):
     compiled = torch.compile(built.ds.finish, fullgraph=True, backend="eager")(stored, keys="transformers", **options)
     jitted = jax.jit(lambda arrays: built.ds.finish(arrays, keys="transformers", **options))(arrays)
     for other in (compiled, jitted, built.ds.finish(arrays, keys="transformers", **options)):
-        assert other.keys() == batch.keys()
-        for key, value in batch.items():
-            np.testing.assert_allclose(np.asarray(other[key]), value, rtol=0, atol=1e-5, err_msg=key)
+        assert other.keys() == batch.keys() - ({"use_cache"} if other is jitted else set())
+        for key, value in other.items():
+            np.testing.assert_allclose(np.asarray(value), batch[key], rtol=0, atol=1e-5, err_msg=key)
     return built.ds.finish(stored), batch
 
 

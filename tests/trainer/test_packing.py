@@ -68,7 +68,8 @@ def evaluated(model, built, folder, **options):
 @pytest.mark.parametrize(
     ("recipe", "names", "options"),
     [
-        ("lm", ["LlamaForCausalLM", "GPT2LMHeadModel"], {}),
+        ("lm", ["LlamaForCausalLM", "GPT2LMHeadModel", "MistralForCausalLM"], {}),
+        ("lm", ["LlamaForCausalLM", "GPT2LMHeadModel"], {"packing": "mask"}),
         ("lm", ["LlamaForCausalLM"], {"shift_labels": True}),
         ("mlm", ["BertForMaskedLM"], {}),
         ("t5", ["T5ForConditionalGeneration"], {"decoder_start_token_id": MASK}),
@@ -92,7 +93,8 @@ def test_the_batch_can_go_straight_to_the_model(packed, recipe, names, options):
 @torch.no_grad()
 def test_the_mask_has_the_type_of_a_model_of_16_bits(packed, dtype, tmp_path):
     built, model = packed["lm"], tiny("LlamaForCausalLM", attn_implementation="eager").to(dtype)
-    batch = built.ds.finish({key: torch.from_numpy(x) for key, x in built.stored.items()}, dtype, keys="transformers")
+    stored = {key: torch.from_numpy(x) for key, x in built.stored.items()}
+    batch = built.ds.finish(stored, dtype, keys="transformers", packing="mask")
     from_trainer = next(iter(Trainer(model, arguments(tmp_path)).get_test_dataloader(built.ds)))
     assert batch["attention_mask"].dtype == from_trainer["attention_mask"].dtype == dtype
     assert model(**batch).loss.item() == pytest.approx(loss_alone(model, built), rel=0.01)

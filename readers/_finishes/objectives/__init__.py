@@ -15,6 +15,8 @@ def _ignoring_filler(finish: Callable[..., Batch]) -> Callable[..., Batch]:
     @wraps(finish)
     def finished(stored: Stored, *others: Any, **options: Any) -> Batch:
         batch = finish(stored, *others, **options)
+        if stored.get("valid") is not None and stored["valid"].ndim == 2:  # packs, whose finish has seen to it
+            return batch
         for key, values in batch.items():
             if key == "loss_mask":
                 batch[key] = unless_filler(values, stored, False)

@@ -1,32 +1,34 @@
 """Rows with several documents, for transformers: what keeps each document to itself."""
 
-from shardkit import UsageError, ops
+from shardkit import ops
+from shardkit.readers._finishes._packs import added, check_way, earlier, same
 from shardkit.readers._finishes._runs import locate, pick
 from shardkit.readers._finishes._types import Tensor
 from shardkit.readers._finishes.objectives import transformers_keys as hf
 from shardkit.readers._finishes.objectives.tokens import Batch, Text, compacted, documents, shifted, typed
 
-_FAR_BELOW = {"float32": -1e30, "bfloat16": -1e30, "float16": -6e4}  # and yet finite, so that no softmax gives NaN
-
 
 def are_apart(text: Text, way: str | None, ways: tuple[str, ...] = ("mask", "positions", "joined")) -> bool:
-    if way is not None and way not in ways:
-        raise UsageError(f"finish's packing is {way!r}; use one of {', '.join(ways)}")
+    check_way(way, ways)
     return "document_starts" in text.stored and way != "joined"
 
 
 def apart(batch: Batch, text: Text, way: str | None, dtype: str, is_causal: bool, first_position: int = 0) -> Batch:
-    """The batch of one sequence for each row, with positions that restart and a mask of who sees whom."""
+    """The batch of one sequence for each row, with positions that restart and a mask of who sees whom.
+
+    By default a causal model gets no mask, which would replace its sliding window.
+    """
     if not are_apart(text, way):
         return batch
     width = batch["input_ids"].shape[1]
     packed = documents(text.flags("document_starts")[:, :width], text.real[:, :width])
     batch = {key: value for key, value in batch.items() if key != "attention_mask"}
     batch |= typed({"position_ids": packed["positions"] + first_position})
-    if way == "positions":
+    batch |= typed({"segment_ids": packed["doc_ids"]} if is_causal else {})
+    if way == "positions" or (way is None and is_causal):
         return batch
-    sees = _same(packed["doc_ids"])  # padding sees padding
-    return batch | {"attention_mask": _added(_earlier(sees) if is_causal else sees, dtype)}
+    sees = same(packed["doc_ids"])  # padding sees padding
+    return batch | {"attention_mask": added(earlier(sees) if is_causal else sees, dtype)}
 
 
 def t5(text: Text, sentinels: list[int], start: int | None, dtype: str) -> Batch:
@@ -62,24 +64,9 @@ def t5(text: Text, sentinels: list[int], start: int | None, dtype: str) -> Batch
     target = ops.where(left == 1, text.sep, ops.where(left == 2, pick(sentinel_ids, pick(spans, document)), target))
     before = ops.where(place == 0, text.cls if start is None else int(start), shifted(target, 1, text.pad))
     ids = {"input_ids": source, "decoder_input_ids": ops.where(left > 0, before, text.pad)}
-    same, is_seen = _same(document), in_source | (document == text.width)  # the padding at the end sees itself
+    alike, is_seen = same(document), in_source | (document == text.width)  # the padding at the end sees itself
     return typed(
         {**ids, "labels": hf.labels(target, left > 0)},
-        attention_mask=_added(same & is_seen[:, None], dtype),
-        decoder_attention_mask=_added(_earlier(same), dtype),
+        attention_mask=added(alike & is_seen[:, None], dtype),
+        decoder_attention_mask=added(earlier(alike), dtype),
     )
-
-
-def _same(document: Tensor) -> Tensor:
-    return document[:, :, None] == document[:, None]
-
-
-def _earlier(sees: Tensor) -> Tensor:
-    place = ops.arange(sees.shape[1], like=sees)
-    return sees & (place[:, None] >= place)
-
-
-def _added(sees: Tensor, dtype: str) -> Tensor:
-    """[B, 1, queries, keys], to add to the scores. Eager attention would add a mask of bools too, as 0 and 1."""
-    seen, unseen = (ops.full((), value, dtype, like=sees) for value in (0, _FAR_BELOW[dtype]))
-    return ops.where(sees[:, None], seen, unseen)

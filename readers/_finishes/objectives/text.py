@@ -1,11 +1,13 @@
 """The twelve text objectives. Their only floats are the masks of packed rows.
 
 keys: "original" for TencentPretrain's batch, or "transformers" for what the models of that library take.
-packing: with the latter, what keeps the documents of a packed row apart: "mask", which is the default, "positions",
-    or nothing, with "joined".
+packing: with the latter, what keeps the documents of a packed row apart: "mask", "positions", which is the default of
+    lm, or nothing, with "joined".
 """
 
-from shardkit import ops
+from shardkit import UsageError, ops
+from shardkit.readers._finishes._filler import IGNORED
+from shardkit.readers._finishes._packs import packed_batch
 from shardkit.readers._finishes.objectives import packed
 from shardkit.readers._finishes.objectives import transformers_keys as hf
 from shardkit.readers._finishes.objectives.tokens import (
@@ -64,17 +66,34 @@ def lm(
     stored: Stored,
     settings: FinishSettings,
     dtype: str,
-    keys: str = "original",
+    keys: str | None = None,
     shift_labels: bool = False,
     packing: str | None = None,
 ) -> Batch:
+    if stored["tokens_length"].ndim == 2:
+        return _lm_packs(stored, settings, dtype, keys or "transformers", shift_labels, packing)
     text = Text(stored, settings)
     batch = {"src": text.ids[:, :-1], "tgt": text.ids[:, 1:], "seg": text.real[:, :-1], "loss_mask": text.real[:, 1:]}
     if "document_starts" in stored:  # a document says nothing about the one packed after it
         batch["loss_mask"] = batch["loss_mask"] & ~text.flags("document_starts")[:, 1:]
-    if hf.wanted(keys, shift_labels=shift_labels, packing=packing):
+    if hf.wanted(keys or "original", shift_labels=shift_labels, packing=packing):
         return packed.apart(hf.causal(text, batch, shift_labels), text, packing, dtype, is_causal=True)
     return typed(batch | _packing(text, text.width - 1))
+
+
+def _lm_packs(
+    stored: Stored, settings: FinishSettings, dtype: str, keys: str, shift_labels: bool, packing: str | None
+) -> Batch:
+    """From `Loader(pack=)`."""
+    if not hf.wanted(keys):
+        raise UsageError("the original's model would let the rows of a pack see each other; leave out keys")
+    ids, lengths = ops.astype(stored["tokens"], "int32"), stored["tokens_length"]
+    batch = packed_batch(ids, ops.full(ids.shape, True, "bool", like=ids), lengths, stored, dtype, packing)
+    batch |= typed({"input_ids": ops.where(batch["segment_ids"] > 0, ids, settings["tokens"]["pad"])})
+    if shift_labels:  # a row's last token is only a target, so it needs no position of its own
+        positions = batch["position_ids"] * (shifted(batch["position_ids"], -1, 0) > 0)
+        batch |= typed({"shift_labels": shifted(batch["labels"], -1, IGNORED), "position_ids": positions})
+    return batch
 
 
 def bilm(stored: Stored, settings: FinishSettings, dtype: str, keys: str = "original") -> Batch:
