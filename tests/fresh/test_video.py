@@ -1,5 +1,7 @@
 """`video`, on clips whose pictures and sound both tell the time."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -263,7 +265,8 @@ def test_each_invariant_of_the_words_can_fail(spoken, key, value, fault):
 def test_the_preview_shows_each_clips_words(spoken, tmp_path):
     run(f"preview {spoken._storage.where} -o {tmp_path}/page.html")
     page = (tmp_path / "page.html").read_text()
-    assert "this example" in page and 'class="spoken"' in page
+    shown = {tuple(re.findall(r"<bdi>(\w+)", each)) for each in re.findall(r'class="words">(.*?)</div>', page)}
+    assert {("a", "cat"), ("dog",)} <= shown <= {("a",), ("cat",), ("a", "cat"), ("the",), ("dog",), ("the", "dog")}
 
 
 def test_no_clip_spans_damage(clock, tmp_path, monkeypatch):
