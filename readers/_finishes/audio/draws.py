@@ -14,8 +14,8 @@ def at_drawn_speed(sounds: Sounds, seed: Tensor, speeds: Sequence[float], window
     _check_numbers("speeds", speeds, 0.5, 2, "numbers from 0.5 to 2, such as (0.9, 1, 1.1)")
     percents = (100, *(round(100 * speed) for speed in speeds))
     chosen = (1 + ops.integers(seed, "speed", len(speeds), (1,))) * (seed >= 0)[:, None]
-    chosen = ops.where(_lasting(sounds.lengths, _percent(percents, chosen)) < least, 0, chosen)
-    percent = _percent(percents, chosen)
+    chosen = ops.where(_lasting(sounds.lengths, _taken(percents, "int32", chosen)) < least, 0, chosen)
+    percent = _taken(percents, "int32", chosen)
     width, slowest = sounds.values.shape[1], min(percents)
     if window:
         sounds, width = _placed(sounds, seed, (window * percent + 99) // 100), window
@@ -25,8 +25,14 @@ def at_drawn_speed(sounds: Sounds, seed: Tensor, speeds: Sequence[float], window
     return Sounds(samples, ops.clip(_lasting(sounds.lengths, percent), high=width)).zero_padded()
 
 
-def _percent(percents: Sequence[int], chosen: Tensor) -> Tensor:
-    return ops.take_along_axis(ops.asarray([percents], "int32", like=chosen), chosen, 1)
+def _taken(values: Tensor, dtype: str, places: Tensor) -> Tensor:
+    """`values[places]`. A TPU is slow to gather single numbers, and torch would compile for each batch size."""
+    values = ops.asarray(values, dtype, like=places)
+    if values.ndim > 1:
+        return values[places]
+    return ops.astype(
+        ops.where(places[..., None] == ops.arange(values.shape[0], like=places), values, 0).sum(-1), dtype
+    )
 
 
 def _lasting(samples: Tensor, percent: Tensor) -> Tensor:
@@ -52,7 +58,7 @@ def with_noise(
     if not (isinstance(noise, Mapping) and "audio/length" in noise and ("scale" in noise or "samples" in noise)):
         raise UsageError("finish's noise must be a stored batch of an audio dataset, as a Loader gives it")
     rows = ops.integers(seed, "noise row", noise["audio/length"].shape[0])
-    drawn = stored_sounds({key: _rows(noise[key], dtype, rows) for key, dtype in sound_types(noise).items()})
+    drawn = stored_sounds({key: _taken(noise[key], dtype, rows) for key, dtype in sound_types(noise).items()})
     width, period = sounds.values.shape[1], ops.clip(drawn.lengths // BLOCK, 1)
     blocks = ops.integers(seed, "noise start", period, (1,)) + ops.arange((width + BLOCK - 1) // BLOCK, like=seed)
     looped = ops.take_slices(drawn.values, blocks % period * BLOCK, BLOCK).reshape(seed.shape[0], -1)[:, :width]
@@ -62,13 +68,6 @@ def with_noise(
     is_noisy = (ops.uniform(seed, "noise", (1,)) < share) & (seed >= 0)[:, None]
     factor = ops.where(is_noisy, ratio**0.5 * 10.0 ** (-drawn_db / 20), 0)
     return Sounds(sounds.values + factor * looped, sounds.lengths).zero_padded()
-
-
-def _rows(values: Tensor, dtype: str, rows: Tensor) -> Tensor:
-    values = ops.asarray(values, dtype, like=rows)
-    if values.ndim > 1:
-        return values[rows]
-    return ops.take_along_axis(values[None], rows[:, None], 1)[:, 0]  # which a TPU does without a gather
 
 
 def with_gain(sounds: Sounds, seed: Tensor, most_db: float) -> Sounds:

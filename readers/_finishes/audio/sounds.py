@@ -43,7 +43,6 @@ def stored_sounds(stored: Mapping[str, Tensor]) -> Sounds:
     if "scale" in stored:
         samples, lengths = ops.astype(data, "float32") * stored["scale"][:, None], stored["audio/length"] - start
     else:
-        if data.ndim == 2:
-            data = ops.pad_or_trim(data, (data.shape[1] + BLOCK - 1) // BLOCK * BLOCK, 1)
-        samples, lengths = ops.decode_wave8(data.reshape(data.shape[0], -1, BLOCK)), stored["samples"] - start * BLOCK
+        blocks = data if data.ndim == 3 else data[:, : data.shape[1] // BLOCK * BLOCK].reshape(data.shape[0], -1, BLOCK)
+        samples, lengths = ops.decode_wave8(blocks), stored["samples"] - start * BLOCK
     return Sounds(samples, ops.clip(lengths[:, None], 0, samples.shape[1])).zero_padded()
