@@ -3,7 +3,6 @@
 import copy
 import json
 import warnings
-from collections.abc import Mapping
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from shardkit.readers._dataset import Dataset
 from shardkit.readers._feed import Feed
 from shardkit.readers._loader import Loader
 from shardkit.readers._trainer.feeds import EvalFeed, TrainFeed
-from shardkit.readers._trainer.inputs import ModelInputs
+from shardkit.readers._trainer.inputs import FinishOptions, ModelInputs
 from shardkit.readers._trainer.videos import Views, averaged
 from shardkit.readers.video import VideoLoader
 
@@ -38,7 +37,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     resumes exactly, on any number of ranks. To add this to another subclass of the Trainer, name it as the first base.
 
     Args:
-        finish_options: passed to `finish`, such as {"dtype": "bfloat16"}.
+        finish_options: passed to `finish`, such as {"dtype": "bfloat16"}. For a mix per batch, it may be a list with
+            a dict for each dataset.
         compile_finish: run `finish` under `torch.compile`. By default, it does on a GPU, or with `args.torch_compile`.
     """
 
@@ -51,7 +51,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         data_collator: Any = None,
         train_dataset: Any = None,
         *others: Any,
-        finish_options: Mapping[str, Any] | None = None,
+        finish_options: FinishOptions | None = None,
         compile_finish: bool | None = None,
         **named: Any,
     ) -> None:
@@ -60,7 +60,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         super().__init__(model, args, data_collator, None if ours else train_dataset, *others, **named)
         if ours:
             self.train_dataset = train_dataset
-        self._finish_options = dict(finish_options or {})
+        self._finish_options = finish_options or {}
         self._compile_finish = (self.args.torch_compile or None) if compile_finish is None else compile_finish
         self._has_own_collator = data_collator is not None
         self._resumed_from: Path | None = None
@@ -125,9 +125,10 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
                 f"{args.gradient_accumulation_steps} accumulation steps. Make the two equal"
             )
         if any(shape.batch_size % parts for shape in loader.shapes):
+            option = "batch_size" if loader._options.batch_sizes else "batch_multiple"
             raise UsageError(
                 f"each batch is cut into {parts} parts, for the processes and the accumulation steps; give the "
-                f"training Loader a batch_multiple that is a multiple of {parts}"
+                f"training Loader a {option} that is a multiple of {parts}"
             )
         return loader
 
@@ -160,17 +161,17 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             return super().get_test_dataloader(test_dataset)
         loader = self._eval_loader(test_dataset)
         order = loader._options
-        is_bucketed = order.buckets or order.tokens_per_batch or order.aspect_buckets
+        is_bucketed = order.buckets or order.tokens_per_batch or order.aspect_buckets or order.pack
         if order.shuffle or is_bucketed or order.fraction < 1 or loader._mix:
             raise UsageError(
                 "predict returns one result for each row, in the order of the rows. Pass one dataset, or a Loader of "
-                "one with shuffle=False and with no buckets or fraction"
+                "one with shuffle=False and with no buckets, pack or fraction"
             )
         return EvalFeed(loader, self.args.device, self._model_inputs(loader))
 
     def _eval_loader(self, data: Any) -> Loader:
-        source = data.datasets[0] if hasattr(data, "_combine") else data
-        is_known = isinstance(source, Dataset) and (source._manifest.schema.seed or source._followed)
+        sources = data.datasets if hasattr(data, "_combine") else [data]
+        is_known = all(isinstance(d, Dataset) and (d._manifest.schema.seed or d._followed) for d in sources)
         size = self.args.eval_batch_size * self.args.world_size
         loader = self._loader(data, size, shuffle=False, epochs=1, augment=False if is_known else None)
         if loader._options.epochs != 1:
@@ -220,7 +221,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     def _model_inputs(self, loader: Loader) -> ModelInputs:
         if self._has_own_collator:
             warnings.warn("data_collator is not used for shardkit's datasets: finish makes their batches", stacklevel=2)
-        return ModelInputs(loader._datasets[0], self._finish_options, self._compile_finish, self)
+        return ModelInputs(loader, self._finish_options, self._compile_finish, self)
 
 
 class Seq2SeqTrainer(Trainer, transformers.Seq2SeqTrainer):  # type: ignore[misc]

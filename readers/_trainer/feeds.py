@@ -3,7 +3,6 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
-from fractions import Fraction
 from itertools import islice, repeat
 from typing import Any
 
@@ -13,6 +12,7 @@ from shardkit._extras import require
 from shardkit.readers._loader import Loader
 from shardkit.readers._trainer.inputs import ModelInputs
 from shardkit.readers._trainer.videos import Views
+from shardkit.readers._turns import steps_an_epoch
 from shardkit.readers.torch import batches
 from shardkit.readers.video import VideoLoader
 
@@ -20,9 +20,9 @@ torch: Any = require("torch", "transformers")
 operations: Any = require("accelerate.utils.operations", "transformers")
 
 
-def _rows(loader: Loader) -> list[int]:
-    """In one epoch of each bucket."""
-    return [stream.size for stream in loader._order._streams]
+def _examples(loader: Loader) -> int:
+    """In one epoch. A pack is one."""
+    return sum(stream.size for stream in loader._order._streams)
 
 
 class TrainFeed:
@@ -39,9 +39,8 @@ class TrainFeed:
     ) -> None:
         self.loader, self._inputs, self._parts, self.next_step = loader, inputs, parts, next_step
         self._stored, self._device = batches(loader, device), device
-        rows = _rows(loader)
-        self._steps = math.ceil(sum(map(Fraction, rows, (shape.batch_size for shape in loader.shapes))))
-        self.dataset = range(sum(rows))  # the Trainer reports its length
+        self._steps = math.ceil(steps_an_epoch(loader._order))
+        self.dataset = range(_examples(loader))  # the Trainer reports its length
 
     def __len__(self) -> int:
         return self._steps * self._parts
@@ -81,10 +80,10 @@ class EvalFeed:
 
     def __init__(self, loader: Loader, device: Any, inputs: ModelInputs) -> None:
         self._loader, self._device, self._inputs = loader, device, inputs
-        self.dataset = range(sum(_rows(loader)))
+        self.dataset = range(_examples(loader))
         self._views = loader._clips * loader._crops if isinstance(loader, VideoLoader) else 1
         self.end_of_dataloader = False
-        self._valid = np.ones((1, 1), bool)  # [ranks, slots] of the batch that was handed out last
+        self._valid: Any = np.ones((1, 1), bool)  # [ranks, slots] of the batch that was handed out last
 
     def __len__(self) -> int:
         return len(self._loader) // self._views
@@ -105,12 +104,11 @@ class EvalFeed:
         rank, ranks = self._loader._ranks()
         self._loader.seek(0)
         for step, stored in enumerate(batches(self._loader, self._device)):
-            self._valid = self._loader.rows_at(step)["valid"].reshape(ranks, -1)
-            inputs = self._inputs(stored)
-            if not self._valid[rank].all():
-                # A rank with only repeats runs the model on one, since the others wait for it. `gather` drops it.
-                inputs = _chosen(inputs, np.flatnonzero(self._valid[rank]).tolist() or [0])
-            yield inputs
+            valid = self._loader.rows_at(step)["valid"]
+            self._valid = valid.reshape(ranks, len(valid) // ranks, -1).any(2)  # a pack has one for each row
+            # A rank with only repeats runs the model on one, since the others wait for it. `gather` drops it.
+            own = self._valid[rank]
+            yield self._inputs(stored, None if own.all() else np.flatnonzero(own).tolist() or [0])
 
     def gather(self, results: Any) -> Any:
         """All ranks' results for the batch that was handed out last, with one entry for each real row."""
@@ -125,8 +123,3 @@ class EvalFeed:
             return whole if len(real) == len(whole) else whole[real]
 
         return operations.recursively_apply(gather_one, results)
-
-
-def _chosen(inputs: dict[str, Any], rows: list[int]) -> dict[str, Any]:
-    chosen: dict[str, Any] = operations.recursively_apply(lambda tensor: tensor[rows], inputs)
-    return chosen

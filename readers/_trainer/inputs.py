@@ -2,35 +2,54 @@
 
 import inspect
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from shardkit._errors import UsageError
 from shardkit._extras import require
 from shardkit._format.fields import RESERVED_KEYS
+from shardkit._format.sequences import sequences_of
 from shardkit.readers import _finishes
 from shardkit.readers._compiling import compiled_on
 from shardkit.readers._dataset import Dataset
+from shardkit.readers._loader import Loader
+from shardkit.readers._mixing import TURN
 from shardkit.readers._trainer import packing
 
 torch: Any = require("torch", "transformers")
+transformers: Any = require("transformers", "transformers")
 
+FinishOptions = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 _VIDEO_KEYS = ("pixel_values", "pixel_values_videos")  # VideoMAE's name for a clip, and V-JEPA 2's
 
 
 class ModelInputs:
-    """Finishes a stored batch, and keeps the keys that the model takes.
+    """Finishes a loader's stored batches, and keeps the keys that the model takes.
 
     compiled: whether to compile the finish. None leaves that to the device.
     """
 
+    def __init__(self, loader: Loader, options: FinishOptions, compiled: bool | None, trainer: Any) -> None:
+        self._mix = loader._mix if loader._mix and loader._mix._per == "batch" else None
+        datasets = loader._datasets if self._mix else loader._datasets[:1]
+        each = list(options) if isinstance(options, Sequence) else [options] * len(datasets)
+        if len(each) != len(datasets):
+            raise UsageError("finish_options may be a list only for a mix per batch, with a dict for each dataset")
+        packs = bool(loader._options.pack)
+        self._each = [_DatasetInputs(d, packs, own, compiled, trainer) for d, own in zip(datasets, each, strict=True)]
+
+    def __call__(self, stored: Mapping[str, Any], slots: list[int] | None = None) -> dict[str, Any]:
+        """slots: the only ones to keep. Such a batch is rare, so the finish is not compiled for its size."""
+        own = self._each[self._mix.number_of(stored) if self._mix else 0]
+        stored = {key: value if slots is None else value[slots] for key, value in stored.items() if key != TURN}
+        return own(stored, is_compiled=slots is None)
+
+
+class _DatasetInputs:
     def __init__(
-        self,
-        dataset: Dataset,
-        options: Mapping[str, Any],
-        compiled: bool | None,
-        trainer: Any,
+        self, dataset: Dataset, packs: bool, options: Mapping[str, Any], compiled: bool | None, trainer: Any
     ) -> None:
+        self._plain_finish = dataset.finish
         self._finish = torch.compile(dataset.finish) if compiled else dataset.finish
         if compiled is None:
             self._finish = compiled_on(trainer.args.device, dataset.finish)
@@ -45,7 +64,9 @@ class ModelInputs:
         self._bookkeeping |= {"video"} if dataset._followed == "video" else set()
         built_in = None if dataset._custom_finish else _finishes.built_in(dataset._followed)
         self._offered = set(inspect.signature(built_in).parameters) if built_in else set()
-        self._options, self._recipe, self._is_packed = dict(options), dataset._followed or "", False
+        self._options, self._recipe = {"cu_seq_lens": False, **options}, dataset._followed or ""
+        self._is_packed = has_packs = packs and bool(sequences_of(dataset._manifest.schema, dataset._followed))
+        self._longest = dataset._layout["tokens"][0][0] if "shift_labels" in self._offered else None
         if self._recipe == "video" and built_in and dataset.settings.get("loop") is not False:
             self._options.setdefault("loop", "frame_mask" not in named)
         if "keys" in self._offered and self._options.setdefault("keys", "transformers") == "transformers":
@@ -53,14 +74,15 @@ class ModelInputs:
             start = getattr(config, "decoder_start_token_id", None)
             if start is not None and "decoder_start_token_id" in self._offered:
                 self._options.setdefault("decoder_start_token_id", start)
-            self._is_packed = "packing" in self._offered and "document_starts" in dataset._layout
-            if self._is_packed and self._options.get("packing") is None:
-                self._options["packing"] = packing.way_for(self._model, named, self._recipe, self._where)
+            self._is_packed |= "packing" in self._offered and "document_starts" in dataset._layout
             if "first_position" in self._offered and (first := packing.first_position(self._model)) is not None:
                 self._options.setdefault("first_position", first)
+        if self._is_packed and self._options.get("packing") is None and not dataset._custom_finish:
+            way = packing.way_for(self._model, named, self._recipe, self._where, has_packs)
+            self._options |= {"packing": way} if "packing" in self._offered else {}
 
-    def __call__(self, stored: Mapping[str, Any]) -> dict[str, Any]:
-        batch = self._finish(stored, **self._options)
+    def __call__(self, stored: Mapping[str, Any], is_compiled: bool) -> dict[str, Any]:
+        batch = (self._finish if is_compiled else self._plain_finish)(stored, **self._options)
         for key, other in (_VIDEO_KEYS, _VIDEO_KEYS[::-1]):
             if getattr(batch.get(key), "ndim", 0) == 5 and key not in self._named and other in self._named:
                 batch.setdefault(other, batch.pop(key))
@@ -93,6 +115,8 @@ class ModelInputs:
         if key == "token_type_ids" and self._config is not None and not self._keep_unused:
             # RoBERTa has no second type, and GPT-2 would add the embedding of a word to every token.
             return key in self._named and getattr(self._config, "type_vocab_size", 0) > 1
+        if key == "use_cache" and isinstance(self._model, transformers.PreTrainedModel):
+            return True  # some take it among their keyword arguments
         if key in self._named or key == "shift_labels":  # the loss finds that one among the keyword arguments
             return True
         return self._keep_unused and key not in self._bookkeeping
@@ -106,10 +130,9 @@ class ModelInputs:
         if unused := [key for key in batch if "label" in key and key not in inputs]:
             warnings.warn(f"the model does not take {', '.join(unused)}, so it does not learn from that", stacklevel=2)
         most = getattr(self._config, "max_position_embeddings", None)
-        ids = inputs.get("input_ids")
-        if "shift_labels" in self._offered and ids is not None and ids.shape[1] - 1 == most:
+        if self._longest and self._longest - 1 == most and "shift_labels" not in batch:
             raise UsageError(
-                f"rows of {self._where} have {ids.shape[1]} tokens, one more than the model has positions, because the "
-                f"last token is only a target. Pass finish_options={{'shift_labels': True}}, or build with "
-                f"--set seq_length={ids.shape[1] - 2}"
+                f"rows of {self._where} have {self._longest} tokens, one more than the model has positions, because "
+                "the last token is only a target. Pass finish_options={'shift_labels': True}, or build with "
+                f"--set seq_length={self._longest - 2}"
             )

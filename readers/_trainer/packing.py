@@ -19,11 +19,14 @@ _ENCODERS = {
 }
 
 
-def way_for(model: Any, named: Collection[str], recipe: str, where: str) -> str:
-    """The finish's `packing`. A mask replaces the model's own, so it would also undo a window of attention."""
+def way_for(model: Any, named: Collection[str], recipe: str, where: str, has_packs: bool) -> str:
+    """The finish's `packing`. A mask replaces the model's own, so it would also undo a window of attention.
+
+    has_packs: the loader packs the rows, and not the build.
+    """
     if not isinstance(model, transformers.PreTrainedModel):  # a model of the user's own gets what it names
         return "mask"
-    config = model.config.get_text_config() if recipe == "lm" else model.config
+    config = model.config.get_text_config() if recipe not in _ENCODERS else model.config
     takes_mask = _attention(config) in ("eager", "sdpa") and not any(getattr(config, key, None) for key in _WINDOWS)
     if recipe in _ENCODERS and config.model_type not in _ENCODERS[recipe]:
         fault = f"that is known to work only for {', '.join(_ENCODERS[recipe])}"
@@ -31,16 +34,18 @@ def way_for(model: Any, named: Collection[str], recipe: str, where: str) -> str:
         fault = "that needs eager or sdpa attention"
     elif recipe == "t5" and IS_VERSION_4:
         fault = "that needs transformers 5"
+    elif not recipe and (config.is_encoder_decoder or not model.can_generate()):
+        fault = "only a causal model finds them by their positions"
     elif recipe != "t5" and "position_ids" not in named:
         fault = "it takes no position_ids"
     elif getattr(model, "_is_stateful", False) or set(getattr(config, "layer_types", None) or ()) - _ATTENTION:
         fault = "some of its layers would carry their state from one to the next"
     else:
         return "mask" if takes_mask else "positions"
-    raise UsageError(
-        f"rows of {where} hold several documents, and the model cannot keep them apart: {fault}. Build without "
-        "full_sentences or, to let them see each other, pass finish_options={'packing': 'joined'}"
-    )
+    advice = "Leave out the Loader's pack"
+    if not has_packs:
+        advice = "Build without full_sentences or, to let them mix, pass finish_options={'packing': 'joined'}"
+    raise UsageError(f"documents of {where} are packed, and the model cannot keep them apart: {fault}. {advice}")
 
 
 def first_position(model: Any) -> int | None:
@@ -62,10 +67,9 @@ def completed(inputs: dict[str, Any], model: Any, recipe: str) -> dict[str, Any]
         return inputs | {key: mask.to(model.dtype) for key, mask in masks.items()}
     if "position_ids" not in inputs:
         return inputs
-    if recipe == "lm":
-        inputs = inputs | {"use_cache": False}  # with a cache, the model does not look for documents
     if "flash" in _attention(model.config):  # which finds them by itself only in a batch of one row
         positions = inputs["position_ids"]
+        positions = positions[0] if positions.ndim == 3 else positions  # Qwen's has those of the text first
         is_edge = torch.nn.functional.pad((positions == positions[:, :1]).flatten(), (0, 1), value=True)
         edges, longest = is_edge.nonzero()[:, 0].int(), positions.shape[1]
         inputs = inputs | {"cu_seq_lens_q": edges, "cu_seq_lens_k": edges}
