@@ -21,12 +21,15 @@ def take_along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:
         >>> ops.take_along_axis(np.array([[10, 20, 30]]), np.array([[2, 0]]), 1).tolist()
         [[30, 10]]
     """
+    takes_rows = axis % x.ndim == x.ndim - 2 and indices.shape[:-2] == x.shape[:-2] and indices.shape[-1] == 1
     if is_torch(x):
+        if takes_rows:  # take_along_dim would write out an int64 for each value
+            return x.gather(axis, indices.long().expand(*indices.shape[:-1], x.shape[-1]))
         return namespace(x).take_along_dim(x, indices.long(), axis)
     if is_jax(x) or is_jax(indices):
         axis %= x.ndim
         return on_jax.compiled(_take_in_jax, x, indices, axes=min(axis, 1), axis=axis)
-    if axis % x.ndim == x.ndim - 2 and indices.shape[:-2] == x.shape[:-2] and indices.shape[-1] == 1:
+    if takes_rows:
         leading = np.indices((*x.shape[:-2], 1), sparse=True)[:-1]
         return x[(*leading, indices[..., 0])]  # whole rows, where NumPy's own would index each value
     return np.take_along_axis(x, indices, axis)
