@@ -43,6 +43,8 @@ def test_sixteen_bits_come_back_exactly_and_other_sound_is_neither_clipped_nor_c
         values = ds.finish(ds[row], **PLAIN)["input_values"]
         assert np.abs(values[: len(samples)] - samples).max() <= (number > 2) * np.abs(samples).max() / 32767
         assert not values[len(samples) :].any()
+    with pytest.raises(ShardkitError, match="far over full scale"):
+        audio(table_of(tmp_path / "unscaled", [32768 * hiss(999)], subtype="FLOAT"))
 
 
 def test_wave8_keeps_a_weak_band_beside_a_strong_one_and_decodes_as_documented():

@@ -122,7 +122,7 @@ class Audio(Recipe[AudioSettings]):
         with open_media(item.file, job) as media:
             target = Row({}, cut_origin(media.cut_s))
             for block in media.audio(settings.rate, channel=settings.channel):
-                held = np.concatenate([held, np.nan_to_num(block, posinf=1, neginf=-1)])
+                held = np.concatenate([held, block])
                 while len(held) >= 2 * size:
                     yield from self._row(item, held[:size], start, target, job)
                     held, start = held[size:], start + size
@@ -141,7 +141,7 @@ class Audio(Recipe[AudioSettings]):
         job.count("rows shorter than the window, which are padded", len(samples) < (settings.window_samples or 0))
         start_s, end_s = (round(at / settings.rate, 6) for at in (start, start + len(samples)))
         origin = {"source": item.file.name, "start_s": start_s, "end_s": end_s, **target.origin}
-        yield Row({**self._waveform.values(samples), **target.values}, origin)
+        yield Row({**self._waveform.values(item.name, samples), **target.values}, origin)
 
     def updatable(self) -> dict[str, list[str]]:
         names = [field.name for field in self._target_fields()]

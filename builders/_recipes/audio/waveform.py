@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shardkit.builders import Field, Seed, Window
+from shardkit.builders import Field, InputError, Seed, Window
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.audio.settings import AudioSettings
 from shardkit.builders.media import encode_wave8
@@ -14,6 +14,7 @@ from shardkit.builders.media import encode_wave8
 Faults = Iterator[tuple[str, str, Array]]
 
 _BLOCK = 64  # of wave8
+_LOUDEST = 8  # that wave8 holds. A lossy file may pass 1 a little
 _FASTEST = 1.1  # of the default speeds, which a window has enough sound for
 
 
@@ -33,12 +34,14 @@ class Waveform:
         blocks = math.ceil(self._window * _FASTEST / _BLOCK)
         return [*fields, Window("clip", "audio", seed.name, blocks + 1 if self._is_compact else blocks * _BLOCK)]
 
-    def values(self, samples: Array) -> dict[str, Any]:
+    def values(self, name: str, samples: Array) -> dict[str, Any]:
+        peak = max(float(samples.max()) * 32768 / 32767, -float(samples.min()), 2**-30)
+        if peak > _LOUDEST:
+            raise InputError(name, "samples far over full scale", f"they reach {peak:.3g}; save them from -1 to 1")
         if self._is_compact:
             blocks = encode_wave8(samples)
             return {"audio": blocks if self._window else blocks.ravel(), "samples": len(samples)}
         # A power of two keeps 16-bit sound exact. It gives a quiet sound all the bits, and clips no loud one.
-        peak = max(float(samples.max()) * 32768 / 32767, -float(samples.min()), 2**-30)
         scale = 2.0 ** (math.ceil(math.log2(peak)) - 15)
         levels = samples * np.float32(1 / scale)
         return {"audio": np.rint(levels, out=levels).astype(np.int16), "scale": scale}

@@ -120,5 +120,10 @@ def resample(blocks: Iterable[RatedSamples], rate: int) -> Iterator[Samples]:
             continue
         # PyAV's resampler is a reference cycle, which holds its buffers until a garbage collection.
         resampler = require("soxr", "build").ResampleStream(source_rate, rate, 1, "float32")
-        yield from filter(len, (resampler.resample_chunk(samples) for _, samples in run))
-        yield from filter(len, [resampler.resample_chunk(np.empty(0, np.float32), last=True)])
+        yield from filter(len, (_finite(resampler.resample_chunk(samples)) for _, samples in run))
+        yield from filter(len, [_finite(resampler.resample_chunk(np.empty(0, np.float32), last=True))])
+
+
+def _finite(samples: Samples) -> Samples:
+    """Resampling can overflow."""
+    return samples if np.isfinite(samples).all() else np.nan_to_num(samples, posinf=1, neginf=-1)

@@ -59,6 +59,8 @@ class Mixer:
 
         weights = self._weights(names)
         total = (sum(weights.values()) or 1.0) * full_scale
+        if len(names) == 1 and planes.dtype.kind != "f":  # most speech
+            return np.asarray(np.multiply(planes[0], 1 / total, dtype=np.float32))
         mono = np.zeros(frame.samples, np.float32)
         with np.errstate(all="ignore"):
             for i, weight in weights.items():

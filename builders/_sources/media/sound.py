@@ -97,7 +97,7 @@ def _whole(media: Media, name: str, rate: int, channel: Channel, limit: float) -
     data = bytearray()  # it grows in place, where joining blocks would need the memory twice
     for block in blocks:
         before = len(data) // 4
-        data += np.nan_to_num(block, posinf=1, neginf=-1).data  # resampling can overflow
+        data += block.data
         count = len(data) // 4
         if count > limit or (before <= _FREE_SAMPLES < count and _is_over(media, rate, channel, limit)):
             raise _too_long(name, limit / rate)
