@@ -4,6 +4,7 @@ one permutation orders the packs, and one for each length deals its rows to the 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -125,7 +126,7 @@ def _plan(datasets: Sequence[Dataset], sequences: Sequences, capacity: int) -> t
     if name == sequences.lengths:
         classes = [counted_classes(dataset) for dataset in datasets]
         longest, shortest = _histogram(classes, name), _histogram(classes, None)
-        if max(longest) <= capacity:
+        if max(longest) <= capacity and not any(map(partial(_may_be_updated, name), datasets, classes)):
             patterns, tokens = patterns_of(_in_bins(longest), capacity), (_tokens(longest) + _tokens(shortest)) // 2
             if (
                 _fill(tokens, patterns, capacity) >= _WELL_FILLED
@@ -145,6 +146,12 @@ def _plan(datasets: Sequence[Dataset], sequences: Sequences, capacity: int) -> t
     if _fill(_tokens(longest), patterns, capacity) < _WELL_FILLED:
         patterns = min(patterns, patterns_of(longest, capacity), key=lambda each: sum(each.values()))
     return classes, patterns
+
+
+def _may_be_updated(name: str, dataset: Dataset, classes: Classes) -> bool:
+    """An update leaves a row in its bin, whatever its new length. Unlike a purge, it keeps all of a shard's rows."""
+    is_rewritten = any(not places for _, places in dataset._manifest.born.values())
+    return is_rewritten or bool((bin_of(classes.longest[name]) != bin_of(classes.shortest)).any())
 
 
 def _histogram(classes: Sequence[Classes], longest_of: str | None) -> Counter[int]:

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import shardkit
 from shardkit import Field, Loader, Seed, ShardkitError, UsageError, Window
-from shardkit.builders import build
+from shardkit.builders import Accepts, Recipe, Row, build
 from shardkit.readers._patterns import patterns_of
 from tests.support.changes import TAGGED, run
 from tests.support.datasets import column, numbered, ragged, take
@@ -244,3 +244,40 @@ def test_what_has_no_sequences_is_refused(ds, tmp_path):
         Loader(numbered(tmp_path / "d", 5), 2, pack=8)
     with pytest.raises(UsageError, match="cu_seq_lens is for packed batches"):
         ds.finish(next(iter(Loader(ds, 2))), cu_seq_lens=True)
+
+
+class Spelt(Recipe):
+    """A row for each length in a file. A corrected row has an item for each letter of its text."""
+
+    name, accepts = "spelt", Accepts(media=frozenset({".num"}))
+
+    def fields(self):
+        return [Field("letters", "uint8", (None,))]
+
+    def load(self, item, job):
+        for length in item.file.read(10**6).split():
+            yield Row({"letters": [1] * int(length)}, {"source": item.name})
+
+    def updatable(self):
+        return {"text": ["letters"]}
+
+    def update(self, row, cells, job):
+        return Row({"letters": [2] * len(cells["text"][0])})
+
+
+@pytest.mark.parametrize("length", [5, 40])
+def test_corrected_rows_are_packed_by_their_new_length(tmp_path, length):
+    (tmp_path / "a.num").write_text("20 " * 40)
+    build(tmp_path / "a.num", path := tmp_path / "d", recipe=Spelt, workers=0)
+    state = Loader(shardkit.open(path), 1, pack=40, epochs=1).state_dict()
+    fixes = (f"{id_},{'a' * length}\n" for id_ in shardkit.open(path).table()["id"].to_pylist()[:32])
+    (tmp_path / "fixes.csv").write_text("id,text\n" + "".join(fixes))
+    run(f"update {path} --table {tmp_path}/fixes.csv --on id --workers 0 --recipe {__name__}:Spelt")
+    loader = Loader(shardkit.open(path), 1, pack=40, epochs=1)
+    assert column(list(loader), "letters").all()
+    if length == 40:
+        with pytest.raises(ShardkitError, match="may not fit its packs"):
+            loader.load_state_dict(state)
+    else:
+        loader.load_state_dict(state)
+        assert len(loader) == 20 and column(list(loader), "letters").sum() == 32 * 5 * 2 + 8 * 20
