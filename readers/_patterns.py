@@ -18,19 +18,29 @@ Histogram = Mapping[int, int]  # how many rows have each length
 
 _MOST_LENGTHS, _MOST_CAPACITY, _MOST_PIVOTS = 48, 4096, 300  # of the linear program, which bounds its time
 _NEAR_ENOUGH = 1.003
+_FEW_ROWS = 1000
 
 
 def patterns_of(histogram: Histogram, capacity: int) -> dict[Pattern, int]:
     """How many packs have each pattern. There is one place for each row, and the n-th longest place fits the n-th
     longest row."""
+    best, most = _packed(histogram, capacity), len(histogram)
+    # A row changes places only with others of its length. So few rows get fewer lengths, while that costs no pack.
+    while sum(histogram.values()) <= _FEW_ROWS and (most := most * 3 // 4):
+        coarser = _packed(_merged(histogram, most), capacity)
+        if coarser.total() > best.total():
+            break
+        best = coarser
+    return dict(sorted(best.items(), reverse=True))
+
+
+def _packed(histogram: Histogram, capacity: int) -> Counter[Pattern]:
     fewest = _fewest(histogram, capacity)
     for packs in (fewest, fewest + fewest // 200, fewest + fewest // 66):
-        best = _spread(histogram, capacity, packs)
-        if best.total() <= packs:
-            break
-    else:
-        best = min(best, _solved(_merged(histogram), capacity), key=Counter.total)
-    return dict(sorted(best.items(), reverse=True))
+        spread = _spread(histogram, capacity, packs)
+        if spread.total() <= packs:
+            return spread
+    return min(spread, _solved(_merged(histogram, _MOST_LENGTHS), capacity), key=Counter.total)
 
 
 def _fewest(histogram: Histogram, capacity: int) -> int:
@@ -65,10 +75,10 @@ def _spread(histogram: Histogram, capacity: int, packs: int) -> Counter[Pattern]
     return found
 
 
-def _merged(histogram: Histogram) -> Histogram:
-    """With few lengths. Again and again, the rows that lose the least by it are rounded up to the next length."""
+def _merged(histogram: Histogram, most: int) -> Histogram:
+    """With at most so many lengths. Again and again, the rows that lose the least by it are rounded up to the next length."""
     lengths, rows = np.array(sorted(histogram.items())).T
-    while len(lengths) > _MOST_LENGTHS:
+    while len(lengths) > most:
         cheapest = int((np.diff(lengths) * rows[:-1]).argmin())
         rows[cheapest + 1] += rows[cheapest]
         lengths, rows = np.delete(lengths, cheapest), np.delete(rows, cheapest)

@@ -281,3 +281,9 @@ def test_corrected_rows_are_packed_by_their_new_length(tmp_path, length):
     else:
         loader.load_state_dict(state)
         assert len(loader) == 20 and column(list(loader), "letters").sum() == 32 * 5 * 2 + 8 * 20
+
+
+def test_a_few_rows_of_different_lengths_change_neighbours_too(tmp_path):
+    loader = Loader(ragged(tmp_path / "d", range(5, 17)), 1, pack=50, epochs=1)
+    assert len(loader) == 3
+    assert len({pack for _ in range(4) for pack in map(frozenset, packs_of(loader))}) > 9
