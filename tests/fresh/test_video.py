@@ -292,9 +292,9 @@ def test_real_videos_keep_their_true_shape(shared, tmp_path):
         assert ds[row]["aspect"] == pytest.approx(width / height, rel=0.01)
 
 
-def test_the_default_takes_about_85_kb_a_second(clock, tmp_path):
+def test_the_default_takes_about_115_kb_a_second(clock, tmp_path):
     ds = built("video", clock, tmp_path / "ds")
-    assert 81_000 < sum(ds._manifest.shards["bytes"]) / 10 < 85_000
+    assert 114_000 < sum(ds._manifest.shards["bytes"]) / 10 < 118_000
     assert ds.finish(ds[0])["pixel_values"].shape == (16, 3, 224, 224)
 
 

@@ -20,7 +20,7 @@ class VideoSettings(SyncSettings, TargetSettings, PictureSettings):
         "auto", "what goes with each example; auto takes the label or captions that most inputs have"
     )
     stored_size: tuple[int, int] = setting(
-        (256, 320), "the height and width at which frames of any shape are stored", low=16, high=4096
+        (256, 448), "the height and width at which frames of any shape are stored", low=16, high=4096
     )
     crop_scale: tuple[float, float] = setting(
         (0.3, 1.0), "the least and the most of a frame's area in a crop", low=0.001, high=1, view=True
