@@ -8,6 +8,7 @@ from shardkit.builders._sources.cells import class_name, texts_in
 from shardkit.builders._sources.corpus import has_records, read_lines, read_paragraphs, read_records
 from shardkit.builders._sources.decoding import read_text
 from shardkit.builders._sources.files import TRANSCRIPT_SUFFIXES
+from shardkit.builders._sources.finding.linked import file_finder
 from shardkit.builders._sources.json_text import parse_json
 from shardkit.builders._sources.languages import primary_language
 from shardkit.builders._sources.numbers import exact_array, is_null
@@ -23,6 +24,7 @@ __all__ = [
     "Word",
     "class_name",
     "exact_array",
+    "file_finder",
     "find_transcript",
     "has_records",
     "is_null",

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import chain
@@ -27,6 +27,7 @@ _BATCH_CHARACTERS = 100_000  # an encoding takes about 100 bytes a token until i
 _PARALLELISM = "TOKENIZERS_PARALLELISM"
 _PAD_TOKENS = ("[PAD]", "<pad>", "<|PAD|>", "<|pad|>", "<PAD>", "<|padding|>")
 _LONG_WORD = re.compile(r"(\S{64}|\s{64})")
+_BREAK = "\ufdd0"  # Unicode keeps this character for a program's own use
 
 
 def make_tokenizer(
@@ -187,6 +188,45 @@ class Tokenizer:
         encoded = [(each.ids, each.offsets) for each in _encodings(self._encoder, texts, "encode_batch", False)]
         self._count(texts, (token for ids, _ in encoded for token in ids), job)
         return encoded
+
+    def escape(self, text: str, keep: Collection[str] = ()) -> str:
+        """The text with a mark in each special token that it spells, so that `encode_rendered` reads that as text.
+
+        A start of one at the text's end is marked too. The tokens in `keep` are left as they are.
+        """
+        spelled, starts = self._spellings
+        text = spelled.sub(lambda found: found[0] if found[1] in keep else found[0] + _BREAK, text)
+        return text + _BREAK if text.endswith(starts) else text
+
+    def encode_rendered(
+        self, text: str, *, add_special_tokens: bool = False
+    ) -> tuple[list[int], list[tuple[int, int]]] | None:
+        """As `encode_offsets`, for one text in which a template has written special tokens around escaped texts.
+
+        Returns None if the tokenizer has no other ids for an escaped token than its special one.
+        """
+        found = next(_encodings(self._rendered_encoder, [text], "encode_batch", add_special_tokens))
+        ids, offsets = found.ids, found.offsets
+        specials = (span for token, span in zip(ids, offsets, strict=True) if token in self.special_ids)
+        if _BREAK in text and any(_BREAK in text[start:end].strip(_BREAK) for start, end in specials):
+            return None
+        return ids, offsets
+
+    @cached_property
+    def _spellings(self) -> tuple[re.Pattern[str], tuple[str, ...]]:
+        """What finds the first character of a special token, and the tokens' proper starts."""
+        tokens = sorted((str(self.token(index)) for index in self.special_ids), key=len, reverse=True)
+        starts = {token[:end] for token in tokens for end in range(1, len(token))}
+        return re.compile(f"(?=({'|'.join(map(re.escape, tokens)) or '(?!)'})).", re.DOTALL), tuple(starts)
+
+    @cached_property
+    def _rendered_encoder(self) -> Any:
+        """Special tokens are found before a text is normalised, and only then are the marks taken out."""
+        encoder, steps = _for_text(_parse(self.data)), require("tokenizers", "build").normalizers
+        encoder.encode_special_tokens = False
+        own = [] if encoder.normalizer is None else [encoder.normalizer]
+        encoder.normalizer = steps.Sequence([steps.Replace(_BREAK, ""), *own])
+        return encoder
 
     @cached_property
     def _coverage(self) -> Coverage:
