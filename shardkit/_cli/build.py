@@ -21,7 +21,7 @@ from shardkit._errors import ShardkitError
 
 _SECTIONS = {
     "Start here": ("--out", "--recipe", "--set", "--holdout", "--limit", "--dry-run", "--help"),
-    "What is stored": ("--config", "--tokenizer", "--text", "--views", "--seed", "--holdout-by"),
+    "What is stored": ("--config", "--tokenizer", "--processor", "--text", "--views", "--seed", "--holdout-by"),
     "Size on disk": ("--compact", "--pixels", "--compressor", "--shard-size"),
     "Reading the inputs": (
         "--layout", "--column", "--language", "--encoding", "--align", "--transcribe", "--frame-tolerance",
@@ -30,7 +30,7 @@ _SECTIONS = {
     "If OUT already exists": ("--append", "--replace", "--restart", "--overwrite"),
     "Where the build runs": ("--workers", "--gpus", "--executor", "--address", "--part", "--unit-size"),
 }  # fmt: skip
-_SETTING_FLAGS = ("tokenizer", "pixels", "language", "encoding", "align", "transcribe", "frame_tolerance")
+_SETTING_FLAGS = ("tokenizer", "processor", "pixels", "language", "encoding", "align", "transcribe", "frame_tolerance")
 
 config_option = click.option(
     "--config", type=PLACE, metavar="FILE", help="The recipe's settings, in TOML, JSON or YAML."
@@ -104,6 +104,7 @@ class _BuildCommand(click.Command):
     help="Lossless compression, which costs CPU in training. [default: auto, none for what batches hold]",
 )
 @click.option("--tokenizer", type=PLACE, metavar="FILE_OR_HUB_NAME", help="[default: see `shardkit recipes NAME`]")
+@click.option("--processor", type=PLACE, metavar="FOLDER_OR_HUB_NAME", help="For chat: the model that you will train.")
 @click.option("--compact", is_flag=True, help="Use the recipe's smallest encodings, at a small loss of detail.")
 @click.option(
     "--pixels",

@@ -30,6 +30,7 @@ def maker(tmp_path_factory):
 
 # Another case runs all the code of each of these, so they would add only time.
 ALIKE = {"albert", "gsg", "t5", "clip", "vit", "vilt", "s2t", "reserve, exact", "image, one size", "whisper"}
+ALIKE |= {"chat, text, packed", "chat, SmolVLM"}
 
 
 @pytest.fixture(scope="module", params=[name for name in CASES if name not in ALIKE])

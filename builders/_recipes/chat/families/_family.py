@@ -1,0 +1,62 @@
+"""What the recipe needs to know about how one family of models takes pictures."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from shardkit.builders._recipes._types import Array
+
+
+class Grid(NamedTuple):
+    """How a processor lays out one picture. Each is a number, or an array of them for many pictures.
+
+    rows, columns: its tiles, or its tokens.
+    height, width: the size to which the processor first resizes it.
+    """
+
+    rows: Any
+    columns: Any
+    height: Any
+    width: Any
+
+
+@dataclass(frozen=True)
+class Family:
+    """A subclass adds the numbers that it takes from a processor. `finish` receives them as its settings.
+
+    A picture is stored as *pieces*, each of which is encoded alone. Most families have one piece for a picture.
+
+    placeholder: the token that a template writes for a picture, and whose places the model fills.
+    resample: the name of the processor's filter.
+    normalize: the means and the deviations of R, G and B.
+    piece_size: the largest height and width of a piece.
+    """
+
+    name: ClassVar[str]
+    processors: ClassVar[tuple[str, ...]]  # the names of their classes
+
+    placeholder: str
+    resample: str
+    normalize: list[list[float]]
+    piece_size: list[int]
+
+    @classmethod
+    def numbers_of(cls, processor: Any, longest_edge: int | None) -> dict[str, Any]:
+        """`piece_size` and the subclass's own fields. Raises a ValueError that names what it cannot follow."""
+        raise NotImplementedError
+
+    def grid(self, height: int, width: int) -> Grid:
+        raise NotImplementedError
+
+    def pieces(self, image: Any, grid: Grid) -> list[Array]:
+        """Each uint8 [height, width, 3], from a Pillow image."""
+        raise NotImplementedError
+
+    def piece_count(self, grid: Grid) -> Any:
+        return 1
+
+    def placeholder_count(self, grid: Grid) -> Any:
+        return grid.rows * grid.columns
+
+    def text(self, grid: Grid) -> str:
+        """What the processor puts in the place of a template's placeholder."""
+        return self.placeholder * int(self.placeholder_count(grid))
