@@ -98,7 +98,7 @@ class AudioSettings(TokenizerSettings):
 
 def with_extractor(settings: AudioSettings, job: Job) -> AudioSettings:
     """The model fills in the settings that are unset. Its features and its rate cannot be contradicted."""
-    name = settings.processor or (settings.tokenizer if settings.target == "text" else None)
+    name = settings.processor or settings.tokenizer
     config = extractor_config(name) if name else {}
     kind = config.get("feature_extractor_type", "Wav2Vec2FeatureExtractor" if config.get("feature_size") == 1 else None)
     features = _FEATURES.get(str(kind))
@@ -109,12 +109,10 @@ def with_extractor(settings: AudioSettings, job: Job) -> AudioSettings:
             has = f"has a {kind!s:.60}" if kind else f"has no {CONFIGS[0]} that names its feature extractor"
             raise UsageError(
                 f"{name} {has}, and the audio recipe follows only {', '.join(_FEATURES)}. Choose with --set features "
-                "and no processor, or for Whisper use --recipe whisper"
+                "and no --processor, or for Whisper use --recipe whisper"
             )
         if settings.features is None:
-            job.note(
-                "Batches are as for wav2vec2-base, with no attention_mask. For another model, --set processor=NAME."
-            )
+            job.note("Batches are as for wav2vec2-base, with no attention_mask. For another, give its --processor.")
         return replace(settings, features=settings.features or "waveform", sample_rate=settings.rate)
     stated: dict[str, Any] = {"features": features, "sample_rate": config.get("sampling_rate", RATE)}
     for key, value in stated.items():

@@ -16,7 +16,7 @@ from shardkit.builders._recipes.audio.settings import AudioSettings
 from shardkit.builders.text import Tokenizer, find_transcript, make_tokenizer, texts_in
 
 _WAV2VEC2 = ("<pad>", "<s>", "</s>", "<unk>", *"|ETAONIHSRDLUMWCFGYPBVK'XJQZ")
-_STRAY_SHARE = 0.002  # English has fewer other letters than this, and German ten times as many
+_STRAY_SHARE = 0.002  # English has fewer other letters than this, and German several times as many
 _NOTE = re.compile(r"<[^\s<>]+>|\[[^\[\]]*\]")  # as Kaldi's <unk> and [noise]
 _APOSTROPHES = "'’ʼ"
 
@@ -72,11 +72,8 @@ class Speller:
         if character.isspace():
             return " "
         bare = "".join(each for each in unicodedata.normalize("NFKD", character) if not unicodedata.combining(each))
-        forms = [
-            form
-            for each in (character, "'" if character in _APOSTROPHES else bare)
-            for form in (each, each.upper(), each.lower())
-        ]
+        bare = "'" if character in _APOSTROPHES else bare
+        forms = [form for each in (character, bare) for form in (each, each.upper(), each.lower())]
         for form, ids in zip(forms, self.tokenizer.encode(forms), strict=True):
             if ids and self.tokenizer.special_ids.isdisjoint(ids):
                 return form

@@ -46,20 +46,17 @@ def finish(
     if specaugment and not is_waveform:
         masks = time_masks, time_mask_frames, time_mask_share, band_masks, band_mask_share
         is_hidden = ops.transpose(hidden(seed, lengths, (values.shape[2], values.shape[1]), *masks), (0, 2, 1))
-        values = ops.where(is_hidden, 0 if extractor["normalize"] else extractors.level(values, lengths), values)
+        usual = 0 if extractor["normalize"] else Sounds(values, lengths).mean(values)
+        values = ops.where(is_hidden, usual, values)
     if extractor["attention_mask"]:
         if is_waveform and "tokens" in stored:
             # CTC ignores no row: one without labels teaches the model to say nothing. So filler loses its labels only
             # where a mask can take its outputs too. Elsewhere it stays the true example that it repeats.
-            batch["labels"], lengths = (
-                unless_filler(batch["labels"], stored),
-                unless_filler(lengths, stored, _ONE_OUTPUT - 1),
-            )
+            batch["labels"] = unless_filler(batch["labels"], stored)
+            lengths = unless_filler(lengths, stored, _ONE_OUTPUT - 1)
         batch["attention_mask"] = ops.astype(Sounds(values, lengths).is_real, "int32")
-    return {
-        "input_features" if extractor["features"] == "fbank" else "input_values": ops.astype(values, dtype),
-        **batch,
-    }
+    key = "input_features" if extractor["features"] == "fbank" else "input_values"
+    return {key: ops.astype(values, dtype), **batch}
 
 
 def _labels(stored: Mapping[str, Tensor], settings: Mapping[str, Any]) -> tuple[dict[str, Tensor], Tensor]:

@@ -4,20 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from shardkit import UsageError, ops
-from shardkit.readers._finishes._types import Tensor
 from shardkit.readers._finishes.audio.sounds import Sounds
 
-_DEFAULTS: dict[
-    str, dict[str, Any]
-] = {  # of Wav2Vec2FeatureExtractor, ASTFeatureExtractor, Speech2TextFeatureExtractor
+_AUDIOSET = (-4.2677393, 4.5689974)
+# Those of Wav2Vec2FeatureExtractor, ASTFeatureExtractor and Speech2TextFeatureExtractor.
+_DEFAULTS: dict[str, dict[str, Any]] = {
     "waveform": {"normalize": True, "attention_mask": False},
-    "ast": {
-        "normalize": True,
-        "attention_mask": False,
-        "bands": 128,
-        "frames": 1024,
-        "mean_std": (-4.2677393, 4.5689974),
-    },
+    "ast": {"normalize": True, "attention_mask": False, "bands": 128, "frames": 1024, "mean_std": _AUDIOSET},
     "fbank": {"normalize": True, "attention_mask": True, "bands": 80},
 }
 _LEAST_WIDTH = 3280  # in training, wav2vec 2.0 refuses a batch that is too short for a mask of 10 outputs
@@ -29,12 +22,9 @@ def chosen(settings: Mapping[str, Any], features: str | None, **options: Any) ->
     features = built["features"] if features is None else features
     if features not in _DEFAULTS:
         raise UsageError(f"finish's features is {features!r}; use one of {', '.join(_DEFAULTS)}")
-    if (bands := options["bands"]) is not None and not (
-        isinstance(bands, int) and bands > 3 and features != "waveform"
-    ):
-        raise UsageError(
-            f"finish's bands is {bands!r}, but must be a Python int from 4, with features 'fbank' or 'ast'"
-        )
+    bands = options["bands"]
+    if bands is not None and not (isinstance(bands, int) and bands > 3 and features != "waveform"):
+        raise UsageError(f"finish's bands is {bands!r}, but must be a Python int from 4, for 'fbank' or 'ast'")
     given = {key: value for key, value in options.items() if value is not None}
     return {**_DEFAULTS[features], **(built if features == built["features"] else {}), **given, "features": features}
 
@@ -57,8 +47,3 @@ def extracted(sounds: Sounds, extractor: Mapping[str, Any], rate: int) -> Sounds
 def _standardized(sounds: Sounds, epsilon: float) -> Sounds:
     centred = sounds.values - sounds.mean(sounds.values)
     return Sounds(centred / (sounds.mean(centred**2) + epsilon) ** 0.5, sounds.lengths).zero_padded()
-
-
-def level(banks: Tensor, frames: Tensor) -> Tensor:
-    """The mean of each band, which a mask takes where 0 is not the usual value."""
-    return Sounds(banks, frames).mean(banks)
