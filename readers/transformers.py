@@ -30,6 +30,13 @@ def _is_ours(data: object) -> bool:
     return isinstance(data, Dataset | Loader | Feed) or hasattr(data, "_combine")  # the last is a mix
 
 
+def _buckets_for(data: Any) -> int | None:
+    """Utterances get buckets. Padded to the longest, they would cost more, and mislead a model that has no mask."""
+    sources = data.datasets if hasattr(data, "_combine") else [data]
+    is_speech = all(isinstance(d, Dataset) and d._followed == "audio" and "tokens" in d._layout for d in sources)
+    return 8 if is_speech else None
+
+
 class Trainer(transformers.Trainer):  # type: ignore[misc]
     """A `transformers.Trainer` whose datasets may also be shardkit datasets, mixes or Loaders.
 
@@ -115,7 +122,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         args = self.args
         parts = args.world_size * args.gradient_accumulation_steps
         size = self._train_batch_size * parts
-        loader = self._loader(self.train_dataset, size, seed=args.seed if args.data_seed is None else args.data_seed)
+        seed = args.seed if args.data_seed is None else args.data_seed
+        loader = self._loader(self.train_dataset, size, seed=seed, buckets=_buckets_for(self.train_dataset))
         if loader._options.epochs:
             raise UsageError("make the training Loader without `epochs`; num_train_epochs or max_steps ends the run")
         if loader._options.batch_size not in (None, size):
@@ -152,7 +160,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         if isinstance(data, Dataset) and built_in_recipe(data._manifest) == "video" and "label" in data._layout:
             rank, ranks = self.args.process_index, self.args.world_size
             data = VideoLoader(data, self.args.eval_batch_size * ranks, rank=rank, world_size=ranks)
-        loader = self._eval_loader(data)
+        loader = self._eval_loader(data, _buckets_for(data))
         return EvalFeed(loader, self.args.device, self._model_inputs(loader))
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
@@ -169,11 +177,11 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             )
         return EvalFeed(loader, self.args.device, self._model_inputs(loader))
 
-    def _eval_loader(self, data: Any) -> Loader:
+    def _eval_loader(self, data: Any, buckets: int | None = None) -> Loader:
         sources = data.datasets if hasattr(data, "_combine") else [data]
         is_known = all(isinstance(d, Dataset) and (d._manifest.schema.seed or d._followed) for d in sources)
         size = self.args.eval_batch_size * self.args.world_size
-        loader = self._loader(data, size, shuffle=False, epochs=1, augment=False if is_known else None)
+        loader = self._loader(data, size, shuffle=False, epochs=1, augment=False if is_known else None, buckets=buckets)
         if loader._options.epochs != 1:
             raise UsageError("make a Loader for evaluation with epochs=1, or pass the dataset itself")
         return loader

@@ -67,6 +67,8 @@ class _DatasetInputs:
         self._options, self._recipe = {"cu_seq_lens": False, **options}, dataset._followed or ""
         self._is_packed = has_packs = packs and bool(sequences_of(dataset._manifest.schema, dataset._followed))
         self._longest = dataset._layout["tokens"][0][0] if "shift_labels" in self._offered else None
+        if self._recipe == "audio" and built_in and getattr(config, "feat_extract_norm", None) == "layer":
+            self._options.setdefault("attention_mask", True)  # whichever model the dataset was built for
         if self._recipe == "video" and built_in and dataset.settings.get("loop") is not False:
             self._options.setdefault("loop", "frame_mask" not in named)
         if "keys" in self._offered and self._options.setdefault("keys", "transformers") == "transformers":
