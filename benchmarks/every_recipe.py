@@ -21,6 +21,7 @@ NOISE = {  # a stored batch of `audio`
     "audio/length": np.array([700, 4096, 2000], np.int32),
     "scale": np.full(3, 2**-15, np.float32),
 }
+FIXED, PACKED = {"fixed_shapes": True}, {"cu_seq_lens": False}  # the same keys and shapes in every framework
 TOY_SIZES = {
     "audio": {"frames": 40},
     "reserve": {"output_grid": [2, 3], "num_segments": 4, "seq_len": 100, "lang_seq_len": 40, "text_span_budget": 5},
@@ -38,6 +39,7 @@ class Case(NamedTuple):
     batch_size: int  # of one chip, in real training
     settings: dict
     options: dict | None = None  # of finish
+    pack: int | None = None  # of the loader
 
 
 CASES = {
@@ -77,6 +79,11 @@ CASES = {
     "audio, compact, fbank": Case("audio", "sounds", 16, {"audio_encoding": "wave8", "features": "fbank"}),
     "audio, ast, noise": Case("audio", "tags", 32, {"features": "ast"}, {"noise": NOISE}),
     "audio, compact windows": Case("audio", "tags", 32, {"audio_encoding": "wave8", "target": "nothing"}),
+    "chat, text, packed": Case("chat", "answers", 8, {"processor": "text"}, PACKED, 4096),
+    "chat, SmolVLM": Case("chat", "chats", 4, {"processor": "idefics3"}, FIXED),
+    "chat, SmolVLM, packed": Case("chat", "chats", 2, {"processor": "idefics3"}, FIXED | PACKED, 4096),
+    "chat, Qwen2-VL, packed": Case("chat", "chats", 4, {"processor": "qwen2_vl"}, FIXED | PACKED, 4096),
+    "chat, LLaVA": Case("chat", "chats", 16, {"processor": "llava"}, FIXED),
 }
 
 
@@ -89,13 +96,18 @@ class Maker:
         (folder / "vocab.txt").write_text("\n".join([*SPECIALS, *WORDS, "<|endoftext|>", "<|notimestamps|>"]))
 
     def dataset(self, name):
-        recipe, inputs, _, settings, _ = CASES[name]
+        recipe, inputs, _, settings, *_ = CASES[name]
         path, out = self._folder / f"{inputs}-input", self._folder / name
         if not out.exists():
             if not path.exists():
                 path.mkdir()
                 getattr(self, f"_{inputs}")(path)
-            if recipe not in ("reserve", "vit", "beit"):
+            if recipe == "chat":
+                from benchmarks.chat_models import processor
+
+                processor(settings["processor"], self._toy).save_pretrained(self._folder / settings["processor"])
+                settings = {"processor": self._folder / settings["processor"]}
+            elif recipe not in ("reserve", "vit", "beit"):
                 settings = settings | {"tokenizer": self._folder / "vocab.txt"}
             settings = settings | (TOY_SIZES.get(recipe, {}) if self._toy else {})
             if self._toy and recipe == "image":
@@ -111,6 +123,10 @@ class Maker:
         ds, count = self.dataset(name), size or CASES[name].batch_size
         if CASES[name].options:
             ds.finish = partial(ds.finish, **CASES[name].options)
+        if pack := CASES[name].pack:
+            finish, batch = ds.finish, next(iter(shardkit.Loader(ds, count, pack=256 if self._toy else pack)))
+            ds.finish = lambda *given, **named: {k: v for k, v in finish(*given, **named).items() if k != "use_cache"}
+            return ds, {key: values for key, values in batch.items() if key not in ("row", "view", "valid")}
         examples = ds.all_views()
         chosen = [examples[3 * index % len(examples)] for index in range(count)]
         if "seed" in chosen[0]:  # all but the first are drawn, as in training
@@ -155,6 +171,22 @@ class Maker:
         self._table(
             folder, ({"path": f"{n}.png", "text": self._words(20), "label": n, "codes": codes} for n in range(4))
         )
+
+    def _chats(self, folder, pictures=((0,), (1, 2), (), (3,))):
+        def record(numbers):
+            turns = [("human", "<image>" * len(numbers) + self._words(10)), ("gpt", self._words(20))]
+            return {
+                "conversations": [{"from": a, "value": b} for a, b in turns],
+                "image": [f"{n}.png" for n in numbers],
+            }
+
+        for number, size in enumerate([(500, 375), (480, 640), (300, 100), (1024, 768)]):
+            cloud = Image.fromarray(self._rng.integers(0, 256, (12, 16, 3), np.uint8))
+            cloud.resize(size, Image.Resampling.BICUBIC).save(folder / f"{number}.png", compress_level=1)
+        self._table(folder, map(record, pictures if self._toy else pictures * 4))
+
+    def _answers(self, folder):
+        self._chats(folder, [()] * 4)
 
     def _sounds(self, folder):
         lengths_s = (0.05, 0.13, 0.9, 1.5) if self._toy else (0.05, 3, 12, 59)

@@ -86,13 +86,13 @@ class Bench:
             seconds = self.seconds(partial(run, feed, self.steps))
         return f"{self.steps * batch_size / seconds:,.0f}"
 
-    def measured(self, name, ds, stored, mode):
+    def measured(self, name, ds, stored, mode, pack=None):
         """The cells of `COLUMNS` for a stored batch in NumPy."""
         size = len(next(iter(stored.values())))
         print(f"{name}, {mode}...", file=sys.stderr)
 
         def feed():
-            for batch in batches(shardkit.Loader(ds, size), self.device):
+            for batch in batches(shardkit.Loader(ds, size, pack=pack), self.device):
                 yield {key: batch[key] for key in stored}  # other keys would compile it again
 
         try:
@@ -129,7 +129,8 @@ def recipe_lines(bench, folder, names):
     maker = Maker(folder, toy=not bench.is_gpu)
     for name in names:
         ds, stored = maker.stored(name, None if bench.is_gpu else 2)
-        yield from (bench.measured(name, ds, stored, mode) for mode in bench.modes)
+        pack = stored["tokens"].shape[1] if CASES[name].pack else None
+        yield from (bench.measured(name, ds, stored, mode, pack) for mode in bench.modes)
 
 
 def made_up_jpegs(folder, count):

@@ -26,6 +26,7 @@ _MODULES = {
     "image": "image",
     "whisper": "whisper",
     "audio": "audio",
+    "chat": "chat",
     **dict.fromkeys(
         ("bert", "albert", "mlm", "lm", "bilm", "mt", "t5", "gsg", "bart", "cls", "prefixlm", "cls_mlm"), "objectives"
     ),

@@ -9,7 +9,8 @@ from typing import Any
 
 # Columns and keys, by how their names end.
 _TEXT_KEY = re.compile(
-    r"(.*[\W_])?(text|txt|caption|sentence|transcription|translation|word|title|prompt|label|class|classe)s?[\W_]?\d*",
+    r"(.*[\W_])?(text|txt|caption|sentence|transcription|translation|word|title|prompt|label|class|classe)s?[\W_]?\d*"
+    r"|messages|tools",
     re.IGNORECASE,
 )
 _SECRET_KEY = re.compile(

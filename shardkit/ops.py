@@ -31,6 +31,7 @@ from shardkit._ops.arrays import (
 from shardkit._ops.crops import NORMALIZATIONS, Crops, random_box, resized_crop
 from shardkit._ops.draws import integers, uniform
 from shardkit._ops.gathers import interpolate, take_along_axis, take_slices
+from shardkit._ops.lanczos import lanczos
 from shardkit._ops.sound import change_speed, kaldi_fbank
 
 __all__ = [
@@ -59,6 +60,7 @@ __all__ = [
     "integers",
     "interpolate",
     "kaldi_fbank",
+    "lanczos",
     "pad_or_trim",
     "random_box",
     "resized_crop",

@@ -23,8 +23,8 @@ class Timeouts:
 
     @classmethod
     def of(cls, chosen_s: float | None, settings: Mapping[str, Any]) -> Self:
-        """Allows more time if a speech model runs, which on one core can be slower than real time."""
-        return cls(chosen_s, 20 if settings.get("align") or settings.get("transcribe") else 1)
+        """Allows more time if a speech model runs, which can be slower than real time, or if records name pictures."""
+        return cls(chosen_s, 20 if any(map(settings.get, ("align", "transcribe", "processor"))) else 1)
 
     def for_size(self, size: int) -> float:
         return self.chosen_s or self.factor * (600 + size * 60e-6)

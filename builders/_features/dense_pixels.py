@@ -70,14 +70,15 @@ def encode_dense(frames: Array, ratio: float = 12) -> Array:
     return out
 
 
-def at_constant_quality(picture: Array, max_bytes: int) -> Array:
-    """uint8 [height, width, 3] in as many bytes as the fixed step needs or, if those are too many, in `max_bytes`."""
+def at_constant_quality(picture: Array, max_bytes: int, step: float = STEP) -> Array:
+    """uint8 [height, width, 3] in as many bytes as the step needs or, if those are too many, in `max_bytes`."""
+    step = round(step / code.STEP_UNIT) * code.STEP_UNIT
     found = transform(picture, (picture.shape[0], picture.shape[1]))
     each = zip(_choosers(), found.coefficients, found.weights, strict=True)
-    profiles = [chooser.choose(x, weights) for chooser, x, weights in each]
+    profiles = [chooser.choose(x, weights, step) for chooser, x, weights in each]
     if _bits(profiles) > _room(found, max_bytes):
         return _within(found, max_bytes)
-    return _packed(found, STEP, profiles)
+    return _packed(found, step, profiles)
 
 
 def _within(found: Transformed, size: int) -> Array:
@@ -261,10 +262,10 @@ class ProfileChooser:
         call("choose_among_all", errors, len(errors), self._sorted_lengths, price, chosen := np.empty(len(errors), "B"))
         return self._order.take(chosen)
 
-    def choose(self, x: Array, weights: Array) -> Array:
-        """Each block's profile at STEP and PRICE."""
+    def choose(self, x: Array, weights: Array, step: float = STEP) -> Array:
+        """Each block's profile at PRICE."""
         chosen = np.empty(len(x), np.uint8)
-        call("choose", *self._given(x, weights, STEP, _NEGLIGIBLE), self._sorted_lengths, PRICE, chosen)
+        call("choose", *self._given(x, weights, step, _NEGLIGIBLE), self._sorted_lengths, PRICE, chosen)
         return self._order.take(chosen)
 
     def total(self, errors: Array, profiles: Array) -> float:

@@ -8,7 +8,7 @@ from shardkit._errors import UsageError
 from shardkit._extras import require
 from shardkit._format.encodings import dense_bytes
 from shardkit._format.fields import Array, Field
-from shardkit.builders._features.dense_pixels import at_constant_quality
+from shardkit.builders._features.dense_pixels import STEP, at_constant_quality
 from shardkit.builders._sources.media.shrinking import fitted, shrunk
 
 _CAP_RATIO = 4  # a square that is full of small text needs about this
@@ -31,7 +31,7 @@ def picture_field(name: str, max_side: int = 512) -> Field:
     return Field(name, np.uint8, (None,), encoding="dense", max_length=dense_bytes((max_side, max_side), _CAP_RATIO))
 
 
-def encode_picture(picture: Any, max_side: int = 512, *, max_bytes: int | None = None) -> Array:
+def encode_picture(picture: Any, max_side: int = 512, *, max_bytes: int | None = None, step: float = STEP) -> Array:
     """Encode one picture at its own size and shape, at a constant quality. A busy picture takes more bytes.
 
     A photograph becomes about 8 times smaller than 8-bit RGB. `ops.dense_size` gives the size at which it is stored.
@@ -41,6 +41,7 @@ def encode_picture(picture: Any, max_side: int = 512, *, max_bytes: int | None =
         max_side: a larger picture is shrunk to fit a square of this side, up to 8192. A smaller one stays as it is.
         max_bytes: a picture that needs more loses quality instead. The default is the limit of `picture_field`. It may
             be no lower than `dense_bytes(size, 24)` of the stored size.
+        step: how coarsely it is stored, from 1 to 20. Half the step gives about 5 dB more, in 1.4 times the bytes.
 
     Returns uint8 [bytes].
 
@@ -57,9 +58,11 @@ def encode_picture(picture: Any, max_side: int = 512, *, max_bytes: int | None =
     pixels = np.asarray(picture)
     if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
         raise UsageError(f"encode_picture takes uint8 [height, width, 3], not {pixels.dtype} {pixels.shape}")
+    if not 1 <= step <= 20:
+        raise UsageError(f"encode_picture takes a step from 1 to 20, not {step}")
     width, height = fitted((pixels.shape[1], pixels.shape[0]), max_side)
     if max_bytes is not None and max_bytes < (least := dense_bytes((height, width), 24)):
         raise UsageError(f"max_bytes is {max_bytes}, but a picture of {height}x{width} needs room for {least}")
     if (height, width) != pixels.shape[:2]:
         pixels = np.asarray(shrunk(pillow.fromarray(pixels), (width, height)))
-    return at_constant_quality(pixels, cap if max_bytes is None else max_bytes)
+    return at_constant_quality(pixels, cap if max_bytes is None else max_bytes, step)

@@ -84,6 +84,7 @@ class Input:
     part: tuple[int, int] | None = None
     _context: Context = field(default_factory=Context, repr=False, compare=False)
     _content: Content | None = field(default=None, repr=False, compare=False)
+    _location: str = field(default="", repr=False, compare=False)  # of the corpus, if `file` is an expanded copy
 
     @property
     def cut(self) -> Cut | None:

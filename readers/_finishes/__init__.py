@@ -2,7 +2,8 @@
 
 Each is `finish(stored, settings, dtype, **options)`, and is given arrays with exactly one leading axis. A module lists
 its functions by recipe name in `FINISHES` and, where a description depends on the view, in `DESCRIBES`. One in
-`AFTERWARDS` turns such a batch into shapes that depend on its values, which JAX cannot have.
+`AFTERWARDS` turns such a batch into shapes that depend on its values, which JAX cannot have. The option
+`fixed_shapes` leaves it out.
 """
 
 import importlib
@@ -28,7 +29,7 @@ from shardkit.readers._gather import Buffers, Layout, layout_of, padded_widths
 
 Finish = Callable[..., dict[str, Any]]
 CustomFinish = Callable[..., Mapping[str, Any]]
-_MODULES = ("reserve", "clap", "tts", "interleave", "video", "image", "whisper", "audio")
+_MODULES = ("reserve", "clap", "tts", "interleave", "video", "image", "whisper", "chat", "audio")
 _FROM_THE_LOADER = ("valid", "canvas", "video", "crop_position")  # what else a built-in finish gets, if a batch has it
 _FLOATS = ("float32", "bfloat16", "float16")
 
@@ -124,7 +125,8 @@ class Finisher:
 
     def __call__(self, stored: Mapping[str, Any], dtype: Any, options: Mapping[str, Any]) -> dict[str, Any]:
         """The finish's batch, and what a model needs to keep the rows of a pack apart."""
-        batch = self._finished(stored, dtype, {key: options[key] for key in options if key != "cu_seq_lens"})
+        own = ("cu_seq_lens", "fixed_shapes") if self._afterwards else ("cu_seq_lens",)
+        batch = self._finished(stored, dtype, {key: options[key] for key in options if key not in own})
         most, first = None, next(iter(stored.values()), None)
         if self._sequences and self._sequences.length_key in stored and self._leading in stored:
             lengths, lead = stored[self._sequences.length_key], self._lead(stored)
@@ -133,7 +135,7 @@ class Finisher:
                 width = stored[self._leading].shape[len(lead)]
                 found = on_jax.on_own_rows(partial(_segments, width), lengths, axes=len(lead))
                 batch = found | batch
-        if self._afterwards and not self._custom and not self._is_partial and not is_jax(first):
+        if self._afterwards and not (self._custom or self._is_partial or is_jax(first) or options.get("fixed_shapes")):
             batch = self._afterwards(batch, self._settings) if len(self._lead(stored)) == 1 else batch
         return _kept_apart(batch, most, options.get("cu_seq_lens"))
 

@@ -38,6 +38,8 @@ def way_for(model: Any, named: Collection[str], recipe: str, where: str, has_pac
         fault = "only a causal model finds them by their positions"
     elif recipe != "t5" and "position_ids" not in named:
         fault = "it takes no position_ids"
+    elif model.config.model_type == "llava" and "flash" in _attention(config):
+        fault = "its vision tower would take FlashAttention's lengths for its own, so it needs sdpa attention"
     elif getattr(model, "_is_stateful", False) or set(getattr(config, "layer_types", None) or ()) - _ATTENTION:
         fault = "some of its layers would carry their state from one to the next"
     else:

@@ -16,7 +16,7 @@ from shardkit._terminal import columns
 if TYPE_CHECKING:
     from shardkit.builders._registry import RecipeType
 
-_GENERAL = ("video", "image", "audio", "whisper")
+_GENERAL = ("video", "image", "audio", "whisper", "chat")
 
 
 @click.command(epilog=examples("shardkit recipes", "shardkit recipes reserve"))

@@ -13,7 +13,7 @@ _DETAILS = {
     "clip": ("normalize", "size", "patch_mask", "mask"),
     "spectrogram": ("time_axis", "rate_hz", "size", "mask"),
     "waveform": ("rate_hz", "mask"),
-    "tokens": ("tokenizer", "mask"),
+    "tokens": ("tokenizer", "mask", "labels"),
     "class": ("classes",),
 }
 
@@ -39,6 +39,7 @@ _VALUES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "classes": ("a list of names", lambda value: _is_list(value, lambda name: isinstance(name, str))),
     "mask": _KEY,
     "patch_mask": _KEY,
+    "labels": _KEY,
 }
 
 
@@ -55,6 +56,7 @@ class Kind:
     classes: list[str] | None = None
     mask: str | None = None
     patch_mask: str | None = None
+    labels: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if value is not None}

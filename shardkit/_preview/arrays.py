@@ -8,6 +8,7 @@ from shardkit._errors import UsageError
 from shardkit._format.fields import Array
 from shardkit._format.kinds import Kind
 from shardkit._preview.charts import STRIP_VALUES, axis, curve, strip
+from shardkit._preview.chat import from_grids
 from shardkit._preview.examples import Examples, Meaning
 from shardkit._preview.images import heat_map
 from shardkit._preview.markup import Markup, join, remark, tag
@@ -44,6 +45,8 @@ def _as_kind(
 ) -> Markup:  # fmt: skip
     if value.dtype.kind == "c" or (kind.name == "tokens" and value.dtype.kind not in "iu"):
         raise ValueError("it has the wrong type")
+    if kind.name == "picture" and examples.recipe == "chat" and "image_grid_thw" in example:
+        return from_grids(key, value, kind, example["image_grid_thw"], examples.manifest.finish)
     if kind.name in ("picture", "clip"):
         return pictures(key, value, kind, example, encoding)
     if kind.name == "spectrogram":
@@ -52,7 +55,9 @@ def _as_kind(
         return waveform(value, kind, example, player)
     if kind.name == "class":
         return _classes(value, kind)
-    return tokens(value, examples.tokenizer(kind.tokenizer), example.get(kind.mask or ""))
+    return tokens(
+        value, examples.tokenizer(kind.tokenizer), example.get(kind.mask or ""), example.get(kind.labels or "")
+    )
 
 
 def class_name(index: int, kind: Kind) -> str:

@@ -13,22 +13,33 @@ from shardkit.builders._features.tokenizer import Tokenizer
 _MOST_SEQUENCES, _MOST_TOKENS, _MOST_IDS = 8, 8192, 8
 
 
-def tokens(value: Array, tokenizer: Tokenizer | None, mask: Array | None) -> Markup:
+def tokens(value: Array, tokenizer: Tokenizer | None, mask: Array | None, labels: Array | None = None) -> Markup:
+    """labels: negative where a token has none."""
     sequences = value.reshape(-1, value.shape[-1] if value.ndim else 1)
     if mask is not None and mask.shape == value.shape:
         used = mask.reshape(sequences.shape) != 0
     else:
         used = np.logical_or.accumulate(sequences[:, ::-1] != 0, 1)[:, ::-1]
     part = np.s_[:_MOST_SEQUENCES, :_MOST_TOKENS]
-    lines = (
-        tag("p", *_runs(tokenizer, ids, flags), css="tokens", dir="auto")
-        for ids, flags in zip(sequences[part].tolist(), used[part].tolist(), strict=True)
-    )
+    has_label = labels >= 0 if labels is not None and labels.shape == value.shape else np.zeros(value.shape, bool)
+    each = (array[part].tolist() for array in (sequences, used, has_label.reshape(sequences.shape)))
+    lines = (tag("p", *_stretches(tokenizer, *line), css="tokens", dir="auto") for line in zip(*each, strict=True))
     said = remark(
+        has_label.any() and f"green: the {counted(has_label.sum(), 'token')} with labels",
         sequences[part].size < value.size and f"the first {sequences[part].size:,} of {value.size:,} are shown",
         tokenizer is None and "the dataset has no tokenizer, so these are the ids",
     )
     return join([*lines, said])
+
+
+def _stretches(
+    tokenizer: Tokenizer | None, ids: list[int], used: list[bool], has_label: list[bool]
+) -> Iterator[object]:
+    for is_learnt, group in groupby(range(len(ids)), has_label.__getitem__):
+        places = list(group)
+        own = slice(places[0], places[-1] + 1)
+        runs = _runs(tokenizer, ids[own], used[own])
+        yield from [tag("span", *runs, css="learnt")] if is_learnt else runs
 
 
 def _runs(tokenizer: Tokenizer | None, ids: list[int], used: list[bool]) -> Iterator[object]:

@@ -21,7 +21,7 @@ from shardkit.builders._sources.finding.tree import Folder, Tree
 
 # The built-in recipes' settings that name files. Every worker loads a model; the rest is read once, by `prepare`.
 _MODEL = re.compile(r"align|transcribe|codec|\w+_model")
-_READ_ONCE = re.compile(r"(\w+_)?tokenizer|text|\w+_path")
+_READ_ONCE = re.compile(r"(\w+_)?tokenizer|processor|text|\w+_path")
 _TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "merges.txt", "tokenizer_config.json")
 _WRITTEN_TO = re.compile(r"(^|_)(cache|tmp|temp|scratch|logs?|debug|out|output)(dir)?(_|$)")
 _PATTERN = re.compile(r"[^\n]{0,4096}(/[^\n/]{0,255}|\.[\w{},]{1,20})")

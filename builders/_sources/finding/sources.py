@@ -222,7 +222,8 @@ class CompressedSource(BundleSource):
 
     def parts(self, expanded: File) -> list[Input]:
         count = max(1, round(expanded.size / PART_BYTES))
-        parts = (Input(f"{self.name}#{i:06d}", expanded, (), {}, (i, count), self.context) for i in range(count))
+        whole = Input(self.name, expanded, _context=self.context, _location=self.file.location)
+        parts = (replace(whole, name=f"{self.name}#{i:06d}", part=(i, count)) for i in range(count))
         return [part for part in parts if self.wants(part.name)]
 
     def _details(self) -> Iterable[object]:
