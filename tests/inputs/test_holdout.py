@@ -28,7 +28,7 @@ SENTENCES = ("bert", "albert", "gsg", "bart")
 PAIRS = ("mt", "prefixlm", "cls", "cls_mlm")
 PICTURES = ("vit", "vilt", "clip", "beit", "dalle")
 SOUNDS = ("clap", "tts", "interleave", "s2t")
-FRESH = ("video", "image", "whisper")
+FRESH = ("video", "image", "audio", "whisper")
 GRID = {"image_height": 16, "image_width": 16}
 SETTINGS = {
     **{name: {"full_sentences": True, "seq_length": 16} for name in ("mlm", "lm", "t5")},
@@ -129,7 +129,7 @@ def test_manifest_rows_that_reach_one_file_by_several_paths(recipe, tmp_path):
     ]
     built = splits(recipe, write_records(tmp_path / "m.jsonl", rows), tmp_path)
     train, validation = ({names.index(d["source"].split("#")[0].split("/")[1]) for d in described(ds)} for ds in built)
-    assert sum(map(len, built)) == (COUNT if recipe in ("video", "image") else len(rows))  # those join the lines
+    assert sum(map(len, built)) == (COUNT if recipe in ("video", "image", "audio") else len(rows))  # those join lines
     assert_apart(train, validation)
     files = find_inputs([tmp_path / "media" / name for name in names], built_in(recipe).accepts)
     assert train == {names.index(item.name) for item in files if Job("", holdout=HOLDOUT).split(item.group) == "train"}

@@ -9,6 +9,7 @@ import shardkit
 from shardkit import ShardkitError
 from shardkit._format.provenance import built_in_recipe
 from shardkit.builders._registry import NAMES
+from tests.support.audio import audio, hiss, table_of
 from tests.support.editing import edit_manifest
 from tests.support.pinned import unpacked
 from tests.support.preview import page
@@ -18,6 +19,7 @@ from tests.support.toy_recipes import Numbers, build_numbers, write_numbers
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
     folder = tmp_path_factory.mktemp("released")
+    audio(table_of(folder, [hiss(4000)], text=["a"]), "audio")  # newer than those releases
     return unpacked("format-2.tar.xz", unpacked("format-1.tar.xz", folder))
 
 

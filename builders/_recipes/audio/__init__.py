@@ -190,12 +190,12 @@ class Audio(Recipe[AudioSettings]):
             yield from self._labels.check(stored)
         if settings.target == "text":
             ids, counts, tokenizer = stored["tokens"], stored["tokens/length"], self._speller.tokenizer
-            is_label = np.arange(ids.shape[1]) < counts[:, None]
-            yield "audio", "over max_seconds", lengths > settings.max_seconds * settings.rate + 1
+            is_blank = (ids == tokenizer.pad_id) & (np.arange(ids.shape[1]) < counts[:, None])
+            yield "audio", "over max_seconds", lengths > round(settings.max_seconds * settings.rate)
             yield "audio", "too short for its CTC labels", lengths < self._samples_needed(ids, counts)
             yield "tokens", "none", counts < 1
-            yield "tokens", "an id outside the vocabulary", (ids >= tokenizer.vocab_size).any(1)
-            yield "tokens", "the padding token, which is CTC's blank", ((ids == tokenizer.pad_id) & is_label).any(1)
+            yield "tokens", "an id outside the vocabulary", ids.max(1) >= tokenizer.vocab_size
+            yield "tokens", "the padding token, which is CTC's blank", is_blank.any(1)
 
     def survey(self, item: Input) -> tuple[float, str]:
         settings, job = self.settings, Job(item.name)
