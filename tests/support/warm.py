@@ -8,6 +8,7 @@ libraries reads on import.
 """
 
 import atexit
+import ctypes
 import gc
 import importlib
 import marshal
@@ -30,6 +31,7 @@ LIBRARIES = (
     "torchaudio", "transformers.modeling_utils", "transformers.trainer", "zarr",
 )  # fmt: skip
 _DESCRIPTORS = 250  # the server keeps the numbers below this free for those of a caller
+_PIDFD_OPEN = 434  # conda-forge's Python has no os.pidfd_open
 
 _STAND_IN = """#!{python} -IS
 import marshal, os, socket, sys
@@ -98,7 +100,7 @@ def _serve(listener):
                     connection.close()
                     os.close(ended)
                 return caller
-            runs.append((pid, caller, os.pidfd_open(pid)))
+            runs.append((pid, caller, ctypes.CDLL(None).syscall(_PIDFD_OPEN, pid, 0)))
 
 
 def _take_over(caller):
