@@ -11,10 +11,10 @@ from shardkit._errors import UsageError
 from shardkit._format.fields import Array
 from shardkit.readers._buckets import BucketOrder
 from shardkit.readers._dataset import Dataset
+from shardkit.readers._derived import check_is_readable
 from shardkit.readers._gather import Buffers, Layout, Places, gather, padded_widths
 from shardkit.readers._mixing import Mix
 from shardkit.readers._order import Epochs, OrderOptions, Shape
-from shardkit.readers._resumed import check_is_readable
 
 MAX_BUCKETS, MAX_SIDE = 1024, 8192
 _ASPECT: Layout = {"aspect": ((), np.dtype("float32"))}

@@ -1,6 +1,6 @@
 """Buckets, of which each has one shape and its own epochs. Those of rows of similar length are merged length bins."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 from itertools import pairwise
 
@@ -8,10 +8,10 @@ import numpy as np
 
 from shardkit._errors import UsageError
 from shardkit._format.fields import Array
-from shardkit._format.length_counts import decode_counts
 from shardkit._terminal import counted
 from shardkit.readers._dataset import Dataset
 from shardkit.readers._gather import padded_widths
+from shardkit.readers._lengths import shard_counts
 from shardkit.readers._mixing import Mix, checked_weights
 from shardkit.readers._order import Epochs, Order, OrderOptions, Shape, Stream
 from shardkit.readers._weights import WeightedSchedule, whole_numbers
@@ -76,14 +76,6 @@ def length_order(datasets: Sequence[Dataset], options: OrderOptions, mix: Mix | 
     shapes = [_shape(datasets, options, field.name, range(*pair)) for pair in pairwise(edges)]
     by_dataset = [_streams(dataset, number, edges, options) for number, dataset in enumerate(datasets)]
     return BucketOrder(by_dataset, shapes, options, mix)
-
-
-def shard_counts(dataset: Dataset) -> Iterator[Array]:
-    """For each shard, its rows in each length bin."""
-    lengths = dataset._manifest.shards["lengths"]
-    for shard, first in zip(dataset._shards.tolist(), dataset._stored_starts.tolist(), strict=True):
-        edges = first + np.concatenate([[0], np.cumsum(decode_counts(lengths[shard]))])
-        yield np.diff(dataset._row_map.before(edges))
 
 
 def _bin_counts(dataset: Dataset) -> Array:

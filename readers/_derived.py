@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from shardkit._errors import ShardkitError
+from shardkit._errors import EndedError, ShardkitError
 from shardkit._format.fields import Array
 from shardkit._format.provenance import shows_other_rows
 from shardkit.readers._row_maps import refuse_leaving_out, selected_rows
@@ -38,6 +38,18 @@ def selection(dataset: "Dataset", rows: Any, keep_views: bool) -> "Dataset":
     if shows_other_rows(dataset._source._manifest) and not keep_views:
         refuse_leaving_out(dataset._files.where, listed, size, stored)
     return with_rows(dataset, listed)
+
+
+def check_is_readable(dataset: "Dataset", option: str, what: str) -> None:
+    """For an order that reads something of every row, as the state's version had it."""
+    try:
+        if dataset._source is not dataset:
+            dataset._storage.manifest(dataset.version)
+    except EndedError:
+        raise ShardkitError(
+            f"the order of {option} follows from the rows' {what}, and rows of {dataset._storage.where} have "
+            "been purged since this state. Pass the state's step as start_step, and load no state"
+        ) from None
 
 
 def reduced(dataset: "Dataset") -> tuple[Any, ...]:

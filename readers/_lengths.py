@@ -1,8 +1,8 @@
-"""A dataset's rows by length, for packing: from the manifest's counts, or measured in the shards' records."""
+"""A dataset's rows by length: from the manifest's counts, or measured in the shards' records."""
 
 from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -10,11 +10,13 @@ from shardkit._errors import UsageError
 from shardkit._format.array_file import gather_bytes
 from shardkit._format.fields import Array
 from shardkit._format.length_bins import MAX_LENGTHS
+from shardkit._format.length_counts import decode_counts
 from shardkit._format.reading import ShardReader
 from shardkit._format.sequences import Sequences, sequences_of
-from shardkit.readers._buckets import shard_counts
-from shardkit.readers._dataset import Dataset
-from shardkit.readers._resumed import check_is_readable
+from shardkit.readers._derived import check_is_readable
+
+if TYPE_CHECKING:
+    from shardkit.readers._dataset import Dataset
 
 _PIECE, _PIECE_BYTES = 32768, 1 << 24  # of the records that are looked at together
 _CLASS_BITS = 7  # measured lengths fall into 64 classes for each doubling
@@ -33,7 +35,7 @@ class Classes(NamedTuple):
     to_row: Callable[[Array], Array]
 
 
-def checked_sequences(dataset: Dataset) -> Sequences:
+def checked_sequences(dataset: "Dataset") -> Sequences:
     found, where = sequences_of(dataset._manifest.schema, dataset._followed), dataset._files.where
     if found is None or found.name not in dataset._layout:
         raise UsageError(
@@ -43,14 +45,22 @@ def checked_sequences(dataset: Dataset) -> Sequences:
     return found
 
 
-def lengths_of(dataset: Dataset) -> Array:
+def lengths_of(dataset: "Dataset") -> Array:
     sequences, lengths = checked_sequences(dataset), np.empty(len(dataset), np.int32)
     for rows, found in _measured(dataset, {sequences.name: sequences.lengths}):
         lengths[rows] = found[sequences.name]
     return lengths
 
 
-def counted_classes(dataset: Dataset) -> Classes:
+def shard_counts(dataset: "Dataset") -> Iterator[Array]:
+    """For each shard, its rows in each length bin."""
+    lengths = dataset._manifest.shards["lengths"]
+    for shard, first in zip(dataset._shards.tolist(), dataset._stored_starts.tolist(), strict=True):
+        edges = first + np.concatenate([[0], np.cumsum(decode_counts(lengths[shard]))])
+        yield np.diff(dataset._row_map.before(edges))
+
+
+def counted_classes(dataset: "Dataset") -> Classes:
     """The length bins, of a dataset with a ragged field. Shards are sorted by length, so a bin is one run in each."""
     runs, first = [], 0
     for counts in shard_counts(dataset):
@@ -70,7 +80,7 @@ def counted_classes(dataset: Dataset) -> Classes:
     return Classes(np.add.reduceat(sizes, starts), np.append(0, MAX_LENGTHS + 1)[used], longest, to_row)
 
 
-def measured_classes(dataset: Dataset, sequences: Sequences) -> Classes:
+def measured_classes(dataset: "Dataset", sequences: Sequences) -> Classes:
     """It keeps 4 bytes a row, and needs 2 more meanwhile."""
     keys = {name: name for name in _ragged(dataset)} | {sequences.name: sequences.lengths}
     classes, counts = np.empty(len(dataset), np.uint16), np.zeros(_CLASSES, np.int64)
@@ -91,11 +101,11 @@ def measured_classes(dataset: Dataset, sequences: Sequences) -> Classes:
     return Classes(counts[counts > 0], longest[sequences.name], longest, lambda places: listed[places].astype(np.int64))
 
 
-def _ragged(dataset: Dataset) -> list[str]:
+def _ragged(dataset: "Dataset") -> list[str]:
     return [field.name for field in dataset._manifest.schema.padded if field.name in dataset._layout]
 
 
-def _measured(dataset: Dataset, fields: Mapping[str, str]) -> Iterator[tuple[Array, dict[str, Array]]]:
+def _measured(dataset: "Dataset", fields: Mapping[str, str]) -> Iterator[tuple[Array, dict[str, Array]]]:
     """Some rows at a time, with the longest that each name is in any view. `fields` says whose record holds that."""
     check_is_readable(dataset, "pack", "lengths")
     opened, schema = dataset._opener(dataset._manifest, True, None), dataset._manifest.schema
@@ -112,7 +122,7 @@ def _measured(dataset: Dataset, fields: Mapping[str, str]) -> Iterator[tuple[Arr
         opened.close()
 
 
-def _lengths(dataset: Dataset, reader: ShardReader, shard: Array, rows: Array, name: str) -> Array:
+def _lengths(dataset: "Dataset", reader: ShardReader, shard: Array, rows: Array, name: str) -> Array:
     """A record may hold all of a row's tokens. So only the number is read, unless it looks damaged. The record's
     checksum is tested in any case when its row is served."""
     field = reader.schema.fields[name]

@@ -76,7 +76,7 @@ def _spread(histogram: Histogram, capacity: int, packs: int) -> Counter[Pattern]
 
 
 def _merged(histogram: Histogram, most: int) -> Histogram:
-    """With at most so many lengths. Again and again, the rows that lose the least by it are rounded up to the next length."""
+    """Until there are only so many lengths, the rows that lose the least by it are rounded up to the next one."""
     lengths, rows = np.array(sorted(histogram.items())).T
     while len(lengths) > most:
         cheapest = int((np.diff(lengths) * rows[:-1]).argmin())

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shardkit._errors import EndedError, ShardkitError
+from shardkit._errors import ShardkitError
 from shardkit._format.additions import Addition
 from shardkit._format.entries import ShardEntry, content_key
 from shardkit._format.fields import Array
@@ -44,18 +44,6 @@ def at_version(present: Dataset, version: int) -> Dataset:
             f"Start a new run or, to go on with the old values and all the old rows, open version={version}"
         )
     return Resumed(newest, old, present._selected)
-
-
-def check_is_readable(dataset: Dataset, option: str, what: str) -> None:
-    """For an order that reads something of every row, as the state's version had it."""
-    try:
-        if dataset._source is not dataset:
-            dataset._storage.manifest(dataset.version)
-    except EndedError:
-        raise ShardkitError(
-            f"the order of {option} follows from the rows' {what}, and rows of {dataset._storage.where} have "
-            "been purged since this state. Pass the state's step as start_step, and load no state"
-        ) from None
 
 
 def _other_meanings(old: Manifest, new: Manifest, read: Container[str]) -> list[str]:
