@@ -166,6 +166,7 @@ class Finisher:
         known = {"settings": self._settings, "dtype": dtype}
         if custom is None:
             keys = [*self._axes, *(key for key in _FROM_THE_LOADER if key in stored and key not in self._added)]
+            keys = [key for key in keys if key != "valid" or _may_have_filler(stored[key])]
             batch = self._call_built_in({key: stored[key] for key in keys}, known, options)
         else:
             named = inspect.signature(custom).parameters
@@ -210,6 +211,12 @@ class Finisher:
         if len(lead) == 1:
             return dict(finish(dict(stored), **known, **options))
         return dict(_reshaped(finish(_reshaped(stored, len(lead), (prod(lead),)), **known, **options), 1, lead))
+
+
+def _may_have_filler(valid: Any) -> bool:
+    """Only values on the host can be looked at for nothing."""
+    is_on_host = valid.device.type == "cpu" if is_torch(valid) else not is_jax(valid)
+    return on_torch.is_compiling() or not is_on_host or not valid.all()
 
 
 def _segments(width: int, lengths: Any) -> Any:

@@ -104,7 +104,7 @@ class _BuildCommand(click.Command):
     help="Lossless compression, which costs CPU in training. [default: auto, none for what batches hold]",
 )
 @click.option("--tokenizer", type=PLACE, metavar="FILE_OR_HUB_NAME", help="[default: see `shardkit recipes NAME`]")
-@click.option("--processor", type=PLACE, metavar="FOLDER_OR_HUB_NAME", help="For chat: the model that you will train.")
+@click.option("--processor", type=PLACE, metavar="FOLDER_OR_HUB_NAME", help="For chat and audio: the model to train.")
 @click.option("--compact", is_flag=True, help="Use the recipe's smallest encodings, at a small loss of detail.")
 @click.option(
     "--pixels",

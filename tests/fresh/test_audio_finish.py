@@ -46,10 +46,12 @@ def evaluated(ds, **options):
 
 def test_the_waveform_is_normalised_over_its_true_length_and_has_a_mask_only_on_request(ds, speech):
     for batch in evaluated(ds):
+        assert batch.pop("attention_mask", np.ones(1)).all()  # which compiled code has, in case there is filler
         assert batch.keys() == {"input_values", "labels", "row", "view", "valid"}
         for values, samples in zip(batch["input_values"], speech, strict=True):
             theirs = Wav2Vec2FeatureExtractor()(samples, sampling_rate=RATE).input_values[0]
             np.testing.assert_allclose(values, np.pad(theirs, (0, len(values) - len(samples))), atol=2e-5)
+    assert "attention_mask" not in ds.finish(first_batch(ds))
     masked = ds.finish(first_batch(ds, augment=False), attention_mask=True)
     assert masked["attention_mask"].sum(1).tolist() == list(map(len, speech))
 

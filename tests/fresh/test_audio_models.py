@@ -66,12 +66,14 @@ def utterances(tmp_path_factory):
     return audio(table_of(tmp_path_factory.mktemp("utterances"), sounds, text=["a", "see", "the dog"]))
 
 
-def test_filler_adds_no_loss_under_a_mask_and_is_a_true_example_without_one(utterances):
-    stored, model = next(batches(shardkit.Loader(utterances, 5, epochs=1))), tiny_ctc("layer")
+@pytest.mark.parametrize(("norm", "options"), [("group", {}), ("layer", {"attention_mask": True})])
+def test_filler_adds_no_loss_and_changes_nothing_for_the_others(utterances, norm, options):
+    stored, model = next(batches(shardkit.Loader(utterances, 5, epochs=1))), tiny_ctc(norm)
     real = {key: values[stored["valid"]] for key, values in stored.items()}
-    whole, alone = (model(**utterances.finish(each, attention_mask=True)).loss.item() for each in (stored, real))
-    assert whole == pytest.approx(alone, rel=1e-6) and len(real["row"]) == 3
-    assert (utterances.finish(stored)["labels"][:, 0] != -100).all()
+    whole, alone = (utterances.finish(each, **options) for each in (stored, real))
+    assert model(**whole).loss.item() == pytest.approx(model(**alone).loss.item(), rel=1e-6)
+    assert len(real["row"]) == 3 and ("attention_mask" in alone) == (norm == "layer")
+    assert (whole["labels"][3:] == -100).all()
 
 
 @pytest.mark.parametrize("norm", ["group", "layer"])

@@ -48,12 +48,14 @@ def finish(
         is_hidden = ops.transpose(hidden(seed, lengths, (values.shape[2], values.shape[1]), *masks), (0, 2, 1))
         usual = 0 if extractor["normalize"] else Sounds(values, lengths).mean(values)
         values = ops.where(is_hidden, usual, values)
-    if extractor["attention_mask"]:
-        if is_waveform and "tokens" in stored:
-            # CTC ignores no row: one without labels teaches the model to say nothing. So filler loses its labels only
-            # where a mask can take its outputs too. Elsewhere it stays the true example that it repeats.
-            batch["labels"] = unless_filler(batch["labels"], stored)
-            lengths = unless_filler(lengths, stored, _ONE_OUTPUT - 1)
+    # CTC ignores no row: one without labels teaches the model to say nothing. So filler loses its labels only where a
+    # mask can take its outputs too. For a model that wants no mask, that of a real example hides nothing.
+    hides_filler = is_waveform and "tokens" in stored and "valid" in stored and attention_mask is not False
+    if hides_filler:
+        batch["labels"] = unless_filler(batch["labels"], stored)
+        lengths = lengths if extractor["attention_mask"] else ops.clip(lengths, values.shape[1])
+        lengths = unless_filler(lengths, stored, _ONE_OUTPUT - 1)
+    if hides_filler or extractor["attention_mask"]:
         batch["attention_mask"] = ops.astype(Sounds(values, lengths).is_real, "int32")
     key = "input_features" if extractor["features"] == "fbank" else "input_values"
     return {key: ops.astype(values, dtype), **batch}
