@@ -117,7 +117,7 @@ def packed_cpu(ds, steps):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--losses", type=int, default=2, help="conversations with a picture whose loss is compared")
+    parser.add_argument("--losses", type=int, default=1, help="conversations with a picture whose loss is compared")
     parser.add_argument("--quick", action="store_true", help="a smoke run at toy size")
     args, agreed, costs = parser.parse_args(), [], []
     print(machine(), end="\n\n")

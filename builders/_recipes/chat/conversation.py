@@ -39,10 +39,11 @@ class Conversation(NamedTuple):
     def origin(self) -> dict[str, Any]:
         """As JSON texts, which the table can hold."""
         described = {"messages": self.messages, "tools": self.tools}
-        return {key: own and json.dumps(own, ensure_ascii=False, default=_plain) for key, own in described.items()}
+        return {key: own and json.dumps(own, ensure_ascii=False, default=str) for key, own in described.items()}
 
 
 def conversation_in(record: Mapping[str, Any]) -> Conversation:
+    record = {key: _plain(cell) for key, cell in record.items()}
     key = next((key for key in TURNS if record.get(key) is not None), None)
     if key is None:
         raise Unusable("records without messages or conversations")
