@@ -178,7 +178,11 @@ def test_each_conversation_that_is_left_out_has_a_reason(saved, tmp_path):
         "conversations without an answer to learn": [[turn("user", "Hello?")]],
         "conversations with an unknown role": [[turn("narrator", "Once")]],
         "conversations with parts other than text and pictures": [[{"role": "user", "content": [{"type": "video"}]}]],
-        "conversations of an unknown form": [{"messages": "Hello"}, [{"role": "user", "content": 5}]],
+        "conversations of an unknown form": [
+            {"messages": "Hello"},
+            {"messages": [], "tools": [1, 2]},
+            [{"role": "user", "content": 5}],
+        ],
         "records without messages or conversations": [{"text": "Hello"}],
     }
     records = [{"conversations": asked, "image": "0.png"}, *(each for own in reasons.values() for each in own)]
@@ -199,8 +203,9 @@ def test_a_build_without_rows_says_what_to_do(saved, tmp_path):
     ]:
         with pytest.raises(ShardkitError, match=advice):
             built(tmp_path / f"{name}.jsonl", tmp_path / f"{name}-{family}", saved(family))
-    with pytest.raises(UsageError, match="--processor"):
-        build(tmp_path / "a.jsonl", tmp_path / "none", recipe="chat", workers=0)
+    for settings in ({}, {"tokenizer": str(saved("text"))}):
+        with pytest.raises(UsageError, match="--processor"):
+            build(tmp_path / "a.jsonl", tmp_path / "none", recipe="chat", settings=settings, workers=0)
     assert (
         len(built(tmp_path / "a.jsonl", tmp_path / "out", saved("llava"), image_folder=str(tmp_path / "pictures"))) == 1
     )

@@ -111,6 +111,25 @@ def test_the_trainer_fine_tunes_on_packs(case, tmp_path):
     assert model(**case.ds.finish(stored)).loss < 0.95 * before
 
 
+@pytest.mark.parametrize("case", ["llava"], indirect=True)
+def test_llavas_vision_tower_never_gets_the_lengths_of_a_pack(case, tmp_path):
+    loader, model = shardkit.Loader(case.ds, 2, pack=PACK), chat_models.model("llava")
+    on_a_device = {key: torch.from_numpy(values).to("meta") for key, values in next(iter(loader)).items()}
+    batch = case.ds.finish(on_a_device, fixed_shapes=True)
+    assert "cu_seq_lens_q" not in batch and batch["attention_mask"].shape == (2, 1, PACK, PACK)
+    model.config._attn_implementation = "flash_attention_2"
+    with pytest.raises(UsageError, match="needs sdpa"):
+        Trainer(model, arguments(tmp_path, max_steps=1, per_device_train_batch_size=2), train_dataset=loader).train()
+
+
+@pytest.mark.parametrize("case", ["llava"], indirect=True)
+def test_a_compiled_finish_gives_the_shapes_of_each_batch(case):
+    torch.compiler.reset()
+    compiled = torch.compile(case.ds.finish, backend="eager")
+    for stored in (stacked(case.ds, [row]) for row in in_order(case.ds)[:3]):
+        torch.testing.assert_close(compiled(stored), case.ds.finish(stored))
+
+
 @pytest.mark.parametrize("case", ["idefics3", "qwen2_vl"], indirect=True)
 def test_the_preview_shows_pictures_and_which_tokens_have_labels(case, tmp_path, saved):
     built(write(tmp_path, [exchange(0, "What?", answer="Some cat")]), tmp_path / "out", saved(case.family))

@@ -101,7 +101,7 @@ def _of_questions(pairs: list[dict[str, Any]], pictures: int) -> list[Message]:
 def _message(turn: Mapping[str, Any], has_placeholders: bool) -> Message:
     """Other keys, such as `reasoning_content`, are left for the template."""
     message = {key: value for key, value in turn.items() if value is not None}
-    given = str(message.pop("from", message.get("role"))).lower()
+    given = str(message.pop("from", message.get("role"))).strip().lower()
     role, content = _ROLES.get(given, given), message.pop("value", message.get("content"))
     if role not in _KNOWN_ROLES:
         raise Unusable("conversations with an unknown role", f"It is {given!r:.40}.")

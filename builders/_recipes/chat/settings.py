@@ -1,7 +1,10 @@
 """The settings of the chat recipe."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, Self
 
+from shardkit import UsageError
 from shardkit.builders import Settings, setting
 
 
@@ -23,3 +26,9 @@ class ChatSettings(Settings):
     encoding: str | None = setting(None, "The encoding of files that are not Unicode, such as cp1252.")
 
     _may_differ = frozenset({"processor", "image_folder", "template_path", "pixel_step", "encoding"})
+
+    @classmethod
+    def from_values(cls, values: Mapping[str, Any]) -> Self:
+        if "tokenizer" in values:
+            raise UsageError("chat takes the model as --processor, also where that is a plain tokenizer")
+        return super().from_values(values)

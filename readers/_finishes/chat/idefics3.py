@@ -11,7 +11,7 @@ import numpy as np
 
 from shardkit import ops
 from shardkit.readers._finishes._types import Tensor
-from shardkit.readers._finishes.chat._pieces import has_pictures, located, normalized, pieces
+from shardkit.readers._finishes.chat._pieces import has_pictures, joined, located, normalized, pieces
 
 
 def keys(
@@ -42,8 +42,8 @@ def keys(
 
 def unpadded(batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """As many tiles as the row with the most has."""
-    lengths = batch["pixel_values/length"]
-    pixels = ops.concatenate([batch["pixel_values"][:, : int(lengths.max())]])  # a copy, since the model takes a view
+    padded, lengths = batch["pixel_values"], batch["pixel_values/length"]
+    pixels = joined(padded, 0 * lengths + lengths.max()).reshape(len(padded), -1, *padded.shape[2:])
     is_real = ops.arange(pixels.shape[1], like=lengths) < lengths[:, None]
     mask = is_real[..., None, None] & ops.full(pixels.shape[3:], True, "bool", like=lengths)
     return {"pixel_values": pixels, "pixel_attention_mask": mask}
