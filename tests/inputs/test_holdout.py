@@ -79,7 +79,8 @@ def text_record(recipe, subject, copy):
 
 
 def test_every_recipe_is_tested():
-    assert sorted([*DOCUMENTS, *SENTENCES, *PAIRS, *PICTURES, *SOUNDS, *FRESH, "reserve"]) == sorted(NAMES)
+    """chat's test is in tests/chat, beside its processors."""
+    assert sorted([*DOCUMENTS, *SENTENCES, *PAIRS, *PICTURES, *SOUNDS, *FRESH, "reserve", "chat"]) == sorted(NAMES)
 
 
 @pytest.mark.parametrize("recipe", DOCUMENTS + SENTENCES + PAIRS)
