@@ -18,6 +18,7 @@ from shardkit.builders._sources.columnar import COLUMNAR, Record, columnar_recor
 from shardkit.builders._sources.columns import SPLIT, find_column, plain_name, with_roles
 from shardkit.builders._sources.compression import is_compressed, split_suffix
 from shardkit.builders._sources.input import Input, group_in
+from shardkit.builders._sources.json_lists import items_within
 from shardkit.builders._sources.json_records import JSON, is_one_document, json_lines, listed_records, read_document
 from shardkit.builders._sources.numbers import exact_array
 from shardkit.builders._sources.other_cells import CellJob
@@ -202,7 +203,9 @@ def _records(item: Input, job: Job, encoding: str | None, columns: Collection[st
         return columnar_records(item.file, part, columns)
     if suffix in (".csv", ".tsv"):
         return _delimited_records(item, job, encoding, suffix, columns)
-    if any(is_one_document(line) for _, line in _head(item, encoding, 1)):
+    if part[1] > 1 and (listed := items_within(item.file, *_span(item), encoding)):
+        found = listed_records(listed[1], lambda _, reason: job.drop(reason), listed[0])
+    elif any(is_one_document(line) for _, line in _head(item, encoding, 1)):
         if part[0]:
             return iter(())
         found = listed_records(read_document(item.file, encoding), lambda _, reason: job.drop(reason))

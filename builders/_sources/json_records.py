@@ -45,12 +45,12 @@ def read_document(file: File, encoding: str | None) -> Any:
     return parse_json(decode_text(data, file.name, encoding), file.name)
 
 
-def listed_records(document: Any, reject: Reject) -> Iterator[tuple[int, dict[str, Any]]]:
+def listed_records(document: Any, reject: Reject, first: int = 0) -> Iterator[tuple[int, dict[str, Any]]]:
     """The records of a list, of an object that holds one list of records, or the object itself."""
     if isinstance(document, dict):
         lists = [value for value in document.values() if isinstance(value, list) and value]
         document = lists[0] if len(lists) == 1 and isinstance(lists[0][0], dict) else [document]
-    for position, record in enumerate(document if isinstance(document, list) else [document]):
+    for position, record in enumerate(document if isinstance(document, list) else [document], first):
         if isinstance(record, dict):
             yield position, record
         else:

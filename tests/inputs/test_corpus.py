@@ -16,7 +16,7 @@ import zstandard
 
 from shardkit import ShardkitError
 from shardkit.builders import InputError, Job
-from shardkit.builders._sources import corpus, text_lines
+from shardkit.builders._sources import corpus, json_lists, json_records, text_lines
 from tests.support.inputs import mutate, parts, run_capped, write
 
 PACKERS = {"gz": gzip.compress, "zst": zstandard.compress, "bz2": bz2.compress, "xz": lzma.compress}
@@ -195,6 +195,28 @@ def test_json(tmp_path):
     records = [{"text": "a"}, {"text": "b"}]
     for text in (json.dumps(records), json.dumps({"data": records}, indent=2), "\n".join(map(json.dumps, records))):
         assert read(saved(tmp_path, "a.json", text), 3, corpus.read_records) == (records, {})
+
+
+@pytest.mark.parametrize("options", [{}, {"indent": 2}, {"ensure_ascii": False, "separators": (",", ":")}], ids=str)
+def test_the_parts_of_a_json_list_share_it_however_large_it_is(tmp_path, monkeypatch, options):
+    monkeypatch.setattr(json_lists, "_BLOCK_BYTES", 7)
+    monkeypatch.setattr(json_records, "MAX_JSON_BYTES", 100)
+    rng = random.Random(0)
+    texts = ["".join(rng.choices('\\"[]{},\né', k=rng.randrange(9))) for _ in range(60)]
+    records = [{"text": text, "turns": [{text: [text]}, {}]} for text in texts]
+    path = saved(tmp_path, "a.json", ("\ufeff " + json.dumps([*records, 5], **options) + "\n").encode())
+    for count in (2, 7, 300):
+        job = Job("")
+        each = [list(corpus.read_records(part, job)) for part in parts(path, count)]
+        assert [pair for own in each for pair in own] == list(enumerate(records))
+        assert max(map(len, each)) <= 80 // count + 1
+        assert job.dropped == {"records that are not JSON objects": 1}
+
+
+@pytest.mark.parametrize("text", ['[{"a": 1}, {"a": 2}', '[{"a": 1}, {"a": 2}] [', '[{"a": 1}, {"a" 2}]'])
+def test_a_broken_json_list_is_refused_in_parts_too(tmp_path, text):
+    with pytest.raises(InputError, match="not valid JSON"):
+        read(saved(tmp_path, "a.json", text.encode()), 3, corpus.read_records)
 
 
 def save_table(path, table, rows):

@@ -35,7 +35,7 @@ def test_the_name_alone_brings_nothing_of_the_built_in_recipe(tmp_path, name):
     assert report.ok and "custom recipe" in report.notes[0]
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name not in ("audio", "chat")])  # which came later
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "chat"])  # which came later
 def test_a_subclass_that_stores_the_same_is_finished_and_described_the_same(released, tmp_path, name):
     edit_manifest(shutil.copytree(released / name, tmp_path / "d"), ("summary", "request", "code"), "0123456789abcdef")
     ours, theirs = shardkit.open(released / name), shardkit.open(tmp_path / "d")
