@@ -43,6 +43,12 @@ DECODERS = (
     "decode_dense_planes",
     "decode_mel4",
 )  # in tests/media
+SIGNALS = {  # tests/fresh and tests/chat compare their values in NumPy with those of torchaudio and Pillow
+    "change_speed": lambda x: ops.change_speed(x, (90, 110), ops.arange(2, like=x), 600),
+    "kaldi_fbank": lambda x: ops.kaldi_fbank(x, 8000, 10),
+    "decode_wave8": lambda x: ops.decode_wave8(ops.astype(x.reshape(2, -1, 64) * 255, "uint8")),
+    "lanczos": lambda x: ops.lanczos(x.reshape(2, 64, -1), ops.asarray([[64, 40], [9, 50]], "int32", like=x), 50, 2),
+}
 
 
 def run(framework, function, x):
@@ -64,7 +70,7 @@ def run(framework, function, x):
 def test_every_operation_has_a_case():
     in_tests_of_fresh_draws = {"uniform", "integers", "random_box", "resized_crop", "NORMALIZATIONS"}
     in_tests_of_fresh_draws |= {"Crops", "decode_dense_crops", "dense_size"}
-    assert {*CASES, *DECODERS, "from_patches", *in_tests_of_fresh_draws} == set(ops.__all__)
+    assert {*CASES, *DECODERS, *SIGNALS, "from_patches", *in_tests_of_fresh_draws} == set(ops.__all__)
 
 
 @pytest.mark.parametrize("framework", ["numpy", "jax", "tpu", "torch"])
@@ -72,6 +78,13 @@ def test_every_operation_has_a_case():
 def test_an_operation(name, framework):
     function, expected = CASES[name]
     np.testing.assert_array_equal(run(framework, function, X), expected, strict=True)
+
+
+@pytest.mark.parametrize("framework", ["jax", "tpu", "torch"])
+@pytest.mark.parametrize("name", SIGNALS)
+def test_an_operation_on_signals(name, framework):
+    x = np.random.default_rng(0).random((2, 640), np.float32)
+    np.testing.assert_allclose(run(framework, SIGNALS[name], x), SIGNALS[name](x), atol=1e-3, strict=True)
 
 
 @pytest.mark.parametrize("framework", ["numpy", "jax", "torch"])
