@@ -131,13 +131,17 @@ class Finisher:
         if self._sequences and self._sequences.length_key in stored and self._leading in stored:
             lengths, lead = stored[self._sequences.length_key], self._lead(stored)
             most = lengths.shape[-1] if lengths.ndim > len(lead) else None
-            if most and not {"segment_ids", "doc_ids"} & batch.keys():
+            if most and "segment_ids" not in batch:
                 width = stored[self._leading].shape[len(lead)]
                 found = on_jax.on_own_rows(partial(_segments, width), lengths, axes=len(lead))
                 batch = found | batch
         if self._afterwards and not (self._custom or self._is_partial or is_jax(first) or options.get("fixed_shapes")):
             batch = self._afterwards(batch, self._settings) if len(self._lead(stored)) == 1 else batch
-        return _kept_apart(batch, most, options.get("cu_seq_lens"))
+        if "segment_ids" in batch and (most or (self.followed == "lm" and not self._custom)):
+            return _kept_apart(batch, most, options.get("cu_seq_lens"))
+        if options.get("cu_seq_lens"):
+            raise UsageError("cu_seq_lens is for packed batches with the keys of transformers; use Loader(pack=LENGTH)")
+        return batch
 
     def _finished(self, stored: Mapping[str, Any], dtype: Any, options: Mapping[str, Any]) -> dict[str, Any]:
         """Call the finish on one leading axis, whatever `stored` has, and pass added and reserved keys through."""
@@ -214,7 +218,7 @@ class Finisher:
 
 
 def _may_have_filler(valid: Any) -> bool:
-    """Only values on the host can be looked at for nothing."""
+    """Only values on the host can be read without a wait."""
     is_on_host = valid.device.type == "cpu" if is_torch(valid) else not is_jax(valid)
     return on_torch.is_compiling() or not is_on_host or not valid.all()
 
@@ -226,11 +230,7 @@ def _segments(width: int, lengths: Any) -> Any:
 def _kept_apart(batch: dict[str, Any], most: int | None, cu_seq_lens: bool | None) -> dict[str, Any]:
     """transformers finds the rows of a pack by their positions only without a cache, and under FlashAttention only in
     a batch of one pack. Otherwise they would silently see each other. `most` is how many rows a pack can have."""
-    ids = batch.get("segment_ids")
-    if ids is None or "position_ids" not in batch:
-        if cu_seq_lens:
-            raise UsageError("cu_seq_lens is for packed batches with the keys of transformers; use Loader(pack=LENGTH)")
-        return batch
+    ids = batch["segment_ids"]
     is_by_position = "input_ids" in batch and "attention_mask" not in batch and not is_jax(ids)
     if cu_seq_lens is None:
         cu_seq_lens = is_by_position and is_torch(ids) and ids.device.type != "cpu"

@@ -20,6 +20,7 @@ class Demand:
     lane_rows_a_step: int  # how far a lane moves through its shards in a step
     lanes: int  # of which this host reads; 0 under a uniform shuffle, which reads from every shard all the time
     window: int  # shards that a lane reads from at once
+    is_packed: bool
 
 
 def demand_of(prefetcher: Prefetcher, number: int) -> Demand:
@@ -28,11 +29,12 @@ def demand_of(prefetcher: Prefetcher, number: int) -> Demand:
     lanes, lane_rows = 0, prefetcher.order.shapes[0].batch_size // (options.lanes or 1)
     if options.lanes:
         lanes = len(np.unique(prefetcher.slots[0] // lane_rows))
-    elif not options.shuffle and options.fraction == 1:
+    elif not options.shuffle and options.fraction == 1 and not options.pack:
         lanes = len(prefetcher.slots)
     # Weakly, or the prefetcher and its shards would form a cycle, and be freed only by the garbage collector.
     shards_at = partial(_shards_at, weakref.proxy(prefetcher), number)
-    return Demand(prefetcher.datasets[number]._source._shards, shards_at, lane_rows, lanes, options.window or 1)
+    shards = prefetcher.datasets[number]._source._shards
+    return Demand(shards, shards_at, lane_rows, lanes, options.window or 1, bool(options.pack))
 
 
 def _shards_at(prefetcher: Prefetcher, number: int, steps: range) -> Array:

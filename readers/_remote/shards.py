@@ -118,6 +118,7 @@ class CachedShards(OpenShards):
         if not lanes:
             why = "this order reads from every shard all the time"
             advice = ", or read a few shards at a time with Loader(..., shuffle='windowed')"
+            advice += " and no pack" if self._demand.is_packed else ""
         else:
             why = f"this host reads {lanes} x {window} shards at a time (lanes x window), and fetches as many ahead"
             advice = ", or give the Loader fewer lanes or a smaller window" if lanes * window > 1 else ""

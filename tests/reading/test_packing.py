@@ -191,6 +191,16 @@ def test_remote_rows_are_packed_without_a_download_before_the_first_batch(path, 
         np.testing.assert_array_equal(*(column(take(loader, 30), "tokens") for loader in loaders))
         assert list(tmp_path.rglob("tokens"))
         np.testing.assert_array_equal(local.lengths(), remote.lengths())
+        small = shardkit.open(f"{web.url}/d", cache=tmp_path / "small", cache_limit=70_000)
+        with pytest.raises(UsageError, match=r"every shard all the time.*and no pack"):
+            next(iter(Loader(small, 4, pack=256, shuffle=False)))
+
+
+def test_rows_that_only_look_packed_get_no_further_keys(tmp_path):
+    with shardkit.Writer(tmp_path / "d") as writer:
+        writer.add(row := dict.fromkeys(["input_ids", "position_ids", "segment_ids"], np.arange(3)))
+    ds = shardkit.open(tmp_path / "d")
+    assert ds.finish(next(iter(Loader(ds, 1)))).keys() == {*row, "row", "view", "valid"}
 
 
 def test_damage_is_reported_as_such(tmp_path):
