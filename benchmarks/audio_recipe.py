@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 import soxr
+import threadpoolctl
 import torch
 import torchaudio
 from transformers import ASTFeatureExtractor, Wav2Vec2FeatureExtractor, Wav2Vec2ForCTC, Wav2Vec2Processor
@@ -173,6 +174,7 @@ def main():
         )
         return
     torch.set_num_threads(1)  # as in a DataLoader's worker
+    threadpoolctl.threadpool_limits(1)  # as in a build's
     print(machine(), end="\n\n")
     with scratch() as root:
         hosts, builds = zip(*(lines for name in JOBS for lines in costs(root / name, name, args.quick)), strict=True)
