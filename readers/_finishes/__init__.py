@@ -236,7 +236,16 @@ def _kept_apart(batch: dict[str, Any], most: int | None, cu_seq_lens: bool | Non
         cu_seq_lens = is_by_position and is_torch(ids) and ids.device.type != "cpu"
     if cu_seq_lens:
         batch = batch | flash_lengths(ids, most or ids.shape[-1])
-    return batch | {"use_cache": False if is_torch(ids) else np.array(False)} if is_by_position else batch
+    if is_by_position:
+        batch = batch | {"use_cache": False if is_torch(ids) else np.array(False).view(_OfEveryRow)}
+    return batch
+
+
+class _OfEveryRow(np.ndarray[Any, Any]):
+    """A single value, which stays when a program takes some rows of each of a batch's keys."""
+
+    def __getitem__(self, rows: Any) -> Any:
+        return self
 
 
 def _reshaped(batch: Any, axes: int, lead: tuple[int, ...]) -> Any:

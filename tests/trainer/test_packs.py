@@ -60,6 +60,14 @@ def test_each_row_of_a_pack_is_alone_with_no_other_argument(text, name, changes,
     assert not stored["valid"][-1].any()  # filler was among them
 
 
+@torch.no_grad()
+def test_some_packs_of_a_numpy_batch_can_go_to_the_model(text):
+    stored, model = next(iter(Loader(text, 3, pack=32))), tiny("MistralForCausalLM")
+    batch = {key: torch.from_numpy(values[:2]) for key, values in text.finish(stored).items()}
+    rows = stored["row"][:2][stored["valid"][:2]]
+    assert model(**batch).loss.item() == pytest.approx(loss_alone(model, text, rows), rel=1e-5)
+
+
 def test_a_device_gets_flash_attentions_lengths_unasked(text):
     stored = next(batches(Loader(text, 2, pack=32)))
     on_device = {key: value.to("meta") for key, value in stored.items()}
