@@ -11,7 +11,7 @@ from shardkit._format.fields import Array
 from shardkit._terminal import counted
 from shardkit.readers._dataset import Dataset
 from shardkit.readers._gather import padded_widths
-from shardkit.readers._lengths import shard_counts
+from shardkit.readers._lengths import row_finder, shard_counts
 from shardkit.readers._mixing import Mix, checked_weights
 from shardkit.readers._order import Epochs, Order, OrderOptions, Shape, Stream
 from shardkit.readers._weights import WeightedSchedule, whole_numbers
@@ -130,12 +130,7 @@ def _streams(dataset: Dataset, number: int, edges: list[int], options: OrderOpti
     first_rows = dataset._starts[:-1, None] + np.cumsum(counts, axis=1) - counts
 
     def stream(bucket: int) -> Epochs:
-        ends = np.cumsum(counts[:, bucket])
-        shifts = first_rows[:, bucket] - (ends - counts[:, bucket])
-
-        def to_row(places: Array) -> Array:
-            return dataset._row_map.in_stored_order(places + shifts[np.searchsorted(ends, places, "right")])
-
-        return Epochs(dataset, options, (number, bucket), int(ends[-1]), to_row)
+        to_row = row_finder(dataset, first_rows[:, bucket], counts[:, bucket])
+        return Epochs(dataset, options, (number, bucket), int(counts[:, bucket].sum()), to_row)
 
     return [stream(bucket) for bucket in range(len(edges) - 1)]

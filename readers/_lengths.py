@@ -60,6 +60,13 @@ def shard_counts(dataset: "Dataset") -> Iterator[Array]:
         yield np.diff(dataset._row_map.before(edges))
 
 
+def row_finder(dataset: "Dataset", firsts: Array, sizes: Array) -> Callable[[Array], Array]:
+    """Finds the n-th row of some runs of rows, which start at these places in the stored order."""
+    ends = np.cumsum(sizes)
+    shifts = firsts - (ends - sizes)
+    return lambda places: dataset._row_map.in_stored_order(places + shifts[np.searchsorted(ends, places, "right")])
+
+
 def counted_classes(dataset: "Dataset") -> Classes:
     """The length bins, of a dataset with a ragged field. Shards are sorted by length, so a bin is one run in each."""
     runs, first = [], 0
@@ -69,15 +76,10 @@ def counted_classes(dataset: "Dataset") -> Classes:
         first += int(counts.sum())
     joined = np.concatenate(runs, 1)
     bins, sizes, firsts = joined[:, np.argsort(joined[0], kind="stable")]
-    ends, (used, starts) = np.cumsum(sizes), np.unique(bins, return_index=True)
-    shifts = firsts - (ends - sizes)
-
-    def to_row(places: Array) -> Array:
-        return dataset._row_map.in_stored_order(places + shifts[np.searchsorted(ends, places, "right")])
-
-    widths = dataset._manifest.widths
+    (used, starts), widths = np.unique(bins, return_index=True), dataset._manifest.widths
     longest = {name: np.array([widths[name].get(str(n), 0) for n in used.tolist()]) for name in _ragged(dataset)}
-    return Classes(np.add.reduceat(sizes, starts), np.append(0, MAX_LENGTHS + 1)[used], longest, to_row)
+    shortest = np.append(0, MAX_LENGTHS + 1)[used]
+    return Classes(np.add.reduceat(sizes, starts), shortest, longest, row_finder(dataset, firsts, sizes))
 
 
 def measured_classes(dataset: "Dataset", sequences: Sequences) -> Classes:

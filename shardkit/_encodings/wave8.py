@@ -11,9 +11,8 @@ from numpy.typing import ArrayLike
 from shardkit._errors import UsageError
 from shardkit._format.fields import Array
 from shardkit._ops import arrays
-from shardkit._ops.constants import constant
+from shardkit._ops.constants import constant, matmul
 from shardkit._ops.frameworks import Tensor
-from shardkit._ops.sound import matmul
 
 BLOCK = 64  # samples, coefficients and bytes
 _BAND = 8  # coefficients that share a step. Each byte holds a code, and one of the 8 bits of that step's level

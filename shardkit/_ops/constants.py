@@ -22,6 +22,11 @@ def _made(make: Callable[..., Array], arguments: tuple[Any, ...]) -> Array:
     return make(*arguments)
 
 
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """In float32, which a TPU would otherwise round to bfloat16. NumPy's einsum would not use BLAS."""
+    return namespace(a).matmul(a, b, **({"precision": "highest"} if is_jax(a) else {}))
+
+
 def einsum(formula: str, a: Tensor, b: Tensor) -> Tensor:
     """In float32, which a TPU would otherwise round to bfloat16."""
     return namespace(a).einsum(formula, a, b, **({"precision": "highest"} if is_jax(a) else {}))

@@ -3,8 +3,8 @@
 from math import ceil
 
 from shardkit._ops import arrays, on_jax, on_torch
-from shardkit._ops.constants import einsum
-from shardkit._ops.frameworks import Tensor, is_jax, is_torch, namespace
+from shardkit._ops.constants import matmul
+from shardkit._ops.frameworks import Tensor, is_jax, namespace
 from shardkit._ops.gathers import take_along_axis
 
 _RADIUS = 3
@@ -40,9 +40,9 @@ def _lanczos(x: Tensor, sizes: Tensor, length: int, shrink: float) -> Tensor:
     lines, weights = _step(lines, sizes[:, -2], sizes[:, -1], shrink)
     for step in range(steps - 2, -1, -1):
         lines, earlier = _step(lines, sizes[:, step], sizes[:, step + 1], 1)
-        weights = _product(weights, earlier)
+        weights = matmul(weights, earlier)
     read = take_along_axis(x, arrays.clip(lines, 0, x.shape[1] - 1).reshape(len(x), -1, 1), 1)
-    found = _product(weights, read.reshape(*lines.shape, x.shape[2]))
+    found = matmul(weights, read.reshape(*lines.shape, x.shape[2]))
     return found.reshape(len(x), bands * _BAND, x.shape[2])[:, :length]
 
 
@@ -56,7 +56,3 @@ def _step(lines: Tensor, old: Tensor, new: Tensor, shrink: float) -> tuple[Tenso
     weights = namespace(distance).sinc(distance) * namespace(distance).sinc(distance / _RADIUS)
     weights = arrays.where((abs(distance) < _RADIUS) & (read < old)[..., None, :], weights, 0)
     return read, weights / arrays.clip(weights.sum(-1), 1e-6)[..., None]
-
-
-def _product(a: Tensor, b: Tensor) -> Tensor:
-    return einsum("bnij,bnjk->bnik", a, b) if is_jax(a) or is_torch(a) else a @ b  # NumPy's einsum does not use BLAS

@@ -9,7 +9,7 @@ import numpy as np
 from shardkit._errors import UsageError
 from shardkit._format.fields import Array
 from shardkit._ops import arrays, on_torch
-from shardkit._ops.constants import constant
+from shardkit._ops.constants import constant, matmul
 from shardkit._ops.frameworks import Tensor, is_jax, namespace
 from shardkit._ops.gathers import take_slices
 
@@ -17,11 +17,6 @@ _RUN = 100  # samples of the result that are made together, from as many as the 
 _LOBES, _ROLLOFF = 6, 0.99  # of torchaudio's low-pass filter
 _WINDOW_POWERS = {"povey": 0.85, "hanning": 1.0}  # of a Hann window
 _PREEMPHASIS, _LOWEST_HZ, _FLOOR = 0.97, 20, 2.0**-23
-
-
-def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """In float32, which a TPU would otherwise round to bfloat16. NumPy's einsum would not use BLAS."""
-    return namespace(a).matmul(a, b, **({"precision": "highest"} if is_jax(a) else {}))
 
 
 def change_speed(samples: Tensor, percents: Sequence[int], chosen: Tensor, length: int) -> Tensor:

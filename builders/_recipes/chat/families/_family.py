@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from shardkit.builders._recipes._types import Array
+from shardkit.builders._recipes.chat.conversation import Unusable
+
+_MOST_ASPECT = 200  # Qwen2-VL's own limit. Beyond it, a resized or padded picture would also take much memory.
 
 
 class Grid(NamedTuple):
@@ -17,6 +20,11 @@ class Grid(NamedTuple):
     columns: Any
     height: Any
     width: Any
+
+
+def check_aspect(height: int, width: int) -> None:
+    if max(height, width) > _MOST_ASPECT * min(height, width):
+        raise Unusable(f"conversations with a picture over {_MOST_ASPECT} times as long as it is wide")
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 
 from shardkit.builders._recipes._types import Array
-from shardkit.builders._recipes.chat.conversation import Unusable
-from shardkit.builders._recipes.chat.families._family import Family, Grid
+from shardkit.builders._recipes.chat.families._family import Family, Grid, check_aspect
 from shardkit.builders.media import resize
 
 _IMAGE_PROCESSORS = ("CLIPImageProcessor", "LlavaImageProcessor", "SiglipImageProcessor")
-_MOST_ASPECT = 200  # beyond which a resized or padded picture takes much memory
 
 
 @dataclass(frozen=True)
@@ -44,9 +42,8 @@ class Llava(Family):
         return {"piece_size": size, "tokens": tokens, "resized": resized, "pads": pads}
 
     def grid(self, height: int, width: int) -> Grid:
+        check_aspect(height, width)
         short, long = sorted((height, width))
-        if long > _MOST_ASPECT * short:
-            raise Unusable(f"conversations with a picture over {_MOST_ASPECT} times as long as it is wide")
         if len(self.resized) == 2 or self.pads:
             return Grid(1, 1, self.resized[0], self.resized[-1])
         short, long = self.resized[0], int(self.resized[0] * long / short)

@@ -5,11 +5,9 @@ from math import ceil, floor, sqrt
 from typing import Any
 
 from shardkit.builders._recipes._types import Array
-from shardkit.builders._recipes.chat.conversation import Unusable
-from shardkit.builders._recipes.chat.families._family import Family, Grid
+from shardkit.builders._recipes.chat.families._family import Family, Grid, check_aspect
 from shardkit.builders.media import resize
 
-_MOST_ASPECT = 200  # the processor's own limit
 _PIECE_TOKENS = 4  # along a side. Small pieces let `finish` decode a flat list, whatever the pictures' shapes are.
 
 
@@ -39,8 +37,7 @@ class Qwen2VL(Family):
         }
 
     def grid(self, height: int, width: int) -> Grid:
-        if max(height, width) > _MOST_ASPECT * min(height, width):
-            raise Unusable(f"conversations with a picture over {_MOST_ASPECT} times as long as it is wide")
+        check_aspect(height, width)
         token, sides = self.patch * self.merge, (height, width)
         rows, columns = (round(side / token) for side in sides)
         if rows * columns * token**2 > self.most_pixels:
