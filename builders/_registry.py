@@ -3,9 +3,12 @@
 import difflib
 import importlib
 import os
+import pkgutil
 import sys
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import fields
+from functools import cache
 from typing import Any
 
 from shardkit._entry_points import RECIPES, load_registered, registered
@@ -17,28 +20,44 @@ from shardkit.builders._recipe import Recipe
 from shardkit.builders._sources.files import Accepts
 
 RecipeType = type[Recipe[Any]]
-_MODULES = {
-    "reserve": "reserve",
-    "clap": "clap",
-    "tts": "tts",
-    "interleave": "interleave",
-    "video": "video",
-    "image": "image",
-    "whisper": "whisper",
-    "audio": "audio",
-    "chat": "chat",
-    **dict.fromkeys(
-        ("bert", "albert", "mlm", "lm", "bilm", "mt", "t5", "gsg", "bart", "cls", "prefixlm", "cls_mlm"), "objectives"
-    ),
-    **dict.fromkeys(("vit", "vilt", "clip", "beit", "dalle", "s2t"), "objectives"),
-}
-NAMES = tuple(_MODULES)
+_PACKAGE = "shardkit.builders._recipes"
+_SEVERAL = "objectives"  # the one module that is not named for a recipe
+
+
+@cache
+def _modules() -> list[str]:
+    found = pkgutil.iter_modules(importlib.import_module(_PACKAGE).__path__)
+    return [module.name for module in found if not module.name.startswith("_") and module.name != _SEVERAL]
+
+
+def _recipes_in(module: str) -> dict[str, RecipeType]:
+    return {recipe.name: recipe for recipe in importlib.import_module(f"{_PACKAGE}.{module}").RECIPES}
+
+
+class _Names(Collection[str]):
+    """The built-in recipes, found when asked for. A recipe's module has its name, and lists it in `RECIPES`."""
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name.isidentifier() and (name in _modules() or name in _recipes_in(_SEVERAL))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*_modules(), *_recipes_in(_SEVERAL)])
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+NAMES = _Names()
 
 
 def built_in(name: str) -> RecipeType:
-    """The recipe with one of NAMES. Its module lists it in `RECIPES`."""
-    recipes: tuple[RecipeType, ...] = importlib.import_module(f"shardkit.builders._recipes.{_MODULES[name]}").RECIPES
-    return next(recipe for recipe in recipes if recipe.name == name)
+    """The recipe with one of NAMES."""
+    return _recipes_in(name if name in _modules() else _SEVERAL)[name]
+
+
+def is_published(name: str) -> bool:
+    """Whether this one of NAMES gives the batches of a published model's own loader, by its module's `PUBLISHED`."""
+    return name not in _modules() or getattr(importlib.import_module(f"{_PACKAGE}.{name}"), "PUBLISHED", False)
 
 
 def find_recipe(recipe: str | RecipeType) -> RecipeType:

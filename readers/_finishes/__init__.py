@@ -1,13 +1,14 @@
 """One `finish` for each built-in recipe: pure array functions from a stored batch to the original model's batch.
 
-Each is `finish(stored, settings, dtype, **options)`, and is given arrays with exactly one leading axis. A module lists
-its functions by recipe name in `FINISHES` and, where a description depends on the view, in `DESCRIBES`. One in
-`AFTERWARDS` turns such a batch into shapes that depend on its values, which JAX cannot have. The option
-`fixed_shapes` leaves it out.
+Each is `finish(stored, settings, dtype, **options)`, and is given arrays with exactly one leading axis. It is found in
+the module that has the recipe's name, or else in `objectives`. A module lists its functions by recipe name in
+`FINISHES` and, where a description depends on the view, in `DESCRIBES`. One in `AFTERWARDS` turns such a batch into
+shapes that depend on its values, which JAX cannot have. The option `fixed_shapes` leaves it out.
 """
 
 import importlib
 import inspect
+import pkgutil
 from collections.abc import Callable, Mapping
 from functools import partial
 from math import prod
@@ -29,7 +30,7 @@ from shardkit.readers._gather import Buffers, Layout, layout_of, padded_widths
 
 Finish = Callable[..., dict[str, Any]]
 CustomFinish = Callable[..., Mapping[str, Any]]
-_MODULES = ("reserve", "clap", "tts", "interleave", "video", "image", "whisper", "chat", "audio")
+_MODULES = {module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")}
 _FROM_THE_LOADER = ("valid", "canvas", "video", "crop_position")  # what else a built-in finish gets, if a batch has it
 _FLOATS = ("float32", "bfloat16", "float16")
 

@@ -1,41 +1,40 @@
-"""The command line. Each command imports what it needs when it runs, so that help and completion are quick."""
+"""The command line. Every click command that a module of this folder defines is one of `shardkit`'s.
 
+A module's `SECTION` is its heading in the help, by default `CHANGE`. Each command imports what it needs when it runs,
+so that help and completion are quick.
+"""
+
+import importlib
 import io
+import pkgutil
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import click
-from click.shell_completion import get_completion_class
 
-from shardkit._cli.bench import bench
-from shardkit._cli.build import build, finalize, views
-from shardkit._cli.changes import add, export, merge, remove, select
-from shardkit._cli.demo import demo
-from shardkit._cli.info import info
-from shardkit._cli.inputs import inputs
-from shardkit._cli.preview import preview
-from shardkit._cli.recipes import recipes
-from shardkit._cli.rows import rows
-from shardkit._cli.shared import examples, write_sections
-from shardkit._cli.update import update
-from shardkit._cli.verify import verify
+from shardkit._cli.shared import CHANGE, LOOK, MAKE, examples, write_sections
 from shardkit._errors import ShardkitError, UsageError
 from shardkit._failures import InputError
 from shardkit._terminal import plain
 from shardkit._version import __version__
 
-_RESUMING = (build, finalize, views, select, remove, add, update, merge, export)
-_SECTIONS = {
-    "Make a dataset": ("demo", "recipes", "inputs", "build", "finalize"),
-    "Look at a dataset": ("info", "preview", "rows", "verify", "bench"),
-    "Change a dataset, or make another from it": ("select", "remove", "add", "update", "merge", "views", "export"),
-}
+
+def _commands() -> Iterator[click.Command]:
+    for found in pkgutil.iter_modules(__path__):
+        if not found.name.startswith("_"):
+            module = importlib.import_module(f"{__name__}.{found.name}")
+            yield from (value for value in vars(module).values() if isinstance(value, click.Command))
 
 
 class _Commands(click.Group):
+    def _section(self, name: str) -> str:
+        return getattr(sys.modules[self.commands[name].callback.__module__], "SECTION", CHANGE)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        records = {name: (name, command.get_short_help_str(limit=100)) for name, command in self.commands.items()}
-        write_sections(formatter, _SECTIONS, records)
+        records = {name: (name, self.commands[name].get_short_help_str(limit=100)) for name in sorted(self.commands)}
+        sections = {title: [name for name in records if self._section(name) == title] for title in (MAKE, LOOK, CHANGE)}
+        write_sections(formatter, sections, records)
 
     def invoke(self, ctx: click.Context) -> Any:
         for stream in (sys.stdout, sys.stderr):
@@ -50,13 +49,14 @@ class _Commands(click.Group):
             click.echo("Error: " + "\n  ".join(map(plain, lines)), err=True)
             ctx.exit(2 if isinstance(error, UsageError) else 1)
         except KeyboardInterrupt:
-            resumes = ctx.invoked_subcommand in (command.name for command in _RESUMING)
+            resumes = ctx.invoked_subcommand and self._section(ctx.invoked_subcommand) in (MAKE, CHANGE)
             click.echo("Interrupted. Run the same command again to go on." if resumes else "Interrupted.", err=True)
             ctx.exit(130)
 
 
 @click.group(
     cls=_Commands,
+    commands=list(_commands()),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog=examples("shardkit demo", "shardkit build videos/ -o dataset --recipe video", "shardkit build --help"),
 )
@@ -66,20 +66,3 @@ def main() -> None:
 
     Exit status: 0 done, 1 bad data or a failed check, 2 wrong usage.
     """
-
-
-@click.command(
-    epilog=examples(
-        "shardkit completion bash >> ~/.bashrc", "shardkit completion fish > ~/.config/fish/completions/shardkit.fish"
-    )
-)
-@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
-def completion(shell: str) -> None:
-    """Print the script that completes commands in a shell."""
-    kind = get_completion_class(shell)
-    assert kind
-    click.echo(kind(main, {}, "shardkit", "_SHARDKIT_COMPLETE").source())
-
-
-for command in (*_RESUMING, inputs, rows, verify, info, preview, bench, recipes, demo, completion):
-    main.add_command(command)

@@ -8,9 +8,11 @@ from typing import Any
 import click
 
 from shardkit._cli.opening import opened, reading_options
-from shardkit._cli.shared import PLACE, examples, show
+from shardkit._cli.shared import LOOK, PLACE, examples, show
 from shardkit._terminal import columns, counted
 from shardkit._units import format_size
+
+SECTION = LOOK
 
 
 @click.command(epilog=examples("shardkit bench dataset", "shardkit bench dataset --batch-size 64 --step-ms 200"))

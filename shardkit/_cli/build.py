@@ -1,4 +1,4 @@
-"""The commands that write datasets: build, finalize and views."""
+"""The commands that make a dataset: build and finalize."""
 
 from itertools import takewhile
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from shardkit._cli.shared import (
+    MAKE,
     PLACE,
     F,
     examples,
@@ -19,6 +20,7 @@ from shardkit._cli.shared import (
 from shardkit._cli.summaries import compact_lines, estimate_lines, retry_command, summary_lines
 from shardkit._errors import ShardkitError
 
+SECTION = MAKE
 _SECTIONS = {
     "Start here": ("--out", "--recipe", "--set", "--holdout", "--limit", "--dry-run", "--help"),
     "What is stored": ("--config", "--tokenizer", "--processor", "--text", "--views", "--seed", "--holdout-by"),
@@ -183,25 +185,3 @@ def finalize(out: str, max_failed: str | None, recipe: str | None) -> None:
     storage = open_storage(out)
     if storage.find(BUILD_PLAN) or not finalize_additions(storage, say):
         show(summary_lines(build.finalize(out, max_failed, recipe)))
-
-
-@click.command(epilog=examples("shardkit views dataset -o remasked --views 40 --set mask_rate=0.15"))
-@click.argument("dataset", type=PLACE)
-@click.option("-o", "--out", type=PLACE, required=True, metavar="NEW", help="The new dataset.")
-@click.option("--views", type=int, metavar="K", help="Views for each row. [default: as before]")
-@click.option("--seed", type=int, metavar="S", help="Another seed gives other views. [default: as before]")
-@click.option("--shard-size", metavar="SIZE", help="Shards that outgrow this are split. [default: as before]")
-@config_option
-@set_option
-@recipe_option("my_module:MyRecipe, if a custom recipe built the dataset.")
-@executor_options
-def views(dataset: str, out: str, **given: Any) -> None:
-    """Draw new views of a dataset's rows, without its inputs.
-
-    A view is one stored random draw of a row, such as its masks. The new dataset shares the rows' files where the file
-    system allows. `shardkit recipes NAME` marks the settings that can change.
-    """
-    from shardkit.builders._engine.redraw import redraw
-    from shardkit.builders._engine.request.args import BuildArgs
-
-    show(summary_lines(redraw(dataset, out, BuildArgs(**given, progress=True))))

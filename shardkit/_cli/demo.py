@@ -6,12 +6,13 @@ from pathlib import Path
 
 import click
 
-from shardkit._cli.shared import PLACE, examples, show
+from shardkit._cli.shared import MAKE, PLACE, examples, show
 from shardkit._cli.summaries import summary_lines
 from shardkit._cli.verify import report_lines
 from shardkit._errors import UsageError
 from shardkit._terminal import columns
 
+SECTION = MAKE
 _MARK = ".shardkit-demo"
 
 

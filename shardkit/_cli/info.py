@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from shardkit._cli.shared import PLACE, examples, show, tally_lines
+from shardkit._cli.shared import LOOK, PLACE, examples, show, tally_lines
 from shardkit._format.inventory import field_bytes
 from shardkit._format.schema_json import schema_json
 from shardkit._format.versions import format_version
@@ -16,6 +16,8 @@ from shardkit._units import format_size
 if TYPE_CHECKING:
     from shardkit._format.additions import Addition
     from shardkit._format.entries import ShardEntry
+
+SECTION = LOOK
 
 
 @click.command(

@@ -7,10 +7,11 @@ from typing import Any
 import click
 
 from shardkit._cli.build import config_option, encoding_option, reading_options, set_option
-from shardkit._cli.shared import PLACE, examples, note_lines, recipe_option, show, table_lines
+from shardkit._cli.shared import LOOK, PLACE, examples, note_lines, recipe_option, show, table_lines
 from shardkit._errors import UsageError
 from shardkit._terminal import counted, tallied
 
+SECTION = LOOK
 _SHOWN = 20
 
 

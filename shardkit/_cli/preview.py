@@ -6,10 +6,11 @@ from typing import Any
 import click
 
 from shardkit._cli.opening import opened, reading_options
-from shardkit._cli.shared import PLACE, examples, recipe_option, show, where_option
+from shardkit._cli.shared import LOOK, PLACE, examples, recipe_option, show, where_option
 from shardkit._errors import ShardkitError, UsageError
 from shardkit._terminal import WARNING, plain
 
+SECTION = LOOK
 _MOST_ROWS = 100
 
 

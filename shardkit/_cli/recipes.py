@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from shardkit._cli.shared import complete_recipe, examples, show
+from shardkit._cli.shared import LOOK, complete_recipe, examples, show
 from shardkit._errors import UsageError
 from shardkit._terminal import columns
 
 if TYPE_CHECKING:
     from shardkit.builders._registry import RecipeType
 
-_GENERAL = ("video", "image", "audio", "whisper", "chat")
+SECTION = LOOK
 
 
 @click.command(epilog=examples("shardkit recipes", "shardkit recipes reserve"))
@@ -32,7 +32,7 @@ def recipes(name: str | None) -> None:
 
 
 def _listing() -> Iterator[str]:
-    from shardkit.builders._registry import NAMES, find_recipe, recipe_names
+    from shardkit.builders._registry import NAMES, find_recipe, is_published, recipe_names
 
     def purpose(known: str) -> str:
         try:
@@ -40,9 +40,10 @@ def _listing() -> Iterator[str]:
         except UsageError as error:  # one broken package must not hide the other recipes
             return f"Cannot be used: {error}"
 
+    published = [name for name in NAMES if is_published(name)]
     sections = {
-        "For your own model:": [name for name in _GENERAL if name in NAMES],
-        "With the batches of a published model's own loader:": [name for name in NAMES if name not in _GENERAL],
+        "For your own model:": [name for name in NAMES if name not in published],
+        "With the batches of a published model's own loader:": published,
         "From installed packages:": [name for name in recipe_names() if name not in NAMES],
     }
     for title, names in sections.items():

@@ -10,6 +10,9 @@ from shardkit._terminal import WARNING, columns, plain, tallied
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# The headings of the help. A command that makes or changes a dataset must go on where an interrupted run stopped.
+MAKE, LOOK = "Make a dataset", "Look at recipes, inputs or a dataset"
+CHANGE = "Change a dataset, or make another from it"
 _SHOWN_CHARACTERS = 60
 PLACE = click.Path(readable=False)  # or a URL; the type only makes shells complete paths
 

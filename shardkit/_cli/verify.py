@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from shardkit._cli.shared import PLACE, examples, executor_options, recipe_option, show
+from shardkit._cli.shared import LOOK, PLACE, examples, executor_options, recipe_option, show
 from shardkit._terminal import counted
 from shardkit._units import format_size
 
 if TYPE_CHECKING:
     from shardkit._verify.report import Report
 
+SECTION = LOOK
 _SHOWN_PROBLEMS = 100
 
 

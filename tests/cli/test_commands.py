@@ -147,7 +147,7 @@ def test_parts_views_verify_and_info(tmp_path):
 def test_recipes_lists_all_and_each_ones_settings():
     general, published, _ = run("recipes").stdout.split("\n\n")
     listed = [re.findall(r"^  (\w+)  +\w", section, re.MULTILINE) for section in (general, published)]
-    assert general.startswith("For your own model:") and listed[0] == ["video", "image", "audio", "whisper", "chat"]
+    assert general.startswith("For your own model:") and listed[0] == ["audio", "chat", "image", "video", "whisper"]
     assert sorted(listed[0] + listed[1]) == sorted(NAMES)
     for name in NAMES:
         assert "Settings" in run(f"recipes {name}").stdout

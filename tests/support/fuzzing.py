@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 import shardkit
-from shardkit._cli import info
+from shardkit._cli.info import info
 from shardkit._failures import is_out_of_memory
 from shardkit._preview import page
 from shardkit.builders import build
