@@ -31,12 +31,20 @@ def numbered(count, width=2, dtype=np.float32):
 
 
 @pytest.mark.parametrize("where", ["file", "record"])
-@pytest.mark.parametrize(("rate", "cells"), [(25, {}), (50, {"audio_duration": 10})])
-def test_latents_are_cut(tmp_path, where, rate, cells):
-    ds, _ = build("tts", listed(tmp_path, numbered(10 * rate), where, text="a", **cells), tmp_path / "out")
+@pytest.mark.parametrize(("rate", "cells", "settings"), [(75, {}, {"framerate": 75}), (50, {"audio_duration": 10}, {})])
+def test_latents_are_cut(tmp_path, where, rate, cells, settings):
+    ds, _ = build("tts", listed(tmp_path, numbered(10 * rate), where, text="a", **cells), tmp_path / "out", **settings)
     for (origin, row), (start, end) in zip(by_start(ds), [(0, 4), (4, 10)], strict=True):
         assert row["audio"][: row["audio/length"], 0].tolist() == list(range(start * rate, end * rate))
         assert (origin["cut_s"], origin["audio_duration"]) == ([start, end], end - start)
+
+
+@pytest.mark.parametrize("where", ["file", "record"])
+@pytest.mark.parametrize(("cuts", "settings"), [(CUTS, {}), ([{"word_alignments": WORDS}], {"segments": True})])
+def test_seconds_never_become_frames_at_a_guessed_rate(tmp_path, where, cuts, settings):
+    table = listed(tmp_path, numbered(500), where, cuts, text=" ".join(SAID))
+    with pytest.raises(shardkit.ShardkitError, match=r"(?s)no stated rate.*[sS]et framerate"):
+        build("tts", table, tmp_path / "out", **settings)
 
 
 @pytest.mark.parametrize("words", ["transcript", "sidecar", "record"])
@@ -56,7 +64,8 @@ def test_text_and_durations_come_from_the_cuts_part_of_a_transcript(tmp_path):
     table = listed(tmp_path, numbered(250), "file")
     (tmp_path / "talk.json").write_text(json.dumps({"words": WORDS}))
     tokenizer = word_tokenizer(tmp_path / "t.json", [word["word"] for word in WORDS])
-    ds, _ = build("tts", table, tmp_path / "out", tokenizer=tokenizer, segments=True, segment_tokens=[1, 1])
+    settings = {"segments": True, "segment_tokens": [1, 1], "framerate": 25}
+    ds, _ = build("tts", table, tmp_path / "out", tokenizer=tokenizer, **settings)
     assert [origin["text"] for origin, _ in by_start(ds)] == SAID
     assert by_start(ds)[1][1]["segments"][:6, 1].tolist() == [30, 25, 25, 25, 25, 20]
 
@@ -80,7 +89,7 @@ def test_frames_that_were_cut_already_stay_whole(tmp_path):
 def test_a_cut_that_cannot_be_made_is_refused(tmp_path, cells, reason):
     (tmp_path / "talk.txt").write_text("all that is said")
     with pytest.raises(shardkit.ShardkitError, match=reason):
-        build("tts", listed(tmp_path, numbered(250), "file", [cells]), tmp_path / "out")
+        build("tts", listed(tmp_path, numbered(250), "file", [cells]), tmp_path / "out", framerate=25)
 
 
 @pytest.mark.parametrize(("recipe", "width"), [("tts", 2), ("interleave", 7)])

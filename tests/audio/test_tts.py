@@ -292,7 +292,9 @@ def test_durations_from_words_that_are_spelled_otherwise(tmp_path):
     record = {"audio_latent": np.ones((100, 2)), "text": "Oh, 20 Woodcutters left.", "word_alignments": timed}
     inputs = write_records(tmp_path / "a.jsonl", [record, record | {"text": "Is my zip up by six?"}])
     tokenizer = word_tokenizer(tmp_path / "tokenizer.json", record["text"].split())
-    ds, summary = build("tts", inputs, tmp_path / "out", tokenizer=tokenizer, segments=True, segment_tokens=(1, 1))
+    ds, summary = build(
+        "tts", inputs, tmp_path / "out", tokenizer=tokenizer, segments=True, segment_tokens=(1, 1), framerate=25
+    )
     first, second, third, fourth = (segment["end"] for segment in ds.describe(0)["segments"])
     assert 20 < first < 50
     assert (second, third, fourth) == (50, 80, 100)

@@ -110,6 +110,8 @@ class Tts(Recipe[TtsSettings]):
         values: dict[str, Any] = {"audio": self._checked(clip, audio, raw.type), "text": ids}
         values |= {field.name: columns.value(clip, name, field) for name, field in self._columns.items()}
         if timing:
+            if words and raw.values.ndim == 2:
+                frames.require_rate(clip, settings)
             values["durations"] = _timed(clip, text, [start for start, _ in offsets], words, rate_hz, len(audio))
         elif settings.segments:
             values["durations"] = durations.given_durations(clip, len(ids), settings)
@@ -245,8 +247,10 @@ class Tts(Recipe[TtsSettings]):
         if any("_dur" in reason and reason.startswith("clips") for reason in dropped):
             return (
                 f"Clips must last between min_dur ({self.settings.min_dur} s) and max_dur ({self.settings.max_dur} s). "
-                f"Given frames without a duration count as framerate ({self.settings.framerate}) a second."
+                f"Given frames without a duration count as framerate ({self.settings.likely_rate_hz:g}) a second."
             )
+        if f"records with {frames.NO_RATE}" in dropped:
+            return "Set framerate to the frames a second of the latents or codes."
         if not dropped:
             return ""  # a file that fails brings its own advice
         needs = ", and for segments token_duration or word times" if self.settings.segments else ""

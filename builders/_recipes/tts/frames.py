@@ -17,6 +17,7 @@ from shardkit.builders._recipes.tts.codec import Codec
 from shardkit.builders._recipes.tts.settings import TtsSettings
 from shardkit.builders.media import TooLongError, mel_spectrogram, read_audio
 
+NO_RATE = "a cut or word times, but frames of no stated rate"
 _COLUMNS = {"latent": "audio_latent", "token": "audio_token"}
 _FLOOR_MAGNITUDE = 1e-5
 
@@ -81,6 +82,8 @@ def read_raw(clip: Clip, settings: TtsSettings, job: Job) -> RawClip:
     if axis is None and values.ndim == 2:
         axis = 1 if kind == "token" and len(values) < values.shape[1] else 0
     values = values[:, None] if values.ndim == 1 else values.T if axis else values
+    if clip.cut_s:
+        require_rate(clip, settings)
     length_s = _duration_s(clip, settings, len(values))
     if clip.file(column):
         _check_whose_duration(clip, settings, len(values), length_s)
@@ -88,22 +91,29 @@ def read_raw(clip: Clip, settings: TtsSettings, job: Job) -> RawClip:
     return RawClip(kept, len(kept) * length_s / len(values) if cut_s else length_s, kind, axis, cut_s)
 
 
+def require_rate(clip: Clip, settings: TtsSettings) -> None:
+    """For turning seconds into given frames."""
+    if not (settings.framerate or clip.has(settings.duration_column)):
+        clip.fail(NO_RATE, f"set framerate, or give the seconds of all the frames in {settings.duration_column}")
+
+
 def _check_whose_duration(clip: Clip, settings: TtsSettings, frames: int, duration_s: float) -> None:
     """A row's duration that equals its cut's may be that of a file that was cut already, or of a part of a file."""
     if not (clip.cut_s and clip.is_own(settings.duration_column)):
         return
-    (start_s, end_s), counted_s = clip.cut_s, frames / settings.framerate
+    (start_s, end_s), counted_s = clip.cut_s, frames / settings.likely_rate_hz
     if abs(end_s - start_s - duration_s) <= SLACK_S < counted_s - duration_s and end_s <= counted_s + SLACK_S:
         clip.fail(
             "a cut of frames of unclear rate",
             f"the {frames:,} frames last {duration_s:g} s by {settings.duration_column}, as the cut does, and "
-            f"{counted_s:g} s by framerate. Set framerate to their rate, and leave {settings.duration_column} out",
+            f"{counted_s:g} s at {settings.likely_rate_hz:g} a second. Set framerate to their rate, and leave "
+            f"{settings.duration_column} out",
         )
 
 
 def _duration_s(clip: Clip, settings: TtsSettings, frames: int) -> float:
     if not clip.has(settings.duration_column):
-        return frames / settings.framerate
+        return frames / settings.likely_rate_hz
     duration = clip.numbers(settings.duration_column)
     if duration.size != 1 or not np.isfinite(duration).all():
         clip.fail(f"{settings.duration_column} other than one number")

@@ -11,6 +11,7 @@ from shardkit.builders.text import TokenizerSettings
 
 MAX_TOKENS = 16_384
 MAX_FRAMES = 65_535
+_USUAL_RATE_HZ = 25
 _KEYS = (
     *("text_token", "audio_token", "crossatt_mask", "encoder_mask", "x_mask", "y_mask", "stop_token"),
     *("text_stop_token", "x", "y", "x_len", "y_len", "text_rel_pos", "audio_rel_pos", "crossatt_rel_pos", "segments"),
@@ -35,7 +36,12 @@ class TtsSettings(SpokenSettings, TokenizerSettings):
     audio_column: str | None = setting(None, "The column of the frames. Unset: audio_latent or audio_token.")
     duration_column: str = setting("audio_duration", "The column of a clip's duration in seconds.")
     duration_path: str | None = setting(None, "A dataset with more columns, such as token_duration, row for row.")
-    framerate: float = setting(25.0, "Frames a second of given frames that have no duration.", low=0.001)
+    framerate: float | None = setting(
+        None,
+        "Frames a second of given frames that have no duration. Cuts and word times need it. Unset: min_dur and "
+        f"max_dur assume {_USUAL_RATE_HZ}.",
+        low=0.001,
+    )
     time_axis: Literal[0, 1] | None = setting(
         None, "0 if given frames are [frames, width], 1 if [width, frames]. Unset: 0, and for codes the longer axis."
     )
@@ -101,6 +107,11 @@ class TtsSettings(SpokenSettings, TokenizerSettings):
         for name in self.add_columns:
             if name in _KEYS or name.removesuffix("_len") in set(self.add_columns) - {name}:
                 raise UsageError(f"add_columns has {name!r}, which clashes with a key of the batch; rename the column")
+
+    @property
+    def likely_rate_hz(self) -> float:
+        """It may decide whether a clip is kept, but never which frames go with which words."""
+        return self.framerate or _USUAL_RATE_HZ
 
     @property
     def columns(self) -> tuple[str, ...]:
