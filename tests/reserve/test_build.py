@@ -310,9 +310,20 @@ def test_text_without_text_is_refused(tmp_path, name, content, message):
         prepared(text=str(tmp_path / name))
 
 
-def test_text_in_another_script_is_pointed_out(tmp_path):
+@pytest.mark.parametrize("vocab_size", [266, 1000])  # single bytes, and whole words
+def test_spans_of_random_text_keep_the_words_of_any_script(clips, tmp_path, vocab_size):
+    (tmp_path / "a.txt").write_text("привет, мир! " * 500, encoding="utf-8")
+    _, dataset = built([clips], tmp_path / "out", {**SMALL, "text": str(tmp_path / "a.txt"), "vocab_size": vocab_size})
+    tokenizer, row = Tokenizer(dataset.asset("tokenizer.json")), dataset[0]
+    pointers = row["random_text/text_ptr"]
+    spans = [tokenizer.decode(span[span > 0].tolist()) for span in row["text_spans"][pointers[pointers >= 0]]]
+    assert set("".join(spans)) - {"\ufffd"} == set("привет мир")
+
+
+def test_the_originals_tokenizer_keeps_only_ascii_in_spans_and_says_so(shared, tmp_path):
     (tmp_path / "a.txt").write_text("привет мир " * 50, encoding="utf-8")
-    assert any("filter_span_tokens=false" in note for note in prepared(text=str(tmp_path / "a.txt"))[2].notes)
+    job = prepared(text=str(tmp_path / "a.txt"), tokenizer=str(shared / "reference/lowercase_encoder.json"))[2]
+    assert any("filter_span_tokens=false" in note for note in job.notes)
 
 
 def test_media_without_transcripts_are_transcribed_to_train_the_tokenizer(clips, monkeypatch):

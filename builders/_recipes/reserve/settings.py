@@ -80,7 +80,9 @@ class ReserveSettings(SyncSettings, TokenizerSettings):
     use_v1_stats: bool = setting(False, "draw random_text's span lengths as for YT-Temporal-180M", view=True)
     train_fns: str = setting("", "names no input; as in the original, ytt180m in it sets use_v1_stats", view=True)
     filter_span_tokens: bool = setting(
-        True, "keep only tokens of a-z, digits and apostrophes in random_text's spans", view=True
+        True,
+        "keep only letters, digits and apostrophes in random_text's spans; the original's tokenizer, only ASCII",
+        view=True,
     )
 
     slim_views: bool = setting(False, "store no pointer that finish can work out; batches stay the same", view=True)
@@ -94,7 +96,7 @@ class ReserveSettings(SyncSettings, TokenizerSettings):
         "vocab_size", "text", "text_pool_tokens", "random_text.bin", "random_text.json", "frame_tolerance",
         "do_random_scale", "random_scale_min", "random_scale_max", "shrink_both_sides", "num_text_seqs_in_record",
         "convert_extra_span_to_text_prob", "use_audio_token_prob", "use_v1_stats", "train_fns", "filter_span_tokens",
-        "vit_pooling_ratio", "num_text_spans_to_include",
+        "vit_pooling_ratio", "num_text_spans_to_include", "vocabulary.json",
     })  # fmt: skip
 
     @classmethod

@@ -201,7 +201,4 @@ def _describe_pool(pool: Array, vocabulary: Vocabulary, settings: ReserveSetting
     if len(pool) < needed:
         job.note(f"The random text is repeated: it has {len(pool):,} tokens, and a row needs {needed:,}.")
     if settings.filter_span_tokens and (share := kept[pool].mean()) < 0.5:
-        job.note(
-            f"random_text's spans keep only {share:.0%} of its tokens, those of a-z and digits; "
-            "for other scripts, set filter_span_tokens=false."
-        )
+        job.note(f"random_text's spans keep only {share:.0%} of its tokens; to keep all, set filter_span_tokens=false.")

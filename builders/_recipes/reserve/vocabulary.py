@@ -1,7 +1,7 @@
 """The special tokens, and what the recipe needs to know of the dataset's tokenizer."""
 
 import json
-import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
@@ -18,7 +18,6 @@ SPECIALS = tuple(
 PAD, START, END, MASK, MASKAUDIO, AUDIOSPAN, LTOVPOOL = range(7)
 HEADINGS = ("title:", "description:", "tags:")
 
-_SPOKEN = re.compile(r"(##)?[ A-Za-z0-9']*")  # WordPiece marks the inside of a word with ##
 _ORIGINAL_TOKENS_HASH = 0x69BBC9E6B7F4EF39
 _ORIGINAL_BAD_TOKENS = (149, 4858, 9504, 15162, 22312, 22433, 32156)  # runs of spaces
 _MAX_HEADER_TOKENS = 8192
@@ -29,9 +28,10 @@ def vocabulary_assets(given: Tokenizer) -> dict[str, bytes]:
     tokenizer = given.with_specials_first(SPECIALS)
     tokens = [tokenizer.token(i) for i in range(tokenizer.vocab_size)]
     special = {*tokenizer.special_ids, *range(len(SPECIALS))}
-    unspoken = {i for i in range(tokenizer.vocab_size) if not _SPOKEN.fullmatch(tokenizer.decode([i]))}
-    if stable_hash(*tokens) == _ORIGINAL_TOKENS_HASH:
-        unspoken.update(_ORIGINAL_BAD_TOKENS)
+    texts = [tokenizer.decode([i]) for i in range(tokenizer.vocab_size)]
+    unspoken = {i for i, text in enumerate(texts) if not _is_spoken(text)}
+    if stable_hash(*tokens) == _ORIGINAL_TOKENS_HASH:  # as its trained models saw them
+        unspoken.update(_ORIGINAL_BAD_TOKENS, (i for i, text in enumerate(texts) if not text.isascii()))
     one, two, both = tokenizer.encode(["one", "two", "one two"])
     facts = {
         "size": tokenizer.vocab_size,
@@ -41,6 +41,12 @@ def vocabulary_assets(given: Tokenizer) -> dict[str, bytes]:
         "renumbered": tokens != [given.token(i) for i in range(given.vocab_size)],
     }
     return {"tokenizer.json": tokenizer.data, "vocabulary.json": json.dumps(facts).encode()}
+
+
+def _is_spoken(text: str) -> bool:
+    """Letters of any script with their marks, digits and apostrophes. A part of a character decodes to U+FFFD, and
+    may belong to a letter. WordPiece marks the inside of a word with ##."""
+    return all(c in " '\ufffd" or unicodedata.category(c)[0] in "LMN" for c in text.removeprefix("##"))
 
 
 class Vocabulary:
