@@ -250,3 +250,4 @@ def _names(item: Input) -> dict[str, Any]:
 
 
 RECIPES = (Clap,)
+PUBLISHED = True  # listed as a published model's own loader

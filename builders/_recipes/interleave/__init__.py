@@ -260,3 +260,4 @@ def _checked_whisper(clip: Clip, states: Array, field: Field) -> Array:
 
 
 RECIPES = (Interleave,)
+PUBLISHED = True  # listed as a published model's own loader

@@ -155,3 +155,4 @@ class Reserve(Recipe[ReserveSettings]):
 
 
 RECIPES = [Reserve]
+PUBLISHED = True  # listed as a published model's own loader

@@ -289,3 +289,4 @@ def _timed(
 
 
 RECIPES = (Tts,)
+PUBLISHED = True  # listed as a published model's own loader
