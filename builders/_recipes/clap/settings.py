@@ -15,15 +15,20 @@ class ClapSettings(TokenizerSettings):
     # With these, one of the original's model configs is a config file.
     sections = frozenset({"audio_cfg"})
     ignored = frozenset({"embed_dim", "text_cfg", "audio_length", "class_num", "model_type", "model_name"})
-    default_tokenizer = "that of tmodel"
+    default_tokenizer = "FacebookAI/roberta-base or, with another tmodel, the base tokenizer of that model"
 
     sample_rate: int = setting(48000, "Samples a second. Other rates are resampled.", low=1000, high=192000)
     clip_samples: int = setting(480000, "The length of `waveform`.", low=1, high=2**25)
-    channel: int | Literal["mix", "loudest"] = setting(0, "The channel to keep: from 0, mix or loudest.", low=0)
+    channel: int | Literal["mix", "loudest"] = setting(
+        0, "The channel to keep: from 0, mix or loudest. If channel 0 is empty, the loudest is taken.", low=0
+    )
     data_truncating: Literal["rand_trunc", "fusion"] = setting(
         "rand_trunc", "Long clips are cropped at random. fusion also gives `mel_fusion`."
     )
-    data_filling: Literal["repeatpad", "repeat", "pad"] = setting("repeatpad", "How short clips are filled.")
+    data_filling: Literal["repeatpad", "repeat", "pad"] = setting(
+        "repeatpad",
+        "Short clips get whole copies and then zeros (repeatpad), copies to the end (repeat), or zeros (pad).",
+    )
     window_size: int = setting(1024, "The FFT size of `mel_fusion`.", low=16, high=16384)
     hop_size: int = setting(480, "Samples between its frames.", low=16, high=16384)
     mel_bins: int = setting(64, "Its number of bands.", low=1, high=1024)
@@ -34,11 +39,16 @@ class ClapSettings(TokenizerSettings):
     )
     context_length: int = setting(77, "The length of `text`.", low=2, high=8192)
     text_augment_selection: Literal["none", "all", "augment_only"] = setting(
-        "none", "Draw captions from `text`, from `text_augment_all` or from `text_augment_t5`.", view=True
+        "none",
+        "Draw captions from `text` (none), `text_augment_all` (all) or `text_augment_t5` (augment_only). A clip "
+        "without that list uses `text`.",
+        view=True,
     )
     caption_template: str = setting("This is a sound of {}.", "The caption of a clip that has only labels.")
     class_label_path: str | None = setting(
-        None, "A file of the classes of `class_label`. Unset: the values of the `label` column, if there is one."
+        None,
+        "The classes of `class_label`: a JSON mapping from name to position, a JSON list, one name a line, or a CSV "
+        "file with a column `index` and names in the others. Unset: the inputs' labels.",
     )
     label_from_folder: bool = setting(False, "Label a clip that has no other label with the name of its folder.")
     encoding: str | None = setting(None, "The encoding of text files. Unset: detected.")

@@ -46,7 +46,9 @@ class TextSettings(ObjectiveSettings, TokenizerSettings):
 
 @dataclass(frozen=True)
 class CorpusSettings(TextSettings):
-    columns: tuple[str, ...] = setting((), "the columns to read from records, in the order of the plain format")
+    columns: tuple[str, ...] = setting(
+        (), "the columns to read from records, in the order of the plain format; translation.en looks inside a cell"
+    )
 
     _may_differ = frozenset({"columns"})
 
@@ -60,7 +62,9 @@ class ProseSettings(CorpusSettings):
 
 @dataclass(frozen=True)
 class MaskSettings(TextSettings):
-    mask_rate: float = setting(0.15, "the share of a row's tokens to choose", low=0, high=1, view=True)
+    mask_rate: float = setting(
+        0.15, "a row of n ids has up to max(1, round(rate x n)) of them chosen", low=0, high=1, view=True
+    )
     whole_word_masking: bool = setting(False, "choose whole words; wins over span_masking", view=True)
     span_masking: bool = setting(False, "choose spans of geometric length", view=True)
     span_geo_prob: float = setting(0.2, "p of the span lengths' geometric distribution", low=0, high=1, view=True)
@@ -71,7 +75,9 @@ class MaskSettings(TextSettings):
 
 @dataclass(frozen=True)
 class PackSettings(ProseSettings):
-    full_sentences: bool = setting(False, "join documents before cutting them into rows")
+    full_sentences: bool = setting(
+        False, "join documents end to end before cutting them into rows, which avoids padding"
+    )
 
 
 @dataclass(frozen=True)
@@ -87,7 +93,7 @@ class BartSettings(MaskSettings, ProseSettings):
 @dataclass(frozen=True)
 class AlbertSettings(MaskSettings, ProseSettings):
     dup_factor: int = setting(5, "passes over each document, each with its own pairs", low=1, high=1000)
-    short_seq_prob: float = setting(0.1, "the chance that a pass aims at shorter rows", low=0, high=1)
+    short_seq_prob: float = setting(0.1, "the chance that a pass over a document makes shorter rows", low=0, high=1)
 
     _may_differ = frozenset({"dup_factor", "short_seq_prob"})
 
@@ -102,7 +108,9 @@ class BertSettings(AlbertSettings):
 @dataclass(frozen=True)
 class GsgSettings(ProseSettings):
     tgt_seq_length: int = setting(128, "tokens in a target", low=5, high=MAX_TOKENS)
-    sentence_selection_strategy: Literal["lead", "random"] = setting("lead", "which sentences become gaps")
+    sentence_selection_strategy: Literal["lead", "random"] = setting(
+        "lead", "which sentences become gaps: the first, or any but the last"
+    )
     dup_factor: int = setting(5, "passes over each document when the gaps are random", low=1, high=1000)
 
     _may_differ = frozenset({"sentence_selection_strategy", "dup_factor"})
@@ -111,7 +119,9 @@ class GsgSettings(ProseSettings):
 @dataclass(frozen=True)
 class MtSettings(CorpusSettings):
     tgt_seq_length: int = setting(128, "positions of the decoder", low=2, high=MAX_TOKENS)
-    tgt_tokenizer: str | None = setting(None, "the target language's tokenizer; unset shares the source's")
+    tgt_tokenizer: str | None = setting(
+        None, "the target's tokenizer, kept as tgt_tokenizer.json; unset shares the source's"
+    )
 
     _may_differ = frozenset({"tgt_tokenizer"})
 
@@ -137,16 +147,25 @@ class ClsMlmSettings(MaskSettings, ClsSettings):
 
 
 Step = Literal["crop", "horizontal_flip", "normalize"]
-_STEPS = 'steps to apply; as in the original "crop" does nothing, see random_crop'
+_STEPS = (
+    "steps on pixels from 0 to 1: normalize uses CLIP's mean and deviation, horizontal_flip mirrors half of the views, "
+    "and crop does nothing, as in the original"
+)
 
 
 @dataclass(frozen=True)
 class GridSettings(ObjectiveSettings):
-    image_height: int = setting(256, "the height that images are resized to", low=1, high=MAX_SIDE_PIXELS)
+    image_height: int = setting(
+        256, "the height that images are resized to, whatever their shape", low=1, high=MAX_SIDE_PIXELS
+    )
     image_width: int = setting(256, "the width that images are resized to", low=1, high=MAX_SIDE_PIXELS)
     patch_size: int = setting(16, "the side of the model's patches, in pixels", low=1)
     image_preprocess: tuple[Step, ...] = setting(("crop", "normalize"), _STEPS, view=True)
-    share_images: bool | None = setting(None, "store an image of several rows once; unset does so if there is one")
+    share_images: bool | None = setting(
+        None,
+        "store an image of several rows once in each shard; unset does so if the first build has such an image, and "
+        "appends keep that choice",
+    )
 
     _may_differ = frozenset({"share_images"})
 
@@ -177,9 +196,13 @@ class PixelSettings(GridSettings):
 
 @dataclass(frozen=True)
 class CropSettings(PixelSettings):
-    random_crop: bool = setting(False, "show a random part of the image, resized, in each view", view=True)
+    random_crop: bool = setting(
+        False,
+        "show a random part of the image in each view, resized bilinearly; only dense pixels are antialiased",
+        view=True,
+    )
     crop_min_area: float = setting(0.08, "the smallest share of the image in a crop", low=0.001, high=1, view=True)
-    stored_scale: float = setting(1.0, "store each side this much larger, for sharper crops", low=1, high=2)
+    stored_scale: float = setting(1.0, "store each side this many times larger, for sharper crops", low=1, high=2)
 
     _may_differ = frozenset({"crop_min_area"})
 
@@ -205,9 +228,13 @@ class CodeSettings(GridSettings):
     image_preprocess: tuple[Step, ...] = setting(("crop", "normalize"), _STEPS)
     vq_model: str | None = setting(None, "a diffusers VQModel's folder or hub name; unset reads precomputed codes")
     vq_subfolder: str | None = setting(None, "the VQModel's folder within a pipeline, such as vqvae")
-    vq_normalize: bool = setting(False, "normalise the VQ model's input first, as the original's dalle does")
+    vq_normalize: bool = setting(
+        False, "normalise the image before the VQ model gets it as 2x - 1, as the original's dalle does"
+    )
     codebook_size: int = setting(16384, "entries in the codebook; a vq_model sets it", low=1, high=2**24)
-    codes_per_image: int | None = setting(None, "one a patch, unless set here or by a vq_model", low=1, high=2**20)
+    codes_per_image: int | None = setting(
+        None, "codes in an image; a vq_model sets it, and unset is one for each patch", low=1, high=2**20
+    )
 
     @property
     def code_count(self) -> int:
@@ -223,7 +250,9 @@ class CodeSettings(GridSettings):
 class BeitSettings(CodeSettings, PixelSettings):
     ignored: ClassVar[frozenset[str]] = ObjectiveSettings.ignored | {"tokenizer"}
 
-    mask_rate: float = setting(0.15, "the share of positions to choose", low=0, high=1, view=True)
+    mask_rate: float = setting(
+        0.15, "the share of positions to choose, rounded down, but at least one", low=0, high=1, view=True
+    )
 
     @property
     def chosen_count(self) -> int:
@@ -241,7 +270,9 @@ class BeitSettings(CodeSettings, PixelSettings):
 @dataclass(frozen=True)
 class DalleSettings(CodeSettings, TextSettings):
     codebook_size: int = setting(1024, "entries in the codebook; a vq_model sets it", low=1, high=2**24)
-    sep_after_codes: bool = setting(False, "make SEP the last code's target, not the last column's", view=True)
+    sep_after_codes: bool = setting(
+        False, "make SEP the last code's target; the original puts it in the last column", view=True
+    )
 
 
 AudioStep = Literal["normalize_means", "normalize_vars", "ceptral_normalize"]
@@ -250,16 +281,19 @@ AudioStep = Literal["normalize_means", "normalize_vars", "ceptral_normalize"]
 @dataclass(frozen=True)
 class S2tSettings(TextSettings):
     sections: ClassVar[frozenset[str]] = frozenset({"specaugment"})
-    ignored: ClassVar[frozenset[str]] = ObjectiveSettings.ignored | {"time_wrap_W"}  # so misspelt in old configs
+    ignored: ClassVar[frozenset[str]] = ObjectiveSettings.ignored | {"time_wrap_W"}  # so misspelt in some configs
 
     language: str | None = setting(None, "the language of the transcript to prefer, when there are several")
-    channel: int | Literal["mix", "loudest"] = setting(0, "the channel to keep: from 0, mix or loudest", low=0)
+    channel: int | Literal["mix", "loudest"] = setting(
+        0, "the channel to keep: from 0, mix or loudest; if channel 0 is empty, the loudest is taken", low=0
+    )
     sampling_rate: int = setting(16000, "the rate that audio is resampled to, in Hz", low=4000, high=192_000)
     audio_feature_size: int = setting(80, "mel bands", low=4, high=512)
     max_audio_frames: int = setting(6000, "10 ms frames in a row; longer clips are dropped", low=1, high=360_000)
     conv_layers_num: int = setting(2, "the model's convolutions, each of which halves the frames", low=0, high=10)
     audio_preprocess: tuple[AudioStep, ...] = setting(
-        ("normalize_means", "normalize_vars", "ceptral_normalize"), "per-utterance steps; the last gates the others"
+        ("normalize_means", "normalize_vars", "ceptral_normalize"),
+        "steps on each band over a clip; the first two apply only if ceptral_normalize is listed",
     )
     feature_dtype: Literal["float16", "float32"] = setting("float16", "how the features are stored")
     specaugment: bool = setting(False, "draw SpecAugment's warp and masks for each view", view=True)

@@ -26,25 +26,34 @@ class ReserveSettings(SyncSettings, TokenizerSettings):
     default_tokenizer = "one is trained on the inputs"
 
     vocab_size: int = setting(32768, "the most ids in a trained tokenizer", low=266, high=2**20)
-    text: tuple[str, ...] = setting((), "files that feed random_text; without them the transcripts do")
-    text_pool_tokens: int = setting(16_000_000, "the most tokens kept for random_text", low=1, high=250_000_000)
+    text: tuple[str, ...] = setting(
+        (), "plain text, or records with a `text` field, for random_text; without them the transcripts serve"
+    )
+    text_pool_tokens: int = setting(16_000_000, "how many of their first tokens are kept", low=1, high=250_000_000)
 
     num_segments: int = setting(16, "segments in a row", low=1, high=1024)
     segment_seconds: float = setting(5.0, "a segment's length at speed 1", low=0.1, high=600)
     max_playback_speed: int = setting(3, "the most that a segment with few words is sped up", low=1, high=16)
 
-    output_grid: tuple[int, int] = setting((12, 20), "patches down and across a frame", low=1, high=512)
+    output_grid: tuple[int, int] = setting(
+        (12, 20),
+        "patches down and across a frame; raise frame_short_side and frame_long_side with it, or frames blur",
+        low=1,
+        high=512,
+    )
     vit_patch_size: int = setting(16, "pixels along a patch's side", low=1, high=256)
     pixels: PixelEncoding = setting("block", "block and dense are lossy, and smaller than exact")
     pixel_ratio: float = setting(DEFAULT_RATIO, "how many times smaller dense pixels are than exact", low=4, high=24)
-    frame_tolerance: float = setting(0.0, "take a key frame this many seconds from a segment's middle", low=0)
+    frame_tolerance: float = setting(
+        0.0, "take a key frame if one is within this many seconds of a segment's middle", low=0
+    )
     frame_short_side: int = setting(288, "the short side of a frame before its random scale", low=16, high=2160)
     frame_long_side: int = setting(512, "the limit on its long side", low=16, high=4096)
     do_random_scale: bool = setting(True, "scale and crop at random; false fits the frame and pads it")
     random_scale_min: float = setting(1.05, "the least random scale", low=0.01, high=16)
     random_scale_max: float = setting(1.1, "the greatest random scale", low=0.01, high=16)
     shrink_both_sides: bool = setting(True, "false caps the random scale at what makes the frame cover the grid")
-    do_flip_if_vertical: bool = setting(True, "turn frames that are 4/3 as high as wide, or more")
+    do_flip_if_vertical: bool = setting(True, "rotate frames whose height is at least 4/3 of their width")
 
     sample_rate: int = setting(22050, "audio samples a second", low=1000, high=192_000)
     fft_window_size: int = setting(1536, "samples in a mel frame at speed 1", low=4, high=65536)
@@ -61,7 +70,9 @@ class ReserveSettings(SyncSettings, TokenizerSettings):
     num_text2audio_seqs: int = setting(1, "text2audio sequences in a view", low=0, high=64, view=True)
     num_audio2text_seqs: int = setting(1, "audio2text sequences in a view", low=0, high=64, view=True)
     num_text_seqs: int = setting(1, "random_text sequences in a view", low=0, high=64, view=True)
-    num_text_seqs_in_record: int = setting(1, "pieces of random text to keep from a TFRecord", low=0, high=1024)
+    num_text_seqs_in_record: int = setting(
+        1, "pieces of random text to keep from a TFRecord, or num_text_seqs if that is more", low=0, high=1024
+    )
     convert_extra_span_to_text_prob: float = setting(
         0.8, "the chance that audio2text shows a mask's neighbour as text", low=0, high=1, view=True
     )
@@ -71,11 +82,11 @@ class ReserveSettings(SyncSettings, TokenizerSettings):
     lang_seq_len: int = setting(160, "tokens in a text2audio or audio2text row", low=1, high=65536, view=True)
     seq_len: int = setting(640, "tokens in an audio_text_matching or random_text row", low=1, high=65536, view=True)
     max_text_seq_len: int | None = setting(
-        None, "how far metadata and random text fill such a row; unset is seq_len", low=1, view=True
+        None, "how many tokens of such a row metadata and random text may fill; unset is seq_len", low=1, view=True
     )
     text_span_length: int = setting(15, "tokens in a row of text_spans", low=1, high=1024, view=True)
     text_span_budget: int | Literal["auto"] = setting(
-        38, "masks in a random_text sequence; auto follows mask_rate", low=0, view=True
+        38, "the most masks in a random_text sequence; auto follows mask_rate", low=0, view=True
     )
     use_v1_stats: bool = setting(False, "draw random_text's span lengths as for YT-Temporal-180M", view=True)
     train_fns: str = setting("", "names no input; as in the original, ytt180m in it sets use_v1_stats", view=True)
@@ -88,9 +99,11 @@ class ReserveSettings(SyncSettings, TokenizerSettings):
     slim_views: bool = setting(False, "store no pointer that finish can work out; batches stay the same", view=True)
     disable_imgs_dataloader: bool = setting(False, "finish gives zeros for images", view=True)
     disable_audio_dataloader: bool = setting(False, "finish gives zeros for audio_clips", view=True)
-    encode_meta: bool = setting(False, "batches also hold youtube_id and meta, as bytes")
-    vit_pooling_ratio: int = setting(2, "the model's, used to warn of rows that it cannot take", low=1, view=True)
-    num_text_spans_to_include: int = setting(48, "the model's, used likewise", low=0, view=True)
+    encode_meta: bool = setting(False, "batches also hold the first video's youtube_id [11] and meta [256], as bytes")
+    vit_pooling_ratio: int = setting(
+        2, "a setting of the model, used only to warn of shapes that it cannot take", low=1, view=True
+    )
+    num_text_spans_to_include: int = setting(48, "a setting of the model, used in the same way", low=0, view=True)
 
     _may_differ = frozenset({
         "vocab_size", "text", "text_pool_tokens", "random_text.bin", "random_text.json", "frame_tolerance",

@@ -11,9 +11,9 @@ from shardkit.builders import Field, Input, InputError, Job, all_inputs
 from shardkit.builders._recipes._clips import Clip
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.tts.joining import Join
+from shardkit.builders._recipes.tts.settings import STYLE
 
 EXACT_IN_FLOAT64 = 2**53
-STYLE = "abs_style_intensity"
 
 
 class _Seen:

@@ -5,7 +5,7 @@ from shardkit.readers._finishes._packs import added, check_way, earlier, same
 from shardkit.readers._finishes._runs import locate, pick
 from shardkit.readers._finishes._types import Tensor
 from shardkit.readers._finishes.objectives import transformers_keys as hf
-from shardkit.readers._finishes.objectives.tokens import Batch, Text, compacted, documents, shifted, typed
+from shardkit.readers._finishes.objectives.tokens import Batch, Text, compacted, shifted, typed
 
 
 def are_apart(text: Text, way: str | None, ways: tuple[str, ...] = ("mask", "positions", "joined")) -> bool:
@@ -20,8 +20,7 @@ def apart(batch: Batch, text: Text, way: str | None, dtype: str, is_causal: bool
     """
     if not are_apart(text, way):
         return batch
-    width = batch["input_ids"].shape[1]
-    packed = documents(text.flags("document_starts")[:, :width], text.real[:, :width])
+    packed = text.documents(batch["input_ids"].shape[1])
     batch = {key: value for key, value in batch.items() if key != "attention_mask"}
     batch |= typed({"position_ids": packed["positions"] + first_position})
     batch |= typed({"segment_ids": packed["doc_ids"]} if is_causal else {})

@@ -17,6 +17,6 @@ def picture(stored: Stored, settings: FinishSettings, dtype: str) -> Tensor:
         box = ops.broadcast_to(ops.asarray([0, 0, 1, 1], "float32", like=x), (x.shape[0], 1, 4))
     if box is not None and flip is None:
         flip = ops.full((x.shape[0], 1), False, "bool", like=x)
-    # Stored datasets keep their values, and those of block and exact pixels have no antialiasing.
+    # Block and exact pixels get no antialiasing, since that would change the batches of stored datasets.
     how = {"pixels": pixels, "block": block, "interpolation": "bilinear" if pixels == "dense" else "plain"}
     return pictures(x, [ops.Crops(box, flip, (height, width))], {**settings, **how}, dtype)[0][:, 0]

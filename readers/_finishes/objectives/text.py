@@ -23,12 +23,6 @@ from shardkit.readers._finishes.objectives.tokens import (
 )
 
 
-def _packing(text: Text, width: int) -> Batch:
-    if "document_starts" not in text.stored:
-        return {}
-    return documents(text.flags("document_starts")[:, :width], text.real[:, :width])
-
-
 def _masked_pair(stored: Stored, settings: FinishSettings, keys: str, original_name: str, name: str) -> Batch:
     """Masked tokens in two segments, and a label for the row, whose key has one of the two names."""
     text = Text(stored, settings)
@@ -59,7 +53,7 @@ def mlm(
             first_position = 2 if text.pad == 1 else 0
         whole = typed({**hf.encoder(batch), "labels": hf.labels(batch["tgt"], batch["loss_mask"])})
         return packed.apart(whole, text, packing, dtype, is_causal=False, first_position=int(first_position))
-    return typed(batch | _packing(text, text.width))
+    return typed(batch | text.documents(text.width))
 
 
 def lm(
@@ -78,7 +72,7 @@ def lm(
         batch["loss_mask"] = batch["loss_mask"] & ~text.flags("document_starts")[:, 1:]
     if hf.wanted(keys or "original", shift_labels=shift_labels, packing=packing):
         return packed.apart(hf.causal(text, batch, shift_labels), text, packing, dtype, is_causal=True)
-    return typed(batch | _packing(text, text.width - 1))
+    return typed(batch | text.documents(text.width - 1))
 
 
 def _lm_packs(

@@ -28,6 +28,12 @@ class Text:
         bits = (ops.astype(self.stored[name], "int32")[:, :, None] & (1 << ops.arange(8, like=self.ids))) != 0
         return bits.reshape(bits.shape[0], bits.shape[1] * 8)[:, : self.width]
 
+    def documents(self, width: int) -> Batch:
+        """The keys of a packed row, over its first `width` positions. Any other row has none."""
+        if "document_starts" not in self.stored:
+            return {}
+        return documents(self.flags("document_starts")[:, :width], self.real[:, :width])
+
     def first_length(self) -> Tensor:
         return ops.astype(self.stored["tokens_first"], "int32")[:, None]
 
