@@ -18,8 +18,14 @@ from shardkit.builders._sources.columnar import COLUMNAR, Record, columnar_recor
 from shardkit.builders._sources.columns import SPLIT, find_column, plain_name, with_roles
 from shardkit.builders._sources.compression import is_compressed, split_suffix
 from shardkit.builders._sources.input import Input, group_in
-from shardkit.builders._sources.json_lists import items_within
-from shardkit.builders._sources.json_records import JSON, is_one_document, json_lines, listed_records, read_document
+from shardkit.builders._sources.json_records import (
+    JSON,
+    is_one_document,
+    items_within,
+    json_lines,
+    listed_records,
+    read_document,
+)
 from shardkit.builders._sources.numbers import exact_array
 from shardkit.builders._sources.other_cells import CellJob
 from shardkit.builders._sources.splits import TRAIN, stated_split

@@ -16,7 +16,7 @@ import zstandard
 
 from shardkit import ShardkitError
 from shardkit.builders import InputError, Job
-from shardkit.builders._sources import corpus, json_lists, json_records, text_lines
+from shardkit.builders._sources import corpus, json_records, json_text, text_lines
 from tests.support.inputs import mutate, parts, run_capped, write
 
 PACKERS = {"gz": gzip.compress, "zst": zstandard.compress, "bz2": bz2.compress, "xz": lzma.compress}
@@ -199,7 +199,7 @@ def test_json(tmp_path):
 
 @pytest.mark.parametrize("options", [{}, {"indent": 2}, {"ensure_ascii": False, "separators": (",", ":")}], ids=str)
 def test_the_parts_of_a_json_list_share_it_however_large_it_is(tmp_path, monkeypatch, options):
-    monkeypatch.setattr(json_lists, "_BLOCK_BYTES", 7)
+    monkeypatch.setattr(json_text, "_BLOCK_BYTES", 7)
     monkeypatch.setattr(json_records, "MAX_JSON_BYTES", 100)
     rng = random.Random(0)
     texts = ["".join(rng.choices('\\"[]{},\né', k=rng.randrange(9))) for _ in range(60)]

@@ -91,8 +91,7 @@ class InputTable:
         return self._locator.exists(path)
 
     def media_file(self, path: str) -> File | None:
-        place = self._locator.locate(path)
-        return File(place.name, place.folder.location + place.filename, place.size) if place else None
+        return place.file if (place := self._locator.locate(path)) else None
 
     def open(self, path: str) -> Table | None:
         folders, _, filename = path.rpartition("/")
@@ -195,7 +194,7 @@ class InputTable:
                 if link is None:
                     self.fault(place.name, f"its {key} file is not found", f"{self.name} names {readable(cell)}")
                     return None
-                columns[key] = File(link.name, link.folder.location + link.filename, link.size)
+                columns[key] = link.file
                 self._catalogue.named.add(columns[key].location)
         transcript = columns.pop("transcript", None)
         return self._catalogue.shared(tuple(columns)), tuple(columns.values()), transcript

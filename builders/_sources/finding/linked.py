@@ -32,8 +32,4 @@ def file_finder(item: Input, folder: str | None = None) -> Callable[[str], File 
         raise UsageError(f"there is no folder {folder!r}, in which to find the files that {item.file.name} names")
     locator = Locator(tree, home, filename, frozenset(), home)
 
-    def find(path: str) -> File | None:
-        place = locator.locate(path)
-        return File(place.name, place.folder.location + place.filename, place.size) if place else None
-
-    return find
+    return lambda path: place.file if (place := locator.locate(path)) else None

@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from shardkit._storage import is_url
 from shardkit._storage.errors import DeniedError
+from shardkit.builders._sources.files import File
 from shardkit.builders._sources.finding.names import WEB, clean, loose, readable, suffix_of
 from shardkit.builders._sources.finding.tree import Folder, Tree, split_path
 
@@ -19,6 +20,10 @@ class Located(NamedTuple):
     filename: str
     size: int
     name: str
+
+    @property
+    def file(self) -> File:
+        return File(self.name, self.folder.location + self.filename, self.size)
 
 
 class Locator:
