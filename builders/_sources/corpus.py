@@ -288,7 +288,7 @@ def _delimited_records(
     back = max(header_position, start - delimited.MAX_ROW_SPAN_BYTES)
     reject = _within_part(item, job.drop)
     found = file_lines(item.file, encoding, reject, back if start else 0, _within_part(item, job.count))
-    for position, cells in delimited.read_rows(found, delimited.Dialect(delimiter, len(names))):
+    for position, cells in delimited.read_rows(found, delimited.Dialect(delimiter, len(names)), item.file.name):
         if end is not None and position >= end:
             return
         if position < start or position <= header_position or cells == header_names:

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
+from shardkit._errors import UsageError
+from shardkit._units import format_size
 from shardkit.builders._sources.text_lines import Line
 
 MAX_ROW_SPAN_BYTES = 1_000_000  # from a row's first line to its last, where quoted cells hold line ends
@@ -35,8 +37,12 @@ def delimiters(suffix: str) -> str:
     return _DELIMITERS.get(suffix, "\t|,;")
 
 
-def read_rows(lines: Iterator[Line], dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
-    """(position, cells) of each row that is not blank. Empty cells past the dialect's width are removed."""
+def read_rows(lines: Iterator[Line], dialect: Dialect, corpus: str = "") -> Iterator[tuple[int, list[str]]]:
+    """(position, cells) of each row that is not blank. Empty cells past the dialect's width are removed.
+
+    corpus: the name of a file that is read in parts. A part could not tell that it begins deep inside a cell, so a
+        longer cell stops the build.
+    """
     delimiter, width = dialect.delimiter, dialect.width
     blank, ahead = f" \t{delimiter}\x1a", list[Line]()
     while line := (ahead.pop() if ahead else next(lines, None)):
@@ -48,6 +54,11 @@ def read_rows(lines: Iterator[Line], dialect: Dialect) -> Iterator[tuple[int, li
             more = _rest_of_row(line, lines, ahead, delimiter) if text.count('"') % 2 else []
             quoted = _as_quoted([text, *(rest for _, rest in more)], dialect)
             if quoted is None:
+                if corpus and more and more[-1][0] - position > MAX_ROW_SPAN_BYTES and not _are_rows(more, dialect):
+                    raise UsageError(
+                        f"{corpus} has a quoted cell of over {format_size(MAX_ROW_SPAN_BYTES)} with line ends in it, "
+                        f"in the row at byte {position:,}; save the file as JSON Lines or Parquet"
+                    )
                 ahead.extend(reversed(more))
             elif not any(cells := quoted):
                 continue
@@ -67,6 +78,13 @@ def _as_quoted(texts: list[str], dialect: Dialect) -> list[str] | None:
         return None  # one row has a stray opening quote, and a later one a stray closing quote
     cells = _unquote(joined, delimiter)
     return cells if cells and (_fits(cells, width) or (len(texts) == 1 and not stands)) else None
+
+
+def _are_rows(lines: list[Line], dialect: Dialect) -> bool:
+    """Whether nearly all the lines after an open quote are rows of the table, which shows that it is a stray."""
+    rows = (_as_quoted([text], dialect) or text.split(dialect.delimiter) for _, text in lines if text.strip())
+    fitting = [_fits(cells, dialect.width) for cells in rows]
+    return sum(fitting) >= 0.9 * len(fitting)
 
 
 def _fits(cells: list[str], width: int | None) -> bool:

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 import zstandard
 
-from shardkit import ShardkitError
+from shardkit import ShardkitError, UsageError
 from shardkit.builders import InputError, Job
 from shardkit.builders._sources import corpus, json_records, json_text, text_lines
 from tests.support.inputs import mutate, parts, run_capped, write
@@ -185,6 +185,16 @@ def test_stray_quotes_titles_and_short_rows(tmp_path):
         {"text": "One, two"},
         {"text": "Three, four"},
     ]
+
+
+def test_a_cell_that_is_too_long_is_refused_and_a_stray_quote_is_not(tmp_path):
+    book = ("It was late, and dark.\n" + "Nobody, alas, came. " * 50 + "\n") * 1100
+    for count in (1, 3):
+        with pytest.raises(UsageError, match=r"a\.csv has a quoted cell of over 1 MB .* at byte 8;"):
+            read(saved(tmp_path, "a.csv", f'id,text\n1,"{book}"\n2,end\n'), count, corpus.read_records)
+    texts = ['"open', *["Nobody came. " * 80] * 1100]
+    path = saved(tmp_path, "b.csv", "id,text\n" + "".join(f"1,{text}\n" for text in texts))
+    assert read(path, 3, corpus.read_records) == ([{"id": "1", "text": text} for text in texts], {})
 
 
 def test_json(tmp_path):
