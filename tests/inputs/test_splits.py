@@ -112,6 +112,24 @@ def test_inside_tars(mode, tmp_path):
     assert made(tmp_path / "in/a.tar", tmp_path / "one").splits == {T: 1}
 
 
+@pytest.mark.parametrize("mode", ["w", "w:gz"])
+@pytest.mark.parametrize(
+    "expected",
+    [
+        {"x/seg_test/cat/a.jpg": (X, "cat"), "x/seg_train/cat/b.jpg": (T, "cat"), "x/seg_train/dog/c.jpg": (T, "dog")},
+        {"dev-other/cat/a.jpg": (V, "cat"), "train-clean-100/dog/b.jpg": (T, "dog")},
+        {"test_tube/a.jpg": (T, "test_tube"), "train_station/b.jpg": (T, "train_station"), "cat/c.jpg": (T, "cat")},
+    ],
+)
+def test_names_with_further_words_count_in_a_tar_as_in_a_folder(expected, mode, tmp_path):
+    write(tmp_path, {"all.tar": tar_bytes(dict.fromkeys(expected, b"x"), mode)})
+    for given in (tmp_path / "all.tar", write(tmp_path / "unpacked", list(expected))):
+        found = {
+            item.name.removeprefix("all.tar/"): (item.split, *item.labels) for item in find_inputs(given, PICTURES)
+        }
+        assert found == expected
+
+
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
 @pytest.mark.parametrize("recipe", ["mlm", "bert"])
 def test_records_have_a_split_and_a_group(recipe, suffix, tmp_path):

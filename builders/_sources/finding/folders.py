@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
@@ -93,14 +93,20 @@ def _outer_splits(arguments: Sequence[Argument]) -> list[str]:
     return [own.get(argument.base[-1], "") if argument.is_folder and argument.base else "" for argument in arguments]
 
 
+def folders_below(paths: Iterable[Parts]) -> Mapping[Parts, set[str]]:
+    """The names of the folders in each folder, from the paths of files."""
+    children = defaultdict[Parts, set[str]](set)
+    for path in paths:
+        for depth, name in enumerate(path[:-1]):
+            children[path[:depth]].add(name)
+    return children
+
+
 def _places(argument: Argument, outer: str, reading: Reading) -> dict[str, _Place]:
     """By the location of each folder that holds sources."""
     samples = {source.folder: source for source in argument.sources}
     paths = {location: tuple(source.name.split("/")) for location, source in samples.items()}
-    children = defaultdict[Parts, set[str]](set)
-    for path in paths.values():
-        for depth, name in enumerate(path[:-1]):
-            children[path[:depth]].add(name)
+    children = folders_below(paths.values())
     splits = {parent: _splits_among(names, reading) for parent, names in children.items()}
     # Where a table states the split, the name of a folder leaves no doubt.
     unstated = {name for location, path in paths.items() if not samples[location].context.split for name in path[:-1]}
@@ -168,12 +174,18 @@ def _with_empty(names: set[str], folders: Iterable[Folder]) -> tuple[str, ...]:
     return tuple(found) if empty and not all(map(str.isdecimal, found)) else ()
 
 
-def member_context(tar: Context, tar_name: str, path: Parts) -> Context:
-    """That of a tar's member. A tar is read as a stream, so the member's own path must tell all."""
+def member_context(tar: Context, tar_name: str, path: Parts, below: Callable[[], Mapping[Parts, set[str]]]) -> Context:
+    """That of a tar's member. `below` lists the whole tar, so it is called only for a name such as seg_test."""
     reading, folders, split = tar.reading, list(path[:-1]), tar.split
-    depth = next((depth for depth, name in enumerate(folders) if plain_split(name)), None)
-    if depth is not None and reading.layout not in _ONLY_CLASSES:
-        inner = plain_split(folders[depth])
+
+    def split_at(depth: int) -> str:
+        if plain_split(name := folders[depth]) or not mentioned_split(name):
+            return plain_split(name)
+        return _splits_among(below()[path[:depth]], reading).get(name, "")
+
+    depth = None if reading.layout in _ONLY_CLASSES else next(filter(split_at, range(len(folders))), None)
+    if depth is not None:
+        inner = split_at(depth)
         split = split if split not in ("", TRAIN) else inner
         if inner != TRAIN or depth + 1 < len(folders):  # or it may be the class train
             del folders[: depth + 1]

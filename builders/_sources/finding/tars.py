@@ -3,8 +3,9 @@
 import json
 import tarfile
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from itertools import groupby
 from typing import Any, BinaryIO
 
@@ -13,7 +14,7 @@ from shardkit._units import format_size
 from shardkit.builders._job import Job
 from shardkit.builders._sources.compression import open_expanded
 from shardkit.builders._sources.files import Accepts, File
-from shardkit.builders._sources.finding.folders import member_context
+from shardkit.builders._sources.finding.folders import Parts, folders_below, member_context
 from shardkit.builders._sources.finding.names import clean, is_hidden, suffix_of
 from shardkit.builders._sources.finding.remarks import kind_of
 from shardkit.builders._sources.finding.sidecars import bare_stem, pair
@@ -61,7 +62,7 @@ def tar_inputs(file: File, accepts: Accepts, job: Job | None, context: Context) 
     faults: list[InputError] = []
     names: Counter[str] = Counter()
     described: _Described = {}
-    context_of = _contexts(file, context)
+    context_of = _contexts(file, accepts, context)
     try:
         with open_expanded(file) as stream:
             members = _members(file, stream, accepts, faults, job, described)
@@ -84,20 +85,29 @@ def tar_inputs(file: File, accepts: Accepts, job: Job | None, context: Context) 
 
 def tar_splits(file: File, accepts: Accepts, context: Context) -> Iterator[str]:
     """The split of each input, without listing the whole tar first."""
-    context_of = _contexts(file, context)
+    context_of = _contexts(file, accepts, context)
     with open_expanded(file) as stream:
         members = _members(file, stream, accepts, [], None, {})
         yield from (context_of(member).split for member in members if member.suffix in accepts.media)
 
 
-def _contexts(tar: File, context: Context) -> Callable[[File], Context]:
+def _contexts(tar: File, accepts: Accepts, context: Context) -> Callable[[File], Context]:
     """A function that gives a member's context, which those of one folder share."""
-    by_folder: dict[tuple[str, ...], Context] = {}
+    by_folder: dict[Parts, Context] = {}
+
+    def path_of(member: File) -> Parts:
+        return tuple(member.name[len(tar.name) + 1 :].split("/"))
+
+    @cache
+    def below() -> Mapping[Parts, set[str]]:
+        with open_expanded(tar) as stream:
+            members = _members(tar, stream, accepts, [], None, {})
+            return folders_below(path_of(member) for member in members if member.suffix in accepts.media)
 
     def context_of(member: File) -> Context:
-        path = tuple(member.name[len(tar.name) + 1 :].split("/"))
+        path = path_of(member)
         if path[:-1] not in by_folder:
-            by_folder[path[:-1]] = member_context(context, tar.name, path)
+            by_folder[path[:-1]] = member_context(context, tar.name, path, below)
         return by_folder[path[:-1]]
 
     return context_of
