@@ -13,6 +13,7 @@ from shardkit.builders._sources.content import Content, content_key
 from shardkit.builders._sources.cuts import Cut
 from shardkit.builders._sources.descriptions import captions_in, json_cells, sidecar_text
 from shardkit.builders._sources.files import File
+from shardkit.builders._sources.layouts import all_layouts
 from shardkit.builders._sources.splits import TRAIN
 
 TABLE, SIDECARS, FOLDERS = "a table", "sidecar files", "folder names"
@@ -197,14 +198,19 @@ class Input:
 
     @cached_property
     def _stated_group(self) -> str:
-        """The group that a column gives, or ""."""
+        """The group that a column gives, or else a layout by the name of the file, or ""."""
         names = self._context.reading.group_by
         with suppress(InputError):  # a recipe that needs the sidecar reports it
             if names[:1] == ("label",) and self.labels:
                 return group_named(self.labels[0])
             if names and self.part is None:
-                return group_in(self.columns, names) or group_in(self._described, names)
+                return group_in(self.columns, names) or group_in(self._described, names) or _group_of(self.file)
         return ""
+
+
+def _group_of(file: File) -> str:
+    filename = file.name.rpartition("/")[2]
+    return next((group_named(group) for layout in all_layouts().values() if (group := layout.group(filename))), "")
 
 
 def _texts_of(cells: Mapping[str, Any], name: str) -> tuple[str, ...]:

@@ -98,6 +98,13 @@ def test_one_split_alone_has_all_the_classes(tmp_path, name, argument):
     assert all(item.labels == corpus.expected[stem].labels for stem, item in inputs.items())
 
 
+def test_ucf101s_groups_need_no_list(tmp_path):
+    expected = together({stem: each.group for stem, each in make("ucf101", tmp_path).expected.items()})
+    assert together(seen(tmp_path / "UCF-101", "video", "group")) == expected
+    members = {str(path.relative_to(tmp_path)): path.read_bytes() for path in tmp_path.glob("UCF-101/*/*.avi")}
+    assert together(seen(write(tmp_path, {"all.tar": tar_bytes(members)}) / "all.tar", "video", "group")) == expected
+
+
 def test_places365_scenes_need_no_list(tmp_path):
     expected = {
         stem: each.labels for stem, each in make("places365", tmp_path).expected.items() if each.split == "train"

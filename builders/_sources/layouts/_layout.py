@@ -201,6 +201,7 @@ class Layout:
     reaches_out: its media lie anywhere, so a table that is found in a folder adds them.
     folder_class: the class of a file by the parts of its path, "" for none, or None if the path is not this layout's.
     describes: the cells, such as `text`, that a JSON sidecar stands for, or None if it is not this layout's.
+    group: what `--holdout` keeps a file with, by its name alone, or "" if the name is not this layout's.
     """
 
     files: str = ""
@@ -211,3 +212,4 @@ class Layout:
     reaches_out: bool = False
     folder_class: Callable[[Sequence[str]], str | None] = lambda _: None
     describes: Callable[[Mapping[str, Any]], dict[str, Any] | None] = lambda _: None
+    group: Callable[[str], str] = lambda _: ""

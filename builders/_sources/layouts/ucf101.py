@@ -26,6 +26,10 @@ def _classes(table: Table) -> tuple[str, ...]:
     return by_number(((number, name) for _, number, name in keyed_lines(table.around.open(_CLASSES))), first=1)
 
 
+def _group(filename: str) -> str:
+    return clip[1] if (clip := _CLIP.fullmatch(filename)) else ""
+
+
 def _entries(table: Table) -> Iterator[Entry]:
     split, number = listed.groups() if (listed := re.fullmatch(_LIST, table.filename.lower())) else ("", "1")
     if table.filename == _CLASSES or any(table.around.takes(f"{split}list0{n}.txt") for n in range(1, int(number))):
@@ -33,9 +37,9 @@ def _entries(table: Table) -> Iterator[Entry]:
     finder = Finder(table, *_FOLDERS)
     for position, path, _ in keyed_lines(table):  # only the training lists have numbers, and those count from 1
         folder, _, name = path.rpartition("/")
-        derived = ((GROUP, clip[1]),) if (clip := _CLIP.fullmatch(name)) else ()
+        derived = ((GROUP, group),) if (group := _group(name)) else ()
         found = finder.path(path, name, path.rpartition(".")[0])  # also without folders, or converted
         yield Entry(position, found, {"label": folder.rpartition("/")[2]}, split, derived)
 
 
-LAYOUT = Layout(files=rf"classInd\.txt|{_LIST}", claims=_claims, entries=_entries, classes=_classes)
+LAYOUT = Layout(files=rf"classInd\.txt|{_LIST}", claims=_claims, entries=_entries, classes=_classes, group=_group)
