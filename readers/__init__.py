@@ -1,1 +1,1 @@
-"""Reading datasets. The public modules are `shardkit.readers.jax` and `shardkit.readers.torch`."""
+"""Reading datasets. The public modules are `jax`, `torch`, `transformers`, `video` and `schedule`."""

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -55,7 +55,7 @@ class Loader:
     Loop over it, and pass each batch to `dataset.finish`. Besides the stored fields, a batch holds each example's
     `row` and `view`, and `valid`, which is False for the filler of a last batch. In training, a new loop goes on from
     `step`, and after a whole pass with the next epoch. Every loop over a split other than "train" gives the same
-    batches. docs/reading.md says which options combine.
+    batches. Options that do not combine are refused at once.
 
     Args:
         dataset: what `shardkit.open` or `shardkit.mix` returns.
@@ -82,7 +82,8 @@ class Loader:
         aspect_buckets: for image and video, a list of (height, width). Each picture goes to the one that is nearest to
             its shape, and `finish` gives a batch that size.
         pack: lay several rows end to end in each of the `batch_size` sequences, which have this length.
-        prefetch: how many batches are read ahead. With 0, the caller's thread does the reading.
+        prefetch: how many batches are read ahead. With 0, the caller's thread does the reading. Small batches are read
+            and counted in groups, of up to 24 MB.
         threads: how many threads read ahead.
         augment: whether to draw crops, flips and SpecAugment. By default only for the split "train". Without it,
             examples have the middle clip, the centre crop and no flip.
@@ -95,7 +96,7 @@ class Loader:
         batch_size: int | Sequence[int] | None = None,
         *,
         seed: int = 0,
-        shuffle: bool | Literal["windowed"] = True,
+        shuffle: bool | str = True,
         epochs: int | None = None,
         start_step: int = 0,
         check: bool = True,
@@ -118,8 +119,6 @@ class Loader:
     ) -> None:
         if not isinstance(dataset, Dataset) and not hasattr(dataset, "_combine"):
             raise UsageError(f"a Loader takes what shardkit.open or shardkit.mix returns, not {dataset!r:.80}")
-        if shuffle not in (True, False, "windowed"):
-            raise UsageError(f"shuffle is {shuffle!r}; use True, False or 'windowed'")
         if not (isinstance(fraction, Real) and 0 < fraction <= 1):
             raise UsageError(f"fraction is {fraction!r}; give a number above 0, up to 1")
         datasets = (dataset,) if isinstance(dataset, Dataset) else dataset.datasets
@@ -142,7 +141,7 @@ class Loader:
         self._given: OrderOptions = OrderOptions(
             batch_size=None if sizes else optional_count("batch_size", batch_size),
             seed=whole_number("seed", seed, -(2**63), 2**64),
-            shuffle="windowed" if shuffle == "windowed" else bool(shuffle),
+            shuffle=bool(shuffle) if shuffle in (True, False) else str(shuffle),
             epochs=optional_count("epochs", epochs, MAX_STEP),
             fraction=float(fraction),
             fraction_seed=whole_number("fraction_seed", fraction_seed, -(2**63), 2**64),

@@ -42,13 +42,13 @@ def resolved(options: OrderOptions, datasets: Sequence[Dataset], mix: "Mix | Non
         raise UsageError("give batch_size or tokens_per_batch, not both")
     if not bucketed and (options.batch_multiple or options.bucket_weights is not None):
         raise UsageError("batch_multiple and bucket_weights need tokens_per_batch or buckets")
-    if options.shuffle != "windowed":
-        if options.lanes or options.window:
-            raise UsageError("lanes and window need shuffle='windowed'")
+    if options.shuffle != "windowed" and (options.lanes or options.window):
+        raise UsageError("lanes and window need shuffle='windowed'")
+    if isinstance(options.shuffle, bool):
         return options
-    from shardkit.readers._windowed import with_lanes
+    from shardkit.readers._shuffles import resolved_shuffle
 
-    return with_lanes(options, datasets, bool(bucketed))
+    return resolved_shuffle(options, datasets, bool(bucketed))
 
 
 def order_of(datasets: Sequence[Dataset], options: OrderOptions, mix: "Mix | None") -> Order:
@@ -74,10 +74,10 @@ def order_of(datasets: Sequence[Dataset], options: OrderOptions, mix: "Mix | Non
     if size is None:
         raise UsageError("a Loader needs batch_size, or tokens_per_batch for rows of varying length")
     kind: type[Epochs] = Epochs
-    if options.shuffle == "windowed":
-        from shardkit.readers._windowed import WindowedEpochs
+    if isinstance(options.shuffle, str):
+        from shardkit.readers._shuffles import epochs_of
 
-        kind = WindowedEpochs
+        kind = epochs_of(options.shuffle)
     streams = [kind(dataset, options, (number, 0), len(dataset)) for number, dataset in enumerate(datasets)]
     stream = mix._combine(options, streams, lambda step: step * size) if mix else streams[0]
     return Order([stream], [Shape(size, padded_widths([m for d in datasets for m in d._width_manifests]))], options)

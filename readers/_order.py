@@ -4,7 +4,7 @@ Saved loader states depend on every constant here. A change of order needs a new
 """
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class OrderOptions(NamedTuple):
 
     batch_size: int | None
     seed: int
-    shuffle: bool | Literal["windowed"]
+    shuffle: bool | str  # a name is that of a module in _shuffles
     epochs: int | None
     fraction: float
     fraction_seed: int
@@ -106,6 +106,7 @@ class Epochs:
             self._resumed._check_order(self)
 
     def _arrange(self, offsets: Array, epochs: Array) -> Array:
+        """The row at each offset of each epoch. In every epoch, it must be a permutation of range(size)."""
         return permute(offsets, self.size, self._epoch_keys(epochs)) if self._options.shuffle else offsets
 
     def _epoch_keys(self, epochs: Array) -> U64:

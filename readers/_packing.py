@@ -104,8 +104,10 @@ class PackOrder(Order):
     def __init__(self, datasets: Sequence[Dataset], options: OrderOptions, mix: Mix | None) -> None:
         size, capacity = options.batch_size, options.pack
         has_buckets = options.buckets or options.aspect_buckets is not None
-        if not size or not capacity or has_buckets or options.fraction < 1 or options.shuffle == "windowed":
-            raise UsageError("pack needs batch_size, and combines with no buckets, fraction or windowed order")
+        if not size or not capacity or has_buckets or options.fraction < 1 or isinstance(options.shuffle, str):
+            raise UsageError(
+                "pack needs batch_size, and combines with no buckets, fraction or order such as 'windowed'"
+            )
         if mix and mix._phases:
             self.packs = [Packs({n: dataset}, options, capacity, n) for n, dataset in enumerate(datasets)]
             phases = [

@@ -87,7 +87,7 @@ class TurnOrder(Order):
         self.orders = []
         for number, (dataset, size, pack) in enumerate(zip(datasets, sizes, packs, strict=True)):
             own = options._replace(batch_size=size, batch_sizes=None, seed=stable_hash("turns", options.seed, number))
-            own = own._replace(pack=pack) if any(packs) else own  # which is then refused
+            own = own._replace(pack=pack) if any(packs) else own  # if no dataset can be packed, `pack` is refused
             self.orders.append(alone(dataset, own))
         streams = [stream for order in self.orders for stream in order._streams]
         super().__init__(streams, [shape for order in self.orders for shape in order.shapes], options)

@@ -153,7 +153,7 @@ running = queue.outlives_its_module = iter(shardkit.Loader(ds, 4))
 sys.keeps_the_module = queue
 ds.finish(next(running)), ds[0], ds.describe(0)
 heavy = ["av", "torch", "jax", "zarr", "tokenizers", "click", "obstore", "ml_dtypes", "shardkit.builders"]
-heavy += ["shardkit.readers." + name for name in ("_remote", "_mixing", "_buckets", "_windowed")]
+heavy += ["shardkit.readers." + name for name in ("_remote", "_mixing", "_buckets", "_shuffles")]
 print([name for name in heavy if name in sys.modules])
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120, check=False)

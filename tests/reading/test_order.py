@@ -1,4 +1,5 @@
 import json
+import sys
 import warnings
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 
 import shardkit
 from shardkit import Loader, ShardkitError
+from shardkit.readers import _shuffles
 from shardkit.readers._order import permute
 from tests.support.datasets import column, numbered, ragged, take
 
@@ -94,6 +96,29 @@ def test_epochs_differ_and_rotate_through_the_views(data, options):
     assert len(set(rows[:960])) == 960
     assert (rows[:900] == rows[1003:1903]).mean() < 0.1
     assert np.bincount(views[:960]).min() > 250
+
+
+BACKWARDS = """
+from shardkit.readers._order import Epochs
+
+class Backwards(Epochs):
+    def _arrange(self, offsets, epochs):
+        return (-1 - offsets - epochs) % self.size
+
+EPOCHS = Backwards
+"""
+
+
+def test_a_new_order_is_one_module(data, tmp_path, monkeypatch):
+    (tmp_path / "backwards.py").write_text(BACKWARDS)
+    monkeypatch.setattr(_shuffles, "__path__", [*_shuffles.__path__, str(tmp_path)])
+    loader, resumed = (Loader(data["other"], 200, shuffle="backwards") for _ in range(2))
+    del sys.modules[f"{_shuffles.__name__}.backwards"]
+    assert next(iter(loader))["row"].tolist() == list(range(210, 10, -1))
+    resumed.load_state_dict(loader.state_dict())
+    assert next(iter(resumed))["row"].tolist() == [*range(10, -1, -1), *range(209, 20, -1)]
+    with pytest.raises(ShardkitError, match="has shuffle 'backwards', but this loader has True"):
+        Loader(data["other"], 200).load_state_dict(loader.state_dict())
 
 
 def test_seed_and_epoch_are_mixed_not_added(data):
@@ -251,7 +276,8 @@ def test_a_state_from_elsewhere_is_refused_with_both_values(data):
         (lambda data: Loader(data["plain"], 10, rank=0, world_size=4), "4 ranks cannot share"),
         (lambda data: Loader(data["plain"], 8, rank=4, world_size=4), "rank is 4"),
         (lambda data: Loader(data["plain"], 8, rank=0), "both rank and world_size"),
-        (lambda data: Loader(data["plain"], 8, shuffle="yes"), "shuffle is"),
+        (lambda data: Loader(data["plain"], 8, shuffle="yes"), "shuffle is 'yes'; use True, False or .*'windowed'"),
+        (lambda data: Loader(data["plain"], 8, shuffle=None), "shuffle is .?None"),
         (lambda data: Loader(data["plain"], 8, fraction=0), "fraction is"),
         (lambda data: Loader(data["plain"], 8, lanes=2), "need shuffle='windowed'"),
         (lambda data: Loader(data["plain"], 8, shuffle="windowed", lanes=3), "3 lanes"),

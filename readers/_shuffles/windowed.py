@@ -6,7 +6,7 @@ exactly once an epoch, and nothing depends on the number of hosts.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
@@ -20,9 +20,8 @@ DEFAULT_WINDOW = 4
 _MOST_DEFAULT_LANES = 64
 
 
-def with_lanes(options: OrderOptions, datasets: Sequence[Dataset], bucketed: bool) -> OrderOptions:
-    if bucketed or options.fraction < 1 or not options.batch_size:
-        raise UsageError("the windowed order needs batch_size, and combines with neither buckets nor a fraction")
+def with_defaults(options: OrderOptions, datasets: Sequence[Dataset]) -> OrderOptions:
+    assert options.batch_size
     window = options.window or DEFAULT_WINDOW
     lanes = options.lanes or default_lanes(options.batch_size, max(len(d._shards) for d in datasets), window)
     if options.batch_size % lanes:
@@ -39,9 +38,9 @@ def default_lanes(batch_size: int, shards: int, window: int) -> int:
 
 
 class WindowedEpochs(Epochs):
-    def __init__(self, *arguments: Any) -> None:
-        self._recent: dict[int, tuple[Array, Array]] = {}
-        super().__init__(*arguments)
+    @cached_property
+    def _recent(self) -> dict[int, tuple[Array, Array]]:
+        return {}
 
     def _laid_out(self, epoch: int) -> tuple[Array, Array]:
         """The epoch's shards in order: each one's first row, and where it starts when they lie end to end."""
@@ -79,3 +78,6 @@ class WindowedEpochs(Epochs):
             shard = np.searchsorted(edges, place, "right") - 1
             rows[now] = first_rows[shard] + place - edges[shard]
         return self._dataset._row_map.in_stored_order(rows)
+
+
+EPOCHS = WindowedEpochs
