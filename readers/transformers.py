@@ -3,6 +3,7 @@
 import copy
 import json
 import warnings
+from collections.abc import Callable
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,11 @@ from typing import Any
 from shardkit._errors import ShardkitError, UsageError
 from shardkit._extras import require
 from shardkit._format.provenance import built_in_recipe
+from shardkit.readers._buckets import DEFAULT_BUCKETS
 from shardkit.readers._dataset import Dataset
 from shardkit.readers._feed import Feed
 from shardkit.readers._loader import Loader
+from shardkit.readers._mixing import Mix
 from shardkit.readers._trainer.feeds import EvalFeed, TrainFeed
 from shardkit.readers._trainer.inputs import FinishOptions, ModelInputs
 from shardkit.readers._trainer.videos import Views, averaged
@@ -23,18 +26,20 @@ __all__ = ["Seq2SeqTrainer", "Trainer"]
 transformers: Any = require("transformers", "transformers")
 
 _STATE_FILE = "shardkit_loader.json"
-_START_ANEW = "To keep the weights and read the data from its start, set ignore_data_skip=True"
 
 
 def _is_ours(data: object) -> bool:
-    return isinstance(data, Dataset | Loader | Feed) or hasattr(data, "_combine")  # the last is a mix
+    return isinstance(data, Dataset | Mix | Loader | Feed)
+
+
+def _all_datasets(data: Any, test: Callable[[Dataset], object]) -> bool:
+    """False for a Loader, whose options are the user's own."""
+    return all(isinstance(d, Dataset) and test(d) for d in (data.datasets if isinstance(data, Mix) else [data]))
 
 
 def _buckets_for(data: Any) -> int | None:
     """Utterances get buckets. Padded to the longest, they would cost more, and mislead a model that has no mask."""
-    sources = data.datasets if hasattr(data, "_combine") else [data]
-    is_speech = all(isinstance(d, Dataset) and d._followed == "audio" and "tokens" in d._layout for d in sources)
-    return 8 if is_speech else None
+    return DEFAULT_BUCKETS if _all_datasets(data, lambda d: d._followed == "audio" and "tokens" in d._layout) else None
 
 
 class Trainer(transformers.Trainer):  # type: ignore[misc]
@@ -178,8 +183,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         return EvalFeed(loader, self.args.device, self._model_inputs(loader))
 
     def _eval_loader(self, data: Any, buckets: int | None = None) -> Loader:
-        sources = data.datasets if hasattr(data, "_combine") else [data]
-        is_known = all(isinstance(d, Dataset) and (d._manifest.schema.seed or d._followed) for d in sources)
+        is_known = _all_datasets(data, lambda d: d._manifest.schema.seed or d._followed)
         size = self.args.eval_batch_size * self.args.world_size
         loader = self._loader(data, size, shuffle=False, epochs=1, augment=False if is_known else None, buckets=buckets)
         if loader._options.epochs != 1:
@@ -241,7 +245,8 @@ def _load_state(loader: Loader, path: Path) -> None:
         state = json.loads(path.read_text())
     except (OSError, ValueError) as error:
         raise ShardkitError(
-            f"cannot resume: the Loader's state {path} cannot be read ({error}). {_START_ANEW}"
+            f"cannot resume: the Loader's state {path} cannot be read ({error}). To keep the weights and read the "
+            "data from its start, set ignore_data_skip=True"
         ) from None
     try:
         loader.load_state_dict(state)

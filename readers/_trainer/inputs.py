@@ -99,7 +99,7 @@ class _DatasetInputs:
         if packing.IS_VERSION_4 and "shift_labels" in self._offered and "shift_labels" in inputs:
             # It divides the loss by the number of `labels`. So the last target goes to the column that no loss reads.
             inputs["labels"] = inputs["shift_labels"].roll(1, 1)
-        return packing.completed(inputs, self._model, self._recipe) if self._is_packed else inputs
+        return packing.completed(inputs, batch, self._model, self._recipe) if self._is_packed else inputs
 
     def _decoder_inputs(self, labels: Any) -> dict[str, Any]:
         """What the model would make of the labels, which the Trainer keeps from it in order to smooth them."""

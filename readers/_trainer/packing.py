@@ -1,10 +1,11 @@
 """How a model is told where the documents of a packed row begin. A model that would mix them is refused."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from shardkit._errors import UsageError
 from shardkit._extras import require
+from shardkit.readers._finishes._packs import flash_lengths
 
 torch: Any = require("torch", "transformers")
 transformers: Any = require("transformers", "transformers")
@@ -58,8 +59,8 @@ def first_position(model: Any) -> int | None:
     return 0 if learnt.padding_idx is None else int(learnt.padding_idx) + 1
 
 
-def completed(inputs: dict[str, Any], model: Any, recipe: str) -> dict[str, Any]:
-    """The arguments of a packed batch, with what this model and this version of transformers need besides."""
+def completed(inputs: dict[str, Any], batch: Mapping[str, Any], model: Any, recipe: str) -> dict[str, Any]:
+    """The `inputs` taken from a packed `batch`, with what this model and this version of transformers need besides."""
     if not isinstance(model, transformers.PreTrainedModel):
         return inputs
     if "attention_mask" in inputs:
@@ -67,16 +68,12 @@ def completed(inputs: dict[str, Any], model: Any, recipe: str) -> dict[str, Any]
         if IS_VERSION_4 and recipe == "mlm":  # its encoders take [B, queries, keys] of 1 and 0
             return inputs | {key: (mask[:, 0] == 0).long() for key, mask in masks.items()}
         return inputs | {key: mask.to(model.dtype) for key, mask in masks.items()}
-    if "position_ids" not in inputs:
+    if "position_ids" not in inputs or "flash" not in _attention(model.config):
         return inputs
-    if "flash" in _attention(model.config):  # which finds them by itself only in a batch of one row
-        positions = inputs["position_ids"]
-        positions = positions[0] if positions.ndim == 3 else positions  # Qwen's has those of the text first
-        is_edge = torch.nn.functional.pad((positions == positions[:, :1]).flatten(), (0, 1), value=True)
-        edges, longest = is_edge.nonzero()[:, 0].int(), positions.shape[1]
-        inputs = inputs | {"cu_seq_lens_q": edges, "cu_seq_lens_k": edges}
-        inputs |= {"max_length_q": longest, "max_length_k": longest}
-    return inputs
+    # FlashAttention finds the documents by itself only in a batch of one row. An encoder's batch has no segment_ids.
+    positions = inputs["position_ids"]
+    segments = batch["segment_ids"] if "segment_ids" in batch else (positions == positions[:, :1]).cumsum(1)
+    return inputs | flash_lengths(segments, int(segments.max()))
 
 
 def _attention(config: Any) -> str:

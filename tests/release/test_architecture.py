@@ -148,10 +148,10 @@ def test_the_architecture_page_names_files_that_exist():
 
 
 def test_the_readers_core_loads_no_optional_part():
-    optional = [f"{R}.{name}" for name in ("_remote", "_mixing", "_buckets", "_aspects", "_windowed", "_weights")]
+    optional = [f"{R}.{name}" for name in ("_remote", "_mixing", "_buckets", "_aspects", "_shuffles", "_weights")]
     optional += [f"{R}.{name}" for name in ("_packing", "_lengths", "_turns")]
     remote = [f"shardkit._storage.{name}" for name in ("remote", "objects", "leases")]
-    assert offences(AT_LOAD, [R], [*optional, *remote], [*optional, f"{R}._trainer"]) == []
+    assert offences(AT_LOAD, [R], [*optional, *remote], [*optional, f"{R}._trainer", f"{R}.transformers"]) == []
 
 
 _PLAIN_READ = """

@@ -140,11 +140,11 @@ def test_flash_attention_is_given_the_edges_of_the_documents(packed, tmp_path):
     model.config._attn_implementation = "flash_attention_2"
     inputs = next(iter(trainer.get_test_dataloader(built.ds)))
     assert "attention_mask" not in inputs and inputs["use_cache"] is False
-    pieces = inputs["input_ids"].flatten().split(inputs["cu_seq_lens_q"].diff().tolist())
+    edges = inputs["cu_seq_lens_q"].unique_consecutive()  # sequences of no tokens follow the last
+    pieces = inputs["input_ids"].flatten().split(edges.diff().tolist())
+    assert torch.equal(inputs["cu_seq_lens_k"], inputs["cu_seq_lens_q"])
     assert len(pieces) > 6 and all(CLS not in piece[1:] and SEP not in piece[:-1] for piece in pieces)
-    assert all(
-        piece[-1] == SEP or end % 17 == 0 for piece, end in zip(pieces, inputs["cu_seq_lens_k"][1:], strict=True)
-    )
+    assert all(piece[-1] == SEP or end % 17 == 0 for piece, end in zip(pieces, edges[1:], strict=True))
 
 
 @pytest.mark.parametrize(

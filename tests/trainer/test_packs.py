@@ -75,6 +75,17 @@ def test_a_device_gets_flash_attentions_lengths_unasked(text):
     assert "cu_seq_lens_q" not in text.finish(stored) | text.finish(on_device, cu_seq_lens=False)
 
 
+def test_the_trainer_gives_flash_attention_the_lengths_of_the_rows(text, tmp_path):
+    model, loader = tiny("LlamaForCausalLM"), Loader(text, 7, pack=32, epochs=1)
+    trainer = Trainer(model, arguments(tmp_path))
+    model.config._attn_implementation = "flash_attention_2"
+    (inputs,), expected = trainer.get_eval_dataloader(loader), []
+    for rows in loader.rows_at(0)["row"][: len(inputs["input_ids"])]:
+        lengths = [len(ids_of(text, row)) for row in rows if row >= 0]
+        expected += [*lengths, 32 - sum(lengths)]
+    assert [n for n in inputs["cu_seq_lens_q"].diff().tolist() if n] == [n for n in expected if n]
+
+
 @pytest.mark.parametrize("name", ["LlamaForCausalLM", "MistralForCausalLM"])
 def test_the_trainer_evaluates_packs(text, tmp_path, name):
     model, loader = tiny(name), Loader(text, 7, pack=32, epochs=1)
