@@ -132,3 +132,9 @@ def test_the_summary_says_what_was_passed_over_and_where_labels_came_from(tmp_pa
 def test_a_folder_of_another_kind_suggests_a_recipe(tmp_path, files, advice):
     with pytest.raises(ShardkitError, match=f"the recipe reserve found no input.*{advice}"):
         build(write(tmp_path / "in", files), tmp_path / "out", workers=0)
+
+
+def test_a_table_that_is_turned_off_is_no_fault(tmp_path):
+    write(tmp_path, {"a.jpg": "x", "labels.csv": "path,label\na.jpg,cat\n"})
+    inputs, skipped = search(tmp_path, LABELLED, layout="files")
+    assert (inputs["a.jpg"].labels, skipped) == ((), {})

@@ -144,6 +144,7 @@ def _argument(matches: list[Match], sources: list[Source]) -> Argument:
 class _Search:
     def __init__(self, accepts: Accepts, reading: Reading) -> None:
         self._accepts, self._catalogue = accepts, Catalogue(accepts, reading)
+        self._reads_tables = reading.layout != NO_TABLES  # those that are found in a folder
         self._sidecars: dict[Folder, set[str]] = {}
         self._unused: list[tuple[str, InputError]] = []  # by location, since a table may yet name one
         self._passed_over: list[str] = []  # locations, likewise
@@ -250,7 +251,7 @@ class _Search:
     def _table_at(self, root: Folder, match: Match) -> InputTable | None:
         """A file that was found, if it is a table of media."""
         (folder, filename, name), catalogue = match, self._catalogue
-        if (not self._accepts.media and OWN not in layouts_for(filename)) or catalogue.reading.layout == NO_TABLES:
+        if (not self._accepts.media and OWN not in layouts_for(filename)) or not self._reads_tables:
             return None
         suffix = split_suffix(filename)[0]
         is_usual = suffix in MAYBE_TABLES and (USUAL_NAME.search(filename) or filename in catalogue.file_splits)
@@ -311,6 +312,7 @@ class _Search:
         accepts, (suffix, _) = self._accepts, split_suffix(name)
         is_text = named and ".txt" in accepts.corpora and not accepts.media and suffix not in _NOT_TEXT  # train.en
         is_corpus = is_text or (suffix in accepts.corpora and not (suffix == ".tar" and accepts.media))
+        is_table = suffix in TABLES | MAYBE_TABLES if named else suffix in TABLES and self._reads_tables
         if _UNFINISHED.search(filename):
             why = "unfinished download", "finish or delete it"
         elif is_corpus or (
@@ -319,7 +321,7 @@ class _Search:
             if (size := self._size(folder, filename, name)) is not None:
                 self._catalogue.add_whole(Located(folder, filename, size, name), is_corpus)
             return
-        elif accepts.media and (suffix in TABLES or (named and suffix in MAYBE_TABLES)):
+        elif accepts.media and is_table:
             why = (
                 "names no media file",
                 "an input table needs a column of paths (see --column path=NAME), and a sidecar its media file's name",
