@@ -14,6 +14,7 @@ from shardkit._format.origins import ORIGIN
 from shardkit._format.schema import Schema
 from shardkit._format.schema_json import schema_json
 from shardkit._libraries import differing_keys
+from shardkit._privacy import public_data
 from shardkit.builders._faults import blame_recipe
 from shardkit.builders._job import Job
 from shardkit.builders._private_settings import revealed
@@ -71,6 +72,11 @@ class PreparedRecipe:
     def finish_settings(self) -> dict[str, Any]:
         with blame_recipe("giving its finish_settings()"):
             return dict(json.loads(json.dumps(dict(self.recipe.finish_settings()))))
+
+    def agrees_with(self, manifest: Manifest) -> bool:
+        """Whether the recipe declares a dataset's fields and finish settings, which are stored without any path."""
+        has_same_finish = public_data(self.finish_settings()) == public_data(manifest.finish)
+        return has_same_finish and schema_json(self.schema) == schema_json(manifest.schema)
 
     def finish_kinds(self) -> dict[str, Kind]:
         with blame_recipe("giving its finish_kinds()"):

@@ -190,7 +190,10 @@ class Recipe(Generic[S]):
         raise UsageError(f"{type(self).__name__} does not define with_tokenizer(); build the dataset again")
 
     def finish_settings(self) -> Mapping[str, Any]:
-        """JSON data that `finish` receives as its `settings`. Datasets can be mixed only if theirs are equal."""
+        """JSON data that `finish` receives as its `settings`. Datasets can be mixed only if theirs are equal.
+
+        It is stored without credentials, and an absolute path keeps only its last name, so give values and not paths.
+        """
         return {}
 
     def finish_kinds(self) -> Mapping[str, str | Mapping[str, Any]]:

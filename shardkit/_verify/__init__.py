@@ -16,7 +16,6 @@ from shardkit._format.encodings import wrong_label
 from shardkit._format.entries import ShardEntry, content_key, entries_of, first_rows, served_by_split
 from shardkit._format.inventory import compressed_file, shard_names, spare_asset_file, table_file, table_files
 from shardkit._format.manifest import Manifest, manifest_file
-from shardkit._format.schema_json import schema_json
 from shardkit._format.selection import Selection
 from shardkit._format.stored_shard import listings, without_shards
 from shardkit._format.versions import GROUP_FILES
@@ -183,12 +182,8 @@ def _prepared_recipe(
 
 
 def _agrees(prepared: PreparedRecipe, manifest: Manifest) -> bool:
-    """Whether the recipe, with the stored settings, still declares the stored fields and finish settings."""
     try:
-        return (schema_json(prepared.schema), prepared.finish_settings()) == (
-            schema_json(manifest.schema),
-            manifest.finish,
-        )
+        return prepared.agrees_with(manifest)
     except MissingExtraError:
         return True
     except (UsageError, FailedError):

@@ -23,7 +23,7 @@ class Sums(Recipe):
     def view(self, row, rng):
         return {"sign": -1}
     def finish_settings(self):
-        return {"scale": 2}
+        return {"scale": 2, "from": "/home/user/scales.txt"}  # stored as .../scales.txt
     def check(self, stored):
         yield "sum", "is over 200,000", stored["sum"] > 200_000
 """

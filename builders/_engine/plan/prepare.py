@@ -10,10 +10,8 @@ from typing import Any
 from shardkit._errors import MachineError, ShardkitError, UsageError
 from shardkit._failures import InputError
 from shardkit._format.manifest import Manifest
-from shardkit._format.schema_json import schema_json
 from shardkit._format.versions import asset_digests
 from shardkit._libraries import libraries
-from shardkit._privacy import public_data
 from shardkit._terminal import first_few
 from shardkit._workers import flows
 from shardkit._workers.flows import Advance, Call, Executor, Flow
@@ -157,8 +155,7 @@ def empty_manifest(prepared: PreparedRecipe, request: Request, splitting: Splitt
 def extending_manifest(
     prepared: PreparedRecipe, extended: PreparedRecipe, request: Request, manifest: Manifest
 ) -> Manifest:
-    has_same_finish = public_data(prepared.finish_settings()) == public_data(manifest.finish)
-    if schema_json(prepared.schema) != schema_json(manifest.schema) or not has_same_finish:
+    if not prepared.agrees_with(manifest):
         raise UsageError("the recipe no longer has the dataset's fields or finish settings, so it cannot append")
     if extended is not prepared:
         manifest = replace(manifest, settings=dict(extended.settings), finish=extended.finish_settings())
