@@ -64,5 +64,6 @@ class _Commands(click.Group):
 def main() -> None:
     """Build multimodal pretraining data once, and read it with little CPU in training.
 
-    Exit status: 0 done, 1 bad data or a failed check, 2 wrong usage.
+    Results go to standard output, and progress and errors to standard error. Exit status: 0 done (even if inputs were
+    skipped), 1 bad data, a failed check or a fault of the machine, 2 wrong usage, 130 interrupted.
     """

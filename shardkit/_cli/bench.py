@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from shardkit._cli.opening import opened, reading_options
+from shardkit._cli.opening import opened, opening_options
 from shardkit._cli.shared import LOOK, PLACE, examples, show
 from shardkit._terminal import columns, counted
 from shardkit._units import format_size
@@ -29,13 +29,14 @@ SECTION = LOOK
 )
 @click.option("--threads", type=int, default=1, show_default=True, help="Threads of the loader.")
 @click.option("--windowed", is_flag=True, help="Shuffle a few shards at a time, as for remote data.")
-@reading_options
+@opening_options
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 def bench(dataset: str, as_json: bool, split: str, cache: str | None, cache_limit: str | None, **run: Any) -> None:
     """Measure how fast this machine reads a dataset, and at what cost in CPU.
 
     The loader is compared with the floor: the CPU time of only copying the same bytes from the same files. The first
-    pass may have to read the disk. The others read the same rows again, from memory if they fit.
+    pass may have to read the disk. The others read the same rows again, from memory if they fit, and the last
+    skips the checksums.
     """
     from shardkit._bench import report
 

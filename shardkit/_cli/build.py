@@ -35,7 +35,7 @@ _SECTIONS = {
 _SETTING_FLAGS = ("tokenizer", "processor", "pixels", "language", "encoding", "align", "transcribe", "frame_tolerance")
 
 config_option = click.option(
-    "--config", type=PLACE, metavar="FILE", help="The recipe's settings, in TOML, JSON or YAML."
+    "--config", type=PLACE, metavar="FILE", help="The recipe's settings, in TOML, JSON or YAML. --set overrides them."
 )
 set_option = click.option(
     "--set",
@@ -89,8 +89,8 @@ class _BuildCommand(click.Command):
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=PLACE)
 @click.option("-o", "--out", type=PLACE, metavar="OUT", help="The dataset: a new folder, or an s3:// or gs:// address.")
 @recipe_option(
-    "What to make of the inputs. For your own model: video, image, audio or whisper. `shardkit recipes` lists "
-    "all; my_module:MyRecipe names one that you wrote. [default: reserve]"
+    "What to make of the inputs. For your own model: video, image, audio, whisper or chat. `shardkit recipes` "
+    "lists all; my_module:MyRecipe names one that you wrote. [default: reserve]"
 )
 @config_option
 @set_option
@@ -99,21 +99,27 @@ class _BuildCommand(click.Command):
 @click.option("--holdout", type=float, metavar="FRACTION", help="The share of training inputs for a validation split.")
 @click.option("--holdout-by", metavar="COLUMN", help="Keep inputs with the same value in this column in one split.")
 @click.option("--shard-size", metavar="SIZE", help="About the largest shard, before compression. [default: 256MB]")
-@click.option("--unit-size", metavar="SIZE", help="Input bytes in one unit of work. [default: 1GB; text 64MB]")
+@click.option("--unit-size", metavar="SIZE", help="Input bytes in one unit of work. [default: about 1GB; text 64MB]")
 @click.option(
     "--compressor",
     type=click.Choice(["auto", "none", "lz4", "zstd"]),
-    help="Lossless compression, which costs CPU in training. [default: auto, none for what batches hold]",
+    help="Lossless compression, which costs CPU in training. auto spares what batches hold. [default: auto]",
 )
-@click.option("--tokenizer", type=PLACE, metavar="FILE_OR_HUB_NAME", help="[default: see `shardkit recipes NAME`]")
+@click.option("--tokenizer", type=PLACE, metavar="FILE_OR_HUB_NAME", help="The tokenizer. [default: the recipe's]")
 @click.option("--processor", type=PLACE, metavar="FOLDER_OR_HUB_NAME", help="For chat and audio: the model to train.")
 @click.option("--compact", is_flag=True, help="Use the recipe's smallest encodings, at a small loss of detail.")
 @click.option(
     "--pixels",
     type=click.Choice(["dense", "block", "exact"]),
-    help="dense is 12x smaller than RGB, block 3.2x; exact loses nothing. [default: the recipe's]",
+    help="dense is by default 12 times smaller than RGB, and block 3.2; exact loses nothing. [default: the recipe's]",
 )
-@click.option("--text", type=PLACE, multiple=True, metavar="FILE...", help="Text for the reserve recipe's random_text.")
+@click.option(
+    "--text",
+    type=PLACE,
+    multiple=True,
+    metavar="FILE...",
+    help="Text for reserve's random_text. [default: the transcripts]",
+)
 @click.option("--language", metavar="TAG", help="Which transcripts to take, such as en.")
 @encoding_option
 @reading_options
@@ -122,13 +128,14 @@ class _BuildCommand(click.Command):
 @click.option("--frame-tolerance", metavar="SECONDS", help="Take a key frame if one is this near, which is quicker.")
 @executor_options
 @gpus_option("1 if a setting names a model")
-@click.option("--part", metavar="I/N", help="Build one of N parts; `shardkit finalize` joins them.")
+@click.option("--part", metavar="I/N", help="Build one of N parts, from 0 or 1; `shardkit finalize` joins them.")
 @click.option(
     "--timeout",
     "timeout_s",
     type=float,
     metavar="SECONDS",
-    help="Give up on an input after this long. [default: 600, plus 60 per megabyte]",
+    help="Give up on an input after this long. [default: 600, plus 60 per megabyte; "
+    "20 times that with --align, --transcribe or --processor]",
 )
 @click.option("--strict", is_flag=True, help="Stop at the first bad input.")
 @_max_failed
@@ -141,7 +148,8 @@ class _BuildCommand(click.Command):
 def build(inputs: tuple[str, ...], out: str | None, text: tuple[str, ...], dry_run: bool, **given: Any) -> None:
     """Build a dataset from folders, files, tables or tars.
 
-    After any interruption, the same command finishes what is missing.
+    After any interruption, the same command finishes what is missing. An option such as --tokenizer or --pixels is
+    short for --set of the setting with that name, so a recipe without that setting refuses it.
     """
     from shardkit.builders._engine.build import run_build
     from shardkit.builders._engine.dry_run import estimate

@@ -30,7 +30,11 @@ SECTION = LOOK
 @click.option("--json", "as_json", is_flag=True, help="Print everything as JSON.")
 @click.option("--version", type=int, metavar="N", help="An earlier version. [default: the newest]")
 def info(dataset: str, everything: bool, as_json: bool, version: int | None) -> None:
-    """Show a dataset's rows and size, and what the build dropped."""
+    """Show a dataset's rows and size, and what the build dropped.
+
+    "Counted" is what the build kept, but you may want to know. After a change, it also lists the added columns, the
+    rows that are stored but not served, and what made each version.
+    """
     facts = _facts(dataset, version)
     if as_json:
         click.echo(json.dumps(facts))

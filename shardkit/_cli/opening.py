@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from shardkit.readers._dataset import Dataset
 
 
-def reading_options(command: F) -> F:
+def opening_options(command: F) -> F:
     for option in (
         click.option("--cache-limit", metavar="SIZE", help="The most that the cache may hold."),
         click.option("--cache", type=PLACE, help="A local folder for the shards of a remote dataset."),

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from shardkit._cli.opening import opened, reading_options
+from shardkit._cli.opening import opened, opening_options
 from shardkit._cli.shared import LOOK, PLACE, examples, recipe_option, show, where_option
 from shardkit._errors import ShardkitError, UsageError
 from shardkit._terminal import WARNING, plain
@@ -23,7 +23,7 @@ _MOST_ROWS = 100
 )
 @click.argument("dataset", type=PLACE)
 @click.option("-o", "--out", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The page to write.")
-@click.option("--rows", metavar="I,J,...", help="The rows to show. [default: a few, evenly spread]")
+@click.option("--rows", metavar="I,J,...", help="Up to 100 rows to show. [default: a few, evenly spread]")
 @where_option("Show a few of the rows that meet this condition.")
 @click.option(
     "--inputs", multiple=True, type=PLACE, help="An input of the build, so that rows can be heard; may be repeated."
@@ -31,7 +31,7 @@ _MOST_ROWS = 100
 @recipe_option("my_module:MyRecipe, if a custom recipe built the dataset.")
 @click.option("--finish", metavar="MODULE:FUNCTION", help="Its finish. [default: `finish` in the recipe's module]")
 @click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="An option of finish; may be repeated.")
-@reading_options
+@opening_options
 def preview(
     dataset: str, out: Path, rows: str | None, assignments: tuple[str, ...], split: str, cache: str | None,
     cache_limit: str | None, **given: Any,

@@ -90,7 +90,10 @@ def executor_options(command: F) -> F:
             help="Where the work runs. [default: local]",
         ),
         click.option(
-            "--workers", type=int, metavar="N", help="Worker processes; on Ray, for each task. [default: one per core]"
+            "--workers",
+            type=int,
+            metavar="N",
+            help="Worker processes; 0 works in this one. [default: one per core; on Ray, 1 for each task]",
         ),
     ):
         command = option(command)
