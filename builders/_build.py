@@ -69,7 +69,8 @@ def build(
         executor: "local" for this machine, or "ray" for a Ray cluster.
         address: the address of the Ray cluster.
         part: "I/N" builds one of N parts, for N separate jobs. `shardkit finalize` then joins them.
-        timeout: the seconds after which an input is given up. The default is 600, plus 60 for each megabyte.
+        timeout: the seconds after which an input is given up. The default is 600, plus 60 for each megabyte,
+            and 20 times that with the setting `align`, `transcribe` or `processor`.
         strict: stop at the first bad input.
         max_failed: fail if more inputs than this are bad. Give a count, such as 100, or a share, such as 0.01 or
             "100%". The default is half. The work is kept, so the same call with a higher limit only finishes it.

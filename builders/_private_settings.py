@@ -15,6 +15,7 @@ from typing import Any
 from shardkit._format.hashing import stable_hash
 from shardkit._format.manifest import Manifest
 from shardkit._privacy import is_secret, public, public_data, without_credentials
+from shardkit._user_cache import user_cache
 
 _STAND_IN = re.compile(r"private-([0-9a-f]{16}):(.*)", re.DOTALL)
 _LIKE_A_KEY = re.compile(r"[\w.~+/=-]{8,}")  # and unlike a tokenizer's token, such as [SEP]
@@ -120,8 +121,7 @@ def _items(value: Any) -> list[Any]:
 
 
 def _cache_file(stand_in: str) -> Path:
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(cache, "shardkit-paths", stand_in.partition(":")[0])
+    return user_cache("shardkit-paths", stand_in.partition(":")[0])
 
 
 def _remembered(stand_in: str) -> str | None:

@@ -46,13 +46,12 @@ from shardkit.builders._engine.request.request import (
 from shardkit.builders._engine.results import REMOVED_BEFORE, failures_in
 from shardkit.builders._engine.unit import build_unit
 from shardkit.builders._faults import explain_machine_faults
-from shardkit.builders._prepared import PreparedRecipe, stored_recipe
+from shardkit.builders._prepared import stored_recipe
 from shardkit.builders._registry import RecipeType
 from shardkit.builders._sources.finding import Source
 from shardkit.builders._sources.finding.sources import BundleSource
 from shardkit.builders._store.ledger import compress_json, read_ledger, report_file
 from shardkit.builders._store.removed import read_removed
-from shardkit.builders._store.tally import Tally
 from shardkit.builders._store.transaction import Transaction, check_ours
 
 _CONTROLS = 8
@@ -207,7 +206,7 @@ class _Build:
             manifest = extending_manifest(stored, prepared, request, old)
             manifest.summary.update({REPLACING: self.replacing} if self.replacing else {})
         else:
-            prepared, tally, stamps = self._prepare(recipe, request, found)
+            prepared, tally, stamps = prepare(self.executor, recipe, request, found, self.args.timeout_s)
             tally.notes += config_warnings(recipe, self.args)
             self.notes += unused_views_notes(prepared, self.args.views)
             manifest = empty_manifest(prepared, request, found.splitting)
@@ -215,11 +214,6 @@ class _Build:
         tally.notes += found.notes
         first = first_result(tally, found.skipped)
         return BuildState.begin(self.transaction, manifest, prepared.assets, inputs, units, first, stamps)
-
-    def _prepare(
-        self, recipe: RecipeType, request: Request, found: Planned
-    ) -> tuple[PreparedRecipe, Tally, dict[str, str]]:
-        return prepare(self.executor, recipe, request, found, self.args.timeout_s)
 
     def _changes(
         self, state: BuildState, recipe: RecipeType, request: Request, found: Planned, own: list[Unit]
@@ -232,7 +226,7 @@ class _Build:
             return ["another release of shardkit began it, and divided the inputs differently"]
         # Inputs that no finished unit holds may still have shaped the tokenizer or the labels.
         if touched := touched_since_prepare(state, found.sources):
-            prepared, _, _ = self._prepare(recipe, request, found)
+            prepared, _, _ = prepare(self.executor, recipe, request, found, self.args.timeout_s)
             if (prepared.settings, prepared.assets) != (state.manifest.settings, state.assets()):
                 return first_few(touched, "the recipe was prepared from inputs of which some have changed")
         return []

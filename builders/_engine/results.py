@@ -11,6 +11,7 @@ from shardkit.builders._store.ledger import Ledger
 from shardkit.builders._store.tally import Tally
 
 REMOVED_BEFORE = "inputs whose content was removed from the dataset"
+PAST_LIMIT = "past --limit"  # in the ledger, the failure of a tar's member that a later append takes
 
 
 @dataclass

@@ -22,7 +22,14 @@ from shardkit.builders._engine.load.steps import Listed, Spooled
 from shardkit.builders._engine.load.suspects import SUSPECT_REASONS, run_checked, suspect_in
 from shardkit.builders._engine.plan.contents import files_of, proof_of
 from shardkit.builders._engine.plan.units import Unit
-from shardkit.builders._engine.results import REMOVED_BEFORE, UnitResult, failure_key, failure_line, report_line
+from shardkit.builders._engine.results import (
+    PAST_LIMIT,
+    REMOVED_BEFORE,
+    UnitResult,
+    failure_key,
+    failure_line,
+    report_line,
+)
 from shardkit.builders._engine.write.steps import Provenance, Slices, cut_shards, write_spooled
 from shardkit.builders._sources.columns import CLASSES
 from shardkit.builders._sources.files import File
@@ -224,7 +231,7 @@ class _UnitBuild:
                 elif retried and item.name != source.name:
                     ledger[item.name] = LedgerEntry("", 0, "", [])
         if isinstance(source, BundleSource):
-            ledger |= {name: LedgerEntry("", 0, "", ["past --limit"]) for name in sorted(source.later)}
+            ledger |= {name: LedgerEntry("", 0, "", [PAST_LIMIT]) for name in sorted(source.later)}
         if listed.stamp:
             self._result.proofs.append(proof_of(listed.stamp, listed.digest))
 

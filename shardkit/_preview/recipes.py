@@ -29,7 +29,7 @@ def known_recipe(dataset: Dataset, given: str | None) -> RecipeType | None:
         raise UsageError(f"a Writer made {where}, so it has no recipe; leave out --recipe")
     if given is not None or registered_recipe(manifest) in registered(RECIPES):
         return recipe_of(where, manifest, given)
-    return built_in(dataset._followed) if dataset._followed in NAMES else None
+    return built_in(name) if (name := dataset._followed) and name in NAMES else None
 
 
 def given_finish(finish: str | None, recipe_name: str | None, recipe: RecipeType | None) -> NamedFinish | None:

@@ -52,7 +52,7 @@ def _edited(storage: Storage, sources: Sequence[Source], ledger: Ledger, progres
 
 
 def _cut_as_before(sources: Sequence[Source], ledger: Ledger) -> list[Source]:
-    """Earlier releases cut a large corpus into parts for every recipe, and a dataset knows it by their names."""
+    """An older dataset may know a large corpus by the names of its parts, although its recipe reads it whole."""
     cut: list[Source] = []
     for source in sources:
         parts = 0

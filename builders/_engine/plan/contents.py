@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 from xxhash import xxh3_64, xxh3_128
@@ -23,6 +22,7 @@ from shardkit._format.hashing import stable_hash
 from shardkit._progress import Progress
 from shardkit._storage import is_url
 from shardkit._storage.objects import ObjectStore
+from shardkit._user_cache import user_cache
 from shardkit.builders._sources.content import Content, ContentHasher
 from shardkit.builders._sources.files import File
 from shardkit.builders._sources.finding import Source
@@ -60,10 +60,6 @@ def _file_stamp(location: str) -> str:
         if abs(time.time_ns() - status.st_ctime_ns) > _SETTLE_NS:
             return f"{location} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
     return ""
-
-
-def digest_of(source: Source, stamp: str) -> str:
-    return read_contents(source, stamp)[0]
 
 
 def read_contents(source: Source, stamp: str, members: Sequence[File] = ()) -> tuple[str, dict[str, Content]]:
@@ -126,7 +122,7 @@ def is_among(source: Source, digests: Collection[str], stamp: str = "") -> bool:
     """Whether a source has one of these digests."""
     lengths = set(map(len, digests))
     try:
-        if 32 in lengths and digest_of(source, stamp) in digests:
+        if 32 in lengths and read_contents(source, stamp)[0] in digests:
             return True
         return 16 in lengths and _sampled_digest(source) in digests
     except InputError as error:
@@ -142,8 +138,7 @@ class Proofs:
 
     def __init__(self, dataset: str) -> None:
         place = dataset if is_url(dataset) else os.path.realpath(os.path.expanduser(dataset))
-        cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        self._path = Path(cache, "shardkit-inputs", f"{stable_hash(place):016x}")
+        self._path = user_cache("shardkit-inputs", f"{stable_hash(place):016x}")
 
     def load(self) -> set[int]:
         with suppress(OSError):

@@ -10,6 +10,7 @@ from shardkit._errors import UsageError
 from shardkit._failures import FailedError, InputError
 from shardkit._privacy import public
 from shardkit._terminal import counted, plain
+from shardkit.builders._engine.results import PAST_LIMIT
 from shardkit.builders._store.ledger import Ledger
 
 # The search skips these, and no input is lost by it.
@@ -54,7 +55,7 @@ class FailureLimit:
 
     def after(self, ledger: Ledger) -> Self:
         """The limit for an append to a dataset with this ledger."""
-        failed = (name for name, entry in ledger.items() if entry.failures not in ([], ["past --limit"]))
+        failed = (name for name, entry in ledger.items() if entry.failures not in ([], [PAST_LIMIT]))
         return replace(self, known=frozenset(failed))
 
     def refusal(self, failed: Sequence[InputError], inputs: int | None) -> str:

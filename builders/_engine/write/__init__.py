@@ -1,1 +1,1 @@
-"""Stage 4, write: rows are cut into shards, sorted, given their views and stored. A Writer uses this stage too."""
+"""Stage 4, write: rows are cut into shards, sorted, given their views and stored."""
