@@ -144,7 +144,7 @@ def test_the_help_of_build_puts_every_option_in_a_group_and_few_in_the_first():
 
 
 def test_the_main_help_and_the_manual_have_every_command_and_option():
-    shown, manual = run("--help"), (Path(__file__).parents[2] / "docs/cli.md").read_text()
+    shown, manual = run("--help"), (Path(__file__).parents[2] / "docs/reference.md").read_text()
     assert sorted(re.findall(r"^  ([a-z]+)  +[A-Z]", shown, re.MULTILINE)) == sorted(main.commands)
     assert "...\n" not in shown.partition("\n")[2]
     flags = {param.opts[-1] for command in main.commands.values() for param in command.params}
