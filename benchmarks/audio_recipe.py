@@ -1,7 +1,6 @@
 """The audio recipe beside the usual way: CPU in training and in the build, and with --model, what wav2vec 2.0 hears."""
 
 import argparse
-import json
 import random
 import re
 import shutil
@@ -9,21 +8,19 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import soundfile
-import soxr
 import threadpoolctl
 import torch
 import torchaudio
 from transformers import ASTFeatureExtractor, Wav2Vec2FeatureExtractor, Wav2Vec2ForCTC, Wav2Vec2Processor
 
 import shardkit
-from benchmarks.common import cpu_seconds, machine, scratch, shared_folder, table
+from benchmarks.common import cpu_seconds, machine, scratch, table
 from benchmarks.floor import floor_cpu, loader_cpu
-from benchmarks.whisper import write_clips
+from benchmarks.speech import RATE, decoded, english_speech, write_clips, write_table
 from shardkit import builders
 from shardkit.builders import media
 
-MODEL, RATE, BATCH_SIZE = "facebook/wav2vec2-base-960h", 16000, 16
+MODEL, BATCH_SIZE = "facebook/wav2vec2-base-960h", 16
 HOST_TARGET, BUILD_TARGET, LOSS_TARGETS = 100, 1.5, {"default": 0.001, "compact": 0.02}
 # A job: the recipe's settings, and the sample rate and range of seconds of its FLAC files.
 JOBS = {
@@ -31,11 +28,6 @@ JOBS = {
     "A Conformer, the same": ({"target": "text", "features": "fbank"}, 16000, (8, 17)),
     "AST, 10 s at 44.1 kHz": ({"target": "nothing", "features": "ast"}, 44100, (10, 10)),  # like AudioSet
 }
-
-
-def decoded(path):
-    samples, rate = soundfile.read(path, dtype="float32")
-    return samples if rate == RATE else soxr.resample(samples, rate, RATE)
 
 
 def decoded_by_ffmpeg(path):
@@ -110,30 +102,13 @@ def met(is_met):
     return "yes" if is_met else "NO"
 
 
-def english_speech():
-    """Each file of the corpus that has English text, with that text."""
-    folder = shared_folder() / "corpus/speech"
-    lines = (line.split("|") for line in (folder / "ljspeech/metadata.csv").read_text().splitlines())
-    said = {
-        next(p for p in folder.glob(f"ljspeech/{name}.*") if p.suffix != ".TextGrid"): text for name, _, text in lines
-    }
-    said |= {
-        path: path.with_suffix(".lab").read_text()
-        for path in (folder / "61-70968-0000.flac", folder / "acoustic_corpus.wav")
-    }
-    return said
-
-
 def agreement(said, model, processor):
     """For each build, the transcripts that equal those from the processor, and each utterance's two losses.
 
     The model has no mask, so padding changes what it hears. The processor's utterance is padded as ours is.
     """
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
-        for path in said:
-            shutil.copy(path, folder)
-        listed = Path(folder, "table.jsonl")
-        listed.write_text("".join(json.dumps({"path": path.name, "text": text}) + "\n" for path, text in said.items()))
+        listed = write_table(Path(folder), said)
         for build in LOSS_TARGETS:
             out, same, losses = Path(folder, build), 0, []
             builders.build(

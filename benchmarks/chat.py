@@ -1,4 +1,4 @@
-"""The chat recipe beside SmolVLM's and SmolLM2's own processors: ids, loss, fine-tuning, and host CPU."""
+"""The chat recipe beside SmolVLM's and SmolLM2's processors: host CPU, or with --model the ids and the loss."""
 
 import argparse
 import json
@@ -117,24 +117,27 @@ def packed_cpu(ds, steps):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--losses", type=int, default=1, help="conversations with a picture whose loss is compared")
+    parser.add_argument("--model", action="store_true", help="compare the ids and losses instead")
+    parser.add_argument("--losses", type=int, default=3, help="conversations with a picture whose loss is compared")
     parser.add_argument("--quick", action="store_true", help="a smoke run at toy size")
-    args, agreed, costs = parser.parse_args(), [], []
-    print(machine(), end="\n\n")
+    args, lines = parser.parse_args(), []
     for name, kind in ((SMOLVLM, AutoModelForImageTextToText), (SMOLLM, AutoModelForCausalLM)):
         chats = list(conversations(name == SMOLVLM))[: 2 if args.quick else None]
-        processor, model = AutoProcessor.from_pretrained(name), kind.from_pretrained(name, dtype=torch.float32)
+        processor = AutoProcessor.from_pretrained(name)
         with scratch() as root:
-            costs.append([name, *host_cpu(root / "many", name, processor, chats, args.quick)])
-            losses = 1 if args.quick else args.losses if name == SMOLVLM else len(chats)
-            same = agreement(built(root / "each", name, chats), processor, model, chats, losses)
-            agreed.append([name, *same, fine_tuned(root / "tuned", name, model, chats, 3)])
-    table(
-        ["Model", "Equal ids", "Losses compared", "Our loss", "The processor's", "Difference", "Loss in the Trainer"],
-        agreed,
-    )
+            if args.model:
+                model = kind.from_pretrained(name, dtype=torch.float32)
+                losses = 1 if args.quick else args.losses if name == SMOLVLM else len(chats)
+                same = agreement(built(root / "each", name, chats), processor, model, chats, losses)
+                lines.append([name, *same, fine_tuned(root / "tuned", name, model, chats, 3)])
+            else:
+                lines.append([name, *host_cpu(root / "many", name, processor, chats, args.quick)])
+    if args.model:
+        losses = ["Losses compared", "Our loss", "The processor's", "Difference", "Loss in the Trainer"]
+        return table(["Model", "Equal ids", *losses], lines)
+    print(machine(), end="\n\n")
     cpu = ["Processor in a DataLoader, CPU us", "Loader, CPU us", "With pack, CPU us"]
-    table(["An example", *cpu, "The processor returns, kB", "Stored, kB"], costs)
+    table(["An example", *cpu, "The processor returns, kB", "Stored, kB"], lines)
     print(f"The target with pictures is {TARGET}x.")
 
 

@@ -1,6 +1,6 @@
 """What `video`'s stored frames cost a model, beside what H.264 at CRF 23 costs it.
 
-    python -m benchmarks.video_frames [VIDEOS] [--keep FOLDER]
+    python -m benchmarks.video_frames [VIDEOS]
 
 ResNet-50 classifies the centre square of 4 frames a second, from the start of each video. The table compares its
 answers with those on the source's frames. Without a folder, the videos are those of the test data.
@@ -24,7 +24,7 @@ from shardkit.builders import Accepts, File, build, find_inputs, media
 MODEL, SIDE, SECONDS, FPS = "microsoft/resnet-50", 224, 12, 4
 ENCODED_FPS = 7 * FPS  # an odd multiple, so that the frames which are compared are among those encoded
 SHORT_SIDES = {"H.264, CRF 23, at the source's size": None, "H.264, CRF 23, 256 on the short side": 256}
-STORED = {"256x320": {"stored_size": [256, 320]}, "256x448, the default": {}, "360x640": {"stored_size": [360, 640]}}
+STORED = {"256x448, the default": {}, "360x640": {"stored_size": [360, 640]}}
 
 
 def times_s(count, fps=FPS):
@@ -92,18 +92,14 @@ def line(name, ours, source):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("videos", type=Path, nargs="?")
-    parser.add_argument("--keep", type=Path, help="a folder that keeps each side's results for later runs")
-    args, videos, results = parser.parse_args(), [], {}
+    args, videos = parser.parse_args(), []
     for item in find_inputs(args.videos or shared_folder() / "corpus/video", Accepts(media=media.VIDEO_SUFFIXES)):
         with media.open_media(item.file) as video:
             videos.append((item.file, max(int(min(video.duration_s, SECONDS) * FPS), 1)))
     model = AutoModelForImageClassification.from_pretrained(MODEL).to(memory_format=torch.channels_last)
     sides = {"source": source_side} | {name: partial(h264_side, side) for name, side in SHORT_SIDES.items()}
-    with scratch() as folder:
-        for name, side in (sides | {name: partial(stored_side, each) for name, each in STORED.items()}).items():
-            if not (path := (args.keep or folder) / f"{name}.npz").exists():
-                np.savez(path, **measured(model, side, videos))
-            results[name] = dict(np.load(path))
+    sides |= {name: partial(stored_side, each) for name, each in STORED.items()}
+    results = {name: measured(model, side, videos) for name, side in sides.items()}
     source = results.pop("source")
     print(f"{len(source['logits'])} frames of {len(videos)} videos\n")
     header = ["Frames", "kB a second", "Median PSNR", "Same class", "Same, where over 50% sure", "Probability moved"]

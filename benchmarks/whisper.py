@@ -1,59 +1,34 @@
-"""Host CPU and bytes of the whisper recipe, beside decoding each file and running Whisper's processor on it."""
+"""Host CPU and bytes of the whisper recipe, beside decoding each file and running Whisper's processor on it.
+
+With --model, it compares the model's transcripts and loss on the two instead.
+"""
 
 import argparse
-import json
-import shutil
 from itertools import islice
 
 import numpy as np
-import soundfile
-import soxr
 import torch
-from transformers import WhisperProcessor
+from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
 import shardkit
-from benchmarks.common import cpu_seconds, machine, scratch, shared_folder, table
+from benchmarks.common import cpu_seconds, machine, scratch, table
 from benchmarks.floor import loader_cpu
+from benchmarks.speech import RATE, decoded, english_speech, write_clips, write_table
 from shardkit import builders
 
-MODEL, RATE, BATCH_SIZE, TARGET = "openai/whisper-tiny", 16000, 16, 20
+MODEL, BATCH_SIZE, TARGET = "openai/whisper-tiny", 16, 20
+SETTINGS = {"tokenizer": MODEL, "language": "en"}
 # A kind of corpus: its files' suffix and sample rate, and the range of their seconds.
 CORPORA = {
     "FLAC at 16 kHz, 8 to 17 s": (".flac", 16000, (8, 17)),  # like LibriSpeech
     "MP3 at 48 kHz, 3 to 8 s": (".mp3", 48000, (3, 8)),  # like Common Voice
     "FLAC at 16 kHz, 25 to 30 s": (".flac", 16000, (25, 30)),  # like the windows of long recordings
 }
-DISTINCT_CLIPS = 16
-
-
-def write_clips(folder, count, suffix, rate, range_s):
-    """Stretches of real speech, each with text at a speaker's pace, as (path, text)."""
-    corpus, rng = shared_folder() / "corpus", np.random.default_rng(0)
-    recordings = [soundfile.read(path, dtype="float32") for path in sorted(corpus.glob("speech/ljspeech/*.wav"))]
-    speech = np.concatenate([soxr.resample(samples, own_rate, rate) for samples, own_rate in recordings * 2])
-    words = (corpus / "text/frankenstein.txt").read_text("utf-8").split()
-    folder.mkdir(parents=True)
-    clips = []
-    for index in range(count):
-        path = folder / f"{index}{suffix}"
-        if index < DISTINCT_CLIPS:
-            seconds = rng.uniform(*range_s)
-            start = rng.integers(len(speech) - 30 * rate)
-            soundfile.write(path, speech[start : start + round(seconds * rate)].clip(-1, 1), rate)
-            clips.append((path, " ".join(words[rng.integers(1000, 50_000) :][: round(2.6 * seconds)])))
-        else:
-            source, text = clips[index % DISTINCT_CLIPS]
-            clips.append((shutil.copy(source, path), text))
-    (folder / "table.jsonl").write_text("".join(json.dumps({"path": p.name, "text": t}) + "\n" for p, t in clips))
-    return clips
 
 
 def usual_batch(clips, processor):
     """As a collate function does it, without SpecAugment."""
-    sounds = []
-    for path, _ in clips:
-        samples, rate = soundfile.read(path, dtype="float32")
-        sounds.append(samples if rate == RATE else soxr.resample(samples, rate, RATE))
+    sounds = [decoded(path) for path, _ in clips]
     features = [processor.feature_extractor(samples, sampling_rate=RATE)["input_features"][0] for samples in sounds]
     tokens = processor.tokenizer([text for _, text in clips], padding=True, return_tensors="np")
     labels = np.where(tokens["attention_mask"], tokens["input_ids"], -100)[:, 1:]
@@ -73,9 +48,9 @@ def lines(folder, name, processor, quick):
     source_kb = np.mean([path.stat().st_size for path, _ in clips]) / 1e3
     chosen = [clips[start : start + BATCH_SIZE] for start in range(0, min(len(clips), 4 * BATCH_SIZE), BATCH_SIZE)]
     for build in ("default", "compact"):
-        out, settings = folder / build, {"tokenizer": MODEL, "language": "en"}
+        out = folder / build
         builders.build(
-            folder / "clips", out, recipe="whisper", settings=settings, compact=build == "compact", workers=0
+            folder / "clips", out, recipe="whisper", settings=SETTINGS, compact=build == "compact", workers=0
         )
         ds = shardkit.open(out)
         stored = list(islice(shardkit.Loader(ds, BATCH_SIZE, prefetch=0), len(chosen)))
@@ -93,16 +68,45 @@ def lines(folder, name, processor, quick):
         yield [name, build, *(f"{x:,.0f}" for x in figures), "yes" if usual_us >= TARGET * loader_us else "NO"]
 
 
+@torch.inference_mode()
+def agreement(folder, processor):
+    """The model's transcripts and its loss on each build, beside those on the processor's batch."""
+    model, said = WhisperForConditionalGeneration.from_pretrained(MODEL), english_speech()
+
+    def heard(batch):
+        features, labels = torch.from_numpy(batch["input_features"]), torch.from_numpy(batch["labels"]).long()
+        encoded = model.get_encoder()(features)
+        ids = model.generate(encoder_outputs=encoded, language="en", task="transcribe")
+        loss = model(encoder_outputs=encoded, labels=labels).loss.item()
+        return np.array(processor.batch_decode(ids, skip_special_tokens=True)), loss
+
+    listed, names = write_table(folder, said), [path.name for path in said]
+    their_texts, their_loss = heard(usual_batch(said.items(), processor))
+    for build in ("default", "compact"):
+        builders.build(listed, folder / build, recipe="whisper", settings=SETTINGS, compact=build == "compact")
+        ds = shardkit.open(folder / build)
+        stored = next(iter(shardkit.Loader(ds, len(ds), augment=False)))
+        texts, loss = heard(ds.finish(stored))
+        same = (texts == their_texts[[names.index(ds.describe(row)["source"]) for row in stored["row"]]]).sum()
+        yield [build, f"{same} of {len(said)}", f"{loss:.5f}", f"{their_loss:.5f}", f"{loss / their_loss - 1:+.3%}"]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="a smoke run at toy size")
-    quick = parser.parse_args().quick
+    parser.add_argument("--model", action="store_true")
+    args = parser.parse_args()
     torch.set_num_threads(1)  # as in a DataLoader's worker
     processor = WhisperProcessor.from_pretrained(MODEL, language="en", task="transcribe")
+    if args.model:
+        with scratch() as root:
+            return table(
+                ["Build", "Same transcripts", "Loss", "The processor's", "Differs by"], agreement(root, processor)
+            )
     print(machine(), end="\n\n")
     with scratch() as root:
-        names = list(CORPORA)[: 1 if quick else None]
-        rows = [line for name in names for line in lines(root / name, name, processor, quick)]
+        names = list(CORPORA)[: 1 if args.quick else None]
+        rows = [line for name in names for line in lines(root / name, name, processor, args.quick)]
     costs = ["Loader, CPU us", "The usual way, CPU us", "Times lower", "finish in NumPy, CPU us"]
     table(["An example", "Build", *costs, "Stored, kB", "Source, kB", f"{TARGET}x met"], rows)
 
