@@ -47,7 +47,7 @@ def english_speech():
         next(p for p in folder.glob(f"ljspeech/{name}.*") if p.suffix != ".TextGrid"): text for name, _, text in lines
     }
     said |= {
-        path: path.with_suffix(".lab").read_text()
+        path: path.with_suffix(".lab").read_text().strip()
         for path in (folder / "61-70968-0000.flac", folder / "acoustic_corpus.wav")
     }
     return said

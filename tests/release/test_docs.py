@@ -54,7 +54,7 @@ def anchors(path):
 
 def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
     broken, from_readme = [], set()
-    for name, path in PAGES.items():
+    for name, path in (PAGES | {"CHANGELOG.md": ROOT / "CHANGELOG.md"}).items():
         prose = re.sub(r"```.*?```|`[^`\n]*`", "", path.read_text(), flags=re.DOTALL)
         for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
             target = (path.parent / file).resolve() if file else path
@@ -64,3 +64,14 @@ def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
                 from_readme.add(target)
     assert broken == []
     assert set(PAGES.values()) - from_readme == {ROOT / "README.md"}
+
+
+def test_the_source_names_only_pages_that_exist():
+    files = [path for folder in ("shardkit", "builders", "readers", "tools") for path in (ROOT / folder).rglob("*.py")]
+    named = {page for path in files for page in re.findall(r"docs/[\w/-]+\.md", path.read_text())}
+    assert named and named - PAGES.keys() == set()
+
+
+def test_the_manual_stays_short():
+    written = [path for name, path in PAGES.items() if name != "docs/reference.md"]  # which is generated
+    assert sum(len(path.read_text().split()) for path in written) <= 35_000
