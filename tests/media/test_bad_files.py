@@ -18,7 +18,7 @@ import soundfile
 from shardkit import ShardkitError
 from shardkit.builders import File, InputError
 from shardkit.builders.media import open_media, read_audio
-from tests.support.media import Movie, as_file, make_video, steady, time_shown
+from tests.support.media import Movie, as_file, make_video, steady, subtitles, time_shown
 from tests.support.web import serve
 
 FASTSTART = {"movflags": "faststart"}
@@ -44,7 +44,7 @@ FORMATS = [
 def read_all(file):
     with open_media(file) as media:
         assert media.duration_s >= 0
-        media._subtitles()
+        subtitles(media)
         frames = list(media.frames([0.2, 1.5])) if media.has_video else []
         return frames, np.concatenate(list(media.audio(8000)))
 
@@ -257,7 +257,7 @@ def run_capped(code, *arguments):
 REFUSE = """
 from shardkit.builders import InputError
 from shardkit.builders._sources.media import open_media
-from tests.support.media import as_file
+from tests.support.media import subtitles, as_file
 for path in sys.argv[1:]:
     try:
         with open_media(as_file(path)) as media:
@@ -292,7 +292,7 @@ MANY = """
 import gc, os
 from shardkit.builders import InputError
 from shardkit.builders._sources.media import open_media
-from tests.support.media import as_file
+from tests.support.media import subtitles, as_file
 gc.disable()  # a cycle that holds a decoder is a leak until the collector happens to come by
 for round in range(2):
     for path in sys.argv[1:] * (5, 40)[round]:

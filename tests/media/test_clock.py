@@ -8,7 +8,7 @@ import pytest
 
 from shardkit.builders import InputError
 from shardkit.builders.media import open_media
-from tests.support.media import Movie, as_file, make_video, steady, time_heard, time_shown
+from tests.support.media import Movie, as_file, make_video, steady, subtitles, time_heard, time_shown
 
 RATE = 8000
 
@@ -153,33 +153,15 @@ def test_transport_streams_joined_end_to_end_play_on(tmp_path):
 def test_subtitles_are_on_the_same_clock(tmp_path, name, start_s):
     cues = [(0.5, 1.25, "one, two"), (2.0, 2.5, "drei\nčtyři")]
     with open_media(make_video(tmp_path / name, 3, start_s=start_s, cues=cues)) as media:
-        found = media._subtitles()
+        found = subtitles(media)
         assert [time_shown(frame) for frame in media.frames([2.0])] == [2.0]
     assert [text for *_, text in found] == ["one, two", "drei\\Nčtyři"]
     assert np.array([cue[:2] for cue in found]) == pytest.approx(np.array([cue[:2] for cue in cues]))
 
 
-def test_subtitles_by_language(tmp_path):
-    with Movie(tmp_path / "a.mkv") as movie:
-        movie.video(steady(0, 1))
-        movie.subtitles([(0, 1, "signs")], "eng").disposition = av.stream.Disposition.forced
-        movie.subtitles([(0, 1, "Hallo")], "ger")
-        movie.subtitles([(0, 1, "hello")], "eng")
-    with open_media(as_file(tmp_path / "a.mkv")) as media:
-        texts = {language: [cue[2] for cue in media._subtitles(language)] for language in (None, "en-US", "de", "fr")}
-    assert texts == {None: ["Hallo"], "en-US": ["hello"], "de": ["Hallo"], "fr": []}
-
-
-def test_a_track_that_names_no_language_serves_any(tmp_path):
-    with open_media(make_video(tmp_path / "a.mkv", 1, cues=[(0, 1, "hello")])) as media:
-        assert media._subtitles("en") == [(0, 1, "hello")]
-    with open_media(make_video(tmp_path / "b.mkv", 1)) as media:
-        assert media._subtitles() == []
-
-
 def test_real_embedded_subtitles(shared):
     with open_media(as_file(shared / "corpus/video/nasa_13013.mp4")) as media:
-        start_s, end_s, text = media._subtitles("en")[0]
+        start_s, end_s, text = subtitles(media)[0]
     assert (start_s, end_s) == pytest.approx((0.21, 4.26)) and "optical and science segment" in text
 
 

@@ -27,6 +27,12 @@ def as_file(path):
     return File(path.name, str(path), path.stat().st_size)
 
 
+def subtitles(media):
+    """The events of every text track of an open file."""
+    recording = media._recording
+    return [event for track in recording.header.text_tracks for event in recording.subtitles(track.stream)]
+
+
 def picture(time_s, height=64, width=96):
     """A 4x4 grid of light and dark cells that spells the time in hundredths of a second."""
     bits = round(time_s * 100) >> np.arange(16).reshape(4, 4) & 1

@@ -1,11 +1,12 @@
 import dataclasses
 
+import av
 import pytest
 
 from shardkit import UsageError
 from shardkit.builders import InputError, Job
 from shardkit.builders.text import TranscriptSettings, find_transcript, timed_words, video_info
-from tests.support.media import make_video
+from tests.support.media import Movie, as_file, make_video
 from tests.support.transcripts import WORD_TIMED, WORDS, input_of, srt, times
 
 CUES = srt("some words here")
@@ -34,6 +35,11 @@ def video(tmp_path_factory):
         ({"a.de-orig.srt": CUES, "a.de.srt": CUES, "a.en.vtt": ROLLING}, None, "a.de-orig.srt"),
         ({"a.fr.srt": CUES, "a.en.srt": CUES, "a.info.json": INFO}, None, "a.fr.srt"),
         ({"a.en.forced.srt": srt("Oui"), "a.en.srt": CUES}, None, "a.en.srt"),
+        ({"a.en.forced.srt": srt("Oui"), "a.txt": "plain"}, None, "a.txt"),
+        ({"a.en.forced.srt": srt("Oui"), "a.de.srt": CUES}, None, "a.de.srt"),
+        ({"a.en.srt": CUES, "a.srt": CUES, "a.info.json": INFO}, None, "a.srt"),
+        ({"a.en.srt": CUES, "a.info.json": INFO}, "en", "a.en.srt"),
+        ({"a.en.srt": CUES, "a.info.json": INFO | {"language": None}}, None, "a.en.srt"),
         ({"a.json": {"camera": 2}, "a.live_chat.json": "{}\n{", "a.lab": "plain"}, None, "a.lab"),
     ],
 )
@@ -74,6 +80,8 @@ def test_the_choice_and_every_loss_are_reported(video):
         ({"a.de.srt": CUES}, {"language": "en"}, "another language.*--language"),
         ({"a.json": WHISPER}, {"language": "de"}, "another language"),
         ({"a.de.srt": CUES, "a.fr.srt": CUES}, {}, "de, fr; choose with --language"),
+        ({"a.en.srt": CUES, "a.info.json": INFO}, {}, "a.en.srt: transcript in another language.*en, not fr"),
+        ({"a.en.forced.srt": CUES}, {}, "no transcript.*a.en.forced.srt.*forced subtitles"),
         ({"a.srt": srt((60, 62, "late"))}, {}, "starts after the media ends"),
         ({"a.srt": srt("très bien").encode("cp1252"), "a.txt": "plain"}, {}, "--encoding"),
         ({"a.srt": "oops"}, {"transcribe": "unused"}, "unknown transcript format"),
@@ -97,6 +105,53 @@ def test_an_embedded_track_is_the_last_resort(tmp_path, suffix):
         assert [word.text for word in words] == ["Well,", "yes"]
         assert (words[0].start_s, words[-1].end_s) == pytest.approx((0.5, 1.5), abs=0.03)
     assert find_transcript(input_of(video, {"a.srt": CUES}), TranscriptSettings()).name == "a.srt"
+
+
+def film(path, spoken, tracks):
+    """Each track says its own name: a language, with the disposition "forced" or "default" after it if it has one."""
+    with Movie(path) as movie:
+        movie.audio(0, 1).metadata["language"] = spoken
+        for name in tracks:
+            stream = movie.subtitles([(0, 1, name)], name[:3])
+            stream.disposition = av.stream.Disposition[name[4:]] if name[4:] else 0
+    return as_file(path)
+
+
+@pytest.mark.parametrize(
+    ("spoken", "tracks", "language", "chosen"),
+    [
+        ("und", ["eng-forced", "ger", "eng"], None, "eng"),
+        ("und", ["eng-forced", "ger", "eng"], "en-US", "eng"),
+        ("eng", ["eng-forced", "ger", "eng"], "de", "ger"),
+        ("fre", ["eng-default", "und", "fra"], None, "fra"),
+        ("fre", ["eng-default", "und"], None, "und"),
+        ("und", ["ger", "ger-default"], None, "ger-default"),
+        ("und", ["und"], "en", "und"),
+    ],
+)
+def test_the_track_in_the_spoken_language_is_taken(tmp_path, spoken, tracks, language, chosen):
+    item = input_of(film(tmp_path / "a.mkv", spoken, tracks), {"a.forced.srt": srt("Oui")})
+    assert find_transcript(item, TranscriptSettings(language=language)).text == chosen
+
+
+@pytest.mark.parametrize(
+    ("spoken", "tracks", "language", "message"),
+    [
+        ("jpn", ["eng"], None, "another language.*eng, not jpn"),
+        ("und", ["ger", "eng"], "fr", "another language.*not fr"),
+        ("und", ["ger", "fre"], None, "fre, ger; choose with --language"),
+        ("eng", ["eng-forced"], None, "no transcript.*forced subtitles"),
+    ],
+)
+def test_a_track_of_words_that_nobody_says_is_not_taken(tmp_path, spoken, tracks, language, message):
+    item = input_of(film(tmp_path / "a.mkv", spoken, tracks), {})
+    with pytest.raises(InputError, match=message):
+        timed_words(item, TranscriptSettings(language=language), Job("a"), 1)
+
+
+def test_ytdlp_tells_the_spoken_language_of_tracks_too(tmp_path):
+    item = input_of(film(tmp_path / "a.mkv", "und", ["eng", "fre"]), {"a.info.json": INFO})
+    assert find_transcript(item).text == "fre"
 
 
 def test_video_info(video):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardkit.builders._sources.media.container import Container
 from shardkit.builders._sources.media.limits import check_duration
@@ -15,11 +15,20 @@ _MAX_PRIMING_S = 0.5
 STATED_SLACK_S = 2.0  # sound files state up to a second or so too much
 
 
+class TextTrack(NamedTuple):
+    """is_partial: it is forced, and so has only a film's foreign lines, or it is a commentary."""
+
+    stream: int
+    language: str | None
+    is_partial: bool
+
+
 @dataclass(frozen=True)
 class Header:
     """`video` and `audio` are stream indices. `origin_s` is the timestamp at which a player's clock shows 0.
 
     least_audio_s: how long the audio lasts at least, if the file is whole. 0 where another stream may be the longest.
+    text_tracks: the subtitle tracks that hold text, with the default one first.
     """
 
     name: str
@@ -34,6 +43,8 @@ class Header:
     channels: int
     least_audio_s: float
     video_codec: str
+    audio_language: str | None
+    text_tracks: list[TextTrack]
 
     def falls_short(self, end_s: float) -> bool:
         """Whether data that ends at `end_s` is shorter than the header states."""
@@ -48,7 +59,7 @@ class Header:
 
 def read_header(container: Container) -> Header:
     source, format_name = container.input, container.format
-    pictures = [s for s in source.streams.video if not has_role(s, "attached_pic", "timed_thumbnails")]
+    pictures = [s for s in source.streams.video if not _has_role(s, "attached_pic", "timed_thumbnails")]
     # The largest picture of a broadcast may belong to another programme than its first sound.
     video = min(pictures, key=lambda s: _video_rank(s, by_size=format_name != "mpegts"), default=None)
     audio = min(source.streams.audio, key=_audio_rank, default=None)
@@ -79,7 +90,18 @@ def read_header(container: Container) -> Header:
         channels=_coded(audio, "channels"),
         least_audio_s=max(stated_s - abs(origin_s) - STATED_SLACK_S, 0) if stated_s and is_alone else 0.0,
         video_codec=video.codec_context.name if video and video.codec_context else "",
+        audio_language=_language(audio),
+        text_tracks=[
+            TextTrack(s.index, _language(s), _has_role(s, "forced", "comment"))
+            for s in sorted(source.streams.subtitles, key=lambda s: not _has_role(s, "default"))
+            if s.codec_context and s.codec_context.codec.text_sub
+        ],
     )
+
+
+def _language(stream: Any) -> str | None:
+    """None for the codes that mean undetermined, several, uncoded and no speech."""
+    return stream.language if stream and stream.language not in ("", "und", "mul", "mis", "zxx") else None
 
 
 def _coded(stream: Any, name: str) -> int:
@@ -87,15 +109,15 @@ def _coded(stream: Any, name: str) -> int:
     return int(getattr(stream.codec_context, name)) if stream and stream.codec_context else 0
 
 
-def has_role(stream: Any, *roles: str) -> bool:
+def _has_role(stream: Any, *roles: str) -> bool:
     return any(stream.disposition & type(stream.disposition)[role] for role in roles)
 
 
 def _video_rank(stream: Any, by_size: bool) -> tuple[bool, bool, bool, int]:
     pixels = _coded(stream, "width") * _coded(stream, "height") if by_size else 0
-    return stream.codec_context is None, stream.frames == 1, not has_role(stream, "default"), -pixels
+    return stream.codec_context is None, stream.frames == 1, not _has_role(stream, "default"), -pixels
 
 
 def _audio_rank(stream: Any) -> tuple[bool, bool, bool]:
     is_playable = _coded(stream, "sample_rate") > 0
-    return not is_playable, not has_role(stream, "default"), has_role(stream, "comment", "visual_impaired")
+    return not is_playable, not _has_role(stream, "default"), _has_role(stream, "comment", "visual_impaired")

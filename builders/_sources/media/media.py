@@ -21,7 +21,6 @@ from shardkit.builders._sources.media.container import damaged
 from shardkit.builders._sources.media.picture import Fit, Pixels
 from shardkit.builders._sources.media.recording import Recording
 from shardkit.builders._sources.media.stretches import DecodedSound, stretch
-from shardkit.builders._sources.media.subtitles import SubtitleEvent
 from shardkit.builders._sources.sharing import shared
 
 _CUT_SLACK_S = 0.5  # as far as Kaldi lets a segment overshoot its recording
@@ -199,10 +198,6 @@ class Media:
         elif peak < SILENT_PEAK:
             job.count("silent sounds: nothing is over -60 dB")
         job.drop("stretches of damaged audio", sum(start_s <= at_s < end_s for at_s in track.holes_s))
-
-    def _subtitles(self, language: str | None = None) -> list[SubtitleEvent]:
-        """The subtitle events of the whole file, with times from its start, even if it has a cut."""
-        return self._recording.subtitles(language)
 
     def _sound(self, sample_rate: int, channel: Channel) -> tuple[Track, Iterator[Samples]]:
         recording, cut = self._recording, self._file.cut

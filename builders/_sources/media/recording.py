@@ -20,7 +20,7 @@ from shardkit.builders._sources.media.container import Container
 from shardkit.builders._sources.media.header import read_header
 from shardkit.builders._sources.media.limits import MAX_FRAME_PIXELS, check_picture
 from shardkit.builders._sources.media.picture import Fit, FrameConverter, Pixels
-from shardkit.builders._sources.media.subtitles import SubtitleEvent, choose_track, read_cues
+from shardkit.builders._sources.media.subtitles import SubtitleEvent, read_cues
 from shardkit.builders._sources.media.timeline import Timeline, scan
 from shardkit.builders._sources.media.video import pick_frames, play_frames, starts_cleanly
 
@@ -90,12 +90,8 @@ class Recording:
             pass
         return track.mixer.loudest()
 
-    def subtitles(self, language: str | None = None) -> list[SubtitleEvent]:
-        """(start_s, end_s, text) of the best text track, or [] if there is none. The text has ASS markup."""
-        self._unread = self._container()
-        index = choose_track(self._unread, language)
-        if index is None:
-            return []
+    def subtitles(self, index: int) -> list[SubtitleEvent]:
+        """(start_s, end_s, text) of each event of a text track. The text has ASS markup."""
         with self._pass() as container:
             return read_cues(container, container.stream(index), self.header)
 

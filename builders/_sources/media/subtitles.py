@@ -6,25 +6,13 @@ from typing import Any
 
 from shardkit._failures import InputError
 from shardkit._units import format_size
-from shardkit.builders._sources.languages import primary_language
 from shardkit.builders._sources.media.container import Container
-from shardkit.builders._sources.media.header import Header, has_role
+from shardkit.builders._sources.media.header import Header
 from shardkit.builders._sources.media.limits import MAX_SUBTITLE_BYTES
 
 SubtitleEvent = tuple[float, float, str]
 
 _ASS_FIELDS_BEFORE_TEXT = 8
-
-
-def choose_track(container: Container, language: str | None) -> int | None:
-    """The index of the best text track. With a language, one in that language, or else one that names none."""
-    tracks = [s for s in container.input.streams.subtitles if s.codec_context and s.codec_context.codec.text_sub]
-    if language is not None:
-        named = [s for s in tracks if primary_language(s.language or "") == primary_language(language)]
-        tracks = named or [s for s in tracks if s.language in (None, "und")]
-    # A forced track has only the lines that are spoken in another language.
-    best = min(tracks, key=lambda s: (has_role(s, "forced", "comment"), not has_role(s, "default")), default=None)
-    return None if best is None else best.index
 
 
 def read_cues(container: Container, stream: Any, header: Header) -> list[SubtitleEvent]:

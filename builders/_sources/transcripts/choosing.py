@@ -1,6 +1,6 @@
 """Which of an input's transcripts to use."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,6 +11,7 @@ from shardkit.builders._sources.files import File
 from shardkit.builders._sources.input import Input
 from shardkit.builders._sources.languages import is_language, primary_language, same_tag
 from shardkit.builders._sources.media import open_media
+from shardkit.builders._sources.media.header import Header
 from shardkit.builders._sources.sharing import shared
 from shardkit.builders._sources.transcripts import formats
 from shardkit.builders._sources.transcripts.info import stored_info
@@ -22,6 +23,8 @@ from shardkit.builders._sources.transcripts.settings import TranscriptSettings
 OTHER_LANGUAGE = "transcript in another language"
 _NO_TRACK, _NOT_OF_THE_CUT = "no subtitle track", "transcript cannot be cut"
 _ABSENT = (OTHER_LANGUAGE, NO_WORDS, NOT_A_TRANSCRIPT)
+_FORCED = "forced subtitles hold only the lines in a foreign language"
+_SAME, _VARIETY, _UNSTATED, _OTHER = range(4)  # how close a language tag is to the wanted one
 _NEVER = (".info.json", ".live_chat.json")
 # Those that can state where a word ends come first, then those that can state where it starts.
 _SUFFIXES = (".json", ".textgrid", ".ctm", ".json3", ".srv3", ".vtt", ".srt", ".ass", ".ssa", ".lab", ".txt")
@@ -74,21 +77,20 @@ def choose(item: Input, settings: TranscriptSettings, need_times: bool) -> Choic
         except InputError as error:
             choice.passed.append(error)
     if choice.transcript is None or (need_times and not choice.transcript.timed):
-        choice.transcript = _embedded(item, settings.language, choice.passed) or choice.transcript
+        choice.transcript = _embedded(item, settings, choice.passed) or choice.transcript
     return choice
 
 
 def _choose_sidecar(item: Input, settings: TranscriptSettings) -> Choice:
     files = [file for file in item.sidecars if not file.name.lower().endswith(_NEVER)]
-    tags = {file: _language_in_name(item, file, settings.language) for file in files}
-    language = settings.language or _likely_language(item, tags, settings.encoding)
-    choice = Choice()
-    for file in sorted(files, key=lambda file: _rank(item, file, tags[file], language)):
+    tags = {file: _language_in_name(item, file, settings.language) for file in files if not _is_forced(item, file)}
+    named = sorted(filter(None, tags.values()))
+    language = settings.language or _likely_language(item.name, named, _spoken(item, named, settings.encoding))
+    choice = Choice(passed=[InputError(file.name, NOT_A_TRANSCRIPT, _FORCED) for file in files if file not in tags])
+    for file in sorted(tags, key=lambda file: _rank(file, tags[file], language)):
         try:
             _check_language(file.name, tags[file], language)
-            if choice.transcript and (
-                choice.transcript.word_timed or (choice.transcript.timed and _is_forced(item, file))
-            ):
+            if choice.transcript and choice.transcript.word_timed:
                 choice.others.append(file.name)
                 continue
             read = partial(read_transcript, file, settings.encoding, language=language, recording=_stem(item))
@@ -117,7 +119,6 @@ def _labels(item: Input, file: File) -> list[str]:
 
 
 def _is_forced(item: Input, file: File) -> bool:
-    """Forced subtitles hold only the lines in a foreign language."""
     return "forced" in map(str.lower, _labels(item, file))
 
 
@@ -126,36 +127,62 @@ def _language_in_name(item: Input, file: File, wanted: str | None) -> str | None
     return next((label for label in labels if is_language(label) or same_tag(label, wanted or ".")), None)
 
 
-def _likely_language(item: Input, tags: dict[File, str | None], encoding: str | None) -> str | None:
-    """Among several languages, the one that is spoken as far as yt-dlp says, or else English."""
-    named = sorted({tag for tag in tags.values() if tag})
-    languages = {primary_language(tag) for tag in named}
-    if len(languages) < 2:
-        return None
-    guesses = [tag for tag in named if tag.lower().endswith("-orig")]
+def _spoken(item: Input, tags: list[str], encoding: str | None) -> str | None:
+    """The language that yt-dlp says is spoken. It is looked up only if some transcript names its language."""
+    stated = [tag for tag in tags if tag.lower().endswith("-orig")]
     with suppress(InputError):  # video_info reports it
-        guesses.append(str(stored_info(item, encoding).get("language")))
-    for guess in [*guesses, "en"]:
-        if primary_language(guess) in languages:
-            return guess
-    raise InputError(item.name, "transcripts in several languages", f"{', '.join(named[:10])}; choose with --language")
+        stated += [str(stored_info(item, encoding).get("language"))] if tags else []
+    return next(filter(is_language, stated), None)
 
 
-def _rank(item: Input, file: File, tag: str | None, language: str | None) -> tuple[bool, int, int, str]:
-    closeness = 0 if not language or same_tag(tag or "", language) else 1 if tag else 2
+def _likely_language(name: str, tags: Collection[str], spoken: str | None) -> str | None:
+    """The spoken language, since any other is a translation. If that is unknown and there are several, English."""
+    languages = set(map(primary_language, tags))
+    if spoken or len(languages) < 2:
+        return spoken
+    if "en" in languages:
+        return "en"
+    detail = f"{', '.join(sorted(set(tags))[:10])}; choose with --language"
+    raise InputError(name, "transcripts in several languages", detail)
+
+
+def _closeness(tag: str | None, language: str | None) -> int:
+    if not language or same_tag(tag or "", language):
+        return _SAME
+    return _UNSTATED if not tag else _VARIETY if primary_language(tag) == primary_language(language) else _OTHER
+
+
+def _rank(file: File, tag: str | None, language: str | None) -> tuple[int, int, str]:
     suffix = PurePosixPath(file.name).suffix.lower()
-    return _is_forced(item, file), closeness, _SUFFIXES.index(suffix) if suffix in _SUFFIXES else 0, file.name
+    return _closeness(tag, language), _SUFFIXES.index(suffix) if suffix in _SUFFIXES else 0, file.name
 
 
 def _check_language(name: str, tag: str | None, language: str | None) -> None:
-    if language and tag and is_language(tag) and primary_language(tag) != primary_language(language):
-        raise InputError(name, OTHER_LANGUAGE, f"{tag}, not {language}; see --language")
+    if tag and is_language(tag) and _closeness(tag, language) == _OTHER:
+        raise _other_language(name, tag, language)
 
 
-def _embedded(item: Input, language: str | None, passed: list[InputError]) -> Transcript | None:
+def _other_language(name: str, tag: str | None, language: str | None) -> InputError:
+    return InputError(name, OTHER_LANGUAGE, f"{tag}, not {language}; see --language")
+
+
+def _best_track(name: str, item: Input, header: Header, settings: TranscriptSettings) -> int:
+    tracks = [track for track in header.text_tracks if not track.is_partial]
+    if not tracks:
+        raise InputError(name, NOT_A_TRANSCRIPT, _FORCED) if header.text_tracks else InputError(name, _NO_TRACK)
+    named = [track.language for track in tracks if track.language]
+    spoken = _spoken(item, named, settings.encoding) or header.audio_language
+    language = settings.language or _likely_language(name, named, spoken)
+    best = min(tracks, key=lambda track: _closeness(track.language, language))
+    if _closeness(best.language, language) == _OTHER:
+        raise _other_language(name, best.language, language)
+    return best.stream
+
+
+def _embedded(item: Input, settings: TranscriptSettings, passed: list[InputError]) -> Transcript | None:
     def read() -> Transcript:
         with open_media(item.file) as media:
-            events = media._subtitles(language)
+            events = media._recording.subtitles(_best_track(name, item, media._recording.header, settings))
         if not events:
             raise InputError(name, _NO_TRACK)
         cues = (ass_cue(max(start_s, 0.0), end_s, text) for start_s, end_s, text in events if end_s >= 0)
@@ -163,7 +190,7 @@ def _embedded(item: Input, language: str | None, passed: list[InputError]) -> Tr
 
     name = f"{item.file.name} (subtitle track)"
     try:
-        return _within_cut(item, ("subtitles", language), read)
+        return _within_cut(item, ("subtitles", settings.language), read)
     except InputError as error:
         if error.reason != _NO_TRACK:
             passed.append(error)
