@@ -1,4 +1,4 @@
-"""The encoder of block pixels. docs/encodings.md specifies the bytes."""
+"""The encoder of block pixels. docs/format.md specifies the bytes."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The encoder of dense pixels. docs/encodings.md specifies the bytes; how they are chosen may change."""
+"""The encoder of dense pixels. docs/format.md specifies the bytes; how they are chosen may change."""
 
 from collections.abc import Sequence
 from functools import cache

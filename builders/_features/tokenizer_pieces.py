@@ -1,4 +1,7 @@
-"""Encodes a very long text in pieces, to bound memory, with the same ids as if it were encoded whole."""
+"""Encodes a very long text in pieces, to bound memory, with the same ids as if it were encoded whole.
+
+Only a word that is longer than the context may be split differently, where a piece ends in it.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""From a SentencePiece model to a tokenizer.json with the same ids."""
+"""From a SentencePiece model to a tokenizer.json with the same ids, except where two splits of a text score equally."""
 
 import base64
 import json

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from shardkit._errors import UsageError
 from shardkit.builders._features.batching import batched
 from shardkit.builders._features.models import inference
-from shardkit.builders._features.speech.loading import RATE, Samples, load_speech_model
+from shardkit.builders._features.speech.loading import RATE, load_speech_model
 from shardkit.builders._features.speech.viterbi import Scores, Search
+from shardkit.builders._sources.media.channels import Samples
 
 _EXAMPLE = "facebook/wav2vec2-base-960h"
 _WINDOW_FRAMES = 1000

@@ -2,15 +2,11 @@
 
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from shardkit._errors import UsageError
 from shardkit._extras import require
 from shardkit.builders._features.models import load_model
 
 RATE = 16_000
-Samples = NDArray[np.float32]
 
 
 def load_speech_model(name: str, kind: str, flag: str, example: str) -> tuple[Any, Any]:

@@ -11,9 +11,9 @@ from shardkit._errors import UsageError
 from shardkit._format.fields import Array
 from shardkit.builders._features.batching import batched
 from shardkit.builders._features.models import inference, load_torch
-from shardkit.builders._features.speech.loading import RATE, Samples, load_speech_model
+from shardkit.builders._features.speech.loading import RATE, load_speech_model
 from shardkit.builders._sources.languages import primary_language
-from shardkit.builders._sources.media.channels import SILENT_PEAK
+from shardkit.builders._sources.media.channels import SILENT_PEAK, Samples
 
 _EXAMPLE = "openai/whisper-tiny"
 _WINDOW = 30 * RATE

@@ -2,7 +2,8 @@
 
 Plain forced alignment needs a matrix of frames by letters, 20 GB for an hour, and assumes that text and speech agree.
 This search keeps a moving band of states and the last two minutes of history. Between words it may also wait through
-speech that the text lacks, or jump over words that nobody says.
+speech that the text lacks, or jump over words that nobody says. A jump must fit the band: after more than about 500
+such words in a row, it loses its place and skips the rest.
 """
 
 from collections import deque

@@ -2,6 +2,9 @@
 
 libjpeg makes up the rest of a picture when it meets the end marker early, and takes zeros for data. Pillow hides its
 warnings. So the decoder is not shown the end marker, and we watch where in the data it finishes.
+
+The loss of about the last hundred bytes may go unnoticed. A whole file is refused if its picture ends in a flat area
+that is coded as zeros, and it is padded with zeros too.
 """
 
 from __future__ import annotations

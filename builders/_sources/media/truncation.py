@@ -1,6 +1,8 @@
 """Whether a file has all the bytes that its own structure announces.
 
 FFmpeg takes a missing tail for the end of the file, so a download that broke off would pass as a shorter video.
+Nothing tells for WebM from a live recorder, MPEG-PS, raw AAC, MP3 without a Xing header, or a stream that ends exactly
+between packets.
 """
 
 from collections.abc import Callable, Iterator

@@ -153,7 +153,8 @@ def _judged(decoded: Iterator[VideoFrame | _Lost]) -> Iterator[tuple[VideoFrame 
     """Each frame, and whether it is undamaged.
 
     A decoder hides a hole, and marks only the frame that has it. The damage reaches the frames up to the next key
-    frame, and the B-frames just before it.
+    frame, and the B-frames just before it. Damage that decodes as valid data is not marked: that is most damage in
+    VP8 and VP9, and some in H.264, HEVC and AV1.
     """
     held: list[VideoFrame | _Lost] = []
     is_sound, lost_pts = True, None
