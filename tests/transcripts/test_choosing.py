@@ -81,6 +81,7 @@ def test_the_choice_and_every_loss_are_reported(video):
         ({"a.json": WHISPER}, {"language": "de"}, "another language"),
         ({"a.de.srt": CUES, "a.fr.srt": CUES}, {}, "de, fr; choose with --language"),
         ({"a.en.srt": CUES, "a.info.json": INFO}, {}, "a.en.srt: transcript in another language.*en, not fr"),
+        ({"a.en.srt": CUES, "a.fr.srt": CUES, "a.info.json": "{"}, {}, "a.info.json: not valid JSON"),
         ({"a.en.forced.srt": CUES}, {}, "no transcript.*a.en.forced.srt.*forced subtitles"),
         ({"a.srt": srt((60, 62, "late"))}, {}, "starts after the media ends"),
         ({"a.srt": srt("très bien").encode("cp1252"), "a.txt": "plain"}, {}, "--encoding"),

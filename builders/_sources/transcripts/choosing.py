@@ -1,7 +1,6 @@
 """Which of an input's transcripts to use."""
 
 from collections.abc import Callable, Collection, Hashable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import PurePosixPath
@@ -130,8 +129,8 @@ def _language_in_name(item: Input, file: File, wanted: str | None) -> str | None
 def _spoken(item: Input, tags: list[str], encoding: str | None) -> str | None:
     """The language that yt-dlp says is spoken. It is looked up only if some transcript names its language."""
     stated = [tag for tag in tags if tag.lower().endswith("-orig")]
-    with suppress(InputError):  # video_info reports it
-        stated += [str(stored_info(item, encoding).get("language"))] if tags else []
+    if tags and not stated:
+        stated.append(str(stored_info(item, encoding).get("language")))
     return next(filter(is_language, stated), None)
 
 
@@ -171,8 +170,9 @@ def _best_track(name: str, item: Input, header: Header, settings: TranscriptSett
     if not tracks:
         raise InputError(name, NOT_A_TRANSCRIPT, _FORCED) if header.text_tracks else InputError(name, _NO_TRACK)
     named = [track.language for track in tracks if track.language]
-    spoken = _spoken(item, named, settings.encoding) or header.audio_language
-    language = settings.language or _likely_language(name, named, spoken)
+    language = settings.language or _likely_language(
+        name, named, _spoken(item, named, settings.encoding) or header.audio_language
+    )
     best = min(tracks, key=lambda track: _closeness(track.language, language))
     if _closeness(best.language, language) == _OTHER:
         raise _other_language(name, best.language, language)
