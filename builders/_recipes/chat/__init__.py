@@ -15,7 +15,7 @@ from shardkit.builders._recipes._texts import one_text
 from shardkit.builders._recipes._types import Array
 from shardkit.builders._recipes.chat import pictures
 from shardkit.builders._recipes.chat.conversation import COLUMNS, TURNS, Unusable, conversation_in, without_nulls
-from shardkit.builders._recipes.chat.families import FAMILIES
+from shardkit.builders._recipes.chat.families import all_families
 from shardkit.builders._recipes.chat.families._family import Family, Grid
 from shardkit.builders._recipes.chat.processor import DESCRIPTION, assets_of
 from shardkit.builders._recipes.chat.settings import ChatSettings
@@ -56,7 +56,7 @@ class Chat(Recipe[ChatSettings]):
     @cached_property
     def _family(self) -> Family | None:
         numbers = dict(self._description["pictures"] or {})
-        return FAMILIES[numbers.pop("family")](**numbers) if numbers else None
+        return all_families()[numbers.pop("family")](**numbers) if numbers else None
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -146,6 +146,7 @@ class Chat(Recipe[ChatSettings]):
         settings = {"family": None, "pad_id": self._description["pad_id"]}
         if self._family:
             settings |= self._description["pictures"]
+            settings |= {"pixels_as": self._family.pixels_as, "packs_by_mask": self._family.packs_by_mask}
             settings["placeholder_id"] = self._tokenizer.token_id(self._family.placeholder)
             settings["most_bytes"] = pictures.most_bytes(self._family)
         return settings

@@ -9,7 +9,7 @@ import numpy as np
 
 from shardkit import UsageError
 from shardkit.builders import File
-from shardkit.builders._recipes.chat.families import FAMILIES
+from shardkit.builders._recipes.chat.families import all_families
 from shardkit.builders._recipes.chat.settings import ChatSettings
 from shardkit.builders.models import load_model
 from shardkit.builders.text import Tokenizer, read_text
@@ -68,13 +68,12 @@ def _template(processor: Any, tokenizer: Any, settings: ChatSettings) -> dict[st
 
 def _pictures(processor: Any, settings: ChatSettings) -> dict[str, Any]:
     kind = type(processor).__name__
-    family = next((each for each in FAMILIES.values() if kind in each.processors), None)
-    if family is None:
-        known = ", ".join(name for each in FAMILIES.values() for name in each.processors)
+    known = {each: name for name, family in all_families().items() for each in family.processors}
+    if kind not in known:
         raise UsageError(
-            f"{settings.processor} has a {kind}, which chat does not know. It knows {known} and tokenizers"
+            f"{settings.processor} has a {kind}, which chat does not know. It knows {', '.join(known)} and tokenizers"
         )
-    images = processor.image_processor
+    family, images = all_families()[known[kind]], processor.image_processor
     colours = (images.image_mean, images.image_std) if images.do_normalize else (0, 1)
     try:
         if not (images.do_resize and images.do_rescale and abs(255 * images.rescale_factor - 1) < 1e-6):
@@ -86,4 +85,4 @@ def _pictures(processor: Any, settings: ChatSettings) -> dict[str, Any]:
         raise UsageError(f"chat cannot follow the {kind} of {settings.processor}, which has {error}") from None
     normalize = [np.broadcast_to(np.array(each, float), 3).tolist() for each in colours]
     found = family(str(processor.image_token), _FILTERS[images.resample], normalize, **numbers)
-    return {"family": family.name, **asdict(found)}
+    return {"family": known[kind], **asdict(found)}

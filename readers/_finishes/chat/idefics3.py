@@ -3,15 +3,17 @@
 The filter and the steps are the processor's. With bicubic tiles, each resized alone, SmolVLM's loss is off by 2 to 5%.
 """
 
-import sys
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from shardkit import ops
+from shardkit.readers._finishes._host import is_on_host
 from shardkit.readers._finishes._types import Tensor
 from shardkit.readers._finishes.chat._pieces import has_pictures, joined, located, normalized, pieces
+
+PADDED = ("pixel_values",)
 
 
 def keys(
@@ -31,7 +33,7 @@ def keys(
     width, count = (ops.take_along_axis(values, picture, 1) for values in (columns, counts))
     places = picture * each + ops.where(number == count - 1, each - 1, number // width * across + number % width)
     data, is_real = pieces(stored, settings), numbers < lengths[:, None]
-    if _is_on_host(grids):
+    if is_on_host(grids):
         pixels = _one_by_one(data, grids, places, is_real, across, settings, dtype)
     else:
         tiles = _tiles(data, grids.reshape(-1, 4), settings["piece_size"], across, settings, dtype)
@@ -47,12 +49,6 @@ def unpadded(batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
     is_real = ops.arange(pixels.shape[1], like=lengths) < lengths[:, None]
     mask = is_real[..., None, None] & ops.full(pixels.shape[3:], True, "bool", like=lengths)
     return {"pixel_values": pixels, "pixel_attention_mask": mask}
-
-
-def _is_on_host(x: Tensor) -> bool:
-    if getattr(x, "is_cpu", False):
-        return not sys.modules["torch"].compiler.is_compiling()
-    return isinstance(x, np.ndarray)
 
 
 def _one_by_one(

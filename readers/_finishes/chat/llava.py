@@ -1,4 +1,4 @@
-"""LLaVA: each picture is stored at the one size that the model takes."""
+"""LLaVA: each piece has the one size that the model takes, and the model gets them all as one list."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 from shardkit import ops
 from shardkit.readers._finishes._types import Tensor
 from shardkit.readers._finishes.chat._pieces import has_pictures, joined, normalized, pieces
+
+PADDED = ("pixel_values",)
 
 
 def keys(

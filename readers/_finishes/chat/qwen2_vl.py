@@ -7,6 +7,8 @@ from shardkit import ops
 from shardkit.readers._finishes._types import Tensor
 from shardkit.readers._finishes.chat._pieces import has_pictures, joined, located, normalized, pieces
 
+PADDED = ("pixel_values", "image_grid_thw")
+
 
 def keys(
     stored: Mapping[str, Tensor], batch: Mapping[str, Tensor], settings: Mapping[str, Any], dtype: str
@@ -28,7 +30,7 @@ def keys(
 
 
 def unpadded(batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {key: joined(batch[key], batch[f"{key}/length"]) for key in ("pixel_values", "image_grid_thw")}
+    return {key: joined(batch[key], batch[f"{key}/length"]) for key in PADDED}
 
 
 def _patches(stored: Mapping[str, Tensor], length: int, settings: Mapping[str, Any], dtype: str) -> Tensor:

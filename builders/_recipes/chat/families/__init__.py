@@ -1,7 +1,14 @@
-"""The families of models whose pictures the recipe knows. Each has a module here, and one beside the finish."""
+"""The families of models whose pictures the recipe knows. Each module here offers one as `FAMILY`."""
 
-from shardkit.builders._recipes.chat.families.idefics3 import Idefics3
-from shardkit.builders._recipes.chat.families.llava import Llava
-from shardkit.builders._recipes.chat.families.qwen2_vl import Qwen2VL
+import pkgutil
+from functools import cache
+from importlib import import_module
 
-FAMILIES = {family.name: family for family in (Idefics3, Qwen2VL, Llava)}
+from shardkit.builders._recipes.chat.families._family import Family
+
+
+@cache
+def all_families() -> dict[str, type[Family]]:
+    """By name, which is that of the module."""
+    names = (module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_"))
+    return {name: import_module(f"{__name__}.{name}").FAMILY for name in names}

@@ -33,14 +33,20 @@ class Family:
 
     A picture is stored as *pieces*, each of which is encoded alone. Most families have one piece for a picture.
 
+    processors: the names of the classes of its processors.
+    pixels_as: the module of `readers/_finishes/chat` that makes the model's keys of the pieces. With "llava", all
+        pieces have `piece_size`, and the model gets them as one list.
+    packs_by_mask: on a GPU, packs get an attention mask, since the model would hand FlashAttention's lengths to its
+        vision tower too.
     placeholder: the token that a template writes for a picture, and whose places the model fills.
     resample: the name of the processor's filter.
     normalize: the means and the deviations of R, G and B.
     piece_size: the largest height and width of a piece.
     """
 
-    name: ClassVar[str]
-    processors: ClassVar[tuple[str, ...]]  # the names of their classes
+    processors: ClassVar[tuple[str, ...]]
+    pixels_as: ClassVar[str]
+    packs_by_mask: ClassVar[bool] = False
 
     placeholder: str
     resample: str
@@ -60,6 +66,7 @@ class Family:
         raise NotImplementedError
 
     def piece_count(self, grid: Grid) -> Any:
+        """This and `placeholder_count` also get a grid of arrays."""
         return 1
 
     def placeholder_count(self, grid: Grid) -> Any:

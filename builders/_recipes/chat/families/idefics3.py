@@ -15,8 +15,8 @@ _MOST_SIDE = 4096  # the processor's own limit
 class Idefics3(Family):
     """border, whole: the tokens around tiles, and before the tile of the whole picture."""
 
-    name = "idefics3"
     processors = ("Idefics3Processor", "SmolVLMProcessor")
+    pixels_as = "idefics3"
 
     tile: int
     tile_tokens: int
@@ -78,3 +78,6 @@ class Idefics3(Family):
 def _short_side(height: int, width: int, long_side: int) -> int:
     aspect = width / height
     return int(long_side / aspect if width >= height else long_side * aspect)
+
+
+FAMILY = Idefics3

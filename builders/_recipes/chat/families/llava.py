@@ -16,8 +16,9 @@ _IMAGE_PROCESSORS = ("CLIPImageProcessor", "LlavaImageProcessor", "SiglipImagePr
 class Llava(Family):
     """resized: the shortest side, or the height and width, before the crop. pads: to a square, with the mean colour."""
 
-    name = "llava"
     processors = ("LlavaProcessor",)
+    pixels_as = "llava"
+    packs_by_mask = True
 
     tokens: int
     resized: list[int]
@@ -62,3 +63,6 @@ class Llava(Family):
 
     def placeholder_count(self, grid: Grid) -> Any:
         return self.tokens
+
+
+FAMILY = Llava

@@ -15,8 +15,8 @@ _PIECE_TOKENS = 4  # along a side. Small pieces let `finish` decode a flat list,
 class Qwen2VL(Family):
     """merge: the patches along a token's side. frames: how often a patch is repeated, as if it were of a video."""
 
-    name = "qwen2_vl"
     processors = ("Qwen2VLProcessor", "Qwen2_5_VLProcessor", "Qwen3VLProcessor")
+    pixels_as = "qwen2_vl"
 
     patch: int
     merge: int
@@ -55,3 +55,6 @@ class Qwen2VL(Family):
 
     def piece_count(self, grid: Grid) -> Any:
         return -(-grid.rows // _PIECE_TOKENS) * -(-grid.columns // _PIECE_TOKENS)
+
+
+FAMILY = Qwen2VL
