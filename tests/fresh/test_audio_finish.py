@@ -132,6 +132,13 @@ def test_noise_loops_over_the_true_length_at_the_drawn_ratio(ds, speech, noises)
     np.testing.assert_allclose(added[:, -2000:].std(1), added[:, :2000].std(1), rtol=0.05)
 
 
+def test_noise_at_another_rate_is_refused_also_under_jit(ds, tmp_path):
+    noise = first_batch(audio(table_of(tmp_path, [tone(250, RATE)]), sample_rate=8000))
+    for finish in (ds.finish, jax.jit(ds.finish)):
+        with pytest.raises(UsageError, match="--set sample_rate=16000"):
+            finish(first_batch(ds), noise=noise)
+
+
 @pytest.mark.parametrize("features", ["fbank", "ast"])
 def test_specaugment_hides_runs_within_the_sound(ds, features):
     stored, options = first_batch(ds, 20), {"features": features, "attention_mask": True}

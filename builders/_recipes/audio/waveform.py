@@ -21,6 +21,8 @@ _FASTEST = 1.1  # of the default speeds, which a window has enough sound for
 class Waveform:
     def __init__(self, settings: AudioSettings) -> None:
         self._window, self._is_compact = settings.window_samples, settings.audio_encoding == "wave8"
+        # `finish` tells the rate of a batch of noise by this key. Under jit, it could not read a value.
+        self._rate_key = f"at_{settings.rate}_hz"
 
     def fields(self, seed: Seed) -> list[Field | Window]:
         """A window must start with a block. An utterance is plain bytes, so that `tokens_per_batch` counts samples."""
@@ -29,6 +31,7 @@ class Waveform:
             fields = [Field("audio", np.uint8, shape, encoding="wave8"), Field("samples", np.int32)]
         else:
             fields = [Field("audio", np.int16, (None,)), Field("scale", np.float32)]
+        fields.append(Field(self._rate_key, bool))
         if not self._window:
             return [*fields]
         blocks = math.ceil(self._window * _FASTEST / _BLOCK)
@@ -40,11 +43,11 @@ class Waveform:
             raise InputError(name, "samples far over full scale", f"they reach {peak:.3g}; save them from -1 to 1")
         if self._is_compact:
             blocks = encode_wave8(samples)
-            return {"audio": blocks if self._window else blocks.ravel(), "samples": len(samples)}
+            return {"audio": blocks if self._window else blocks.ravel(), "samples": len(samples), self._rate_key: True}
         # A power of two keeps 16-bit sound exact. It gives a quiet sound all the bits, and clips no loud one.
         scale = 2.0 ** (math.ceil(math.log2(peak)) - 15)
         levels = samples * np.float32(1 / scale)
-        return {"audio": np.rint(levels, out=levels).astype(np.int16), "scale": scale}
+        return {"audio": np.rint(levels, out=levels).astype(np.int16), "scale": scale, self._rate_key: True}
 
     def lengths(self, stored: Mapping[str, Array]) -> Array:
         return stored["samples" if self._is_compact else "audio/length"].astype(np.int64)

@@ -40,7 +40,7 @@ def finish(
     batch, least = _labels(stored, settings)
     sounds = draws.at_drawn_speed(stored_sounds(stored), seed, speeds, settings["window_samples"], least)
     if noise is not None:
-        sounds = draws.with_noise(sounds, seed, noise, snr_db, noise_share)
+        sounds = draws.with_noise(sounds, seed, rate, noise, snr_db, noise_share)
     values, lengths = extractors.extracted(draws.with_gain(sounds, seed, gain_db), extractor, rate)
     is_waveform = extractor["features"] == "waveform"
     if specaugment and not is_waveform:

@@ -50,13 +50,15 @@ def _placed(sounds: Sounds, seed: Tensor, needed: Tensor) -> Sounds:
 
 
 def with_noise(
-    sounds: Sounds, seed: Tensor, noise: Mapping[str, Tensor], snr_db: Sequence[float], share: float
+    sounds: Sounds, seed: Tensor, rate: int, noise: Mapping[str, Tensor], snr_db: Sequence[float], share: float
 ) -> Sounds:
     """Each example takes one of the sounds of `noise`, a stored batch of any size, from any point and in a loop."""
     _check_numbers("snr_db", snr_db, -100, 100, "the least and the most decibels, such as (10, 20)", count=2)
     check_shares(noise_share=share)
     if not (isinstance(noise, Mapping) and "audio/length" in noise and ("scale" in noise or "samples" in noise)):
         raise UsageError("finish's noise must be a stored batch of an audio dataset, as a Loader gives it")
+    if f"at_{rate}_hz" not in noise:
+        raise UsageError(f"finish's noise is not at the dataset's {rate} Hz; build it with --set sample_rate={rate}")
     rows = ops.integers(seed, "noise row", noise["audio/length"].shape[0])
     drawn = stored_sounds({key: _taken(noise[key], dtype, rows) for key, dtype in sound_types(noise).items()})
     width, period = sounds.values.shape[1], ops.clip(drawn.lengths // BLOCK, 1)
