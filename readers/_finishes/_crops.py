@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from shardkit import UsageError, ops
-from shardkit.readers._finishes._pictures import pictures
+from shardkit.readers._finishes._turned import upright
 from shardkit.readers._finishes._types import Tensor
 
 _OF_A_BOX = ("size", "crop_scale", "crop_ratio", "eval_crop")  # which a canvas decides instead
@@ -30,11 +30,11 @@ def cropped(
         crops, keys = _covering(seed, aspect, tuple(stored["canvas"].shape[1:3]), chosen)
         if "original_size" in stored:
             keys["original_size"] = stored["original_size"]
-        return pictures(x, [crops], chosen, dtype)[0][:, 0], keys
+        return upright(x, [crops], aspect, chosen, dtype)[0][:, 0], keys
     if chosen["crops"] is None:
-        return pictures(x, [_drawn(seed[:, None], aspect, chosen)], chosen, dtype)[0][:, 0], {}
+        return upright(x, [_drawn(seed[:, None], aspect, chosen)], aspect, chosen, dtype)[0][:, 0], {}
     kinds = [_drawn(_seeds(seed, number, kind["count"]), aspect, kind) for number, kind in enumerate(_kinds(chosen))]
-    return pictures(x, kinds, chosen, dtype), {}
+    return upright(x, kinds, aspect, chosen, dtype), {}
 
 
 def _refuse(options: Mapping[str, Any], names: tuple[str, ...], decider: str) -> None:

@@ -11,7 +11,7 @@ from shardkit import UsageError
 from shardkit.builders import find_inputs, media
 from shardkit.builders._registry import built_in
 from tests.support.changes import run
-from tests.support.fresh import built, first_batch, in_each_framework, origins, vocabulary, write_tar
+from tests.support.fresh import built, cloud, first_batch, in_each_framework, origins, vocabulary, write_tar
 from tests.support.media import Movie, make_video, sound, steady, time_shown
 
 SMALL = {"stored_size": [32, 48], "size": 32, "frames": 4, "row_seconds": 3}
@@ -78,6 +78,24 @@ def test_one_crop_and_one_flip_serve_a_whole_clip(tmp_path):
     assert np.ptp(clips, axis=1).max() < 1e-5
     assert len({clip.tobytes() for clip in clips}) == 20
     assert 4 < (clips[:, 0, 1, 0, 0] > clips[:, 0, 1, 0, -1]).sum() < 16
+
+
+@pytest.mark.parametrize(("pixels", "stored_size", "error"), [("exact", [32, 48], 1e-4), ("dense", [48, 32], 0.03)])
+def test_wide_and_upright_videos_keep_the_same_detail(tmp_path, pixels, stored_size, error):
+    """Each video fits the stored size one way round, so its crops are those of a dataset of just its own size."""
+    shapes, settings = {"upright": (48, 32), "wide": (32, 48)}, SMALL | {"pixels": pixels, "frames": 2}
+    for name, shape in shapes.items():
+        with Movie(tmp_path / f"{name}.mkv") as movie:
+            movie.video(steady(0, 0.5), "ffv1", shape, lambda _, *size: np.asarray(cloud(0, *size)), "bgr0")
+    ds = built("video", tmp_path, tmp_path / "ds", **settings | {"stored_size": stored_size})
+    stored, crops = first_batch(ds, 12), [{"count": 2}, {"size": (8, 12)}]
+    found = in_each_framework(lambda x: ds.finish(x, crops=crops, normalize=None)["pixel_values"], stored)
+    for name, shape in shapes.items():
+        own = built("video", tmp_path / f"{name}.mkv", tmp_path / name, **settings | {"stored_size": shape})
+        is_own = np.array([ds.describe(row)["source"] == f"{name}.mkv" for row in stored["row"]])
+        alone = first_batch(own, 6) | {"seed": stored["seed"][is_own]}
+        for kind, wanted in enumerate(own.finish(alone, crops=crops, normalize=None)["pixel_values"]):
+            assert max(np.abs(each[kind][is_own] - wanted).mean() for each in found) < error
 
 
 def test_several_crops_and_a_canvas_show_the_same_frames_and_padding(tmp_path):

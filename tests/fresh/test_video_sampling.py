@@ -239,10 +239,10 @@ def test_words_keep_their_times_through_a_correction_and_another_tokenizer(clock
 
 
 def test_a_released_transcript_keeps_the_words_of_its_rows(clocks, tmp_path):
-    before = spoken(clocks, tmp_path, clip_words=False, loop=False)
+    before = spoken(clocks, tmp_path, clip_words=False, loop=False, turn_frames=False)
     items = read_manifest(tmp_path / "ds")
     for settings in (items["settings"], items["summary"]["request"]["settings"]):
-        for name in ("sampling", "frames_per_video", "loop", "clip_words"):
+        for name in ("sampling", "frames_per_video", "turn_frames", "loop", "clip_words"):
             del settings[name]
     write_manifest(tmp_path / "ds", items)
     (tmp_path / "more.csv").write_text("path,start,end\nagain.mp4,0,5")

@@ -48,6 +48,7 @@ class Video(TargetRecipe[VideoSettings]):
     def prepare(
         cls, settings: VideoSettings, inputs: Iterable[Input], job: Job
     ) -> tuple[VideoSettings, dict[str, bytes]]:
+        settings = replace(settings, turn_frames=settings.turn_frames is not False)
         if not settings.has_segments:
             clip_words = settings.target == "transcript" and settings.clip_words is not False
             settings = replace(settings, loop=settings.loop is not False, clip_words=clip_words)
@@ -55,7 +56,8 @@ class Video(TargetRecipe[VideoSettings]):
 
     def with_tokenizer(self, name: str, job: Job) -> tuple[VideoSettings, dict[str, bytes]]:
         settings, assets = super().with_tokenizer(name, job)
-        return replace(settings, loop=self.settings.loop, clip_words=self.settings.clip_words), assets
+        kept = {name: getattr(self.settings, name) for name in ("turn_frames", "loop", "clip_words")}
+        return replace(settings, **kept), assets
 
     @cached_property
     def _target(self) -> Target:
@@ -148,11 +150,16 @@ class Video(TargetRecipe[VideoSettings]):
         def fit(height: int, width: int) -> tuple[int, int]:
             nonlocal shown
             shown = height, width
-            return settings.stored_size
+            return settings.stored_size[::-1] if settings.is_turned(*shown) else settings.stored_size
+
+        def encode(frame: Array) -> Array:
+            return encoded(
+                np.ascontiguousarray(frame.swapaxes(0, 1)) if settings.is_turned(*shown) else frame, settings
+            )
 
         pictures = video.frames_or_none(((np.arange(edges[-1]) + 0.5) / self._fps(video)).tolist(), fit)
         for first, stop in pairwise(edges):
-            frames = [None if each is None else encoded(each, settings) for each in islice(pictures, stop - first)]
+            frames = [None if each is None else encode(each) for each in islice(pictures, stop - first)]
             runs = groupby(enumerate(frames, first), lambda frame: frame[1] is not None)
             kept = max((list(run) for is_sound, run in runs if is_sound), key=len, default=[])
             job.drop("frames that are damaged, or cut off by damage", len(frames) - len(kept))
@@ -165,7 +172,8 @@ class Video(TargetRecipe[VideoSettings]):
 
     def finish_settings(self) -> dict[str, Any]:
         settings = self.settings
-        own = {"fps": settings.fps, "stride": settings.stride} | ({"loop": True} if settings.loop else {})
+        own = {"fps": settings.fps, "stride": settings.stride}
+        own |= {name: True for name in ("turn_frames", "loop") if getattr(settings, name)}
         mel = {"mel_levels": [sound.LEAST_LOG, sound.LOG_STEP]} if settings.mel else {}
         return picture_finish_settings(settings) | self._target.finish_settings() | own | mel
 

@@ -40,7 +40,10 @@ class VideoSettings(SyncSettings, TargetSettings, PictureSettings):
     row_seconds: float = setting(16.0, "a long video is cut into rows of this length, up to twice it", low=0.01)
     frames: int = setting(16, "the frames of an example", low=1, high=4096, view=True)
     stride: int = setting(1, "an example takes every so many of the stored frames", low=1, high=4096, view=True)
-    # A build settles the next two. So they are unset only in datasets of earlier releases, where that means false.
+    # A build settles the next three. They are unset only in datasets of format 2, where that means false.
+    turn_frames: bool | None = setting(
+        None, "store a frame on its side if that fits stored_size better, as upright ones do; by default true"
+    )
     loop: bool | None = setting(None, "repeat a short video, rather than pad it; by default true", view=True)
     clip_words: bool | None = setting(
         None, "with a transcript, an example has the words of its clip, not of its whole row; by default true"
@@ -48,7 +51,7 @@ class VideoSettings(SyncSettings, TargetSettings, PictureSettings):
     mel: bool = setting(False, "also store the sound, as a log-mel spectrogram")
     mel_bands: int = setting(128, "the bands of the log-mel", low=1, high=128)
 
-    _may_differ = frozenset({"loop", "clip_words"})
+    _may_differ = frozenset({"turn_frames", "loop", "clip_words"})
 
     @property
     def has_segments(self) -> bool:
@@ -62,6 +65,10 @@ class VideoSettings(SyncSettings, TargetSettings, PictureSettings):
     def clip_frames(self) -> int:
         """The stored frames that an example spans."""
         return self.frames * self.stride
+
+    def is_turned(self, height: int, width: int) -> bool:
+        """Whether frames of this size are stored with their rows as columns."""
+        return bool(self.turn_frames) and (width - height) * (self.stored_size[1] - self.stored_size[0]) < 0
 
     def check(self) -> None:
         super().check()
