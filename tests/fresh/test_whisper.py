@@ -179,23 +179,25 @@ def test_a_language_comes_from_a_column_or_a_transcript_and_is_never_guessed(tmp
         {"path": "a.wav", "sentence": "Olá <|1.00|><|endoftext|>", "locale": "pt-BR"},
         {"path": "b.wav", "text": ["Hallo", "Tag"], "language": "German"},
         {"path": "c.wav", "language": "de"},
-        *({"path": f"{name}.wav"} for name in "deh"),
+        *({"path": f"{name}.wav"} for name in "dehij"),
         {"path": "f.wav", "text": "unsaid"},
         {"path": "g.wav", "text": "Salut", "language": "fr"},
     ]
     segments = [{"start": 0, "end": 0.4, "text": "はい"}]
     write(tmp_path, {"c.en.srt": srt((0, 0.4, "Yes")), "c.de.srt": srt((0, 0.4, "Ja")), "d.en-US.txt": "Hi [Music]"})
     write(tmp_path, {"e.json": json.dumps({"language": "japanese", "segments": segments})})
-    write(tmp_path, {"h.en.txt": "No", "h.de.txt": "Nein"})
+    write(tmp_path, {"h.en.txt": "No", "h.de.txt": "Nein", "i.en.txt": "No", "i.de-orig.txt": "Nein"})
+    write(tmp_path, {"j.en.txt": "No", "j.de.txt": "Nein", "j.info.json": json.dumps({"language": "en"})})
     ds, summary, failed = build(clips(tmp_path, records), tmp_path / "out")
     said = [("pt", "Olá <|1.00|><|endoftext|>"), ("de", "Hallo"), ("de", "Tag"), ("de", "Ja"), ("en", "Hi")]
     assert [(row["language"], row["labels"]) for row in described(ds)] == [
         (code, f"<|{code}|><|transcribe|><|notimestamps|>{text}<|endoftext|>")
-        for code, text in [*said, ("ja", "はい"), ("en", "No")]
+        for code, text in [*said, ("ja", "はい"), ("de", "Nein"), ("en", "No")]
     ]
     assert {name: entry["reason"] for name, entry in failed.items()} == {
         "f.wav": "no language",
         "g.wav": "a language that the model lacks",
+        "h.wav": "transcripts in several languages",
     }
     assert "transcripts in several languages" in str(summary)
 

@@ -147,12 +147,12 @@ def test_cues_that_are_all_alike_are_told_apart(tmp_path):
 @pytest.mark.parametrize(
     "interjection", [(20.5, 21, "hm"), (27, 29, "I see it"), (23, 23.5, "oh"), (24.1, 28, "is that what you say")]
 )
-def test_cues_that_overlap_stay_in_one_window(tmp_path, interjection):
+def test_cues_that_overlap_stay_whole_and_in_one_window(tmp_path, interjection):
     cues = [(0, 20, "one two three"), (20, 36, "a long line that goes on for a while"), interjection]
     folder = recording(tmp_path / "in", 40, {"a.en.srt": srt(*cues)})
     (_, first_end_s, first), (*second_s, second) = spans(build(folder, tmp_path / "out")[0])
     assert (first_end_s, first, second_s) == (20, "one two three", [20, 36.5])
-    assert sorted(second.split()) == sorted(f"{cues[1][2]} {cues[2][2]}".split())
+    assert second == f"{cues[1][2]} {cues[2][2]}"
 
 
 def test_a_pause_is_preferred_to_words_that_overlap(tmp_path):

@@ -33,12 +33,17 @@ class Passage(NamedTuple):
 
 def passages_of(words: Sequence[Word], written: str) -> list[Passage]:
     """`written` is the text that the words came from, or ""."""
-    texts = _running_text([word.text for word in words], written)
     edges = [0, *_known_edges(words), len(words)]
+    texts = _running_text([word.text for a, b in pairwise(edges) for word in _cue_by_cue(words[a:b])], written)
     return [
         Passage("".join(texts[a:b]), round(words[a].start_s * RATE), round(words[b - 1].end_s * RATE), b - a)
         for a, b in pairwise(edges)
     ]
+
+
+def _cue_by_cue(words: Sequence[Word]) -> list[Word]:
+    """The estimated times of cues that overlap would shuffle their words together."""
+    return sorted(words, key=lambda word: word.shared_s or (word.start_s, word.end_s))
 
 
 def _known_edges(words: Sequence[Word]) -> Iterator[int]:
