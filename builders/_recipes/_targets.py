@@ -8,8 +8,9 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from shardkit import UsageError
-from shardkit.builders import Census, Field, Input, InputError, Job, Recipe, Row, census, narrowest, setting
-from shardkit.builders._recipes._labels import Labels, classes_of, extended_classes
+from shardkit.builders import Field, Input, InputError, Job, Recipe, Row, census, narrowest, setting
+from shardkit.builders._recipes._choosing import chosen_target, label_settings
+from shardkit.builders._recipes._labels import Labels, extended_classes
 from shardkit.builders._recipes._types import Array
 from shardkit.builders.text import Tokenizer, TokenizerSettings, make_tokenizer, padding_of
 
@@ -43,30 +44,6 @@ class TargetSettings(TokenizerSettings):
     _may_differ = frozenset({"encoding", "multi_label", *_from_tokenizer})
 
 
-def _chosen_target(found: Census, job: Job) -> Any:
-    """Captions if half of the inputs have them, or else labels likewise, or else nothing."""
-    if found.with_texts and 2 * found.with_texts >= found.inputs:
-        if found.with_labels:
-            job.note("The inputs have captions and labels. Captions are stored; for labels, --set target=label.")
-        return "captions"
-    if found.doubt:
-        raise UsageError(f"{found.doubt}. To store no labels or captions, --set target=nothing")
-    some = f"{found.with_texts or found.with_labels:,} of the {found.inputs:,} inputs, such as {found.example}"
-    if found.with_labels and 2 * found.with_labels >= found.inputs:
-        job.note("The inputs' labels or folders are taken for their classes. If they are not, --set target=nothing.")
-        if found.with_texts:
-            job.warn(f"Labels are stored, and not the captions of {some}. For those, --set target=captions.")
-        return "label"
-    if found.with_texts or found.with_labels:
-        what, target = ("a caption", "captions") if found.with_texts else ("a label", "label")
-        raise UsageError(
-            f"there is {what} for only {some}. Pass --set target=nothing to build them all without, or "
-            f"--set target={target} --max-failed 100% to build only those"
-        )
-    job.note("The inputs have no labels or captions, so none are stored.")
-    return "nothing"
-
-
 class Target:
     """Stores what `prepare` has chosen."""
 
@@ -92,7 +69,7 @@ class Target:
     @cached_property
     def _pad(self) -> int:
         token = self._settings.pad_token
-        if token is None:  # in a dataset of an earlier release
+        if token is None:  # as in a dataset of format 2
             return self._ending[0] if self._ending else self._tokenizer.pad_id or 0
         if (pad := self._tokenizer.token_id(token)) is None:
             raise UsageError(f"setting pad_token is {token!r:.60}, which the tokenizer does not have")
@@ -186,15 +163,11 @@ class TargetRecipe(Recipe[S]):
         is_auto, is_label = settings.target == "auto", settings.target == "label"
         if is_auto or (is_label and (not settings.classes or settings.multi_label is None)):
             found = census(inputs, texts=is_auto)
-            settings = dataclasses.replace(settings, target=_chosen_target(found, job)) if is_auto else settings
+            if is_auto:
+                settings = dataclasses.replace(settings, target=chosen_target(found, "captions", job))
             if settings.target == "label":
-                is_multi = found.multi_label if settings.multi_label is None else settings.multi_label
-                if is_multi and settings.multi_label is None:
-                    job.warn(
-                        "some inputs have several labels, so `labels` has a 0 or 1 for each class. See multi_label."
-                    )
-                classes = settings.classes or classes_of(found, job, as_names=is_multi)
-                settings = dataclasses.replace(settings, classes=classes, multi_label=is_multi)
+                labels = label_settings(found, settings.classes, settings.multi_label, job)
+                settings = dataclasses.replace(settings, **labels)
         if settings.target in ("label", "nothing"):
             return settings, {}
         if settings.tokenizer is None:

@@ -1,5 +1,6 @@
-"""Names for the array types that the recipes pass around."""
+"""Names for the types that the recipes pass around."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,3 +8,4 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 U64 = NDArray[np.uint64]
+Faults = Iterator[tuple[str, str, Any]]  # as `Recipe.check` gives them

@@ -53,7 +53,7 @@ class ImageSettings(TargetSettings, PictureSettings):
             )
 
     def to_values(self) -> dict[str, Any]:
-        """`max_side` is left out where it has no meaning, so that a dataset of one size stores what it always has."""
+        """`max_side` is left out where it has no meaning, as in datasets of format 2."""
         return {key: value for key, value in super().to_values().items() if key != "max_side" or not self.stored_size}
 
 

@@ -123,7 +123,7 @@ def test_the_target_is_what_most_inputs_have(tmp_path):
     assert labelled.finish(labelled[0])["input_values"].shape == (RATE,)  # the window is as long as the sounds
     (tmp_path / "in/cat/b.txt").write_text("Purr\npurr")
     assert spelt(audio(tmp_path / "in", "said", strict=False)) == ["ME OW", "PURR PURR"]
-    with pytest.raises(UsageError, match="only 1 of the 3 inputs have a text"):
+    with pytest.raises(UsageError, match="a text for only 1 of the 3 inputs"):
         audio(table_of(tmp_path / "few", [hiss(RATE)] * 3, text=["a", None, None]))
 
 

@@ -11,11 +11,11 @@ from shardkit.builders import Accepts, Field, Input, InputError, Job, Recipe, Ro
 from shardkit.builders._recipes._clips import cut_origin
 from shardkit.builders._recipes._labels import Labels, extended_classes
 from shardkit.builders._recipes._texts import one_text
-from shardkit.builders._recipes._types import Array
+from shardkit.builders._recipes._types import Array, Faults
 from shardkit.builders._recipes.audio.choosing import with_target, with_window
 from shardkit.builders._recipes.audio.settings import AudioSettings, with_extractor
 from shardkit.builders._recipes.audio.texts import Speller, letter_tokenizer, outputs_needed, said
-from shardkit.builders._recipes.audio.waveform import Faults, Waveform
+from shardkit.builders._recipes.audio.waveform import Waveform
 from shardkit.builders.media import AUDIO_SUFFIXES, VIDEO_SUFFIXES, TooLongError, open_media, read_audio
 from shardkit.builders.text import TRANSCRIPT_SUFFIXES, Tokenizer, make_tokenizer
 

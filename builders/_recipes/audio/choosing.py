@@ -6,12 +6,10 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Literal
 
-from shardkit import UsageError
-from shardkit.builders import Census, Input, InputError, Job, all_inputs, census, stable_hash
+from shardkit.builders import Input, InputError, Job, all_inputs, census, stable_hash
+from shardkit.builders._recipes._choosing import chosen_target, label_settings
 from shardkit.builders._recipes._clips import duration_s
-from shardkit.builders._recipes._labels import classes_of
 from shardkit.builders._recipes.audio.settings import AST_FRAMES, AudioSettings
 from shardkit.builders._recipes.audio.texts import plain, said
 
@@ -29,37 +27,12 @@ def with_target(settings: AudioSettings, inputs: Iterable[Input], job: Job) -> t
                     characters.update(plain(text))
     if target in ("auto", "label"):
         found = census(inputs, texts=target == "auto")
-        target = _chosen(found, texts, job) if target == "auto" else target
+        if target == "auto":  # the census knows no transcripts
+            found = replace(found, with_texts=texts, example=found.example if texts == found.with_texts else "")
+            target = chosen_target(found, "text", job)
         if target == "label":
-            is_multi = found.multi_label if settings.multi_label is None else settings.multi_label
-            if is_multi and settings.multi_label is None:
-                job.note("Some inputs have several labels, so `labels` has a 0 or 1 for each class.")
-            classes = settings.classes or classes_of(found, job, as_names=is_multi)
-            settings = replace(settings, classes=classes, multi_label=is_multi)
+            settings = replace(settings, **label_settings(found, settings.classes, settings.multi_label, job))
     return replace(settings, target=target), characters
-
-
-def _chosen(found: Census, texts: int, job: Job) -> Literal["text", "label", "nothing"]:
-    """Text if half of the inputs have it, or else labels likewise."""
-    if texts and 2 * texts >= found.inputs:
-        if found.with_labels:
-            job.note("The inputs have texts and labels. Texts are stored; for labels, --set target=label.")
-        return "text"
-    if found.doubt:
-        raise UsageError(f"{found.doubt}. To store only the sound, --set target=nothing")
-    if found.with_labels and 2 * found.with_labels >= found.inputs:
-        job.note("The inputs' labels or folders are taken for their classes. If they are not, --set target=nothing.")
-        if texts:
-            job.warn(f"Labels are stored, and not the texts of {texts:,} inputs. For those, --set target=text.")
-        return "label"
-    if texts or found.with_labels:
-        target = "text" if texts else "label"
-        raise UsageError(
-            f"only {texts or found.with_labels:,} of the {found.inputs:,} inputs have a {target}. Pass --set "
-            f"target=nothing to build them all without, or --set target={target} --max-failed 100% to build only those"
-        )
-    job.note("The inputs have no texts or labels, so only the sound is stored.")
-    return "nothing"
 
 
 def with_window(settings: AudioSettings, inputs: Iterable[Input], job: Job) -> AudioSettings:

@@ -1,17 +1,15 @@
 """How a row stores its sound, and how much of it an example reads."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from shardkit.builders import Field, InputError, Seed, Window
-from shardkit.builders._recipes._types import Array
+from shardkit.builders._recipes._types import Array, Faults
 from shardkit.builders._recipes.audio.settings import AudioSettings
 from shardkit.builders.media import encode_wave8
-
-Faults = Iterator[tuple[str, str, Array]]
 
 _BLOCK = 64  # of wave8
 _LOUDEST = 8  # that wave8 holds. A lossy file may pass 1 a little

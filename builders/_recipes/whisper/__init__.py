@@ -10,10 +10,10 @@ from shardkit.builders import Accepts, Field, Input, InputError, Job, Recipe, Ro
 from shardkit.builders._recipes._clips import cut_origin
 from shardkit.builders._recipes._spool import Spool
 from shardkit.builders._recipes._texts import one_text
-from shardkit.builders._recipes._types import Array
+from shardkit.builders._recipes._types import Array, Faults
 from shardkit.builders._recipes.whisper.labels import MAX_TOKENS, Labels
 from shardkit.builders._recipes.whisper.languages import code_of
-from shardkit.builders._recipes.whisper.mel import HOP, RATE, WINDOW_S, WINDOW_SAMPLES, Faults, Mel
+from shardkit.builders._recipes.whisper.mel import HOP, RATE, WINDOW_S, WINDOW_SAMPLES, Mel
 from shardkit.builders._recipes.whisper.model import bands_of, tokenizer_of
 from shardkit.builders._recipes.whisper.passages import Passage
 from shardkit.builders._recipes.whisper.phrases import Phrase, with_text

@@ -7,9 +7,9 @@ import numpy as np
 
 from shardkit import UsageError
 from shardkit.builders import Field, Job, narrowest
-from shardkit.builders._recipes._types import Array
+from shardkit.builders._recipes._types import Array, Faults
 from shardkit.builders._recipes.whisper.languages import WITHOUT_SPACES
-from shardkit.builders._recipes.whisper.mel import HOP, RATE, WINDOW_SAMPLES, Faults
+from shardkit.builders._recipes.whisper.mel import HOP, RATE, WINDOW_SAMPLES
 from shardkit.builders._recipes.whisper.phrases import Phrase
 from shardkit.builders._recipes.whisper.settings import WhisperSettings
 from shardkit.builders.text import Tokenizer

@@ -4,16 +4,14 @@ Whisper raises all values to a floor, 8 decades under the largest. The stored le
 that pad a batch decode to just what Whisper computes for the silence that it pads with.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from shardkit.builders import Field, InputError
-from shardkit.builders._recipes._types import Array
+from shardkit.builders._recipes._types import Array, Faults
 from shardkit.builders.media import encode_mel4, mel4_bytes, mel_spectrogram
-
-Faults = Iterator[tuple[str, str, Any]]  # as `Recipe.check` gives them
 
 RATE, N_FFT, HOP = 16000, 400, 160
 WINDOW_S = 30
