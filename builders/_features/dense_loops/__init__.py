@@ -5,7 +5,6 @@ compiles, and later processes load the code with llvmlite alone.
 """
 
 import ctypes
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -19,6 +18,7 @@ from xxhash import xxh3_128_digest
 from shardkit._extras import require
 from shardkit._format.disk import write_atomically
 from shardkit._format.fields import Array
+from shardkit._user_cache import user_cache
 
 # Each loop's arguments. A star marks a contiguous array.
 _BLOCKS = "float32* float32* int64 int64 float32 float32 uint8* int64 float32* int64* float32* float32*"
@@ -85,7 +85,7 @@ def _places(llvm: Any) -> Iterator[Path]:
     key = repr((sources, llvm.llvm_version_info, llvm.get_process_triple(), _processor(llvm)))
     name = f"dense-loops-{xxh3_128_digest(key.encode()).hex()}"
     yield _HERE / "__pycache__" / name
-    yield Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "shardkit-code", name)
+    yield user_cache("shardkit-code", name)
 
 
 def _read(path: Path) -> bytes | None:
