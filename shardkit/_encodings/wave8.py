@@ -1,4 +1,4 @@
-"""wave8: sound in 8 bits a sample, as overlapping cosine transforms. docs/encodings.md gives the bytes.
+"""wave8: sound in 8 bits a sample, as overlapping cosine transforms. docs/format.md gives the bytes.
 
 Each narrow band has its own step, so the error follows the spectrum. That of a code for single samples, such as mu-law,
 is white, and drowns the weak high bands that models listen to.
@@ -9,12 +9,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 from shardkit._errors import UsageError
+from shardkit._format.encodings import WAVE_BLOCK as BLOCK
 from shardkit._format.fields import Array
 from shardkit._ops import arrays
 from shardkit._ops.constants import constant, matmul
 from shardkit._ops.frameworks import Tensor
 
-BLOCK = 64  # samples, coefficients and bytes
 _BAND = 8  # coefficients that share a step. Each byte holds a code, and one of the 8 bits of that step's level
 _MOST = 63
 _UNIT_LEVEL = 248  # that of a step of 1. Eight levels double it

@@ -11,6 +11,7 @@ DENSE_HEADER_BYTES = 18
 MAX_DENSE_SIDE = 8192  # so that int32 counts a picture's bits
 _LEAST_TILE_BYTES = 24
 MEL_GROUP = 32  # values that share a range and a width
+WAVE_BLOCK = 64  # the samples, coefficients and bytes of a block of wave8
 
 
 def block_bytes(patch_size: int) -> int:
@@ -85,6 +86,10 @@ def wrong_label(field: Field) -> str | None:
         if field.dtype == "uint8" and size and size % mel4_bytes((1, 1)) == 0:
             return None
         needs = "uint8 with a last axis of media.mel4_bytes(shape). Store what media.encode_mel4 returns"
+    elif field.encoding == "wave8":
+        if field.dtype == "uint8" and size % WAVE_BLOCK == 0:
+            return None
+        needs = f"uint8 [blocks, {WAVE_BLOCK}], or those bytes end to end. Store what media.encode_wave8 returns"
     elif field.encoding == "mel8":
         if field.dtype == "uint8" and len(field.shape) >= 2:
             return None

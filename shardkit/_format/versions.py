@@ -61,6 +61,12 @@ def content_id(manifest: Manifest) -> str:
 
 
 def format_version(manifest: Manifest) -> int:
+    """Code for format 2 would drop `born` and `barred` in its next change, and would finish such videos wrongly."""
+    is_later_video = manifest.recipe == "video" and (
+        manifest.finish.get("loop") or manifest.finish.get("turn_frames") or "delays" in manifest.schema.fields
+    )
+    if manifest.born or manifest.barred or is_later_video:
+        return 3
     is_changed = (
         manifest.selection
         or manifest.added
