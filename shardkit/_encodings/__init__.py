@@ -1,1 +1,1 @@
-"""Fixed-rate encodings, which an accelerator undoes. docs/encodings.md specifies their bytes."""
+"""Encodings, which an accelerator undoes. docs/format.md specifies their bytes."""

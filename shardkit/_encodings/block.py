@@ -8,7 +8,7 @@ from functools import cache, partial
 import numpy as np
 
 from shardkit._encodings.decoders import DECODERS, Decoder
-from shardkit._encodings.decoding import decode, decode_planes, to_rgb
+from shardkit._encodings.decoding import check_pixel_type, decode, decode_planes, to_rgb
 from shardkit._encodings.patches import from_patches, patch_grid
 from shardkit._errors import UsageError
 from shardkit._format.encodings import block_bytes
@@ -41,6 +41,7 @@ def decode_block(x: Tensor, patch_size: int, dtype: str = "float32") -> Tensor:
         >>> pixels.shape, float(pixels.min())
         ((6, 768), 1.0)
     """
+    check_pixel_type(dtype)
     size = block_bytes(patch_size)
     if x.shape[-1] != size:
         raise UsageError(f"a block patch of {patch_size}x{patch_size} has {size} bytes, not {x.shape[-1]}")

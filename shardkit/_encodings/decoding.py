@@ -17,6 +17,11 @@ _NUMPY_DEVICES = ("cpu",)  # of torch. NumPy's loops cost half of torch's there,
 _PIECE_VALUES_GPU = 2**25  # eager decoding holds several arrays of a piece's size
 
 
+def check_pixel_type(dtype: str) -> None:
+    if dtype not in ("float32", "bfloat16", "float16"):
+        raise UsageError(f"dtype is {dtype!r}; use float32, bfloat16 or float16")
+
+
 def decode(name: str, x: Tensor, sizes: tuple[int, ...], shape: tuple[int, ...], dtype: str) -> Tensor:
     """Decode bytes with any leading axes. `sizes` are the encoding's own, and `shape` is that of a decoded item."""
     if x.dtype != dtype_in(x, "uint8"):

@@ -11,7 +11,7 @@ from shardkit._encodings import dense_steps as steps
 from shardkit._encodings import dense_tpu
 from shardkit._encodings.bits import gather_bits, words_of
 from shardkit._encodings.decoders import DECODERS, Decoder
-from shardkit._encodings.decoding import channels_first, decode
+from shardkit._encodings.decoding import channels_first, check_pixel_type, decode
 from shardkit._encodings.dense_numpy import decode_tiles
 from shardkit._encodings.dense_sizes import check_bytes, padded_to
 from shardkit._encodings.patches import cut_patches, from_patches, patch_grid
@@ -31,6 +31,8 @@ def decode_dense(
 ) -> Tensor:
     """Decode dense pixels. The frameworks agree to within a hundredth of an 8-bit level.
 
+    On a GPU, a lower `torch.set_float32_matmul_precision` makes it less precise, except on the fused path.
+
     Args:
         x: what `media.encode_dense` made: uint8 [..., bytes], at any ratio.
         size: the pictures' (height, width) in pixels, as they were encoded.
@@ -48,6 +50,7 @@ def decode_dense(
         ((30, 50, 3), 1.0)
     """
     height, width = size
+    check_pixel_type(dtype)
     check_bytes(x, size, own_size)
     x = padded_to(x, size) if own_size else x
     if patch_size is not None:

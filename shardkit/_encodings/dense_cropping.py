@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from shardkit._encodings.decoding import check_pixel_type
 from shardkit._encodings.dense_crops import decoded_crops
 from shardkit._encodings.dense_sizes import check_bytes
 from shardkit._errors import UsageError
@@ -25,7 +26,8 @@ def decode_dense_crops(
     """Decode dense pixels straight to resized, flipped and normalised crops.
 
     The values are those of `decode_dense_planes`, then `resized_crop`, clipped to 0..1 and normalised. It costs less
-    than those steps, since NumPy and torch decode only the parts that the crops show.
+    than those steps, since NumPy and torch decode only the parts that the crops show. JAX decodes each picture whole at
+    `size`, so keep that bound tight. No shape depends on the pictures, so a `finish` compiles once.
 
     Args:
         x: what `media.encode_dense` made: uint8 [batch, ..., bytes]. The frames of an example share its crops.
@@ -49,8 +51,7 @@ def decode_dense_crops(
     """
     check_bytes(x, size, own_size)
     check_interpolation(interpolation)
-    if dtype not in ("float32", "bfloat16", "float16"):
-        raise UsageError(f"dtype is {dtype!r}; use float32, bfloat16 or float16")
+    check_pixel_type(dtype)
     if x.ndim < 2 or not crops:
         raise UsageError(
             f"give a batch of pictures and some crops, not {tuple(x.shape)} and {len(crops)} kinds of crop"

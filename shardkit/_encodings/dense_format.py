@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardkit._format.encodings import DENSE_HEADER_BYTES, TILE_BLOCKS
+from shardkit._format.encodings import DENSE_HEADER_BYTES, TILE, TILE_BLOCKS
 from shardkit._format.fields import Array
 from shardkit._ops import arrays as ops
 from shardkit._ops.frameworks import Tensor
@@ -78,3 +78,8 @@ def dct(size: int) -> Array:
 def flat_dct(size: int) -> Array:
     """The same for a square block whose rows lie end to end."""
     return np.kron(dct(size), dct(size))
+
+
+def tile_bases() -> Array:
+    """[planes, frequencies, places] along either side of a tile."""
+    return np.stack([np.kron(np.eye(2, dtype=np.float32), dct(8)), dct(TILE), dct(TILE)])

@@ -8,6 +8,7 @@ import torch
 
 from shardkit._encodings import dense_format as code
 from shardkit._encodings import dense_kernels as kernels
+from shardkit._encodings.dense_format import tile_bases
 from shardkit._format.encodings import TILE, TILE_BLOCKS, tile_grid
 from shardkit._format.fields import Array
 from shardkit._ops.constants import constant
@@ -64,7 +65,7 @@ def _launch(kernel: Any, programs: int, **arguments: Any) -> None:
 
 
 def _constants(x: Tensor) -> dict[str, Tensor]:
-    return {"books": constant(_profiles, like=x), "bases": constant(_bases, like=x)}
+    return {"books": constant(_profiles, like=x), "bases": constant(tile_bases, like=x)}
 
 
 def _lengths() -> Array:
@@ -80,8 +81,3 @@ def _profiles() -> Array:
         rows, columns = ((has_bits.any(axis) * np.arange(1, side + 1)).max(1) for axis in (2, 1))
         parts += [rows << 8 | columns, (scales << 4 | widths).ravel()]
     return np.concatenate(parts).astype(np.int16)
-
-
-def _bases() -> Array:
-    """[luma and chroma, frequencies, places] along either side of a tile."""
-    return np.stack([np.kron(np.eye(2, dtype=np.float32), code.dct(8)), code.dct(TILE)])

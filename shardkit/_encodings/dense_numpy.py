@@ -10,6 +10,7 @@ from shardkit._encodings.bits import words_of
 from shardkit._encodings.decoders import small_products
 from shardkit._format.encodings import TILE
 from shardkit._format.fields import Array
+from shardkit._ops.constants import constant
 
 _ROW = 3 * TILE  # the values in a row of a tile
 
@@ -53,12 +54,6 @@ def _places(tiles: int) -> tuple[Array, Array]:
     return starts, _entries().across * stride + _entries().down
 
 
-@cache
-def _bases() -> Array:
-    """[planes, frequencies, places] along either side of a tile."""
-    return np.stack([np.kron(np.eye(2, dtype=np.float32), code.dct(8)), code.dct(TILE), code.dct(TILE)])
-
-
 def decode_tiles(x: Array, grid: tuple[int, ...], out: Array) -> None:
     scratch = scratch_for(grid[0] * grid[1])
     for picture, tiles in zip(x, out, strict=True):
@@ -80,13 +75,14 @@ def decode_window(x: Array, grid: tuple[int, ...], rows: slice, columns: slice, 
     blocks = np.concatenate([luma.reshape(*grid, 4)[rows, columns], chroma.reshape(2, *grid)[:, rows, columns]], None)
     words = words_of(parts.stream[:, : ends[-1] // 8 + 1])[0]
 
+    bases = constant(code.tile_bases, like=x)
     work = scratch[: (2 * _ROW + 1) * TILE * count].reshape(-1, TILE * count)
     coefficients, halfway = work[:_ROW].reshape(3, -1, TILE), work[_ROW:]
     _read_coefficients(words, profiles[blocks], (ends - lengths)[blocks], coefficients.ravel())
-    for plane, basis, target in zip(coefficients, _bases(), halfway[:_ROW].reshape(3, -1, TILE), strict=True):
+    for plane, basis, target in zip(coefficients, bases, halfway[:_ROW].reshape(3, -1, TILE), strict=True):
         small_products(plane, basis, target)
     halfway[_ROW] = 1  # which brings in the mean
-    colouring = (_bases()[..., None] * parts.axes[0][:, None, None]).reshape(_ROW, _ROW)
+    colouring = (bases[..., None] * parts.axes[0][:, None, None]).reshape(_ROW, _ROW)
     small_products(halfway.T, np.vstack([colouring, np.tile(parts.mean[0], TILE)]), out.reshape(-1, _ROW))
     out.clip(0, 1, out=out)
     height, width = (parts.shown[0] - [rows.start * TILE, columns.start * TILE]).clip(0).tolist()

@@ -137,7 +137,7 @@ def flatten_views(schema: Schema, views: Mapping[str, Any], rows: int) -> Values
     if set(views) != {field.name for field in fields}:
         raise ShardkitError(f"views have the fields {sorted(views)}, but {[f.name for f in fields]} were declared")
     flat = {field.name: _flatten(field, views[field.name], rows, schema.views) for field in fields}
-    for name in {field.via for field in schema.fields.values() if field.via}:
+    for name in schema.vias:
         if not 0 <= np.min(flat[name]) <= np.max(flat[name]) < rows:
             raise ShardkitError(f"view field {name!r} points outside its shard of {counted(rows, 'row')}")
     for window in schema.stored_windows:

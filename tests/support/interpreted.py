@@ -56,10 +56,10 @@ def with_a_wrong_table(x, size):
     """Two results of `decode_dense` from a fresh start, and what was said meanwhile."""
     from shardkit._encodings import dense_fused
 
-    wrong = dense_fused._bases()
+    wrong = dense_fused.tile_bases()
     wrong[1, 3, 5] *= -1
     with (
-        mock.patch.object(dense_fused, "_bases", lambda: wrong),
+        mock.patch.object(dense_fused, "tile_bases", lambda: wrong),
         mock.patch.object(on_torch, "_kept", on_torch._Kept()),
         mock.patch.object(fused_check, "_failed", set()),
         warnings.catch_warnings(record=True) as said,

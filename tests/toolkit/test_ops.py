@@ -124,3 +124,11 @@ def test_wrong_pictures_and_patches_are_refused():
     for pictures in (np.zeros((16, 16, 3)), np.zeros((3, 16, 16), np.uint8)):
         with pytest.raises(UsageError, match=r"uint8 \[..., height, width, 3\]"):
             media.encode_block(pictures, 16)
+
+
+def test_pixels_are_decoded_only_to_floats():
+    white = np.full((16, 16, 3), 255, np.uint8)
+    with pytest.raises(UsageError, match="dtype is 'uint8'"):
+        ops.decode_block(media.encode_block(white, 16), 16, "uint8")
+    with pytest.raises(UsageError, match="dtype is 'uint8'"):
+        ops.decode_dense(media.encode_dense(white), (16, 16), "uint8")
