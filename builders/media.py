@@ -1,4 +1,12 @@
-"""The toolkit for video, sound and pictures. A bad file raises an InputError, which a build counts."""
+"""The toolkit for video, sound and pictures. It needs the extra `build`.
+
+A bad file raises an InputError, which costs that input and is counted. A fault of the machine stops the build, which
+can be resumed. So a recipe needs to catch neither. Times are in seconds, frequencies in hertz, and a picture's size is
+(height, width).
+
+The loops of the encoder of dense pixels are compiled on their first use. The code is kept beside the package or, if
+that cannot be written, in `shardkit-code` under `$XDG_CACHE_HOME` or `~/.cache`.
+"""
 
 from shardkit._encodings.mel4 import encode_mel4
 from shardkit._encodings.patches import to_patches

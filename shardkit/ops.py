@@ -3,6 +3,10 @@
 These are the operations that the frameworks spell differently. The rest is common to them: operators, indexing,
 `.shape`, `.reshape`, `.sum(axis)`, `.cumsum(axis)`, `.any(axis)` and `.all(axis)`. Cast stored integers to int32 first:
 in torch, uint16 lacks operators, and a uint8 index is a mask.
+
+Each function returns arrays of the framework and on the device that it was given. The module needs no extra, and
+imports no framework. For computed indices, prefer `take_along_axis`, `take_slices` and `interpolate` to indexing: they
+work on a JAX mesh, and are fast on a TPU.
 """
 
 from shardkit._encodings.block import decode_block, decode_block_planes

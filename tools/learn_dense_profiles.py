@@ -114,7 +114,7 @@ def main():
     rng = np.random.default_rng(0)
     pictures = [crop for path in paths for crop in crops(path, rng)] + [drawing(rng) for _ in range(DRAWINGS)]
     samples = [list(sample(picture, rng)) for picture in pictures if picture.any()]
-    print("# The profiles of dense pixels: 256 for luma, then 256 for chroma. docs/encodings.md explains them.")
+    print("# The profiles of dense pixels: 256 for luma, then 256 for chroma. docs/format.md explains them.")
     print(f"# Learnt by tools/learn_dense_profiles.py from {len(paths)} pictures. Part of the format: never change it.")
     for kind in zip(*samples, strict=True):
         book = learn(*map(np.concatenate, zip(*kind, strict=True)), rng)

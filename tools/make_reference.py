@@ -1,4 +1,6 @@
-"""Writes docs/reference.md from the docstrings of the public names. A test fails if the page is out of date.
+"""Writes docs/reference.md from the docstrings of the public names and the help of the commands.
+
+A test fails if the page is out of date.
 
 python -m tools.make_reference
 """
@@ -10,6 +12,11 @@ import re
 import textwrap
 from functools import cached_property
 from pathlib import Path
+
+import click
+
+from shardkit._cli import main
+from shardkit._format.kinds import Kind
 
 PAGE = Path(__file__).parents[1] / "docs/reference.md"
 MODULES = (
@@ -36,9 +43,9 @@ RETURNED = {
 NOT_CONSTRUCTED = {"Dataset", "Media", *RETURNED}
 OPENING = """# Reference
 
-Every public name, with its docstring. `python -m tools.make_reference` writes this page, so make changes in the
-docstrings. In the examples, `item` is an `Input` for a short video with its sidecars, `book` and `table` are those for
-a text file and a JSON Lines file, and `job` is a `Job`.
+Every public name with its docstring, and [every command](#command-line) with its help. `python -m tools.make_reference`
+writes this page, so make changes in the source. In the examples, `item` is an `Input` for a short video with its
+sidecars, `book` and `table` are those for a text file and a JSON Lines file, and `job` is a `Job`.
 """
 _ENTRY = re.compile(r"(\w+(?:, \w+)*): (.*)", re.DOTALL)
 
@@ -111,6 +118,15 @@ def documented():
     yield "What they return", "Their methods and attributes are public, but their import paths are not.", returned
 
 
+def commands():
+    """At a fixed width, whatever the terminal's is."""
+    top = click.Context(main, info_name="shardkit", terminal_width=110, **main.context_settings)
+    for context in [top, *(click.Context(command, top, name) for name, command in sorted(main.commands.items()))]:
+        if context is not top:
+            yield f"### `{context.command_path}`"
+        yield f"```text\n{context.get_help()}\n```"
+
+
 def page():
     parts, homes = [OPENING.rstrip()], {}
     for heading, docstring, names in documented():
@@ -120,6 +136,7 @@ def page():
             parts.append(f"It also has {', '.join(f'`{name}`' for name in repeated)}, which are described above.")
         for name, thing in names.items():
             parts += section(name, thing) if name not in repeated else ()
+    parts += ["## Kinds", *markdown(Kind.__doc__), "## Command line", *commands()]
     return "\n\n".join(parts) + "\n"
 
 

@@ -45,7 +45,29 @@ _VALUES: dict[str, tuple[str, Callable[[Any], bool]]] = {
 
 @dataclass(frozen=True)
 class Kind:
-    """docs/preview.md explains the details. None means that one was not given."""
+    """A kind tells `shardkit preview` how to draw an array. It is a name, or a dict with "name" and details, given in
+    `Field(kind=...)` or `Recipe.finish_kinds`. It changes no shard and no batch. These are the names:
+
+    picture: [H, W], [H, W, C] or [C, H, W], with 1, 3 or 4 channels. Details: `normalize`, `size`, `patch_mask`.
+    clip: an axis of time before a picture's, or [3, T, H, W]. The same details, and `mask`.
+    spectrogram: [..., time, bands] or [..., bands, time]. Details: `time_axis`, `rate_hz`, `size`, `mask`.
+    waveform: [samples], or with an axis of channels. Details: `rate_hz`, `mask`.
+    tokens: [..., tokens]. Details: `tokenizer`, `mask`, `labels`.
+    class: one number, or a flag for each class. Detail: `classes`.
+
+    Every detail may be left out:
+
+    normalize: the [mean, std] that was applied to values from 0 to 1, each with a number for each channel.
+    size: [height, width] of pictures that are in patches or encoded. For mel4, [frames, bands].
+    time_axis: -2 for [time, bands], and -1 for [bands, time].
+    rate_hz: samples or frames a second. It gives an axis in seconds, and a waveform needs it to be heard.
+    tokenizer: the name of an asset. The default is "tokenizer.json".
+    classes: the names, in the order of their numbers.
+    mask: another key, which is 0 on padding.
+    patch_mask: another key, with a flag for each patch or the numbers of the masked ones. A patch is square, and 1 or
+        2 frames long.
+    labels: another key, which is negative where a token has no label.
+    """
 
     name: str
     normalize: list[list[float]] | None = None
