@@ -34,14 +34,14 @@ def picture_field(name: str, max_side: int = 512) -> Field:
 def encode_picture(picture: Any, max_side: int = 512, *, max_bytes: int | None = None, step: float = STEP) -> Array:
     """Encode one picture at its own size and shape, at a constant quality. A busy picture takes more bytes.
 
-    A photograph becomes about 8 times smaller than 8-bit RGB. `ops.dense_size` gives the size at which it is stored.
+    `ops.dense_size` gives the size at which it is stored.
 
     Args:
         picture: a Pillow image in RGB, or a uint8 array [height, width, 3].
         max_side: a larger picture is shrunk to fit a square of this side, up to 8192. A smaller one stays as it is.
         max_bytes: a picture that needs more loses quality instead. The default is the limit of `picture_field`. It may
             be no lower than `dense_bytes(size, 24)` of the stored size.
-        step: how coarsely it is stored, from 1 to 20. Half the step gives about 5 dB more, in 1.4 times the bytes.
+        step: how coarsely it is stored, from 1 to 20. A smaller step keeps more detail, in more bytes.
 
     Returns uint8 [bytes].
 

@@ -15,8 +15,8 @@ _METHODS = ("nearest", "box", "bilinear", "bicubic", "lanczos")
 def resize(picture: Any, size: tuple[int, int], method: str = "bilinear") -> NDArray[np.uint8]:
     """A picture stretched to a size, with antialiasing, as uint8 [height, width, 3].
 
-    A Pillow image gives Pillow's result. An array goes through torch where that has the same filter, which is 3 to 5
-    times as quick, and may differ by a level or two.
+    A Pillow image gives Pillow's result. An array goes through torch where that has the same filter, which is quicker,
+    and may differ by a level or two.
 
     Args:
         picture: a Pillow image in RGB, or a uint8 array [height, width, 3].

@@ -1,4 +1,4 @@
-"""Dense pixels and mel4, against plain decoders that follow docs/encodings.md line by line."""
+"""Dense pixels and mel4, against plain decoders that follow docs/format.md line by line."""
 
 import io
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Block pixels, against a plain decoder that follows docs/encodings.md line by line."""
+"""Block pixels, against a plain decoder that follows docs/format.md line by line."""
 
 import tracemalloc
 

@@ -31,7 +31,7 @@ def video(tmp_path_factory):
         ({"a.fr.srt": CUES, "a.cc.srt": CUES}, "de", "a.cc.srt"),
         ({"a.haw.srt": CUES, "a.en.srt": CUES}, "haw", "a.haw.srt"),
         ({"a.de.srt": CUES}, None, "a.de.srt"),
-        ({"a.de.srt": CUES, "a.en.srt": CUES}, None, "a.en.srt"),
+        ({"a.de.srt": CUES, "a.en.srt": CUES}, "en", "a.en.srt"),
         ({"a.de-orig.srt": CUES, "a.de.srt": CUES, "a.en.vtt": ROLLING}, None, "a.de-orig.srt"),
         ({"a.fr.srt": CUES, "a.en.srt": CUES, "a.info.json": INFO}, None, "a.fr.srt"),
         ({"a.en.forced.srt": srt("Oui"), "a.en.srt": CUES}, None, "a.en.srt"),
@@ -80,6 +80,7 @@ def test_the_choice_and_every_loss_are_reported(video):
         ({"a.de.srt": CUES}, {"language": "en"}, "another language.*--language"),
         ({"a.json": WHISPER}, {"language": "de"}, "another language"),
         ({"a.de.srt": CUES, "a.fr.srt": CUES}, {}, "de, fr; choose with --language"),
+        ({"a.de.srt": CUES, "a.en.srt": CUES}, {}, "de, en; choose with --language"),
         ({"a.en.srt": CUES, "a.info.json": INFO}, {}, "a.en.srt: transcript in another language.*en, not fr"),
         ({"a.en.srt": CUES, "a.fr.srt": CUES, "a.info.json": "{"}, {}, "a.info.json: not valid JSON"),
         ({"a.en.forced.srt": CUES}, {}, "no transcript.*a.en.forced.srt.*forced subtitles"),
@@ -121,7 +122,7 @@ def film(path, spoken, tracks):
 @pytest.mark.parametrize(
     ("spoken", "tracks", "language", "chosen"),
     [
-        ("und", ["eng-forced", "ger", "eng"], None, "eng"),
+        ("eng", ["eng-forced", "ger", "eng"], None, "eng"),
         ("und", ["eng-forced", "ger", "eng"], "en-US", "eng"),
         ("eng", ["eng-forced", "ger", "eng"], "de", "ger"),
         ("fre", ["eng-default", "und", "fra"], None, "fra"),
@@ -140,7 +141,7 @@ def test_the_track_in_the_spoken_language_is_taken(tmp_path, spoken, tracks, lan
     [
         ("jpn", ["eng"], None, "another language.*eng, not jpn"),
         ("und", ["ger", "eng"], "fr", "another language.*not fr"),
-        ("und", ["ger", "fre"], None, "fre, ger; choose with --language"),
+        ("und", ["ger", "eng"], None, "eng, ger; choose with --language"),
         ("eng", ["eng-forced"], None, "no transcript.*forced subtitles"),
     ],
 )

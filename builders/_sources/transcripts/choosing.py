@@ -84,7 +84,7 @@ def _choose_sidecar(item: Input, settings: TranscriptSettings) -> Choice:
     files = [file for file in item.sidecars if not file.name.lower().endswith(_NEVER)]
     tags = {file: _language_in_name(item, file, settings.language) for file in files if not _is_forced(item, file)}
     named = sorted(filter(None, tags.values()))
-    language = settings.language or _likely_language(item.name, named, _spoken(item, named, settings.encoding))
+    language = settings.language or _wanted_language(item.name, named, _spoken(item, named, settings.encoding))
     choice = Choice(passed=[InputError(file.name, NOT_A_TRANSCRIPT, _FORCED) for file in files if file not in tags])
     for file in sorted(tags, key=lambda file: _rank(file, tags[file], language)):
         try:
@@ -134,13 +134,10 @@ def _spoken(item: Input, tags: list[str], encoding: str | None) -> str | None:
     return next(filter(is_language, stated), None)
 
 
-def _likely_language(name: str, tags: Collection[str], spoken: str | None) -> str | None:
-    """The spoken language, since any other is a translation. If that is unknown and there are several, English."""
-    languages = set(map(primary_language, tags))
-    if spoken or len(languages) < 2:
+def _wanted_language(name: str, tags: Collection[str], spoken: str | None) -> str | None:
+    """The spoken language, since any other is a translation. If it is unknown, the tags must agree."""
+    if spoken or len(set(map(primary_language, tags))) < 2:
         return spoken
-    if "en" in languages:
-        return "en"
     detail = f"{', '.join(sorted(set(tags))[:10])}; choose with --language"
     raise InputError(name, "transcripts in several languages", detail)
 
@@ -170,7 +167,7 @@ def _best_track(name: str, item: Input, header: Header, settings: TranscriptSett
     if not tracks:
         raise InputError(name, NOT_A_TRANSCRIPT, _FORCED) if header.text_tracks else InputError(name, _NO_TRACK)
     named = [track.language for track in tracks if track.language]
-    language = settings.language or _likely_language(
+    language = settings.language or _wanted_language(
         name, named, _spoken(item, named, settings.encoding) or header.audio_language
     )
     best = min(tracks, key=lambda track: _closeness(track.language, language))
