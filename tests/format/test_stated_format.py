@@ -26,12 +26,13 @@ def test_row_ids_and_barred_files_need_format_3(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("settings", "expected"), [({}, 3), ({"loop": False}, 2), ({"loop": False, "target": "transcript"}, 3)]
+    ("settings", "expected"), [({}, 2), ({"loop": True}, 3), ({"turn_frames": True}, 3), ({"target": "transcript"}, 3)]
 )
-def test_a_video_that_loops_or_has_words_needs_format_3(tmp_path, settings, expected):
+def test_a_video_that_loops_turns_or_has_words_needs_format_3(tmp_path, settings, expected):
     make_video(tmp_path / "a.mp4", 1)
     (tmp_path / "a.srt").write_text("1\n00:00:00,000 --> 00:00:01,000\nthe cat\n")
     small = {"stored_size": (16, 16), "size": 16, "frames": 2, "tokenizer": str(vocabulary(tmp_path))}
+    small |= {"loop": False, "turn_frames": False}
     build(tmp_path / "a.mp4", tmp_path / "d", recipe="video", settings=small | settings, workers=0)
     assert stated(tmp_path / "d") == expected
 
