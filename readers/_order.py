@@ -15,7 +15,7 @@ from shardkit._format.seeds import fixed_seeds, fresh_seeds
 if TYPE_CHECKING:
     from shardkit.readers._dataset import Dataset
 
-ORDER_VERSION = 1
+ORDER_VERSION = 2
 _ROUNDS = 6
 
 
@@ -38,6 +38,7 @@ class OrderOptions(NamedTuple):
     pack: int | None
     batch_sizes: list[int | None] | None  # in place of batch_size, for each dataset of a mix per batch
     window_position: float | None  # None while examples are augmented
+    order_version: int = ORDER_VERSION  # a loaded state brings its own
 
 
 def permute(index: Array, size: Array | int, key: U64 | int) -> Array:
@@ -177,7 +178,8 @@ class Order:
         passes, batches = np.divmod(batches[:, None], -(-end // size))
         positions = batches * size + turn * lanes + lane
         valid = positions < end
-        if not valid.all():
+        if not valid.all():  # Filler repeats the batch before: different rows, so batch norm is not skewed.
             last_of_lane = np.maximum(end - 1 - (end - 1 - positions) % lanes, 0)
-            positions = np.where(valid, positions, last_of_lane)
+            filler = last_of_lane if self.options.order_version == 1 else (positions - size) % end
+            positions = np.where(valid, positions, filler)
         return self._streams[bucket].at((passes * end + positions).ravel()), valid.ravel()

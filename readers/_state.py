@@ -26,13 +26,15 @@ def state_of(loader: "Loader") -> dict[str, Any]:
 
 
 def load_state(loader: "Loader", state: Mapping[str, Any]) -> None:
-    saved, before = _SavedState(state), loader.dataset
+    saved, before, given = _SavedState(state), loader.dataset, loader._given
     datasets = saved.datasets(loader._datasets, _compared(loader, saved.step))
     try:
-        if datasets != loader._datasets:
+        if datasets != loader._datasets or saved.order_version != given.order_version:
+            loader._given = given._replace(order_version=saved.order_version)
             loader._use(loader._mix._with(datasets) if loader._mix else datasets[0])
         saved.check_order(_compared(loader, saved.step), loader._order.steps)
     except ShardkitError:
+        loader._given = given
         loader._use(before)
         raise
     loader.seek(saved.step)
@@ -43,7 +45,6 @@ def _compared(loader: "Loader", step: int) -> dict[str, Any]:
     datasets, phases = loader._datasets, loader._mix._phases if loader._mix else None
     selections = [dataset._selection_key for dataset in datasets]
     return {
-        "order_version": ORDER_VERSION,
         "dataset": " ".join(dataset.id for dataset in datasets),
         "split": " ".join(dataset.split for dataset in datasets),
         "version": [dataset.version for dataset in datasets],
@@ -69,6 +70,12 @@ class _SavedState:
             key: value if isinstance(value, str) else np.asarray(value).tolist() for key, value in state.items()
         }
         self.step = whole_number("the state's step", self._saved["step"], 0, MAX_STEP)
+        self.order_version: int = self._saved["order_version"]
+        if self.order_version not in range(1, ORDER_VERSION + 1):
+            raise ShardkitError(
+                f"the saved state has order_version {self.order_version!r:.80}, which this shardkit does not know. "
+                f"Upgrade it or, to go on in another order, pass start_step={self.step} and load no state"
+            )
         self._identities = str(self._saved.get("dataset")).split()
         self._saved["dataset"] = " ".join(identity.partition("+")[0] for identity in self._identities)
         self._saved["split"], _, number = str(self._saved.get("split")).partition(_PASS)
@@ -77,7 +84,7 @@ class _SavedState:
     def datasets(self, present: Sequence[Dataset], ours: Mapping[str, Any]) -> tuple[Dataset, ...]:
         """The loader's datasets, with their rows numbered as in the versions that the state was saved on."""
         saved, step = self._saved, self.step
-        self._compare(ours, ("order_version", "dataset", "split"))
+        self._compare(ours, ("dataset", "split"))
         if not isinstance(saved["version"], list) or list(map(type, saved["version"])) != [int] * len(self._identities):
             raise UsageError(f"the state's version is {saved['version']!r:.80}; pass what state_dict() gave")
         if saved.get("selection") != ours.get("selection"):

@@ -182,3 +182,25 @@ def test_stored_specaugment_is_not_applied_in_evaluation(tmp_path):
     table, sizes = make.file("list.csv", "\n".join(lines)), {"seq_length": 6, "max_audio_frames": 60}
     augmenting = make("s2t", table, views=4, specaugment=True, time_warp_W=5, **sizes)
     assert_only_train_is_augmented(augmenting, make("s2t", table, **sizes), "src_audio")
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_filler_is_as_varied_as_any_batch(ds, order):
+    """One row many times would skew batch norm, and be its own negative in a contrastive loss."""
+    filled = [batch for batch in loader_of(ds, order, epochs=1) if not batch["valid"].all()]
+    assert filled
+    for batch in filled:
+        rows = list(zip(batch.get("dataset", batch["row"]).tolist(), batch["row"].tolist(), strict=True))
+        assert len(set(rows)) >= min(len(rows), ROWS // 3)  # a bucket may have fewer rows than its batch
+
+
+def test_a_state_keeps_the_version_of_its_order(ds):
+    new, old = (Loader(ds, 10, epochs=1) for _ in range(2))
+    old.load_state_dict(new.state_dict() | {"order_version": 1})
+    with pytest.raises(shardkit.ShardkitError, match="has seed 1"):
+        old.load_state_dict(new.state_dict() | {"seed": 1})
+    with pytest.raises(shardkit.ShardkitError, match="order_version 3, which this shardkit does not know"):
+        old.load_state_dict(new.state_dict() | {"order_version": 3})
+    assert [loader.state_dict()["order_version"] for loader in (old, new)] == [1, 2]
+    assert [len(set(loader.rows_at(4)["row"])) for loader in (old, new)] == [6, 10]
+    assert examples(old) == examples(new)
