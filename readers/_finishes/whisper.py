@@ -20,6 +20,8 @@ def finish(
     band_masks: int = 1,
     band_mask_share: float = 27 / 80,
 ) -> dict[str, Any]:
+    """The defaults are SpecAugment's policy "LibriSpeech basic" without time warping. The share of 0.2 comes from its
+    Switchboard policies, and keeps a short clip from being hidden whole."""
     seed, frames, width = stored["seed"], stored["frames"][:, None], settings["window_frames"]
     levels = ops.astype(_levels(stored["mel"], settings), "float32")
     features = levels * settings["level_step"] + stored["mel_floor"][:, None, None]

@@ -21,7 +21,7 @@ class ChatSettings(Settings):
     template_path: str | None = setting(None, "A file with a chat template, in place of the processor's.")
     special_tokens: tuple[str, ...] = setting((), "Special tokens that texts may spell, such as <|box_start|>.")
     pixel_step: float = setting(
-        1.0, "How coarsely pictures are stored. 5, as in `image`, takes 0.4 of the bytes.", low=1, high=20
+        1.0, "How coarsely pictures are stored. `image` takes 5, which moves SmolVLM's loss.", low=1, high=20
     )
     encoding: str | None = setting(None, "The encoding of files that are not Unicode, such as cp1252.")
 

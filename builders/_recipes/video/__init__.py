@@ -1,4 +1,7 @@
-"""`video`: frames at a set rate, from which each epoch takes another clip and another crop."""
+"""`video`: frames at a set rate, from which each epoch takes another clip and another crop.
+
+Each stored frame is the picture in the middle of its interval of time.
+"""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
