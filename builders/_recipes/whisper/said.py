@@ -11,7 +11,7 @@ from shardkit.builders._recipes.whisper.languages import code_of, is_stated, lan
 from shardkit.builders._recipes.whisper.mel import RATE
 from shardkit.builders._recipes.whisper.passages import Passage, passages_of
 from shardkit.builders._recipes.whisper.settings import WhisperSettings
-from shardkit.builders.text import Transcript, find_transcript, texts_in, timed_words, video_info
+from shardkit.builders.text import Transcript, find_transcript, texts_in, timed_words
 
 _LANGUAGE_COLUMNS = ("language", "locale", "lang")
 
@@ -59,18 +59,7 @@ class Said:
                 return "en"
             advice = "give --language, or a table with a language column; set language_column if it has another name"
             raise InputError(item.name, "no language", advice)
-        self._check_spoken(code_of(str(tag)))
         return self._known_code(str(tag), "transcripts")
-
-    def _check_spoken(self, code: str) -> None:
-        """Of transcripts in several languages, all but one are translations. Only yt-dlp's files say which."""
-        item = self._item
-        tags = sorted({found for file in item.sidecars if (found := language_in_name(item, file.name))})
-        if len(set(map(code_of, tags))) < 2 or code in (code_of(tag) for tag in tags if tag.lower().endswith("-orig")):
-            return
-        if code != code_of(str(video_info(item, self._settings.encoding).get("language"))):
-            advice = "give the spoken one in --language, or in a table with a language column"
-            raise InputError(item.name, "transcripts in several languages", f"{', '.join(tags[:10])}; {advice}")
 
     def _known_code(self, tag: str, source: str) -> str:
         if (code := code_of(tag)) not in self._known:
