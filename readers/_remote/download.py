@@ -15,8 +15,7 @@ from shardkit._format.manifest import Manifest
 from shardkit._format.shard import ShardInfo, parse_shard_info
 from shardkit._storage.errors import MissingObjectError
 from shardkit._storage.objects import ObjectStore
-from shardkit._storage.waiting import OUTAGE_PAUSES_S as _OUTAGE_PAUSES_S
-from shardkit._storage.waiting import in_thread, retried
+from shardkit._storage.waiting import OUTAGE_PAUSES_S, in_thread, retried
 from shardkit.readers._contents import arrays_read
 from shardkit.readers._remote.cache import Download
 from shardkit.readers._remote.stopping import pause
@@ -90,10 +89,11 @@ class Downloader:
             os.fsync(file.fileno())  # or after a power cut, the entry could be ready and its files not
 
     def _retried(self, attempt: Callable[[], T], stop: threading.Event) -> T:
+        """An outage is always waited out in full, whatever the server and the `retry_config`."""
         wrong = 0
         while True:
             try:
-                return retried(attempt, lambda _: _OUTAGE_PAUSES_S, partial(pause, stop, 0))
+                return retried(attempt, lambda _: OUTAGE_PAUSES_S, partial(pause, stop, 0))
             except MissingObjectError as error:
                 raise ShardkitError(f"{error}, and that the whole dataset was uploaded") from None
             except _WrongBytesError as error:

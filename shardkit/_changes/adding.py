@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+from shardkit._changes.change import changing
 from shardkit._changes.examples import Examples
 from shardkit._errors import UsageError
 from shardkit._format.additions import ADDED_SHARD, Addition
@@ -95,11 +96,7 @@ def _without(addition: Addition, names: Collection[str]) -> Addition:
 
 def store_table(storage: Storage, say: Say) -> None:
     """Keep the table of a dataset that has none, so that no later query has to read its origins."""
-    with Transaction(storage) as transaction:
-        old = transaction.old
-        entries = storage.entries(old)
-        if not all(entry.table for entry in entries):
-            with RowTable(storage, old, entries, progress=True) as table:
-                new = transaction.next_version(old, table.stored_entries(), "stored the table")
-            transaction.commit(new)
+    with changing(storage) as change:
+        if not all(entry.table for entry in change.table.entries):
+            new = change.commit_entries(change.table.stored_entries(), "stored the table")
             say(f"Stored the table of {storage.where} as version {new.version}.")

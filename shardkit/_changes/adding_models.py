@@ -155,7 +155,7 @@ def add_model(storage: Storage, args: ModelArgs, workers: Workers, say: Say) -> 
         if not pending.needed:
             if not share:
                 pending.forget()
-            say(f"{storage.where} is up to date: every row has what {args.spec} gives. --replace runs it again.")
+            say(f"{storage.where} is up to date: {args.spec} has been run on every row. --replace runs it again.")
         elif share:
             say(f"Finished this part of {storage.where}. After the last part, run `shardkit finalize`.")
         else:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardkit._changes.adding import check_names, commit_addition, schema_of, shown_name, write_part
+from shardkit._changes.change import UpToDate, changing
 from shardkit._changes.examples import Examples
 from shardkit._changes.exporting import as_lists
 from shardkit._changes.joining import Join, key_names
@@ -22,7 +23,6 @@ from shardkit._privacy import public, public_data
 from shardkit._storage import Storage
 from shardkit._table.columns import Columns
 from shardkit._table.parquet import Arrow, arrow
-from shardkit._table.table import RowTable
 from shardkit._table.types import common_type, converted, is_number
 from shardkit._terminal import Say, counted
 from shardkit.builders._store.transaction import Transaction, request_key
@@ -39,11 +39,11 @@ class TableArgs:
     version: int | None = None
     replace: bool = False
 
-    def read(self, command: str) -> tuple[GivenTable, str]:
-        """The file, and a request key that changes with its cells."""
+    def read(self) -> tuple[GivenTable, str]:
+        """The file, and a key that changes with these arguments and with its cells."""
         given = GivenTable(self.path, list(key_names(self.on).values()), self.encoding)
         cells = (column.to_pylist() for column in given.columns.values())
-        return given, request_key(command, repr(self), *given.columns, *cells)
+        return given, request_key(repr(self), *given.columns, *cells)
 
 
 class _Column(NamedTuple):
@@ -56,31 +56,26 @@ class _Column(NamedTuple):
 
 
 def add_table(storage: Storage, args: TableArgs, say: Say) -> None:
-    given, request = args.read("add")
-    with Transaction(storage, request) as transaction:
-        old = transaction.old
-        if transaction.is_done:
-            say(f"{storage.where} is up to date: this command made its version {old.version}.")
-            return
-        with RowTable(storage, old, storage.entries(old), progress=True) as table:
-            join = Join(table, given, args.on, args.version)
-            names = list(map(given.column_for, args.columns or join.columns))
-            if not names:
-                raise InputError(args.path, "has no column to add", "it has only those that name a row")
-            join.check_agreement(names)
-            columns = {name: column for name in names if (column := _column(join, name, args.replace))}
-            if not columns:
-                say(f"{storage.where} is up to date: it has the values of {args.path}. {join.summary()}")
-                return
-            stored = {name: table.added.get(name, ("", name))[1] for name in columns}
-            filled = [name for name in columns if stored[name] in _from_files(old) and not columns[name].changed]
-            try:
-                check_names(table, list(columns), columns if args.replace else filled)
-            except UsageError as error:
-                raise UsageError(f"{error}. To add only some of the file's columns, give --columns") from None
-            notes = [f"{counted(c.changed, 'value')} of {name} changed." for name, c in columns.items() if c.changed]
-            notes += filter(None, (given.why_text(name) for name in columns))
-            notes += _write(transaction, join, {stored[name]: column for name, column in columns.items()})
+    given, cells = args.read()
+    with changing(storage, "add", cells) as change:
+        old, table = change.old, change.table
+        join = Join(table, given, args.on, args.version)
+        names = list(map(given.column_for, args.columns or join.columns))
+        if not names:
+            raise InputError(args.path, "has no column to add", "it has only those that name a row")
+        join.check_agreement(names)
+        columns = {name: column for name in names if (column := _column(join, name, args.replace))}
+        if not columns:
+            raise UpToDate(f"{storage.where} is up to date: it has the values of {args.path}. {join.summary()}")
+        stored = {name: table.added.get(name, ("", name))[1] for name in columns}
+        filled = [name for name in columns if stored[name] in _from_files(old) and not columns[name].changed]
+        try:
+            check_names(table, list(columns), columns if args.replace else filled)
+        except UsageError as error:
+            raise UsageError(f"{error}. To add only some of the file's columns, give --columns") from None
+        notes = [f"{counted(c.changed, 'value')} of {name} changed." for name, c in columns.items() if c.changed]
+        notes += filter(None, (given.why_text(name) for name in columns))
+        notes += _write(change, join, {stored[name]: column for name, column in columns.items()})
     for line in (
         f"Added {', '.join(columns)} to {storage.where} as version {old.version + 1}.",
         join.summary(),

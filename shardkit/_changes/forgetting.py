@@ -36,7 +36,7 @@ class GoneInputs:
         self._storage, self._removed, self._ledger = storage, removed, ledger
         self._hashes, self.listed = set(removed.names), set[str]()
         if self._hashes:
-            with RowTable(storage, manifest, storage.entries(manifest)) as table:
+            with RowTable(storage, manifest) as table:
                 for place in range(len(table.entries)):
                     self._hashes.difference_update(map(name_hash, with_beginnings(input_names(table, place)[0])))
         if self._hashes:

@@ -8,8 +8,8 @@ from operator import or_
 
 import numpy as np
 
+from shardkit._changes.change import making
 from shardkit._changes.forgetting import GoneInputs
-from shardkit._changes.making import making
 from shardkit._changes.merge_checks import check_mergeable
 from shardkit._errors import ShardkitError
 from shardkit._format.additions import Addition
@@ -38,11 +38,8 @@ def merge(
 ) -> None:
     datasets = [(source, source.manifest()) for source in sources]
     first, notes = datasets[0][1], check_mergeable(datasets, ignored)
-    request = request_key("merge", *(part for _, m in datasets for part in (m.id, m.version, *m.shards["digest"])))
-    with making(target, sources, request) as transaction, ExitStack() as reading:
-        if transaction.is_done:
-            say(f"{target.where} is up to date.")
-            return
+    versions = (part for _, m in datasets for part in (m.id, m.version, *m.shards["digest"]))
+    with making(target, sources, "merge", *versions) as transaction, ExitStack() as reading:
         for source, manifest in datasets:
             reading.enter_context(source.reading(manifest.version))
         added, entries = _joined_additions([manifest for _, manifest in datasets]), list[ShardEntry]()

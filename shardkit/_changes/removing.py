@@ -1,10 +1,12 @@
 """`shardkit remove`: a version that never serves some rows and, with a purge, no longer stores them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from shardkit._changes.change import Change, UpToDate, changing
 from shardkit._changes.purging import purge_rows, purge_warnings, traces
 from shardkit._errors import UsageError
+from shardkit._format.entries import ShardEntry
 from shardkit._format.manifest import Manifest
 from shardkit._format.selection import REMOVED
 from shardkit._storage import Storage
@@ -16,48 +18,66 @@ from shardkit._workers.executors import Workers
 from shardkit.builders._store.ledger import LedgerEntry, name_hash, search_ledger
 from shardkit.builders._store.removed import Removed, read_removed, with_removed_names, without_number
 from shardkit.builders._store.rewrite import with_fresh_views
-from shardkit.builders._store.transaction import Transaction, request_key
 
 _MOST_COMPARED = 10_000  # inputs; more are taken out by a filter, to which copies are no concern
 
 
 class Removal:
-    """Works out which rows a condition removes from a version. Nothing is written.
+    """A version without the rows that were `found`. Nothing is written before `commit`.
 
-    entries: with those rows marked as removed. names: of the sources and inputs that met the condition.
+    sources: those that the rows are removed for, once `found` has been read. By default, all that the rows have.
+    entries: with those rows marked as removed. names: of those sources, and the rows' inputs. is_met: a row was found.
     changed: the shards with a row that is newly removed. rows: how many fewer rows are served. others: the other
     sources that have parts in those.
     """
 
-    def __init__(self, table: RowTable, where: str | None) -> None:
-        before, sources, hit = table.entries, list[Arrow](), list[Lines]()
-        self.entries, self.changed, self.is_met = list(before), set[int](), where is None
-        for lines in (served_lines, unserved_lines) if where is not None else ():
-            for found in matching(table, lines(before), where, sources=sources):
-                if len(found.stored):
-                    entry, counts, self.is_met = self.entries[found.shard], self.entries[found.shard].counts, True
-                    self.changed |= {found.shard} if (counts[found.stored] != REMOVED).any() else set()
-                    hit.append(found.chosen(counts[found.stored] > 0))
-                    counts[found.stored] = REMOVED
-                    self.entries[found.shard] = entry.with_counts(counts)
-                    sources += table.read_by_source(found, ["input"])[0].values() if "input" in table.types else ()
-        self.names = {str(name) for column in sources for name in column.drop_null().to_pylist()}
+    def __init__(self, table: RowTable, found: Iterable[Lines], sources: Sequence[Arrow] | None = None) -> None:
+        before, named, hit = table.entries, list[Arrow](), list[Lines]()
+        self.entries, self.changed, self.is_met = list(before), set[int](), False
+        naming = table.types.keys() & ({"input", "source"} if sources is None else {"input"})
+        for own in (own for own in found if len(own.stored)):
+            entry, counts, self.is_met = self.entries[own.shard], self.entries[own.shard].counts, True
+            self.changed |= {own.shard} if (counts[own.stored] != REMOVED).any() else set()
+            hit.append(own.chosen(counts[own.stored] > 0))
+            counts[own.stored] = REMOVED
+            self.entries[own.shard] = entry.with_counts(counts)
+            named += table.read_by_source(own, list(naming))[0].values()
+        self.names = {str(name) for column in (*named, *(sources or ())) for name in column.drop_null().to_pylist()}
         self.others = set[str]()
-        for found in hit if "source" in table.per_source else ():
-            self.others.update(map(str, table.read_by_source(found, ["source"])[0]["source"].drop_null().to_pylist()))
+        for own in hit if "source" in table.per_source else ():
+            self.others.update(map(str, table.read_by_source(own, ["source"])[0]["source"].drop_null().to_pylist()))
         self.others -= self.names
         self.left = sum(entry.served for entry in self.entries)
         self.rows = sum(entry.served for entry in before) - self.left
         if not self.left:
             raise UsageError(f"that would remove every row of {table.storage.where}; to do that, delete its folder")
 
+    def stored_entries(self, table: RowTable) -> list[ShardEntry]:
+        return [replace(e, table=own.table) for e, own in zip(self.entries, table.stored_entries(), strict=True)]
+
+    def commit(self, change: Change, recipe: str | None, workers: Workers) -> Manifest:
+        """No view of the new version shows the rows, and no append or merge brings them back."""
+        if not self.changed:
+            raise UpToDate(f"{change.storage.where} has no such row to remove, so nothing has changed.")
+        storage, entries = change.storage, self.stored_entries(change.table)
+        base, entries = with_fresh_views(storage, change.old, entries, self.changed, recipe, workers)
+        base = with_removed_names(storage, base, self.names)
+        return change.commit_entries(entries, f"removed {counted(self.rows, 'row')}", base)
+
+
+def _meeting(table: RowTable, where: str | None) -> Removal:
+    """A condition is tested on the rows that are not served too, since a purge must find those."""
+    sources, kinds = list[Arrow](), (served_lines, unserved_lines) if where is not None else ()
+    found = (own for lines in kinds for own in matching(table, lines(table.entries), where, sources=sources))
+    return Removal(table, found, sources)
+
 
 def preview(storage: Storage, where: str | None, purge: bool, say: Say) -> None:
     manifest = storage.manifest()
-    with storage.reading(manifest.version), RowTable(storage, manifest, storage.entries(manifest), True) as table:
-        removal = Removal(table, where)
+    with storage.reading(manifest.version), RowTable(storage, manifest, progress=True) as table:
+        removal = _meeting(table, where)
     say(f"Would remove {counted(removal.rows, 'row')} of {storage.where}, and leave {removal.left:,}.")
-    for line in purge_warnings(storage, removal.entries) if purge and removal.is_met else ():
+    for line in purge_warnings(storage, removal.entries) if purge and (removal.is_met or where is None) else ():
         say(line)
     say("Nothing was written.")
 
@@ -67,38 +87,25 @@ def remove(
 ) -> None:
     """A purge takes the rows that were removed before too. `confirm` may raise, to stop it."""
     # A key would let anyone confirm a guess of the purged name, and such a condition meets no row a second time.
-    request = "" if purge and where and is_about_cells(where) else request_key("remove", where, purge)
-    with Transaction(storage, request) as transaction:
-        old = transaction.old
-        if transaction.is_done:
-            say(
-                f"This command made version {old.version} of {storage.where}, so nothing more has changed. "
-                "To remove further rows, name them by id."
-            )
-            return
-        with RowTable(storage, old, storage.entries(old), progress=True) as table:
-            removal = Removal(table, where)
+    request = () if purge and where and is_about_cells(where) else ("remove", where, purge)
+    with changing(storage, *request, advice="To remove further rows, name them by id.") as change:
+        old, removal = change.old, _meeting(change.table, where)
+        if purge:
             is_stored = any(entry.selection.has_removed for entry in removal.entries)
-            if not ((is_stored or old.removed) and removal.is_met if purge else removal.changed):
-                say(f"{storage.where} has no such row to {'purge' if purge else 'remove'}, so nothing has changed.")
-                return
-            if purge:
-                for line in purge_warnings(storage, removal.entries):
-                    say(line)
-                confirm("Purge?")
-            entries = [
-                replace(e, table=own.table) for e, own in zip(removal.entries, table.stored_entries(), strict=True)
-            ]
+            if not ((is_stored or old.removed) and (removal.is_met or where is None)):
+                raise UpToDate(f"{storage.where} has no such row to purge, so nothing has changed.")
+            for line in purge_warnings(storage, removal.entries):
+                say(line)
+            confirm("Purge?")
         is_compared = 0 < len(removal.names) <= _MOST_COMPARED
         now = Removed.of(storage, old, removal.names) if removal.names and (purge or is_compared) else Removed()
-        change, copies = f"removed {counted(removal.rows, 'row')}", _copies(storage, old, now) if is_compared else []
+        copies = _copies(storage, old, now) if is_compared else []
         if purge:
-            removed = read_removed(storage, old) | now
-            new = purge_rows(transaction, entries, removed, change if removal.rows else "", recipe, workers)
+            entries, removed = removal.stored_entries(change.table), read_removed(storage, old) | now
+            note = f"removed {counted(removal.rows, 'row')}" if removal.rows else ""
+            new = purge_rows(change, entries, removed, note, recipe, workers)
         else:
-            base, entries = with_fresh_views(storage, old, entries, removal.changed, recipe, workers)
-            base = with_removed_names(storage, base, removal.names)
-            new = transaction.commit(transaction.next_version(base, entries, change))
+            new = removal.commit(change, recipe, workers)
     done = f"Removed {counted(removal.rows, 'row')}" if removal.rows or not purge else "Purged the removed rows"
     say(f"{done} from {storage.where} as version {new.version}, leaving {removal.left:,}.")
     also = first_few(sorted(removal.others), "Those rows also held parts of other sources, which go with them")

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from shardkit._changes.change import making
 from shardkit._changes.forgetting import GoneInputs
-from shardkit._changes.making import making
 from shardkit._errors import UsageError
 from shardkit._format.entries import ShardEntry
 from shardkit._format.folder import BUILD_FOLDER
@@ -19,7 +19,6 @@ from shardkit._workers.executors import Workers
 from shardkit.builders._store.ledger import read_ledger, with_ledger_of
 from shardkit.builders._store.removed import read_removed, with_removed
 from shardkit.builders._store.rewrite import Rewriter, with_stale_views, without_common_pool
-from shardkit.builders._store.transaction import request_key
 
 MAX_ROWS = 2**32  # a reader keeps a number for each
 
@@ -29,16 +28,13 @@ def select(
     workers: Workers, say: Say,
 ) -> None:  # fmt: skip
     old = source.manifest()
-    request = request_key("select", old.id, old.version, *old.shards["digest"], where, repeat, every_source)
-    with source.reading(old.version), RowTable(source, old, source.entries(old), progress=True) as table:
+    request = "select", old.id, old.version, *old.shards["digest"], where, repeat, every_source
+    with source.reading(old.version), RowTable(source, old, progress=True) as table:
         entries = _selected(table, where, repeat, every_source)
         left_out = [p for p in range(len(table.entries)) if p not in entries or entries[p].counts.min() < 1]
         stale = with_stale_views(old, left_out)
         rewriter = Rewriter.of(source, target, old, stale & entries.keys(), recipe)
-        with making(target, [source], request) as transaction:
-            if transaction.is_done:
-                say(f"{target.where} is up to date.")
-                return
+        with making(target, [source], *request) as transaction:
             shared = [entry for place, entry in entries.items() if place not in stale]
             can_link = _can_link(source, target, list(entries.values()))
             borrows = not can_link and _lends(source, target, shared)

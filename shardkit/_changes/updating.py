@@ -1,17 +1,16 @@
 """`shardkit update`: a version with corrected texts, labels or columns, or with another tokenizer."""
 
 import posixpath
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
 
 from shardkit._changes.adding_tables import TableArgs
+from shardkit._changes.change import UpToDate, changing
 from shardkit._changes.joining import Join
 from shardkit._changes.updating_cells import Comparison
 from shardkit._changes.updating_columns import with_cells
 from shardkit._changes.updating_shards import Edits, Updater
 from shardkit._errors import UsageError
-from shardkit._failures import InputError
 from shardkit._format.entries import ShardEntry
 from shardkit._format.manifest import Manifest
 from shardkit._format.provenance import built_in_recipe, registered_recipe
@@ -20,7 +19,6 @@ from shardkit._format.stored_shard import without_shards
 from shardkit._format.versions import asset_digests
 from shardkit._privacy import public
 from shardkit._storage import Storage
-from shardkit._table.table import RowTable
 from shardkit._terminal import Say, counted
 from shardkit._workers.executors import Workers
 from shardkit.builders._faults import blame_recipe
@@ -33,51 +31,46 @@ from shardkit.builders._registry import recipe_of
 from shardkit.builders._sources.files import File
 from shardkit.builders._sources.input import Input
 from shardkit.builders._store.tally import Tally
-from shardkit.builders._store.transaction import Transaction
 
 _REBUILD = "correct the inputs, and build them with --append --replace"
 
 
 def update_rows(storage: Storage, args: TableArgs, recipe: str | None, workers: Workers, say: Say) -> Tally:
     """Returns what the recipe counted and noted."""
-    given, request = args.read("update")
+    given, cells = args.read()
     job = Job("update")
-    with _transaction(storage, request) as transaction:
-        base = old = transaction.old
-        if transaction.is_done:
-            say(f"{storage.where} is up to date: this command made its version {old.version}.")
-            return Tally()
+    with changing(storage, "update", cells) as change:
+        base = old = change.old
         prepared, updatable, advice = None, None, f"leave it out with --columns, or {_REBUILD}"
         if recipe or built_in_recipe(old) or registered_recipe(old):
             prepared = _recipe(storage, old, recipe)
             updatable = None if prepared.recipe_type.update is Recipe.update else prepared.recipe.updatable()
         elif old.recipe:
             advice += "; if the recipe defines update(), add --recipe my_module:MyRecipe"
-        with RowTable(storage, old, storage.entries(old), progress=True) as table:
-            given.respell({name: table.stored_name(name) for name in (*table.types, *table.added)})
-            join = Join(table, given, args.on, args.version)
-            names = list(map(given.column_for, args.columns or join.columns))
-            if not args.columns:  # they cannot change, but an edit of them must not pass unseen
-                names += sorted({"source", "split"} & given.columns.keys() & table.types.keys() - {*join.keys.values()})
-            join.check_agreement(names)
-            comparison = Comparison(join, names, updatable, advice)
-            changes = {matches.shard: comparison.changes(matches) for matches in join.shards}
-            edits: dict[int, Edits | None] = {shard: own.edits for shard, own in changes.items() if own.edits}
-            labels = [(at, new["label"]) for c in changes.values() for at, new in c.edits.values() if "label" in new]
-            if prepared and labels:
-                inputs = [Input(at, File(at, "", 0), columns={"label": list(own)}) for at, own in labels]
-                extended = prepared.extended(inputs, old.summary["request"]["settings"], job)
-                base, prepared = old if extended is prepared else _with_recipe(old, extended), extended
-            entries, rows = table.stored_entries(), set[tuple[int, int]]()
-            for shard, own in changes.items():
-                entries[shard], differing = with_cells(table, shard, entries[shard], own.cells)
-                rows |= {(shard, row) for row in differing}
+        table = change.table
+        given.respell({name: table.stored_name(name) for name in (*table.types, *table.added)})
+        join = Join(table, given, args.on, args.version)
+        names = list(map(given.column_for, args.columns or join.columns))
+        if not args.columns:  # they cannot change, but an edit of them must not pass unseen
+            names += sorted({"source", "split"} & given.columns.keys() & table.types.keys() - {*join.keys.values()})
+        join.check_agreement(names)
+        comparison = Comparison(join, names, updatable, advice)
+        changes = {matches.shard: comparison.changes(matches) for matches in join.shards}
+        edits: dict[int, Edits | None] = {shard: own.edits for shard, own in changes.items() if own.edits}
+        labels = [(at, new["label"]) for c in changes.values() for at, new in c.edits.values() if "label" in new]
+        if prepared and labels:
+            inputs = [Input(at, File(at, "", 0), columns={"label": list(own)}) for at, own in labels]
+            extended = prepared.extended(inputs, old.summary["request"]["settings"], job)
+            base, prepared = old if extended is prepared else _with_recipe(old, extended), extended
+        entries, rows = table.stored_entries(), set[tuple[int, int]]()
+        for shard, own in changes.items():
+            entries[shard], differing = with_cells(table, shard, entries[shard], own.cells)
+            rows |= {(shard, row) for row in differing}
         edited, tally = _rewrite(storage, old, prepared, entries, edits, workers)
         if not (rows := rows | edited):
-            say(f"{storage.where} is up to date: it has the values of {args.path}. {join.summary()}")
-            return Tally()
-        change = f"updated {counted(len(rows), 'row')} with --table {posixpath.basename(public(args.path))}"
-        transaction.commit(transaction.next_version(base, entries, change))
+            raise UpToDate(f"{storage.where} is up to date: it has the values of {args.path}. {join.summary()}")
+        note = f"updated {counted(len(rows), 'row')} with --table {posixpath.basename(public(args.path))}"
+        change.commit_entries(entries, note, base)
     say(f"Updated {counted(len(rows), 'row')} of {storage.where} as version {old.version + 1}.")
     say(join.summary())
     return tally.add(job)
@@ -86,8 +79,8 @@ def update_rows(storage: Storage, args: TableArgs, recipe: str | None, workers: 
 def change_tokenizer(storage: Storage, name: str, recipe: str | None, workers: Workers, say: Say) -> Tally:
     """Returns what the recipe counted and noted."""
     job = Job("update")
-    with _transaction(storage, "") as transaction:
-        old = transaction.old
+    with changing(storage) as change:
+        old = change.old
         stored = _recipe(storage, old, recipe) if old.recipe else None
         if not stored or "text" not in stored.recipe.updatable():
             raise UsageError(f"{storage.where} stores no text that can be encoded by itself; build it again instead")
@@ -101,30 +94,18 @@ def change_tokenizer(storage: Storage, name: str, recipe: str | None, workers: W
         before, after, own = old.schema.fields, prepared.schema.fields, stored.recipe.updatable()["text"]
         if list(before) != list(after) or any(before[key] != after[key] for key in before if key not in own):
             raise UsageError(f"with {name}, more than the text of {storage.where} would change; build it again instead")
-        with RowTable(storage, old, storage.entries(old), progress=True) as table:
-            entries = table.stored_entries()
+        entries = change.table.stored_entries()
         every = dict.fromkeys(range(len(entries)))
         rows, tally = _rewrite(storage, old, prepared, entries, every, workers, has_new_tokenizer=not is_same)
         if is_same and not rows and before == after and prepared.finish_settings() == old.finish:
-            say(f"{storage.where} is up to date: it has this tokenizer.")
-            return Tally()
+            raise UpToDate(f"{storage.where} is up to date: it has this tokenizer.")
         named = {key: name for key, value in prepared.settings.items() if value == name}
         request["settings"] = request["settings"] | named
         request["contents"] = {k: v for k, v in request.get("contents", {}).items() if k.split("=")[0] not in named}
         base = replace(_with_recipe(old, prepared), summary=old.summary | {"request": request})
-        transaction.commit(transaction.next_version(base, entries, f"changed the tokenizer to {name}"), assets)
+        change.commit_entries(entries, f"changed the tokenizer to {name}", base, assets)
     say(f"Encoded the text of {storage.where} with {name} as version {old.version + 1}.")
     return tally.add(job)
-
-
-@contextmanager
-def _transaction(storage: Storage, request: str) -> Iterator[Transaction]:
-    with Transaction(storage, request) as transaction:
-        try:
-            yield transaction
-        except InputError:  # other shards may have been written before a bad line was met
-            transaction.discard()
-            raise
 
 
 def _recipe(storage: Storage, manifest: Manifest, recipe: str | None) -> PreparedRecipe:

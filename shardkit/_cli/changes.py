@@ -1,7 +1,9 @@
 """The commands that change a dataset, or make another from it: select, remove, add, merge and export."""
 
+import functools
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -18,11 +20,55 @@ from shardkit._cli.shared import (
 )
 from shardkit._errors import UsageError
 
+if TYPE_CHECKING:
+    from shardkit._changes.adding_tables import TableArgs
+    from shardkit._storage import Storage
+    from shardkit._workers.executors import Workers
+
 _new = click.option("-o", "--out", type=PLACE, required=True, metavar="NEW", help="The new dataset.")
 _views_recipe = recipe_option("my_module:MyRecipe, if a custom recipe's views may show other rows.")
 _finish = click.option(
     "--finish", metavar="MODULE:FUNCTION", help="The finish function, if a custom recipe built the dataset."
 )
+
+
+def as_change(function: Callable[..., None]) -> Callable[..., None]:
+    """The lowest decorator of a command. It adds the workers' options, and passes them as one `workers`.
+
+    `dataset` and `out` are passed as Storages. If the function raises UpToDate, the command says so and succeeds.
+    """
+
+    @executor_options
+    @functools.wraps(function)
+    def command(workers: int | None, executor: str, address: str | None, **given: Any) -> None:
+        from shardkit._changes.change import UpToDate
+        from shardkit._storage import open_storage
+        from shardkit._workers.executors import Workers
+
+        given |= {name: open_storage(given[name]) for name in ("dataset", "out") if name in given}
+        try:
+            function(workers=Workers(workers, executor, address), **given)
+        except UpToDate as reason:
+            say(str(reason))
+
+    return command
+
+
+def table_args(
+    table: str | None, on: tuple[str, ...], columns: list[str] | None, encoding: str | None, version: int | None,
+    replace: bool = False,
+) -> "TableArgs | None":  # fmt: skip
+    """From --table and the `join_options`. None if there is no table."""
+    from shardkit._changes.adding_tables import TableArgs
+    from shardkit.builders._sources.decoding import check_encoding
+
+    if table is None:
+        if on or columns or encoding or version:
+            raise UsageError("--on, --columns, --encoding and --version belong to --table")
+        return None
+    if not on:
+        raise UsageError("--table needs --on COLUMN, such as --on id or --on source; `shardkit rows` shows the columns")
+    return TableArgs(table, on, columns, encoding and check_encoding(encoding), version, replace)
 
 
 @click.command(
@@ -41,26 +87,22 @@ _finish = click.option(
 )
 @_views_recipe
 @_new
-@executor_options
+@as_change
 def select(
-    dataset: str,
+    dataset: "Storage",
     where: str | None,
     repeat: str | None,
     every_source: bool,
     recipe: str | None,
-    out: str,
-    **workers: Any,
+    out: "Storage",
+    workers: "Workers",
 ) -> None:
-    """Make a dataset of some rows, or weight them by repeats. No media are copied."""
+    """Make a dataset of some rows, or weight them by repeats. On one disk or in one bucket, no media are copied."""
     from shardkit._changes import selecting
-    from shardkit._storage import open_storage
-    from shardkit._workers.executors import Workers
 
     if where is None and repeat is None:
         raise UsageError("select needs --where, --repeat or both")
-    selecting.select(
-        open_storage(dataset), open_storage(out), where, repeat, every_source, recipe, Workers(**workers), say
-    )
+    selecting.select(dataset, out, where, repeat, every_source, recipe, workers, say)
 
 
 @click.command(epilog=examples("shardkit remove dataset --where \"source = 'talks/a.mp4'\" --purge"))
@@ -70,17 +112,15 @@ def select(
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and write nothing.")
 @click.option("--yes", is_flag=True, help="Do not ask before a purge. Only a terminal is ever asked.")
 @_views_recipe
-@executor_options
+@as_change
 def remove(
-    dataset: str, where: str | None, purge: bool, dry_run: bool, yes: bool, recipe: str | None, **workers: Any
+    dataset: "Storage", where: str | None, purge: bool, dry_run: bool, yes: bool, recipe: str | None, workers: "Workers"
 ) -> None:
     """Take rows out of a dataset, as a new version.
 
     A run that resumes goes on without them, and a later --append or merge does not bring them back.
     """
     from shardkit._changes import removing
-    from shardkit._storage import open_storage
-    from shardkit._workers.executors import Workers
 
     def confirm(question: str) -> None:
         if sys.stdin and sys.stdin.isatty() and not yes:
@@ -89,9 +129,9 @@ def remove(
     if where is None and not purge:
         raise UsageError("remove needs --where, as in --where \"source = 'a.mp4'\"")
     if dry_run:
-        removing.preview(open_storage(dataset), where, purge, say)
+        removing.preview(dataset, where, purge, say)
     else:
-        removing.remove(open_storage(dataset), where, purge, recipe, Workers(**workers), say, confirm)
+        removing.remove(dataset, where, purge, recipe, workers, say, confirm)
 
 
 @click.command(
@@ -113,36 +153,28 @@ def remove(
     "--batch-size", type=click.IntRange(1), default=64, show_default=True, help="Rows in a call of the model."
 )
 @gpus_option("1 if it has any")
-@executor_options
 @click.option("--part", metavar="I/N", help="Run one of N parts; `shardkit finalize` joins them.")
 @click.option("--replace", is_flag=True, help="Replace the values of columns of the same names.")
+@as_change
 def add(
-    dataset: str, table: str | None, on: tuple[str, ...], columns: list[str] | None, encoding: str | None,
-    version: int | None, model: str | None, workers: int | None, executor: str, address: str | None, **given: Any,
+    dataset: "Storage", table: str | None, on: tuple[str, ...], columns: list[str] | None, encoding: str | None,
+    version: int | None, model: str | None, workers: "Workers", **given: Any,
 ) -> None:  # fmt: skip
     """Add columns from a file or from a model, as a new version. Only the new bytes are written.
 
     After any interruption, the same command finishes what is missing.
     """
     from shardkit._changes.adding_models import ModelArgs, add_model
-    from shardkit._changes.adding_tables import TableArgs, add_table
-    from shardkit._storage import open_storage
-    from shardkit._workers.executors import Workers
-    from shardkit.builders._sources.decoding import check_encoding
+    from shardkit._changes.adding_tables import add_table
 
     if (table is None) == (model is None):
         raise UsageError("add needs --table FILE --on COLUMN, or else --model my_module:MyClass")
-    if model is not None:
-        if on or columns or encoding or version:
-            raise UsageError("--on, --columns, --encoding and --version belong to --table")
-        add_model(open_storage(dataset), ModelArgs(model, **given), Workers(workers, executor, address), say)
+    if (args := table_args(table, on, columns, encoding, version, given["replace"])) is None:
+        add_model(dataset, ModelArgs(str(model), **given), workers, say)
     elif any(given[name] for name in ("assignments", "fields", "finish", "finish_set", "gpus", "part")):
         raise UsageError("--set, --fields, --finish, --finish-set, --gpus and --part belong to --model")
-    elif not on:
-        raise UsageError("--table needs --on COLUMN, such as --on id or --on source; `shardkit rows` shows the columns")
     else:
-        args = TableArgs(str(table), on, columns, encoding and check_encoding(encoding), version, given["replace"])
-        add_table(open_storage(dataset), args, say)
+        add_table(dataset, args, say)
 
 
 @click.command(epilog=examples("shardkit merge january february -o winter"))
@@ -150,15 +182,16 @@ def add(
 @_new
 @_views_recipe
 @click.option("--ignore-setting", "ignored", multiple=True, metavar="NAME", help="Merge although this setting differs.")
-@executor_options
-def merge(datasets: tuple[str, ...], out: str, ignored: tuple[str, ...], recipe: str | None, **workers: Any) -> None:
+@as_change
+def merge(
+    datasets: tuple[str, ...], out: "Storage", ignored: tuple[str, ...], recipe: str | None, workers: "Workers"
+) -> None:
     """Join several datasets into a new one. Their files are linked, or copied within the bucket."""
     from shardkit._changes import merging
     from shardkit._storage import open_storage
-    from shardkit._workers.executors import Workers
 
     sources = [open_storage(dataset) for dataset in datasets]
-    merging.merge(sources, open_storage(out), recipe, Workers(**workers), say, ignored)
+    merging.merge(sources, out, recipe, workers, say, ignored)
 
 
 @click.command(
@@ -172,16 +205,20 @@ def merge(datasets: tuple[str, ...], out: str, ignored: tuple[str, ...], recipe:
 @click.option("--views", type=int, default=1, show_default=True, metavar="K", help="Views of each row.")
 @click.option("--stored", is_flag=True, help="The arrays as they are stored: smaller, but pixels stay encoded.")
 @_finish
-@executor_options
+@as_change
 def export(
-    dataset: str, out: str, fields: list[str] | None, views: int, stored: bool, finish: str | None, **workers: Any
+    dataset: "Storage",
+    out: "Storage",
+    fields: list[str] | None,
+    views: int,
+    stored: bool,
+    finish: str | None,
+    workers: "Workers",
 ) -> None:
     """Write a dataset as Parquet, which Hugging Face `datasets` loads.
 
     The files hold the examples as the model takes them, and the columns that `shardkit rows` lists.
     """
     from shardkit._changes import exporting
-    from shardkit._storage import open_storage
-    from shardkit._workers.executors import Workers
 
-    exporting.export(open_storage(dataset), open_storage(out), fields, finish, views, stored, Workers(**workers), say)
+    exporting.export(dataset, out, fields, finish, views, stored, workers, say)

@@ -5,10 +5,11 @@ from typing import Any
 
 import click
 
-from shardkit._cli.shared import PLACE, examples, names_option, show, table_lines, where_option
+from shardkit._cli.shared import LOOK, PLACE, examples, names_option, show, table_lines, where_option
 from shardkit._errors import UsageError
 from shardkit._terminal import counted, plain
 
+SECTION = LOOK
 _SHOWN_ROWS = 20
 
 
@@ -45,10 +46,7 @@ def rows(
         store_table(storage, lambda line: click.echo(plain(line), err=True))
     manifest = storage.manifest(version)
     total = counted(sum(manifest.rows_by_split().values()), "row")
-    with (
-        storage.reading(manifest.version),
-        RowTable(storage, manifest, storage.entries(manifest), progress=True) as table,
-    ):
+    with storage.reading(manifest.version), RowTable(storage, manifest, progress=True) as table:
         names, lines = table.checked_names(columns), matching(table, served_lines(table.entries), where)
         if out is not None:
             parts = (arrow().concat_tables(table.read(own, names) for own in group) for group in in_groups(lines))

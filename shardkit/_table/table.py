@@ -71,7 +71,7 @@ def _is_per_source(file: TableFile, column: Column) -> bool:
 
 
 class RowTable:
-    """The table of some of a dataset's shards. Use it in a `with` block.
+    """The table of some of a dataset's shards, by default all. Use it in a `with` block.
 
     types: each column's. per_source: the columns with a value for each of a row's sources, of which `types` has the
     type of one value. fields: those that show stored fields. added: for each column that `add` made, the key of its
@@ -80,8 +80,9 @@ class RowTable:
     """
 
     def __init__(
-        self, storage: Storage, manifest: Manifest, entries: Sequence[ShardEntry], progress: bool = False
+        self, storage: Storage, manifest: Manifest, entries: Sequence[ShardEntry] | None = None, progress: bool = False
     ) -> None:
+        entries = storage.entries(manifest) if entries is None else entries
         pa, self.storage, self.manifest, self.entries = arrow(), storage, manifest, entries
         self.types = {"row": pa.int64(), "split": pa.string(), "id": pa.string(), "source": pa.null()}
         self.per_source, self.fields = set[str](), set[str]()
@@ -95,7 +96,7 @@ class RowTable:
         self._spool = tempfile.TemporaryFile(prefix="shardkit-")  # noqa: SIM115
         self._spooled: dict[tuple[int, str], tuple[int, int]] = {}
         try:
-            self._survey(manifest, progress)
+            self._survey(progress)
         except BaseException:
             self._spool.close()
             raise
@@ -106,7 +107,7 @@ class RowTable:
     def __exit__(self, *_: object) -> None:
         self._spool.close()
 
-    def _survey(self, manifest: Manifest, progress: bool) -> None:
+    def _survey(self, progress: bool) -> None:
         """Find the columns and their types. A file's key is its shard, and the key of its addition or ""."""
         keys = [(place, "") for place in range(len(self.entries))]
         keys += [(place, key) for place, e in enumerate(self.entries) for key, part in e.added.items() if part.table]
@@ -115,7 +116,7 @@ class RowTable:
         with Progress("Reading the table", len(keys), progress and is_slow and len(keys) > 50) as bar:
             for key in keys:
                 entry = self.entries[key[0]]
-                data = next(stored) if self._digest(key) else table_of_shard(self.storage, manifest, entry)
+                data = next(stored) if self._digest(key) else table_of_shard(self.storage, self.manifest, entry)
                 if is_url(self.storage.where) or not self._digest(key):
                     self._spooled[key] = self._spool.tell(), len(data)
                     self._spool.write(data)
@@ -178,10 +179,8 @@ class RowTable:
 
     def stored_entries(self) -> list[ShardEntry]:
         """The entries, once the tables that were made from origins are stored in the dataset."""
-        return [e if e.table else replace(e, table=self.store(self.storage, p)) for p, e in enumerate(self.entries)]
-
-    def store(self, storage: Storage, shard: int) -> str:
-        return storage.write_table(self._data((shard, "")))
+        write = self.storage.write_table
+        return [e if e.table else replace(e, table=write(self._data((p, "")))) for p, e in enumerate(self.entries)]
 
     def checked_names(self, names: Sequence[str] | None) -> list[str]:
         if isinstance(names, str):

@@ -239,7 +239,7 @@ def test_a_bad_download_is_fetched_again(local, web, cache, fault):
     ],
 )
 def test_lasting_damage_reaches_the_caller(local, web, cache, monkeypatch, damage, message):
-    monkeypatch.setattr(download, "_OUTAGE_PAUSES_S", (0, 0))
+    monkeypatch.setattr(download, "OUTAGE_PAUSES_S", (0, 0))
     shard = web.folder / "data/shards/train-000003"
     if damage == "flip":
         web.fault = lambda name: "flip" if "000003/big" in name else None
@@ -360,7 +360,7 @@ def test_abandoned_iterators_leave_nothing_behind(local, web, cache):
 
 
 def test_closing_does_not_wait_out_an_outage(local, web, cache, monkeypatch):
-    monkeypatch.setattr(download, "_OUTAGE_PAUSES_S", (3600,))
+    monkeypatch.setattr(download, "OUTAGE_PAUSES_S", (3600,))
     dataset = shardkit.open(f"{web.url}/data", cache=cache, storage_options={"retry_config": {"max_retries": 0}})
     refused = threading.Event()
     web.fault = lambda name: refused.set() or 503 if "train-000004" in name else None
