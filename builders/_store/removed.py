@@ -12,9 +12,13 @@ from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
 
+import numpy as np
+
+from shardkit._format.entries import ShardEntry
 from shardkit._format.fields import Array
 from shardkit._format.inventory import compressed_file, table_file
 from shardkit._format.manifest import Manifest
+from shardkit._format.selection import REMOVED
 from shardkit._storage import Storage
 from shardkit._table.columns import Columns
 from shardkit._table.parquet import TableFile, to_parquet
@@ -92,6 +96,19 @@ def input_names(table: RowTable, shard: int) -> tuple[list[str], Array]:
     columns, stored = table.read_by_source(table.stored_lines(shard), wanted)
     found = zip(*(columns[name].to_pylist() for name in wanted), [""] * len(stored), strict=True)
     return [next(str(name) for name in own if name is not None) for own in found], stored
+
+
+def mark_removals_of(other: Storage, theirs: Iterable[ShardEntry], storage: Storage, entries: list[ShardEntry]) -> bool:
+    """In `entries`, mark as removed each row with the id of a removed row of another dataset. True if there is any."""
+    places, is_hit = dict[str, list[Array]](), False
+    for entry in (entry for entry in theirs if entry.selection.has_removed):
+        places.setdefault(entry.birth[0], []).append(other.birth_places(entry)[entry.counts == REMOVED])
+    for place, entry in enumerate(entries):
+        if entry.birth[0] in places:
+            gone = np.isin(storage.birth_places(entry), np.concatenate(places[entry.birth[0]]))
+            entries[place] = entry.with_counts(np.where(gone, REMOVED, entry.counts))
+            is_hit |= bool(gone.any())
+    return is_hit
 
 
 def read_removed(storage: Storage, manifest: Manifest) -> Removed:

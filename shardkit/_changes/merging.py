@@ -21,7 +21,14 @@ from shardkit._table.table import RowTable
 from shardkit._terminal import WARNING, Say, counted, first_few
 from shardkit._workers.executors import Workers
 from shardkit.builders._store.ledger import Ledger, name_hash, read_ledger
-from shardkit.builders._store.removed import Removed, beginnings, input_names, read_removed, without_number
+from shardkit.builders._store.removed import (
+    Removed,
+    beginnings,
+    input_names,
+    mark_removals_of,
+    read_removed,
+    without_number,
+)
 from shardkit.builders._store.rewrite import Rewriter, with_stale_views, without_common_pool
 from shardkit.builders._store.shards import renamed
 from shardkit.builders._store.tally import Tally
@@ -45,10 +52,11 @@ def merge(
         added, entries = _joined_additions([manifest for _, manifest in datasets]), list[ShardEntry]()
         barred, ledgers = [read_removed(*opened) for opened in datasets], [read_ledger(*opened) for opened in datasets]
         taken, removed = set[str](), reduce(or_, barred)
+        listed = [(source, source.entries(manifest)) for source, manifest in datasets]
         for (source, manifest), own_barred, ledger in zip(datasets, barred, ledgers, strict=True):
             keys = {own.key: next(a.key for a in added if a.names == own.names) for own in manifest.added}
             names = _names_of(removed.contents - own_barred.contents, ledger)
-            served, removed = _without_inputs(source, manifest, names, say), removed | Removed(names=names)
+            served, removed = _without_removed(source, manifest, names, listed, say), removed | Removed(names=names)
             stale = with_stale_views(manifest, (p for p, entry in enumerate(served) if entry.counts.min() < 1))
             tasks = [
                 (entry, _free_name(entry.name, taken), rows, place in stale)
@@ -91,20 +99,24 @@ def _names_of(contents: set[str], ledger: Ledger) -> set[str]:
     return names
 
 
-def _without_inputs(storage: Storage, manifest: Manifest, names: set[str], say: Say) -> list[ShardEntry]:
-    """The entries, without the rows of the inputs that have these name hashes."""
+def _without_removed(
+    storage: Storage, manifest: Manifest, names: set[str], listed: Sequence[tuple[Storage, list[ShardEntry]]], say: Say
+) -> list[ShardEntry]:
+    """The entries, without the rows that another dataset lists as removed, or whose inputs have these name hashes."""
     entries = storage.entries(manifest)
-    if not names:
-        return entries
     before = sum(entry.served for entry in entries)
-    with RowTable(storage, manifest, list(entries)) as table:
-        for place, entry in enumerate(table.entries):
-            own, stored = input_names(table, place)
-            counts = entry.counts
-            counts[stored[[not names.isdisjoint(map(name_hash, beginnings(name))) for name in own]]] = REMOVED
-            entries[place] = entry.with_counts(counts)
+    for other, theirs in listed:
+        if other is not storage:
+            mark_removals_of(other, theirs, storage, entries)
+    if names:
+        with RowTable(storage, manifest, list(entries)) as table:
+            for place, entry in enumerate(table.entries):
+                own, stored = input_names(table, place)
+                counts = entry.counts
+                counts[stored[[not names.isdisjoint(map(name_hash, beginnings(name))) for name in own]]] = REMOVED
+                entries[place] = entry.with_counts(counts)
     if rows := before - sum(entry.served for entry in entries):
-        say(f"Left out {counted(rows, 'row')} of {storage.where}, whose content was removed from another dataset.")
+        say(f"Left out {counted(rows, 'row')} of {storage.where}, from inputs that lost a row in another dataset.")
     return entries
 
 

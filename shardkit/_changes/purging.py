@@ -9,7 +9,6 @@ import numpy as np
 from shardkit._changes.forgetting import GoneInputs, without_classes
 from shardkit._errors import UsageError
 from shardkit._format.entries import ShardEntry, content_key, entries_of
-from shardkit._format.fields import Array
 from shardkit._format.manifest import Manifest
 from shardkit._format.provenance import built_in_recipe
 from shardkit._format.selection import REMOVED, Selection
@@ -18,7 +17,7 @@ from shardkit._terminal import counted
 from shardkit._units import format_size
 from shardkit._workers.executors import Workers
 from shardkit.builders._store.ledger import read_ledger, report_file
-from shardkit.builders._store.removed import Removed, read_removed
+from shardkit.builders._store.removed import Removed, mark_removals_of, read_removed
 from shardkit.builders._store.rewrite import Rewriter, with_stale_views, without_common_pool
 from shardkit.builders._store.shards import renamed
 from shardkit.builders._store.transaction import Transaction
@@ -90,16 +89,9 @@ def _purge_selection(
     workers: Workers,
 ) -> None:  # fmt: skip
     """A selection that reads these shards gets its own, without their removed rows."""
-    places = dict[str, list[Array]]()
-    for entry in shards:
-        places.setdefault(entry.birth[0], []).append(source.birth_places(entry)[entry.counts == REMOVED])
     with Transaction(selection) as transaction:
-        entries, is_hit = selection.entries(transaction.old), False
-        for place, entry in enumerate(entries):
-            if entry.birth[0] in places:
-                gone = np.isin(selection.birth_places(entry), np.concatenate(places[entry.birth[0]]))
-                entries[place] = entry.with_counts(np.where(gone, REMOVED, entry.counts))
-                is_hit |= bool(gone.any())
+        entries = selection.entries(transaction.old)
+        is_hit = mark_removals_of(source, shards, selection, entries)
         if not any(entry.served for entry in entries):
             raise UsageError(f"{selection.where} selects nothing but rows to purge. Delete it, and run this again")
         old = transaction.old

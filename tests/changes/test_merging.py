@@ -42,6 +42,14 @@ def test_a_merge_links_shards_and_keeps_removals_columns_and_inputs(out, tmp_pat
     assert_sound("both"), assert_sound("twice")
 
 
+def test_a_row_that_one_dataset_lost_stays_out_when_both_lost_rows_of_its_file(out):
+    shutil.copytree(out, "copy")
+    run("remove out --where 'number = 100'")
+    run("remove copy --where 'number = 101'")
+    run("merge out copy -o both")
+    assert numbers("both") == 2 * [number for number in numbers(out, version=1) if number not in (100, 101)]
+
+
 def test_every_difference_is_named(tmp_path):
     for name, length, views in (("a", 16, 2), ("b", 32, 3)):
         (tmp_path / f"{name}.txt").write_text(f"some words of {name * 9}\n" * 5)
