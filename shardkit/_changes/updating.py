@@ -132,4 +132,10 @@ def _rewrite(
     for shard, (entries[shard], differing, counts) in zip(edits, results, strict=True):
         rows |= {(shard, row) for row in differing}
         tally.add(counts)
-    return rows, tally.add(Tally(notes=coverage_warnings(tally.dropped, tally.counts)))
+    notes = [
+        f"{', '.join(each.names)} came from the rows as they were. If the model reads what changed, run `shardkit add` "
+        f"again, with {each.source} --replace"
+        for each in old.added
+        if rows and each.source.startswith("--model")
+    ]
+    return rows, tally.add(Tally(notes=[*coverage_warnings(tally.dropped, tally.counts), *notes]))

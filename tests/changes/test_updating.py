@@ -424,3 +424,17 @@ def test_datasets_of_the_releases(tmp_path):
         assert_verifies("out")
         shutil.rmtree("out")
     assert "--append --replace" in update([{"row": 0, "text": "a b"}], "--on row", 1, first / "tts")
+
+
+class Length:
+    def __call__(self, batch):
+        return {"count": (batch["seg_text"] > 0).sum(1)}
+
+
+def test_a_models_column_keeps_its_values_until_the_command_that_update_names():
+    build("clip", "out", f"--tokenizer {tokenizers('clip')[0]}", text=TEXTS[:2])
+    model = "--model tests.changes.test_updating:Length"
+    run(f"add out {model} --workers 0")
+    assert f"{model} --replace" in update([{"source": "1.png", "text": LONGER}]) and column("count") == [4, 4]
+    run(f"add out {model} --replace --workers 0")
+    assert column("count") == [4, len(LONGER.split()) + 2]
