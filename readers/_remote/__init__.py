@@ -14,6 +14,7 @@ from shardkit._storage.base import is_url
 from shardkit._storage.objects import ObjectStore
 from shardkit._storage.remote import RemoteStorage
 from shardkit._units import parse_size
+from shardkit._user_cache import user_cache
 from shardkit.readers._gather import OpenShards, ShardOpener
 from shardkit.readers._remote.cache import Cache
 from shardkit.readers._remote.download import Downloader
@@ -30,7 +31,7 @@ def open_remote(
 ) -> tuple[Storage, ShardOpener]:
     storage = RemoteStorage(ObjectStore(url, with_secrets_marked(storage_options)))
     if cache is None:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "shardkit")
+        cache = user_cache("shardkit")
     if not isinstance(cache, str | os.PathLike) or is_url(cache):
         raise UsageError(f"cache is {cache!r}; give a folder on a local disk")
     limit = None if cache_limit is None else parse_size(cache_limit, "cache_limit")
