@@ -97,7 +97,11 @@ def select(
     out: "Storage",
     workers: "Workers",
 ) -> None:
-    """Make a dataset of some rows, or weight them by repeats. On one disk or in one bucket, no media are copied."""
+    """Make a dataset of some rows, or weight them by repeats.
+
+    On one disk or in one bucket, no media are copied. The new dataset numbers its rows from 0, and a reader keeps 4
+    bytes for each. While it opens the dataset, it also needs 12 for each row that is left out or repeated.
+    """
     from shardkit._changes import selecting
 
     if where is None and repeat is None:
@@ -118,7 +122,11 @@ def remove(
 ) -> None:
     """Take rows out of a dataset, as a new version.
 
-    A run that resumes goes on without them, and a later --append or merge does not bring them back.
+    A run that resumes goes on without them, and a later --append or merge does not bring them back. Nor does
+    --append build an edit of their file, until a purge has made the dataset forget its name.
+
+    --purge needs no --where. It renames a class that has no row left to `purged class N`, unless you listed the
+    classes.
     """
     from shardkit._changes import removing
 
@@ -162,7 +170,15 @@ def add(
 ) -> None:  # fmt: skip
     """Add columns from a file or from a model, as a new version. Only the new bytes are written.
 
-    After any interruption, the same command finishes what is missing.
+    After any interruption, the same command finishes what is missing. After an append, it fills in the new rows.
+
+    With --table, two lines with the same key must agree, and --replace changes only the rows that have a line. Text and
+    labels need `shardkit update`.
+
+    With --model, the class's attribute `fields` acts as --fields. A custom recipe needs one of those, or --finish. The
+    model never sees another row's data, such as a negative example. A torch module gets float32 in place of float64,
+    and on a GPU, finish runs under torch.compile. The model's weights are the arrays and torch modules that it holds,
+    and the files that --set names. Unfinished work is in the dataset's .changes folder, which you may delete.
     """
     from shardkit._changes.adding_models import ModelArgs, add_model
     from shardkit._changes.adding_tables import add_table
@@ -181,12 +197,23 @@ def add(
 @click.argument("datasets", metavar="DATASET...", nargs=-1, required=True, type=PLACE)
 @_new
 @_views_recipe
-@click.option("--ignore-setting", "ignored", multiple=True, metavar="NAME", help="Merge although this setting differs.")
+@click.option(
+    "--ignore-setting",
+    "ignored",
+    multiple=True,
+    metavar="NAME",
+    help="Merge although this setting differs, or this column of groups (such as speaker) has names in common.",
+)
 @as_change
 def merge(
     datasets: tuple[str, ...], out: "Storage", ignored: tuple[str, ...], recipe: str | None, workers: "Workers"
 ) -> None:
-    """Join several datasets into a new one. Their files are linked, or copied within the bucket."""
+    """Join several datasets into a new one. Their files are linked, or copied within the bucket.
+
+    Rows that are removed or not selected are left out, so a shard that has some is written again. The new dataset
+    records the settings of the first, and you can append to it. Fields, tokenizers and the settings of finish must
+    always agree.
+    """
     from shardkit._changes import merging
     from shardkit._storage import open_storage
 
@@ -195,7 +222,7 @@ def merge(
 
 
 @click.command(
-    epilog=examples("shardkit export dataset -o parquet", "shardkit export dataset -o parquet --fields latents")
+    epilog=examples("shardkit export dataset -o exported", "shardkit export dataset -o exported --fields latents")
 )
 @click.argument("dataset", type=PLACE)
 @click.option(
@@ -217,7 +244,8 @@ def export(
 ) -> None:
     """Write a dataset as Parquet, which Hugging Face `datasets` loads.
 
-    The files hold the examples as the model takes them, and the columns that `shardkit rows` lists.
+    The files hold the examples as the model takes them, and the columns that `shardkit rows` lists. An unfinished
+    export does not load.
     """
     from shardkit._changes import exporting
 

@@ -28,7 +28,16 @@ _SHOWN_ROWS = 20
 def rows(
     dataset: str, where: str | None, columns: list[str] | None, out: str | None, version: int | None, store: bool
 ) -> None:
-    """List a dataset's rows, with their sources, times, measurements and other columns."""
+    """List a dataset's rows, with their sources, times, measurements and other columns.
+
+    A column of yours holds numbers if all its cells are numbers, and otherwise text; 007 is text. Empty cells and NaN
+    are null. `input` is empty for a row that was packed from several inputs.
+
+    In a CSV file, text that a spreadsheet would run as a formula gets a ' before it, and text with spaces around it is
+    written as JSON. `add --table` and `update` undo both.
+
+    A dataset of format 1 has no stored table, so each query makes one, without the input table's columns.
+    """
     from shardkit._storage import is_url, open_storage
     from shardkit._table.parquet import arrow
     from shardkit._table.saving import check_suffix, save

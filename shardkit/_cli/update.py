@@ -29,7 +29,15 @@ def update(
     dataset: "Storage", table: str | None, on: tuple[str, ...], columns: list[str] | None, encoding: str | None,
     version: int | None, tokenizer: str | None, recipe: str | None, workers: "Workers",
 ) -> None:  # fmt: skip
-    """Correct text, labels or columns, or change the tokenizer, as a new version. No media is read."""
+    """Correct text, labels or columns, or change the tokenizer, as a new version. No media is decoded.
+
+    The file's column `text`, `caption` or `captions` changes the text, and `label` or `label_name` the label. A number
+    in `label` is a class's number, and new classes are added as in an append. An empty cell clears a column of your
+    own, unless batches hold it as whole numbers.
+
+    whisper also takes `language`, and its time stamps stay with their words. tts also takes its `add_columns`, but no
+    text if it has `segments`.
+    """
     from shardkit._changes import updating
 
     if (table is None) == (tokenizer is None):
