@@ -124,9 +124,8 @@ class Loader:
         datasets = (dataset,) if isinstance(dataset, Dataset) else dataset.datasets
         self._is_training: bool = bool(augment) or any(each.split == "train" for each in datasets)
         self._augments: bool = self._is_training if augment is None else bool(augment)
-        if window_position is not None and (
-            self._augments or not (isinstance(window_position, Real) and 0 <= window_position <= 1)
-        ):
+        is_position = isinstance(window_position, Real) and 0 <= window_position <= 1
+        if window_position is not None and (self._augments or not is_position):
             raise UsageError(f"window_position is {window_position!r}; give a number from 0 to 1, with augment=False")
         if window_position is None and augment is not None and not augment:
             window_position = CENTRE
@@ -224,9 +223,15 @@ class Loader:
         raise UnsupportedError(
             "a Loader and `batches` give whole batches in their own order, so they cannot be the dataset of a "
             "DataLoader, a sampler or transformers.Trainer. Loop over them directly, or use "
-            "shardkit.readers.transformers.Trainer. For a sampler of your own, give the DataLoader what shardkit.open "
-            "returns"
+            "shardkit.readers.transformers.Trainer. For your own sampler, give DataLoader what shardkit.open returns"
         )
+
+    @property
+    def sampler(self) -> NoReturn:
+        """A Loader has none. Lightning asks for it, and is refused: it would resume training at the wrong batch."""
+        is_refused = self._is_training and {"lightning", "pytorch_lightning"} & sys.modules.keys()
+        error = UsageError if is_refused else AttributeError
+        raise error("a Loader has no sampler and needs no set_epoch. In Lightning, use shardkit.readers.torch.batches")
 
     def __iter__(self) -> Iterator[Batch]:
         self._begin_loop()

@@ -70,8 +70,7 @@ def order_of(datasets: Sequence[Dataset], options: OrderOptions, mix: "Mix | Non
         from shardkit.readers._buckets import length_order
 
         return length_order(datasets, options, mix)
-    size = options.batch_size
-    if size is None:
+    if (size := options.batch_size) is None:
         raise UsageError("a Loader needs batch_size, or tokens_per_batch for rows of varying length")
     kind: type[Epochs] = Epochs
     if isinstance(options.shuffle, str):

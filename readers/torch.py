@@ -59,11 +59,20 @@ class _TorchFeed(Feed):
         return self
 
     def set_epoch(self, epoch: int) -> None:
-        """Skip ahead to a pass. Only a resumed run that has loaded no state needs it."""
+        """Only a resumed run needs it. Without a state, it skips ahead to the pass, or refuses if it cannot."""
         loader = self._loader
         if loader._advances and epoch > loader._pass:
             loader.seek(epoch * len(loader))
             loader._pass = epoch
+        elif epoch and not loader._advances and loader.step == loader._end:
+            loader._finished = True  # or a state from the end of a pass would leave this epoch empty
+        elif epoch and not loader.step and loader._is_training and loader._options.epochs != 1:
+            raise UsageError(
+                f"training is at epoch {epoch}, but the loader is at step 0, so it would give its first batches again. "
+                "Lightning restores no loader from a checkpoint at the end of an epoch: give the data module the "
+                "loader's state_dict and load_state_dict, or pass the number of batches so far as start_step. A "
+                "loader for evaluation needs epochs=1"
+            )
 
     def __len__(self) -> int:
         """Lightning takes a batch early from whatever has no length, and would count it in a checkpoint."""

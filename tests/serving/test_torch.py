@@ -127,7 +127,7 @@ def test_no_float64_goes_to_a_device(tmp_path):
         next(batches(Loader(ds, 2), "meta"))
 
 
-def fit(train, validation=None, checkpoint=None, save=None, hooks=False, **options):
+def fit(train, validation=None, checkpoint=None, save=None, hooks=False, feed=batches, **options):
     """Train with Lightning. Returns what the steps saw, and the valid rows of each validation."""
     import lightning
     from lightning.pytorch.plugins.environments import LightningEnvironment
@@ -154,7 +154,7 @@ def fit(train, validation=None, checkpoint=None, save=None, hooks=False, **optio
 
     class Data(lightning.LightningDataModule):
         def train_dataloader(self):
-            return batches(train, self.trainer.strategy.root_device)
+            return feed(train, self.trainer.strategy.root_device)
 
         def state_dict(self):
             return train.state_dict() if hooks else {}
@@ -192,6 +192,7 @@ def fit(train, validation=None, checkpoint=None, save=None, hooks=False, **optio
         ({}, {"max_epochs": 3, "limit_train_batches": 3}, {"every_n_train_steps": 1}, [2, 3, 4]),
         ({"epochs": 1}, {"max_epochs": 3}, {"every_n_epochs": 1}, [4]),
         ({"epochs": 1}, {"max_epochs": 3}, {"every_n_train_steps": 1}, [4, 6]),
+        ({"epochs": 1, "shuffle": False}, {"max_epochs": 3, "hooks": True}, {"every_n_epochs": 1}, [4, 8]),
     ],
     ids=str,
 )
@@ -203,6 +204,17 @@ def test_lightning_resumes_exactly(dataset, tmp_path, loader_options, trainer_op
     for step in steps:
         checkpoint = tmp_path / f"step={step}.ckpt"
         assert fit(Loader(dataset, 64, **loader_options), checkpoint=checkpoint, **trainer_options)[0] == whole[step:]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_lightning_is_refused_where_it_would_resume_at_the_wrong_batch(dataset, tmp_path):
+    with pytest.raises(ShardkitError, match=r"In Lightning, use shardkit\.readers\.torch\.batches"):
+        fit(Loader(dataset, 64), feed=lambda loader, _: loader, max_steps=2)
+    options, checkpoint = {"max_epochs": 2, "limit_train_batches": 3}, tmp_path / "step=3.ckpt"
+    whole, _ = fit(Loader(dataset, 64), save={"every_n_epochs": 1, "dirpath": tmp_path}, **options)
+    with pytest.raises(ShardkitError, match="at epoch 1, but the loader is at step 0"):
+        fit(Loader(dataset, 64), checkpoint=checkpoint, **options)
+    assert fit(Loader(dataset, 64, start_step=3), checkpoint=checkpoint, **options)[0] == whole[3:]
 
 
 @pytest.mark.filterwarnings("ignore")
