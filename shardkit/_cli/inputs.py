@@ -7,8 +7,7 @@ from typing import Any
 import click
 
 from shardkit._cli.build import config_option, encoding_option, reading_options, set_option
-from shardkit._cli.shared import LOOK, PLACE, examples, note_lines, recipe_option, show, table_lines
-from shardkit._errors import UsageError
+from shardkit._cli.shared import LOOK, PLACE, check_table_file, examples, note_lines, recipe_option, show, table_lines
 from shardkit._terminal import counted, tallied
 
 SECTION = LOOK
@@ -35,15 +34,11 @@ def inputs(paths: tuple[str, ...], out: str | None, encoding: str | None, **give
     The file that -o writes is an input table. Unedited it builds the same rows, so correct what is wrong there, and
     build from it.
     """
-    from shardkit._storage import is_url
-    from shardkit._table.saving import check_suffix, save
+    from shardkit._table.saving import save
     from shardkit.builders._engine.listing import SHOWN_COLUMNS, list_inputs
     from shardkit.builders._engine.request.args import BuildArgs
 
-    if is_url(out):
-        raise UsageError(f"-o {out} is an address; write a local file, and upload that")
-    if out is not None:
-        check_suffix(Path(out))
+    check_table_file(out)
     given["assignments"] = [*given["assignments"], *([f"encoding={encoding}"] if encoding else [])]
     listing = list_inputs(paths, BuildArgs(**given), Path(out or "inputs.csv").parent.resolve())
     splits = Counter(listing.columns.get("split", ()))

@@ -5,8 +5,7 @@ from typing import Any
 
 import click
 
-from shardkit._cli.shared import LOOK, PLACE, examples, names_option, show, table_lines, where_option
-from shardkit._errors import UsageError
+from shardkit._cli.shared import LOOK, PLACE, check_table_file, examples, names_option, show, table_lines, where_option
 from shardkit._terminal import counted, plain
 
 SECTION = LOOK
@@ -38,17 +37,14 @@ def rows(
 
     A dataset of format 1 has no stored table, so each query makes one, without the input table's columns.
     """
-    from shardkit._storage import is_url, open_storage
+    from shardkit._storage import open_storage
     from shardkit._table.parquet import arrow
-    from shardkit._table.saving import check_suffix, save
+    from shardkit._table.saving import save
     from shardkit._table.sql import matching
     from shardkit._table.table import RowTable, in_groups, served_lines
 
     storage = open_storage(dataset)
-    if is_url(out):
-        raise UsageError(f"-o {out} is an address; write a local file, and upload that")
-    if out is not None:
-        check_suffix(Path(out))
+    check_table_file(out)
     if store:
         from shardkit._changes.adding import store_table
 

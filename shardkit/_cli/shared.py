@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from shardkit._errors import UsageError
 from shardkit._terminal import WARNING, columns, plain, tallied
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -132,3 +134,14 @@ def note_lines(notes: Iterable[str]) -> list[str]:
 
 def say(line: str) -> None:
     show([line])
+
+
+def check_table_file(out: str | None) -> None:
+    """Refuse an -o that no table can be written to, before any work is done."""
+    from shardkit._storage import is_url
+    from shardkit._table.saving import check_suffix
+
+    if is_url(out):
+        raise UsageError(f"-o {out} is an address; write a local file, and upload that")
+    if out is not None:
+        check_suffix(Path(out))
