@@ -19,7 +19,10 @@ def require(module: str, extra: str) -> ModuleType:
 
 
 def missing_extra(module: str, extra: str, error: ImportError) -> MissingExtraError:
-    return MissingExtraError(
-        f"this needs the '{extra}' extra, but {module} cannot be imported ({error}). "
-        f"In shardkit's checkout, run: pip install '.[{extra}]'"
-    )
+    cause = f"this needs the '{extra}' extra, but {module} cannot be imported ({error})"
+    return MissingExtraError(f"{cause}. {how_to_install(extra)}")
+
+
+def how_to_install(extra: str) -> str:
+    """shardkit is not on PyPI, so its bare name could fetch a stranger's package."""
+    return f"Run pip install 'CHECKOUT_OR_WHEEL[{extra}]' with its path, or pip install 'shardkit[{extra}] @ git+URL'"
