@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -35,6 +35,7 @@ class PreparedRecipe:
     views: int
     seed: int
     compressor: str
+    revisions: Mapping[str, str] = field(default_factory=dict)  # of its hub models, by name
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -84,5 +85,6 @@ class PreparedRecipe:
 
 
 def stored_recipe(recipe: RecipeType, manifest: Manifest, assets: Mapping[str, bytes]) -> PreparedRecipe:
-    schema = manifest.schema
-    return PreparedRecipe(recipe, revealed(manifest).settings, assets, schema.views, manifest.seed, schema.compressor)
+    schema, settings = manifest.schema, revealed(manifest).settings
+    revisions = manifest.summary.get("request", {}).get("revisions", {})
+    return PreparedRecipe(recipe, settings, assets, schema.views, manifest.seed, schema.compressor, revisions)

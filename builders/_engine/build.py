@@ -41,7 +41,9 @@ from shardkit.builders._engine.request.request import (
     appending_request,
     config_warnings,
     new_request,
+    request_of,
     with_private_settings,
+    with_revisions,
 )
 from shardkit.builders._engine.results import REMOVED_BEFORE, failures_in
 from shardkit.builders._engine.unit import build_unit
@@ -198,6 +200,7 @@ class _Build:
     def _begin(
         self, recipe: RecipeType, request: Request, found: Planned, units: int, old: Manifest | None
     ) -> BuildState:
+        request = with_revisions(request, recipe)
         if old:
             stored = stored_recipe(recipe, old, self.storage.assets(old))
             prepared, tally = extend(stored, request, found.sources)
@@ -226,7 +229,8 @@ class _Build:
             return ["another release of shardkit began it, and divided the inputs differently"]
         # Inputs that no finished unit holds may still have shaped the tokenizer or the labels.
         if touched := touched_since_prepare(state, found.sources):
-            prepared, _, _ = prepare(self.executor, recipe, request, found, self.args.timeout_s)
+            begun = dataclasses.replace(request, revisions=request_of(state.manifest, self.storage.where).revisions)
+            prepared, _, _ = prepare(self.executor, recipe, begun, found, self.args.timeout_s)
             if (prepared.settings, prepared.assets) != (state.manifest.settings, state.assets()):
                 return first_few(touched, "the recipe was prepared from inputs of which some have changed")
         return []

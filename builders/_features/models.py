@@ -6,17 +6,18 @@ import socket
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 from shardkit._errors import MachineError, UsageError, causes
 from shardkit._extras import require
 from shardkit._failures import is_out_of_memory
+from shardkit.builders._features import revisions
 from shardkit.builders._sources.machine import raise_if_not_the_input
 
 _DEVICE_FAULT = re.compile(r"CUDA (\w+ )?error|cu(DNN|FFT) error|CU(BLAS|DNN|SOLVER)_STATUS|HIP error|NVIDIA driver")
-_HUB_WAIT_S = 10.0
-_loaded: dict[tuple[Any, str, str], Any] = {}
+_loaded: dict[tuple[Any, str, str], tuple[Any, str | None]] = {}  # each model, with its revision if that is known
 
 
 def load_torch() -> ModuleType:
@@ -43,6 +44,9 @@ def load_model(model_class: Any, name: str, *, hint: str = "check its name and i
     No code from the hub is run, and a model that lacks some of its weights is refused. A failure stops the build,
     as a MachineError if memory, the GPU or the network is at fault, and else as a UsageError.
 
+    A dataset records the revision of each hub model that `prepare` loads, or that a setting such as `image_model` is
+    set to, as OWNER/NAME. Every worker, resumed build and append then gets that revision, unless you give `revision`.
+
     Args:
         model_class: a class with `from_pretrained`, as in transformers and diffusers. Processors and configs work too.
         name: a name on the Hugging Face hub, or a folder.
@@ -57,17 +61,34 @@ def load_model(model_class: Any, name: str, *, hint: str = "check its name and i
     """
     torch = load_torch()  # at every call: the number of threads is each thread's own, and inputs have one each
     key = model_class, name, repr(sorted(options.items()))
-    if key not in _loaded:
+    pin = None if options.get("revision") else revisions.pins().get(name)
+    if key not in _loaded or pin not in (None, _loaded[key][1]):
         try:
-            model = _from_pretrained(model_class, name, options)
-            _loaded[key] = model.to(device()).eval() if isinstance(model, torch.nn.Module) else model
+            model, revision = _with_revision(model_class, name, options, pin)
+            _loaded[key] = model.to(device()).eval() if isinstance(model, torch.nn.Module) else model, revision
         except Exception as error:  # the hub, the file system and each kind of model raise their own
+            what = f"the model {name}" + (f" (at the dataset's revision {pin})" if pin else "")
             if is_out_of_memory(error):  # it would befall every input
                 raise MachineError(f"there is not enough memory to load {name}. Use fewer --workers") from error
             _raise_if_device_fault(error)
-            raise_if_hub_fault(error, f"the model {name}")
-            raise UsageError(f"the model {name} cannot be loaded ({first_line(error)}); {hint}") from error
-    return _loaded[key]
+            raise_if_hub_fault(error, what)
+            raise UsageError(f"{what} cannot be loaded ({first_line(error)}); {hint}") from error
+    model, revision = _loaded[key]
+    if revision and isinstance(model, torch.nn.Module):
+        revisions.pins().setdefault(name, revision)
+    return model
+
+
+def _with_revision(model_class: Any, name: str, options: dict[str, Any], pin: str | None) -> tuple[Any, str | None]:
+    """Loads by the plain name while that stands for `pin`, since only then can the cache serve that name offline."""
+    cached = partial(revisions.cached_revision, name, options.get("cache_dir"))
+    if pin is None:
+        return _from_pretrained(model_class, name, options), None if options.get("revision") else cached()
+    if pin == (revisions.hub_revision(name) or cached()):
+        model = _from_pretrained(model_class, name, options)
+        if cached() in (pin, None):  # else the name has moved on meanwhile
+            return model, pin
+    return _from_pretrained(model_class, name, options | {"revision": pin}), pin
 
 
 def _from_pretrained(model_class: Any, name: str, options: dict[str, Any]) -> Any:
@@ -97,7 +118,7 @@ def _is_cached_and_hub_is_silent(name: str, options: dict[str, Any]) -> bool:
     try:
         if not os.path.exists(name) and hub.try_to_load_from_cache(name, config, options.get("cache_dir"), revision):
             url = hub.hf_hub_url(name, config, revision=revision)
-            hub.get_hf_file_metadata(url, token=options.get("token"), timeout=_HUB_WAIT_S)
+            hub.get_hf_file_metadata(url, token=options.get("token"), timeout=revisions.HUB_WAIT_S)
     except Exception as error:  # each version of the hub's client has its own. Any other fault is for the load to tell
         return any(isinstance(cause, TimeoutError) for cause in causes(error))
     return False

@@ -3,6 +3,7 @@
 As on the hub, a file's address redirects to another host, and listings come in pages.
 """
 
+import hashlib
 import json
 import math
 import re
@@ -15,6 +16,8 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 from tests.support.web import serve
 
 _ADDRESS = re.compile(r"(/api)?/datasets/([^/]+/[^/]+)/(?:tree|resolve)/([^/]+)(?:/([^/].*))?")
+_MODEL_FILE = re.compile(r"/([^/]+/[^/]+)/resolve/([^/]+)/(.+)")
+_MODEL = re.compile(r"/api/models/([^/]+/[^/]+)(?:/revision/([^/]+))?")
 _PAGE = 3
 
 
@@ -24,6 +27,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         address, server = urlsplit(self.path), self.server
+        if found := _MODEL_FILE.fullmatch(address.path) or _MODEL.fullmatch(address.path):
+            return self.answer_for_model(*found.groups())
         if not (found := _ADDRESS.fullmatch(address.path)):
             return self.answer(400)
         kind = "api" if found[1] else "resolve"
@@ -63,6 +68,18 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
+    def answer_for_model(self, name, revision, filename=None):
+        self.server.asked.append("resolve" if filename else "api")
+        commit = (self.server.folder / name / (revision or "main")).resolve()
+        if not commit.exists():
+            return self.answer(404, {"X-Error-Code": "RevisionNotFound"})
+        if not filename:
+            return self.answer(200, {}, json.dumps({"id": name, "sha": commit.name}).encode())
+        if not (commit / filename).is_file():
+            return self.answer(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit.name})
+        data = (commit / filename).read_bytes()
+        return self.answer(200, {"ETag": hashlib.sha1(data).hexdigest(), "X-Repo-Commit": commit.name}, data)
+
     def answer(self, status, headers=(), data=b""):
         self.send_response(status)
         for key, value in {"Content-Length": len(data), **dict(headers)}.items():
@@ -74,6 +91,7 @@ class _Handler(BaseHTTPRequestHandler):
 @contextmanager
 def serve_hub(folder, token):
     """A repository's files lie in `folder`/OWNER/NAME/REVISION. `files` is the server that they come from.
+    A model's REVISION is a commit's hash, or a link to one, such as `main`.
 
     `asked` and `refused` list requests, as "api" or "resolve". `limit`, a function of that, may be replaced: it gives
     None, or the seconds of a rate limit that starts with this request.
@@ -89,3 +107,15 @@ def serve_hub(folder, token):
         finally:
             server.shutdown()
             thread.join()
+
+
+def use_hub(monkeypatch, url):
+    """Sends this process's requests for models to `url`. The clients read HF_ENDPOINT only once, and keep it."""
+    import huggingface_hub
+
+    monkeypatch.setenv("HF_TOKEN", "dummy")
+    monkeypatch.setattr("huggingface_hub.hf_api.api.endpoint", url)
+    monkeypatch.setattr("transformers.utils.hub._hf_api", huggingface_hub.HfApi(url), raising=False)
+    monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", url)
+    template = url + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)

@@ -3,11 +3,11 @@
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
-import huggingface_hub
 import torch
 import transformers
 
 from shardkit.builders import models
+from tests.support.hub import use_hub
 from tests.trainer.models import tiny
 
 
@@ -16,13 +16,9 @@ def test_a_cached_model_loads_while_the_hub_says_nothing(tmp_path, monkeypatch):
     model.save_pretrained(repository / "snapshots" / commit)
     (repository / "refs").mkdir()
     (repository / "refs/main").write_text(commit)
-    monkeypatch.setenv("HF_TOKEN", "dummy")
-    monkeypatch.setattr("shardkit.builders._features.models._HUB_WAIT_S", 0.2)
+    monkeypatch.setattr("shardkit.builders._features.revisions.HUB_WAIT_S", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as silent, ThreadPoolExecutor(1) as pool:
-        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
-        monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", url)
-        template = url + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        use_hub(monkeypatch, f"http://127.0.0.1:{silent.getsockname()[1]}")
         loading = pool.submit(models.load_model, transformers.AutoModel, "own/tiny", cache_dir=str(tmp_path))
         try:
             assert torch.equal(loading.result(100).pooler.dense.weight, model.pooler.dense.weight)

@@ -23,6 +23,7 @@ from shardkit.builders._engine.plan.sources import inputs_of
 from shardkit.builders._engine.write.blocks import to_block
 from shardkit.builders._faults import blame_input, blame_recipe
 from shardkit.builders._features.batching import together
+from shardkit.builders._features.revisions import pinned
 from shardkit.builders._job import Job
 from shardkit.builders._recipe import Piece, Row
 from shardkit.builders._sources.access import watch_accesses
@@ -164,7 +165,7 @@ def load_input(context: BuildContext, argument: tuple[Path, Input]) -> Spooled |
     job = context.job(item.name, item.split)
     recipe, sink = context.prepared.recipe, _Sink(context, folder, job, item)
     try:
-        with watch_accesses():
+        with watch_accesses(), pinned(context.prepared.revisions):
             return sink.take(recipe.load(item, job))
     except Exception as error:
         return blame_input(item.name, error)
@@ -179,7 +180,7 @@ def load_control(context: BuildContext, argument: tuple[Source | Input, set[str]
         try:
             if isinstance(item, InputError):
                 raise item
-            with watch_accesses():
+            with watch_accesses(), pinned(context.prepared.revisions):
                 list(islice(context.prepared.recipe.load(item, Job(item.name)), _CONTROL_ROWS))
             return True
         except Exception as error:
@@ -191,7 +192,7 @@ def pack_split(context: BuildContext, argument: tuple[Path, str, str, list[Chunk
     folder, unit, split, chunks = argument
     job = context.job(f"{unit}#{split}", TRAIN)
     pieces = (piece for chunk in chunks for piece in unspool(folder, chunk))
-    with blame_recipe(f"packing rows from {unit} and later inputs"):
+    with blame_recipe(f"packing rows from {unit} and later inputs"), pinned(context.prepared.revisions):
         packed = _Sink(context, folder, job, split).take(context.prepared.recipe.pack(pieces, job))
         if packed.pieces:
             raise ShardkitError("pack() must give Rows, not Pieces")

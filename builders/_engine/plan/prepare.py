@@ -23,6 +23,7 @@ from shardkit.builders._engine.plan.state import FIRST
 from shardkit.builders._engine.request.request import Request
 from shardkit.builders._engine.results import UnitResult, failure_key, failure_line
 from shardkit.builders._faults import blame_recipe
+from shardkit.builders._features.revisions import pinned
 from shardkit.builders._job import Job
 from shardkit.builders._prepared import PreparedRecipe
 from shardkit.builders._private_settings import public_assets
@@ -39,7 +40,7 @@ from shardkit.builders._store.tally import Tally
 
 _LEAST_TIMEOUT_S = 60  # between two inputs, `prepare` may do work that is neither's
 _MAX_LEFT_OUT = 10  # inputs, or one in a hundred if that is more
-_Prepared = tuple[dict[str, Any], dict[str, bytes], Tally, dict[str, str]]
+_Prepared = tuple[dict[str, Any], dict[str, bytes], Tally, dict[str, str], dict[str, str]]
 
 
 @dataclass
@@ -76,7 +77,7 @@ def _call_prepare(context: tuple[RecipeType, Request, Splitting], inputs: _Input
     recipe, request, splitting = context
     job = Job("prepare", request.seed, request.holdout)
     job._moved = splitting.moved
-    with blame_recipe("preparing"), watch_accesses() as accesses:
+    with blame_recipe("preparing"), watch_accesses() as accesses, pinned(request.revisions) as revisions:
         settings, assets = recipe.prepare(recipe.settings_type.from_values(request.settings), inputs, job)
         if not all(isinstance(data, bytes) for data in assets.values()):
             raise ShardkitError("prepare() must give its files as bytes")
@@ -84,18 +85,19 @@ def _call_prepare(context: tuple[RecipeType, Request, Splitting], inputs: _Input
     read = []
     if accesses.opened:
         read = [s for s in inputs.sources if any(file.location in accesses.opened for file in files_of(s))]
-    return values, public_assets(assets), Tally().add(job), {source.name: stamp_of(source) for source in read}
+    stamps = {source.name: stamp_of(source) for source in read}
+    return values, public_assets(assets), Tally().add(job), stamps, revisions
 
 
 def _prepare_flow(_: object, inputs: _Inputs, __: Advance) -> Flow[_Prepared]:
     while True:
         (result,) = yield [Call(_call_prepare, inputs, "preparing the recipe")]
         if not isinstance(result, InputError):
-            settings, assets, tally, stamps = result
+            settings, assets, tally, stamps, revisions = result
             tally.notes += first_few(
                 sorted(inputs.left_out), "the recipe was prepared without inputs that crashed or hung"
             )
-            return settings, assets, tally, stamps
+            return settings, assets, tally, stamps, revisions
         inputs.left_out.add(result.name)
         if len(inputs.left_out) > max(_MAX_LEFT_OUT, len(inputs.sources) // 100):
             raise MachineError(
@@ -113,8 +115,8 @@ def prepare(
     """
     inputs = _Inputs(found.sources, Timeouts.of(timeout_s, request.settings), found.everything)
     context = recipe, request, found.splitting
-    ((settings, assets, tally, stamps),) = executor.run(_prepare_flow, context, [inputs], flows.unwatched)
-    prepared = PreparedRecipe(recipe, settings, assets, request.views, request.seed, request.compressor)
+    ((settings, assets, tally, stamps, revisions),) = executor.run(_prepare_flow, context, [inputs], flows.unwatched)
+    prepared = PreparedRecipe(recipe, settings, assets, request.views, request.seed, request.compressor, revisions)
     return prepared, tally, stamps
 
 
@@ -144,7 +146,7 @@ def empty_manifest(prepared: PreparedRecipe, request: Request, splitting: Splitt
         libraries(),
         asset_digests(prepared.assets),
         {
-            "request": request.to_json(),
+            "request": replace(request, revisions=dict(prepared.revisions)).to_json(),
             **({"splitting": splitting.to_json()} if splitting else {}),
             **({"draws_by_shard": True} if request.code and draws_by_shard else {}),
             **Tally().to_json(),

@@ -16,6 +16,7 @@ from shardkit.builders._config import load_settings, parse_assignment, warnings_
 from shardkit.builders._engine.request.args import BuildArgs
 from shardkit.builders._engine.request.named_files import content_digests, is_model
 from shardkit.builders._engine.request.recipe_code import code_digest, is_other_code
+from shardkit.builders._features.revisions import cached_revision, hub_revision
 from shardkit.builders._private_settings import hidden, is_stand_in, revealed
 from shardkit.builders._registry import (
     RecipeType,
@@ -38,6 +39,7 @@ class Request:
     code: a custom recipe's `code_digest`, or None for a built-in one.
     contents: the `content_digests` of the files that settings name.
     registered: whether an installed package registers the recipe.
+    revisions: the commit of each hub model, by name. Later runs keep to them, so they are not compared.
 
     Older datasets lack the fields that have defaults, so only what two requests both hold is compared.
     """
@@ -57,10 +59,11 @@ class Request:
     holdout_by: str = ""
     layout: str | None = None
     columns: dict[str, str] = dataclasses.field(default_factory=dict)
+    revisions: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         stored: dict[str, Any] = dataclasses.asdict(self) | {"files": {}}  # the format requires this key
-        optional = ("limit", "registered", "holdout_by", "layout", "columns")
+        optional = ("limit", "registered", "holdout_by", "layout", "columns", "revisions")
         return {key: value for key, value in stored.items() if value or key not in optional}
 
     def changes_from(self, old: "Request") -> list[str]:
@@ -154,6 +157,18 @@ def with_files(request: Request, settings: Mapping[str, Any]) -> Request:
     """The request with fresh digests of the files that these settings name."""
     contents = request.contents | content_digests(settings, is_custom=request.code is not None)
     return dataclasses.replace(request, contents=contents)
+
+
+def with_revisions(request: Request, recipe: RecipeType) -> Request:
+    """The request with a revision for each hub model that the user chose, unless it has one.
+
+    A default model may never be needed, so it is recorded only if `prepare` loads it.
+    """
+    defaults = {field.name: field.default for field in dataclasses.fields(recipe.settings_type)}
+    chosen = (value for key, value in request.settings.items() if is_model(key) and value != defaults.get(key))
+    names = [name for name in chosen if isinstance(name, str) and "/" in name and name not in request.revisions]
+    found = {name: revision for name in names if (revision := hub_revision(name) or cached_revision(name))}
+    return dataclasses.replace(request, revisions=request.revisions | found)
 
 
 def with_private_settings(args: BuildArgs, manifest: Manifest, where: str, loads: bool) -> Manifest:
