@@ -25,6 +25,7 @@ from shardkit._format.provenance import built_in_recipe, registered_recipe
 from shardkit._format.sequences import sequences_of
 from shardkit._ops import on_jax, on_torch
 from shardkit._ops.frameworks import is_jax, is_torch
+from shardkit.readers._finishes._host import is_on_host
 from shardkit.readers._finishes._packs import flash_lengths, segments
 from shardkit.readers._gather import Buffers, Layout, layout_of, padded_widths
 
@@ -171,7 +172,7 @@ class Finisher:
         known = {"settings": self._settings, "dtype": dtype}
         if custom is None:
             keys = [*self._axes, *(key for key in _FROM_THE_LOADER if key in stored and key not in self._added)]
-            keys = [key for key in keys if key != "valid" or _may_have_filler(stored[key])]
+            keys = [key for key in keys if key != "valid" or not (is_on_host(stored[key]) and stored[key].all())]
             batch = self._call_built_in({key: stored[key] for key in keys}, known, options)
         else:
             named = inspect.signature(custom).parameters
@@ -218,12 +219,6 @@ class Finisher:
         return dict(_reshaped(finish(_reshaped(stored, len(lead), (prod(lead),)), **known, **options), 1, lead))
 
 
-def _may_have_filler(valid: Any) -> bool:
-    """Only values on the host can be read without a wait."""
-    is_on_host = valid.device.type == "cpu" if is_torch(valid) else not is_jax(valid)
-    return on_torch.is_compiling() or not is_on_host or not valid.all()
-
-
 def _segments(width: int, lengths: Any) -> Any:
     return _reshaped(segments(lengths.reshape(-1, lengths.shape[-1]), width), 1, tuple(lengths.shape[:-1]))
 
@@ -236,7 +231,8 @@ def _kept_apart(batch: dict[str, Any], most: int | None, cu_seq_lens: bool | Non
     if cu_seq_lens is None:
         cu_seq_lens = is_by_position and is_torch(ids) and ids.device.type != "cpu"
     if cu_seq_lens:
-        batch = batch | flash_lengths(ids, most or ids.shape[-1])
+        is_fixed = is_jax(ids) or getattr(ids, "is_meta", False)
+        batch = batch | flash_lengths(ids, (most or ids.shape[-1]) if is_fixed else None)
     if is_by_position:
         batch = batch | {"use_cache": False if is_torch(ids) else np.array(False).view(_OfEveryRow)}
     return batch

@@ -39,16 +39,23 @@ def packed_batch(
     return batch | {"attention_mask": added(earlier(same(batch["segment_ids"])), dtype)} if packing == "mask" else batch
 
 
-def flash_lengths(segment_ids: Tensor, most: int) -> dict[str, Any]:
-    """FlashAttention's arguments, for packs of at most so many segments. The padding of each is one more, and
-    sequences of no tokens follow the last, so that the shape is fixed."""
+def flash_lengths(segment_ids: Tensor, most: int | None = None) -> dict[str, Any]:
+    """FlashAttention's arguments. The padding of each pack is one more sequence.
+
+    Counting the sequences waits for the device, but a generous fixed number cannot serve: FlashAttention launches at
+    most 65,535, and its backward pass takes the memory of 128 tokens for each, even an empty one. Where no shape can
+    depend on values, give the `most` segments that a pack can have. Empty sequences then follow the last.
+    """
     flat, width = segment_ids.reshape(-1), segment_ids.shape[-1]
     place = ops.arange(flat.shape[0], like=flat)
     is_first = (place % width == 0) | (flat != ops.concatenate([flat[:1], flat[:-1]], 0))
-    count = min(flat.shape[0] // width * (most + 1), flat.shape[0])
-    firsts = ops.argsort(ops.astype(~is_first, "uint8"), 0)[:count]
-    edges = ops.where(place[:count] < is_first.sum(), firsts, flat.shape[0])
-    edges = ops.astype(ops.pad_or_trim(edges, count + 1, axis=0, fill=flat.shape[0]), "int32")
+    if most:
+        count = flat.shape[0] // width * min(most + 1, width)
+        firsts = ops.argsort(ops.astype(~is_first, "uint8"), 0)[:count]
+        firsts = ops.where(place[:count] < is_first.sum(), firsts, flat.shape[0])
+    else:
+        firsts = place[is_first]
+    edges = ops.astype(ops.concatenate([firsts, place[-1:] + 1], 0), "int32")
     return {"cu_seq_lens_q": edges, "cu_seq_lens_k": edges, "max_length_q": width, "max_length_k": width}
 
 

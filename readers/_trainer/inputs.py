@@ -80,7 +80,8 @@ class _DatasetInputs:
             if "first_position" in self._offered and (first := packing.first_position(self._model)) is not None:
                 self._options.setdefault("first_position", first)
         if self._is_packed and self._options.get("packing") is None and not dataset._custom_finish:
-            way = packing.way_for(self._model, named, self._recipe, self._where, has_packs)
+            needs_mask = bool(dataset._manifest.finish.get("packs_by_mask"))
+            way = packing.way_for(self._model, named, self._recipe, self._where, has_packs, needs_mask)
             self._options |= {"packing": way} if "packing" in self._offered else {}
 
     def __call__(self, stored: Mapping[str, Any], is_compiled: bool) -> dict[str, Any]:

@@ -20,10 +20,10 @@ _ENCODERS = {
 }
 
 
-def way_for(model: Any, named: Collection[str], recipe: str, where: str, has_packs: bool) -> str:
+def way_for(model: Any, named: Collection[str], recipe: str, where: str, has_packs: bool, needs_mask: bool) -> str:
     """The finish's `packing`. A mask replaces the model's own, so it would also undo a window of attention.
 
-    has_packs: the loader packs the rows, and not the build.
+    has_packs: the loader packs the rows, and not the build. needs_mask: the chat family's `packs_by_mask`.
     """
     if not isinstance(model, transformers.PreTrainedModel):  # a model of the user's own gets what it names
         return "mask"
@@ -39,7 +39,7 @@ def way_for(model: Any, named: Collection[str], recipe: str, where: str, has_pac
         fault = "only a causal model finds them by their positions"
     elif recipe != "t5" and "position_ids" not in named:
         fault = "it takes no position_ids"
-    elif model.config.model_type == "llava" and "flash" in _attention(config):
+    elif needs_mask and "flash" in _attention(config):
         fault = "its vision tower would take FlashAttention's lengths for its own, so it needs sdpa attention"
     elif getattr(model, "_is_stateful", False) or set(getattr(config, "layer_types", None) or ()) - _ATTENTION:
         fault = "some of its layers would carry their state from one to the next"
@@ -73,7 +73,7 @@ def completed(inputs: dict[str, Any], batch: Mapping[str, Any], model: Any, reci
     # FlashAttention finds the documents by itself only in a batch of one row. An encoder's batch has no segment_ids.
     positions = inputs["position_ids"]
     segments = batch["segment_ids"] if "segment_ids" in batch else (positions == positions[:, :1]).cumsum(1)
-    return inputs | flash_lengths(segments, int(segments.max()))
+    return inputs | flash_lengths(segments)
 
 
 def _attention(config: Any) -> str:

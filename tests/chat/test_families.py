@@ -117,7 +117,7 @@ def test_llavas_vision_tower_never_gets_the_lengths_of_a_pack(case, tmp_path):
     on_a_device = {key: torch.from_numpy(values).to("meta") for key, values in next(iter(loader)).items()}
     batch = case.ds.finish(on_a_device, fixed_shapes=True)
     assert "cu_seq_lens_q" not in batch and batch["attention_mask"].shape == (2, 1, PACK, PACK)
-    model.config._attn_implementation = "flash_attention_2"
+    model.config._attn_implementation, model.config.model_type = "flash_attention_2", "of_any_name"
     with pytest.raises(UsageError, match="needs sdpa"):
         Trainer(model, arguments(tmp_path, max_steps=1, per_device_train_batch_size=2), train_dataset=loader).train()
 

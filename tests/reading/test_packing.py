@@ -228,7 +228,7 @@ def test_finish_says_where_each_row_lies_in_every_framework(ds):
         ids = [number for number, length in enumerate(lengths, 1) for _ in range(length)]
         assert batch["segment_ids"][pack].tolist() == ids + [0] * padding
         pieces += filter(None, [*lengths, padding])
-    assert np.trim_zeros(np.diff(batch["cu_seq_lens_q"]), "b").tolist() == pieces and batch["max_length_k"] == 256
+    assert np.diff(batch["cu_seq_lens_q"]).tolist() == pieces and batch["max_length_k"] == 256
     mesh = jax.make_mesh((2,), ("data",), (jax.sharding.AxisType.Explicit,))
     sharded = next(jax_batches(on_jax, jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("data"))))
     for found in (
@@ -237,7 +237,8 @@ def test_finish_says_where_each_row_lies_in_every_framework(ds):
         ds.finish(next(jax_batches(stacked, jax.devices()[:2])), cu_seq_lens=True),
     ):
         for key in found.keys() & {"position_ids", "segment_ids", "cu_seq_lens_k"} | {"segment_ids"}:
-            np.testing.assert_array_equal(np.asarray(found[key]).ravel(), batch[key].ravel())
+            values = np.asarray(found[key]).ravel()  # in JAX, sequences of no tokens follow the last
+            np.testing.assert_array_equal(np.unique(values) if "cu_" in key else values, batch[key].ravel())
 
 
 @pytest.mark.parametrize(

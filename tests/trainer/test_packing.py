@@ -8,7 +8,8 @@ import torch
 import transformers
 from torch.nn.functional import cross_entropy
 
-from shardkit import UsageError
+from shardkit import Loader, UsageError
+from shardkit.readers.torch import batches
 from shardkit.readers.transformers import Trainer
 from tests.support.objectives import CLS, FIRST_SENTINEL, FIRST_WORD, MASK, PAD, SEP, TOKENS, numbered
 from tests.trainer.models import tiny
@@ -134,13 +135,25 @@ def test_the_trainer_keeps_documents_apart(packed, tmp_path, recipe, name):
     assert evaluated(model, packed[recipe], tmp_path) == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.parametrize("fullgraph", [None, False, True])
+def test_flash_attention_gets_no_empty_sequences(packed, fullgraph):
+    """It launches at most 65,535, and each takes memory."""
+    torch.compiler.reset()
+    ds = packed["lm"].ds
+    finish = ds.finish if fullgraph is None else torch.compile(ds.finish, fullgraph=fullgraph, backend="aot_eager")
+    for stored in itertools.islice(batches(Loader(ds, 2)), 3):
+        batch = finish(stored, keys="transformers", cu_seq_lens=True)
+        runs = [len(list(run)) for row in batch["segment_ids"].tolist() for _, run in itertools.groupby(row)]
+        assert batch["cu_seq_lens_q"].tolist() == [0, *itertools.accumulate(runs)]
+
+
 def test_flash_attention_is_given_the_edges_of_the_documents(packed, tmp_path):
     built, model = packed["lm"], tiny("LlamaForCausalLM")
     trainer = Trainer(model, arguments(tmp_path))
     model.config._attn_implementation = "flash_attention_2"
     inputs = next(iter(trainer.get_test_dataloader(built.ds)))
     assert "attention_mask" not in inputs and inputs["use_cache"] is False
-    edges = inputs["cu_seq_lens_q"].unique_consecutive()  # sequences of no tokens follow the last
+    edges = inputs["cu_seq_lens_q"]
     pieces = inputs["input_ids"].flatten().split(edges.diff().tolist())
     assert torch.equal(inputs["cu_seq_lens_k"], inputs["cu_seq_lens_q"])
     assert len(pieces) > 6 and all(CLS not in piece[1:] and SEP not in piece[:-1] for piece in pieces)

@@ -83,7 +83,7 @@ def test_the_trainer_gives_flash_attention_the_lengths_of_the_rows(text, tmp_pat
     for rows in loader.rows_at(0)["row"][: len(inputs["input_ids"])]:
         lengths = [len(ids_of(text, row)) for row in rows if row >= 0]
         expected += [*lengths, 32 - sum(lengths)]
-    assert [n for n in inputs["cu_seq_lens_q"].diff().tolist() if n] == [n for n in expected if n]
+    assert inputs["cu_seq_lens_q"].diff().tolist() == [n for n in expected if n]
 
 
 @pytest.mark.parametrize("name", ["LlamaForCausalLM", "MistralForCausalLM"])
