@@ -1,5 +1,6 @@
 import itertools
 import json
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -247,6 +248,17 @@ def test_codes_and_chosen_codebooks(tmp_path, tokenizer):
         assert_padded(ds.finish(ds[row])["audio_token"], clip[0, [2, 0]].T)
     assert ds.finish(ds[0])["audio_token"].dtype == np.int64
     assert summary.dropped == {"records with codes other than whole numbers from 0 to 1023": 1}
+
+
+def test_no_duration_is_guessed(tmp_path):
+    """At 75 a second, 900 frames last 12 s. At a guessed 25, they would be dropped."""
+    clips = [{"audio_latent": [[0.5]] * frames, "text": "a"} for frames in (10, 300, 900)]
+    inputs = write_records(tmp_path / "a.jsonl", [*clips, clips[0] | {"audio_duration": 5}])
+    ds, summary = build("tts", inputs, tmp_path / "unknown")
+    assert Counter(ds.describe(row)["audio_duration"] for row in range(len(ds))) == {None: 3, 5: 1}
+    assert "min_dur and max_dur do not apply" in str(summary)
+    ds, _ = build("tts", inputs, tmp_path / "known", framerate=75)
+    assert sorted(ds.describe(row)["audio_duration"] for row in range(len(ds))) == [4, 5, 12]
 
 
 def test_limits_added_tokens_and_columns(tmp_path, tokenizer):

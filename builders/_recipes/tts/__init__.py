@@ -1,6 +1,7 @@
 """Lina's text-to-speech: frames and bare text are stored once, and a view is the lengths of pieces or segments."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -96,13 +97,18 @@ class Tts(Recipe[TtsSettings]):
     def _row(self, clip: Clip, job: Job) -> Row | None:
         settings = self.settings
         raw = frames.read_raw(clip, settings, job)
-        if not settings.min_dur < raw.duration_s < settings.max_dur:
+        if raw.duration_s is None:
+            job.warn(
+                "min_dur and max_dur do not apply to frames of no stated rate. Set framerate, or give "
+                f"{settings.duration_column}."
+            )
+        elif not settings.keeps(raw.duration_s):
             job.drop("clips at or under min_dur" if raw.duration_s <= settings.min_dur else "clips at or over max_dur")
             return None
         clip = replace(clip, is_whole=raw.cut_s is None)
         said = said_in(clip, settings)
         timing = settings.segments and not clip.has("token_duration")
-        words = words_of(clip, settings, job, raw.duration_s) if timing or not said.text else []
+        words = words_of(clip, settings, job, raw.duration_s or math.inf) if timing or not said.text else []
         said.tell(job, bool(words))
         text = said.text or " ".join(word.text for word in words)
         ids, offsets = self._encoded(clip, text, job)
@@ -240,15 +246,12 @@ class Tts(Recipe[TtsSettings]):
         if settings.segments and not (timed or clip.has("token_duration")):
             clip.fail(*_NO_TIMES)
         duration_s = _clips.duration_s(clip.sound) if clip.sound else None
-        kept = duration_s is None or settings.min_dur < duration_s < settings.max_dur
+        kept = settings.keeps(duration_s)
         return float(kept), text[:60] if kept else f"lasts {duration_s:.1f} s: see min_dur and max_dur"
 
     def advise(self, dropped: Mapping[str, int]) -> str:
         if any("_dur" in reason and reason.startswith("clips") for reason in dropped):
-            return (
-                f"Clips must last between min_dur ({self.settings.min_dur} s) and max_dur ({self.settings.max_dur} s). "
-                f"Given frames without a duration count as framerate ({self.settings.likely_rate_hz:g}) a second."
-            )
+            return f"Clips must last between min_dur ({self.settings.min_dur} s) and max_dur ({self.settings.max_dur} s)."
         if f"records with {frames.NO_RATE}" in dropped:
             return "Set framerate to the frames a second of the latents or codes."
         if not dropped:

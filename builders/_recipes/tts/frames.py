@@ -20,16 +20,18 @@ from shardkit.builders.media import TooLongError, mel_spectrogram, read_audio
 NO_RATE = "a cut or word times, but frames of no stated rate"
 _COLUMNS = {"latent": "audio_latent", "token": "audio_token"}
 _FLOOR_MAGNITUDE = 1e-5
+_USUAL_RATE_HZ = 25  # only ever a ground for doubt
 
 
 class RawClip(NamedTuple):
     """A clip before any encoding, so that one of the wrong duration costs none.
 
     values: given frames with two axes, or a signal with one. A signal over max_dur is not read: its duration is inf.
+    duration_s: None for given frames without a duration or a rate.
     """
 
     values: Array
-    duration_s: float
+    duration_s: float | None
     type: Literal["latent", "token"]
     time_axis: Literal[0, 1] | None = None  # as it was given
     cut_s: tuple[float, float] | None = None
@@ -46,7 +48,7 @@ def resolve(clips: Iterable[Clip], settings: TtsSettings, job: Job) -> tuple[Tts
             if settings.quant_layer and raw.type != "token":
                 job.note("quant_layer chooses among codes, so it does nothing to these frames, which are vectors.")
                 settings = replace(settings, quant_layer=None)
-            if (is_audio and len(raw.values)) or settings.min_dur < raw.duration_s < settings.max_dur:
+            if (is_audio and len(raw.values)) or settings.keeps(raw.duration_s):
                 width = settings.n_mels if is_audio and not settings.codec else encode(clip, raw, settings)[0].shape[1]
                 return replace(settings, type=raw.type, time_axis=raw.time_axis), width
     return settings, 1  # no clip will give a row, and `load` will say why
@@ -85,6 +87,8 @@ def read_raw(clip: Clip, settings: TtsSettings, job: Job) -> RawClip:
     if clip.cut_s:
         require_rate(clip, settings)
     length_s = _duration_s(clip, settings, len(values))
+    if length_s is None:
+        return RawClip(values, None, kind, axis)
     if clip.file(column):
         _check_whose_duration(clip, settings, len(values), length_s)
     kept, cut_s = cut_frames(clip, values, length_s, job)
@@ -101,19 +105,20 @@ def _check_whose_duration(clip: Clip, settings: TtsSettings, frames: int, durati
     """A row's duration that equals its cut's may be that of a file that was cut already, or of a part of a file."""
     if not (clip.cut_s and clip.is_own(settings.duration_column)):
         return
-    (start_s, end_s), counted_s = clip.cut_s, frames / settings.likely_rate_hz
+    rate_hz = settings.framerate or _USUAL_RATE_HZ
+    (start_s, end_s), counted_s = clip.cut_s, frames / rate_hz
     if abs(end_s - start_s - duration_s) <= SLACK_S < counted_s - duration_s and end_s <= counted_s + SLACK_S:
         clip.fail(
             "a cut of frames of unclear rate",
             f"the {frames:,} frames last {duration_s:g} s by {settings.duration_column}, as the cut does, and "
-            f"{counted_s:g} s at {settings.likely_rate_hz:g} a second. Set framerate to their rate, and leave "
+            f"{counted_s:g} s at {rate_hz:g} a second. Set framerate to their rate, and leave "
             f"{settings.duration_column} out",
         )
 
 
-def _duration_s(clip: Clip, settings: TtsSettings, frames: int) -> float:
+def _duration_s(clip: Clip, settings: TtsSettings, frames: int) -> float | None:
     if not clip.has(settings.duration_column):
-        return frames / settings.likely_rate_hz
+        return frames / settings.framerate if settings.framerate else None
     duration = clip.numbers(settings.duration_column)
     if duration.size != 1 or not np.isfinite(duration).all():
         clip.fail(f"{settings.duration_column} other than one number")
@@ -121,9 +126,9 @@ def _duration_s(clip: Clip, settings: TtsSettings, frames: int) -> float:
 
 
 def encode(clip: Clip, raw: RawClip, settings: TtsSettings) -> tuple[Array, float]:
-    """The frames [frames, width], and how many of them make a second."""
+    """The frames [frames, width], and how many of them make a second, which is NaN if unknown."""
     if raw.values.ndim == 2:
-        frames, rate_hz = raw.values, len(raw.values) / raw.duration_s
+        frames, rate_hz = raw.values, len(raw.values) / (raw.duration_s or math.nan)
     elif settings.codec:
         codec = Codec(settings.codec)
         frames, rate_hz = codec.encode(raw.values, raw.type == "latent"), codec.sample_rate / codec.hop_samples

@@ -12,7 +12,6 @@ from shardkit.builders.text import TokenizerSettings
 MAX_TOKENS = 16_384
 MAX_FRAMES = 65_535
 STYLE = "abs_style_intensity"
-_USUAL_RATE_HZ = 25
 _KEYS = (
     *("text_token", "audio_token", "crossatt_mask", "encoder_mask", "x_mask", "y_mask", "stop_token"),
     *("text_stop_token", "x", "y", "x_len", "y_len", "text_rel_pos", "audio_rel_pos", "crossatt_rel_pos", "segments"),
@@ -50,8 +49,7 @@ class TtsSettings(SpokenSettings, TokenizerSettings):
     )
     framerate: float | None = setting(
         None,
-        "Frames a second of given frames that have no duration. Cuts and word times need it. Unset: min_dur and "
-        f"max_dur assume {_USUAL_RATE_HZ}.",
+        "Frames a second of given frames that have no duration. Cuts, word times, min_dur and max_dur need it.",
         low=0.001,
     )
     time_axis: Literal[0, 1] | None = setting(
@@ -142,10 +140,9 @@ class TtsSettings(SpokenSettings, TokenizerSettings):
             if name in _KEYS or name.removesuffix("_len") in set(self.add_columns) - {name}:
                 raise UsageError(f"add_columns has {name!r}, which clashes with a key of the batch; rename the column")
 
-    @property
-    def likely_rate_hz(self) -> float:
-        """It may decide whether a clip is kept, but never which frames go with which words."""
-        return self.framerate or _USUAL_RATE_HZ
+    def keeps(self, duration_s: float | None) -> bool:
+        """A clip of unknown duration is kept, since codecs have from 12 to over 100 frames a second."""
+        return duration_s is None or self.min_dur < duration_s < self.max_dur
 
     @property
     def columns(self) -> tuple[str, ...]:
