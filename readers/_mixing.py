@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Context
 from fractions import Fraction
+from itertools import combinations
 from numbers import Integral, Real
 from typing import Any, Literal
 
@@ -15,6 +16,7 @@ from shardkit._format.differences import differences, traits
 from shardkit._format.fields import Array
 from shardkit.readers._dataset import Dataset
 from shardkit.readers._derived import without
+from shardkit.readers._meanings import meanings
 from shardkit.readers._order import OrderOptions, Picks, Stream
 from shardkit.readers._weights import WeightedSchedule, whole_numbers
 
@@ -41,8 +43,9 @@ def mix(
             and only then can the loader have `epochs`.
         temperature: in place of `weights`, give each dataset the weight `rows ** (1 / temperature)`. 1 follows the
             sizes, and more favours the small datasets.
-        per: "example" puts all the datasets into each batch, so they need the same recipe, fields, tokenizer and finish
-            settings. "batch" takes each batch from one dataset, the same on every rank, and they may have any recipes.
+        per: "example" puts all the datasets into each batch, so they need the same recipe, fields, tokenizer, finish
+            settings, and models that made their codes or features. "batch" takes each batch from one dataset, the same
+            on every rank, and they may have any recipes.
     """
     return Mix(datasets, weights, temperature, per)
 
@@ -63,6 +66,9 @@ class Mix:
             self.datasets = _with_common_additions(self.datasets)
             for other in self.datasets[1:]:
                 _check_alike(self.datasets[0], other)
+            unlike = {repr(meanings(d._manifest, d._manifest, d._contents.added)): d for d in self.datasets}
+            for pair in combinations(unlike.values(), 2):  # the first may not know what two others disagree on
+                _check_alike(*pair)
         self._per, self._temperature = per, temperature
         self._phases = None if weights is None else _phases(weights, len(self.datasets))
         if temperature is not None:
@@ -176,19 +182,22 @@ def _with_common_additions(datasets: Sequence[Dataset]) -> tuple[Dataset, ...]:
     return tuple(without(dataset, own) if own else dataset for dataset, own in zip(datasets, extra, strict=True))
 
 
-def _traits(dataset: Dataset) -> dict[str, Any]:
+def _traits(dataset: Dataset, other: Dataset) -> dict[str, Any]:
     return {
         **traits(dataset._manifest),
         **{f"added field {name}": field for name, field in dataset._contents.added.items()},
+        **meanings(dataset._manifest, other._manifest, dataset._contents.added),
         _OPENED: sorted(dataset._layout),
     }
 
 
 def _check_alike(first: Dataset, other: Dataset) -> None:
-    found = dict(differences(_traits(first), _traits(other), first._storage.where, other._storage.where))
+    found = dict(differences(_traits(first, other), _traits(other, first), first._storage.where, other._storage.where))
     if found:
         trait = next((trait for trait in found if trait != _OPENED), _OPENED)  # that list follows from the others
         advice = "Build both with the same settings and the same --tokenizer, or mix them with per='batch'"
         if trait.startswith(("added", _OPENED)):
             advice = "Open both with the same `fields`"
+        elif "the column" in trait:
+            advice = "Add it to both with the same model, or leave it out of `fields`"
         raise ShardkitError(f"cannot mix: {found[trait]}. {advice}")

@@ -82,6 +82,25 @@ def test_tts_through_a_codec(tmp_path, kind):
     assert len(np.unique(latents.round(6), axis=0)) == len(codes.T.unique(dim=0))
 
 
+def test_frames_of_different_codecs_do_not_mix(tmp_path):
+    model = small_codec("dac")
+    for name in ("a/codec", "copy", "b/codec"):
+        next(model.parameters()).data.add_(name == "b/codec")
+        model.save_pretrained(tmp_path / name)
+    write_wav(tmp_path / "in/a.wav", noise(4000), 8000)
+    (tmp_path / "in/a.txt").write_text("hello")
+    choices = [{"codec": str(tmp_path / name)} for name in ("a/codec", "copy", "b/codec")] + [{"n_mels": 8}]
+    first, copy, other, mels = (
+        build("tts", tmp_path / "in", tmp_path / str(n), type="latent", min_dur=0, **each)[0]
+        for n, each in enumerate(choices)
+    )
+    assert set(next(iter(shardkit.Loader(shardkit.mix([first, copy]), 2)))["dataset"]) == {0, 1}
+    for ds in (other, mels):
+        with pytest.raises(shardkit.ShardkitError, match=r"cannot mix: .*setting codec"):
+            shardkit.mix([first, ds])
+        assert len(shardkit.mix([first, ds], per="batch").datasets) == 2
+
+
 def test_snac_codes_of_a_file_and_of_a_table_cell(tmp_path):
     import pyarrow.parquet
     import torch

@@ -138,6 +138,8 @@ def test_a_column_never_mixes_the_weights_of_two_models(out, tmp_path, model):
     assert "add --replace" in add(4, status=2)
     add(4, path="other")
     assert "different weights" in run("merge out other -o both", 1)
+    with pytest.raises(shardkit.ShardkitError, match=r"cannot mix: .*weights that made the column scaled"):
+        shardkit.mix([shardkit.open(out), shardkit.open("other")])
     build_tagged(write_inputs(tmp_path / "inputs", [7]), "out", "--append")
     assert "add --replace" in add(4, status=2)
     add(4, "--replace")
