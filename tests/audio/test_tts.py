@@ -261,6 +261,15 @@ def test_no_duration_is_guessed(tmp_path):
     assert sorted(ds.describe(row)["audio_duration"] for row in range(len(ds))) == [4, 5, 12]
 
 
+@pytest.mark.parametrize(
+    ("recipe", "record"), [("tts", {"audio_token": [1] * 65_536}), ("interleave", {"snac_tokens": [1] * 7 * 65_536})]
+)
+def test_records_that_are_all_too_long_get_the_limit(tmp_path, recipe, record):
+    inputs = write_records(tmp_path / "a.jsonl", [record | {"text": "a", "text_tokens": [1]}])
+    with pytest.raises(shardkit.ShardkitError, match="clips of up to 65,535 frames"):
+        build(recipe, inputs, tmp_path / "out")
+
+
 def test_limits_added_tokens_and_columns(tmp_path, tokenizer):
     good = {"audio_latent": [[[1.0] * 8]], "text": "w0 <laugh>", "speaker": 7, "voice": [0.5, 1], "book": "Emma"}
     changes = [

@@ -231,6 +231,8 @@ class Interleave(Recipe[InterleaveSettings]):
             return f"Cut the audio into clips, or raise max_dur from {self.settings.max_dur} s."
         if "more audio than Whisper" in reasons:
             return f"Cut the audio into clips of up to {encoders.WHISPER_SECONDS} s, or give shorter question_audio."
+        if dropped.keys() & {"records with too many frames", "records with too long a text"}:
+            return f"Cut the records into clips of up to {MAX_COUNT:,} frames, words and text tokens."
         needs = "Each clip needs audio or snac_tokens, and its text needs ready tokens or a --tokenizer."
         return needs if dropped else ""  # a file that fails brings its own advice
 

@@ -251,7 +251,10 @@ class Tts(Recipe[TtsSettings]):
 
     def advise(self, dropped: Mapping[str, int]) -> str:
         if any("_dur" in reason and reason.startswith("clips") for reason in dropped):
-            return f"Clips must last between min_dur ({self.settings.min_dur} s) and max_dur ({self.settings.max_dur} s)."
+            least_s, most_s = self.settings.min_dur, self.settings.max_dur
+            return f"Clips must last between min_dur ({least_s} s) and max_dur ({most_s} s)."
+        if dropped.keys() & {"records with too many frames", "records with too long a text"}:
+            return f"Cut the records into clips of up to {MAX_FRAMES:,} frames and {MAX_TOKENS:,} tokens."
         if f"records with {frames.NO_RATE}" in dropped:
             return "Set framerate to the frames a second of the latents or codes."
         if not dropped:
