@@ -50,9 +50,8 @@ class Prefetcher:
         self.datasets, self._mixed, self.order, self._delivery, self._end = datasets, mixed, order, delivery, end
         self.slots = [delivery.slots(shape.batch_size) for shape in order.shapes]
         self._sizes = np.array([len(slots) for slots in self.slots])
-        contents = datasets[0]._contents
-        self._fixed = contents.layout({})
-        self._padded = [field for field in contents.schema.padded if field.name in datasets[0]._layout]
+        self._fixed = datasets[0]._contents.layout({})
+        self._padded = [field for field in datasets[0]._contents.schema.padded if field.name in datasets[0]._layout]
         self._neutral = {} if order.options.window_position is None else datasets[0]._neutral_views
         batch_bytes = max(self._sizes * [self._slot_bytes(shape.widths) for shape in order.shapes])
         self._steps_a_run = max(1, _RUN_BYTES // int(batch_bytes))
@@ -139,17 +138,18 @@ class Prefetcher:
         self.unread.remove(run.step)
         out |= reserved_keys(picks, run.valid, self._mixed)
 
-        batches, stage, stale, start = [], self._delivery.stage, picks.stale.any(), 0
+        batches, stage, stale, stop = [], self._delivery.stage, picks.stale.any(), 0
         for bucket, shape, size in zip(run.buckets, shapes, sizes.tolist(), strict=True):
-            stop = start + size
+            start, stop = stop, stop + size
             batch = {key: value[start:stop] for key, value in out.items()} if len(shapes) > 1 else out
             for name, (items, edges, _) in ragged.items():
                 batch[name] = items[edges[start] : edges[stop]].reshape(size, -1, *items.shape[1:])
             if self.order.canvases:
                 batch["canvas"] = np.empty((size, *self.order.canvases[bucket], 0), np.uint8)
+            if self.order.options.window_position is not None and "ctc_samples" in self.datasets[0]._manifest.finish:
+                batch["unaugmented"] = np.empty((size, 0), np.uint8)  # compiled code cannot choose a shape by the seeds
             is_stale = bool(stale and picks.stale[start:stop].any())
             batches.append((stage(batch, shape.batch_size) if stage else batch, is_stale))
-            start = stop
         return batches
 
 

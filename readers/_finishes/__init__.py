@@ -32,7 +32,8 @@ from shardkit.readers._gather import Buffers, Layout, layout_of, padded_widths
 Finish = Callable[..., dict[str, Any]]
 CustomFinish = Callable[..., Mapping[str, Any]]
 _MODULES = {module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")}
-_FROM_THE_LOADER = ("valid", "canvas", "video", "crop_position")  # what else a built-in finish gets, if a batch has it
+# What else a built-in finish gets, if a batch has it.
+_FROM_THE_LOADER = ("valid", "canvas", "video", "crop_position", "unaugmented")
 _FLOATS = ("float32", "bfloat16", "float16")
 
 

@@ -157,7 +157,15 @@ def test_evaluation_draws_nothing(ds, noises):
         drawn = ds.finish(stored, features=features, normalize=False, noise=noises, noise_share=1)
         plain = ds.finish(stored, **PLAIN | {"features": features}, specaugment=False)
         key = next(iter(plain))
-        np.testing.assert_allclose(drawn[key][:, : plain[key].shape[1]], plain[key], atol=1e-5 * (features == "fbank"))
+        np.testing.assert_allclose(drawn[key], plain[key], atol=1e-5 * (features == "fbank"))
+
+
+def test_evaluation_adds_no_padding_for_a_slower_speed(ds):
+    stored = first_batch(ds, augment=False)
+    for batch in in_each_framework(ds.finish, stored):
+        assert batch["input_values"].shape == stored["audio"].shape
+    example = ds.get(1, seed=int(stored["seed"][1]))
+    assert ds.finish(example)["input_values"].shape == example["audio"].shape
 
 
 def test_the_draws_are_fresh_equal_in_each_framework_and_the_same_after_a_resume(ds, noises):

@@ -5,6 +5,7 @@ from typing import Any
 
 from shardkit import ops
 from shardkit.readers._finishes._filler import IGNORED, unless_filler
+from shardkit.readers._finishes._host import is_on_host
 from shardkit.readers._finishes._specaugment import hidden
 from shardkit.readers._finishes._targets import target
 from shardkit.readers._finishes._types import Tensor
@@ -38,7 +39,8 @@ def finish(
     seed, rate = stored["seed"], settings["sample_rate"]
     extractor = extractors.chosen(settings, features, normalize=normalize, attention_mask=attention_mask, bands=bands)
     batch, least = _labels(stored, settings)
-    sounds = draws.at_drawn_speed(stored_sounds(stored), seed, speeds, settings["window_samples"], least)
+    may_slow = not ("unaugmented" in stored or (is_on_host(seed) and (seed < 0).all()))
+    sounds = draws.at_drawn_speed(stored_sounds(stored), seed, speeds, settings["window_samples"], least, may_slow)
     if noise is not None:
         sounds = draws.with_noise(sounds, seed, rate, noise, snr_db, noise_share)
     values, lengths = extractors.extracted(draws.with_gain(sounds, seed, gain_db), extractor, rate)

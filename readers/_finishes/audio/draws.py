@@ -9,8 +9,11 @@ from shardkit.readers._finishes._types import Tensor
 from shardkit.readers._finishes.audio.sounds import BLOCK, Sounds, sound_types, stored_sounds
 
 
-def at_drawn_speed(sounds: Sounds, seed: Tensor, speeds: Sequence[float], window: int | None, least: Tensor) -> Sounds:
-    """An utterance gets room for the slowest speed. One that would have under `least` samples keeps its own."""
+def at_drawn_speed(
+    sounds: Sounds, seed: Tensor, speeds: Sequence[float], window: int | None, least: Tensor, may_slow: bool
+) -> Sounds:
+    """An utterance gets room for the slowest speed only if it `may_slow`, since a model without a mask hears padding.
+    One that would have under `least` samples keeps its own speed."""
     _check_numbers("speeds", speeds, 0.5, 2, "numbers from 0.5 to 2, such as (0.9, 1, 1.1)")
     percents = (100, *(round(100 * speed) for speed in speeds))
     chosen = (1 + ops.integers(seed, "speed", len(speeds), (1,))) * (seed >= 0)[:, None]
@@ -19,7 +22,7 @@ def at_drawn_speed(sounds: Sounds, seed: Tensor, speeds: Sequence[float], window
     width, slowest = sounds.values.shape[1], min(percents)
     if window:
         sounds, width = _placed(sounds, seed, (window * percent + 99) // 100), window
-    elif slowest < 100:
+    elif may_slow and slowest < 100:
         width = (width + slowest - 1) // slowest * 100
     samples = ops.change_speed(sounds.values, percents, chosen[:, 0], width)
     return Sounds(samples, ops.clip(_lasting(sounds.lengths, percent), high=width)).zero_padded()
