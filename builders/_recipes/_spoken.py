@@ -47,8 +47,8 @@ class Said(NamedTuple):
         """Count the text's source, and what its transcript lost. If `is_timed`, `words_of` counted the losses."""
         if self.text:
             job.count(f"texts from the column {self.column}" if self.column else "texts from transcripts")
-        for reason, count in self.transcript.dropped.items() if self.transcript and not is_timed else ():
-            job.drop(reason, count)
+        if self.transcript and not is_timed:
+            self.transcript.report(job)
 
 
 def said_in(clip: Clip, settings: SpokenSettings) -> Said:
@@ -80,7 +80,12 @@ def has_times(clip: Clip, settings: SpokenSettings) -> bool:
         return True
     if clip.sound and (settings.align or settings.transcribe):
         return True
-    transcript = _transcript(clip, settings)
+    try:
+        transcript = _transcript(clip, settings)
+    except InputError as error:
+        if error.reason != "transcript in another language":  # which `said_in` raises, if no column has the text
+            raise
+        return False
     return bool(transcript and transcript.timed)
 
 

@@ -90,7 +90,7 @@ def test_a_text_is_written_in_the_letters_that_the_vocabulary_has(tmp_path):
     texts = ["It’s a well-known “café”, [noise] no?", "in 1 <unk> day", "..."]
     ds = audio(table_of(tmp_path, [hiss(RATE)] * 3, text=texts))
     assert spelt(ds) == ["IT'S A WELL KNOWN CAFÉ NO", "IN 1 DAY"] and "vocab_size=34" in str(ds.summary)
-    assert ds.summary.dropped == {"utterances whose text has no letters": 1}
+    assert ds.summary.dropped == {"notes such as [Music]": 2, "utterances whose text has no letters": 1}
     (tmp_path / "vocab.json").write_text(
         json.dumps({x: i for i, x in enumerate(["[PAD]", "[UNK]", *"|?acdefiklnostwy"])})
     )

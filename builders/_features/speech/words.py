@@ -58,11 +58,7 @@ def _note_choice(choice: Choice, transcript: Transcript, job: Job) -> None:
     times = "word times" if transcript.word_timed else "cue times" if transcript.timed else "no times"
     others = f", preferred to {', '.join(choice.others)}" if choice.others else ""
     job.note(f"transcript: {transcript.name} ({transcript.format}, {times}){others}")
-    for reason, count in transcript.dropped.items():
-        job.drop(reason, count)
-    for fault in choice.faults:
-        job.note(f"passed over {fault}")
-    job.drop("unreadable transcripts beside a readable one", len(choice.faults))
+    transcript.report(job)
 
 
 def _why_none(item: Input, choice: Choice) -> InputError:

@@ -21,10 +21,12 @@ def with_target(settings: AudioSettings, inputs: Iterable[Input], job: Job) -> t
     texts, characters, target = 0, Counter[str](), settings.target
     if target == "auto" or (target == "text" and not settings.tokenizer):
         for item in all_inputs(inputs):
-            with suppress(InputError):  # `load` will report it
+            try:
                 for text in said(item, settings, Job(item.name))[:1]:
                     texts += 1
                     characters.update(plain(text))
+            except InputError as error:  # `load` will report it
+                texts += "language" in error.reason  # it has a transcript, and needs --language
     if target in ("auto", "label"):
         found = census(inputs, texts=target == "auto")
         if target == "auto":  # the census knows no transcripts

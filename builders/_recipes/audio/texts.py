@@ -28,8 +28,7 @@ def said(item: Input, settings: AudioSettings, job: Job) -> Sequence[str]:
         return texts
     if (transcript := find_transcript(item, settings.transcripts)) is None:
         return item.texts
-    for reason, count in transcript.dropped.items():
-        job.drop(reason, count)
+    transcript.report(job)
     return [transcript.text]
 
 
@@ -63,6 +62,7 @@ class Speller:
         self.tokenizer, self._spellings = tokenizer, dict[str, str]()
 
     def labels(self, text: str, job: Job) -> Array:
+        job.drop("notes such as [Music]", len(_NOTE.findall(text)))
         text = plain(text)
         self._spellings |= {each: self._spelling(each) for each in set(text).difference(self._spellings)}
         words = "".join(map(self._spellings.__getitem__, text)).split()

@@ -30,8 +30,7 @@ class S2t(Captioned[S2tSettings]):
         transcript = find_transcript(item, TranscriptSettings(language=settings.language, encoding=settings.encoding))
         if transcript is None:
             return ()
-        for reason, count in transcript.dropped.items():
-            job.drop(reason, count)
+        transcript.report(job)
         return [transcript.text] if transcript.text.strip() else []
 
     @classmethod

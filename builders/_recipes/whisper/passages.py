@@ -42,7 +42,7 @@ def passages_of(words: Sequence[Word], written: str) -> list[Passage]:
 
 
 def _cue_by_cue(words: Sequence[Word]) -> list[Word]:
-    """The estimated times of cues that overlap would shuffle their words together."""
+    """By its times, a cue that is shown during another would stand in the middle of that one."""
     return sorted(words, key=lambda word: word.shared_s or (word.start_s, word.end_s))
 
 

@@ -75,8 +75,7 @@ class Said:
             return self._texts
         if self.transcript is None or self.transcript.timed:
             return []
-        for reason, count in self.transcript.dropped.items():
-            self._job.drop(reason, count)
+        self.transcript.report(self._job)
         self._job.count("texts from transcripts")
         return [self.transcript.text]
 

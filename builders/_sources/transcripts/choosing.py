@@ -1,7 +1,7 @@
 """Which of an input's transcripts to use."""
 
 from collections.abc import Callable, Collection, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import PurePosixPath
 
@@ -50,8 +50,8 @@ def find_transcript(item: Input, settings: TranscriptSettings | None = None) -> 
     """What is said in a media file, without markup, notes such as [Music], or the repeats of rolling captions.
 
     It comes from the best sidecar, the `text` column or a subtitle track, and no model is run. Returns None if there
-    is none, and raises an InputError if there are only unreadable ones. Of a file with a `cut`, it has only the words
-    within that.
+    is none. Raises an InputError if there are only unreadable ones or, unless the settings can `transcribe`, ones in
+    another language. Of a file with a `cut`, it has only the words within that.
 
     Args:
         item: an input of a recipe with `Accepts(sidecars=TRANSCRIPT_SUFFIXES)`.
@@ -61,9 +61,11 @@ def find_transcript(item: Input, settings: TranscriptSettings | None = None) -> 
         >>> text.find_transcript(item).text
         'Hello there.'
     """
-    choice = choose(item, settings or TranscriptSettings(), need_times=False)
-    if choice.transcript is None and choice.faults:
-        raise choice.faults[0]
+    settings = settings or TranscriptSettings()
+    choice = choose(item, settings, need_times=False)
+    for error in () if choice.transcript else choice.passed:
+        if error.reason not in _ABSENT or (error.reason == OTHER_LANGUAGE and not settings.transcribe):
+            raise error
     return choice.transcript
 
 
@@ -77,6 +79,8 @@ def choose(item: Input, settings: TranscriptSettings, need_times: bool) -> Choic
             choice.passed.append(error)
     if choice.transcript is None or (need_times and not choice.transcript.timed):
         choice.transcript = _embedded(item, settings, choice.passed) or choice.transcript
+    if choice.transcript and choice.faults:
+        choice.transcript = replace(choice.transcript, passed_over=tuple(map(str, choice.faults)))
     return choice
 
 

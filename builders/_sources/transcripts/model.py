@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
+from shardkit.builders._job import Job
+
 T = TypeVar("T")
 
 MAX_BYTES = 32_000_000
@@ -56,7 +58,8 @@ class Transcript:
     timed: whether it has times. If not, the times of all its words are 0.
     name: where it came from, such as the name of a sidecar.
     language: the language that the file itself states, or None.
-    dropped: counts of what was left out, by reason. Pass each to `job.drop`; `timed_words` does that for you.
+    dropped: counts of what was left out, by reason.
+    passed_over: the name and fault of each damaged transcript beside it.
 
     Example:
         >>> transcript = text.find_transcript(item)
@@ -71,6 +74,15 @@ class Transcript:
     name: str
     language: str | None = None
     dropped: Mapping[str, int] = field(default_factory=dict)
+    passed_over: tuple[str, ...] = ()
+
+    def report(self, job: Job) -> None:
+        """Count what was dropped, and note what was passed over. `timed_words` does that for you."""
+        for reason, count in self.dropped.items():
+            job.drop(reason, count)
+        for fault in self.passed_over:
+            job.note(f"passed over {fault}")
+        job.drop("unreadable transcripts beside a readable one", len(self.passed_over))
 
     @property
     def word_timed(self) -> bool:

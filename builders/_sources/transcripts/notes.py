@@ -1,7 +1,7 @@
 """What a transcript holds that nobody says: notes such as [Music], and the names of speakers."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from shardkit.builders._sources.transcripts.model import Cue
 
@@ -14,22 +14,32 @@ _ROUND = re.compile(r"(?:(?<![A-Za-z0-9])\(|（)([^()（）]{0,300})[)）]( ?[:�
 _TURN = re.compile(r"^[^\S\n]{0,40}[-‐–—]{1,2}(?!\d)", re.MULTILINE)
 _LABEL = re.compile(r"^[^\S\n]{0,80}+([^\W\d][\w.'’#\- ]{0,60}+)(?::(?!\S)|：)([^\n]{0,40})", re.MULTILINE)
 _NUMBERED = re.compile(r"speaker[ _]?\w{1,3}", re.IGNORECASE)
+_IN_ROUND = "texts in round brackets, taken for notes"
 
 
-def blank_notes(cues: list[Cue], captions: bool, timed: bool) -> None:
-    """Overwrite all but speech with spaces."""
+def blank_notes(cues: list[Cue], captions: bool, timed: bool) -> Counter[str]:
+    """Overwrite all but speech with spaces. Returns how many pieces with letters or digits that took, by reason."""
+    dropped = Counter[str]()
+
+    def counted(reason: str, match: re.Match[str], left: str) -> str:
+        dropped[reason] += left != match[0] and any(map(str.isalnum, match[0]))
+        return left
+
     for cue in cues:
-        text = _ROUND.sub(lambda match: _without_round_note(match, timed), cue.text)
-        text = _ALWAYS.sub(_blank, text)
+        text = _ROUND.sub(lambda match: counted(_IN_ROUND, match, _without_round_note(match, timed)), cue.text)
+        text = _ALWAYS.sub(lambda match: counted("notes such as [Music]", match, _blank(match)), text)
         cue.text = _TURN.sub(_blank, text) if captions else text
     speakers = _speakers(cues, captions)
 
     def without_speaker(match: re.Match[str]) -> str:
-        return " " * (match.start(2) - match.start()) + match[2] if match[1].strip() in speakers else match[0]
+        if match[1].strip() not in speakers:
+            return match[0]
+        return counted("speakers' names before a colon", match, " " * (match.start(2) - match.start()) + match[2])
 
     if speakers:
         for cue in cues:
             cue.text = _LABEL.sub(without_speaker, cue.text)
+    return dropped
 
 
 def _blank(match: re.Match[str]) -> str:

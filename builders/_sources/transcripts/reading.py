@@ -59,7 +59,7 @@ def make_transcript(name: str, parse: Callable[[], Parsed]) -> Transcript:
         if parsed.captions:
             cues = _distinct(cues)
             unroll(cues)
-        blank_notes(cues, parsed.captions, timed)
+        notes = blank_notes(cues, parsed.captions, timed)
         text = one_line(cue.text for cue in cues if is_spoken(cue.text.strip()))
         words = (
             time_words(cues) if timed else [Word(text[a:b], 0.0, 0.0, True) for a, b in limited(word_offsets(text, []))]
@@ -67,7 +67,7 @@ def make_transcript(name: str, parse: Callable[[], Parsed]) -> Transcript:
     except Unreadable as error:
         raise InputError(name, error.reason, error.detail) from None
     dropped = {"cues with a time that cannot be read": lost, "symbols that are not words": unspoken_symbols(cues)}
-    transcript = Transcript(words, text, parsed.format, timed, name, parsed.language, dict(+Counter(dropped)))
+    transcript = Transcript(words, text, parsed.format, timed, name, parsed.language, dict(Counter(dropped) + notes))
     if parsed.clip_s:
         transcript = _with_words(transcript, within(words, *parsed.clip_s))
     if not transcript.words:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import accumulate, pairwise
 
 from shardkit.builders._sources.transcripts.model import MAX_WORDS, Cue, Word, limited
@@ -9,6 +10,8 @@ from shardkit.builders._sources.transcripts.splitting import is_spoken, word_off
 
 _LETTER_S = 0.07  # ordinary speech
 _FASTEST_LETTER_S = 0.025
+_WAIT_S = 1.0  # how far past its end a cue waits for an earlier one to finish
+_LONGEST_OVERLAP_S = 10.0  # cues that share more time are signs or titles
 
 
 def usual_duration_s(texts: Iterable[str]) -> float:
@@ -73,11 +76,32 @@ def time_words(cues: list[Cue]) -> list[Word]:
     """The words of sorted cues."""
     cues = _merged([cue for cue in cues if is_spoken(cue.text.strip())])
     words: list[Word] = []
+    turns_s, busy_s = list[float | None](), 0.0
     for cue, following in zip(cues, [*cues[1:], None], strict=False):
         cuts = [mark.first for mark in cue.marks]
         offsets = list(limited(word_offsets(cue.text, cuts), MAX_WORDS - len(words)))
-        words += _cue_words(cue, offsets, words[-1].end_s if words else 0.0, following)
-    return in_order(words)
+        own = _cue_words(cue, offsets, words[-1].end_s if words else 0.0, following)
+        words += own
+        if own and not cue.marks and own[0].estimated:
+            is_interjection = busy_s > own[-1].end_s + _WAIT_S
+            free_s = min(own[-1].start_s if is_interjection else busy_s, own[0].start_s + _LONGEST_OVERLAP_S)
+            turns_s += (max(word.start_s, free_s) for word in own)
+            busy_s = max(busy_s, own[-1].start_s)
+        else:
+            turns_s += [None] * len(own)
+    return in_order(_in_turn(words, turns_s))
+
+
+def _in_turn(words: list[Word], turns_s: Sequence[float | None]) -> list[Word]:
+    """Estimated times would shuffle the words of cues that overlap. So those words trade their times: the earlier
+    cue's come first, and the later cue's wait for their turn. A word without a turn keeps its time."""
+    turns = sorted((turn_s, index) for index, turn_s in enumerate(turns_s) if turn_s is not None)
+    slots = sorted((words[index] for _, index in turns), key=lambda word: word.start_s)
+    traded = [
+        slot if slot is words[index] else replace(words[index], start_s=slot.start_s, end_s=slot.end_s)
+        for (_, index), slot in zip(turns, slots, strict=True)
+    ]
+    return traded + [word for word, turn_s in zip(words, turns_s, strict=True) if turn_s is None]
 
 
 def _merged(cues: list[Cue]) -> list[Cue]:
