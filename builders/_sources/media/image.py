@@ -10,7 +10,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from shardkit._extras import require
+from shardkit._extras import how_to_install, require
 from shardkit._failures import InputError
 from shardkit.builders._job import Job
 from shardkit.builders._sources.files import File
@@ -121,11 +121,7 @@ def _loaded(data: bytes, name: str, max_side: int | None) -> _Loaded:
 def _opened(data: bytes, name: str) -> Image:
     if data[4:8] == b"ftyp" and data[8:12] in _HEIF_BRANDS and b"avif" not in data[8:40]:
         if find_spec("pillow_heif") is None:
-            raise InputError(
-                name,
-                "unsupported format",
-                "HEIC needs the heic extra; in shardkit's checkout, run: pip install '.[heic]'",
-            )
+            raise InputError(name, "unsupported format", f"HEIC needs the heic extra. {how_to_install('heic')}")
         return cast("Image", require("pillow_heif", "heic").HeifImageFile(io.BytesIO(data)))
     pillow = require("PIL.Image", "build")
     return cast("Image", pillow.open(io.BytesIO(data), formats=_known_formats()))
