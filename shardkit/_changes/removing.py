@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from shardkit._changes.change import Change, UpToDate, changing
 from shardkit._changes.purging import purge_rows, purge_warnings, traces
@@ -11,8 +12,8 @@ from shardkit._format.manifest import Manifest
 from shardkit._format.selection import REMOVED
 from shardkit._storage import Storage
 from shardkit._table.parquet import Arrow
-from shardkit._table.sql import is_about_cells, matching
-from shardkit._table.table import Lines, RowTable, served_lines, unserved_lines
+from shardkit._table.sql import is_about_cells, matching, matching_unserved
+from shardkit._table.table import Lines, RowTable, served_lines
 from shardkit._terminal import WARNING, Say, counted, first_few
 from shardkit._workers.executors import Workers
 from shardkit.builders._store.ledger import LedgerEntry, name_hash, search_ledger
@@ -67,9 +68,11 @@ class Removal:
 
 def _meeting(table: RowTable, where: str | None) -> Removal:
     """A condition is tested on the rows that are not served too, since a purge must find those."""
-    sources, kinds = list[Arrow](), (served_lines, unserved_lines) if where is not None else ()
-    found = (own for lines in kinds for own in matching(table, lines(table.entries), where, sources=sources))
-    return Removal(table, found, sources)
+    if where is None:
+        return Removal(table, (), ())
+    sources = list[Arrow]()
+    served = matching(table, served_lines(table.entries), where, sources=sources)
+    return Removal(table, chain(served, matching_unserved(table, where, sources)), sources)
 
 
 def preview(storage: Storage, where: str | None, purge: bool, say: Say) -> None:
@@ -93,7 +96,8 @@ def remove(
         if purge:
             is_stored = any(entry.selection.has_removed for entry in removal.entries)
             if not ((is_stored or old.removed) and (removal.is_met or where is None)):
-                raise UpToDate(f"{storage.where} has no such row to purge, so nothing has changed.")
+                advice = " To purge the rows that were removed before, leave out --where." if is_stored else ""
+                raise UpToDate(f"{storage.where} has no such row to purge, so nothing has changed.{advice}")
             for line in purge_warnings(storage, removal.entries):
                 say(line)
             confirm("Purge?")

@@ -11,10 +11,11 @@ from shardkit._extras import require
 from shardkit._format.fields import Array
 from shardkit._table.columns import ROW_ID
 from shardkit._table.parquet import Arrow, arrow
-from shardkit._table.table import Lines, RowTable, in_groups
+from shardkit._table.table import Lines, RowTable, in_groups, served_lines, unserved_lines
 
 MAX_SQL_CHARACTERS = 10_000_000
 _PLACE = "#place"
+_CONDITION = "CASE WHEN ({}\n) THEN 1 ELSE 0 END"
 _ACROSS_ROWS = re.compile(r"\b(select|from|over)\b", re.IGNORECASE)
 _EVERY_COLUMN = re.compile(r"\bcolumns\s*\(|(\bselect\b|\.)\s*\*", re.IGNORECASE)
 _BY_PLACE_OR_CHANCE = re.compile(r"\brow\b|#\d|random|uuid|now|today|current_|localtime|\bage\b", re.IGNORECASE)
@@ -43,13 +44,22 @@ def matching(
     if where is None:
         yield from lines
         return
-    query = _Query(table, where, "CASE WHEN ({}\n) THEN 1 ELSE 0 END")
+    query = _Query(table, where, _CONDITION)
     outcomes = set[bool]()
     for own, values in query.run(lines, np.minimum if every_source else np.maximum, sources):
-        outcomes.update(np.unique(values[own.rows >= 0] > 0).tolist())
+        outcomes.update(np.unique(values > 0).tolist())
         yield own.chosen(values > 0)
     if len(outcomes) == 1 and query.mistakes_id and "'" in where:
         raise UsageError(f"{'every' if True in outcomes else 'no'} row meets {where!r:.200}. {_INPUT_ID}")
+
+
+def matching_unserved(table: RowTable, where: str, sources: list[Arrow]) -> Iterator[Lines]:
+    """As `matching`, for the rows that are stored but not served.
+
+    They are not in the table, so a subquery does not see them, and they meet no condition on a window of it.
+    """
+    query = _Query(table, where, _CONDITION, of_table=False)
+    yield from (own.chosen(values > 0) for own, values in query.run(unserved_lines(table.entries), np.maximum, sources))
 
 
 def is_about_cells(where: str) -> bool:
@@ -68,11 +78,13 @@ def whole_numbers(table: RowTable, lines: Iterable[Lines], expression: str) -> I
 
 
 class _Query:
-    def __init__(self, table: RowTable, text: str, template: str) -> None:
+    def __init__(self, table: RowTable, text: str, template: str, of_table: bool = True) -> None:
+        """of_table: the lines that it is run on are the table which a subquery sees. If not, the served ones are."""
         if not (isinstance(text, str) and text.strip() and len(text) <= MAX_SQL_CHARACTERS):
             raise UsageError(f"the SQL is {text!r:.80}; give an expression such as score > 0.3, of at most 10 MB")
         self._table, self._text, self._duckdb = table, text, require("duckdb", "table")
-        self._sql = f'SELECT "{_PLACE}" AS place, {template.format(text)} AS value FROM rows'
+        self._of_table, self._tested = of_table, "rows" if of_table else "unserved"
+        self._sql = f'SELECT "{_PLACE}" AS place, {template.format(text)} AS value FROM {self._tested} AS rows'
         # Reading a column too many costs only time, so its name anywhere in the text is enough.
         lower = text.lower().replace('""', '"')
         self._names = [
@@ -91,31 +103,46 @@ class _Query:
         self, lines: Iterable[Lines], combine: np.ufunc, sources: list[Arrow] | None
     ) -> Iterator[tuple[Lines, Array]]:
         groups: Iterable[Sequence[Lines]] = in_groups(lines)
-        if _ACROSS_ROWS.search(self._code):
+        if is_across := _ACROSS_ROWS.search(self._code):
             groups = filter(None, [[own for group in groups for own in group]])
         with self._duckdb.connect(config=_LOCKED) as connection:
             for group in groups:
+                if is_across and not self._of_table:
+                    served = (own for own in served_lines(self._table.entries) if len(own.stored))
+                    connection.register("rows", self._rows(served, self._names)[0])
+                    if self._has_window(connection):
+                        return
                 yield from self._evaluate(
                     connection, group, combine, sources if "source" in self._table.types else None
                 )
 
-    def _evaluate(
-        self, connection: Any, group: Sequence[Lines], combine: np.ufunc, sources: list[Arrow] | None
-    ) -> Iterator[tuple[Lines, Array]]:
-        pa, names = arrow(), list(dict.fromkeys([*self._names, *([] if sources is None else ["source"])]))
-        parts, starts, count = [], [], 0
+    def _has_window(self, connection: Any) -> bool:
+        """Outside a subquery. That is all that SQL allows in a column, and not after WHERE."""
+        try:
+            connection.sql(f"SELECT 1 FROM rows WHERE ({self._text}\n)")
+        except self._duckdb.BinderException:
+            return True
+        return False
+
+    def _rows(self, group: Iterable[Lines], names: Sequence[str]) -> tuple[Arrow, list[Array | None], list[int]]:
+        """A row for each source of these lines. For each shard: where its lines start, if they differ, and its end."""
+        pa, parts, starts, ends, count = arrow(), [], [], [], 0
         for own in group:
             columns, owners = self._table.read_by_source(own, names)
             parts.append(pa.table(columns | {_PLACE: np.arange(count, count + len(owners))}))
             starts.append(np.flatnonzero(np.diff(owners, prepend=-1)) if len(owners) > len(own.stored) else None)
-            count += len(owners)
+            ends.append(count := count + len(owners))
         rows = pa.concat_tables(parts)
-        if self._adds_input:
-            rows = rows.append_column("input", pa.nulls(len(rows), pa.string()))
+        return rows.append_column("input", pa.nulls(count, pa.string())) if self._adds_input else rows, starts, ends
+
+    def _evaluate(
+        self, connection: Any, group: Sequence[Lines], combine: np.ufunc, sources: list[Arrow] | None
+    ) -> Iterator[tuple[Lines, Array]]:
+        names = list(dict.fromkeys([*self._names, *([] if sources is None else ["source"])]))
+        rows, starts, ends = self._rows(group, names)
         values = self._values(connection, rows)
         if sources is not None:
             sources.append(rows["source"].filter(values > 0).unique())
-        ends = np.cumsum([len(part) for part in parts])
         for own, first, some in zip(group, starts, np.split(values, ends[:-1]), strict=True):
             yield own, some if first is None else combine.reduceat(some, first)
 
@@ -123,7 +150,7 @@ class _Query:
         try:
             if len(connection.extract_statements(self._sql)) > 1:
                 raise UsageError(f"the SQL {self._text!r:.200} holds several statements; give one expression")
-            found = connection.register("rows", rows).execute(self._sql).fetchnumpy()
+            found = connection.register(self._tested, rows).execute(self._sql).fetchnumpy()
         except self._duckdb.OutOfMemoryException:
             raise MachineError("there is not enough memory for this query; leave out subqueries and windows") from None
         except self._duckdb.Error as error:

@@ -15,7 +15,17 @@ import shardkit
 from shardkit import Loader, ShardkitError
 from shardkit._format import manifest as manifest_module
 from shardkit.builders import build
-from tests.support.changes import FINISH, PAIRED, assert_sound, build_tagged, mark, numbers, run, write_inputs
+from tests.support.changes import (
+    FINISH,
+    PAIRED,
+    assert_sound,
+    build_tagged,
+    files_holding,
+    mark,
+    numbers,
+    run,
+    write_inputs,
+)
 from tests.support.datasets import column, take
 from tests.support.killing import command
 from tests.support.toy_recipes import build_numbers, tree, write_numbers
@@ -217,3 +227,24 @@ def test_an_unfinished_append_is_not_lost_to_a_change(out, tmp_path):
     assert "unfinished append" in run("remove out --where 'row = 0'", 2)
     run("finalize out")
     assert len(numbers(out)) == 28
+
+
+@pytest.mark.parametrize(
+    ("where", "gone"),
+    [
+        ("number = (SELECT max(number) FROM rows)", {603}),
+        ("rank() OVER (ORDER BY number DESC) = 1", {603}),
+        ("source IN (SELECT source FROM rows QUALIFY rank() OVER (ORDER BY number) = 1)", {*range(100, 104), 110}),
+    ],
+)
+def test_a_subquery_or_window_sees_only_the_rows_that_are_served(out, where, gone):
+    inputs = out.parent / "inputs"
+    (inputs / "1.num").write_text("110")
+    build_tagged(inputs / "list.csv", "out", "--append --replace")
+    before = numbers(out)
+    run(f'remove out --where "{where}" --purge')
+    assert numbers(out) == [number for number in before if number not in gone]
+    assert {number for number in (*range(100, 104), 110, 603) if not files_holding(out, mark(number))} == gone
+    (inputs / "1.num").write_text("120")
+    build_tagged(inputs / "list.csv", "out", "--append --replace")
+    assert 120 in numbers(out)
