@@ -22,6 +22,7 @@ from shardkit.builders._store.shards import write_shard
 from shardkit.builders._store.transaction import Transaction
 
 MAX_COLUMNS = 1000
+MODEL_INPUTS = "model_inputs"  # in a summary: by an addition's key, the fields that its model was given, if known
 _NAME = re.compile(r"[^\x00-\x1f#/]{1,200}")
 
 
@@ -79,13 +80,20 @@ def write_part(
 
 
 def commit_addition(
-    transaction: Transaction, entries: Sequence[ShardEntry], addition: Addition, parts: Mapping[int, AddedPart]
-) -> Manifest:
-    """`parts` are by the place of their shard. Older columns of the same names give way."""
+    transaction: Transaction, entries: Sequence[ShardEntry], addition: Addition, parts: Mapping[int, AddedPart],
+    inputs: Collection[str] | None = None,
+) -> Manifest:  # fmt: skip
+    """`parts` are by the place of their shard. Older columns of the same names give way.
+
+    inputs: the fields that the addition's model was given.
+    """
     old = transaction.old
     others = [_without(each, addition.names) for each in old.added if each.key != addition.key]
     entries = [replace(e, added=e.added | {addition.key: parts[p]}) if p in parts else e for p, e in enumerate(entries)]
     base = replace(old, added=[*(each for each in others if each.names), addition])
+    if inputs is not None:
+        known = old.summary.get(MODEL_INPUTS, {}) | {addition.key: sorted(inputs)}
+        base = replace(base, summary=old.summary | {MODEL_INPUTS: known})
     change = f"added {', '.join(addition.names)} with {addition.source}"
     return transaction.commit(transaction.next_version(base, entries, change))
 

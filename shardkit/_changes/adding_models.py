@@ -108,7 +108,8 @@ class _Pending:
     def _key(self, place: int) -> str:
         return str(self.entries[place].listing["digest"])
 
-    def commit(self, say: Say) -> None:
+    def commit(self, inputs: list[str] | None, say: Say) -> None:
+        """inputs: the fields that the model was given. To fill in rows, it needs no more than it had at first."""
         parts, odd, storage = {}, Counter[str](), self.storage
         for place, done in zip(self.needed, self.stage.results(map(self._key, self.needed)), strict=True):
             self.check(done)
@@ -116,7 +117,8 @@ class _Pending:
             odd.update(done["not_finite"])
         schema = done["schema"] and Schema.from_json(done["schema"])
         addition = self.earlier or Addition(self.key, self.source, done["names"], schema)
-        new = commit_addition(self._transaction, self.entries, replace(addition, weights=self.weights), parts)
+        addition, inputs = replace(addition, weights=self.weights), None if self.earlier else inputs
+        new = commit_addition(self._transaction, self.entries, addition, parts, inputs)
         self.forget()
         rows = sum(self.entries[place].served for place in parts)
         say(f"Added {done['forms']} to {counted(rows, 'row')} of {storage.where} as version {new.version}.")
@@ -141,6 +143,7 @@ def add_model(storage: Storage, args: ModelArgs, workers: Workers, say: Say) -> 
         own = [name for each in old.added if each.key == key for name in each.names]
         examples = Examples(storage, without_shards(old), fields, [*lacking, *own], args.finish, finish_options)
         examples.check()
+        inputs = _fields_given(examples)
         with _executor(workers, args.gpus) as executor:
             run = ModelRun(examples, args.spec, options, args.batch_size, key)
             if earlier := pending.earlier_weights():  # earlier work counts only if these weights did it
@@ -149,7 +152,7 @@ def add_model(storage: Storage, args: ModelArgs, workers: Workers, say: Say) -> 
                 ((_, weights),) = run_each(executor, run, [starting], lambda _: None)
                 pending.check_weights(weights)
             if pending.needed:
-                plan = {"key": key, "source": pending.source, "replace": pending.replaces}
+                plan = {"key": key, "source": pending.source, "replace": pending.replaces, "inputs": inputs}
                 storage.write(f"{pending.stage.folder}/plan", json_bytes(plan))
                 _run(executor, pending, run, [p for p in pending.missing() if not share or p % share[1] == share[0]])
         if not pending.needed:
@@ -159,7 +162,15 @@ def add_model(storage: Storage, args: ModelArgs, workers: Workers, say: Say) -> 
         elif share:
             say(f"Finished this part of {storage.where}. After the last part, run `shardkit finalize`.")
         else:
-            pending.commit(say)
+            pending.commit(inputs, say)
+
+
+def _fields_given(examples: Examples) -> list[str]:
+    schema, keys = examples.manifest.schema, examples.layout.keys()
+    own = (name for name in schema.fields if name in keys or f"{name}/length" in keys)
+    return sorted(
+        {*own, *(window.source for window in schema.windows if window.name in keys), *examples.contents.added}
+    )
 
 
 @contextmanager
@@ -193,7 +204,7 @@ def finalize_additions(storage: Storage, say: Say) -> bool:
             if missing := pending.missing():
                 lacks.append(f"{plan['source']} lacks {counted(len(missing), 'shard')} of {len(pending.needed):,}")
             elif pending.needed:
-                pending.commit(say)
+                pending.commit(plan.get("inputs"), say)
             else:
                 pending.forget()
     if lacks and len(lacks) == len(plans):

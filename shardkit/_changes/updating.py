@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Mapping
 from dataclasses import replace
 
+from shardkit._changes.adding import MODEL_INPUTS
 from shardkit._changes.adding_tables import TableArgs
 from shardkit._changes.change import UpToDate, changing
 from shardkit._changes.joining import Join
@@ -63,10 +64,12 @@ def update_rows(storage: Storage, args: TableArgs, recipe: str | None, workers: 
             extended = prepared.extended(inputs, old.summary["request"]["settings"], job)
             base, prepared = old if extended is prepared else _with_recipe(old, extended), extended
         entries, rows = table.stored_entries(), set[tuple[int, int]]()
+        columns = dict[int, set[str]]()
         for shard, own in changes.items():
             entries[shard], differing = with_cells(table, shard, entries[shard], own.cells)
+            columns[shard] = {table.stored_name(name) for name in own.cells if differing and name in table.added}
             rows |= {(shard, row) for row in differing}
-        edited, tally = _rewrite(storage, old, prepared, entries, edits, workers)
+        edited, tally = _rewrite(storage, old, prepared, entries, edits, workers, columns)
         if not (rows := rows | edited):
             raise UpToDate(f"{storage.where} is up to date: it has the values of {args.path}. {join.summary()}")
         note = f"updated {counted(len(rows), 'row')} with --table {posixpath.basename(public(args.path))}"
@@ -96,7 +99,7 @@ def change_tokenizer(storage: Storage, name: str, recipe: str | None, workers: W
             raise UsageError(f"with {name}, more than the text of {storage.where} would change; build it again instead")
         entries = change.table.stored_entries()
         every = dict.fromkeys(range(len(entries)))
-        rows, tally = _rewrite(storage, old, prepared, entries, every, workers, has_new_tokenizer=not is_same)
+        rows, tally = _rewrite(storage, old, prepared, entries, every, workers, {}, has_new_tokenizer=not is_same)
         if is_same and not rows and before == after and prepared.finish_settings() == old.finish:
             raise UpToDate(f"{storage.where} is up to date: it has this tokenizer.")
         named = {key: name for key, value in prepared.settings.items() if value == name}
@@ -123,19 +126,40 @@ def _with_recipe(manifest: Manifest, prepared: PreparedRecipe) -> Manifest:
 
 def _rewrite(
     storage: Storage, old: Manifest, prepared: PreparedRecipe | None, entries: list[ShardEntry],
-    edits: Mapping[int, Edits | None], workers: Workers, has_new_tokenizer: bool = False,
+    edits: Mapping[int, Edits | None], workers: Workers, columns: Mapping[int, set[str]],
+    has_new_tokenizer: bool = False,
 ) -> tuple[set[tuple[int, int]], Tally]:  # fmt: skip
-    """Put the new shards into `entries`. Returns the shard and place of each row that differs, and the counts."""
+    """Put the new shards into `entries`. Returns the shard and place of each row that differs, and the counts.
+
+    columns: the added ones that have changed in each shard.
+    """
     tasks, rows, tally = [(entries[shard], own) for shard, own in edits.items()], set[tuple[int, int]](), Tally()
     updater = Updater(storage, without_shards(old), prepared, has_new_tokenizer)
     results = workers.run("Updating", updater, Updater.updated, tasks)
-    for shard, (entries[shard], differing, counts) in zip(edits, results, strict=True):
+    changed, stale = dict(columns), set[str]()
+    for shard, (entries[shard], differing, fields, counts) in zip(edits, results, strict=True):
         rows |= {(shard, row) for row in differing}
+        changed[shard] = changed.get(shard, set()) | fields
         tally.add(counts)
+    for shard, fields in changed.items():
+        added = entries[shard].added
+        stale |= (keys := _made_from(old, fields) & added.keys())
+        entries[shard] = replace(entries[shard], added={key: part for key, part in added.items() if key not in keys})
     notes = [
-        f"{', '.join(each.names)} came from the rows as they were. If the model reads what changed, run `shardkit add` "
-        f"again, with {each.source} --replace"
+        f"{', '.join(each.names)} came from the rows as they were, and the changed shards no longer have that. To "
+        f"fill it in, run the same `shardkit add` again, with {each.source}"
         for each in old.added
-        if rows and each.source.startswith("--model")
+        if each.key in stale
     ]
     return rows, tally.add(Tally(notes=[*coverage_warnings(tally.dropped, tally.counts), *notes]))
+
+
+def _made_from(manifest: Manifest, fields: set[str]) -> set[str]:
+    """The keys of the additions whose model was given one of these fields, or what another model made of them."""
+    inputs, keys = manifest.summary.get(MODEL_INPUTS, {}), set[str]()
+    models = [each for each in manifest.added if each.source.startswith("--model")]
+    while found := [
+        each for each in models if each.key not in keys and fields & {*inputs.get(each.key, manifest.schema.fields)}
+    ]:
+        keys, fields = keys | {each.key for each in found}, {name for each in found for name in each.names}
+    return keys

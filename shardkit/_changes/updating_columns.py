@@ -30,7 +30,7 @@ def with_cells(table: RowTable, shard: int, entry: ShardEntry, cells: NewCells) 
         if own := {name: new for name, new in cells.items() if table.added.get(name, ("",))[0] == addition.key}:
             if addition.key not in entry.added and (addition.schema or not addition.source.startswith("--table")):
                 name, where = next((name, where) for name, new in own.items() for where, _ in new.values())
-                advice = f"its row was appended later; fill that in with `shardkit add {addition.source}`"
+                advice = f"its row was appended or updated later; fill that in with `shardkit add {addition.source}`"
                 raise InputError(where, f"has a {name} for a row without that column", advice)
             part = entry.added.get(addition.key, AddedPart(None, ""))
             part, differing = _with_arrays(table, addition, part, own)

@@ -87,8 +87,8 @@ class Updater:
     prepared: PreparedRecipe | None
     has_new_tokenizer: bool
 
-    def updated(self, task: tuple[ShardEntry, Edits | None]) -> tuple[ShardEntry, list[int], Tally]:
-        """Without edits, every row is encoded again. Gives the new entry, the rows that differ, and the counts."""
+    def updated(self, task: tuple[ShardEntry, Edits | None]) -> tuple[ShardEntry, list[int], set[str], Tally]:
+        """Without edits, every row is encoded again. Gives the entry, the rows and fields that differ, and counts."""
         (entry, edits), prepared, job = task, self.prepared, Job("update")
         schema = prepared.schema if prepared else self.manifest.schema
         names = dict.fromkeys(n for own in prepared.recipe.updatable().values() for n in own) if prepared else {}
@@ -111,14 +111,17 @@ class Updater:
             for name, value in values.items():
                 stored[name][row] = value
         if not (changed or self.has_new_tokenizer):
-            return entry, rows, Tally()
+            return entry, rows, set(), Tally()
         new = dict[str, Any]({name: stored[name] for name in changed})
         table = with_columns(self.storage, entry.table, columns_of_rows(schema, stored))
         if prepared and (drawn := [name for name in names if schema.fields[name].per == "view"]):
             views = views_among_served(prepared, shard.without_media(), entry.counts)
             new |= {name: views[name] for name in drawn}
         listing = shard.write(schema, new, self.manifest.version)
-        return replace(entry.rewritten(listing), table=table), rows, Tally().add(job)
+        fields = {*(new if changed - {ORIGIN.name} else ())}
+        if prepared and self.has_new_tokenizer:  # even the same ids have another meaning
+            fields.update(prepared.recipe.updatable()["text"])
+        return replace(entry.rewritten(listing), table=table), rows, fields, Tally().add(job)
 
     def _values(self, row: Row, cells: Mapping[str, Any], job: Job) -> dict[str, Array]:
         """The row's new values and origin, as they are stored."""

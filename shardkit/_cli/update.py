@@ -36,7 +36,7 @@ def update(
     own, unless batches hold it as whole numbers.
 
     whisper also takes `language`, and its time stamps stay with their words. tts also takes its `add_columns`, but no
-    text if it has `segments`.
+    text if it has `segments`. A long caption is cut as in a build, and the summary counts it.
     """
     from shardkit._changes import updating
 

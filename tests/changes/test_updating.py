@@ -431,10 +431,55 @@ class Length:
         return {"count": (batch["seg_text"] > 0).sum(1)}
 
 
-def test_a_models_column_keeps_its_values_until_the_command_that_update_names():
-    build("clip", "out", f"--tokenizer {tokenizers('clip')[0]}", text=TEXTS[:2])
-    model = "--model tests.changes.test_updating:Length"
-    run(f"add out {model} --workers 0")
-    assert f"{model} --replace" in update([{"source": "1.png", "text": LONGER}]) and column("count") == [4, 4]
-    run(f"add out {model} --replace --workers 0")
-    assert column("count") == [4, len(LONGER.split()) + 2]
+class Double:
+    fields = ("count",)
+
+    def __call__(self, batch):
+        return {"double": 2 * batch["count"]}
+
+
+@pytest.mark.filterwarnings("ignore:batches of")
+def test_what_a_model_made_of_an_old_text_is_not_served_and_the_same_add_makes_it_anew():
+    small, large = tokenizers("clip")
+    build("clip", "out", f"--tokenizer {small}", text=TEXTS[:1])
+    build("clip", "out", "--append", text=TEXTS[:2])
+    adds = [f"add out --model tests.changes.test_updating:{name} --workers 0" for name in ("Length", "Double")]
+    run(adds[0]), run(adds[1])
+    assert "the same `shardkit add` again" in update([{"source": "1.png", "text": LONGER}])
+    assert column("count") == [4, None] and column("double") == [8, None]
+    with pytest.warns(UserWarning, match="leave out count, double"):
+        assert not {"count", "double"} & shardkit.open("out")[1].keys()
+    assert all("to 1 row of" in run(add) for add in adds)
+    assert column("count") == [4, count := len(LONGER.split()) + 2] and shardkit.open("out")[1]["double"] == 2 * count
+    assert "Length" not in update([{"source": "0.png", "count": 9}])
+    assert column("count") == [9, count] and column("double") == [None, 2 * count]
+    run(f"update out --tokenizer {large} --workers 0")
+    assert "count" not in shardkit.open("out").table().column_names and shardkit.verify("out", workers=0).ok
+    assert "to 2 rows of" in run(adds[0]) and column("count") == [4, count]
+
+
+class Class:
+    fields = ("label",)
+
+    def __call__(self, batch):
+        return {"copy": batch["label"]}
+
+
+class Shape:
+    fields = ("aspect",)
+
+    def __call__(self, batch):
+        return {"wide": 2 * batch["aspect"]}
+
+
+@pytest.mark.filterwarnings("ignore:batches of")
+def test_a_models_column_stays_if_its_fields_have_not_changed():
+    adds = [f"add out --model tests.changes.test_updating:{name} --workers 0" for name in ("Class", "Shape")]
+    build("image", "out", label=LABELS[:2])
+    run(adds[0]), run(adds[1])
+    build("image", "out", "--append", label=LABELS[:3])
+    run(adds[0]), run(adds[1])
+    assert "Shape" not in update([{"source": "1.png", "label": "cat"}])
+    assert column("copy") == [None, None, 0] and column("wide") == [2 * aspect for aspect in column("aspect")]
+    run(adds[0])
+    assert column("copy") == [0, 0, 0]
