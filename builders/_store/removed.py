@@ -29,17 +29,60 @@ _BEFORE_LAST_MARK = re.compile("(.*)[/#:]", re.DOTALL)
 
 
 @dataclass(frozen=True)
+class RowIds:
+    """A set of rows. For the key in their ids, `bits` has a number with a bit set for each one's place."""
+
+    bits: dict[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, storage: Storage, rows: Iterable[tuple[ShardEntry, Array | slice]]) -> "RowIds":
+        """From shards, each with an index of some of its stored rows."""
+        bits = dict[str, int]()
+        for entry, which in rows:
+            marks = np.packbits(np.bincount(storage.birth_places(entry)[which]), bitorder="little")
+            bits[entry.birth[0]] = bits.get(entry.birth[0], 0) | int.from_bytes(marks.tobytes(), "little")
+        return cls(bits)
+
+    @classmethod
+    def removed_in(cls, storage: Storage, entries: Iterable[ShardEntry]) -> "RowIds":
+        return cls.of(storage, ((entry, entry.counts == REMOVED) for entry in entries if entry.selection.has_removed))
+
+    def __or__(self, other: "RowIds") -> "RowIds":
+        return RowIds(self.bits | {key: own | self.bits.get(key, 0) for key, own in other.bits.items()})
+
+    def __bool__(self) -> bool:
+        return bool(self.bits)
+
+    def has(self, storage: Storage, entry: ShardEntry) -> Array:
+        """For each stored row of a shard, whether it is one of these."""
+        if not (own := self.bits.get(entry.birth[0])):
+            return np.zeros(entry.rows, bool)
+        marks = np.frombuffer(own.to_bytes((own.bit_length() + 7) // 8, "little"), np.uint8)
+        return np.isin(storage.birth_places(entry), np.flatnonzero(np.unpackbits(marks, bitorder="little")))
+
+    def mark_removed(self, storage: Storage, entries: list[ShardEntry]) -> bool:
+        """Mark these rows as removed in `entries`. True if there is any."""
+        is_hit = False
+        for place, entry in enumerate(entries):
+            if (gone := self.has(storage, entry)).any():
+                entries[place], is_hit = entry.with_counts(np.where(gone, REMOVED, entry.counts)), True
+        return is_hit
+
+
+@dataclass(frozen=True)
 class Removed:
     """The files that lost a row.
 
     contents: the hashes of their media or records. digests: the size and the ledger's digest of each, by which one
     is recognised before a build, with few files read.
     names: the `name_hash` of those that the dataset still names. An edit of such a file is not built.
+    rows: the lost rows themselves. An older dataset knows only those that it still stores.
     """
 
     contents: set[str] = field(default_factory=set)
     digests: set[tuple[int, str]] = field(default_factory=set)
     names: set[str] = field(default_factory=set)
+    rows: RowIds = field(default_factory=RowIds)
 
     @classmethod
     def of(cls, storage: Storage, manifest: Manifest, names: Iterable[str]) -> "Removed":
@@ -54,10 +97,11 @@ class Removed:
         return removed
 
     def __or__(self, other: "Removed") -> "Removed":
-        return Removed(self.contents | other.contents, self.digests | other.digests, self.names | other.names)
+        files = self.contents | other.contents, self.digests | other.digests, self.names | other.names
+        return Removed(*files, self.rows | other.rows)
 
     def __bool__(self) -> bool:
-        return bool(self.contents or self.names)
+        return bool(self.contents or self.names or self.rows)
 
     @cached_property
     def by_size(self) -> dict[int, list[str]]:
@@ -98,26 +142,16 @@ def input_names(table: RowTable, shard: int) -> tuple[list[str], Array]:
     return [next(str(name) for name in own if name is not None) for own in found], stored
 
 
-def mark_removals_of(other: Storage, theirs: Iterable[ShardEntry], storage: Storage, entries: list[ShardEntry]) -> bool:
-    """In `entries`, mark as removed each row with the id of a removed row of another dataset. True if there is any."""
-    places, is_hit = dict[str, list[Array]](), False
-    for entry in (entry for entry in theirs if entry.selection.has_removed):
-        places.setdefault(entry.birth[0], []).append(other.birth_places(entry)[entry.counts == REMOVED])
-    for place, entry in enumerate(entries):
-        if entry.birth[0] in places:
-            gone = np.isin(storage.birth_places(entry), np.concatenate(places[entry.birth[0]]))
-            entries[place] = entry.with_counts(np.where(gone, REMOVED, entry.counts))
-            is_hit |= bool(gone.any())
-    return is_hit
-
-
 def read_removed(storage: Storage, manifest: Manifest) -> Removed:
     removed = Removed()
     if manifest.barred:
         file = compressed_file(manifest.barred)
         stored = decompress_json(next(storage.read_tables([file])), f"{storage.where}/{file}")
         digests = {(size, digest) for size, digest in stored["digests"]}
-        removed = Removed(set(stored["contents"]), digests, set(stored["names"]))
+        rows = RowIds({key: int(bits, 16) for key, bits in stored.get("rows", {}).items()})
+        removed = Removed(set(stored["contents"]), digests, set(stored["names"]), rows)
+    if manifest.selection:
+        removed |= Removed(rows=RowIds.removed_in(storage, storage.entries(manifest)))
     if manifest.removed:
         removed |= Removed.of(storage, manifest, _listed_names(storage, manifest))
     return removed
@@ -139,5 +173,6 @@ def with_removed_names(storage: Storage, manifest: Manifest, names: set[str]) ->
 def with_removed(storage: Storage, manifest: Manifest, removed: Removed) -> Manifest:
     """The manifest that has all this as hashes, and lists no name."""
     data = {"contents": sorted(removed.contents), "digests": sorted(removed.digests), "names": sorted(removed.names)}
-    barred = storage.write_table(compress_json(data), compressed_file) if removed else ""
+    rows = {key: f"{bits:x}" for key, bits in sorted(removed.rows.bits.items())}
+    barred = storage.write_table(compress_json(data | {"rows": rows}), compressed_file) if removed else ""
     return replace(manifest, removed="", barred=barred)

@@ -1,5 +1,6 @@
 """`shardkit merge`: a new dataset with the rows of several, whose shards are linked or copied on the server."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -11,23 +12,17 @@ import numpy as np
 from shardkit._changes.change import making
 from shardkit._changes.forgetting import GoneInputs
 from shardkit._changes.merge_checks import check_mergeable
+from shardkit._changes.merge_removals import Merged
 from shardkit._errors import ShardkitError
 from shardkit._format.additions import Addition
 from shardkit._format.entries import ShardEntry
 from shardkit._format.manifest import Manifest
-from shardkit._format.selection import REMOVED
 from shardkit._storage import Storage
-from shardkit._table.table import RowTable
 from shardkit._terminal import WARNING, Say, counted, first_few
 from shardkit._workers.executors import Workers
-from shardkit.builders._store.ledger import Ledger, name_hash, read_ledger
+from shardkit.builders._store.ledger import Ledger
 from shardkit.builders._store.removed import (
     Removed,
-    beginnings,
-    input_names,
-    mark_removals_of,
-    read_removed,
-    without_number,
 )
 from shardkit.builders._store.rewrite import Rewriter, with_stale_views, without_common_pool
 from shardkit.builders._store.shards import renamed
@@ -42,21 +37,19 @@ def merge(
     workers: Workers,
     say: Say,
     ignored: Collection[str] = (),
+    unmatched: str | None = None,
 ) -> None:
     datasets = [(source, source.manifest()) for source in sources]
     first, notes = datasets[0][1], check_mergeable(datasets, ignored)
     versions = (part for _, m in datasets for part in (m.id, m.version, *m.shards["digest"]))
-    with making(target, sources, "merge", *versions) as transaction, ExitStack() as reading:
+    with making(target, sources, "merge", *versions, *filter(None, [unmatched])) as transaction, ExitStack() as reading:
         for source, manifest in datasets:
             reading.enter_context(source.reading(manifest.version))
         added, entries = _joined_additions([manifest for _, manifest in datasets]), list[ShardEntry]()
-        barred, ledgers = [read_removed(*opened) for opened in datasets], [read_ledger(*opened) for opened in datasets]
-        taken, removed = set[str](), reduce(or_, barred)
-        listed = [(source, source.entries(manifest)) for source, manifest in datasets]
-        for (source, manifest), own_barred, ledger in zip(datasets, barred, ledgers, strict=True):
+        merged, taken = [Merged(*opened) for opened in datasets], set[str]()
+        removed = _leave_out_removed(merged, unmatched, say)
+        for source, manifest, served in ((each.storage, each.manifest, each.entries) for each in merged):
             keys = {own.key: next(a.key for a in added if a.names == own.names) for own in manifest.added}
-            names = _names_of(removed.contents - own_barred.contents, ledger)
-            served, removed = _without_removed(source, manifest, names, listed, say), removed | Removed(names=names)
             stale = with_stale_views(manifest, (p for p, entry in enumerate(served) if entry.counts.min() < 1))
             tasks = [
                 (entry, _free_name(entry.name, taken), rows, place in stale)
@@ -74,7 +67,7 @@ def merge(
         if "request" in new.summary:
             tally = reduce(Tally.add, (Tally.from_json(manifest.summary) for _, manifest in datasets), Tally())
             new = replace(new, summary=new.summary | tally.to_json())
-        new, files = GoneInputs(target, new, removed, _joined_ledgers(ledgers, say)).forgotten(new)
+        new, files = GoneInputs(target, new, removed, _joined_ledgers(merged, say)).forgotten(new)
         new = transaction.commit(new, sources[0].assets(first), files)
     total = sum(new.rows_by_split().values())
     say(f"Made {target.where}: {counted(total, 'row')} from {counted(len(datasets), 'dataset')}.")
@@ -89,35 +82,18 @@ def _free_name(name: str, taken: set[str]) -> str:
     return name
 
 
-def _names_of(contents: set[str], ledger: Ledger) -> set[str]:
-    """The name hashes of the inputs that have one of these contents."""
-    names = set[str]()
-    for name, source in ledger.items() if contents else ():
-        if source.has_any(contents):
-            members = [member for _, content, member in source.each_member() if member and content in contents]
-            names.update(members or [name_hash(without_number(name))])
-    return names
-
-
-def _without_removed(
-    storage: Storage, manifest: Manifest, names: set[str], listed: Sequence[tuple[Storage, list[ShardEntry]]], say: Say
-) -> list[ShardEntry]:
-    """The entries, without the rows that another dataset lists as removed, or whose inputs have these name hashes."""
-    entries = storage.entries(manifest)
-    before = sum(entry.served for entry in entries)
-    for other, theirs in listed:
-        if other is not storage:
-            mark_removals_of(other, theirs, storage, entries)
-    if names:
-        with RowTable(storage, manifest, list(entries)) as table:
-            for place, entry in enumerate(table.entries):
-                own, stored = input_names(table, place)
-                counts = entry.counts
-                counts[stored[[not names.isdisjoint(map(name_hash, beginnings(name))) for name in own]]] = REMOVED
-                entries[place] = entry.with_counts(counts)
-    if rows := before - sum(entry.served for entry in entries):
-        say(f"Left out {counted(rows, 'row')} of {storage.where}, from inputs that lost a row in another dataset.")
-    return entries
+def _leave_out_removed(merged: Sequence[Merged], unmatched: str | None, say: Say) -> Removed:
+    """Returns all that the new dataset must know as removed."""
+    removed, names = reduce(or_, (each.removed for each in merged)), set[str]()
+    for each in merged:
+        removed.rows.mark_removed(each.storage, each.entries)
+        for other in merged:
+            if other is not each:
+                names |= each.leave_out_files_of(other, unmatched)
+    for each in merged:
+        if rows := sum(each.manifest.rows_by_split().values()) - sum(entry.served for entry in each.entries):
+            say(f"Left out {counted(rows, 'row')} of {each.storage.where}, because of removals in another dataset.")
+    return removed | Removed(names=names)
 
 
 def _joined_additions(manifests: Sequence[Manifest]) -> list[Addition]:
@@ -140,16 +116,17 @@ def _joined_additions(manifests: Sequence[Manifest]) -> list[Addition]:
     return joined
 
 
-def _joined_ledgers(ledgers: Sequence[Ledger], say: Say) -> Ledger:
+def _joined_ledgers(merged: Sequence[Merged], say: Say) -> Ledger:
     ledger, repeated = Ledger(), set[str]()
-    for own in ledgers:
-        for name, entry in own.items():
+    for each in merged:
+        for name, entry in each.ledger.items():
             if name in ledger and not (entry.failures or ledger[name].failures):
                 repeated |= {name} if entry.content == ledger[name].content else set()
                 # Another file of the same name must still be known by its content.
                 ledger |= {} if name in repeated else {f"{name}#0{len(ledger)}": ledger[name]}
             ledger |= {name: entry} if name not in ledger or not entry.failures else {}
     warning = f"{WARNING}these inputs are in several of the datasets, so rows may repeat"
-    for line in first_few(sorted(repeated), warning):
+    serving = Counter(name for each in merged if repeated for name in each.served_inputs(repeated & each.ledger.keys()))
+    for line in first_few(sorted(name for name, count in serving.items() if count > 1), warning):
         say(line)
     return ledger

@@ -17,7 +17,7 @@ from shardkit._terminal import counted
 from shardkit._units import format_size
 from shardkit._workers.executors import Workers
 from shardkit.builders._store.ledger import read_ledger, report_file
-from shardkit.builders._store.removed import Removed, mark_removals_of, read_removed
+from shardkit.builders._store.removed import Removed, RowIds, read_removed
 from shardkit.builders._store.rewrite import Rewriter, with_stale_views, without_common_pool
 from shardkit.builders._store.shards import renamed
 from shardkit.builders._store.transaction import Transaction
@@ -57,8 +57,10 @@ def purge_rows(
 ) -> Manifest:  # fmt: skip
     """Commit a version without the rows that these entries mark as removed."""
     storage, old, hit = transaction.storage, transaction.old, _with_removed_rows(entries)
+    purged = RowIds.removed_in(storage, entries)
+    removed |= Removed(rows=purged)
     for borrower in storage.borrowers():
-        _purge_selection(borrower, storage, list(hit.values()), removed, recipe, workers)
+        _purge_selection(borrower, purged, removed, recipe, workers)
     stale = with_stale_views(old, hit)
     rewriter, kept = Rewriter.of(storage, storage, old, stale, recipe), dict(enumerate(entries))
     tasks = {}
@@ -85,13 +87,12 @@ def purge_rows(
 
 
 def _purge_selection(
-    selection: Storage, source: Storage, shards: Sequence[ShardEntry], removed: Removed, recipe: str | None,
-    workers: Workers,
-) -> None:  # fmt: skip
-    """A selection that reads these shards gets its own, without their removed rows."""
+    selection: Storage, purged: RowIds, removed: Removed, recipe: str | None, workers: Workers
+) -> None:
+    """A selection that reads the shards of these rows gets its own, without them."""
     with Transaction(selection) as transaction:
         entries = selection.entries(transaction.old)
-        is_hit = mark_removals_of(source, shards, selection, entries)
+        is_hit = purged.mark_removed(selection, entries)
         if not any(entry.served for entry in entries):
             raise UsageError(f"{selection.where} selects nothing but rows to purge. Delete it, and run this again")
         old = transaction.old

@@ -123,7 +123,8 @@ def remove(
     """Take rows out of a dataset, as a new version.
 
     A run that resumes goes on without them, and a later --append or merge does not bring them back. Nor does
-    --append build an edit of their file, until a purge has made the dataset forget its name.
+    --append build an edit of their file, until a purge has taken its last row, and with that its name. Then take the
+    file out of your inputs, since other content under that name is a new input.
 
     --purge needs no --where. It renames a class that has no row left to `purged class N`, unless you listed the
     classes.
@@ -204,10 +205,16 @@ def add(
     metavar="NAME",
     help="Merge although this setting differs, or this column of groups (such as speaker) has names in common.",
 )
+@click.option(
+    "--unmatched",
+    type=click.Choice(["drop", "keep"]),
+    help="What to do with rows that may be another dataset's removed rows under other ids. [default: refuse]",
+)
 @as_change
 def merge(
-    datasets: tuple[str, ...], out: "Storage", ignored: tuple[str, ...], recipe: str | None, workers: "Workers"
-) -> None:
+    datasets: tuple[str, ...], out: "Storage", ignored: tuple[str, ...], unmatched: str | None, recipe: str | None,
+    workers: "Workers",
+) -> None:  # fmt: skip
     """Join several datasets into a new one. Their files are linked, or copied within the bucket.
 
     Rows that are removed or not selected are left out, so a shard that has some is written again. The new dataset
@@ -218,7 +225,7 @@ def merge(
     from shardkit._storage import open_storage
 
     sources = [open_storage(dataset) for dataset in datasets]
-    merging.merge(sources, out, recipe, workers, say, ignored)
+    merging.merge(sources, out, recipe, workers, say, ignored, unmatched)
 
 
 @click.command(

@@ -1,6 +1,7 @@
 """`shardkit merge` and `shardkit export`, and what other tools make of our files."""
 
 import shutil
+from pathlib import Path
 
 import datasets
 import numpy as np
@@ -11,7 +12,8 @@ from PIL import Image
 import shardkit
 from shardkit._storage.objects import ObjectStore
 from shardkit.builders import build
-from tests.support.changes import FINISH, assert_sound, build_tagged, numbers, run, write_inputs
+from tests.support.changes import FINISH, assert_sound, build_tagged, files_holding, numbers, run, write_inputs
+from tests.support.clips import write_records
 from tests.support.datasets import every_kind
 from tests.support.web import serve
 
@@ -42,12 +44,14 @@ def test_a_merge_links_shards_and_keeps_removals_columns_and_inputs(out, tmp_pat
     assert_sound("both"), assert_sound("twice")
 
 
-def test_a_row_that_one_dataset_lost_stays_out_when_both_lost_rows_of_its_file(out):
+@pytest.mark.parametrize("purge", ["", "--purge"])
+def test_a_row_that_one_dataset_lost_stays_out_when_both_lost_rows_of_its_file(out, purge):
     shutil.copytree(out, "copy")
-    run("remove out --where 'number = 100'")
-    run("remove copy --where 'number = 101'")
+    before = numbers(out)
+    run(f"remove out --where 'number = 100' {purge}")
+    run(f"remove copy --where 'number = 101' {purge}")
     run("merge out copy -o both")
-    assert numbers("both") == 2 * [number for number in numbers(out, version=1) if number not in (100, 101)]
+    assert numbers("both") == 2 * [number for number in before if number not in (100, 101)]
 
 
 def test_every_difference_is_named(tmp_path):
@@ -165,3 +169,64 @@ def test_a_cut_table_is_found_on_a_server_that_serves_no_ranges(out, tmp_path, q
         (problem,) = shardkit.verify(f"{web.url}/out", quick=quick, workers=0).problems
     assert table.name in problem.fault
     assert web.headers and not any(headers.get("Range") for headers in web.headers)
+
+
+def build_records(name):
+    """Six records of one file, in two languages."""
+    clips = [{"audio_latent": [[n]], "audio_duration": 4, "text": "a", "n": n, "de": n % 2} for n in range(6)]
+    build(write_records(Path("a.jsonl"), clips), name, recipe="tts", workers=0)
+
+
+@pytest.mark.parametrize("purge", ["", "--purge"])
+def test_a_record_that_one_selection_lost_takes_no_other_with_it(purge):
+    build_records("all")
+    run("select all --where 'de = 0' -o en"), run("select all --where 'de = 1' -o de")
+    run(f"remove en --where 'n = 2' {purge}")
+    assert "Left out" not in run("merge en de -o both")
+    assert sorted(shardkit.open("both").table()["n"].to_pylist()) == [0, 1, 3, 4, 5]
+    assert "Left out 1 row of all" in run("merge both all -o again")
+    assert sorted(shardkit.open("again").table()["n"].to_pylist()) == sorted(2 * [0, 1, 3, 4, 5])
+
+
+def test_a_single_record_is_not_taken_for_its_whole_file():
+    build_records("all")
+    run("select all --where 'n < 2' -o part"), run("select all --where 'n = 5' -o last")
+    run("merge part -o first"), run("merge last -o single")
+    run("remove first --where 'n = 0' --purge")
+    assert "a.jsonl" in run("merge first single -o both", 1)
+    run("merge first single -o both --unmatched keep")
+    assert shardkit.open("both").table()["n"].to_pylist() == [1, 5]
+
+
+@pytest.mark.parametrize("own", ["", "number = 101"])
+def test_merge_asks_if_it_cannot_tell_which_row_of_a_file_was_removed(out, own):
+    build_tagged(write_inputs(Path("fewer"), [1, 7]), "other")
+    run("remove out --where 'number = 100' --purge")
+    if own:
+        run(f"remove other --where '{own}' --purge")
+    said = run("merge out other -o both", 1)
+    assert "1.num" in said and "--unmatched drop" in said and not Path("both/manifests").exists()
+    run("merge out other -o kept --unmatched keep")
+    assert numbers("kept") == numbers(out) + numbers("other")
+    run("merge out other -o dropped --unmatched drop")
+    stay = [n for n in numbers(out) if not (own and n < 200)] + [n for n in numbers("other") if n >= 700]
+    assert numbers("dropped") == stay
+
+
+def test_a_picture_that_was_removed_stays_out_of_another_build():
+    for name, shades in (("a", (0, 1)), ("b", (1, 2))):
+        Path(name).mkdir()
+        for shade in shades:
+            Image.new("L", (32, 32), 100 * shade).save(f"{name}/{name}{shade}.png")
+        build(name, f"{name}-out", recipe="image", settings={"size": 16, "stored_size": [32, 32]}, workers=0)
+    run("remove a-out --where \"source = 'a1.png'\" --purge")
+    run("merge a-out b-out -o both")
+    assert shardkit.open("both").table()["source"].to_pylist() == ["a0.png", "b2.png"]
+    assert not files_holding("both", "a1.png", "b1.png")
+
+
+def test_only_inputs_that_several_datasets_serve_may_repeat(out):
+    for name, where in (("low", "number < 300"), ("high", "number >= 300"), ("middle", "number BETWEEN 200 AND 303")):
+        run(f"select out --where '{where}' -o {name}")
+    assert "may repeat" not in run("merge low high -o apart")
+    assert "rows may repeat: 2.num\n" in run("merge low middle -o overlapping")
