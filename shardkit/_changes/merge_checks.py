@@ -111,7 +111,8 @@ def _choices(manifest: Manifest, other: Manifest) -> dict[str, Any]:
             choices[f"digest of the files of the setting {name}"] = " ".join(sorted(ours[name]))
         else:
             choices[f"setting {name}"] = without_folders(name, list(value) if isinstance(value, tuple) else value)
-    return choices
+    revisions, pinned = (_request(each).get("revisions", {}) for each in (manifest, other))
+    return choices | {f"revision of the model {name}": commit for name, commit in revisions.items() if name in pinned}
 
 
 def _file_digests(manifest: Manifest) -> dict[str, list[str]]:

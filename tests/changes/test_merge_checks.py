@@ -180,3 +180,11 @@ def test_a_group_stays_in_one_split(tmp_path):
     said = merge(1)
     assert f"{APART}: patient p" in said
     merge_as_advised(said)
+
+
+def test_two_revisions_of_a_model_on_the_hub_are_refused(out):
+    for name, commit in (("a", "1"), ("b", "2")):
+        shutil.copytree(out, name)
+        edit_manifest(Path(name), ("summary", "request", "revisions"), {"some/codec": 40 * commit})
+    assert "revision of the model some/codec" in run("merge a b -o both", 1)
+    run("merge a out -o both")
