@@ -14,6 +14,7 @@ from shardkit.builders._engine.load import steps
 from shardkit.builders._engine.plan import contents
 from shardkit.builders._sources import files as input_module
 from shardkit.builders._sources.finding import catalogue
+from tests.support.changes import run
 from tests.support.interrupting import interrupt
 from tests.support.s3 import s3  # noqa: F401
 from tests.support.toy_recipes import Curious, build_numbers, tree, write_numbers
@@ -128,3 +129,29 @@ def test_a_corpus_that_an_older_build_cut_into_parts_is_not_appended_again(tmp_p
         assert build(tmp_path / "a.txt", out, recipe=Lines, workers=0).inputs == 4
     for append in (False, True):
         assert build(tmp_path / "a.txt", out, recipe=Lines, workers=0, append=append).rows == 1000
+
+
+@pytest.mark.parametrize("purge", ["", "--purge --yes"])
+def test_a_corpus_that_lost_a_row_and_then_grew_is_refused_and_the_advice_works(tmp_path, monkeypatch, purge):
+    def write(name, *words):
+        (tmp_path / name).write_text("".join(f'{{"text": "{word}", "label": 0, "word": "{word}"}}\n' for word in words))
+
+    def words():
+        return sorted(shardkit.open("out").table()["word"].to_pylist())
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcd"]))
+    write("one.jsonl", "a", "b")
+    run("build one.jsonl -o out --recipe cls --tokenizer vocab.txt --workers 0")
+    run(f"remove out --where \"word = 'a'\" {purge}")
+    run("build one.jsonl -o out --workers 0 --append")
+    write("one.jsonl", "a", "b", "c")
+    for flags in ("--append", "--append --replace"):
+        assert "one.jsonl has changed since" in run(f"build one.jsonl -o out --workers 0 {flags}", 2)
+    write("two.jsonl", "d")
+    run("build two.jsonl -o out --workers 0 --append")
+    assert words() == ["b", "d"]
+    write("one.jsonl", "b", "c")
+    run("remove out --where \"word = 'b'\" --purge --yes")
+    run("build one.jsonl -o out --workers 0 --append")
+    assert words() == ["b", "c", "d"]

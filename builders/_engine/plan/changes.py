@@ -112,6 +112,12 @@ def plan_append(storage: Storage, manifest: Manifest, found: Planned, replaces: 
     edited |= {s.name for s in named if isinstance(s, CorpusSource) and s.name not in ledger and file_name(s) in used}
     gone = read_removed(storage, manifest)
     barred = {s.name for s in named if (s.name in edited or s.name not in used) and _was_removed(s, gone)}
+    if lost := [file_name(s) for s in named if isinstance(s, CorpusSource) and s.name in barred and s.name in edited]:
+        raise UsageError(
+            f"{lost[0]} has changed since {storage.where} lost a row of it, and building it again could bring that "
+            "row back. Leave it out, and give its new records in another file. Or delete the removed records from "
+            "it, take all its rows out with `shardkit remove --purge`, and append it"
+        )
     removed = {file_name(s) for s in named if s.name in barred or (gone and name_hash(file_name(s)) in gone.names)}
     if (edited := edited - barred) and not replaces:
         (changed,) = first_few(sorted(edited), "changed inputs")
