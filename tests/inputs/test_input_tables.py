@@ -3,6 +3,8 @@ import dataclasses
 import gzip
 import json
 import random
+from itertools import chain
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,6 +12,7 @@ import pytest
 
 from shardkit import ShardkitError
 from shardkit.builders import Accepts
+from shardkit.builders._sources.columns import ALIASES, PATH, SPEAKER, SPLIT
 from shardkit.builders._sources.finding import find
 from shardkit.builders.media import IMAGE_SUFFIXES
 from tests.support.inputs import PICTURES, SPEECH, VIDEOS, columns, mutate, search, sidecars, write
@@ -209,3 +212,9 @@ def test_damaged_manifests_raise_only_our_errors(pictures, monkeypatch, name):
         except ShardkitError:
             outcomes.add(False)
     assert outcomes == {True, False}
+
+
+def test_the_manual_has_every_name_of_a_column():
+    page = (Path(__file__).parents[2] / "docs/inputs.md").read_text()
+    names = chain(PATH, SPLIT, SPEAKER, *ALIASES.values())
+    assert [name for name in names if f"`{name}`" not in page] == []
