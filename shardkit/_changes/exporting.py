@@ -74,7 +74,7 @@ def export(
             target.remove(f"{BUILD_FOLDER}/{name}" for name in target.names(BUILD_FOLDER) - {"locks"})
     say(f"Wrote {counted(views * sum(entry.served for entry in entries), 'example')} to {target.where}.")
     if lacking:
-        say(f"It leaves out {', '.join(lacking)}, which rows that were appended later lack.")
+        say(f"It leaves out {', '.join(lacking)}, which appended or updated rows lack.")
 
 
 def _file_names(entries: Sequence[ShardEntry]) -> list[str]:
