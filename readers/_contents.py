@@ -35,8 +35,8 @@ def left_out_fields(where: str, manifest: Manifest, shards: Sequence[int], warn:
     lacking = lacking_fields(manifest, [manifest.shards["name"][shard] for shard in shards])
     if lacking and warn:
         warnings.warn(
-            f"batches of {where} leave out {', '.join(lacking)}, which rows that were appended later lack; run the "
-            "same `shardkit add` again",
+            f"batches of {where} leave out {', '.join(lacking)}, which rows that were appended or updated later lack; "
+            "run the same `shardkit add` again",
             stacklevel=5,
         )
     return lacking
@@ -64,7 +64,7 @@ def _check_names(where: str, fields: Sequence[str], known: Sequence[str], lackin
         if name not in known:
             raise UsageError(f"{where} has no stored field {name!r}; it has {', '.join(known)}")
         if name in lacking:
-            raise UsageError(f"rows that were appended to {where} lack {name!r}; run its `shardkit add` again")
+            raise UsageError(f"appended or updated rows of {where} lack {name!r}; run its `shardkit add` again")
 
 
 def _keys_for(schema: Schema, names: Sequence[str]) -> frozenset[str]:
