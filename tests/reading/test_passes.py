@@ -1,6 +1,7 @@
 """What a second loop over a loader gives, in training and in evaluation."""
 
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -202,5 +203,6 @@ def test_a_state_keeps_the_version_of_its_order(ds):
     with pytest.raises(shardkit.ShardkitError, match="order_version 3, which this shardkit does not know"):
         old.load_state_dict(new.state_dict() | {"order_version": 3})
     assert [loader.state_dict()["order_version"] for loader in (old, new)] == [1, 2]
+    old = pickle.loads(pickle.dumps(old))
     assert [len(set(loader.rows_at(4)["row"])) for loader in (old, new)] == [6, 10]
     assert examples(old) == examples(new)
