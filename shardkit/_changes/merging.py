@@ -21,9 +21,7 @@ from shardkit._storage import Storage
 from shardkit._terminal import WARNING, Say, counted, first_few
 from shardkit._workers.executors import Workers
 from shardkit.builders._store.ledger import Ledger
-from shardkit.builders._store.removed import (
-    Removed,
-)
+from shardkit.builders._store.removed import Removed
 from shardkit.builders._store.rewrite import Rewriter, with_stale_views, without_common_pool
 from shardkit.builders._store.shards import renamed
 from shardkit.builders._store.tally import Tally

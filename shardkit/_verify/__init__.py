@@ -86,7 +86,7 @@ def verify(
     if lacking := [
         name for a in manifest.added for name in a.names if any(e.served and a.key not in e.added for e in entries)
     ]:
-        notes.append(f"rows that were appended later lack {', '.join(lacking)}; run the same `shardkit add` again")
+        notes.append(f"appended or updated rows lack {', '.join(lacking)}; run the same `shardkit add` again")
     if problems or damaged:
         storage.manifest(manifest.version)  # it raises if a purge has ended this version meanwhile
     return Report(storage.where, manifest.version, quick, len(shards), rows, size, problems + damaged, notes)

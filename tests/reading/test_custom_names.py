@@ -8,12 +8,16 @@ import pytest
 import shardkit
 from shardkit import ShardkitError
 from shardkit._format.provenance import built_in_recipe
-from shardkit.builders._registry import NAMES
 from tests.support.audio import audio, hiss, table_of
 from tests.support.editing import edit_manifest
 from tests.support.pinned import unpacked
 from tests.support.preview import page
 from tests.support.toy_recipes import Numbers, build_numbers, write_numbers
+
+STORED = [
+    *("reserve", "clap", "tts", "interleave", "video", "image", "whisper", "audio", "bert", "albert", "mlm", "lm"),
+    *("bilm", "mt", "t5", "gsg", "bart", "cls", "prefixlm", "cls_mlm", "vit", "vilt", "clip", "beit", "dalle", "s2t"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +39,7 @@ def test_the_name_alone_brings_nothing_of_the_built_in_recipe(tmp_path, name):
     assert report.ok and "custom recipe" in report.notes[0]
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name != "chat"])  # which came later
+@pytest.mark.parametrize("name", STORED)
 def test_a_subclass_that_stores_the_same_is_finished_and_described_the_same(released, tmp_path, name):
     edit_manifest(shutil.copytree(released / name, tmp_path / "d"), ("summary", "request", "code"), "0123456789abcdef")
     ours, theirs = shardkit.open(released / name), shardkit.open(tmp_path / "d")
