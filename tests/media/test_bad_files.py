@@ -257,7 +257,7 @@ def run_capped(code, *arguments):
 REFUSE = """
 from shardkit.builders import InputError
 from shardkit.builders._sources.media import open_media
-from tests.support.media import subtitles, as_file
+from tests.support.media import as_file
 for path in sys.argv[1:]:
     try:
         with open_media(as_file(path)) as media:
@@ -292,7 +292,7 @@ MANY = """
 import gc, os
 from shardkit.builders import InputError
 from shardkit.builders._sources.media import open_media
-from tests.support.media import subtitles, as_file
+from tests.support.media import as_file
 gc.disable()  # a cycle that holds a decoder is a leak until the collector happens to come by
 for round in range(2):
     for path in sys.argv[1:] * (5, 40)[round]:

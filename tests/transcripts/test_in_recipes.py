@@ -40,7 +40,7 @@ def test_a_clip_and_a_cut_have_one_cue_after_the_other(tmp_path):
 
 
 @pytest.mark.parametrize("recipe", ["audio", "s2t", "whisper"])
-def test_all_that_a_clip_loses_is_counted(tmp_path, recipe):
+def test_all_that_a_clip_loses_is_counted(shared, tmp_path, recipe):
     settings = {"tokenizer": "openai/whisper-tiny", "language": "en"} if recipe == "whisper" else {}
     write_wav(tmp_path / "in/a.wav", noise(32000), 16000)
     (tmp_path / "in/a.srt").write_text(srt("ANN: the (red) cat [Music] (sits)"))
