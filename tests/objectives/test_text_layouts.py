@@ -38,6 +38,13 @@ def test_lm(make):
     assert built.ds.views == 1
 
 
+@pytest.mark.parametrize("full_sentences", [False, True])
+def test_lm_has_no_row_without_a_target(make, full_sentences):
+    built = make("lm", "a b c d e\n", seq_length=5, full_sentences=full_sentences)
+    assert spelt(built["tgt"]) == ["abcde"]
+    assert built.summary.dropped == {"last rows of a text with only its SEP, and so no target": 1}
+
+
 def test_packed_lm_keeps_the_remainder_and_joins_files(make):
     built = make("lm", [make.file("1.txt", "a b\n"), make.file("2.txt", "c d e\n")], seq_length=5, full_sentences=True)
     assert spelt(built["src"]) == ["<ab><", "de>__"]

@@ -19,12 +19,12 @@ from shardkit.builders._recipes.objectives.settings import MlmSettings, PackSett
 S = TypeVar("S", bound=PackSettings)
 
 
-_ONLY_SEP = "last rows of a text with only its SEP, and so nothing to mask"
+_ONLY_SEP = "last rows of a text with only its SEP, and so no target"
 
 
-def _cut(tokens: Tokens, documents: Documents, texts: Runs, job: Job, needs_a_choice: bool = False) -> Iterator[Row]:
+def _cut(tokens: Tokens, documents: Documents, texts: Runs, job: Job, needs_a_target: bool = False) -> Iterator[Row]:
     pieces, owners, numbers = texts.cut(tokens.width)
-    if needs_a_choice:
+    if needs_a_target:
         kept = pieces.lengths > 1
         job.drop(_ONLY_SEP, len(kept) - kept.sum())
         pieces, owners, numbers = pieces[kept], owners[kept], numbers[kept]
@@ -38,7 +38,7 @@ def _cut(tokens: Tokens, documents: Documents, texts: Runs, job: Job, needs_a_ch
 class Packable(ProseObjective[S]):
     """Each document is wrapped in CLS and SEP once, however many rows it fills."""
 
-    needs_a_choice: ClassVar[bool] = False  # a row in which no token can be chosen has no target
+    needs_a_target: ClassVar[bool] = False  # a row of only SEP has no target, and a batch of such rows a loss of NaN
 
     def make_components(self) -> list[Component]:
         starts = [Starts("document_starts", self.tokens.width)] if self.settings.full_sentences else []
@@ -48,7 +48,7 @@ class Packable(ProseObjective[S]):
         if self.settings.full_sentences:
             return self.pieces(source, batch, job)
         documents = self.documents(source, batch, job)
-        return _cut(self.tokens, documents, self._wrapped(documents), job, self.needs_a_choice)
+        return _cut(self.tokens, documents, self._wrapped(documents), job, self.needs_a_target)
 
     def pack(self, pieces: Iterator[Documents], job: Job) -> Iterator[Row]:
         # The tokens that wait for a full row, each with its document's place among the origins.
@@ -64,7 +64,7 @@ class Packable(ProseObjective[S]):
                     yield from self._packed(ids[:full], owners[:full], origins)
                     done = owners[full - 1]
                     ids, owners, origins = ids[full:], owners[full:] - done, origins[done:]
-        if len(ids) == 1 and self.needs_a_choice:
+        if len(ids) == 1 and self.needs_a_target:
             job.drop(_ONLY_SEP)
         elif len(ids):
             yield from self._packed(ids, owners, origins)
@@ -87,7 +87,7 @@ class Mlm(Packable[MlmSettings]):
     """Masked language modelling on one document a line."""
 
     name, settings_type, order = "mlm", MlmSettings, ("src", "tgt", "seg")
-    roles, needs_a_choice = ("pad", "cls", "sep", "mask"), True
+    roles, needs_a_target = ("pad", "cls", "sep", "mask"), True
 
     def make_components(self) -> list[Component]:
         return [*super().make_components(), Masking(self.vocabulary, self.settings)]
@@ -110,6 +110,7 @@ class Lm(Packable[PackSettings]):
     """Next-token prediction on one document a line."""
 
     name, settings_type, order = "lm", PackSettings, ("src", "tgt", "seg")
+    needs_a_target = True
 
     @cached_property
     def tokens(self) -> Tokens:
