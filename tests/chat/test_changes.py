@@ -37,6 +37,19 @@ def test_an_update_gives_the_rows_of_a_new_build(saved, tmp_path):
     assert shardkit.verify(out).ok
 
 
+def test_new_conversations_keep_the_system_prompt(saved, tmp_path):
+    def record(answer):
+        return {"conversations": [{"from": "human", "value": "What?"}, {"from": "gpt", "value": answer}]}
+
+    for name, answer in (("out", "Yes."), ("wanted", "No.")):
+        (tmp_path / f"{name}.jsonl").write_text(json.dumps({"system": "Be brief.", **record(answer)}))
+        wanted = built(tmp_path / f"{name}.jsonl", tmp_path / name, saved("idefics3"))
+    (tmp_path / "fix.jsonl").write_text(json.dumps({"row": 0, **record("No.")}))
+    run(f"update {tmp_path}/out --table {tmp_path}/fix.jsonl --on row --workers 0")
+    assert "Be brief." in wanted.describe(0)["messages"]
+    assert_same_rows(shardkit.open(tmp_path / "out"), wanted)
+
+
 def test_another_processor_needs_no_pictures_read(saved, tmp_path):
     other, out = chat_models.processor("idefics3"), tmp_path / "out"
     other.tokenizer.add_tokens(["cat", "What"])

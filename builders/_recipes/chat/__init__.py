@@ -125,6 +125,8 @@ class Chat(Recipe[ChatSettings]):
         grids = [Grid(*grid) for grid in row.values["grids"].tolist()] if self._family else []
         turns = cells.get("conversations") or cells.get("messages", row.origin["messages"])
         record = {"messages": turns, "tools": cells.get("tools", row.origin["tools"]), "images": [None] * len(grids)}
+        if cells.get("conversations") and (first := json.loads(row.origin["messages"])[0])["role"] == "system":
+            record["system"] = first["content"]  # in that form it has a column of its own, which has not changed
         try:
             conversation = conversation_in(record)
             if len(conversation.pictures) != len(grids):
