@@ -1,6 +1,7 @@
 """What tests/compatibility pins of a dataset and of a loader."""
 
 import json
+import re
 import tarfile
 from pathlib import Path
 
@@ -67,9 +68,26 @@ def contents(ds):
 def loader_of(folder, case):
     datasets = [shardkit.open(folder / name) for name in case["datasets"]]
     weights = case.get("weights") and {int(step): weights for step, weights in case["weights"].items()}
-    return shardkit.Loader(shardkit.mix(datasets, weights) if len(datasets) > 1 else datasets[0], **case["options"])
+    mixed = shardkit.mix(datasets, weights, **case.get("mix", {})) if len(datasets) > 1 else datasets[0]
+    return shardkit.Loader(mixed, **case["options"])
 
 
 def batches_of(loader):
     keys = ("dataset", "row", "view", "valid", "seed")
     return [{key: " ".join(map(str, b[key].astype(int))) for key in keys if key in b} for b in take(loader, 3)]
+
+
+def contents_and_table(folder, name):
+    """name: "PATH@VERSION/SPLIT"."""
+    path, version, split = re.split("[@/]", name)
+    ds = shardkit.open(folder / path, split=split, version=int(version))
+    return contents(ds) | {"table": ds.table().to_pydict()}
+
+
+def steps_of(loader):
+    """The next three batches: their rows and seeds, and what `finish` makes of them."""
+    steps = []
+    for stored in take(loader, 3):
+        order = {key: stored[key].tolist() for key in ("dataset", "row", "valid", "seed") if key in stored}
+        steps.append({"order": order, "finished": pinned_form(loader.dataset.finish(stored), exact=False)})
+    return steps
