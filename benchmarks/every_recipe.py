@@ -20,6 +20,7 @@ NOISE = {  # a stored batch of `audio`
     "audio": np.random.default_rng(0).integers(-9000, 9000, (3, 4096), np.int16),
     "audio/length": np.array([700, 4096, 2000], np.int32),
     "scale": np.full(3, 2**-15, np.float32),
+    "at_16000_hz": np.ones(3, bool),
 }
 FIXED, PACKED = {"fixed_shapes": True}, {"cu_seq_lens": False}  # the same keys and shapes in every framework
 TOY_SIZES = {

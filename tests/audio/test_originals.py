@@ -91,7 +91,7 @@ def test_which_text_each_recipe_takes(tmp_path):
 
 
 def test_a_structural_token_in_the_text_is_told_of_and_the_advice_works(tmp_path):
-    table = write_records(tmp_path / "a.jsonl", [{**LATENT, "text": "ha [MASK]"}])
+    table = write_records(tmp_path / "a.jsonl", [{**LATENT, "text": "ha [MASK]", "audio_duration": 4}])
     settings = {"tokenizer": word_tokenizer(tmp_path / "t.json", ["ha"], first=["[MASK]"]), "bos": False, "eos": False}
     assert "[MASK] is spelled out" in warnings(build("tts", table, tmp_path / "a", **settings)[1])
     ds, summary = build("tts", table, tmp_path / "b", add_text_tokens=["[MASK]"], **settings)
