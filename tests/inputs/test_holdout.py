@@ -141,7 +141,7 @@ def test_manifest_rows_that_reach_one_file_by_several_paths(recipe, tmp_path):
 
 @pytest.mark.parametrize("recipe", [*PICTURES, *SOUNDS, *FRESH, "reserve"])
 def test_symbolic_and_hard_links_to_one_file(recipe, tmp_path):
-    rows, count = [], 5
+    rows, count = [], 10
     for n in range(count):
         if recipe == "reserve":
             file = tmp_path / f"{n}.mp4"

@@ -13,7 +13,8 @@ from shardkit.builders import File
 
 _TONES_HZ = np.random.default_rng(0).uniform(200, 3000, 24)
 _QUIET = {
-    "libx264": {"preset": "veryfast", "x264-params": "scenecut=0:b-adapt=0:bframes=3"},
+    # With AVX-512, x264 writes other bytes on each run unless it is cpu-independent.
+    "libx264": {"preset": "veryfast", "x264-params": "scenecut=0:b-adapt=0:bframes=3:cpu-independent=1"},
     "libx265": {"preset": "ultrafast", "x265-params": "log-level=none:pools=none:frame-threads=1:scenecut=0"},
     "libvpx": {"deadline": "realtime"},
     "libvpx-vp9": {"deadline": "realtime", "cpu-used": "8"},
