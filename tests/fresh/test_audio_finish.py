@@ -190,9 +190,8 @@ def test_noise_may_be_an_argument_on_an_explicit_mesh(ds, noises, split):
     np.testing.assert_allclose(found["input_values"], expected["input_values"], atol=1e-4)
 
 
-def test_one_compiled_finish_takes_every_bucket(ds, noises, monkeypatch):
+def test_one_compiled_finish_takes_every_bucket(ds, noises):
     torch.compiler.reset()
-    monkeypatch.setattr(torch._dynamo.config, "error_on_recompile", True)
     compiled, noise = torch.compile(ds.finish, fullgraph=True, backend="eager"), jax.tree.map(torch.tensor, noises)
     batches = list(shardkit.Loader(ds, tokens_per_batch=40_000, epochs=1))
     assert len({stored["audio"].shape for stored in batches}) == 2
@@ -200,7 +199,8 @@ def test_one_compiled_finish_takes_every_bucket(ds, noises, monkeypatch):
         tensors = jax.tree.map(torch.tensor, stored)
         for values in tensors.values():
             torch._dynamo.mark_dynamic(values, list(range(values.ndim)))
-        found = compiled(tensors, noise=noise, features="fbank")
+        with torch._dynamo.config.patch(error_on_recompile=True):
+            found = compiled(tensors, noise=noise, features="fbank")
         expected = ds.finish(stored, noise=noises, features="fbank")
         np.testing.assert_allclose(found["input_features"], expected["input_features"], atol=0.01)
 
