@@ -42,7 +42,8 @@ def case(request, maker):
 def assert_same(found, expected):
     assert jax.tree.structure(found) == jax.tree.structure(expected)
     for (key, values), wanted in zip(jax.tree.leaves_with_path(found), jax.tree.leaves(expected), strict=True):
-        np.testing.assert_allclose(np.asarray(values), wanted, rtol=2e-5, atol=2e-4, err_msg=str(key))
+        rtol = 2e-5 if "input_features" in str(key) else 0  # large filter bank values round differently on some CPUs
+        np.testing.assert_allclose(np.asarray(values), wanted, rtol=rtol, atol=2e-4, err_msg=str(key))
 
 
 def tensors_of(stored, device="cpu"):
