@@ -19,7 +19,7 @@ def read_table(text):
     """Each loader's name, its host CPU in training in ms, and its stored MB."""
     lines = dropwhile(lambda line: not line.startswith("| The same examples"), text.splitlines())
     header, _, *rows = ([cell.strip(" *") for cell in line.strip("|").split("|")] for line in takewhile(bool, lines))
-    cpu, stored = [title.endswith("in training") for title in header].index(True), header.index("Stored, MB a row")
+    cpu, stored = header.index("CPU µs an example in training"), header.index("Stored, MB a row")
     return [(row[0].replace("`", ""), float(row[cpu].replace(",", "")) / 1e3, float(row[stored])) for row in rows]
 
 

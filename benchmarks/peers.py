@@ -251,7 +251,7 @@ def same_examples(work, videos, seconds, quick):
         sizes = sum(map(os.path.getsize, files_in(folder))) / case.rows / 1e6, batch / case.batch_size / 1e6
         lines.append([title, *sizes, examples.psnr(form), figure(flat_out.cpu_us), figure(training.cpu_us)])
     header = ["The same examples", "Stored, MB a row", "Sent to the device, MB", "PSNR, dB"]
-    table([*header, "Host CPU us/example, flat out", "in training"], lines)
+    table([*header, "CPU µs an example, flat out", "CPU µs an example in training"], lines)
 
 
 def compare(work, arguments):
